@@ -1,0 +1,158 @@
+//! The right operand, laid out in panels.
+
+use std::ops::Range;
+
+use super::source::{Order, Source, read_rows};
+use crate::matrix::{MatMut, MatRef};
+use crate::memory::{Result, Scratch};
+use crate::parallel::{Cut, ELEMENT_WORK, Threads};
+use crate::simd::{Lane, Level};
+
+/// The rows of a packed block (`kc`). A tile then runs long enough to hide loading and storing its
+/// sums, and no sum has more than this many roundings in a row.
+pub const DEPTH: usize = 256;
+
+/// The columns of a panel (`nr`): with the tile's rows, three quarters of the registers.
+#[inline]
+pub fn panel_width<T>(level: Level) -> usize {
+    level.lanes::<T>() * level.registers() / 8
+}
+
+/// A block of the right operand as tiles read it. Row `p` of panel `q` starts at
+/// `ptr + q * panel_stride + p * row_stride`, and can be read to the end of its last vector.
+#[derive(Clone, Copy)]
+pub struct Panels<'a, T> {
+    /// The first panel, which also holds the borrow of the others.
+    first: MatRef<'a, T>,
+    panel_stride: usize,
+    cols: usize,
+    width: usize,
+}
+
+impl<'a, T: Lane> Panels<'a, T> {
+    /// The matrix as it lies, if whole vectors can be read from its rows.
+    #[inline]
+    pub(super) fn in_place(level: Level, matrix: MatRef<'a, T>) -> Option<Self> {
+        let (cols, width) = (matrix.cols(), panel_width::<T>(level));
+        matrix.can_overread(cols.next_multiple_of(level.lanes::<T>())).then_some(Self {
+            first: matrix,
+            panel_stride: width,
+            cols,
+            width,
+        })
+    }
+
+    /// `depth` rows of each panel in `buffer`, whose panels start `panel_stride` apart.
+    #[inline]
+    fn packed(
+        level: Level,
+        buffer: &'a [T],
+        panel_stride: usize,
+        depth: usize,
+        cols: usize,
+    ) -> Self {
+        let width = panel_width::<T>(level);
+        assert!(cols > 0 && (cols - 1) / width * panel_stride + depth * width <= buffer.len());
+        Self { first: MatRef::new(buffer, depth, width), panel_stride, cols, width }
+    }
+
+    #[inline(always)]
+    pub(super) fn shape(&self) -> [usize; 2] {
+        [self.first.rows(), self.cols]
+    }
+
+    #[inline(always)]
+    pub(super) fn width(&self) -> usize {
+        self.width
+    }
+
+    /// The start of a panel, and the step between its rows.
+    #[inline(always)]
+    pub(super) fn panel(&self, index: usize) -> (*const T, isize) {
+        (self.first.as_ptr().wrapping_add(index * self.panel_stride), self.first.strides()[0])
+    }
+}
+
+/// The length of the buffer that [`pack`] needs.
+#[inline]
+pub(super) fn packed_len<T>(level: Level, rows: usize, cols: usize) -> usize {
+    rows.saturating_mul(cols.next_multiple_of(panel_width::<T>(level)))
+}
+
+/// Packs a block of `source` into `buffer`.
+pub(super) fn pack<'a, T: Lane>(
+    level: Level,
+    source: &dyn Source<T>,
+    rows: Range<usize>,
+    cols: Range<usize>,
+    buffer: &'a mut [T],
+) -> Result<Panels<'a, T>> {
+    let (depth, width) = (rows.len(), panel_width::<T>(level));
+    // Going down one panel of a wide row-major operand would defeat the prefetcher.
+    let strip = if source.order() == Order::Rows && cols.len() > width { 16 } else { depth };
+    let (ragged, padded) = (cols.len() % width, cols.len().next_multiple_of(level.lanes::<T>()));
+    if padded > cols.len() {
+        // These lanes are discarded, but stale subnormals in them would be slow.
+        let last = &mut buffer[cols.len() / width * width * depth..][..width * depth];
+        last.chunks_exact_mut(width).for_each(|row| row[ragged..].fill(T::default()));
+    }
+    for p in (0..depth).step_by(strip) {
+        for j in (0..cols.len()).step_by(width) {
+            let (height, used) = (strip.min(depth - p), width.min(cols.len() - j));
+            let to = MatMut::strided(&mut buffer[j * depth + p * width..], height, used, width);
+            read_rows(level, source, rows.start + p, cols.start + j, to)?;
+        }
+    }
+    Ok(Panels::packed(level, buffer, depth * width, depth, cols.len()))
+}
+
+/// A right operand packed once, for many products.
+pub struct Packed<T> {
+    /// Whole panels, one after another.
+    buffer: Scratch<T>,
+    shape: [usize; 2],
+    level: Level,
+}
+
+impl<T: Lane> Packed<T> {
+    /// Packs all of `source`.
+    pub fn new(source: &dyn Source<T>) -> Result<Self> {
+        let (level, [k, n]) = (Level::current(), source.shape());
+        let width = panel_width::<T>(level);
+        let mut buffer = Scratch::new(packed_len::<T>(level, k, n))?;
+        if k > 0 && n > 0 {
+            let panels = buffer.mat_mut(n.div_ceil(width), k * width);
+            let work = k * width * ELEMENT_WORK;
+            Threads::ALL.runs(
+                Cut::Rows,
+                panels.rows(),
+                1,
+                work,
+                panels,
+                |run, mut panels, _| {
+                    let to = panels.as_slice().expect("whole rows of a dense matrix");
+                    pack(level, source, 0..k, run.start * width..n.min(run.end * width), to)
+                        .map(drop)
+                },
+            )?;
+        }
+        Ok(Self { buffer, shape: [k, n], level })
+    }
+
+    pub(super) fn shape(&self) -> [usize; 2] {
+        self.shape
+    }
+
+    pub(super) fn level(&self) -> Level {
+        self.level
+    }
+
+    /// A block that starts at a panel's first column.
+    #[inline]
+    pub(super) fn block(&self, rows: Range<usize>, cols: Range<usize>) -> Panels<'_, T> {
+        let (k, width) = (self.shape[0], panel_width::<T>(self.level));
+        debug_assert!(cols.start.is_multiple_of(width));
+        let start = cols.start * k + rows.start * width;
+        Panels::packed(self.level, &self.buffer[start..], k * width, rows.len(), cols.len())
+    }
+}

@@ -1,0 +1,222 @@
+//! Sums of exponentials: how a log product becomes a real one, and stays exact.
+//!
+//! With `top` the sum of a row's and a column's maximum, `ln Σ e^(a + b) = top + ln Σ x·y`, where
+//! `x` and `y` are the [`factor`]s of the shifted scores. Factors are raised to a floor and scaled
+//! up, so that no product is subnormal and a sum is 0 only when every term is -inf. A sum is
+//! [`trusted`] when the floor cannot have changed it; the others are recomputed from their own
+//! largest term by [`exact_sum`], and [`exact_weights`] gives their gradient.
+
+use std::f64::consts::LN_2;
+
+use crate::contract::{Order, Source};
+use crate::dispatch;
+use crate::matrix::{MatMut, MatRef};
+use crate::simd::{Isa, Level, Mask, Real, Vector, for_vectors};
+
+/// Factors are scaled by 2 to this power: 2²⁸ products of them still sum to a finite f32. Past
+/// that, a sum that overflows is not trusted.
+#[inline(always)]
+fn headroom<T: Real>() -> i32 {
+    (T::MAX_EXPONENT - 29) / 2
+}
+
+/// Before scaling, the smallest factor is 2 to minus this power. Its scaled square is normal.
+#[inline(always)]
+fn depth<T: Real>() -> i32 {
+    headroom::<T>() + (T::MAX_EXPONENT - 3) / 2
+}
+
+/// The scaled `e^(score - shift)`, where `shift` is at least the score. It is 0 for a score of -inf,
+/// and finite whatever the arguments.
+#[inline(always)]
+pub fn factor<T: Real, S: Isa>(score: Vector<T, S>, shift: Vector<T, S>) -> Vector<T, S> {
+    let isa = score.isa();
+    let shifted = Vector::of(isa, -f64::from(depth::<T>()) * LN_2).max(score - shift);
+    score.gt(Vector::splat(isa, T::neg_infinity())).keep(shifted.exp_in_range(headroom::<T>()))
+}
+
+/// The least sum of `terms` products that the floor changes by less than a rounding.
+#[inline]
+pub fn threshold<T: Real>(terms: usize) -> T {
+    let exponent = 2 * headroom::<T>() - depth::<T>() + T::FRACTION_BITS as i32 + 1;
+    T::power_of_two(exponent) * T::of(terms.max(1) as f64)
+}
+
+/// The sums that reach `threshold` and did not overflow.
+#[inline(always)]
+pub fn trusted<T: Real, S: Isa>(sum: Vector<T, S>, threshold: Vector<T, S>) -> Mask<T, S> {
+    sum.ge(threshold) & sum.lt(Vector::splat(sum.isa(), T::infinity()))
+}
+
+/// The logarithm of a trusted sum, without the scale.
+#[inline(always)]
+pub fn ln_of_sum<T: Real, S: Isa>(sum: Vector<T, S>) -> Vector<T, S> {
+    sum.ln_in_range(2 * headroom::<T>())
+}
+
+/// A trusted sum, without the scale.
+#[inline(always)]
+pub fn unscaled<T: Real, S: Isa>(sum: Vector<T, S>) -> Vector<T, S> {
+    sum * Vector::splat(sum.isa(), T::power_of_two(-2 * headroom::<T>()))
+}
+
+/// What an [`Exponentials`] gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scale {
+    /// [`factor`]s, for the forward pass.
+    Factors,
+    /// Plain exponentials, 0 where they underflow or are NaN, for the backward pass.
+    Weights,
+}
+
+/// The source whose values are `e^(scores - shifts)`, with one shift a row or one a column.
+pub struct Exponentials<'a, T> {
+    /// The scores.
+    pub scores: &'a dyn Source<T>,
+    /// The maximum of each line.
+    pub shifts: &'a [T],
+    /// The lines that `shifts` belong to.
+    pub shifts_of: Order,
+    /// The form of the result.
+    pub scale: Scale,
+}
+
+impl<T: Real> Source<T> for Exponentials<'_, T> {
+    fn shape(&self) -> [usize; 2] {
+        self.scores.shape()
+    }
+
+    fn order(&self) -> Order {
+        self.scores.order()
+    }
+
+    fn read(&self, level: Level, line: usize, start: usize, mut to: MatMut<'_, T>) {
+        let by_rows = self.order() == Order::Rows;
+        let lines = self.scores.in_place().map(|scores| if by_rows { scores } else { scores.t() });
+        let from = lines.map(|lines| lines.block(line..line + to.rows(), start..start + to.cols()));
+        let from = from.filter(MatRef::has_rows);
+        if from.is_none() {
+            self.scores.read(level, line, start, to.reborrow());
+        }
+        let per_line = self.shifts_of == self.order();
+        let shifts = &self.shifts[if per_line { line } else { start }..];
+        match (per_line, self.scale) {
+            (true, Scale::Factors) => exponentials::<T, true, true>(level, from, shifts, to),
+            (true, Scale::Weights) => exponentials::<T, true, false>(level, from, shifts, to),
+            (false, Scale::Factors) => exponentials::<T, false, true>(level, from, shifts, to),
+            (false, Scale::Weights) => exponentials::<T, false, false>(level, from, shifts, to),
+        }
+    }
+}
+
+/// Works in place if there is no `from`.
+fn exponentials<T: Real, const PER_ROW: bool, const FACTORS: bool>(
+    level: Level,
+    from: Option<MatRef<'_, T>>,
+    shifts: &[T],
+    mut to: MatMut<'_, T>,
+) {
+    dispatch!(level, |isa| {
+        for i in 0..to.rows() {
+            let to = to.row(i);
+            let from = from.as_ref().map(|from| &from.row(i)[..to.len()]);
+            let shifts = if PER_ROW { &shifts[i..=i] } else { &shifts[..to.len()] };
+            for_vectors::<T, _>(
+                isa,
+                to.len(),
+                #[inline(always)]
+                |at, n| {
+                    let score = Vector::load(isa, &from.unwrap_or(to)[at..][..n]);
+                    let shift = if PER_ROW {
+                        Vector::splat(isa, shifts[0])
+                    } else {
+                        Vector::load(isa, &shifts[at..][..n])
+                    };
+                    let value =
+                        if FACTORS { factor(score, shift) } else { (score - shift).exp_or_zero() };
+                    value.store(&mut to[at..][..n]);
+                },
+            );
+        }
+    });
+}
+
+/// A term this far below the largest has a weight under the square of the rounding error.
+#[inline(always)]
+fn negligible<T: Real>() -> f64 {
+    -2.0 * f64::from(T::FRACTION_BITS + 1) * LN_2
+}
+
+/// `a + b` for up to one vector of terms, and -inf past them.
+#[inline(always)]
+fn terms<T: Real, S: Isa>(isa: S, a: &[T], b: &[T]) -> Vector<T, S> {
+    Vector::load_or(isa, a, T::neg_infinity()) + Vector::load(isa, b)
+}
+
+/// Calls `visit` with the start of each vector of terms `a + b` that is not negligible beside `top`,
+/// and with `e^(a + b - top)`. A NaN term, which is -inf + inf, has weight 0.
+///
+/// Sums that need this are dominated by a few terms. Finding them first, without a branch, saves
+/// most of the exponentials and nearly all the mispredictions.
+#[inline(always)]
+pub fn exact_weights<T: Real, S: Isa>(
+    isa: S,
+    a: &[T],
+    b: &[T],
+    top: T,
+    mut visit: impl FnMut(usize, Vector<T, S>),
+) {
+    let (lanes, top) = (Vector::<T, S>::LANES, Vector::splat(isa, top));
+    // `>=`, because next to a huge `top` the margin rounds away.
+    let least = top + Vector::of(isa, negligible::<T>());
+    for (index, (a, b)) in a.chunks(64 * lanes).zip(b.chunks(64 * lanes)).enumerate() {
+        let (b, mut wanted) = (&b[..a.len()], 0u64);
+        for_vectors::<T, S>(
+            isa,
+            a.len(),
+            #[inline(always)]
+            |at, n| {
+                let any = terms(isa, &a[at..][..n], &b[at..][..n]).ge(least).any();
+                wanted |= u64::from(any) << (at / lanes);
+            },
+        );
+        while wanted != 0 {
+            let at = wanted.trailing_zeros() as usize * lanes;
+            visit(index * 64 * lanes + at, (terms(isa, &a[at..], &b[at..]) - top).exp_or_zero());
+            wanted &= wanted - 1;
+        }
+    }
+}
+
+/// The largest term `a + b`, and the sum of `e^(term - largest)`, which is 1 if the largest is
+/// infinite. NaN terms are left out.
+#[inline(always)]
+pub fn exact_sum<T: Real, S: Isa>(isa: S, a: &[T], b: &[T]) -> (T, T) {
+    let b = &b[..a.len()];
+    let mut top = Vector::splat(isa, T::neg_infinity());
+    for_vectors::<T, S>(
+        isa,
+        a.len(),
+        #[inline(always)]
+        |at, n| top = top.max(terms(isa, &a[at..][..n], &b[at..][..n])),
+    );
+    let (top, mut sum) = (top.reduce_max(), Vector::splat(isa, T::zero()));
+    if top.is_infinite() {
+        return (top, T::one());
+    }
+    exact_weights(
+        isa,
+        a,
+        b,
+        top,
+        #[inline(always)]
+        |_, weights| sum = sum + weights,
+    );
+    (top, sum.reduce_sum())
+}
+
+/// Adds `values` to as many of `to` as there are.
+#[inline(always)]
+pub fn add_to<T: Real, S: Isa>(to: &mut [T], values: Vector<T, S>) {
+    (Vector::load(values.isa(), to) + values).store(to);
+}

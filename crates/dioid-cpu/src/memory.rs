@@ -1,0 +1,138 @@
+//! Allocation that can fail, and reused scratch memory.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::matrix::{MatMut, MatRef};
+
+/// An allocation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OutOfMemory {
+    /// The size asked for, or `usize::MAX` if that overflows.
+    pub bytes: usize,
+}
+
+/// The result of anything that allocates.
+pub type Result<T> = std::result::Result<T, OutOfMemory>;
+
+/// `len` zeros.
+#[inline]
+pub fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len)
+        .map_err(|()| OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })
+}
+
+/// An empty vector with room for `len` values.
+pub fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    let bytes = len.saturating_mul(size_of::<T>());
+    values.try_reserve_exact(len).map_err(|_| OutOfMemory { bytes })?;
+    Ok(values)
+}
+
+/// The alignment of scratch: one cache line, and the widest vector.
+const LINE: usize = 64;
+
+/// What one thread keeps between calls. Fresh memory costs a page fault every 4 KiB, which for a
+/// product of a few hundred rows is a good part of the time.
+const KEPT_BYTES: usize = 8 << 20;
+const KEPT_BUFFERS: usize = 16;
+
+thread_local! {
+    static KEPT: RefCell<Vec<Vec<u64>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A temporary slice, aligned to a cache line, with unspecified contents.
+///
+/// Buffers are taken from the thread's store and put back on drop, so a task that starts while
+/// another waits on the same thread gets its own.
+pub struct Scratch<T> {
+    words: Vec<u64>,
+    start: usize,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> Scratch<T> {
+    /// Room for `len` values.
+    pub fn new(len: usize) -> Result<Self> {
+        if len == 0 {
+            return Ok(Self { words: Vec::new(), start: 0, len, element: PhantomData });
+        }
+        let needed = len.saturating_mul(size_of::<T>()).div_ceil(8) + LINE / 8;
+        let kept = KEPT.try_with(|kept| {
+            let mut kept = kept.borrow_mut();
+            // The tightest fit leaves the large buffers for those who need them.
+            let fits = kept.iter().enumerate().filter(|(_, words)| words.len() >= needed);
+            let (best, _) = fits.min_by_key(|(_, words)| words.len())?;
+            Some(kept.remove(best))
+        });
+        let words = match kept {
+            Ok(Some(words)) => words,
+            _ => zeroed(needed)?,
+        };
+        let start = words.as_ptr().addr().wrapping_neg() % LINE / 8;
+        Ok(Self { words, start, len, element: PhantomData })
+    }
+
+    /// Room for a `rows` by `cols` matrix.
+    pub fn matrix(rows: usize, cols: usize) -> Result<Self> {
+        Self::new(rows.saturating_mul(cols))
+    }
+
+    /// `len` copies of `value`.
+    pub fn filled(len: usize, value: T) -> Result<Self> {
+        let mut scratch = Self::new(len)?;
+        scratch.fill(value);
+        Ok(scratch)
+    }
+
+    /// The start of the slice, as a row-major matrix.
+    #[inline]
+    pub fn mat(&self, rows: usize, cols: usize) -> MatRef<'_, T> {
+        MatRef::new(self, rows, cols)
+    }
+
+    /// The start of the slice, as a row-major matrix.
+    #[inline]
+    pub fn mat_mut(&mut self, rows: usize, cols: usize) -> MatMut<'_, T> {
+        MatMut::new(self, rows, cols)
+    }
+}
+
+impl<T: Pod> Deref for Scratch<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        &bytemuck::cast_slice(&self.words[self.start..])[..self.len]
+    }
+}
+
+impl<T: Pod> DerefMut for Scratch<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut bytemuck::cast_slice_mut(&mut self.words[self.start..])[..self.len]
+    }
+}
+
+impl<T> Drop for Scratch<T> {
+    fn drop(&mut self) {
+        if self.words.is_empty() || self.words.len() * 8 > KEPT_BYTES {
+            return;
+        }
+        // While the thread exits its store may be gone, and the buffer is simply freed.
+        let _ = KEPT.try_with(|kept| {
+            let mut kept = kept.borrow_mut();
+            kept.push(std::mem::take(&mut self.words));
+            while kept.len() > KEPT_BUFFERS
+                || kept.iter().map(Vec::len).sum::<usize>() * 8 > KEPT_BYTES
+            {
+                kept.remove(0);
+            }
+        });
+    }
+}

@@ -1,0 +1,194 @@
+//! Splitting work over the caller's rayon pool.
+//!
+//! Only outputs are split here, never a sum, so the number of threads cannot change a result.
+
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use crate::matrix::MatMut;
+
+/// The least work worth waking a thread for: about 60 µs. The unit of work is one multiply-add of a
+/// tuned f32 product.
+const WORK_PER_THREAD: usize = 3 << 20;
+
+/// The work of streaming one element through a simple kernel.
+pub const ELEMENT_WORK: usize = 16;
+
+/// Where to cut a matrix in two.
+#[derive(Clone, Copy, Debug)]
+pub enum Cut {
+    /// Before this row.
+    Rows(usize),
+    /// Before this column.
+    Cols(usize),
+}
+
+/// Output that can be cut into parts for separate threads.
+pub trait Split: Send + Sized {
+    /// The part before the cut, and the rest.
+    fn split(self, cut: Cut) -> (Self, Self);
+}
+
+impl<T: Copy + Send> Split for MatMut<'_, T> {
+    #[inline]
+    fn split(self, cut: Cut) -> (Self, Self) {
+        match cut {
+            Cut::Rows(at) => self.split_rows(at),
+            Cut::Cols(at) => self.split_cols(at),
+        }
+    }
+}
+
+/// A slice has one element for each row, or for each column.
+impl<T: Send> Split for &mut [T] {
+    #[inline]
+    fn split(self, cut: Cut) -> (Self, Self) {
+        let (Cut::Rows(at) | Cut::Cols(at)) = cut;
+        self.split_at_mut(at)
+    }
+}
+
+impl<A: Split> Split for Option<A> {
+    #[inline]
+    fn split(self, cut: Cut) -> (Self, Self) {
+        self.map(|whole| whole.split(cut)).unzip()
+    }
+}
+
+impl Split for () {
+    fn split(self, _: Cut) -> (Self, Self) {
+        ((), ())
+    }
+}
+
+macro_rules! split_tuple {
+    ($($name:ident $index:tt),+) => {
+        impl<$($name: Split),+> Split for ($($name,)+) {
+            #[inline]
+            fn split(self, cut: Cut) -> (Self, Self) {
+                let halves = ($(self.$index.split(cut),)+);
+                (($(halves.$index.0,)+), ($(halves.$index.1,)+))
+            }
+        }
+    };
+}
+
+split_tuple!(A 0, B 1);
+split_tuple!(A 0, B 1, C 2);
+split_tuple!(A 0, B 1, C 2, D 3);
+
+/// How many threads a piece of work may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Threads(usize);
+
+impl Threads {
+    /// The calling thread alone.
+    pub const ONE: Self = Self(1);
+
+    /// Every thread of the caller's pool, which small work never looks at.
+    pub const ALL: Self = Self(usize::MAX);
+
+    /// How many of them `work` multiply-adds can keep busy.
+    #[inline]
+    pub fn count(self, work: usize) -> usize {
+        match self.0.min(work / WORK_PER_THREAD) {
+            0 | 1 => 1,
+            wanted => wanted.min(rayon::current_num_threads()),
+        }
+    }
+
+    /// Calls `f` on runs of `0..rows`, each with its rows of `out` and the threads left for it.
+    #[inline]
+    pub fn rows<O: Split, E: Send>(
+        self,
+        rows: usize,
+        work_per_row: usize,
+        out: O,
+        f: impl Fn(Range<usize>, O, Threads) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        self.runs(Cut::Rows, rows, 1, work_per_row, out, f)
+    }
+
+    /// Calls `f` on runs of `0..len` that start at multiples of `step`, each with its part of `out`
+    /// and the threads left for it. `work` is that of one index.
+    pub fn runs<O: Split, E: Send>(
+        self,
+        cut: fn(usize) -> Cut,
+        len: usize,
+        step: usize,
+        work: usize,
+        out: O,
+        f: impl Fn(Range<usize>, O, Threads) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        let (threads, steps) = (self.count(len.saturating_mul(work)), len.div_ceil(step));
+        if threads == 1 || steps <= 1 {
+            return f(0..len, out, Self(threads));
+        }
+        // Several runs a thread even out a late start; a few uneven ones are split further within.
+        let runs = steps.min(4 * threads);
+        let within = if runs < 4 * threads && runs % threads != 0 { threads } else { 1 };
+        let parts = divide(out, cut, len, step, runs);
+        for_each(parts, threads, |(range, part)| f(range, part, Self(within)))
+    }
+}
+
+/// Cuts `out` into `parts` nearly equal runs of `0..len` that start at multiples of `step`.
+pub(crate) fn divide<O: Split>(
+    mut out: O,
+    cut: fn(usize) -> Cut,
+    len: usize,
+    step: usize,
+    parts: usize,
+) -> Vec<(Range<usize>, O)> {
+    let (mut pieces, mut start) = (Vec::with_capacity(parts), 0);
+    for left in (2..=parts).rev() {
+        let size = (len - start).div_ceil(step) / left * step;
+        let piece;
+        (piece, out) = out.split(cut(size));
+        pieces.push((start..start + size, piece));
+        start += size;
+    }
+    pieces.push((start..len, out));
+    pieces
+}
+
+/// Runs every task on `threads` threads, the caller among them, and gives the first task's error.
+pub(crate) fn for_each<T: Send, E: Send>(
+    tasks: Vec<T>,
+    threads: usize,
+    f: impl Fn(T) -> Result<(), E> + Sync,
+) -> Result<(), E> {
+    let helpers = threads.min(tasks.len()).saturating_sub(1);
+    let (queue, failed) = (Mutex::new(tasks.into_iter().enumerate()), Mutex::new(None));
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    with_helpers(helpers, &|| {
+        while let Some((index, task)) = next() {
+            if let Err(error) = f(task) {
+                let mut first = failed.lock().unwrap_or_else(PoisonError::into_inner);
+                if first.as_ref().is_none_or(|&(earlier, _)| index < earlier) {
+                    *first = Some((index, error));
+                }
+            }
+        }
+    });
+    failed
+        .into_inner()
+        .unwrap_or_else(PoisonError::into_inner)
+        .map_or(Ok(()), |(_, error)| Err(error))
+}
+
+/// The caller works too: it is awake, and the operands are in its cache.
+fn with_helpers(helpers: usize, work: &(dyn Fn() + Sync)) {
+    rayon::in_place_scope(|scope| {
+        for _ in 0..helpers {
+            scope.spawn(|_| work());
+        }
+        work();
+    });
+}
+
+/// Runs a loop of short parallel steps on a thread of the pool, where waiting for the others spins
+/// instead of sleeping.
+pub fn in_pool<R: Send>(threads: usize, steps: impl FnOnce() -> R + Send) -> R {
+    if threads > 1 { rayon::scope(|_| steps()) } else { steps() }
+}

@@ -1,0 +1,112 @@
+//! Which instruction set runs.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+
+#[cfg(target_arch = "x86_64")]
+use fearless_simd::x86::{Avx2, Avx512};
+
+use super::isa::Baseline;
+
+/// An instruction set that this CPU has.
+#[derive(Clone, Copy, Debug)]
+pub struct Level(Token);
+
+/// The proof behind a [`Level`], which [`dispatch!`](crate::dispatch) matches on.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Token {
+    Baseline(Baseline),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512),
+}
+
+thread_local! {
+    /// Set only on the threads of a pool made by [`Level::pool`], for their whole life.
+    static FORCED: Cell<Option<Level>> = const { Cell::new(None) };
+}
+
+impl Level {
+    /// The best level present, or the one that `DIOID_SIMD` names if the CPU has it.
+    #[inline]
+    pub fn current() -> Self {
+        static CHOSEN: OnceLock<Level> = OnceLock::new();
+        FORCED.get().unwrap_or_else(|| {
+            *CHOSEN.get_or_init(|| {
+                let wanted = std::env::var("DIOID_SIMD").unwrap_or_default();
+                let named =
+                    Self::present().find(|level| level.name().eq_ignore_ascii_case(&wanted));
+                named.or(Self::present().last()).expect("the baseline is always present")
+            })
+        })
+    }
+
+    /// Every level that this CPU has, slowest first.
+    pub fn present() -> impl Iterator<Item = Self> {
+        let detected = fearless_simd::Level::new();
+        let tokens = [
+            super::isa::baseline(detected).map(Token::Baseline),
+            #[cfg(target_arch = "x86_64")]
+            detected.as_avx2().map(Token::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            detected.as_avx512().map(Token::Avx512),
+        ];
+        tokens.into_iter().flatten().map(Self)
+    }
+
+    /// A pool in which everything runs at this level. Tests use it to visit each level side by side.
+    pub fn pool(self, threads: usize) -> Result<rayon::ThreadPool, rayon::ThreadPoolBuildError> {
+        rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .start_handler(move |_| FORCED.set(Some(self)))
+            .build()
+    }
+
+    /// The name that `DIOID_SIMD` takes.
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            Token::Baseline(_) if cfg!(target_arch = "aarch64") => "neon",
+            Token::Baseline(_) => "baseline",
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx512(_) => "avx512",
+        }
+    }
+
+    /// The number of `T` in a vector.
+    #[inline]
+    pub fn lanes<T>(self) -> usize {
+        let bytes = match self.0 {
+            Token::Baseline(_) => 16,
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx2(_) => 32,
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx512(_) => 64,
+        };
+        bytes / size_of::<T>()
+    }
+
+    /// The number of vector registers.
+    #[inline]
+    pub fn registers(self) -> usize {
+        fn of<S: super::Isa>(_: S) -> usize {
+            S::REGISTERS
+        }
+        match self.0 {
+            Token::Baseline(isa) => of(isa),
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx2(isa) => of(isa),
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx512(isa) => of(isa),
+        }
+    }
+
+    /// The proof that the CPU has this level.
+    #[inline]
+    pub fn token(self) -> Token {
+        self.0
+    }
+}

@@ -1,0 +1,170 @@
+//! Vector `exp`, `ln`, `tanh` and `sigmoid`.
+//!
+//! Errors are in units in the last place of the true result, hold for f32 and f64 at every level, and
+//! are checked by `tests/math.rs`. NaN gives NaN; subnormal arguments and results are honoured.
+//! The polynomials are Chebyshev interpolants, highest degree first.
+
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+
+use super::{Isa, Real, Vector};
+
+/// `(e^r - 1 - r) / r²` for `|r| <= ln(2) / 2`.
+const EXP_F32: [f64; 5] = [1.392619106e-3, 8.363185032e-3, 4.166655457e-2, 0.1666657695, 0.5];
+const EXP_F64: [f64; 11] = [
+    2.0914694560351592e-9,
+    2.510522763655176e-8,
+    2.755727362486648e-7,
+    2.7557255374658744e-6,
+    2.4801587325562125e-5,
+    1.9841269874840768e-4,
+    1.3888888888883744e-3,
+    8.333333333326129e-3,
+    4.166666666666667e-2,
+    0.1666666666666667,
+    0.5,
+];
+
+/// `(2 atanh(s) / s - 2) / s²` in powers of `s²`, for `|s| <= 3 - 2√2`.
+const LN_F32: [f64; 3] = [0.2958015669, 0.39988776, 0.6666668505];
+const LN_F64: [f64; 7] = [
+    0.14616721166287597,
+    0.15331699634642276,
+    0.1818288978615799,
+    0.22222211125723262,
+    0.28571428626031065,
+    0.3999999999989938,
+    0.666666666666667,
+];
+
+impl<T: Real, S: Isa> Vector<T, S> {
+    const SINGLE: bool = size_of::<T>() == 4;
+
+    /// `ln 2` as a head, short enough that its product with any exponent is exact, and a tail.
+    const LN_2_PARTS: (f64, f64) = if Self::SINGLE {
+        (355.0 / 512.0, -2.1219444005469057e-4)
+    } else {
+        (2977044472.0 / 4294967296.0, -4.2009150726810846e-11)
+    };
+
+    /// Adding this rounds a small number to an integer, which lands in the sum's low bits.
+    const ROUNDER: f64 = (3u64 << (T::FRACTION_BITS - 1)) as f64;
+
+    #[inline(always)]
+    fn constant(self, value: f64) -> Self {
+        Self::of(self.isa(), value)
+    }
+
+    #[inline(always)]
+    fn polynomial<const N: usize>(self, coefficients: &[f64; N]) -> Self {
+        let mut sum = self.constant(coefficients[0]);
+        for i in 1..N {
+            sum = sum.mul_add(self, self.constant(coefficients[i]));
+        }
+        sum
+    }
+
+    /// Splits `e^self` into `2^n (1 + p)`, and gives `n + ROUNDER` and `p`.
+    #[inline(always)]
+    fn exp_parts(self) -> (Self, Self) {
+        let rounder = self.constant(Self::ROUNDER);
+        let rounded = self.mul_add(self.constant(LOG2_E), rounder);
+        let n = rounded - rounder;
+        let (head, tail) = Self::LN_2_PARTS;
+        let r = n.mul_add(self.constant(-tail), n.mul_add(self.constant(-head), self));
+        let q = if Self::SINGLE { r.polynomial(&EXP_F32) } else { r.polynomial(&EXP_F64) };
+        (rounded, q.mul_add(r * r, r))
+    }
+
+    /// `2^(n + extra)`, from `n + ROUNDER`.
+    #[inline(always)]
+    fn scale(self, extra: i32) -> Self {
+        let one = Self::splat(self.isa(), T::power_of_two(extra));
+        Self::from_bits((self.to_bits() << T::FRACTION_BITS) + one.to_bits())
+    }
+
+    /// `e^self · 2^extra` within 1.5 ulp, where that lies between 4 times the smallest normal number
+    /// and a quarter of the largest. Elsewhere the result is unspecified.
+    #[inline(always)]
+    pub fn exp_in_range(self, extra: i32) -> Self {
+        let (rounded, p) = self.exp_parts();
+        let scale = rounded.scale(extra);
+        p.mul_add(scale, scale)
+    }
+
+    /// `e^self` for `self` below 80, but 0 for NaN and for results below 4 times the smallest normal
+    /// number. This is the weight of a score from which the maximum was taken.
+    #[inline(always)]
+    pub fn exp_or_zero(self) -> Self {
+        let lowest = self.constant(f64::from(3 - T::MAX_EXPONENT) * LN_2);
+        // Clamped lanes are dropped, but garbage in them could take a slow subnormal path.
+        self.gt(lowest).keep(lowest.max(self).exp_in_range(0))
+    }
+
+    /// `e^self` within 1.5 ulp.
+    #[inline(always)]
+    pub fn exp(self) -> Self {
+        let (top, bottom) = (T::MAX_EXPONENT + 2, -T::MAX_EXPONENT - T::FRACTION_BITS as i32 - 2);
+        let x = self.min(self.constant(f64::from(top) * LN_2));
+        let (rounded, p) = x.max(self.constant(f64::from(bottom) * LN_2)).exp_parts();
+        // `2^n` may not be representable, so it is applied in two halves.
+        let rounder = self.constant(Self::ROUNDER);
+        let half = (rounded - rounder).mul_add(self.constant(0.5), rounder);
+        let rest = rounded - (half - rounder);
+        let scale = half.scale(0);
+        p.mul_add(scale, scale) * rest.scale(0)
+    }
+
+    /// `ln(self / 2^extra)` within 1.5 ulp, for positive normal `self`. Elsewhere it is unspecified.
+    #[inline(always)]
+    pub fn ln_in_range(self, extra: i32) -> Self {
+        self.ln_scaled(self.constant(f64::from(extra)))
+    }
+
+    #[inline(always)]
+    fn ln_scaled(self, extra: Self) -> Self {
+        // Split into `2^e (1 + f)`, with `1 + f` between √½ and √2.
+        let (one, root) = (self.constant(1.0), self.constant(FRAC_1_SQRT_2));
+        let biased = (self.to_bits() + (one.to_bits() - root.to_bits())) >> T::FRACTION_BITS;
+        let f =
+            Self::from_bits(self.to_bits() - (biased << T::FRACTION_BITS) + one.to_bits()) - one;
+        let e = Self::from_bits(biased | self.constant(Self::ROUNDER).to_bits())
+            - (self.constant(Self::ROUNDER + f64::from(T::MAX_EXPONENT)) + extra);
+        // ln(1 + f) = 2 atanh(s) = f - s (f - s² P(s²)), which keeps the exact `f` in front.
+        let s = f / (f + self.constant(2.0));
+        let z = s * s;
+        let p = if Self::SINGLE { z.polynomial(&LN_F32) } else { z.polynomial(&LN_F64) };
+        let (head, tail) = Self::LN_2_PARTS;
+        let small = s.mul_add(z.mul_add(p, -f), e * self.constant(tail));
+        e.mul_add(self.constant(head), f + small)
+    }
+
+    /// The natural logarithm within 1.5 ulp.
+    #[inline(always)]
+    pub fn ln(self) -> Self {
+        let (isa, zero) = (self.isa(), self.constant(0.0));
+        let subnormal = self.lt(Self::splat(isa, T::min_positive_value()));
+        let lifted = subnormal.select(self * Self::splat(isa, T::power_of_two(64)), self);
+        let ln = lifted.ln_scaled(subnormal.keep(self.constant(64.0)));
+        let at_most_zero =
+            self.eq(zero).select(self.constant(f64::NEG_INFINITY), self.constant(f64::NAN));
+        self.gt(zero).select(self.is_finite().select(ln, self), at_most_zero)
+    }
+
+    /// The hyperbolic tangent within 3 ulp.
+    #[inline(always)]
+    pub fn tanh(self) -> Self {
+        // t / (t + 2) with t = e^2x - 1, which does not cancel near 0. It is 1 long before x = 20.
+        let x = self.abs().min(self.constant(20.0));
+        let (rounded, p) = (x + x).exp_parts();
+        let scale = rounded.scale(0);
+        let t = p.mul_add(scale, scale - self.constant(1.0));
+        (t / (t + self.constant(2.0))).copysign(self)
+    }
+
+    /// `1 / (1 + e^-self)` within 3 ulp.
+    #[inline(always)]
+    pub fn sigmoid(self) -> Self {
+        let (one, e) = (self.constant(1.0), (-self.abs()).exp());
+        self.lt(self.constant(0.0)).select(e, one) / (one + e)
+    }
+}

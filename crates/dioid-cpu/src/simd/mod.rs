@@ -1,0 +1,97 @@
+//! Portable SIMD with run-time dispatch.
+//!
+//! A kernel is written once over [`Vector`], and [`dispatch!`](crate::dispatch) compiles it for each
+//! instruction set. Every function and closure that a kernel calls must be `#[inline(always)]`:
+//! otherwise it is compiled without the target features and each intrinsic becomes a call.
+
+mod isa;
+mod lane;
+mod level;
+mod math;
+mod vector;
+
+pub use isa::{Isa, prefetch};
+pub use lane::{Lane, Real};
+pub use level::{Level, Token};
+pub use vector::{MAX_LANES, Mask, Vector};
+
+/// Runs `|isa| body` with the instructions of a [`Level`].
+#[doc(hidden)]
+#[macro_export]
+macro_rules! dispatch {
+    ($level:expr, |$isa:ident| $body:expr) => {
+        match $crate::simd::Level::token($level) {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Token::Avx512($isa) => $crate::dispatch!(@enter $isa, $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Token::Avx2($isa) => $crate::dispatch!(@enter $isa, $body),
+            $crate::simd::Token::Baseline($isa) => $crate::dispatch!(@enter $isa, $body),
+        }
+    };
+    (@enter $isa:ident, $body:expr) => {
+        $crate::simd::Isa::enter(
+            $isa,
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+
+/// Runs `body` for each vector's worth of `0..len`, with its start and its number of lanes.
+///
+/// Whole vectors get their own copy of the body, in which partial loads and stores fold to plain ones.
+#[inline(always)]
+pub fn for_vectors<T: Lane, S: Isa>(_: S, len: usize, mut body: impl FnMut(usize, usize)) {
+    let lanes = Vector::<T, S>::LANES;
+    let mut at = 0;
+    while len - at >= lanes {
+        body(at, lanes);
+        at += lanes;
+    }
+    if at < len {
+        body(at, len - at);
+    }
+}
+
+/// `out[i] = f([inputs[0][i], ...])`, a vector at a time. Lanes past the end see zeros.
+#[inline(always)]
+pub fn map<T: Lane, S: Isa, const N: usize>(
+    isa: S,
+    inputs: [&[T]; N],
+    out: &mut [T],
+    mut f: impl FnMut([Vector<T, S>; N]) -> Vector<T, S>,
+) {
+    update(
+        isa,
+        inputs,
+        out,
+        #[inline(always)]
+        |_, values| f(values),
+    );
+}
+
+/// `out[i] = f(out[i], [inputs[0][i], ...])`, a vector at a time. Lanes past the end see zeros.
+#[inline(always)]
+pub fn update<T: Lane, S: Isa, const N: usize>(
+    isa: S,
+    mut inputs: [&[T]; N],
+    out: &mut [T],
+    mut f: impl FnMut(Vector<T, S>, [Vector<T, S>; N]) -> Vector<T, S>,
+) {
+    for input in &mut inputs {
+        *input = &input[..out.len()];
+    }
+    for_vectors::<T, S>(
+        isa,
+        out.len(),
+        #[inline(always)]
+        |at, n| {
+            let mut values = [Vector::splat(isa, T::default()); N];
+            for i in 0..N {
+                values[i] = Vector::load(isa, &inputs[i][at..][..n]);
+            }
+            let out = &mut out[at..][..n];
+            f(Vector::load(isa, out), values).store(out);
+        },
+    );
+}

@@ -1,0 +1,322 @@
+//! One vector type for every element type and instruction set.
+
+use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
+
+use fearless_simd::prelude::*;
+
+use super::{Isa, Lane, Real};
+
+/// The most lanes that any [`Vector`] has.
+pub const MAX_LANES: usize = 16;
+
+const X86: bool = cfg!(target_arch = "x86_64");
+
+/// A register of `T`.
+#[derive(Clone, Copy)]
+pub struct Vector<T: Lane, S: Isa>(T::Native<S>);
+
+/// One truth value for each lane of a [`Vector`].
+#[derive(Clone, Copy)]
+pub struct Mask<T: Lane, S: Isa>(<T::Native<S> as SimdBase<S>>::Mask);
+
+impl<T: Lane, S: Isa> Vector<T, S> {
+    /// The number of lanes.
+    pub const LANES: usize = <T::Native<S>>::LEN;
+
+    /// `value` in every lane.
+    #[inline(always)]
+    pub fn splat(isa: S, value: T) -> Self {
+        Self(SimdBase::splat(isa, value))
+    }
+
+    /// `f(lane)` in each lane.
+    #[inline(always)]
+    pub fn from_fn(isa: S, f: impl FnMut(usize) -> T) -> Self {
+        Self(SimdBase::from_fn(isa, f))
+    }
+
+    /// The instruction set.
+    #[inline(always)]
+    pub fn isa(self) -> S {
+        self.0.token()
+    }
+
+    /// The first values of `from`, and zeros where it is too short.
+    #[inline(always)]
+    pub fn load(isa: S, from: &[T]) -> Self {
+        if from.len() >= Self::LANES {
+            Self(SimdBase::from_slice(isa, &from[..Self::LANES]))
+        } else {
+            Self(isa.load_words(bytemuck::cast_slice(from)).bitcast())
+        }
+    }
+
+    /// The first values of `from`, and `fill` where it is too short.
+    #[inline(always)]
+    pub fn load_or(isa: S, from: &[T], fill: T) -> Self {
+        let loaded = Self::load(isa, from);
+        if from.len() >= Self::LANES {
+            loaded
+        } else {
+            Mask::first(isa, from.len()).select(loaded, Self::splat(isa, fill))
+        }
+    }
+
+    /// Stores as many lanes as fit.
+    #[inline(always)]
+    pub fn store(self, to: &mut [T]) {
+        if to.len() >= Self::LANES {
+            self.0.store_slice(&mut to[..Self::LANES]);
+        } else {
+            self.isa().store_words(self.0.bitcast(), bytemuck::cast_slice_mut(to));
+        }
+    }
+
+    /// Loads a whole vector.
+    ///
+    /// # Safety
+    /// `from` is valid for reading [`Self::LANES`] values.
+    #[inline(always)]
+    pub unsafe fn read(isa: S, from: *const T) -> Self {
+        // SAFETY: the caller's promise.
+        Self::load(isa, unsafe { std::slice::from_raw_parts(from, Self::LANES) })
+    }
+
+    /// The lanes.
+    #[inline(always)]
+    pub fn lanes(&self) -> &[T] {
+        self.0.as_slice()
+    }
+
+    /// `other` where it is greater, else `self`. So a NaN in `other` is dropped on every CPU.
+    #[inline(always)]
+    pub fn max(self, other: Self) -> Self {
+        // x86's instruction gives its second operand whenever the comparison fails.
+        if X86 { Self(other.0.max(self.0)) } else { other.gt(self).select(other, self) }
+    }
+
+    /// `other` where it is less, else `self`. So a NaN in `other` is dropped on every CPU.
+    #[inline(always)]
+    pub fn min(self, other: Self) -> Self {
+        if X86 { Self(other.0.min(self.0)) } else { other.lt(self).select(other, self) }
+    }
+
+    /// The sum of the lanes.
+    #[inline(always)]
+    pub fn reduce_sum(self) -> T {
+        self.0.reduce_sum()
+    }
+
+    /// The largest lane. Unspecified if one is NaN.
+    #[inline(always)]
+    pub fn reduce_max(self) -> T {
+        self.0.reduce_max()
+    }
+
+    /// The smallest lane. Unspecified if one is NaN.
+    #[inline(always)]
+    pub fn reduce_min(self) -> T {
+        self.0.reduce_min()
+    }
+
+    /// `[self[0], other[0], self[1], other[1], ...]`, in two vectors.
+    #[inline(always)]
+    pub fn interleave(self, other: Self) -> (Self, Self) {
+        let (low, high) = self.0.interleave(other.0);
+        (Self(low), Self(high))
+    }
+
+    /// `self == other`.
+    #[inline(always)]
+    pub fn eq(self, other: Self) -> Mask<T, S> {
+        Mask(self.0.simd_eq(other.0))
+    }
+
+    /// `self < other`.
+    #[inline(always)]
+    pub fn lt(self, other: Self) -> Mask<T, S> {
+        Mask(self.0.simd_lt(other.0))
+    }
+
+    /// `self <= other`.
+    #[inline(always)]
+    pub fn le(self, other: Self) -> Mask<T, S> {
+        Mask(self.0.simd_le(other.0))
+    }
+
+    /// `self > other`.
+    #[inline(always)]
+    pub fn gt(self, other: Self) -> Mask<T, S> {
+        other.lt(self)
+    }
+
+    /// `self >= other`.
+    #[inline(always)]
+    pub fn ge(self, other: Self) -> Mask<T, S> {
+        other.le(self)
+    }
+
+    /// The lanes that are NaN.
+    #[inline(always)]
+    pub fn is_nan(self) -> Mask<T, S> {
+        !self.eq(self)
+    }
+}
+
+/// The unsigned integers behind a vector of floats.
+pub(super) type Bits<T, S> = <<T as Real>::Float<S> as SimdFloat<S>>::Bits;
+
+impl<T: Real, S: Isa> Vector<T, S> {
+    #[inline(always)]
+    fn float(self) -> T::Float<S> {
+        self.0.bitcast()
+    }
+
+    #[inline(always)]
+    pub(super) fn to_bits(self) -> Bits<T, S> {
+        self.float().to_bits()
+    }
+
+    #[inline(always)]
+    pub(super) fn from_bits(bits: Bits<T, S>) -> Self {
+        Self(<T::Float<S>>::from_bits(bits).bitcast())
+    }
+
+    /// The nearest `T` to `value`, in every lane.
+    #[inline(always)]
+    pub fn of(isa: S, value: f64) -> Self {
+        Self::splat(isa, T::of(value))
+    }
+
+    /// `self * a + b`, rounded once where the CPU can.
+    #[inline(always)]
+    pub fn mul_add(self, a: Self, b: Self) -> Self {
+        Self(self.float().mul_add(a.float(), b.float()).bitcast())
+    }
+
+    /// `self + other`, to the bit, for a loop that also takes a maximum of each sum.
+    ///
+    /// AMD's AVX-512 cores run `add` and `max` on the same two pipes and leave the two multipliers
+    /// idle, so `self * 1 + other` doubles such a loop's speed. With 16 registers the 1 would spill.
+    #[inline(always)]
+    pub fn add_beside_max(self, other: Self) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if S::REGISTERS >= 32 {
+            let mut one = T::one().to_index();
+            // SAFETY: the template is a comment. It only hides the value from the optimiser.
+            unsafe {
+                std::arch::asm!("/* {0} */", inout(reg) one, options(pure, nomem, nostack, preserves_flags));
+            }
+            return self.mul_add(Self::splat(self.isa(), T::from_index(one)), other);
+        }
+        self + other
+    }
+
+    /// The square root.
+    #[inline(always)]
+    pub fn sqrt(self) -> Self {
+        Self(self.float().sqrt().bitcast())
+    }
+
+    /// The absolute value.
+    #[inline(always)]
+    pub fn abs(self) -> Self {
+        Self(self.0.abs())
+    }
+
+    /// The size of `self` with the sign of `sign`.
+    #[inline(always)]
+    pub fn copysign(self, sign: Self) -> Self {
+        Self(self.float().copysign(sign.float()).bitcast())
+    }
+
+    /// The lanes that are neither infinite nor NaN.
+    #[inline(always)]
+    pub fn is_finite(self) -> Mask<T, S> {
+        self.abs().lt(Self::splat(self.isa(), T::infinity()))
+    }
+}
+
+macro_rules! operator {
+    ($wrapper:ident, $name:ident, $method:ident) => {
+        impl<T: Lane, S: Isa> $name for $wrapper<T, S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self($name::$method(self.0, other.0))
+            }
+        }
+    };
+}
+
+operator!(Vector, Add, add);
+operator!(Vector, Sub, sub);
+operator!(Vector, Mul, mul);
+operator!(Mask, BitAnd, bitand);
+operator!(Mask, BitOr, bitor);
+
+impl<T: Real, S: Isa> Div for Vector<T, S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn div(self, other: Self) -> Self {
+        Self((self.float() / other.float()).bitcast())
+    }
+}
+
+impl<T: Real, S: Isa> Neg for Vector<T, S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn neg(self) -> Self {
+        Self((-self.float()).bitcast())
+    }
+}
+
+impl<T: Lane, S: Isa> Not for Mask<T, S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn not(self) -> Self {
+        Self(!self.0)
+    }
+}
+
+impl<T: Lane, S: Isa> Mask<T, S> {
+    /// False in every lane.
+    #[inline(always)]
+    pub fn none(isa: S) -> Self {
+        Self(SimdMask::splat(isa, false))
+    }
+
+    /// True in the first `count` lanes.
+    #[inline(always)]
+    pub fn first(isa: S, count: usize) -> Self {
+        Self(SimdMask::from_bitmask(isa, (1 << count.min(MAX_LANES)) - 1))
+    }
+
+    /// `yes` in the true lanes and `no` in the others.
+    #[inline(always)]
+    pub fn select(self, yes: Vector<T, S>, no: Vector<T, S>) -> Vector<T, S> {
+        Vector(self.0.select(yes.0, no.0))
+    }
+
+    /// `values` in the true lanes and 0 in the others.
+    #[inline(always)]
+    pub fn keep(self, values: Vector<T, S>) -> Vector<T, S> {
+        self.select(values, Vector::splat(values.isa(), T::default()))
+    }
+
+    /// Whether some lane is true.
+    #[inline(always)]
+    pub fn any(self) -> bool {
+        self.0.any_true()
+    }
+
+    /// Bit `i` is lane `i`.
+    #[inline(always)]
+    pub fn bits(self) -> u64 {
+        self.0.to_bitmask()
+    }
+}
