@@ -1,0 +1,109 @@
+//! Reverse-mode differentiation.
+
+mod node;
+mod sum;
+mod walk;
+
+pub use node::{Edge, Node, Slot};
+
+use crate::dtype::Number;
+use crate::tree::describe;
+use crate::{Result, Tensor, Tree, bail};
+
+/// The gradient of `loss` with respect to each leaf of `targets`, as a tree like `targets`.
+///
+/// `loss` has one element. Only the gradients that lead to a target are computed. A target that
+/// `loss` does not depend on gets zeros, as does an integer or bool leaf. The gradients are tracked,
+/// so they can be differentiated in turn; [`grad_detached`] saves the memory that this takes.
+///
+/// ```
+/// use dioid_tensor::{Tensor, grad};
+///
+/// let (x, y) = (Tensor::scalar(3.0f64).tracked(), Tensor::scalar(4.0f64).tracked());
+/// let loss = (x.square()? * &y)?;
+/// let (dx, dy) = grad(&loss, &(x.clone(), y))?;
+/// assert_eq!((dx.item::<f64>()?, dy.item::<f64>()?), (24.0, 9.0));
+/// assert_eq!(grad(&dx, &x)?.item::<f64>()?, 8.0);
+/// # Ok::<(), dioid_tensor::Error>(())
+/// ```
+///
+/// # Errors
+/// If `loss` or a float target is not tracked, or an operation between them has no gradient rule.
+pub fn grad<T: Tree>(loss: &Tensor, targets: &T) -> Result<T> {
+    targets.with_leaves(of_loss(loss, targets.named_leaves(), true)?)
+}
+
+/// As [`grad`], but the gradients are untracked, and the backward pass keeps no history of its own.
+/// This is the one for a training loop.
+///
+/// # Errors
+/// As [`grad`].
+pub fn grad_detached<T: Tree>(loss: &Tensor, targets: &T) -> Result<T> {
+    targets.with_leaves(of_loss(loss, targets.named_leaves(), false)?)
+}
+
+/// Pulls `cotangents` back from `outputs` to `targets`: the gradient of `Σ output · cotangent`.
+///
+/// Each cotangent has the shape and dtype of its output. Untracked outputs contribute nothing.
+/// Otherwise it is as [`grad`].
+///
+/// ```
+/// use dioid_tensor::{Tensor, vjp};
+///
+/// let x = Tensor::from_vec(vec![1.0f32, 2.0], [2])?.tracked();
+/// let dx = vjp(&x.square()?, &Tensor::from_vec(vec![1.0f32, 10.0], [2])?, &x)?;
+/// assert_eq!(dx.to_vec::<f32>()?, [2.0, 40.0]);
+/// # Ok::<(), dioid_tensor::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`grad`], and if `cotangents` is unlike `outputs` or no output is tracked.
+pub fn vjp<O: Tree, T: Tree>(outputs: &O, cotangents: &O, targets: &T) -> Result<T> {
+    let (outputs, cotangents) = (outputs.to_dyn(), cotangents.to_dyn());
+    outputs.check_like("vjp", "outputs", &cotangents, "cotangents")?;
+    let roots = outputs.leaves().into_iter().zip(cotangents.leaves()).collect();
+    targets.with_leaves(pull_back("vjp", roots, targets.named_leaves(), true)?)
+}
+
+fn of_loss(loss: &Tensor, targets: Vec<(String, Tensor)>, track: bool) -> Result<Vec<Tensor>> {
+    if loss.len() != 1 {
+        bail!(
+            Shape,
+            "grad",
+            "the loss has shape {:?}, not one element; sum it, or use `vjp`",
+            loss.shape()
+        );
+    }
+    let one = Tensor::constant(loss.shape(), loss.dtype(), Number::Int(1));
+    pull_back("grad", vec![(loss.clone(), one)], targets, track)
+}
+
+fn pull_back(
+    op: &str,
+    mut roots: Vec<(Tensor, Tensor)>,
+    targets: Vec<(String, Tensor)>,
+    track: bool,
+) -> Result<Vec<Tensor>> {
+    for (path, target) in &targets {
+        if target.dtype().is_float() && !target.is_tracked() {
+            let target = describe("the target", path);
+            bail!(Gradient, op, "{target} is not tracked; call `tracked` on it before using it");
+        }
+    }
+    roots.retain(|(output, _)| output.is_tracked());
+    if roots.is_empty() {
+        bail!(
+            Gradient,
+            op,
+            "the result to differentiate is not tracked: nothing that it was made from is"
+        );
+    }
+    let edges: Vec<_> = targets.iter().map(|(_, target)| target.edge.as_ref()).collect();
+    let gradients = walk::backward(&roots, &edges, track)?;
+    let finish = |(gradient, (_, target)): (Option<Tensor>, &(String, Tensor))| {
+        let gradient = gradient.unwrap_or_else(|| target.zeros_like());
+        // A constant gradient is tracked too, so that its own derivative is zero and not an error.
+        if track { gradient.tracked() } else { gradient.detach() }
+    };
+    Ok(gradients.into_iter().zip(&targets).map(finish).collect())
+}

@@ -1,0 +1,5 @@
+//! Between tensors and the CPU backend's slices and matrices.
+
+pub mod matrices;
+pub mod strided;
+pub mod wide;

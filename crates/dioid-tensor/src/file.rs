@@ -1,0 +1,303 @@
+//! Trees of tensors in safetensors files.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+use std::fs;
+use std::path::Path;
+
+use dioid_cpu::memory;
+use safetensors::{Dtype, SafeTensors, View};
+
+use crate::dtype::Values;
+use crate::tree::describe;
+use crate::{DType, DynTree, Element, Error, ErrorKind, Result, Tensor, Tree, bail, with_element};
+
+/// The contents of a [safetensors](https://huggingface.co/docs/safetensors) file: named tensors, and
+/// text entries. It needs the `safetensors` feature.
+///
+/// A tree's leaves are stored under their paths, as PyTorch stores a state dict.
+///
+/// ```
+/// use dioid_tensor::{DType, Tensor, TensorFile};
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("model.safetensors");
+/// let model = (Tensor::ones([2, 3], DType::F32)?, Tensor::arange(3)?);
+/// TensorFile::new(&model)?.with_metadata("epoch", "5").save(&path)?;
+///
+/// let file = TensorFile::load(&path)?;
+/// let (_, steps) = file.restore(&model)?;
+/// assert_eq!(steps.to_vec::<i64>()?, [0, 1, 2]);
+/// assert_eq!(file.metadata()["epoch"], "5");
+/// # Ok::<(), dioid_tensor::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct TensorFile {
+    tensors: BTreeMap<String, Tensor>,
+    metadata: BTreeMap<String, String>,
+}
+
+impl TensorFile {
+    /// The leaves of `tree`, each named by its path.
+    ///
+    /// # Errors
+    /// If two leaves have one path, or one has the format's own name `__metadata__`.
+    pub fn new(tree: &impl Tree) -> Result<Self> {
+        Self::from_leaves(tree.named_leaves())
+    }
+
+    fn from_leaves(leaves: Vec<(String, Tensor)>) -> Result<Self> {
+        let mut tensors = BTreeMap::new();
+        for (path, leaf) in leaves {
+            if path == "__metadata__" || tensors.contains_key(&path) {
+                bail!(Structure, "TensorFile::new", "the name {path:?} is taken");
+            }
+            tensors.insert(path, leaf.detach());
+        }
+        Ok(Self { tensors, metadata: BTreeMap::new() })
+    }
+
+    /// Sets a text entry.
+    #[must_use]
+    pub fn with_metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.metadata.insert(key.into(), value.into());
+        self
+    }
+
+    /// The text entries.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.metadata
+    }
+
+    /// The tensors, by name.
+    pub fn tensors(&self) -> &BTreeMap<String, Tensor> {
+        &self.tensors
+    }
+
+    /// One tensor.
+    ///
+    /// # Errors
+    /// If there is none of that name.
+    pub fn get(&self, name: &str) -> Result<Tensor> {
+        match self.tensors.get(name) {
+            Some(tensor) => Ok(tensor.clone()),
+            None => bail!(
+                Structure,
+                "TensorFile",
+                "there is no tensor {name:?} among the file's {}",
+                self.tensors.len()
+            ),
+        }
+    }
+
+    /// The tensors as a tree, nested by the dots in their names.
+    ///
+    /// # Errors
+    /// As [`DynTree::from_paths`].
+    pub fn to_tree(&self) -> Result<DynTree> {
+        DynTree::from_paths(self.tensors.clone())
+    }
+
+    /// A tree like `template`, whose leaves may be stand-ins, with the file's tensors.
+    ///
+    /// # Errors
+    /// If a leaf is missing from the file or has another shape or dtype there, or the file has a
+    /// tensor that the template lacks.
+    pub fn restore<T: Tree>(&self, template: &T) -> Result<T> {
+        template.with_leaves(self.leaves_like(template.named_leaves())?)
+    }
+
+    fn leaves_like(&self, template: Vec<(String, Tensor)>) -> Result<Vec<Tensor>> {
+        let (mut unused, mut leaves) = (self.tensors.clone(), Vec::new());
+        for (path, wanted) in &template {
+            let leaf = self.get(path)?;
+            wanted.check_like(
+                "restore",
+                "the template",
+                &leaf,
+                &describe("the file's tensor", path),
+            )?;
+            unused.remove(path);
+            leaves.push(leaf);
+        }
+        match unused.keys().next() {
+            Some(name) => bail!(
+                Structure,
+                "restore",
+                "the template has no leaf for the file's tensor {name:?}"
+            ),
+            None => Ok(leaves),
+        }
+    }
+
+    /// Writes the file. It appears whole or not at all, and a failure leaves an older one as it was.
+    ///
+    /// # Errors
+    /// If a tensor is a stand-in, the names and text exceed the format's 100 MB, or writing fails.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.save_to(path.as_ref())
+    }
+
+    fn save_to(&self, path: &Path) -> Result<()> {
+        let failed = |why: &dyn Display| file_error("save", path, why);
+        let mut entries = Vec::new();
+        for (name, tensor) in &self.tensors {
+            if tensor.is_stand_in() {
+                bail!(NoData, "save", "{} is a stand-in", describe("the tensor", name));
+            }
+            entries.push((name, tensor.contiguous()?));
+        }
+        let views = entries
+            .iter()
+            .map(|(name, tensor)| Ok((name, Entry::new(tensor)?)))
+            .collect::<Result<Vec<_>>>()?;
+        let metadata: HashMap<_, _> = self.metadata.clone().into_iter().collect();
+
+        // The new file takes the place of the one that a link points to, and its permissions.
+        let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let folder = target
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .unwrap_or(Path::new("."));
+        let old = fs::metadata(&target).ok();
+        if old.as_ref().is_some_and(|old| !old.is_file()) {
+            return Err(failed(&"it is not a regular file"));
+        }
+        let create = |path: &Path| fs::File::create_new(path);
+        let draft = tempfile::Builder::new()
+            .prefix(".dioid")
+            .make_in(folder, create)
+            .map_err(|e| failed(&e))?;
+        let permissions = old
+            .map_or_else(|| draft.as_file().metadata(), Ok)
+            .map_err(|e| failed(&e))?
+            .permissions();
+        let draft = draft.into_temp_path();
+        safetensors::serialize_to_file(views, (!metadata.is_empty()).then_some(metadata), &draft)
+            .map_err(|e| failed(&e))?;
+        let flush =
+            fs::OpenOptions::new().write(true).open(&draft).and_then(|file| file.sync_all());
+        flush.and_then(|()| fs::set_permissions(&draft, permissions)).map_err(|e| failed(&e))?;
+        draft.persist(&target).map_err(|e| failed(&e))
+    }
+
+    /// Reads a file.
+    ///
+    /// # Errors
+    /// If it cannot be read, is damaged, or holds a dtype that this build lacks.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_from(path.as_ref())
+    }
+
+    fn load_from(path: &Path) -> Result<Self> {
+        let failed = |why: &dyn Display| file_error("load", path, why);
+        if !fs::metadata(path).map_err(|e| failed(&e))?.is_file() {
+            return Err(failed(&"it is not a regular file"));
+        }
+        let bytes = fs::read(path).map_err(|e| failed(&e))?;
+        let (size, header) = SafeTensors::read_metadata(&bytes).map_err(|error| {
+            let hint = if bytes.starts_with(b"PK") {
+                "; convert a `torch.save` file with `safetensors.torch.save_file`"
+            } else {
+                ""
+            };
+            failed(&format!("it is damaged or not a safetensors file ({error}){hint}"))
+        })?;
+        let mut tensors = BTreeMap::new();
+        for (name, info) in header.tensors() {
+            let in_tensor = |why: &dyn Display| failed(&format!("tensor {name:?}: {why}"));
+            let Some(&(dtype, _)) = DTYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
+                let hint = if matches!(info.dtype, Dtype::F16 | Dtype::BF16) {
+                    " without the `f16` feature"
+                } else {
+                    ""
+                };
+                return Err(in_tensor(&format!("dtype {} is not supported{hint}", info.dtype)));
+            };
+            let data = bytes[8 + size..].get(info.data_offsets.0..info.data_offsets.1);
+            let data = data.ok_or_else(|| in_tensor(&"its data lies past the end of the file"))?;
+            let tensor = with_element!(dtype, T => decode::<T>(data, &info.shape))
+                .map_err(|e| in_tensor(&e))?;
+            tensors.insert(name, tensor);
+        }
+        Ok(Self { tensors, metadata: header.metadata().clone().into_iter().flatten().collect() })
+    }
+}
+
+fn file_error(op: &str, path: &Path, why: &dyn Display) -> Error {
+    Error::new(ErrorKind::File, op, format!("{}: {why}", path.display()))
+}
+
+const DTYPES: &[(DType, Dtype)] = &[
+    (DType::F32, Dtype::F32),
+    (DType::F64, Dtype::F64),
+    #[cfg(feature = "f16")]
+    (DType::F16, Dtype::F16),
+    #[cfg(feature = "f16")]
+    (DType::BF16, Dtype::BF16),
+    (DType::Bool, Dtype::BOOL),
+    (DType::I64, Dtype::I64),
+    (DType::I32, Dtype::I32),
+    (DType::I16, Dtype::I16),
+    (DType::U16, Dtype::U16),
+    (DType::I8, Dtype::I8),
+    (DType::U8, Dtype::U8),
+];
+
+/// Converts between native and little-endian elements of `size` bytes.
+fn little_endian(bytes: &[u8], size: usize) -> Cow<'_, [u8]> {
+    if cfg!(target_endian = "little") {
+        Cow::Borrowed(bytes)
+    } else {
+        bytes.chunks_exact(size).flat_map(|element| element.iter().rev().copied()).collect()
+    }
+}
+
+fn decode<T: Element>(bytes: &[u8], shape: &[usize]) -> Result<Tensor> {
+    let mut values = memory::with_capacity(bytes.len() / size_of::<T>())?;
+    for element in little_endian(bytes, size_of::<T>()).chunks_exact(size_of::<T>()) {
+        match bytemuck::checked::try_pod_read_unaligned::<T>(element) {
+            Ok(value) => values.push(value),
+            Err(_) => bail!(File, "", "byte {} is not a bool", element[0]),
+        }
+    }
+    Tensor::from_values("", Values::from_vec(values), shape)
+}
+
+/// A contiguous tensor, as the format's writer takes it.
+struct Entry<'a> {
+    tensor: &'a Tensor,
+    bytes: &'a [u8],
+}
+
+impl<'a> Entry<'a> {
+    fn new(tensor: &'a Tensor) -> Result<Self> {
+        Ok(Self {
+            tensor,
+            bytes: with_element!(tensor.dtype(), T => bytemuck::cast_slice(tensor.as_slice::<T>()?)),
+        })
+    }
+}
+
+impl View for Entry<'_> {
+    fn dtype(&self) -> Dtype {
+        DTYPES
+            .iter()
+            .find(|(dtype, _)| *dtype == self.tensor.dtype())
+            .expect("every dtype is listed")
+            .1
+    }
+
+    fn shape(&self) -> &[usize] {
+        self.tensor.shape()
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        little_endian(self.bytes, self.tensor.dtype().size())
+    }
+
+    fn data_len(&self) -> usize {
+        self.bytes.len()
+    }
+}

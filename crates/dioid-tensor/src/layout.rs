@@ -1,0 +1,180 @@
+//! Shapes and strides.
+//!
+//! A layout starts out contiguous, with its element count checked against overflow and against its
+//! buffer. Every other layout is derived here and reaches only elements that its parent does, so
+//! offsets computed from one cannot overflow or leave the buffer.
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::{Result, bail};
+
+/// The most axes that a tensor may have.
+pub const MAX_RANK: usize = 64;
+
+/// A shape, held inline up to rank 6.
+pub type Dims = SmallVec<[usize; 6]>;
+
+/// Where each element of a tensor lies in its buffer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
+    shape: Dims,
+    strides: SmallVec<[isize; 6]>,
+    offset: usize,
+}
+
+/// Evenly spaced indices along one axis.
+#[derive(Clone, Copy, Debug)]
+pub struct Region {
+    pub axis: usize,
+    pub start: usize,
+    pub step: isize,
+    pub len: usize,
+}
+
+impl Layout {
+    /// The row-major layout of `shape`.
+    pub(crate) fn contiguous(op: &str, shape: &[usize]) -> Result<Self> {
+        if shape.len() > MAX_RANK {
+            bail!(Shape, op, "rank {} is above the limit of {MAX_RANK}", shape.len());
+        }
+        let (mut strides, mut stride) = (smallvec![0; shape.len()], 1isize);
+        for (slot, &size) in strides.iter_mut().zip(shape).rev() {
+            *slot = stride;
+            // Empty axes count as 1, so that every product of sizes is known to fit.
+            let Some(next) =
+                isize::try_from(size.max(1)).ok().and_then(|size| stride.checked_mul(size))
+            else {
+                bail!(OutOfMemory, op, "the number of elements of shape {shape:?} overflows");
+            };
+            stride = next;
+        }
+        Ok(Self { shape: Dims::from_slice(shape), strides, offset: 0 })
+    }
+
+    #[inline]
+    pub(crate) fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    #[inline]
+    pub(crate) fn strides(&self) -> &[isize] {
+        &self.strides
+    }
+
+    #[inline]
+    pub(crate) fn offset(&self) -> usize {
+        self.offset
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The part of the buffer that holds the elements in row-major order, if one does.
+    #[inline]
+    pub(crate) fn range(&self) -> Option<std::ops::Range<usize>> {
+        let (mut len, mut dense) = (1, true);
+        for (&size, &stride) in self.shape.iter().zip(&self.strides).rev() {
+            dense &= size == 1 || stride == len as isize;
+            len *= size;
+        }
+        if len == 0 { Some(0..0) } else { dense.then_some(self.offset..self.offset + len) }
+    }
+
+    pub(crate) fn permute(&self, axes: &[usize]) -> Self {
+        Self {
+            shape: axes.iter().map(|&axis| self.shape[axis]).collect(),
+            strides: axes.iter().map(|&axis| self.strides[axis]).collect(),
+            offset: self.offset,
+        }
+    }
+
+    /// `region` lies inside its axis.
+    pub(crate) fn slice(&self, region: Region) -> Self {
+        let (mut sliced, stride) = (self.clone(), self.strides[region.axis]);
+        sliced.shape[region.axis] = region.len;
+        if region.len > 0 && self.len() > 0 {
+            sliced.offset = self.offset.wrapping_add_signed(region.start as isize * stride);
+            if region.len > 1 {
+                sliced.strides[region.axis] *= region.step;
+            }
+        }
+        sliced
+    }
+
+    /// `shape` is a checked shape that this one broadcasts to.
+    pub(crate) fn broadcast(&self, shape: &[usize]) -> Self {
+        let mut strides: SmallVec<_> = smallvec![0; shape.len()];
+        let own = self.shape.iter().zip(&self.strides).rev();
+        for (slot, (&size, &stride)) in strides.iter_mut().rev().zip(own) {
+            *slot = if size == 1 { 0 } else { stride };
+        }
+        Self { shape: Dims::from_slice(shape), strides, offset: self.offset }
+    }
+
+    /// The same elements in the same order as `target`, which is contiguous and as large, if no
+    /// copy is needed for that.
+    pub(crate) fn reshape(&self, target: &Self) -> Option<Self> {
+        let mut reshaped = Self { offset: self.offset, ..target.clone() };
+        if self.range().is_some() {
+            return Some(reshaped);
+        }
+        // Each new axis must fall within one run of the old ones.
+        let mut runs = self.runs().into_iter().rev();
+        let (mut left, mut stride) = (1, 0isize);
+        for (slot, &size) in reshaped.strides.iter_mut().zip(target.shape()).rev() {
+            if size > 1 && left == 1 {
+                (left, stride) = runs.next()?;
+            }
+            if left % size != 0 {
+                return None;
+            }
+            *slot = stride;
+            (left, stride) = (left / size, stride.wrapping_mul(size as isize));
+        }
+        Some(reshaped)
+    }
+
+    /// Sizes and strides with axes of size 1 dropped, and neighbours that step evenly merged.
+    pub(crate) fn runs(&self) -> SmallVec<[(usize, isize); 6]> {
+        let mut runs = SmallVec::<[(usize, isize); 6]>::new();
+        for (&size, &stride) in self.shape.iter().zip(&self.strides).filter(|(size, _)| **size != 1)
+        {
+            match runs.last_mut() {
+                Some(outer) if stride.checked_mul(size as isize) == Some(outer.1) => {
+                    *outer = (outer.0 * size, stride)
+                }
+                _ => runs.push((size, stride)),
+            }
+        }
+        runs
+    }
+}
+
+/// The shape that `a` and `b` broadcast to, as in NumPy, or the two sizes that clash.
+pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Dims, (usize, usize)> {
+    let mut shape = Dims::from_slice(if a.len() >= b.len() { a } else { b });
+    for (slot, (&x, &y)) in shape.iter_mut().rev().zip(a.iter().rev().zip(b.iter().rev())) {
+        *slot = match (x, y) {
+            _ if x == y || y == 1 => x,
+            (1, _) => y,
+            _ => return Err((x, y)),
+        };
+    }
+    Ok(shape)
+}
+
+/// The index of `axis`, which counts from the end if it is negative.
+pub fn resolve_axis(op: &str, axis: isize, rank: usize) -> Result<usize> {
+    let index = if axis < 0 { axis + rank as isize } else { axis };
+    if index < 0 || index >= rank as isize {
+        bail!(Shape, op, "axis {axis} is out of range for rank {rank}");
+    }
+    Ok(index as usize)
+}
+
+/// The products of the sizes before `axis`, of `axis` itself, and of those after it.
+pub fn around(shape: &[usize], axis: usize) -> [usize; 3] {
+    [shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()]
+}

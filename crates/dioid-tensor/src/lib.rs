@@ -1,0 +1,64 @@
+//! The tensor, gradients and basic operations of [dioid](https://docs.rs/dioid).
+//!
+//! | Item | What it is |
+//! | --- | --- |
+//! | [`Tensor`] | an immutable, cheaply cloned array, with its operations as methods |
+//! | [`grad`], [`vjp`] | reverse-mode derivatives, to any order |
+//! | [`Tree`] | nested collections of tensors: parameters, gradients, files |
+//! | [`Op`] | the trait behind every operation, and behind your own |
+//! | [`Key`] | random numbers that depend on nothing but the key |
+//!
+//! ```
+//! use dioid_tensor::{Tensor, grad};
+//!
+//! let w = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2])?.tracked();
+//! let x = Tensor::from_vec(vec![1.0f32, -1.0], [1, 2])?;
+//! let loss = (x.matmul(&w)? * 0.5)?.sum_all()?;
+//! assert_eq!(grad(&loss, &w)?.to_vec::<f32>()?, [0.5, 0.5, -0.5, -0.5]);
+//! # Ok::<(), dioid_tensor::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod autograd;
+mod cpu;
+mod create;
+mod device;
+mod display;
+mod dtype;
+mod error;
+#[cfg(feature = "safetensors")]
+mod file;
+mod layout;
+pub mod op;
+mod ops;
+mod random;
+mod record;
+mod tensor;
+mod tree;
+
+pub use autograd::{grad, grad_detached, vjp};
+pub use device::Device;
+pub use dtype::{DType, Element};
+pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "safetensors")]
+pub use file::TensorFile;
+#[cfg(feature = "f16")]
+pub use half::{bf16, f16};
+pub use op::Op;
+pub use ops::{Axis, Operand};
+pub use random::Key;
+pub use tensor::Tensor;
+pub use tree::{DynTree, Tree};
+
+/// What dioid's other crates need and users do not. It is outside the compatibility promise.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cpu::matrices::Matrices;
+    pub use crate::cpu::wide::{wide_values, write_wide};
+    pub use crate::dtype::FloatElement;
+    pub use crate::layout::{Dims, Layout, resolve_axis};
+    pub use crate::ops::{ProductPlan, real_product, same_dtype};
+    pub use crate::record::{Record, Recorder, Step};
+    pub use crate::tree::take_field;
+}

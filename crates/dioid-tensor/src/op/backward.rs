@@ -1,0 +1,178 @@
+//! What an operation sees while it saves tensors and passes gradients back.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::autograd::{Edge, Node, Slot};
+use crate::dtype::Number;
+use crate::layout::Region;
+use crate::{DType, Result, Tensor, bail};
+
+/// The argument of [`Op::save`](super::Op::save). Whatever is not kept can be freed.
+pub struct SaveContext<'a> {
+    pub(crate) inputs: &'a [&'a Tensor],
+    pub(crate) outputs: &'a [Tensor],
+    pub(crate) node: &'a mut Node,
+}
+
+impl SaveContext<'_> {
+    /// Whether an input is tracked, so that its gradient may be wanted.
+    pub fn is_tracked(&self, input: usize) -> bool {
+        self.inputs.get(input).is_some_and(|tensor| tensor.is_tracked())
+    }
+
+    /// Keeps one input.
+    pub fn keep_input(&mut self, index: usize) {
+        if let Some(tensor) = self.inputs.get(index) {
+            self.node.inputs[index].1.keep(tensor);
+        }
+    }
+
+    /// Keeps one output. Extra outputs are always kept.
+    pub fn keep_output(&mut self, index: usize) {
+        if let Some(tensor) = self.outputs.get(index) {
+            self.node.outputs[index].keep(tensor);
+        }
+    }
+
+    /// Keeps each of two factors if the other one is tracked.
+    pub(crate) fn keep_factors(&mut self) {
+        for input in 0..2 {
+            if self.is_tracked(1 - input) {
+                self.keep_input(input);
+            }
+        }
+    }
+
+    /// Keeps every input.
+    pub fn keep_inputs(&mut self) {
+        (0..self.inputs.len()).for_each(|index| self.keep_input(index));
+    }
+
+    /// Keeps every output.
+    pub fn keep_outputs(&mut self) {
+        (0..self.outputs.len()).for_each(|index| self.keep_output(index));
+    }
+}
+
+/// What an operation passes to one input.
+pub enum Gradient {
+    Whole(Tensor),
+    /// The gradient of a slice; the rest is zero.
+    Part(Region, Tensor),
+}
+
+/// The argument of [`Op::backward`](super::Op::backward).
+///
+/// Each method fails if there is no such input or output.
+pub struct BackwardContext<'a> {
+    pub(crate) node: &'a Arc<Node>,
+    pub(crate) cotangents: &'a [Option<Tensor>],
+    pub(crate) wanted: &'a [bool],
+    /// Whether saved tensors come back tracked, so that the gradients can be differentiated.
+    pub(crate) track: bool,
+    pub(crate) gradients: SmallVec<[Option<Gradient>; 2]>,
+}
+
+impl<'a> BackwardContext<'a> {
+    /// The number of inputs.
+    pub fn input_count(&self) -> usize {
+        self.wanted.len()
+    }
+
+    /// Whether an input's gradient must be set.
+    pub fn wants(&self, input: usize) -> bool {
+        self.wanted.get(input).is_some_and(|&wanted| wanted)
+    }
+
+    /// An input's shape, whether or not it was kept.
+    pub fn input_shape(&self, index: usize) -> Result<&'a [usize]> {
+        Ok(&self.input_slot(index)?.1.shape)
+    }
+
+    /// An input's dtype, whether or not it was kept.
+    pub fn input_dtype(&self, index: usize) -> Result<DType> {
+        Ok(self.input_slot(index)?.1.dtype)
+    }
+
+    /// An input that was kept.
+    pub fn input(&self, index: usize) -> Result<Tensor> {
+        let (edge, slot) = self.input_slot(index)?;
+        self.restore(slot, edge.clone(), "input", index)
+    }
+
+    /// An output that was kept.
+    pub fn output(&self, index: usize) -> Result<Tensor> {
+        self.restore(self.output_slot(index)?, self.own_edge(index), "output", index)
+    }
+
+    /// An extra output.
+    pub fn extra(&self, index: usize) -> Result<Tensor> {
+        let output = self.node.visible.saturating_add(index);
+        match self.node.outputs.get(output) {
+            Some(slot) => self.restore(slot, self.own_edge(output), "extra output", index),
+            None => bail!(Op, "", "extra output {index} was not declared"),
+        }
+    }
+
+    /// The cotangent of an output: zeros if the result does not depend on it.
+    pub fn cotangent(&self, output: usize) -> Result<Tensor> {
+        let Slot { shape, dtype, .. } = self.output_slot(output)?;
+        let given = self.cotangents[output].clone();
+        Ok(given.unwrap_or_else(|| Tensor::constant(shape, *dtype, Number::Int(0))))
+    }
+
+    /// Sets an input's gradient, which has that input's shape and dtype. An unwanted one is dropped.
+    pub fn set_gradient(&mut self, input: usize, gradient: Tensor) -> Result<()> {
+        let Slot { shape, dtype, .. } = &self.input_slot(input)?.1;
+        if gradient.shape() != &shape[..] || gradient.dtype() != *dtype {
+            let found = (gradient.dtype(), gradient.shape());
+            bail!(
+                Op,
+                "",
+                "the gradient of input {input} is {}{:?}, but the input is {dtype}{shape:?}",
+                found.0,
+                found.1
+            );
+        }
+        self.gradients[input] = Some(Gradient::Whole(gradient));
+        Ok(())
+    }
+
+    /// Computes and sets an input's gradient, if it is wanted.
+    pub fn set_gradient_with(
+        &mut self,
+        input: usize,
+        gradient: impl FnOnce(&Self) -> Result<Tensor>,
+    ) -> Result<()> {
+        if self.wants(input) { self.set_gradient(input, gradient(self)?) } else { Ok(()) }
+    }
+
+    fn input_slot(&self, index: usize) -> Result<&'a (Option<Edge>, Slot)> {
+        match self.node.inputs.get(index) {
+            Some(slot) => Ok(slot),
+            None => bail!(Op, "", "there is no input {index} among {}", self.input_count()),
+        }
+    }
+
+    fn output_slot(&self, index: usize) -> Result<&'a Slot> {
+        match self.node.outputs[..self.node.visible].get(index) {
+            Some(slot) => Ok(slot),
+            None => bail!(Op, "", "output {index} was not declared"),
+        }
+    }
+
+    fn own_edge(&self, output: usize) -> Option<Edge> {
+        Some(Edge { node: Arc::clone(self.node), output })
+    }
+
+    fn restore(&self, slot: &Slot, edge: Option<Edge>, role: &str, index: usize) -> Result<Tensor> {
+        let Some(kept) = &slot.kept else {
+            bail!(Op, "", "{role} {index} was not kept by `Op::save`");
+        };
+        let mut tensor = Tensor::clone(kept);
+        tensor.edge = edge.filter(|_| self.track && slot.dtype.is_float());
+        Ok(tensor)
+    }
+}

@@ -1,0 +1,95 @@
+//! Writing your own operations.
+//!
+//! An operation that implements [`Op`] and is run with [`Tensor::apply`] works like a built-in one:
+//! on views, on stand-ins, and under [`grad`](crate::grad).
+//!
+//! ```
+//! use dioid_tensor::op::{BackwardContext, ForwardContext, ShapeContext};
+//! use dioid_tensor::{Op, Result, Tensor, grad};
+//!
+//! struct Cube;
+//!
+//! impl Op for Cube {
+//!     fn name(&self) -> &str {
+//!         "cube"
+//!     }
+//!
+//!     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+//!         let [x] = cx.inputs()?;
+//!         cx.output(x.shape(), x.dtype())
+//!     }
+//!
+//!     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+//!         let [x] = cx.inputs()?;
+//!         for (y, x) in cx.output::<f32>(0)?.iter_mut().zip(x.values::<f32>()?.iter()) {
+//!             *y = x * x * x;
+//!         }
+//!         Ok(())
+//!     }
+//!
+//!     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+//!         let slope = (cx.input(0)?.square()? * 3.0)?;
+//!         cx.set_gradient(0, (slope * cx.cotangent(0))?)
+//!     }
+//! }
+//!
+//! let x = Tensor::scalar(2.0f32).tracked();
+//! let slope = grad(&Tensor::apply(Cube, &[&x])?, &x)?;
+//! assert_eq!(slope.item::<f32>()?, 12.0);
+//! assert_eq!(grad(&slope, &x)?.item::<f32>()?, 12.0);
+//! # Ok::<(), dioid_tensor::Error>(())
+//! ```
+
+mod apply;
+mod backward;
+mod forward;
+mod input;
+
+pub(crate) use apply::apply_shared;
+pub(crate) use backward::Gradient;
+pub use backward::{BackwardContext, SaveContext};
+pub use forward::{ForwardContext, ShapeContext};
+pub use input::Input;
+
+#[cfg(doc)]
+use crate::Tensor;
+use crate::layout::Layout;
+use crate::{Result, bail};
+
+/// An operation on tensors, with any number of inputs and outputs. See the [module](self) for an example.
+pub trait Op: Send + Sync + 'static {
+    /// The name that errors and graphs show.
+    fn name(&self) -> &str;
+
+    /// Checks the inputs' shapes and dtypes, and declares the outputs. It cannot read values.
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()>;
+
+    /// Writes every element of the outputs. Values, such as indices and lengths, are checked here.
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()>;
+
+    /// Chooses what [`Op::backward`] may read. All inputs and outputs are kept unless this is overridden.
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_inputs();
+        cx.keep_outputs();
+    }
+
+    /// Sets the gradient of each wanted input, by applying operations to what was saved.
+    ///
+    /// Without this method, asking for a gradient through the operation is an error.
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let _ = cx;
+        bail!(Gradient, self.name(), "has no gradient rule; detach its inputs if none should pass")
+    }
+
+    /// The output as a view of the first input, given the output's contiguous layout.
+    #[doc(hidden)]
+    fn view(&self, _input: &Layout, _output: &Layout) -> Option<Layout> {
+        None
+    }
+
+    /// Whether the outputs are untracked whatever the inputs are.
+    #[doc(hidden)]
+    fn detaches(&self) -> bool {
+        false
+    }
+}

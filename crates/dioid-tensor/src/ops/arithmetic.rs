@@ -1,0 +1,176 @@
+//! Elementwise arithmetic on two tensors.
+
+use dioid_cpu::dispatch;
+use dioid_cpu::parallel::ELEMENT_WORK;
+use dioid_cpu::simd::{Level, Real};
+use num_traits::{PrimInt, WrappingAdd, WrappingMul, WrappingSub};
+
+use super::{Operand, broadcast, same_dtype, unsuited};
+use crate::cpu::{strided, wide::map_wide};
+use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use crate::{Op, Result, Tensor, bail, with_float, with_integer};
+
+/// # Arithmetic
+///
+/// The operands broadcast and share a dtype, which may not be bool; anything else is an error.
+/// Integers wrap around. `+`, `-`, `*` and `/` are the same operations.
+impl Tensor {
+    /// `self + rhs`.
+    pub fn add(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Arithmetic::Add, rhs)
+    }
+
+    /// `self - rhs`.
+    pub fn sub(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Arithmetic::Sub, rhs)
+    }
+
+    /// `self * rhs`.
+    pub fn mul(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Arithmetic::Mul, rhs)
+    }
+
+    /// `self / rhs`. Integers round toward zero, and dividing one by 0 is an error.
+    pub fn div(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Arithmetic::Div, rhs)
+    }
+
+    /// The larger of each pair, or NaN if either is. A tie sends the gradient to `self`.
+    pub fn maximum(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Arithmetic::Maximum, rhs)
+    }
+
+    /// The smaller of each pair, or NaN if either is. A tie sends the gradient to `self`.
+    pub fn minimum(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Arithmetic::Minimum, rhs)
+    }
+
+    /// `minimum(maximum(self, low), high)`.
+    pub fn clamp(&self, low: impl Operand, high: impl Operand) -> Result<Self> {
+        self.maximum(low)?.minimum(high)
+    }
+
+    #[inline]
+    pub(super) fn binary(&self, op: impl Op, rhs: impl Operand) -> Result<Self> {
+        let rhs = rhs.value()?.tensor(op.name(), self.dtype())?;
+        Self::apply(op, &[self, &rhs])
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Arithmetic {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Maximum,
+    Minimum,
+}
+
+impl Op for Arithmetic {
+    fn name(&self) -> &str {
+        match self {
+            Self::Add => "add",
+            Self::Sub => "sub",
+            Self::Mul => "mul",
+            Self::Div => "div",
+            Self::Maximum => "maximum",
+            Self::Minimum => "minimum",
+        }
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let [a, b] = cx.inputs()?;
+        let dtype = same_dtype("", ("lhs", a.dtype()), ("rhs", b.dtype()))?;
+        if !dtype.is_float() && !dtype.is_integer() {
+            return unsuited(dtype, "numbers");
+        }
+        cx.output(&broadcast(("lhs", a.shape()), ("rhs", b.shape()))?, dtype)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let (inputs, shape, level) = (cx.inputs()?, cx.output_shape(0)?, Level::current());
+        let dtype = cx.input(0)?.dtype();
+        with_float!(dtype, F => {
+            map_wide::<F, 2>(inputs, shape, cx.output(0)?, ELEMENT_WORK, &|[a, b], out| self.floats(level, a, b, out))
+        }, else => with_integer!(dtype, T => {
+            strided::map::<T, T, 2>(inputs, shape, cx.output(0)?, ELEMENT_WORK, &|[a, b], out| self.integers(a, b, out))
+        }, else => unsuited(dtype, "numbers")))
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        match self {
+            Self::Add | Self::Sub => {}
+            Self::Mul => cx.keep_factors(),
+            Self::Div => {
+                cx.keep_input(1);
+                if cx.is_tracked(1) {
+                    cx.keep_output(0);
+                }
+            }
+            Self::Maximum | Self::Minimum => cx.keep_inputs(),
+        }
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let g = cx.cotangent(0)?;
+        for input in 0..2 {
+            cx.set_gradient_with(input, |cx| {
+                let whole = match (self, input) {
+                    (Self::Add, _) | (Self::Sub, 0) => Ok(g.clone()),
+                    (Self::Sub, _) => -&g,
+                    (Self::Mul, _) => &g * cx.input(1 - input),
+                    (Self::Div, 0) => &g / cx.input(1),
+                    (Self::Div, _) => -((&g / cx.input(1))? * cx.output(0))?,
+                    (Self::Maximum | Self::Minimum, _) => {
+                        let (a, b) = (cx.input(0)?, cx.input(1)?);
+                        let second = if *self == Self::Maximum { a.lt(b)? } else { a.gt(b)? };
+                        if input == 1 { second.select(&g, 0) } else { second.select(0, &g) }
+                    }
+                };
+                whole?.sum_to(cx.input_shape(input)?)
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// `out[i] = f(a[i], b[i])`, in a form that the compiler vectorises.
+#[inline(always)]
+pub fn zip<T: Copy, O>(a: &[T], b: &[T], out: &mut [O], f: impl Fn(T, T) -> O) {
+    for ((slot, &a), &b) in out.iter_mut().zip(a).zip(b) {
+        *slot = f(a, b);
+    }
+}
+
+impl Arithmetic {
+    fn floats<T: Real>(self, level: Level, a: &[T], b: &[T], out: &mut [T]) {
+        dispatch!(level, |_isa| match self {
+            Self::Add => zip(a, b, out, |a, b| a + b),
+            Self::Sub => zip(a, b, out, |a, b| a - b),
+            Self::Mul => zip(a, b, out, |a, b| a * b),
+            Self::Div => zip(a, b, out, |a, b| a / b),
+            Self::Maximum => zip(a, b, out, |a, b| if (b > a) | b.is_nan() { b } else { a }),
+            Self::Minimum => zip(a, b, out, |a, b| if (b < a) | b.is_nan() { b } else { a }),
+        });
+    }
+
+    fn integers<T: PrimInt + WrappingAdd + WrappingSub + WrappingMul>(
+        self,
+        a: &[T],
+        b: &[T],
+        out: &mut [T],
+    ) -> Result<()> {
+        match self {
+            Self::Add => zip(a, b, out, |a, b| a.wrapping_add(&b)),
+            Self::Sub => zip(a, b, out, |a, b| a.wrapping_sub(&b)),
+            Self::Mul => zip(a, b, out, |a, b| a.wrapping_mul(&b)),
+            Self::Div if b.contains(&T::zero()) => bail!(Value, "", "rhs holds an integer 0"),
+            // Only the least integer over -1 overflows, and it wraps to itself.
+            Self::Div => zip(a, b, out, |a, b| a.checked_div(&b).unwrap_or(a)),
+            Self::Maximum => zip(a, b, out, T::max),
+            Self::Minimum => zip(a, b, out, T::min),
+        }
+        Ok(())
+    }
+}

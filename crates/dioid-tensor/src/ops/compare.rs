@@ -1,0 +1,196 @@
+//! Comparisons, logic and selection.
+
+use dioid_cpu::parallel::ELEMENT_WORK;
+
+use super::arithmetic::zip;
+use super::{Operand, broadcast, same_dtype, unsuited};
+use crate::cpu::strided::{self, Reader};
+use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use crate::{DType, Element, Op, Result, Tensor, bail, with_element};
+
+/// # Comparisons and logic
+///
+/// The operands broadcast and share a dtype; anything else is an error. Results are bool.
+/// A comparison with NaN is false, except for [`ne`](Self::ne).
+impl Tensor {
+    /// `self == rhs`.
+    pub fn eq(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Compare::Eq, rhs)
+    }
+
+    /// `self != rhs`.
+    pub fn ne(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Compare::Ne, rhs)
+    }
+
+    /// `self < rhs`.
+    pub fn lt(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Compare::Lt, rhs)
+    }
+
+    /// `self <= rhs`.
+    pub fn le(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Compare::Le, rhs)
+    }
+
+    /// `self > rhs`.
+    pub fn gt(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Compare::Gt, rhs)
+    }
+
+    /// `self >= rhs`.
+    pub fn ge(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Compare::Ge, rhs)
+    }
+
+    /// Where an element is NaN.
+    pub fn is_nan(&self) -> Result<Self> {
+        self.ne(self)
+    }
+
+    /// Where an element is neither infinite nor NaN.
+    pub fn is_finite(&self) -> Result<Self> {
+        if self.dtype().is_float() { self.detach().abs()?.lt(f64::INFINITY) } else { self.eq(self) }
+    }
+
+    /// Where both bools are true.
+    pub fn and(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Compare::And, rhs)
+    }
+
+    /// Where either bool is true.
+    pub fn or(&self, rhs: impl Operand) -> Result<Self> {
+        self.binary(Compare::Or, rhs)
+    }
+
+    /// Where the bool is false.
+    pub fn not(&self) -> Result<Self> {
+        self.binary(Compare::Not, self)
+    }
+
+    /// `yes` where this bool tensor is true, and `no` elsewhere: NumPy's `where`.
+    ///
+    /// All three broadcast. What is not chosen reaches neither the result nor, through this
+    /// operation, a gradient, even if it is NaN.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![-1.0f32, 2.0], [2])?;
+    /// assert_eq!(x.gt(0)?.select(&x, &x * 0.25)?.to_vec::<f32>()?, [-0.25, 2.0]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If this tensor is not bool, the others' dtypes differ or both are numbers, or the shapes do
+    /// not broadcast.
+    pub fn select(&self, yes: impl Operand, no: impl Operand) -> Result<Self> {
+        let (yes, no) = (yes.value()?, no.value()?);
+        let Some(dtype) = yes.dtype().or(no.dtype()) else {
+            bail!(
+                DType,
+                "select",
+                "yes and no are both numbers, so the result has no dtype; make one a `Tensor::scalar`"
+            );
+        };
+        Self::apply(Select, &[self, &*yes.tensor("select", dtype)?, &*no.tensor("select", dtype)?])
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Compare {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+    And,
+    Or,
+    Not,
+}
+
+impl Op for Compare {
+    fn name(&self) -> &str {
+        ["eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not"][*self as usize]
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let [a, b] = cx.inputs()?;
+        let dtype = same_dtype("", ("lhs", a.dtype()), ("rhs", b.dtype()))?;
+        if matches!(self, Self::And | Self::Or | Self::Not) && dtype != DType::Bool {
+            return unsuited(dtype, "bool");
+        }
+        cx.output(&broadcast(("lhs", a.shape()), ("rhs", b.shape()))?, DType::Bool)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let (inputs, shape, out) = (cx.inputs()?, cx.output_shape(0)?, cx.output(0)?);
+        with_element!(cx.input(0)?.dtype(), T => {
+            strided::map::<T, bool, 2>(inputs, shape, out, ELEMENT_WORK, &|[a, b], out| {
+                self.kernel(a, b, out);
+                Ok(())
+            })
+        })
+    }
+}
+
+impl Compare {
+    fn kernel<T: Element>(self, a: &[T], b: &[T], out: &mut [bool]) {
+        let no = T::default();
+        match self {
+            Self::Eq => zip(a, b, out, |a, b| a == b),
+            Self::Ne => zip(a, b, out, |a, b| a != b),
+            Self::Lt => zip(a, b, out, |a, b| a < b),
+            Self::Le => zip(a, b, out, |a, b| a <= b),
+            Self::Gt => Self::Lt.kernel(b, a, out),
+            Self::Ge => Self::Le.kernel(b, a, out),
+            Self::And => zip(a, b, out, |a, b| (a != no) & (b != no)),
+            Self::Or => zip(a, b, out, |a, b| (a != no) | (b != no)),
+            Self::Not => zip(a, b, out, |a, _| a == no),
+        }
+    }
+}
+
+struct Select;
+
+impl Op for Select {
+    fn name(&self) -> &str {
+        "select"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let [mask, yes, no] = cx.inputs()?;
+        if mask.dtype() != DType::Bool {
+            return unsuited(mask.dtype(), "a bool mask");
+        }
+        let dtype = same_dtype("", ("yes", yes.dtype()), ("no", no.dtype()))?;
+        let choices = broadcast(("yes", yes.shape()), ("no", no.shape()))?;
+        cx.output(&broadcast(("the mask", mask.shape()), ("the choices", &choices))?, dtype)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let ([mask, yes, no], shape) = (cx.inputs()?, cx.output_shape(0)?);
+        let mask = Reader::<bool>::broadcast(mask, shape)?;
+        with_element!(yes.dtype(), T => {
+            let (yes, no) = (Reader::<T>::broadcast(yes, shape)?, Reader::<T>::broadcast(no, shape)?);
+            let cursors = || (mask.cursor(), yes.cursor(), no.cursor());
+            strided::for_chunks(cx.output::<T>(0)?, ELEMENT_WORK, cursors, |(mask, yes, no), start, out| {
+                let choices = yes.chunk(start, out.len()).iter().zip(no.chunk(start, out.len()));
+                for ((&take, slot), (&yes, &no)) in mask.chunk(start, out.len()).iter().zip(out).zip(choices) {
+                    *slot = if take { yes } else { no };
+                }
+                Ok(())
+            })
+        })
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_input(0);
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let (mask, g) = (cx.input(0)?, cx.cotangent(0)?);
+        cx.set_gradient_with(1, |cx| mask.select(&g, 0)?.sum_to(cx.input_shape(1)?))?;
+        cx.set_gradient_with(2, |cx| mask.select(0, &g)?.sum_to(cx.input_shape(2)?))
+    }
+}

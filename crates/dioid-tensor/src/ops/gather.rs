@@ -1,0 +1,259 @@
+//! Reading and adding at indices.
+
+use super::{same_dtype, unsuited};
+use crate::cpu::strided::Reader;
+use crate::cpu::wide::{wide_values, write_wide};
+use crate::layout::{Dims, around, resolve_axis};
+use crate::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
+use crate::{DType, Op, Result, Tensor, bail, with_element, with_float, with_integer};
+
+/// # Indexing
+///
+/// `indices` have any integer dtype. One that is negative or past the end of `axis` is an error, as
+/// are shapes that do not fit. Repeated indices are added in their order, so results are repeatable.
+impl Tensor {
+    /// Whole slices of `axis`, which the axes of `indices` replace: `x[indices]` for axis 0.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let table = Tensor::arange(6)?.reshape([3, 2])?;
+    /// let rows = table.take(0, &Tensor::from_vec(vec![2i64, 0], [2])?)?;
+    /// assert_eq!(rows.to_vec::<i64>()?, [4, 5, 0, 1]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    pub fn take(&self, axis: isize, indices: &Self) -> Result<Self> {
+        let (place, indices) = Place::new("take", self, axis, indices, true)?;
+        Self::apply(Gather(place), &[self, &indices])
+    }
+
+    /// This tensor with `values` added where [`take`](Self::take) would read them.
+    pub fn index_add(&self, axis: isize, indices: &Self, values: &Self) -> Result<Self> {
+        let (place, indices) = Place::new("index_add", self, axis, indices, true)?;
+        Self::apply(Scatter(place), &[values, &indices, self])
+    }
+
+    /// One element for each index: `y[i, j] = x[i, indices[i, j]]` for axis 1.
+    ///
+    /// `indices` has this tensor's rank, and broadcasts to its sizes on the other axes.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(6)?.reshape([2, 3])?;
+    /// let picked = x.gather(1, &Tensor::from_vec(vec![2i64, 0], [2, 1])?)?;
+    /// assert_eq!(picked.to_vec::<i64>()?, [2, 3]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    pub fn gather(&self, axis: isize, indices: &Self) -> Result<Self> {
+        let (place, indices) = Place::new("gather", self, axis, indices, false)?;
+        Self::apply(Gather(place), &[self, &indices])
+    }
+
+    /// This tensor with `values` added where [`gather`](Self::gather) would read them.
+    pub fn scatter_add(&self, axis: isize, indices: &Self, values: &Self) -> Result<Self> {
+        let (place, indices) = Place::new("scatter_add", self, axis, indices, false)?;
+        Self::apply(Scatter(place), &[values, &indices, self])
+    }
+}
+
+/// Zeros of `shape` with `values` added at `indices` of `axis`; `indices` is shaped like `values`.
+pub fn scatter_into_zeros(
+    shape: &[usize],
+    axis: usize,
+    indices: &Tensor,
+    values: &Tensor,
+) -> Result<Tensor> {
+    let place = Place {
+        source: Dims::from_slice(shape),
+        picked: Dims::from_slice(values.shape()),
+        axis,
+        slices: false,
+    };
+    Tensor::apply(Scatter(place), &[values, indices])
+}
+
+/// How indices pick from a tensor.
+#[derive(Clone)]
+struct Place {
+    source: Dims,
+    picked: Dims,
+    axis: usize,
+    /// Whether an index names a whole slice, or one element.
+    slices: bool,
+}
+
+impl Place {
+    /// Also gives the indices as i64, and broadcast if they name elements.
+    fn new(
+        op: &str,
+        x: &Tensor,
+        axis: isize,
+        indices: &Tensor,
+        slices: bool,
+    ) -> Result<(Self, Tensor)> {
+        let (axis, source) = (resolve_axis(op, axis, x.rank())?, Dims::from_slice(x.shape()));
+        if !indices.dtype().is_integer() {
+            bail!(DType, op, "indices are {}, not integers", indices.dtype());
+        }
+        let (mut indices, mut picked) = (indices.to_dtype(DType::I64)?, source.clone());
+        if slices {
+            picked.remove(axis);
+            picked.insert_from_slice(axis, indices.shape());
+        } else {
+            let fits = |(i, (&size, &own)): (usize, (&usize, &usize))| {
+                i == axis || size == own || size == 1
+            };
+            if indices.rank() != x.rank()
+                || !indices.shape().iter().zip(&source).enumerate().all(fits)
+            {
+                bail!(
+                    Shape,
+                    op,
+                    "indices {:?} do not fit shape {source:?} outside axis {axis}",
+                    indices.shape()
+                );
+            }
+            picked[axis] = indices.shape()[axis];
+            indices = indices.broadcast_to(&picked)?;
+        }
+        Ok((Self { source, picked, axis, slices }, indices))
+    }
+
+    /// Calls `f` with the source position, the picked position and the length of each run.
+    #[inline]
+    fn runs(&self, indices: Input<'_>, mut f: impl FnMut(usize, usize, usize)) -> Result<()> {
+        let (indices, [outer, len, inner]) =
+            (indices.values::<i64>()?, around(&self.source, self.axis));
+        if let Some(index) = indices.iter().find(|&&index| index as u64 >= len as u64) {
+            bail!(Value, "", "index {index} is out of range for axis {} of size {len}", self.axis);
+        }
+        if self.picked.contains(&0) {
+            return Ok(());
+        }
+        let count = if self.slices { indices.len() } else { self.picked[self.axis] };
+        for o in 0..outer {
+            for c in 0..count {
+                let to = (o * count + c) * inner;
+                if self.slices {
+                    f((o * len + indices[c] as usize) * inner, to, inner);
+                } else {
+                    (0..inner).for_each(|i| {
+                        f((o * len + indices[to + i] as usize) * inner + i, to + i, 1)
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add<T: Copy>(
+        &self,
+        indices: Input<'_>,
+        values: &[T],
+        out: &mut [T],
+        add: impl Fn(T, T) -> T,
+    ) -> Result<()> {
+        self.runs(indices, |at, from, len| {
+            for (sum, &value) in out[at..at + len].iter_mut().zip(&values[from..from + len]) {
+                *sum = add(*sum, value);
+            }
+        })
+    }
+}
+
+/// Takes the tensor and the indices.
+struct Gather(Place);
+
+impl Op for Gather {
+    fn name(&self) -> &str {
+        if self.0.slices { "take" } else { "gather" }
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        cx.output(&self.0.picked, cx.input(0)?.dtype())
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let [x, indices] = cx.inputs()?;
+        with_element!(x.dtype(), T => {
+            let out = cx.output::<T>(0)?;
+            let Some(range) = x.layout().range() else {
+                let reader = Reader::<T>::new(x)?;
+                return self.0.runs(indices, |from, at, len| reader.copy(from, &mut out[at..at + len]));
+            };
+            let x = &x.data::<T>()?[range];
+            self.0.runs(indices, |from, at, len| match len {
+                1 => out[at] = x[from],
+                _ => out[at..at + len].copy_from_slice(&x[from..from + len]),
+            })
+        })
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_input(1);
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        cx.set_gradient_with(0, |cx| {
+            Tensor::apply(Scatter(self.0.clone()), &[&cx.cotangent(0)?, &cx.input(1)?])
+        })
+    }
+}
+
+/// Takes the values, the indices and, unless it is zeros, the tensor to add to.
+struct Scatter(Place);
+
+impl Op for Scatter {
+    fn name(&self) -> &str {
+        if self.0.slices { "index_add" } else { "scatter_add" }
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let values = cx.input(0)?;
+        if cx.input_count() > 2 {
+            same_dtype("", ("the tensor", cx.input(2)?.dtype()), ("values", values.dtype()))?;
+        }
+        if values.dtype() == DType::Bool {
+            return unsuited(DType::Bool, "numbers");
+        }
+        if values.shape() != &self.0.picked[..] {
+            bail!(
+                Shape,
+                "",
+                "values have shape {:?} but the indices pick {:?}",
+                values.shape(),
+                self.0.picked
+            );
+        }
+        cx.output(&self.0.source, values.dtype())
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let (values, indices) = (cx.input(0)?, cx.input(1)?);
+        let (dtype, base) =
+            (values.dtype(), (cx.input_count() > 2).then(|| cx.input(2)).transpose()?);
+        with_float!(dtype, F => write_wide(cx.zeroed_output::<F>(0)?, |out| {
+            match base {
+                Some(base) => out.copy_from_slice(&wide_values::<F>(base)?),
+                None if dtype != dtype.wide() => out.fill(0.0),
+                None => {}
+            }
+            self.0.add(indices, &wide_values::<F>(values)?, out, |a, b| a + b)
+        }), else => with_integer!(dtype, T => {
+            let out = cx.zeroed_output::<T>(0)?;
+            if let Some(base) = base {
+                Reader::new(base)?.copy_all(out);
+            }
+            self.0.add(indices, &values.values::<T>()?, out, T::wrapping_add)
+        }, else => unsuited(dtype, "numbers")))
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_input(1);
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let g = cx.cotangent(0)?;
+        cx.set_gradient_with(0, |cx| Tensor::apply(Gather(self.0.clone()), &[&g, &cx.input(1)?]))?;
+        cx.set_gradient_with(2, |_| Ok(g.clone()))
+    }
+}

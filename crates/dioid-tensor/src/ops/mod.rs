@@ -1,0 +1,54 @@
+//! The basic operations. Each file holds an operation's methods, its kernel and its gradient.
+
+mod arithmetic;
+mod cast;
+mod compare;
+mod extreme;
+mod gather;
+mod join;
+mod matmul;
+mod operand;
+mod product_plan;
+mod reduce;
+mod softmax;
+mod unary;
+mod view;
+
+pub(crate) use join::assemble;
+pub use matmul::real_product;
+pub use operand::Operand;
+pub use product_plan::ProductPlan;
+pub use reduce::Axis;
+pub(crate) use view::record_detach;
+
+use crate::layout::{Dims, broadcast_shapes};
+use crate::{DType, Result, bail};
+
+/// The dtype that two named arguments must share.
+pub fn same_dtype(op: &str, a: (&str, DType), b: (&str, DType)) -> Result<DType> {
+    if a.1 != b.1 {
+        bail!(DType, op, "{} is {} but {} is {}; convert one with `to_dtype`", a.0, a.1, b.0, b.1);
+    }
+    Ok(a.1)
+}
+
+/// The shape that two named arguments broadcast to.
+fn broadcast(a: (&str, &[usize]), b: (&str, &[usize])) -> Result<Dims> {
+    match broadcast_shapes(a.1, b.1) {
+        Ok(shape) => Ok(shape),
+        Err((x, y)) => bail!(
+            Shape,
+            "",
+            "{} {:?} and {} {:?} do not broadcast: sizes {x} and {y} differ",
+            a.0,
+            a.1,
+            b.0,
+            b.1
+        ),
+    }
+}
+
+/// The error for a dtype that an operation does not take.
+fn unsuited<T>(dtype: DType, wanted: &str) -> Result<T> {
+    bail!(DType, "", "takes {wanted}, not {dtype}")
+}

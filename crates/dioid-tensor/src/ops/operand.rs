@@ -1,0 +1,153 @@
+//! The right side of an arithmetic operation, and the operators.
+
+use std::borrow::Cow;
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use crate::dtype::{Number, Stored};
+use crate::{DType, Result, Tensor, bail, with_element};
+
+/// A tensor, a reference to one, a `Result<Tensor>`, or a number.
+///
+/// A number takes the dtype of the tensor that it meets. It is rounded to a float dtype, and must
+/// fit an integer one exactly. The trait cannot be implemented outside dioid.
+///
+/// ```
+/// use dioid_tensor::Tensor;
+///
+/// let x = Tensor::from_vec(vec![1.0f32, 2.0], [2])?;
+/// let y = ((&x * 3)? + x.square())?;
+/// assert_eq!(y.to_vec::<f32>()?, [4.0, 10.0]);
+/// # Ok::<(), dioid_tensor::Error>(())
+/// ```
+pub trait Operand: Sealed {}
+
+impl<T: Sealed> Operand for T {}
+
+pub enum Value<'a> {
+    Tensor(&'a Tensor),
+    Number(Number),
+}
+
+pub trait Sealed {
+    fn value(&self) -> Result<Value<'_>>;
+}
+
+impl<'a> Value<'a> {
+    pub fn dtype(&self) -> Option<DType> {
+        if let Self::Tensor(tensor) = self { Some(tensor.dtype()) } else { None }
+    }
+
+    /// The tensor, or the number as a scalar of `dtype`.
+    pub fn tensor(self, op: &str, dtype: DType) -> Result<Cow<'a, Tensor>> {
+        let number = match self {
+            Self::Tensor(tensor) => return Ok(Cow::Borrowed(tensor)),
+            Self::Number(number) => number,
+        };
+        let exact = match (number, with_element!(dtype, T => T::from_number(number).to_number())) {
+            (_, Number::Float(_)) => true,
+            (Number::Int(given), Number::Int(held)) => given == held,
+            (Number::Float(given), Number::Int(held)) => {
+                given.fract() == 0.0 && given as i128 == i128::from(held)
+            }
+        };
+        match number {
+            Number::Int(given) if !exact => {
+                bail!(Value, op, "the number {given} does not fit {dtype}")
+            }
+            Number::Float(given) if !exact => {
+                bail!(Value, op, "the number {given} does not fit {dtype}")
+            }
+            _ => Ok(Cow::Owned(Tensor::constant(&[], dtype, number))),
+        }
+    }
+}
+
+impl Sealed for Tensor {
+    fn value(&self) -> Result<Value<'_>> {
+        Ok(Value::Tensor(self))
+    }
+}
+
+impl Sealed for &Tensor {
+    fn value(&self) -> Result<Value<'_>> {
+        Ok(Value::Tensor(self))
+    }
+}
+
+impl Sealed for Result<Tensor> {
+    fn value(&self) -> Result<Value<'_>> {
+        self.as_ref().map(Value::Tensor).map_err(Clone::clone)
+    }
+}
+
+macro_rules! numbers {
+    ($($t:ty => $kind:ident),+) => {$(
+        impl Sealed for $t {
+            fn value(&self) -> Result<Value<'_>> {
+                Ok(Value::Number(Number::$kind((*self).into())))
+            }
+        }
+    )+};
+}
+
+numbers!(f64 => Float, f32 => Float, i64 => Int, i32 => Int);
+
+impl Sealed for usize {
+    fn value(&self) -> Result<Value<'_>> {
+        Ok(Value::Number(i64::try_from(*self).map_or(Number::Float(*self as f64), Number::Int)))
+    }
+}
+
+macro_rules! operators {
+    ($($name:ident $method:ident),+) => {$(
+        impl<R: Operand> $name<R> for &Tensor {
+            type Output = Result<Tensor>;
+
+            fn $method(self, rhs: R) -> Result<Tensor> {
+                Tensor::$method(self, rhs)
+            }
+        }
+
+        impl<R: Operand> $name<R> for Tensor {
+            type Output = Result<Tensor>;
+
+            fn $method(self, rhs: R) -> Result<Tensor> {
+                Tensor::$method(&self, rhs)
+            }
+        }
+
+        impl $name<&Tensor> for f64 {
+            type Output = Result<Tensor>;
+
+            fn $method(self, rhs: &Tensor) -> Result<Tensor> {
+                Tensor::$method(&*self.value()?.tensor(stringify!($method), rhs.dtype())?, rhs)
+            }
+        }
+
+        impl $name<Tensor> for f64 {
+            type Output = Result<Tensor>;
+
+            fn $method(self, rhs: Tensor) -> Result<Tensor> {
+                $name::$method(self, &rhs)
+            }
+        }
+    )+};
+}
+
+operators!(Add add, Sub sub, Mul mul, Div div);
+
+impl Neg for &Tensor {
+    type Output = Result<Tensor>;
+
+    fn neg(self) -> Result<Tensor> {
+        Tensor::neg(self)
+    }
+}
+
+impl Neg for Tensor {
+    type Output = Result<Tensor>;
+
+    fn neg(self) -> Result<Tensor> {
+        Tensor::neg(&self)
+    }
+}

@@ -1,0 +1,223 @@
+//! Sums and means.
+
+use dioid_cpu::parallel::Threads;
+use dioid_cpu::reduce::{self, Sum};
+use dioid_cpu::simd::Real;
+
+use super::unsuited;
+use crate::cpu::wide::{wide_values, write_wide};
+use crate::layout::{Dims, around, broadcast_shapes, resolve_axis};
+use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use crate::{DType, Op, Result, Tensor, bail, with_float, with_integer};
+
+/// The axis that a reduction runs along.
+///
+/// A plain integer converts to one, and the result then lacks that axis.
+///
+/// ```
+/// use dioid_tensor::{Axis, DType, Tensor};
+///
+/// let x = Tensor::ones([2, 3], DType::F32)?;
+/// assert_eq!(x.sum(-1)?.shape(), [2]);
+/// assert_eq!(x.sum(Axis::keepdim(-1))?.shape(), [2, 1]);
+/// # Ok::<(), dioid_tensor::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Axis {
+    index: isize,
+    keepdim: bool,
+}
+
+impl Axis {
+    /// An axis that the result keeps, with size 1.
+    pub const fn keepdim(index: isize) -> Self {
+        Self { index, keepdim: true }
+    }
+
+    /// The axis's place in `shape`, and the shape of the result.
+    #[doc(hidden)]
+    pub fn resolve(self, op: &str, shape: &[usize]) -> Result<(usize, Dims)> {
+        let (axis, mut reduced) =
+            (resolve_axis(op, self.index, shape.len())?, Dims::from_slice(shape));
+        reduced[axis] = 1;
+        if !self.keepdim {
+            reduced.remove(axis);
+        }
+        Ok((axis, reduced))
+    }
+
+    /// A result of the reduction, with the axis in place.
+    pub(super) fn restore(self, reduced: Tensor) -> Result<Tensor> {
+        if self.keepdim { Ok(reduced) } else { reduced.unsqueeze(self.index) }
+    }
+}
+
+macro_rules! axis_from {
+    ($($t:ty),+) => {$(
+        impl From<$t> for Axis {
+            fn from(index: $t) -> Self {
+                Self { index: index.try_into().unwrap_or(isize::MAX), keepdim: false }
+            }
+        }
+    )+};
+}
+
+axis_from!(isize, usize, i32);
+
+/// # Sums
+///
+/// Floats are summed in blocks and then block by block, so the error grows slowly; f16 and bf16 are
+/// summed in f32. Integers wrap around. A bool tensor or an axis out of range is an error.
+impl Tensor {
+    /// The sum along an axis.
+    pub fn sum(&self, axis: impl Into<Axis>) -> Result<Self> {
+        self.total(axis.into(), false)
+    }
+
+    /// The sum of all elements, with rank 0.
+    pub fn sum_all(&self) -> Result<Self> {
+        self.sum_to([])
+    }
+
+    /// The mean along an axis of a float tensor. It is NaN for an empty axis.
+    pub fn mean(&self, axis: impl Into<Axis>) -> Result<Self> {
+        self.total(axis.into(), true)
+    }
+
+    /// The mean of all elements of a float tensor, with rank 0.
+    pub fn mean_all(&self) -> Result<Self> {
+        self.reshape([self.len()])?.mean(0)
+    }
+
+    /// The sum over the axes along which `shape` broadcasts to this tensor: the adjoint of
+    /// [`broadcast_to`](Self::broadcast_to), and so the last step of many gradients.
+    ///
+    /// # Errors
+    /// If `shape` does not broadcast to this tensor's.
+    pub fn sum_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        self.sum_to_shape(shape.as_ref())
+    }
+
+    fn sum_to_shape(&self, shape: &[usize]) -> Result<Self> {
+        if shape == self.shape() && self.dtype() != DType::Bool {
+            return Ok(self.clone());
+        }
+        if broadcast_shapes(shape, self.shape()).as_deref() != Ok(self.shape()) {
+            bail!(Shape, "sum_to", "shape {shape:?} does not broadcast to {:?}", self.shape());
+        }
+        let mut kept = Dims::from_elem(1, self.rank() - shape.len());
+        kept.extend_from_slice(shape);
+        Self::apply(Total { kept, shape: Dims::from_slice(shape), mean: false }, &[self])
+    }
+
+    fn total(&self, axis: Axis, mean: bool) -> Result<Self> {
+        let (axis, shape) = axis.resolve(if mean { "mean" } else { "sum" }, self.shape())?;
+        let mut kept = Dims::from_slice(self.shape());
+        kept[axis] = 1;
+        Self::apply(Total { kept, shape, mean }, &[self])
+    }
+}
+
+struct Total {
+    /// The input's shape, with 1 for each axis that is summed.
+    kept: Dims,
+    shape: Dims,
+    mean: bool,
+}
+
+impl Total {
+    /// The number of elements in each sum.
+    fn count(&self, from: &[usize]) -> usize {
+        from.iter().zip(&self.kept).filter(|(from, to)| from != to).map(|(from, _)| from).product()
+    }
+
+    /// Reduces one run of neighbouring summed axes at a time.
+    fn run<T: Copy + bytemuck::Zeroable>(
+        &self,
+        from: &[usize],
+        values: &[T],
+        out: &mut [T],
+        reduce: impl Fn(&[T], [usize; 3], &mut [T]) -> Result<()>,
+    ) -> Result<()> {
+        let (mut shape, mut partial) = (Dims::from_slice(from), None::<Vec<T>>);
+        loop {
+            let first = (0..shape.len()).find(|&axis| shape[axis] != self.kept[axis]);
+            let Some(first) = first else {
+                out.copy_from_slice(values);
+                return Ok(());
+            };
+            for next in (first + 1..shape.len()).take_while(|&axis| self.kept[axis] == 1) {
+                shape[first] *= std::mem::replace(&mut shape[next], 1);
+            }
+            let (sizes, values) = (around(&shape, first), partial.as_deref().unwrap_or(values));
+            shape[first] = 1;
+            if shape == self.kept {
+                return reduce(values, sizes, out);
+            }
+            let mut sums = dioid_cpu::memory::zeroed(sizes[0] * sizes[2])?;
+            reduce(values, sizes, &mut sums)?;
+            partial = Some(sums);
+        }
+    }
+}
+
+impl Op for Total {
+    fn name(&self) -> &str {
+        if self.mean { "mean" } else { "sum" }
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        match cx.input(0)?.dtype() {
+            dtype if self.mean && !dtype.is_float() => unsuited(dtype, "floats"),
+            DType::Bool => unsuited(DType::Bool, "numbers"),
+            dtype => cx.output(&self.shape, dtype),
+        }
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let [x] = cx.inputs()?;
+        let (dtype, empty) = (x.dtype(), x.shape().contains(&0));
+        with_float!(dtype, F => write_wide(cx.output::<F>(0)?, |out| {
+            if empty {
+                out.fill(0.0);
+            } else {
+                self.run(x.shape(), &wide_values::<F>(x)?, out, |values, sizes, out| {
+                    Ok(reduce::axis(&Sum, values, sizes, out, Threads::ALL)?)
+                })?;
+            }
+            if self.mean {
+                divide(out, self.count(x.shape()));
+            }
+            Ok(())
+        }), else => with_integer!(dtype, T => {
+            let out = cx.zeroed_output::<T>(0)?;
+            if empty {
+                return Ok(());
+            }
+            self.run(x.shape(), &x.values::<T>()?, out, |values, [_, len, inner], out| {
+                for (block, sums) in values.chunks_exact(len * inner).zip(out.chunks_exact_mut(inner)) {
+                    for row in block.chunks_exact(inner) {
+                        sums.iter_mut().zip(row).for_each(|(sum, value)| *sum = sum.wrapping_add(*value));
+                    }
+                }
+                Ok(())
+            })
+        }, else => unsuited(dtype, "numbers")))
+    }
+
+    fn save(&self, _: &mut SaveContext<'_>) {}
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let (mut g, shape) = (cx.cotangent(0)?, cx.input_shape(0)?);
+        if self.mean {
+            // The count need not fit a 16-bit type.
+            g = (g.to_dtype(g.dtype().wide())? / self.count(shape))?.to_dtype(g.dtype())?;
+        }
+        cx.set_gradient(0, g.reshape(&self.kept)?.broadcast_to(shape)?)
+    }
+}
+
+fn divide<T: Real>(sums: &mut [T], count: usize) {
+    let count = T::of(count as f64);
+    sums.iter_mut().for_each(|sum| *sum /= count);
+}

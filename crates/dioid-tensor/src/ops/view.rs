@@ -1,0 +1,287 @@
+//! Operations that only change how a buffer is read.
+
+use std::ops::{Bound, RangeBounds};
+
+use dioid_cpu::memory;
+
+use crate::cpu::strided::Reader;
+use crate::layout::{Dims, Layout, Region, broadcast_shapes, resolve_axis};
+use crate::op::{BackwardContext, ForwardContext, Gradient, SaveContext, ShapeContext};
+use crate::{Error, Op, Result, Tensor, bail, with_element};
+
+/// # Views
+///
+/// These share the data, unless they say otherwise. An axis or an index out of range is an error.
+impl Tensor {
+    /// The same elements, in row-major order, in another shape. They are copied only if the strides
+    /// cannot express it.
+    ///
+    /// # Errors
+    /// If the number of elements differs.
+    pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        let shape = shape.as_ref();
+        if shape == self.shape() {
+            Ok(self.clone())
+        } else {
+            Self::apply(View::Reshape(Dims::from_slice(shape)), &[self])
+        }
+    }
+
+    /// The same tensor with its elements side by side in row-major order, copied if need be.
+    pub fn contiguous(&self) -> Result<Self> {
+        Self::apply(View::Contiguous, &[self])
+    }
+
+    /// The tensor with a new axis of size 1, which is `axis` of the result.
+    pub fn unsqueeze(&self, axis: isize) -> Result<Self> {
+        let mut shape = Dims::from_slice(self.shape());
+        shape.insert(resolve_axis("unsqueeze", axis, self.rank() + 1)?, 1);
+        self.reshape(shape)
+    }
+
+    /// The tensor without `axis`.
+    ///
+    /// # Errors
+    /// If that axis does not have size 1.
+    pub fn squeeze(&self, axis: isize) -> Result<Self> {
+        let mut shape = Dims::from_slice(self.shape());
+        match shape.remove(resolve_axis("squeeze", axis, self.rank())?) {
+            1 => self.reshape(shape),
+            size => bail!(
+                Shape,
+                "squeeze",
+                "axis {axis} of shape {:?} has size {size}, not 1",
+                self.shape()
+            ),
+        }
+    }
+
+    /// The tensor whose axis `i` is this one's axis `axes[i]`.
+    ///
+    /// # Errors
+    /// If `axes` does not name each axis once.
+    pub fn permute(&self, axes: impl AsRef<[usize]>) -> Result<Self> {
+        let (axes, rank) = (axes.as_ref(), self.rank());
+        if axes.len() != rank || !(0..rank).all(|axis| axes.contains(&axis)) {
+            bail!(Shape, "permute", "axes {axes:?} do not name each axis of rank {rank} once");
+        }
+        if axes.is_sorted() {
+            Ok(self.clone())
+        } else {
+            Self::apply(View::Permute(Dims::from_slice(axes)), &[self])
+        }
+    }
+
+    /// The tensor with two axes exchanged.
+    pub fn transpose(&self, a: isize, b: isize) -> Result<Self> {
+        let mut axes: Dims = (0..self.rank()).collect();
+        axes.swap(
+            resolve_axis("transpose", a, self.rank())?,
+            resolve_axis("transpose", b, self.rank())?,
+        );
+        self.permute(axes)
+    }
+
+    /// The tensor repeated to `shape`, by NumPy's rules.
+    ///
+    /// # Errors
+    /// If it does not broadcast to `shape`.
+    pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        let shape = shape.as_ref();
+        if shape == self.shape() {
+            Ok(self.clone())
+        } else {
+            Self::apply(View::Broadcast(Dims::from_slice(shape)), &[self])
+        }
+    }
+
+    /// The indices `range` of `axis`. The backward pass of a slice costs only the slice's size.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(6)?.reshape([2, 3])?;
+    /// assert_eq!(x.slice(-1, 1..)?.to_vec::<i64>()?, [1, 2, 4, 5]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    pub fn slice(&self, axis: isize, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.slice_step(axis, range, 1)
+    }
+
+    /// Every `step`-th index in `range` of `axis`, starting with the first.
+    ///
+    /// # Errors
+    /// If `step` is 0.
+    pub fn slice_step(
+        &self,
+        axis: isize,
+        range: impl RangeBounds<usize>,
+        step: usize,
+    ) -> Result<Self> {
+        self.slice_bounds(axis, range.start_bound().cloned(), range.end_bound().cloned(), step)
+    }
+
+    fn slice_bounds(
+        &self,
+        axis: isize,
+        start: Bound<usize>,
+        end: Bound<usize>,
+        step: usize,
+    ) -> Result<Self> {
+        let axis = resolve_axis("slice", axis, self.rank())?;
+        let size = self.shape()[axis];
+        let start = match start {
+            Bound::Included(start) => start,
+            Bound::Excluded(before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match end {
+            Bound::Included(last) => last.saturating_add(1),
+            Bound::Excluded(end) => end,
+            Bound::Unbounded => size,
+        };
+        if start > end || end > size {
+            bail!(
+                Shape,
+                "slice",
+                "range {start}..{end} does not lie in axis {axis} of size {size}"
+            );
+        }
+        if step == 0 {
+            bail!(Value, "slice", "step is 0");
+        }
+        let len = (end - start).div_ceil(step);
+        self.region(Region { axis, start, step: if len > 1 { step as isize } else { 1 }, len })
+    }
+
+    pub(super) fn region(&self, region: Region) -> Result<Self> {
+        Self::apply(View::Slice(region), &[self])
+    }
+
+    /// One index of `axis`, which is dropped.
+    pub fn index(&self, axis: isize, index: usize) -> Result<Self> {
+        let axis = resolve_axis("index", axis, self.rank())?;
+        if index >= self.shape()[axis] {
+            bail!(
+                Shape,
+                "index",
+                "index {index} is out of range for axis {axis} of size {}",
+                self.shape()[axis]
+            );
+        }
+        self.region(Region { axis, start: index, step: 1, len: 1 })?.squeeze(axis as isize)
+    }
+
+    /// Each [index](Self::index) of `axis`, in order.
+    pub fn unbind(&self, axis: isize) -> Result<Vec<Self>> {
+        let size = self.shape()[resolve_axis("unbind", axis, self.rank())?];
+        let mut slices =
+            memory::with_capacity(size).map_err(|error| Error::from(error).in_op("unbind"))?;
+        for index in 0..size {
+            slices.push(self.index(axis, index)?);
+        }
+        Ok(slices)
+    }
+
+    /// The tensor with `axis` reversed.
+    pub fn flip(&self, axis: isize) -> Result<Self> {
+        let axis = resolve_axis("flip", axis, self.rank())?;
+        let len = self.shape()[axis];
+        self.region(Region { axis, start: len.saturating_sub(1), step: -1, len })
+    }
+}
+
+/// Enters a `detach` in the record that `tensor` is tagged with.
+pub fn record_detach(tensor: &Tensor) -> Result<Tensor> {
+    Tensor::apply(View::Detach, &[tensor])
+}
+
+enum View {
+    Reshape(Dims),
+    Contiguous,
+    Permute(Dims),
+    Broadcast(Dims),
+    Slice(Region),
+    Detach,
+}
+
+impl Op for View {
+    fn name(&self) -> &str {
+        match self {
+            Self::Reshape(_) => "reshape",
+            Self::Contiguous => "contiguous",
+            Self::Permute(_) => "permute",
+            Self::Broadcast(_) => "broadcast_to",
+            Self::Slice(_) => "slice",
+            Self::Detach => "detach",
+        }
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let [x] = cx.inputs()?;
+        match self {
+            Self::Reshape(shape) => {
+                cx.output(shape, x.dtype())?;
+                let (from, to) = (x.layout().len(), shape.iter().product::<usize>());
+                if from != to {
+                    bail!(
+                        Shape,
+                        "",
+                        "shape {:?} has {from} elements but {shape:?} has {to}",
+                        x.shape()
+                    );
+                }
+                Ok(())
+            }
+            Self::Broadcast(shape) if broadcast_shapes(x.shape(), shape).as_ref() != Ok(shape) => {
+                bail!(Shape, "", "shape {:?} does not broadcast to {shape:?}", x.shape())
+            }
+            Self::Broadcast(shape) => cx.output(shape, x.dtype()),
+            Self::Permute(axes) => cx.output(x.layout().permute(axes).shape(), x.dtype()),
+            Self::Slice(region) => cx.output(x.layout().slice(*region).shape(), x.dtype()),
+            Self::Contiguous | Self::Detach => cx.output(x.shape(), x.dtype()),
+        }
+    }
+
+    fn view(&self, input: &Layout, output: &Layout) -> Option<Layout> {
+        match self {
+            Self::Reshape(_) => input.reshape(output),
+            Self::Contiguous => input.range().map(|_| input.clone()),
+            Self::Permute(axes) => Some(input.permute(axes)),
+            Self::Broadcast(shape) => Some(input.broadcast(shape)),
+            Self::Slice(region) => Some(input.slice(*region)),
+            Self::Detach => Some(input.clone()),
+        }
+    }
+
+    fn detaches(&self) -> bool {
+        matches!(self, Self::Detach)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let [x] = cx.inputs()?;
+        let view = self.view(x.layout(), &Layout::contiguous("", cx.output_shape(0)?)?);
+        let x = view.as_ref().map_or(x, |view| x.with_layout(view));
+        with_element!(x.dtype(), T => Reader::<T>::new(x)?.copy_all(cx.output(0)?));
+        Ok(())
+    }
+
+    fn save(&self, _: &mut SaveContext<'_>) {}
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let (g, shape) = (cx.cotangent(0)?, cx.input_shape(0)?);
+        let gradient = match self {
+            Self::Reshape(_) | Self::Contiguous | Self::Detach => g.reshape(shape)?,
+            Self::Broadcast(_) => g.sum_to(shape)?,
+            Self::Permute(axes) => {
+                let mut inverse = axes.clone();
+                axes.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+                g.permute(inverse)?
+            }
+            Self::Slice(region) => {
+                cx.gradients[0] = Some(Gradient::Part(*region, g));
+                return Ok(());
+            }
+        };
+        cx.set_gradient(0, gradient)
+    }
+}

@@ -1,0 +1,229 @@
+//! Random numbers from an explicit key.
+
+use dioid_cpu::parallel::{Cut, Threads};
+
+use crate::dtype::{Number, Stored};
+use crate::layout::Dims;
+use crate::op::{ForwardContext, ShapeContext};
+use crate::{DType, DynTree, Element, Op, Operand, Result, Tensor, Tree, bail, with_float};
+
+/// The source of random numbers, or a batch of such sources.
+///
+/// A draw depends on the key and on its own row-major index, and on nothing else: not the platform,
+/// the threads or earlier draws. So use each key once, and [`split`](Self::split) it for more.
+/// The generator is Philox4x32-10, which is not for secrets. A key is a [`Tree`] with one i64 leaf.
+///
+/// ```
+/// use dioid_tensor::{DType, Key};
+///
+/// let keys = Key::new(7).split(2)?;
+/// let weight = keys.index(0)?.normal([3, 4], DType::F32)?;
+/// let again = keys.index(0)?.normal([3, 4], DType::F32)?;
+/// assert_eq!(weight.to_vec::<f32>()?, again.to_vec::<f32>()?);
+/// # Ok::<(), dioid_tensor::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Key(Tensor);
+
+/// A batch of keys gives one result a key, with the batch's axes first. Each method fails if its
+/// result is too large to allocate, or a dtype is not a float.
+impl Key {
+    /// The key of a seed.
+    pub fn new(seed: u64) -> Self {
+        Self(Tensor::scalar(seed as i64))
+    }
+
+    /// The shape of the batch; `[]` for one key.
+    pub fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    /// A batch of `count` independent keys, one for each step or slice of a loop.
+    pub fn split(&self, count: usize) -> Result<Self> {
+        self.draw(Stream::Split, &[count], DType::I64).map(Self)
+    }
+
+    /// One index of a batch's first axis.
+    pub fn index(&self, index: usize) -> Result<Self> {
+        self.0.index(0, index).map(Self)
+    }
+
+    /// An independent key for an integer `step`, or for each element of an i64 tensor.
+    pub fn fold_in(&self, step: impl Operand) -> Result<Self> {
+        let step = step.value()?.tensor("fold_in", DType::I64)?;
+        Tensor::apply(FoldIn, &[&self.0, &step]).map(Self)
+    }
+
+    /// Numbers spread evenly over `[0, 1)`.
+    pub fn uniform(&self, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Tensor> {
+        self.draw(Stream::Uniform, shape.as_ref(), dtype)
+    }
+
+    /// Normal numbers of mean 0 and variance 1.
+    pub fn normal(&self, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Tensor> {
+        self.draw(Stream::Normal, shape.as_ref(), dtype)
+    }
+
+    /// The i64 numbers `0..len`, shuffled.
+    pub fn permutation(&self, len: usize) -> Result<Tensor> {
+        self.draw(Stream::Permutation, &[len], DType::I64)
+    }
+
+    fn draw(&self, stream: Stream, shape: &[usize], dtype: DType) -> Result<Tensor> {
+        Tensor::apply(Draw { stream, shape: Dims::from_slice(shape), dtype }, &[&self.0])
+    }
+}
+
+impl Tree for Key {
+    fn to_dyn(&self) -> DynTree {
+        self.0.to_dyn()
+    }
+
+    fn rebuild(&self, tree: DynTree) -> Result<Self> {
+        self.0.rebuild(tree).map(Self)
+    }
+}
+
+/// Each use of a key counts in a stream of its own. These numbers are part of the results.
+#[derive(Clone, Copy, PartialEq)]
+enum Stream {
+    Uniform = 0,
+    Normal = 1,
+    Split = 2,
+    FoldIn = 3,
+    Permutation = 4,
+}
+
+/// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), with its output as two words.
+fn philox(key: u64, counter: [u64; 2]) -> [u64; 2] {
+    let halves = |word: u64| [word as u32, (word >> 32) as u32];
+    let ([mut k0, mut k1], [mut c0, mut c1], [mut c2, mut c3]) =
+        (halves(key), halves(counter[0]), halves(counter[1]));
+    for _ in 0..10 {
+        let ([low0, high0], [low1, high1]) =
+            (halves(u64::from(c0) * 0xD251_1F53), halves(u64::from(c2) * 0xCD9E_8D57));
+        (c0, c1, c2, c3) = (high1 ^ c1 ^ k0, low1, high0 ^ c3 ^ k1, low0);
+        (k0, k1) = (k0.wrapping_add(0x9E37_79B9), k1.wrapping_add(0xBB67_AE85));
+    }
+    [u64::from(c0) | u64::from(c1) << 32, u64::from(c2) | u64::from(c3) << 32]
+}
+
+impl Stream {
+    fn words(self, key: i64, index: u64) -> [u64; 2] {
+        philox(key as u64, [index, self as u64])
+    }
+}
+
+/// The multiple of `2^-digits` in `[0, 1)` that the top bits of `word` give.
+fn fraction(word: u64, digits: u32) -> f64 {
+    (word >> (64 - digits)) as f64 / (1u64 << digits) as f64
+}
+
+struct Draw {
+    stream: Stream,
+    shape: Dims,
+    dtype: DType,
+}
+
+impl Op for Draw {
+    fn name(&self) -> &str {
+        ["uniform", "normal", "split", "fold_in", "permutation"][self.stream as usize]
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        if matches!(self.stream, Stream::Uniform | Stream::Normal) && !self.dtype.is_float() {
+            bail!(DType, "", "gives floats, not {}", self.dtype);
+        }
+        cx.output(&[cx.input(0)?.shape(), &self.shape].concat(), self.dtype)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let keys = cx.input(0)?.values::<i64>()?;
+        with_float!(self.dtype, F => self.fill(&keys, cx.output::<F>(0)?, |[first, second]| {
+            let pair = if self.stream == Stream::Uniform {
+                [first, second].map(|word| fraction(word, F::MANTISSA_DIGITS))
+            } else {
+                // Box and Muller's method, with a `libm` that is the same on every platform.
+                let radius = (-2.0 * libm::log(1.0 - fraction(first, 53))).sqrt();
+                let (sin, cos) = libm::sincos(std::f64::consts::TAU * fraction(second, 53));
+                [radius * cos, radius * sin]
+            };
+            pair.map(|value| F::from_number(Number::Float(value)))
+        }), else => {
+            let out = cx.output::<i64>(0)?;
+            self.fill(&keys, out, |words| words.map(|word| word as i64))?;
+            if self.stream == Stream::Permutation {
+                out.chunks_exact_mut(self.shape[0].max(1)).for_each(shuffle);
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Draw {
+    /// Makes elements `2i` and `2i + 1` of each key's result from its block `i`.
+    fn fill<T: Element>(
+        &self,
+        keys: &[i64],
+        out: &mut [T],
+        pair: impl Fn([u64; 2]) -> [T; 2] + Sync,
+    ) -> Result<()> {
+        /// The work of one draw.
+        const WORK: usize = 512;
+
+        let size = self.shape.iter().product::<usize>().max(1);
+        keys.iter().zip(out.chunks_exact_mut(size)).try_for_each(|(&key, out)| {
+            Threads::ALL.runs(Cut::Rows, size, 2, WORK, out, |run, out, _| {
+                for (slots, block) in out.chunks_mut(2).zip(run.start as u64 / 2..) {
+                    slots.copy_from_slice(&pair(self.stream.words(key, block))[..slots.len()]);
+                }
+                Ok(())
+            })
+        })
+    }
+}
+
+/// Turns random words into a permutation, by Fisher and Yates's shuffle from the inside out.
+fn shuffle(words: &mut [i64]) {
+    for i in 0..words.len() {
+        let j = ((u128::from(words[i] as u64) * (i as u128 + 1)) >> 64) as usize;
+        words[i] = words[j];
+        words[j] = i as i64;
+    }
+}
+
+struct FoldIn;
+
+impl Op for FoldIn {
+    fn name(&self) -> &str {
+        "fold_in"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let [key, step] = cx.inputs()?;
+        crate::ops::same_dtype("", ("a key", DType::I64), ("step", step.dtype()))?;
+        cx.output(&[key.shape(), step.shape()].concat(), DType::I64)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let (keys, steps) = (cx.input(0)?.values::<i64>()?, cx.input(1)?.values::<i64>()?);
+        let pairs = keys.iter().flat_map(|&key| steps.iter().map(move |&step| (key, step)));
+        for (slot, (key, step)) in cx.output::<i64>(0)?.iter_mut().zip(pairs) {
+            *slot = Stream::FoldIn.words(key, step as u64)[0] as i64;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// The known answers that Random123 publishes.
+    #[test]
+    fn philox_matches_its_authors() {
+        assert_eq!(super::philox(0, [0, 0]), [0xe169c58d_6627e8d5, 0x9b00dbd8_bc57ac4c]);
+        assert_eq!(
+            super::philox(u64::MAX, [u64::MAX; 2]),
+            [0x41c83b0e_408f276d, 0x6d5451fd_a20bc7c6]
+        );
+    }
+}

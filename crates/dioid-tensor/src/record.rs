@@ -1,0 +1,238 @@
+//! Recording the operations that a loop's body applies.
+//!
+//! The body's arguments carry a tag, and an operation is recorded exactly when an input does. So
+//! there is no thread-local state, and a body may use other threads.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::autograd::Edge;
+use crate::layout::Layout;
+use crate::op::apply_shared;
+use crate::{Op, Result, Tensor, bail};
+
+/// What a body did. Values are numbered in the order of their making.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Record {
+    /// A stand-in for each value.
+    pub values: Vec<Tensor>,
+    /// The values that are the body's arguments.
+    pub arguments: Vec<usize>,
+    /// The tensors that the body took from around it, and their values.
+    pub captures: Vec<(usize, Tensor)>,
+    /// The operations, each after those that it depends on.
+    pub steps: Vec<Step>,
+    /// The values that the body returned.
+    pub results: Vec<usize>,
+    /// Whether the body read a tagged tensor, so that other arguments might give another record.
+    pub read_values: bool,
+}
+
+/// One recorded operation.
+#[non_exhaustive]
+pub struct Step {
+    /// The operation.
+    pub op: Arc<dyn Op>,
+    /// The values that it read.
+    pub inputs: Vec<usize>,
+    /// The values that it made, without its extra outputs.
+    pub outputs: Range<usize>,
+}
+
+/// What tells one captured tensor from another: buffer, layout, history and tag.
+#[derive(PartialEq, Eq, Hash)]
+struct Identity {
+    buffer: Option<usize>,
+    layout: Layout,
+    dtype: crate::DType,
+    edge: Option<(usize, usize)>,
+    tag: Option<(u64, usize)>,
+}
+
+#[derive(Default)]
+struct Open {
+    record: Record,
+    captured: HashMap<Identity, usize>,
+    /// The tags that the arguments had before, which belong to enclosing bodies.
+    outer: Vec<Tag>,
+}
+
+impl Open {
+    fn push(&mut self, tensor: &Tensor) -> usize {
+        self.record.values.push(tensor.to_stand_in());
+        self.record.values.len() - 1
+    }
+
+    /// The value of `tensor` in the record `serial`. An untagged or outer tensor becomes a capture.
+    fn value(&mut self, serial: u64, tensor: &Tensor) -> usize {
+        let tag = tensor.tag.as_ref().map(|tag| (tag.shared.serial, tag.value));
+        if let Some((_, value)) = tag.filter(|tag| tag.0 == serial) {
+            return value;
+        }
+        let identity = Identity {
+            buffer: tensor.buffer.as_ref().map(|buffer| Arc::as_ptr(buffer).addr()),
+            layout: tensor.layout.clone(),
+            dtype: tensor.dtype,
+            edge: tensor.edge.as_ref().map(Edge::identity),
+            tag,
+        };
+        if let Some(&value) = self.captured.get(&identity) {
+            return value;
+        }
+        let value = self.push(tensor);
+        self.captured.insert(identity, value);
+        self.record.captures.push((value, tensor.clone()));
+        value
+    }
+}
+
+struct Shared {
+    /// Higher for a record opened later, as an inner one always is.
+    serial: u64,
+    /// `None` once the body has returned.
+    open: Mutex<Option<Open>>,
+}
+
+impl Shared {
+    fn with<R>(&self, op: &str, f: impl FnOnce(&mut Open) -> R) -> Result<R> {
+        match self.open.lock().unwrap_or_else(PoisonError::into_inner).as_mut() {
+            Some(open) => Ok(f(open)),
+            None => bail!(
+                NoData,
+                op,
+                "a tensor from inside a loop's body was used after the body returned"
+            ),
+        }
+    }
+
+    fn close(&self) -> Option<Open> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+/// A tensor's place in a record.
+#[derive(Clone)]
+pub struct Tag {
+    shared: Arc<Shared>,
+    value: usize,
+}
+
+impl Tag {
+    /// The tag of the innermost record among `inputs`, all of whose records must be open.
+    pub fn innermost<'a>(op: &str, inputs: &[&'a Tensor]) -> Result<Option<&'a Self>> {
+        let tags = inputs.iter().filter_map(|input| input.tag.as_ref());
+        tags.clone().try_for_each(|tag| tag.shared.with(op, |_| ()))?;
+        Ok(tags.max_by_key(|tag| tag.shared.serial))
+    }
+
+    /// Enters an operation in the record, and tags its outputs.
+    pub fn record(
+        &self,
+        op: &Arc<dyn Op>,
+        inputs: &[&Tensor],
+        outputs: &mut [Tensor],
+        visible: usize,
+    ) -> Result<()> {
+        self.shared.with(op.name(), |open| {
+            let inputs = inputs.iter().map(|input| open.value(self.shared.serial, input)).collect();
+            let first = open.record.values.len();
+            for output in outputs {
+                output.tag =
+                    Some(Self { shared: Arc::clone(&self.shared), value: open.push(output) });
+            }
+            open.record.steps.push(Step {
+                op: Arc::clone(op),
+                inputs,
+                outputs: first..first + visible,
+            });
+        })
+    }
+
+    pub fn note_read(&self, op: &str) -> Result<()> {
+        self.shared.with(op, |open| open.record.read_values = true)
+    }
+}
+
+/// An open record. Dropping it ends the record too.
+pub struct Recorder(Arc<Shared>);
+
+impl Default for Recorder {
+    fn default() -> Self {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        let serial = OPENED.fetch_add(1, Ordering::Relaxed);
+        Self(Arc::new(Shared { serial, open: Mutex::new(Some(Open::default())) }))
+    }
+}
+
+impl Recorder {
+    /// `tensor` as the body's next argument.
+    pub fn argument(&self, op: &str, tensor: &Tensor) -> Result<Tensor> {
+        Tag::innermost(op, &[tensor])?;
+        self.0.with(op, |open| {
+            let (value, mut argument) = (open.push(tensor), tensor.clone());
+            open.record.arguments.push(value);
+            open.outer.extend(argument.tag.replace(Tag { shared: Arc::clone(&self.0), value }));
+            argument
+        })
+    }
+
+    /// Ends the record with what the body returned, and gives those results without its tag.
+    pub fn finish(self, op: &str, results: &[Tensor]) -> Result<(Record, Vec<Tensor>)> {
+        Tag::innermost(op, &results.iter().collect::<Vec<_>>())?;
+        let mut open = self.0.close().expect("only `finish` and `drop` close a record");
+        open.record.results =
+            results.iter().map(|result| open.value(self.0.serial, result)).collect();
+        if open.record.read_values {
+            // What was read may have come from the enclosing bodies' arguments.
+            let captured =
+                open.record.captures.iter().filter_map(|(_, tensor)| tensor.tag.as_ref());
+            open.outer.iter().chain(captured).try_for_each(|tag| tag.note_read(op))?;
+        }
+        let untagged =
+            results.iter().map(|result| Tensor { tag: None, ..result.clone() }).collect();
+        Ok((open.record, untagged))
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl Record {
+    /// Applies the recorded operations to other arguments of the same shapes and dtypes.
+    pub fn replay(&self, op: &str, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
+        if arguments.len() != self.arguments.len() {
+            bail!(
+                Structure,
+                op,
+                "the record takes {} arguments, not {}",
+                self.arguments.len(),
+                arguments.len()
+            );
+        }
+        let mut values = self.values.clone();
+        for (index, (&value, given)) in self.arguments.iter().zip(arguments).enumerate() {
+            values[value].check_like(
+                op,
+                "the recorded one",
+                given,
+                &format!("argument {index}"),
+            )?;
+            values[value] = given.clone();
+        }
+        for (value, capture) in &self.captures {
+            values[*value] = capture.clone();
+        }
+        for step in &self.steps {
+            let inputs: Vec<_> = step.inputs.iter().map(|&value| &values[value]).collect();
+            let outputs = apply_shared(Arc::clone(&step.op), &inputs)?;
+            values[step.outputs.clone()].clone_from_slice(&outputs);
+        }
+        Ok(self.results.iter().map(|&value| values[value].clone()).collect())
+    }
+}

@@ -1,0 +1,233 @@
+//! The tensor itself: what it is, and how its values are read.
+
+use std::sync::Arc;
+
+use crate::autograd::{Edge, Node};
+use crate::dtype::Buffer;
+use crate::layout::Layout;
+use crate::op::Input;
+use crate::record::Tag;
+use crate::{DType, Device, Element, Result, bail};
+
+/// An immutable array of any [`DType`] and rank, cheap to clone and safe to share among threads.
+///
+/// Operations never promote a dtype, and broadcast as NumPy's do. A negative axis counts from the
+/// end. Permuting, slicing, flipping and broadcasting give views, which share the data.
+///
+/// A tensor may be *tracked*, so that results made from it can be differentiated ([`Tensor::tracked`]),
+/// or a *stand-in*, which has no data ([`Tensor::stand_in`]).
+///
+/// ```
+/// use dioid_tensor::Tensor;
+///
+/// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3])?;
+/// let centred = (&x - x.mean(0))?;
+/// assert_eq!(centred.to_string(), "[[-1.5 -1.5 -1.5]\n [ 1.5  1.5  1.5]]");
+/// # Ok::<(), dioid_tensor::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tensor {
+    /// Absent in a stand-in.
+    pub(crate) buffer: Option<Arc<Buffer>>,
+    pub(crate) layout: Layout,
+    pub(crate) dtype: DType,
+    pub(crate) device: Device,
+    /// Where gradients go, if the tensor is tracked.
+    pub(crate) edge: Option<Edge>,
+    /// The record that operations on the tensor enter, inside a loop's body.
+    pub(crate) tag: Option<Tag>,
+}
+
+impl Tensor {
+    pub(crate) fn new(
+        buffer: Option<Arc<Buffer>>,
+        layout: Layout,
+        dtype: DType,
+        device: Device,
+    ) -> Self {
+        Self { buffer, layout, dtype, device, edge: None, tag: None }
+    }
+
+    /// The size of each axis.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// The sizes of a tensor of rank `N`.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor};
+    /// let [rows, cols] = Tensor::zeros([2, 3], DType::F32)?.dims()?;
+    /// assert_eq!((rows, cols), (2, 3));
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the rank is not `N`.
+    pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
+        match self.shape().try_into() {
+            Ok(dims) => Ok(dims),
+            Err(_) => {
+                bail!(Shape, "dims", "shape {:?} has rank {}, not {N}", self.shape(), self.rank())
+            }
+        }
+    }
+
+    /// The number of axes.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.layout.len()
+    }
+
+    /// Whether some axis has size 0.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Where the data lives.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Whether the elements lie side by side in row-major order.
+    pub fn is_contiguous(&self) -> bool {
+        self.layout.range().is_some()
+    }
+
+    /// Whether the tensor has no data.
+    pub fn is_stand_in(&self) -> bool {
+        self.buffer.is_none()
+    }
+
+    /// Whether results made from the tensor can be differentiated.
+    #[inline]
+    pub fn is_tracked(&self) -> bool {
+        self.edge.is_some()
+    }
+
+    /// The same values, tracked, so that [`grad`](crate::grad) can take them as a target.
+    ///
+    /// A tensor that is tracked already keeps its history; [detach](Self::detach) it first for a
+    /// fresh start. Integers and bools have no gradients and stay untracked.
+    #[must_use]
+    pub fn tracked(&self) -> Self {
+        let mut tracked = self.clone();
+        if self.edge.is_none() && self.dtype.is_float() {
+            tracked.edge = Some(Edge { node: Arc::new(Node::leaf(self)), output: 0 });
+        }
+        tracked
+    }
+
+    /// The same values, untracked: no gradient passes through the result.
+    #[must_use]
+    pub fn detach(&self) -> Self {
+        let detached = self.without_edge();
+        // A record must hold this step too, or its replay would pass a gradient. If the record has
+        // ended, the tag stays, and the next use reports it.
+        if self.tag.is_some() {
+            crate::ops::record_detach(&detached).unwrap_or(detached)
+        } else {
+            detached
+        }
+    }
+
+    pub(crate) fn without_edge(&self) -> Self {
+        let Self { buffer, layout, dtype, device, tag, .. } = self;
+        Self {
+            tag: tag.clone(),
+            ..Self::new(buffer.clone(), layout.clone(), *dtype, device.clone())
+        }
+    }
+
+    #[inline]
+    pub(crate) fn as_input(&self) -> Input<'_> {
+        Input::new(self.buffer.as_deref(), &self.layout, self.dtype)
+    }
+
+    /// The data, for the caller's eyes.
+    pub(crate) fn read(&self, op: &str) -> Result<Input<'_>> {
+        if let Some(tag) = &self.tag {
+            tag.note_read(op)?;
+        }
+        Ok(self.as_input())
+    }
+
+    /// A copy of the elements, in row-major order.
+    ///
+    /// # Errors
+    /// If `T` is not the tensor's dtype, or the tensor is a stand-in.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.read("to_vec")?.to_vec().map_err(|error| error.in_op("to_vec"))
+    }
+
+    /// The elements in row-major order, without a copy if the tensor is contiguous, covers its whole
+    /// buffer and is that buffer's only owner.
+    ///
+    /// # Errors
+    /// As [`Tensor::to_vec`].
+    pub fn into_vec<T: Element>(mut self) -> Result<Vec<T>> {
+        self.read("into_vec")?;
+        // The tensor's own history may hold the buffer too.
+        self.edge = None;
+        if let Some(values) = self.buffer.as_mut().and_then(Arc::get_mut).and_then(T::values_mut)
+            && self.layout.range() == Some(0..values.len())
+        {
+            return Ok(std::mem::take(values).into_vec());
+        }
+        self.as_input().to_vec().map_err(|error| error.in_op("into_vec"))
+    }
+
+    /// The elements of a contiguous tensor, borrowed.
+    ///
+    /// # Errors
+    /// As [`Tensor::to_vec`], and if the tensor is not [contiguous](Self::contiguous).
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        let data = self.read("as_slice")?.data().map_err(|error| error.in_op("as_slice"))?;
+        match self.layout.range() {
+            Some(range) => Ok(&data[range]),
+            None => bail!(
+                Shape,
+                "as_slice",
+                "the view of shape {:?} is not contiguous; call `contiguous` or `to_vec`",
+                self.shape()
+            ),
+        }
+    }
+
+    /// The only element.
+    ///
+    /// # Errors
+    /// As [`Tensor::to_vec`], and if there is not exactly one element.
+    pub fn item<T: Element>(&self) -> Result<T> {
+        if self.len() != 1 {
+            bail!(Shape, "item", "shape {:?} has {} elements, not 1", self.shape(), self.len());
+        }
+        Ok(self.read("item")?.data().map_err(|error| error.in_op("item"))?[self.layout.offset()])
+    }
+
+    /// The tensor on `device`.
+    ///
+    /// # Errors
+    /// If there is no path between the two devices.
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        if self.device != *device {
+            bail!(Device, "to_device", "there is no path from {} to {device}", self.device);
+        }
+        Ok(self.clone())
+    }
+}

@@ -1,0 +1,131 @@
+//! [`Tree`] for the standard types.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::BuildHasher;
+
+use super::{DynTree, Tree};
+use crate::{Result, Tensor, bail};
+
+impl Tree for Tensor {
+    fn to_dyn(&self) -> DynTree {
+        DynTree::Leaf(self.clone())
+    }
+
+    fn rebuild(&self, tree: DynTree) -> Result<Self> {
+        match tree {
+            DynTree::Leaf(leaf) => Ok(leaf),
+            other => Err(other.unlike("a tensor")),
+        }
+    }
+}
+
+/// `Some(tree)` adds nothing to the paths of `tree`, and `None` is an empty sequence.
+impl<T: Tree> Tree for Option<T> {
+    fn to_dyn(&self) -> DynTree {
+        self.as_ref().map_or(DynTree::Sequence(Vec::new()), T::to_dyn)
+    }
+
+    fn rebuild(&self, tree: DynTree) -> Result<Self> {
+        match self {
+            Some(inner) => inner.rebuild(tree).map(Some),
+            None => tree.into_sequence(0).map(|_| None),
+        }
+    }
+}
+
+impl<T: Tree> Tree for Box<T> {
+    fn to_dyn(&self) -> DynTree {
+        T::to_dyn(self)
+    }
+
+    fn rebuild(&self, tree: DynTree) -> Result<Self> {
+        T::rebuild(self, tree).map(Box::new)
+    }
+}
+
+fn rebuild_items<T: Tree>(items: &[T], tree: DynTree) -> Result<Vec<T>> {
+    items
+        .iter()
+        .zip(tree.into_sequence(items.len())?)
+        .map(|(item, tree)| item.rebuild(tree))
+        .collect()
+}
+
+impl<T: Tree> Tree for Vec<T> {
+    fn to_dyn(&self) -> DynTree {
+        DynTree::Sequence(self.iter().map(T::to_dyn).collect())
+    }
+
+    fn rebuild(&self, tree: DynTree) -> Result<Self> {
+        rebuild_items(self, tree)
+    }
+}
+
+impl<T: Tree, const N: usize> Tree for [T; N] {
+    fn to_dyn(&self) -> DynTree {
+        DynTree::Sequence(self.iter().map(T::to_dyn).collect())
+    }
+
+    fn rebuild(&self, tree: DynTree) -> Result<Self> {
+        Ok(rebuild_items(self, tree)?.try_into().ok().expect("the length was checked"))
+    }
+}
+
+macro_rules! tuple {
+    ($len:literal $(, $name:ident $index:tt)*) => {
+        impl<$($name: Tree),*> Tree for ($($name,)*) {
+            fn to_dyn(&self) -> DynTree {
+                DynTree::Sequence(vec![$(self.$index.to_dyn()),*])
+            }
+
+            #[allow(unused_mut, unused_variables)]
+            fn rebuild(&self, tree: DynTree) -> Result<Self> {
+                let mut items = tree.into_sequence($len)?.into_iter();
+                Ok(($(self.$index.rebuild(items.next().expect("the length was checked"))?,)*))
+            }
+        }
+    };
+}
+
+tuple!(0);
+tuple!(1, A 0);
+tuple!(2, A 0, B 1);
+tuple!(3, A 0, B 1, C 2);
+tuple!(4, A 0, B 1, C 2, D 3);
+tuple!(5, A 0, B 1, C 2, D 3, E 4);
+tuple!(6, A 0, B 1, C 2, D 3, E 4, F 5);
+tuple!(7, A 0, B 1, C 2, D 3, E 4, F 5, G 6);
+tuple!(8, A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7);
+
+/// Removes the entry that a map or a struct needs.
+pub fn take_field(entries: &mut BTreeMap<String, DynTree>, name: &str) -> Result<DynTree> {
+    match entries.remove(name) {
+        Some(entry) => Ok(entry),
+        None => bail!(Structure, "rebuild", "the structure differs: there is no entry {name:?}"),
+    }
+}
+
+macro_rules! map_methods {
+    () => {
+        fn to_dyn(&self) -> DynTree {
+            DynTree::Map(self.iter().map(|(name, entry)| (name.clone(), entry.to_dyn())).collect())
+        }
+
+        fn rebuild(&self, tree: DynTree) -> Result<Self> {
+            let mut entries = tree.into_map(self.len())?;
+            self.iter()
+                .map(|(name, entry)| {
+                    Ok((name.clone(), entry.rebuild(take_field(&mut entries, name)?)?))
+                })
+                .collect()
+        }
+    };
+}
+
+impl<T: Tree> Tree for BTreeMap<String, T> {
+    map_methods!();
+}
+
+impl<T: Tree, S: BuildHasher + Default> Tree for HashMap<String, T, S> {
+    map_methods!();
+}

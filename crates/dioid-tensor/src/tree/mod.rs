@@ -1,0 +1,139 @@
+//! Nested collections of tensors.
+
+mod dynamic;
+mod impls;
+
+pub use dynamic::DynTree;
+pub(crate) use dynamic::describe;
+pub use impls::take_field;
+
+use crate::{Result, Tensor, bail};
+
+/// A tensor, or a nested collection of tensors: the *leaves*.
+///
+/// It is implemented for [`Tensor`], [`Key`](crate::Key), `()`, tuples, arrays, `Vec`, `Option`, maps
+/// with `String` keys and [`DynTree`]; [`impl_tree!`](crate::impl_tree) adds your own structs.
+/// Leaves are ordered depth first, with map entries and struct fields sorted by name. A leaf's
+/// *path* joins the names and indices above it with dots, as in `layers.0.weight`.
+///
+/// ```
+/// use dioid_tensor::{DType, Tensor, Tree, impl_tree};
+///
+/// struct Linear {
+///     weight: Tensor,
+///     bias: Option<Tensor>,
+/// }
+/// impl_tree!(Linear { weight, bias });
+///
+/// let weight = Tensor::zeros([3, 2], DType::F32)?;
+/// let layers = vec![Linear { weight, bias: Some(Tensor::zeros([2], DType::F32)?) }].tracked();
+/// let paths: Vec<_> = layers.named_leaves().into_iter().map(|(path, _)| path).collect();
+/// assert_eq!(paths, ["0.bias", "0.weight"]);
+/// assert!(layers[0].weight.is_tracked());
+/// # Ok::<(), dioid_tensor::Error>(())
+/// ```
+pub trait Tree: Sized {
+    /// The structure and the leaves.
+    fn to_dyn(&self) -> DynTree;
+
+    /// A value like this one with the leaves of `tree`. Whatever is not a leaf is taken from `self`.
+    ///
+    /// # Errors
+    /// If `tree` lacks the structure of [`self.to_dyn()`](Self::to_dyn), and only then.
+    fn rebuild(&self, tree: DynTree) -> Result<Self>;
+
+    /// The leaves, in order.
+    fn leaves(&self) -> Vec<Tensor> {
+        let mut leaves = Vec::new();
+        self.to_dyn().visit(&mut |_, leaf| leaves.push(leaf.clone()));
+        leaves
+    }
+
+    /// The leaves with their paths, in order.
+    fn named_leaves(&self) -> Vec<(String, Tensor)> {
+        let mut leaves = Vec::new();
+        self.to_dyn().visit(&mut |path, leaf| leaves.push((path.to_owned(), leaf.clone())));
+        leaves
+    }
+
+    /// A value like this one with other leaves, given in order.
+    ///
+    /// # Errors
+    /// If there are too few or too many.
+    fn with_leaves(&self, leaves: Vec<Tensor>) -> Result<Self> {
+        let (mut tree, mut needed, given) = (self.to_dyn(), 0, leaves.len());
+        let mut leaves = leaves.into_iter();
+        tree.visit(&mut |_, leaf| {
+            needed += 1;
+            if let Some(next) = leaves.next() {
+                *leaf = next;
+            }
+        });
+        if needed != given {
+            bail!(Structure, "with_leaves", "the tree has {needed} leaves but {given} were given");
+        }
+        self.rebuild(tree)
+    }
+
+    /// A value like this one with `f` applied to each leaf.
+    ///
+    /// # Errors
+    /// The first that `f` returns.
+    fn map_leaves(&self, f: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<Self> {
+        self.with_leaves(self.leaves().iter().map(f).collect::<Result<_>>()?)
+    }
+
+    /// The same tree with every float leaf [tracked](Tensor::tracked).
+    #[must_use]
+    fn tracked(&self) -> Self {
+        self.map_leaves(|leaf| Ok(leaf.tracked()))
+            .expect("`Tree::rebuild` takes the tree's own structure")
+    }
+
+    /// The same tree with every leaf [detached](Tensor::detach).
+    #[must_use]
+    fn detach(&self) -> Self {
+        self.map_leaves(|leaf| Ok(leaf.detach()))
+            .expect("`Tree::rebuild` takes the tree's own structure")
+    }
+}
+
+/// Implements [`Tree`] for a struct with named fields.
+///
+/// List the fields that are trees. After a `;`, list the others, which are cloned.
+///
+/// ```
+/// use dioid_tensor::{Tensor, impl_tree};
+///
+/// struct Layer {
+///     weight: Tensor,
+///     bias: Option<Tensor>,
+///     stride: usize,
+/// }
+/// impl_tree!(Layer { weight, bias; stride });
+/// ```
+#[macro_export]
+macro_rules! impl_tree {
+    ($name:ty { $($field:ident),* $(,)? $(; $($other:ident),* $(,)?)? }) => {
+        impl $crate::Tree for $name {
+            fn to_dyn(&self) -> $crate::DynTree {
+                $crate::DynTree::Map(::std::collections::BTreeMap::from([$((
+                    ::std::string::String::from(::std::stringify!($field).trim_start_matches("r#")),
+                    $crate::Tree::to_dyn(&self.$field),
+                )),*]))
+            }
+
+            fn rebuild(&self, tree: $crate::DynTree) -> $crate::Result<Self> {
+                #[allow(unused_mut, unused_variables)]
+                let mut fields = tree.into_map(<[&str]>::len(&[$(::std::stringify!($field)),*]))?;
+                ::std::result::Result::Ok(Self {
+                    $($field: $crate::Tree::rebuild(
+                        &self.$field,
+                        $crate::internal::take_field(&mut fields, ::std::stringify!($field).trim_start_matches("r#"))?,
+                    )?,)*
+                    $($($other: ::std::clone::Clone::clone(&self.$other),)*)?
+                })
+            }
+        }
+    };
+}
