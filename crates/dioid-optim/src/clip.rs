@@ -1,0 +1,84 @@
+//! Gradient clipping.
+
+use dioid_tensor::{DType, DynTree, Result, Tensor, Tree};
+
+use crate::check;
+use crate::norm::global_norm;
+
+/// PyTorch adds this to the norm before it divides.
+const NORM_EPSILON: f64 = 1e-6;
+
+/// The result of [`clip_by_norm`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Clipped<T> {
+    /// The gradients after clipping, untracked.
+    pub gradients: T,
+    /// Their norm before clipping.
+    pub norm: f64,
+}
+
+/// Scales all gradients by `min(1, max_norm / (norm + 1e-6))`, as `torch.nn.utils.clip_grad_norm_`.
+///
+/// `norm` is the Euclidean norm of the float leaves taken together; other leaves pass through. Its
+/// squares neither overflow nor underflow. If a gradient is NaN or infinite, so is the norm and the
+/// result is of no use: test the norm and skip that step. An infinite `max_norm` only measures.
+///
+/// ```
+/// use dioid_optim::{Tensor, clip_by_norm};
+///
+/// let clipped = clip_by_norm(&(Tensor::scalar(3.0f32), Tensor::scalar(4.0f32)), 1.0)?;
+/// assert_eq!(clipped.norm, 5.0);
+/// assert!((clipped.gradients.0.item::<f32>()? - 0.6).abs() < 1e-6);
+/// # Ok::<(), dioid_optim::Error>(())
+/// ```
+///
+/// # Errors
+/// If `max_norm` is negative or NaN, or a leaf is a stand-in.
+#[doc(alias = "clip_grad_norm")]
+pub fn clip_by_norm<T: Tree>(gradients: &T, max_norm: f64) -> Result<Clipped<T>> {
+    let (tree, norm) = by_norm(&gradients.to_dyn().detach(), max_norm)?;
+    Ok(Clipped { gradients: gradients.rebuild(tree)?, norm })
+}
+
+fn by_norm(gradients: &DynTree, max_norm: f64) -> Result<(DynTree, f64)> {
+    const OP: &str = "clip_by_norm";
+
+    check::limit(OP, "max_norm", max_norm)?;
+    check::has_data(OP, "gradients", gradients)?;
+    let norm = global_norm(&gradients.leaves())?;
+    if norm + NORM_EPSILON <= max_norm || max_norm == f64::INFINITY {
+        return Ok((gradients.clone(), norm));
+    }
+    let factor = max_norm / (norm + NORM_EPSILON);
+    let scale = |leaf: &Tensor| {
+        // The factor is rounded to the dtype that it meets, which must have the digits for it.
+        let dtype = if (factor as f32).is_normal() { leaf.dtype().wide() } else { DType::F64 };
+        leaf.to_dtype(dtype)?.mul(factor)?.to_dtype(leaf.dtype())
+    };
+    Ok((map_floats(gradients, scale)?, norm))
+}
+
+/// Clamps every gradient to `-limit..=limit`, as `torch.nn.utils.clip_grad_value_`.
+///
+/// The result is untracked. NaN stays NaN, and leaves that are not floats pass through.
+///
+/// ```
+/// use dioid_optim::{Tensor, clip_by_value};
+///
+/// let gradient = Tensor::from_vec(vec![-3.0f32, 0.5, 2.0], [3])?;
+/// assert_eq!(clip_by_value(&gradient, 1.0)?.to_vec::<f32>()?, [-1.0, 0.5, 1.0]);
+/// # Ok::<(), dioid_optim::Error>(())
+/// ```
+///
+/// # Errors
+/// If `limit` is negative or NaN.
+#[doc(alias = "clip_grad_value")]
+pub fn clip_by_value<T: Tree>(gradients: &T, limit: f64) -> Result<T> {
+    check::limit("clip_by_value", "limit", limit)?;
+    map_floats(gradients, |leaf| leaf.detach().clamp(-limit, limit))
+}
+
+fn map_floats<T: Tree>(tree: &T, f: impl Fn(&Tensor) -> Result<Tensor>) -> Result<T> {
+    tree.map_leaves(|leaf| if leaf.dtype().is_float() { f(leaf) } else { Ok(leaf.clone()) })
+}
