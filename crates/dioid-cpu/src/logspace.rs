@@ -215,8 +215,28 @@ pub fn exact_sum<T: Real, S: Isa>(isa: S, a: &[T], b: &[T]) -> (T, T) {
     (top, sum.reduce_sum())
 }
 
-/// Adds `values` to as many of `to` as there are.
+/// Adds `scale · e^(a + b - top)` to each of `rows`, which are as long as `a` and `b`.
 #[inline(always)]
-pub fn add_to<T: Real, S: Isa>(to: &mut [T], values: Vector<T, S>) {
-    (Vector::load(values.isa(), to) + values).store(to);
+pub fn spread<T: Real, S: Isa>(
+    isa: S,
+    [a, b]: [&[T]; 2],
+    top: T,
+    scale: T,
+    mut rows: [Option<&mut [T]>; 2],
+) {
+    let (scale, zero) = (Vector::splat(isa, scale), Vector::of(isa, 0.0));
+    exact_weights(
+        isa,
+        a,
+        b,
+        top,
+        #[inline(always)]
+        |at, weights| {
+            // A term of weight 0 gets nothing, even of an infinite cotangent.
+            let shares = weights.gt(zero).keep(weights * scale);
+            for row in rows.iter_mut().flatten() {
+                (Vector::load(isa, &row[at..]) + shares).store(&mut row[at..]);
+            }
+        },
+    );
 }

@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use crate::matrix::MatMut;
+use crate::matrix::{MatMut, MatRef};
 
 /// The least work worth waking a thread for: about 60 µs. The unit of work is one multiply-add of a
 /// tuned f32 product.
@@ -35,6 +35,17 @@ impl<T: Copy + Send> Split for MatMut<'_, T> {
         match cut {
             Cut::Rows(at) => self.split_rows(at),
             Cut::Cols(at) => self.split_cols(at),
+        }
+    }
+}
+
+impl<T: Copy + Sync> Split for MatRef<'_, T> {
+    #[inline]
+    fn split(self, cut: Cut) -> (Self, Self) {
+        let (rows, cols) = (self.rows(), self.cols());
+        match cut {
+            Cut::Rows(at) => (self.row_block(0..at), self.row_block(at..rows)),
+            Cut::Cols(at) => (self.block(0..rows, 0..at), self.block(0..rows, at..cols)),
         }
     }
 }

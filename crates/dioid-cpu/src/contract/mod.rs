@@ -22,7 +22,7 @@ mod tile;
 
 pub use algebra::{Algebra, Arithmetic, MaxMin, MaxPlus, MaxTimes, MinPlus, Selective};
 pub use kernel::{Kernel, Plain, Witnessed};
-pub use output::{Epilogue, Rounded, Sums};
+pub use output::{Epilogue, Rounded, Sums, Times};
 pub use pack::Packed;
 pub use source::{Order, Source, Transposed, Widened, gather_rows, read_rows};
 

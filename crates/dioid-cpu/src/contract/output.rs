@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use crate::dispatch;
 use crate::float::Float;
-use crate::matrix::MatMut;
+use crate::matrix::{MatMut, MatRef};
 use crate::parallel::{Cut, Split};
-use crate::simd::Lane;
+use crate::simd::{self, Lane, Level, Real, Vector};
 
 /// A block of sums.
 pub struct Sums<'a, T> {
@@ -74,5 +75,28 @@ impl<F: Float> Epilogue<F::Wide> for Rounded<'_, F> {
             (Some(from), Some(to)) => F::narrow_slice(from, to),
             _ => (0..out.rows()).for_each(|i| F::narrow_slice(block.values.row(i), out.row(i))),
         }
+    }
+}
+
+/// The epilogue that multiplies each sum, in place, by its element of a matrix that has rows.
+pub struct Times<'a, T>(pub MatRef<'a, T>);
+
+impl<T: Real> Split for Times<'_, T> {
+    fn split(self, cut: Cut) -> (Self, Self) {
+        let (first, rest) = self.0.split(cut);
+        (Self(first), Self(rest))
+    }
+}
+
+impl<T: Real> Epilogue<T> for Times<'_, T> {
+    fn finish(&mut self, row: usize, col: usize, mut block: Sums<'_, T>) {
+        let factors = self.0.block(row..row + block.values.rows(), col..col + block.values.cols());
+        dispatch!(Level::current(), |isa| simd::update_rows(
+            isa,
+            [factors],
+            &mut block.values,
+            #[inline(always)]
+            |sum: Vector<T, _>, [factor]| sum * factor,
+        ));
     }
 }

@@ -15,6 +15,8 @@ pub use lane::{Lane, Real};
 pub use level::{Level, Token};
 pub use vector::{MAX_LANES, Mask, Vector};
 
+use crate::matrix::{MatMut, MatRef};
+
 /// Runs `|isa| body` with the instructions of a [`Level`].
 #[doc(hidden)]
 #[macro_export]
@@ -94,4 +96,28 @@ pub fn update<T: Lane, S: Isa, const N: usize>(
             f(Vector::load(isa, out), values).store(out);
         },
     );
+}
+
+/// As [`update`], on matrices that have rows. Dense ones go as one slice, so that short rows waste
+/// no lanes.
+#[inline(always)]
+pub fn update_rows<T: Lane, S: Isa, const N: usize>(
+    isa: S,
+    inputs: [MatRef<'_, T>; N],
+    out: &mut MatMut<'_, T>,
+    mut f: impl FnMut(Vector<T, S>, [Vector<T, S>; N]) -> Vector<T, S>,
+) {
+    let dense = out.as_slice().is_some() && inputs.iter().all(|input| input.as_slice().is_some());
+    for i in 0..if dense { 1 } else { out.rows() } {
+        let rows = inputs
+            .map(|input| if dense { input.as_slice().unwrap_or_default() } else { input.row(i) });
+        let out = if dense { out.as_slice().unwrap_or_default() } else { out.row(i) };
+        update(
+            isa,
+            rows,
+            out,
+            #[inline(always)]
+            |old, values| f(old, values),
+        );
+    }
 }

@@ -314,6 +314,17 @@ impl<T: Lane, S: Isa> Mask<T, S> {
         self.0.any_true()
     }
 
+    /// The indices of the true lanes, in order.
+    #[inline(always)]
+    pub fn lanes(self) -> impl Iterator<Item = usize> {
+        let mut bits = self.bits();
+        std::iter::from_fn(move || {
+            let lane = (bits != 0).then(|| bits.trailing_zeros() as usize);
+            bits &= bits.wrapping_sub(1);
+            lane
+        })
+    }
+
     /// Bit `i` is lane `i`.
     #[inline(always)]
     pub fn bits(self) -> u64 {

@@ -1,0 +1,102 @@
+//! What the products of all semirings share: a batch of operands, and a pair of gradients.
+
+use dioid_cpu::matrix::MatMut;
+use dioid_tensor::internal::{Dims, FloatElement, Matrices, write_wide};
+use dioid_tensor::op::{BackwardContext, ForwardContext, ShapeContext};
+use dioid_tensor::{DType, Element, Op, Result, Tensor};
+
+/// The first two inputs of a product or of its gradient, whose batch axes are equal.
+pub struct Operands<'a, T> {
+    pub lhs: Matrices<'a, T>,
+    pub rhs: Matrices<'a, T>,
+    pub count: usize,
+    /// `[m, k, n]`.
+    pub size: [usize; 3],
+}
+
+impl<'a, T: Element> Operands<'a, T> {
+    pub fn new(cx: &ForwardContext<'a>) -> Result<Self> {
+        let (lhs, rhs) = (Matrices::new(cx.input(0)?)?, Matrices::new(cx.input(1)?)?);
+        let ([m, k], [_, n]) = (lhs.shape(), rhs.shape());
+        Ok(Self { count: lhs.count(), size: [m, k, n], lhs, rhs })
+    }
+}
+
+/// An output as one row for each of `count` products.
+pub fn by_item<T: Copy>(out: &mut [T], count: usize) -> MatMut<'_, T> {
+    MatMut::new(out, count, out.len().checked_div(count).unwrap_or(0))
+}
+
+/// Which operands of a product need a gradient. The op that computes them has one output for each.
+#[derive(Clone)]
+pub struct Wanted {
+    operands: [bool; 2],
+    shapes: [Dims; 2],
+    dtype: DType,
+}
+
+/// The buffers of the wanted gradients.
+pub type Gradients<'a, T> = (Option<MatMut<'a, T>>, Option<MatMut<'a, T>>);
+
+impl Wanted {
+    /// Applies the gradient op to `inputs`, and sets its results.
+    pub fn backward<O: Op>(
+        cx: &mut BackwardContext<'_>,
+        inputs: &[Tensor],
+        op: impl FnOnce(Self) -> O,
+    ) -> Result<()> {
+        let operands = [cx.wants(0), cx.wants(1)];
+        let shapes = [cx.input_shape(0)?, cx.input_shape(1)?].map(Dims::from_slice);
+        let op = op(Self { operands, shapes, dtype: cx.input_dtype(0)? });
+        let gradients = Tensor::apply_many(op, &inputs.iter().collect::<Vec<_>>())?;
+        let wanted = (0..2).filter(|&operand| operands[operand]);
+        wanted.zip(gradients).try_for_each(|(operand, gradient)| cx.set_gradient(operand, gradient))
+    }
+
+    /// The product's `[m, k, n]`.
+    pub fn size(&self) -> [usize; 3] {
+        let [a, b] = &self.shapes;
+        [a[a.len() - 2], a[a.len() - 1], b[b.len() - 1]]
+    }
+
+    pub fn declare(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let mut wanted = self.shapes.iter().zip(self.operands).filter(|(_, wanted)| *wanted);
+        wanted.try_for_each(|(shape, _)| cx.output(shape, self.dtype))
+    }
+
+    /// Lets `f` add to the gradients, which start as zeros of the wide type with one row for each
+    /// of `count` products, and then rounds them.
+    pub fn write<F: FloatElement>(
+        &self,
+        cx: &mut ForwardContext<'_>,
+        count: usize,
+        f: impl FnOnce(Gradients<'_, F::Wide>) -> Result<()>,
+    ) -> Result<()> {
+        let [lhs, rhs] = self.operands;
+        let da = if lhs { cx.zeroed_output::<F>(0)? } else { &mut [] };
+        let db = if rhs { cx.zeroed_output::<F>(usize::from(lhs))? } else { &mut [] };
+        write_wide(da, |da| {
+            write_wide(db, |db| {
+                if F::DTYPE != F::DTYPE.wide() {
+                    da.fill(Default::default());
+                    db.fill(Default::default());
+                }
+                f((lhs.then(|| by_item(da, count)), rhs.then(|| by_item(db, count))))
+            })
+        })
+    }
+}
+
+/// One product's part of the gradients.
+pub fn gradients_of<'a, T: Copy>(
+    all: &'a mut Gradients<'_, T>,
+    slot: usize,
+    [m, k, n]: [usize; 3],
+) -> Gradients<'a, T> {
+    (all.0.as_mut().map(|da| da.item(slot, m, k)), all.1.as_mut().map(|db| db.item(slot, k, n)))
+}
+
+/// The branch of a dtype match that checked arguments never reach.
+pub fn unchecked_dtype<T>(dtype: DType) -> Result<T> {
+    dioid_tensor::bail!(DType, "", "has no kernel for {dtype}")
+}

@@ -1,0 +1,115 @@
+//! Products and sums.
+
+use dioid_tensor::internal::ProductPlan;
+use dioid_tensor::{Axis, Result, Tensor, bail};
+
+use crate::Semiring;
+use crate::selective::Selective;
+
+/// A result with its witnesses.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Argmax {
+    /// The sums.
+    pub values: Tensor,
+    /// The i64 index of each sum's winner, or -1 where the sum is the semiring's zero or NaN.
+    pub argmax: Tensor,
+}
+
+/// The product `y[i, j] = ⊕_p lhs[i, p] ⊗ rhs[p, j]` of `lhs [.., m, k]` and `rhs [.., k, n]`.
+///
+/// Batch axes broadcast, and the result is `[.., m, n]`. With `k = 0` it is the semiring's zero.
+/// f16 and bf16 are computed in f32 and rounded once. Neither pass stores all `m·k·n` terms.
+///
+/// ```
+/// use dioid_semiring::{Semiring, Tensor, matmul};
+///
+/// let a = Tensor::from_vec(vec![0.0f64, -1e5], [1, 2])?;
+/// let b = Tensor::from_vec(vec![-1e5f64, 0.0], [2, 1])?;
+/// assert_eq!(matmul(&a, &b, &Semiring::LOG)?.item::<f64>()?, -1e5 + 2f64.ln());
+/// # Ok::<(), dioid_semiring::Error>(())
+/// ```
+///
+/// # Errors
+/// If a rank is too low, the inner sizes differ, the batch axes do not broadcast, or the dtypes
+/// differ or do not suit the semiring.
+pub fn matmul(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Tensor> {
+    let plan = plan("matmul", lhs, rhs, semiring)?;
+    plan.unfold(semiring.rules().matmul(&plan.lhs, &plan.rhs)?)
+}
+
+/// As [`matmul`], with the index `p` of each winning term. It is `argmax` for min-plus too.
+///
+/// ```
+/// use dioid_semiring::{Semiring, Tensor, matmul_argmax};
+///
+/// let a = Tensor::from_vec(vec![1.0f32, 5.0, 4.0], [1, 3])?;
+/// let b = Tensor::from_vec(vec![0.0f32, 0.0, 1.0], [3, 1])?;
+/// let best = matmul_argmax(&a, &b, &Semiring::MAX_PLUS)?;
+/// assert_eq!((best.values.item::<f32>()?, best.argmax.item::<i64>()?), (5.0, 1));
+/// # Ok::<(), dioid_semiring::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`matmul`], and if the semiring's ⊕ is not `max` or `min`.
+pub fn matmul_argmax(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Argmax> {
+    let plan = plan("matmul_argmax", lhs, rhs, semiring)?;
+    let Argmax { values, argmax } =
+        selective("matmul_argmax", semiring)?.matmul_argmax(&plan.lhs, &plan.rhs)?;
+    Ok(Argmax { values: plan.unfold(values)?, argmax: plan.unfold(argmax)? })
+}
+
+/// ⊕ along an axis, which is dropped unless it is an [`Axis::keepdim`]. An empty axis gives the
+/// semiring's zero.
+///
+/// ```
+/// use dioid_semiring::{Semiring, Tensor, sum};
+///
+/// let x = Tensor::from_vec(vec![3.0f32, 1.0, 2.0, 5.0], [2, 2])?;
+/// assert_eq!(sum(&x, -1, &Semiring::MIN_PLUS)?.to_vec::<f32>()?, [1.0, 2.0]);
+/// # Ok::<(), dioid_semiring::Error>(())
+/// ```
+///
+/// # Errors
+/// If the axis is out of range, or the dtype does not suit the semiring.
+pub fn sum(x: &Tensor, axis: impl Into<Axis>, semiring: &Semiring) -> Result<Tensor> {
+    semiring.rules().sum(x, checked_axis("sum", x, axis.into(), semiring)?)
+}
+
+/// As [`sum`], with the index of each winning element.
+///
+/// ```
+/// use dioid_semiring::{Semiring, Tensor, sum_argmax};
+///
+/// let x = Tensor::from_vec(vec![1.0f32, 7.0, 7.0], [3])?;
+/// assert_eq!(sum_argmax(&x, 0, &Semiring::MAX_PLUS)?.argmax.item::<i64>()?, 1);
+/// # Ok::<(), dioid_semiring::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`sum`], and if the semiring's ⊕ is not `max` or `min`.
+pub fn sum_argmax(x: &Tensor, axis: impl Into<Axis>, semiring: &Semiring) -> Result<Argmax> {
+    let axis = checked_axis("sum_argmax", x, axis.into(), semiring)?;
+    selective("sum_argmax", semiring)?.sum_argmax(x, axis)
+}
+
+fn plan(op: &str, lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<ProductPlan> {
+    let plan = ProductPlan::new(op, lhs, rhs, 0)?;
+    semiring.check(op, lhs.dtype())?;
+    Ok(plan)
+}
+
+fn checked_axis(op: &str, x: &Tensor, axis: Axis, semiring: &Semiring) -> Result<Axis> {
+    semiring.check(op, x.dtype())?;
+    axis.resolve(op, x.shape())?;
+    Ok(axis)
+}
+
+fn selective(op: &str, semiring: &Semiring) -> Result<Selective> {
+    match semiring.rules().selective() {
+        Some(selective) => Ok(selective),
+        None => {
+            bail!(Value, op, "the {semiring} semiring has no argmax: its sum does not pick a term")
+        }
+    }
+}

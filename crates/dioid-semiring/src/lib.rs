@@ -1,0 +1,31 @@
+//! Fast, differentiable matrix products and sums over semirings.
+//!
+//! A [`Semiring`] names the two operations, ⊕ and ⊗, that take the place of `+` and `×`.
+//!
+//! ```
+//! use dioid_semiring::{Semiring, Tensor, grad, matmul};
+//!
+//! // The cheapest route of two hops between each pair of three towns.
+//! let inf = f32::INFINITY;
+//! let roads = Tensor::from_vec(vec![0.0, 2.0, 9.0, inf, 0.0, 3.0, inf, inf, 0.0], [3, 3])?.tracked();
+//! let cost = matmul(&roads, &roads, &Semiring::MIN_PLUS)?.index(0, 0)?.index(0, 2)?;
+//! assert_eq!(cost.item::<f32>()?, 5.0);
+//! // Its gradient marks the roads that it uses.
+//! assert_eq!(grad(&cost, &roads)?.to_vec::<f32>()?, [0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0]);
+//! # Ok::<(), dioid_semiring::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod batch;
+mod boolean;
+mod contract;
+mod log;
+mod real;
+mod selective;
+mod semiring;
+
+pub use contract::{Argmax, matmul, matmul_argmax, sum, sum_argmax};
+#[doc(no_inline)]
+pub use dioid_tensor::{Axis, DType, Error, ErrorKind, Result, Tensor, grad, grad_detached, vjp};
+pub use semiring::Semiring;

@@ -1,0 +1,170 @@
+//! Log-sum-exp and `+`: a real product of shifted exponentials, with what that spoils recomputed.
+//! [`dioid_cpu::logspace`] has the numerical argument.
+
+mod backward;
+mod forward;
+
+use dioid_cpu::contract::{Order, Source, Transposed, Widened, for_products};
+use dioid_cpu::logspace::{Exponentials, Scale};
+use dioid_cpu::memory::{self, Scratch};
+use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads};
+use dioid_cpu::reduce;
+use dioid_cpu::simd::{Level, Real};
+use dioid_tensor::internal::{FloatElement, Matrices, ProductPlan, write_wide};
+use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use dioid_tensor::{Axis, Op, Result, Tensor, with_float};
+
+use crate::batch::{Operands, Wanted, by_item, gradients_of, unchecked_dtype};
+use crate::semiring::Rules;
+
+pub struct Log;
+
+impl Rules for Log {
+    fn name(&self) -> &str {
+        "log"
+    }
+
+    fn matmul(&self, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
+        Tensor::apply(LogProduct, &[lhs, rhs])
+    }
+
+    fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
+        x.logsumexp(axis)
+    }
+}
+
+/// The extra output holds each result's shifted sum: 0 where no gradient passes, and negative where
+/// the result had to be recomputed.
+struct LogProduct;
+
+impl Op for LogProduct {
+    fn name(&self) -> &str {
+        "log_matmul"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let [a, b] = cx.inputs()?;
+        let shape = ProductPlan::folded_shape(a.shape(), b.shape());
+        cx.output(&shape, a.dtype())?;
+        cx.extra(&shape, a.dtype().wide())
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let dtype = cx.input(0)?.dtype();
+        with_float!(dtype, F => product::<F>(cx), else => unchecked_dtype(dtype))
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_inputs();
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        Wanted::backward(
+            cx,
+            &[cx.input(0)?, cx.input(1)?, cx.cotangent(0)?, cx.extra(0)?],
+            LogGradient,
+        )
+    }
+}
+
+fn product<F: FloatElement>(cx: &mut ForwardContext<'_>) -> Result<()> {
+    let Operands { lhs, rhs, count, size: [m, k, n] } = Operands::<F>::new(cx)?;
+    let sums = cx.extra::<F::Wide>(0)?.map(|sums| by_item(sums, count));
+    write_wide(cx.output::<F>(0)?, |y| {
+        Ok(for_products(
+            count,
+            [m, k, n],
+            (by_item(y, count), sums),
+            |items, (mut y, mut sums), threads| {
+                items.enumerate().try_for_each(|(slot, item)| {
+                    let (a, b) = (Widened(lhs.get(item)), Widened(rhs.get(item)));
+                    let sums = sums.as_mut().map(|sums| sums.item(slot, m, n));
+                    Shifted::new(&a, &b, threads)?.forward(y.item(slot, m, n), sums)
+                })
+            },
+        )?)
+    })
+}
+
+/// Takes the operands, the cotangent and the shifted sums.
+struct LogGradient(Wanted);
+
+impl Op for LogGradient {
+    fn name(&self) -> &str {
+        "log_matmul_backward"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        self.0.declare(cx)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let dtype = cx.input(0)?.dtype();
+        with_float!(dtype, F => self.run::<F>(cx), else => unchecked_dtype(dtype))
+    }
+
+    fn save(&self, _: &mut SaveContext<'_>) {}
+}
+
+impl LogGradient {
+    fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let Operands { lhs, rhs, count, size } = Operands::<F>::new(cx)?;
+        let (g, sums) =
+            (Matrices::<F>::new(cx.input(2)?)?, Matrices::<F::Wide>::new(cx.input(3)?)?);
+        self.0.write::<F>(cx, count, |out| {
+            Ok(for_products(count, size, out, |items, mut out, threads| {
+                items.enumerate().try_for_each(|(slot, item)| {
+                    let (a, b, g) =
+                        (Widened(lhs.get(item)), Widened(rhs.get(item)), Widened(g.get(item)));
+                    Shifted::new(&a, &b, threads)?.backward(
+                        &g,
+                        sums.get(item),
+                        gradients_of(&mut out, slot, size),
+                    )
+                })
+            })?)
+        })
+    }
+}
+
+/// The operands of one product, with the maximum of each row of `a` and each column of `b`.
+pub struct Shifted<'a, T> {
+    a: &'a dyn Source<T>,
+    b: &'a dyn Source<T>,
+    /// `[m, k, n]`.
+    size: [usize; 3],
+    /// The rows' maxima, then the columns'. A line with a NaN has NaN.
+    maxima: Scratch<T>,
+    level: Level,
+    threads: Threads,
+}
+
+impl<'a, T: Real> Shifted<'a, T> {
+    pub fn new(
+        a: &'a dyn Source<T>,
+        b: &'a dyn Source<T>,
+        threads: Threads,
+    ) -> memory::Result<Self> {
+        let ([m, k], [_, n], level) = (a.shape(), b.shape(), Level::current());
+        let mut maxima = Scratch::new(m + n)?;
+        let (rows, cols) = maxima.split_at_mut(m);
+        for (lines, out) in [(a, rows), (&Transposed(b), cols)] {
+            threads.runs(Cut::Rows, out.len(), 64, k * ELEMENT_WORK / 2, out, |run, out, _| {
+                reduce::rows_of(level, &reduce::MAX, lines, run.start, out)
+            })?;
+        }
+        Ok(Self { a, b, size: [m, k, n], maxima, level, threads })
+    }
+
+    fn maxima(&self) -> (&[T], &[T]) {
+        self.maxima.split_at(self.size[0])
+    }
+
+    fn exponentials(&self, scale: Scale) -> [Exponentials<'_, T>; 2] {
+        let (rows, cols) = self.maxima();
+        [
+            Exponentials { scores: self.a, shifts: rows, shifts_of: Order::Rows, scale },
+            Exponentials { scores: self.b, shifts: cols, shifts_of: Order::Cols, scale },
+        ]
+    }
+}
