@@ -1,0 +1,273 @@
+//! A chain's quantities as operations, and their gradient.
+
+use dioid_cpu::memory;
+use dioid_cpu::simd::Real;
+use dioid_tensor::internal::{FloatElement, wide_values, write_wide};
+use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use dioid_tensor::{DType, Op, Result, Tensor, bail, with_float};
+
+use super::inference::{Sweeps, planes, weight};
+use super::scores::{Form, Part, SCORED, Scores};
+use super::viterbi::viterbi;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Quantity {
+    LogPartition,
+    LogProb,
+    Viterbi,
+    Marginals,
+    EdgeMarginals,
+}
+
+impl Quantity {
+    fn has_gradient(self) -> bool {
+        !matches!(self, Self::Marginals | Self::EdgeMarginals)
+    }
+}
+
+/// Takes the parts of its [`Form`]. A quantity with a gradient has as extra outputs its f64 results
+/// and, unless it is the best score, the forward sweep's planes.
+pub struct Inference {
+    pub form: Form,
+    pub quantity: Quantity,
+}
+
+impl Op for Inference {
+    fn name(&self) -> &str {
+        ["log_partition", "log_prob", "viterbi", "marginals", "edge_marginals"]
+            [self.quantity as usize]
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let (Form { rows, steps, tags, .. }, dtype) = (self.form, cx.input(0)?.dtype());
+        match self.quantity {
+            Quantity::Marginals => cx.output(&[rows, steps, tags], dtype),
+            Quantity::EdgeMarginals => {
+                cx.output(&[rows, steps.saturating_sub(1), tags, tags], dtype)
+            }
+            Quantity::Viterbi => {
+                cx.output(&[rows], dtype)?;
+                cx.output(&[rows, steps], DType::I64)?;
+                cx.extra(&[rows], DType::F64)
+            }
+            Quantity::LogPartition | Quantity::LogProb => {
+                cx.output(&[rows], dtype)?;
+                cx.extra(&[rows], DType::F64)?;
+                cx.extra(&[rows.saturating_mul(planes(&self.form)), steps, tags], dtype.wide())
+            }
+        }
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        with_float!(cx.input(0)?.dtype(), F => self.run::<F>(cx), else => bail!(DType, "", "takes floats"))
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        if self.quantity.has_gradient() {
+            cx.keep_inputs();
+            cx.keep_output(1);
+        }
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        if !self.quantity.has_gradient() {
+            bail!(Gradient, "", "has no gradient rule; detach it if none should pass");
+        }
+        let wanted = SCORED.map(|part| self.form.input(part).is_some_and(|input| cx.wants(input)));
+        let mut inputs = (0..self.form.input_count())
+            .map(|input| cx.input(input))
+            .collect::<Result<Vec<_>>>()?;
+        let form = if self.quantity == Quantity::Viterbi {
+            inputs.extend([cx.output(1)?, cx.cotangent(0)?, cx.extra(0)?]);
+            self.form.with_tags()
+        } else {
+            inputs.extend([cx.cotangent(0)?, cx.extra(0)?, cx.extra(1)?]);
+            self.form
+        };
+        let op = Counts { form, quantity: self.quantity, wanted };
+        let targets: Vec<_> = op.targets().collect();
+        let gradients = Tensor::apply_many(op, &inputs.iter().collect::<Vec<_>>())?;
+        targets
+            .into_iter()
+            .zip(gradients)
+            .try_for_each(|(input, gradient)| cx.set_gradient(input, gradient))
+    }
+}
+
+/// Lets `f` add to `out`, as zeros of the wide type, and then rounds it.
+fn add_wide<F: FloatElement>(
+    out: &mut [F],
+    f: impl FnOnce(&mut [F::Wide]) -> Result<()>,
+) -> Result<()> {
+    write_wide(out, |wide| {
+        if F::DTYPE != F::DTYPE.wide() {
+            wide.fill(Default::default());
+        }
+        f(wide)
+    })
+}
+
+impl Inference {
+    fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let scores = Scores::read::<F>(self.form, cx)?;
+        if !self.quantity.has_gradient() {
+            return add_wide(cx.zeroed_output::<F>(0)?, |out| {
+                Ok(match self.quantity {
+                    _ if scores.is_empty() || out.is_empty() => (),
+                    Quantity::Marginals => Sweeps::new(&scores, true)?.marginals(out, &mut [])?,
+                    _ => Sweeps::new(&scores, false)?.marginals(&mut [], out)?,
+                })
+            });
+        }
+        let mut results = memory::zeroed::<f64>(self.form.rows)?;
+        if self.quantity == Quantity::Viterbi {
+            let paths = cx.output::<i64>(1)?;
+            paths.fill(-1);
+            if !scores.is_empty() {
+                viterbi(&scores, &mut results, paths)?;
+            }
+        } else if !scores.is_empty() {
+            let paths = self
+                .form
+                .input(Part::Tags)
+                .map(|input| cx.input(input)?.values::<i64>())
+                .transpose()?;
+            paths.iter().try_for_each(|paths| scores.check_tags(paths))?;
+            Sweeps::new(&scores, true)?
+                .log_partitions(&mut results, cx.extra(1)?.unwrap_or_default())?;
+            if let Some(paths) = paths {
+                for (row, result) in results
+                    .iter_mut()
+                    .enumerate()
+                    .filter(|(_, result)| **result != f64::NEG_INFINITY)
+                {
+                    *result = scores.of_path(row, &paths) - *result;
+                }
+            }
+        }
+        cx.extra::<f64>(0)?.into_iter().for_each(|kept| kept.copy_from_slice(&results));
+        for (slot, result) in cx.output::<F>(0)?.iter_mut().zip(results) {
+            *slot = F::narrow(Real::of(result));
+        }
+        Ok(())
+    }
+}
+
+/// The gradient of a quantity: each part's uses by a path, less its expected uses.
+///
+/// Takes the parts of its [`Form`], the cotangent and the quantity's extra outputs.
+struct Counts {
+    form: Form,
+    quantity: Quantity,
+    /// In the order of [`SCORED`].
+    wanted: [bool; 4],
+}
+
+impl Counts {
+    /// The input that each output is the gradient of.
+    fn targets(&self) -> impl Iterator<Item = usize> {
+        SCORED
+            .into_iter()
+            .filter(|&part| self.wanted[part as usize])
+            .filter_map(|part| self.form.input(part))
+    }
+
+    fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let mut outputs = 0..;
+        let mut next =
+            |part: Part| match self.wanted[part as usize].then(|| outputs.next()).flatten() {
+                Some(output) => cx.zeroed_output::<F>(output),
+                None => Ok(Default::default()),
+            };
+        let [moves, emissions, start, end] =
+            [next(Part::Moves)?, next(Part::Emissions)?, next(Part::Start)?, next(Part::End)?];
+        add_wide(moves, |moves| {
+            add_wide(emissions, |emissions| {
+                add_wide(start, |start| {
+                    add_wide(end, |end| self.count::<F>(cx, [moves, emissions, start, end]))
+                })
+            })
+        })
+    }
+
+    /// Gradients that are not wanted are empty.
+    fn count<F: FloatElement>(
+        &self,
+        cx: &ForwardContext<'_>,
+        mut gradients: [&mut [F::Wide]; 4],
+    ) -> Result<()> {
+        let (scores, first) = (Scores::read::<F>(self.form, cx)?, self.form.input_count());
+        if scores.is_empty() {
+            return Ok(());
+        }
+        let (g, results) =
+            (wide_values::<F>(cx.input(first)?)?, cx.input(first + 1)?.values::<f64>()?);
+        let weights: Vec<_> =
+            g.iter().zip(&*results).map(|(&g, &result)| weight(g, result)).collect();
+        if self.quantity != Quantity::Viterbi {
+            let negated = self.quantity == Quantity::LogProb;
+            let weights: Vec<_> =
+                weights.iter().map(|&weight| if negated { -weight } else { weight }).collect();
+            expected(&scores, &cx.input(first + 2)?.values()?, &weights, &mut gradients)?;
+        }
+        if let Some(input) = self.form.input(Part::Tags) {
+            let paths = cx.input(input)?.values::<i64>()?;
+            for row in (0..self.form.rows).filter(|&row| results[row].is_finite()) {
+                scores.along(row, &paths, |part, index| {
+                    gradients[part as usize]
+                        .get_mut(index)
+                        .into_iter()
+                        .for_each(|count| *count += weights[row]);
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Writes each part's expected number of uses, with `weights` for the rows.
+fn expected<T: Real>(
+    scores: &Scores<'_, T>,
+    saved: &[T],
+    weights: &[T],
+    gradients: &mut [&mut [T]; 4],
+) -> Result<()> {
+    let (Form { rows, steps, tags, .. }, [moves, emissions, start, end]) = (scores.form, gradients);
+    // The first and the last tags' marginals are the gradients of `start` and `end`.
+    let for_ends = emissions.is_empty() && !(start.is_empty() && end.is_empty());
+    let mut own = memory::zeroed(if for_ends { rows * steps * tags } else { 0 })?;
+    let nodes = if for_ends { &mut own } else { &mut **emissions };
+    Sweeps::new(scores, true)?.gradients(saved, weights, nodes, moves)?;
+    for (row, &length) in scores
+        .lengths
+        .iter()
+        .enumerate()
+        .filter(|&(row, &length)| length > 0 && !weights[row].is_nan())
+    {
+        for (gradient, step) in [(&mut **start, 0), (&mut **end, length - 1)] {
+            for (tag, count) in gradient.iter_mut().enumerate() {
+                *count += nodes[(row * steps + step) * tags + tag];
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Op for Counts {
+    fn name(&self) -> &str {
+        "linear_chain_backward"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        self.targets().try_for_each(|input| {
+            let input = cx.input(input)?;
+            cx.output(input.shape(), input.dtype())
+        })
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        with_float!(cx.input(0)?.dtype(), F => self.run::<F>(cx), else => bail!(DType, "", "takes floats"))
+    }
+
+    fn save(&self, _: &mut SaveContext<'_>) {}
+}

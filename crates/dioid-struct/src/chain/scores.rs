@@ -1,0 +1,168 @@
+//! A chain's inputs as slices, and sums along a given path.
+
+use std::borrow::Cow;
+
+use dioid_cpu::memory;
+use dioid_cpu::simd::Real;
+use dioid_tensor::internal::{FloatElement, wide_values};
+use dioid_tensor::op::ForwardContext;
+use dioid_tensor::{Result, bail};
+
+use crate::lengths::read_lengths;
+
+/// The inputs of a chain's operations, in their order. All but the first may be absent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    /// `transitions` if there are emissions, and otherwise `edges`.
+    Moves,
+    Emissions,
+    Start,
+    End,
+    Lengths,
+    Tags,
+}
+
+/// The parts that hold scores.
+pub const SCORED: [Part; 4] = [Part::Moves, Part::Emissions, Part::Start, Part::End];
+
+/// A chain's sizes, and which parts it has.
+#[derive(Clone, Copy)]
+pub struct Form {
+    pub rows: usize,
+    pub steps: usize,
+    pub tags: usize,
+    present: [bool; 6],
+}
+
+impl Form {
+    pub fn new([rows, steps, tags]: [usize; 3], present: [bool; 6]) -> Self {
+        Self { rows, steps, tags, present }
+    }
+
+    pub fn with_tags(mut self) -> Self {
+        self.present[Part::Tags as usize] = true;
+        self
+    }
+
+    /// The index of a part among the inputs.
+    pub fn input(&self, part: Part) -> Option<usize> {
+        let (before, rest) = self.present.split_at(part as usize);
+        rest[0].then(|| before.iter().filter(|&&present| present).count())
+    }
+
+    pub fn input_count(&self) -> usize {
+        self.present.iter().filter(|&&present| present).count()
+    }
+
+    /// Whether all steps share one matrix of moves.
+    pub fn is_factored(&self) -> bool {
+        self.present[Part::Emissions as usize]
+    }
+}
+
+pub struct Scores<'a, T: Clone> {
+    pub form: Form,
+    /// In the order of [`SCORED`]; empty if absent.
+    parts: [Cow<'a, [T]>; 4],
+    /// One for each tag.
+    zeros: Vec<T>,
+    pub lengths: Vec<usize>,
+}
+
+impl<'a, T: Real> Scores<'a, T> {
+    pub fn read<F: FloatElement<Wide = T>>(form: Form, cx: &ForwardContext<'a>) -> Result<Self> {
+        let input = |part| form.input(part).map(|index| cx.input(index)).transpose();
+        let lengths = read_lengths(input(Part::Lengths)?, form.rows, form.steps)?;
+        let mut parts: [Cow<'a, [T]>; 4] = Default::default();
+        let mut zeros = Vec::new();
+        // With nothing to score, sizes may be huge and tensors still empty.
+        if lengths.iter().any(|&length| length > 0) {
+            for (slot, part) in parts.iter_mut().zip(SCORED) {
+                *slot = input(part)?.map(wide_values::<F>).transpose()?.unwrap_or_default();
+            }
+            zeros = memory::zeroed(form.tags)?;
+        }
+        Ok(Self { form, parts, zeros, lengths })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.zeros.is_empty()
+    }
+
+    pub fn zeros(&self) -> &[T] {
+        &self.zeros
+    }
+
+    /// `start` or `end`.
+    pub fn boundary(&self, part: Part) -> &[T] {
+        if self.parts[part as usize].is_empty() { &self.zeros } else { &self.parts[part as usize] }
+    }
+
+    #[inline(always)]
+    pub fn emissions(&self, row: usize, step: usize) -> &[T] {
+        let Form { steps, tags, .. } = self.form;
+        if self.form.is_factored() {
+            &self.parts[Part::Emissions as usize][(row * steps + step) * tags..][..tags]
+        } else {
+            &self.zeros
+        }
+    }
+
+    /// The matrix of the moves into `step`, which is at least 1.
+    #[inline(always)]
+    pub fn moves(&self, row: usize, step: usize) -> &[T] {
+        &self.parts[Part::Moves as usize][self.moves_start(row, step)..]
+            [..self.form.tags * self.form.tags]
+    }
+
+    #[inline(always)]
+    fn moves_start(&self, row: usize, step: usize) -> usize {
+        let Form { steps, tags, .. } = self.form;
+        if self.form.is_factored() { 0 } else { (row * (steps - 1) + step - 1) * tags * tags }
+    }
+
+    /// Checks every tag outside the padding.
+    pub fn check_tags(&self, paths: &[i64]) -> Result<()> {
+        let Form { steps, tags, .. } = self.form;
+        for (row, &length) in self.lengths.iter().enumerate() {
+            let path = &paths[row * steps..][..length];
+            if let Some(step) = path.iter().position(|&tag| tag as u64 >= tags as u64) {
+                bail!(
+                    Value,
+                    "",
+                    "tags[{row}, {step}] is {}, but must be at least 0 and below C = {tags}",
+                    path[step]
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Calls `f` with each part that a row's path uses, and its index in that part's tensor.
+    pub fn along(&self, row: usize, paths: &[i64], mut f: impl FnMut(Part, usize)) {
+        let Form { steps, tags, .. } = self.form;
+        let path = &paths[row * steps..][..self.lengths[row]];
+        for (step, &tag) in path.iter().enumerate() {
+            f(Part::Emissions, (row * steps + step) * tags + tag as usize);
+            if step > 0 {
+                f(
+                    Part::Moves,
+                    self.moves_start(row, step) + path[step - 1] as usize * tags + tag as usize,
+                );
+            }
+        }
+        if let (Some(&first), Some(&last)) = (path.first(), path.last()) {
+            f(Part::Start, first as usize);
+            f(Part::End, last as usize);
+        }
+    }
+
+    /// The score of a row's path.
+    pub fn of_path(&self, row: usize, paths: &[i64]) -> f64 {
+        let mut score = 0.0;
+        self.along(row, paths, |part, index| {
+            score += self.parts[part as usize].get(index).map_or(0.0, |value| value.as_f64())
+        });
+        score
+    }
+}

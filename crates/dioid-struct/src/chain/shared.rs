@@ -1,0 +1,320 @@
+//! Steps that share one transition matrix: log products with an operand that is packed once.
+//!
+//! A step is a real product of exponentials. A sum that underflow may have spoiled is recomputed
+//! from its terms, in both sweeps, as [`dioid_cpu::logspace`] explains.
+
+use dioid_cpu::contract::{Arithmetic, Contraction, Order, Packed, Plain, Transposed};
+use dioid_cpu::logspace::{self, Exponentials, Scale};
+use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::memory::{Result, Scratch};
+use dioid_cpu::simd::{self, Level, MAX_LANES, Mask, Real, Vector};
+use dioid_cpu::transpose::transpose;
+use dioid_cpu::{dispatch, reduce};
+
+use super::scores::Scores;
+use super::trellis::{Backward, Forward, Group, Step};
+
+/// The transitions, with what every group needs of them.
+pub struct Transitions<'a, T> {
+    pub matrix: MatRef<'a, T>,
+    /// Each column's maximum, or NaN if it has one.
+    pub maxima: Scratch<T>,
+    /// The transpose, made on its first use.
+    columns: std::sync::OnceLock<Result<Scratch<T>>>,
+}
+
+impl<'a, T: Real> Transitions<'a, T> {
+    pub fn new(scores: &'a Scores<'_, T>) -> Result<Self> {
+        let tags = scores.form.tags;
+        let (matrix, mut maxima) =
+            (MatRef::new(scores.moves(0, 1), tags, tags), Scratch::new(tags)?);
+        reduce::rows_of(Level::current(), &reduce::MAX, &matrix.t(), 0, &mut maxima)?;
+        Ok(Self { matrix, maxima, columns: Default::default() })
+    }
+
+    /// Row `j` holds the scores of the moves into tag `j`.
+    pub fn columns(&self) -> Result<MatRef<'_, T>> {
+        let tags = self.maxima.len();
+        let columns = self.columns.get_or_init(|| {
+            let mut columns = Scratch::matrix(tags, tags)?;
+            transpose(Level::current(), self.matrix, columns.mat_mut(tags, tags));
+            Ok(columns)
+        });
+        Ok(columns.as_ref().map_err(|error| *error)?.mat(tags, tags))
+    }
+
+    fn exponentials(&self, scale: Scale) -> Exponentials<'_, T> {
+        Exponentials { scores: &self.matrix, shifts: &self.maxima, shifts_of: Order::Cols, scale }
+    }
+
+    pub fn pack_forward(&self) -> Result<Packed<T>> {
+        Packed::new(&self.exponentials(Scale::Factors))
+    }
+
+    pub fn pack_backward(&self) -> Result<Packed<T>> {
+        Packed::new(&Transposed(&self.exponentials(Scale::Weights)))
+    }
+}
+
+pub struct SharedForward<'a, T: Clone> {
+    group: &'a Group<'a, T>,
+    transitions: &'a Transitions<'a, T>,
+    packed: &'a Packed<T>,
+    /// Laid out as the trellis: each shifted sum, or -1 where it was recomputed.
+    sums: Option<&'a mut [T]>,
+    factors: Scratch<T>,
+}
+
+impl<'a, T: Real> SharedForward<'a, T> {
+    pub fn new(
+        group: &'a Group<'a, T>,
+        transitions: &'a Transitions<'a, T>,
+        packed: &'a Packed<T>,
+        sums: Option<&'a mut [T]>,
+    ) -> Result<Self> {
+        Ok(Self {
+            group,
+            transitions,
+            packed,
+            sums,
+            factors: Scratch::matrix(group.rows.len(), group.tags())?,
+        })
+    }
+}
+
+impl<T: Real> Forward<T> for SharedForward<'_, T> {
+    fn advance(&mut self, step: &Step, before: &[T], out: &mut [T]) -> Result<()> {
+        let (level, tags) = (self.group.level, self.group.tags());
+        dispatch!(level, |isa| simd::map(
+            isa,
+            [before],
+            &mut self.factors[..before.len()],
+            #[inline(always)]
+            |[state]| logspace::factor(state, Vector::of(isa, 0.0)),
+        ));
+        Contraction::prepacked(&Plain(Arithmetic), &self.factors.mat(step.rows, tags), self.packed)
+            .threads(self.group.threads)
+            .write(MatMut::new(out, step.rows, tags))?;
+
+        let mut kept = self.sums.as_mut().map(|sums| &mut sums[step.here.clone()]);
+        let spoiled = dispatch!(level, |isa| {
+            let (threshold, mut spoiled) =
+                (Vector::splat(isa, logspace::threshold::<T>(tags)), Mask::none(isa));
+            simd::for_vectors::<T, _>(
+                isa,
+                out.len(),
+                #[inline(always)]
+                |at, n| {
+                    let sum = Vector::load(isa, &out[at..][..n]);
+                    let (good, empty) =
+                        (logspace::trusted(sum, threshold), sum.eq(Vector::of(isa, 0.0)));
+                    let otherwise =
+                        empty.select(Vector::of(isa, f64::NEG_INFINITY), Vector::of(isa, f64::NAN));
+                    good.select(logspace::ln_of_sum(sum), otherwise).store(&mut out[at..][..n]);
+                    spoiled = spoiled | !(good | empty);
+                    if let Some(kept) = &mut kept {
+                        (good | empty)
+                            .select(logspace::unscaled(sum), Vector::of(isa, -1.0))
+                            .store(&mut kept[at..][..n]);
+                    }
+                },
+            );
+            spoiled.any()
+        });
+        if spoiled {
+            let (columns, maxima) = (self.transitions.columns()?, &self.transitions.maxima);
+            dispatch!(level, |isa| {
+                for (before, out) in before.chunks_exact(tags).zip(out.chunks_exact_mut(tags)) {
+                    for (tag, state) in
+                        out.iter_mut().enumerate().filter(|(_, state)| state.is_nan())
+                    {
+                        let (top, sum) = logspace::exact_sum(isa, before, columns.row(tag));
+                        *state = (top - maxima[tag]) + sum.ln();
+                    }
+                }
+            });
+        }
+        Ok(())
+    }
+
+    fn offsets(&self) -> &[T] {
+        &self.transitions.maxima
+    }
+}
+
+/// With `x` the states' exponentials, `E` the transitions' and `w = marginals / sums`, the marginals
+/// a step earlier are `x ∘ (w Eᵀ)`, and the transitions' gradient is `E ∘ (xᵀ w)` over all steps.
+pub struct SharedBackward<'a, T: Clone> {
+    group: &'a Group<'a, T>,
+    transitions: &'a Transitions<'a, T>,
+    packed: &'a Packed<T>,
+    sums: &'a [T],
+    /// `x` and `w` of the latest steps, up to `held` values of each.
+    x: Scratch<T>,
+    w: Scratch<T>,
+    held: usize,
+    gradient: Option<MoveGradient<'a, T>>,
+}
+
+struct MoveGradient<'a, T> {
+    /// The group's share of the gradient, `[C, C]`, transposed.
+    total: &'a mut [T],
+    /// Each slot's weight over `largest`, so that no weight can make a product overflow.
+    weights: Vec<T>,
+    largest: T,
+}
+
+impl<'a, T: Real> SharedBackward<'a, T> {
+    /// The transitions' gradient, transposed, is added to `gradient`, with `weights` for the rows.
+    pub fn new(
+        group: &'a Group<'a, T>,
+        transitions: &'a Transitions<'a, T>,
+        packed: &'a Packed<T>,
+        sums: &'a [T],
+        gradient: Option<(&'a mut [T], &[T])>,
+    ) -> Result<Self> {
+        /// Rows of `x` and `w` that one product for the gradient takes: enough to outweigh its epilogue.
+        const ROWS: usize = 1024;
+
+        let gradient = gradient.map(|(total, weights)| {
+            let larger = |largest: T, &weight: &T| {
+                if weight.abs() > largest.abs() { weight } else { largest }
+            };
+            let largest = weights.iter().fold(T::min_positive_value(), larger);
+            let of = |&row: &usize| weights[row - group.rows.start];
+            let weights = group
+                .order
+                .iter()
+                .map(of)
+                .map(|weight| if weight.is_nan() { T::zero() } else { weight / largest });
+            MoveGradient { total, weights: weights.collect(), largest }
+        });
+        let len = group
+            .len()
+            .min(if gradient.is_some() { ROWS } else { group.rows.len() } * group.tags());
+        // The spare vector lets a small product read `x` as it lies.
+        let (x, w) = (Scratch::new(len + MAX_LANES)?, Scratch::new(len)?);
+        Ok(Self { group, transitions, packed, sums, x, w, held: 0, gradient })
+    }
+
+    /// Adds the steps that are held to the gradient. Call it once more after the sweep.
+    pub fn flush(&mut self) -> Result<()> {
+        let (tags, level) = (self.group.tags(), self.group.level);
+        let rows = std::mem::take(&mut self.held) / tags;
+        let Some(MoveGradient { total, largest, .. }) = self.gradient.as_mut().filter(|_| rows > 0)
+        else {
+            return Ok(());
+        };
+        let (mut product, columns) = (Scratch::matrix(tags, tags)?, self.transitions.columns()?);
+        Contraction::new(&Plain(Arithmetic), &self.w.mat(rows, tags).t(), &self.x.mat(rows, tags))
+            .threads(self.group.threads)
+            .write(product.mat_mut(tags, tags))?;
+        dispatch!(level, |isa| {
+            for (tag, total) in total.chunks_exact_mut(tags).enumerate() {
+                let (maximum, largest) = (
+                    Vector::splat(isa, self.transitions.maxima[tag]),
+                    Vector::splat(isa, *largest),
+                );
+                simd::update(
+                    isa,
+                    [columns.row(tag), &product[tag * tags..]],
+                    total,
+                    #[inline(always)]
+                    |total, [score, sum]| {
+                        ((score - maximum).exp_or_zero() * sum).mul_add(largest, total)
+                    },
+                );
+            }
+        });
+        Ok(())
+    }
+
+    /// Passes back the marginals of the states that were recomputed.
+    fn exact(&mut self, step: &Step, before: &[T], marginals: &[T], out: &mut [T]) -> Result<()> {
+        let (tags, columns) = (self.group.tags(), self.transitions.columns()?);
+        dispatch!(self.group.level, |isa| {
+            for (at, (&sum, &marginal)) in
+                self.sums[step.here.clone()].iter().zip(marginals).enumerate()
+            {
+                if sum < T::zero() && marginal > T::zero() {
+                    let (slot, tag) = (at / tags, at % tags);
+                    let terms @ [states, scores] =
+                        [&before[slot * tags..][..tags], columns.row(tag)];
+                    let (top, sum) = logspace::exact_sum(isa, states, scores);
+                    logspace::spread(
+                        isa,
+                        terms,
+                        top,
+                        marginal / sum,
+                        [Some(&mut out[slot * tags..][..tags]), None],
+                    );
+                    if let Some(MoveGradient { total, weights, largest }) = &mut self.gradient {
+                        let scale = marginal / sum * weights[slot] * *largest;
+                        logspace::spread(
+                            isa,
+                            terms,
+                            top,
+                            scale,
+                            [Some(&mut total[tag * tags..][..tags]), None],
+                        );
+                    }
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+impl<T: Real> Backward<T> for SharedBackward<'_, T> {
+    fn retreat(&mut self, step: &Step, before: &[T], marginals: &[T], out: &mut [T]) -> Result<()> {
+        let (level, tags, len) = (self.group.level, self.group.tags(), before.len());
+        if self.held + len > self.w.len() {
+            self.flush()?;
+        }
+        let (x, w) = (&mut self.x[self.held..][..len], &mut self.w[self.held..][..len]);
+        self.held += len;
+        let spoiled = dispatch!(level, |isa| {
+            let (zero, mut spoiled) = (Vector::of(isa, 0.0), Mask::none(isa));
+            simd::map(
+                isa,
+                [marginals, &self.sums[step.here.clone()]],
+                w,
+                #[inline(always)]
+                |[marginal, sum]| {
+                    spoiled = spoiled | (sum.lt(zero) & marginal.gt(zero));
+                    sum.gt(zero).keep(marginal / sum)
+                },
+            );
+            spoiled.any()
+        });
+        Contraction::prepacked(&Plain(Arithmetic), &MatRef::new(w, step.rows, tags), self.packed)
+            .threads(self.group.threads)
+            .write(MatMut::new(out, step.rows, tags))?;
+        dispatch!(level, |isa| {
+            simd::for_vectors::<T, _>(
+                isa,
+                len,
+                #[inline(always)]
+                |at, n| {
+                    let exponential = Vector::load(isa, &before[at..][..n]).exp_or_zero();
+                    (Vector::load(isa, &out[at..][..n]) * exponential).store(&mut out[at..][..n]);
+                    exponential.store(&mut x[at..][..n]);
+                },
+            );
+            // Equal weights, as of a sum or a mean, are all 1 by now.
+            let weights = self.gradient.iter().flat_map(|gradient| &gradient.weights);
+            for (x, &weight) in
+                x.chunks_exact_mut(tags).zip(weights).filter(|(_, weight)| !weight.is_one())
+            {
+                simd::update(
+                    isa,
+                    [],
+                    x,
+                    #[inline(always)]
+                    |x, []| x * Vector::splat(isa, weight),
+                );
+            }
+        });
+        if spoiled { self.exact(step, before, marginals, out) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,308 @@
+//! The forward and backward sweeps over a group of rows.
+//!
+//! The rows of a group step together, so that one step is one small matrix product. They are sorted
+//! by length, and step `t` holds only those that reach it: no work is done on padding.
+//!
+//! The forward sweep keeps log-space *states* with their maximum taken out, and adds the maxima in
+//! f64. The backward sweep is its adjoint: it carries the marginals themselves, which are between
+//! 0 and 1, and normalises them at each step. So nothing drifts, and what underflows does not matter.
+
+use std::ops::Range;
+
+use dioid_cpu::dispatch;
+use dioid_cpu::matrix::MatMut;
+use dioid_cpu::memory::{Result, Scratch};
+use dioid_cpu::parallel::{self, Threads};
+use dioid_cpu::reduce::{self, MAX, Reducer, Sum};
+use dioid_cpu::simd::{self, Isa, Level, Mask, Real, Vector, for_vectors};
+
+use super::scores::{Form, Part, Scores};
+
+/// Rows that step together.
+pub struct Group<'a, T: Clone> {
+    pub scores: &'a Scores<'a, T>,
+    pub rows: Range<usize>,
+    /// The rows, longest first. A row's place here is its *slot*.
+    pub order: Vec<usize>,
+    pub level: Level,
+    pub threads: Threads,
+}
+
+/// One step of a sweep.
+#[derive(Clone)]
+pub struct Step {
+    /// At least 1.
+    pub index: usize,
+    /// The number of rows that reach it.
+    pub rows: usize,
+    /// Where those rows lie in the trellis at the step before, and at this one.
+    pub before: Range<usize>,
+    pub here: Range<usize>,
+}
+
+/// How states pass from one step to the next.
+pub trait Forward<T> {
+    /// Writes the states that follow `before`, without emissions and less [`Forward::offsets`].
+    fn advance(&mut self, step: &Step, before: &[T], out: &mut [T]) -> Result<()>;
+
+    /// What is still to be added to each tag's state.
+    fn offsets(&self) -> &[T];
+}
+
+/// How marginals pass back.
+pub trait Backward<T> {
+    /// Writes the marginals at the step before, given its states and this step's `marginals`.
+    fn retreat(&mut self, step: &Step, before: &[T], marginals: &[T], out: &mut [T]) -> Result<()>;
+}
+
+/// The rows of each group. It depends on the batch's size alone, as the order of every sum does.
+pub fn group_size(rows: usize) -> usize {
+    rows.div_ceil(rows.div_ceil(16).max(1)).max(1)
+}
+
+/// Calls `f` with each group and its item of `parts`.
+pub fn for_groups<T: Real, P: Send>(
+    scores: &Scores<'_, T>,
+    parts: impl Iterator<Item = P>,
+    f: impl Fn(&Group<'_, T>, &mut P) -> Result<()> + Sync,
+) -> Result<()> {
+    let (Form { rows, steps, tags, .. }, level) = (scores.form, Level::current());
+    let (size, mut parts) = (group_size(rows), parts.collect::<Vec<_>>());
+    let step_work = size.saturating_mul(tags).saturating_mul(tags + 128);
+    Threads::ALL.rows(
+        parts.len(),
+        step_work.saturating_mul(steps),
+        &mut parts[..],
+        |groups, parts, threads| {
+            let mut groups = groups.zip(parts);
+            parallel::in_pool(threads.count(step_work), || {
+                groups.try_for_each(|(index, part)| {
+                    let rows = index * size..rows.min((index + 1) * size);
+                    let mut order: Vec<_> = rows.clone().collect();
+                    order.sort_by_key(|&row| std::cmp::Reverse(scores.lengths[row]));
+                    f(&Group { scores, rows, order, level, threads }, part)
+                })
+            })
+        },
+    )
+}
+
+impl<T: Real> Group<'_, T> {
+    pub fn tags(&self) -> usize {
+        self.scores.form.tags
+    }
+
+    /// The number of rows that reach a step.
+    #[inline]
+    pub fn reaching(&self, step: usize) -> usize {
+        self.order.partition_point(|&row| self.scores.lengths[row] > step)
+    }
+
+    /// The length of the trellis, which holds the steps one after another.
+    pub fn len(&self) -> usize {
+        self.scores.lengths[self.rows.clone()].iter().sum::<usize>().saturating_mul(self.tags())
+    }
+
+    /// Calls `f` for each step, last to first, with the rows that reach it and its place in the trellis.
+    #[inline(always)]
+    pub fn backwards(
+        &self,
+        mut f: impl FnMut(usize, usize, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let mut end = self.len();
+        for index in (0..self.scores.lengths[self.order[0]]).rev() {
+            let rows = self.reaching(index);
+            f(index, rows, end - rows * self.tags()..end)?;
+            end -= rows * self.tags();
+        }
+        Ok(())
+    }
+
+    /// Fills `states`. Gives each row's sum of maxima, and calls `last` with that sum and the row's
+    /// last states.
+    pub fn forward(
+        &self,
+        rule: &mut dyn Forward<T>,
+        states: &mut [T],
+        last: impl Fn(f64, &[T]) -> f64,
+    ) -> Result<Vec<f64>> {
+        let (tags, mut totals) = (self.tags(), vec![0.0; self.rows.len()]);
+        let (mut rows, mut before, mut start) = (self.reaching(0), 0, 0);
+        let mut incoming = Scratch::filled(rows.saturating_mul(tags), T::zero())?;
+        for index in 0..self.scores.lengths[self.order[0]] {
+            let (len, (earlier, here)) = (rows * tags, states.split_at_mut(start));
+            let incoming = &mut incoming[..len];
+            let offsets = if index == 0 {
+                self.scores.boundary(Part::Start)
+            } else {
+                let step =
+                    Step { index, rows, before: before..before + len, here: start..start + len };
+                rule.advance(&step, &earlier[step.before.clone()], incoming)?;
+                rule.offsets()
+            };
+            let going_on = self.reaching(index + 1);
+            for ending in incoming[going_on * tags..].chunks_exact_mut(tags) {
+                ending
+                    .iter_mut()
+                    .zip(self.scores.boundary(Part::End))
+                    .for_each(|(state, &end)| *state += end);
+            }
+            dispatch!(self.level, |isa| self.enter(
+                isa,
+                index,
+                incoming,
+                offsets,
+                &mut here[..len],
+                &mut totals
+            ));
+            for slot in going_on..rows {
+                let total = &mut totals[self.order[slot] - self.rows.start];
+                *total = last(*total, &here[slot * tags..][..tags]);
+            }
+            (rows, before, start) = (going_on, start, start + len);
+        }
+        Ok(totals)
+    }
+
+    /// Adds the emissions to `incoming`, and moves each row's maximum to its total.
+    #[inline(always)]
+    fn enter<S: Isa>(
+        &self,
+        isa: S,
+        step: usize,
+        incoming: &[T],
+        offsets: &[T],
+        states: &mut [T],
+        totals: &mut [f64],
+    ) {
+        let (tags, lowest) = (self.tags(), Vector::splat(isa, T::neg_infinity()));
+        let offsets = &offsets[..tags];
+        for ((incoming, states), &row) in
+            incoming.chunks_exact(tags).zip(states.chunks_exact_mut(tags)).zip(&self.order)
+        {
+            let emissions = &self.scores.emissions(row, step)[..tags];
+            // Adding twice is cheaper than reading back a partly stored vector.
+            let mut top = lowest;
+            for_vectors::<T, S>(
+                isa,
+                tags,
+                #[inline(always)]
+                |at, n| {
+                    let score = sum_of(isa, [incoming, offsets, emissions], at, n);
+                    top = MAX.fold(top, Mask::first(isa, n).select(score, lowest));
+                },
+            );
+            let top = MAX.total(top);
+            totals[row - self.rows.start] += top.as_f64();
+            // A row that is dead, by a NaN or an infinity, gets states of -inf.
+            let top = Vector::splat(isa, top);
+            for_vectors::<T, S>(
+                isa,
+                tags,
+                #[inline(always)]
+                |at, n| {
+                    lowest
+                        .max(sum_of(isa, [incoming, offsets, emissions], at, n) - top)
+                        .store(&mut states[at..][..n])
+                },
+            );
+        }
+    }
+
+    /// The forward sweep in the log semiring. Gives each row's `log Z`.
+    pub fn log_partitions(&self, rule: &mut dyn Forward<T>, states: &mut [T]) -> Result<Vec<f64>> {
+        self.forward(rule, states, |total, last| {
+            let sum = dispatch!(self.level, |isa| reduce::fold_with(
+                isa,
+                &Sum,
+                last,
+                #[inline(always)]
+                |state| state.exp_or_zero(),
+            ));
+            total + sum.as_f64().max(1.0).ln()
+        })
+    }
+
+    /// The backward sweep. It writes each row's marginals, times its weight, to its row of `out`.
+    /// A row of weight 0 or NaN has no marginals to pass back, and gets that weight everywhere.
+    pub fn backward(
+        &self,
+        rule: &mut dyn Backward<T>,
+        states: &[T],
+        weights: &[T],
+        mut out: MatMut<'_, T>,
+    ) -> Result<()> {
+        let (tags, mut later) = (self.tags(), None::<(usize, Range<usize>)>);
+        let mut buffer = Scratch::matrix(2 * self.reaching(0), tags)?;
+        let (raw, marginals) = buffer.split_at_mut(self.reaching(0) * tags);
+        self.backwards(|index, rows, here| {
+            let (states, mut going_on) = (&states[here.clone()], 0);
+            if let Some((rows, next)) = later.replace((rows, here.clone())) {
+                going_on = rows * tags;
+                let step = Step {
+                    index: index + 1,
+                    rows,
+                    before: here.start..here.start + going_on,
+                    here: next,
+                };
+                rule.retreat(
+                    &step,
+                    &states[..going_on],
+                    &marginals[..going_on],
+                    &mut raw[..going_on],
+                )?;
+            }
+            dispatch!(self.level, |isa| {
+                simd::map(
+                    isa,
+                    [&states[going_on..]],
+                    &mut raw[going_on..rows * tags],
+                    #[inline(always)]
+                    |[state]| state.exp_or_zero(),
+                );
+                let lines =
+                    raw[..rows * tags].chunks_exact(tags).zip(marginals.chunks_exact_mut(tags));
+                for ((raw, marginals), &row) in lines.zip(&self.order) {
+                    let row = row - self.rows.start;
+                    normalise(
+                        isa,
+                        raw,
+                        weights[row],
+                        marginals,
+                        &mut out.row(row)[index * tags..][..tags],
+                    );
+                }
+            });
+            Ok(())
+        })
+    }
+}
+
+#[inline(always)]
+fn sum_of<T: Real, S: Isa>(isa: S, [a, b, c]: [&[T]; 3], at: usize, n: usize) -> Vector<T, S> {
+    (Vector::load(isa, &a[at..][..n]) + Vector::load(isa, &b[at..][..n]))
+        + Vector::load(isa, &c[at..][..n])
+}
+
+#[inline(always)]
+fn normalise<T: Real, S: Isa>(
+    isa: S,
+    raw: &[T],
+    weight: T,
+    marginals: &mut [T],
+    weighted: &mut [T],
+) {
+    let sum = reduce::fold(isa, &Sum, raw);
+    let scale = if weight.abs() > T::zero() && sum > T::zero() { sum.recip() } else { T::zero() };
+    let (scale, weight) = (Vector::splat(isa, scale), Vector::splat(isa, weight));
+    for_vectors::<T, S>(
+        isa,
+        raw.len(),
+        #[inline(always)]
+        |at, n| {
+            let marginal = Vector::load(isa, &raw[at..][..n]) * scale;
+            marginal.store(&mut marginals[at..][..n]);
+            (marginal * weight).store(&mut weighted[at..][..n]);
+        },
+    );
+}

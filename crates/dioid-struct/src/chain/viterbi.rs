@@ -1,0 +1,149 @@
+//! The best path.
+//!
+//! The forward sweep keeps no witnesses, which would halve its speed. The way back finds again only
+//! the one winner a step that the path needs.
+
+use dioid_cpu::contract::{Contraction, MaxPlus, Packed, Plain};
+use dioid_cpu::dispatch;
+use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::memory::{self, Result, Scratch};
+use dioid_cpu::simd::{Isa, Real, Vector, for_vectors};
+
+use super::scores::Scores;
+use super::shared::Transitions;
+use super::stepwise::StepwiseForward;
+use super::trellis::{Forward, Group, Step, for_groups, group_size};
+
+/// Writes each row's best score, and its path to its row of `paths`.
+pub fn viterbi<T: Real>(scores: &Scores<'_, T>, best: &mut [f64], paths: &mut [i64]) -> Result<()> {
+    let (size, steps) = (group_size(scores.form.rows), scores.form.steps);
+    let transitions = scores.form.is_factored().then(|| Transitions::new(scores)).transpose()?;
+    let shared = transitions.as_ref().map(SharedMaximum::new).transpose()?;
+    let columns = transitions.as_ref().map(Transitions::columns).transpose()?;
+    for_groups(
+        scores,
+        best.chunks_mut(size).zip(paths.chunks_mut(size * steps)),
+        |group, (best, paths)| {
+            let mut states = Scratch::new(group.len())?;
+            let totals = match &shared {
+                Some(shared) => {
+                    group.forward(&mut (group, shared), &mut states, |total, _| total)?
+                }
+                None => group.forward(
+                    &mut StepwiseForward::<T, true>(group),
+                    &mut states,
+                    |total, _| total,
+                )?,
+            };
+            let mut paths = MatMut::new(paths, group.rows.len(), steps);
+            trace_back(group, columns, &states, &mut paths)?;
+            for (row, total) in totals.into_iter().enumerate() {
+                best[row] = total;
+                if !total.is_finite() {
+                    paths.row(row).fill(-1);
+                }
+            }
+            Ok(())
+        },
+    )
+}
+
+struct SharedMaximum<T> {
+    packed: Packed<T>,
+    /// NaN for a column with a NaN, which the product would drop, and otherwise 0.
+    offsets: Vec<T>,
+}
+
+impl<T: Real> SharedMaximum<T> {
+    fn new(transitions: &Transitions<'_, T>) -> Result<Self> {
+        let mut offsets = memory::with_capacity(transitions.maxima.len())?;
+        offsets.extend(
+            transitions.maxima.iter().map(|&top| if top.is_nan() { top } else { T::zero() }),
+        );
+        Ok(Self { packed: Packed::new(&transitions.matrix)?, offsets })
+    }
+}
+
+impl<T: Real> Forward<T> for (&Group<'_, T>, &SharedMaximum<T>) {
+    fn advance(&mut self, step: &Step, before: &[T], out: &mut [T]) -> Result<()> {
+        let tags = self.0.tags();
+        Contraction::prepacked(
+            &Plain(MaxPlus),
+            &MatRef::new(before, step.rows, tags),
+            &self.1.packed,
+        )
+        .threads(self.0.threads)
+        .write(MatMut::new(out, step.rows, tags))
+    }
+
+    fn offsets(&self) -> &[T] {
+        &self.1.offsets
+    }
+}
+
+/// All rows step back together, so that their chains of dependent loads overlap.
+fn trace_back<T: Real>(
+    group: &Group<'_, T>,
+    columns: Option<MatRef<'_, T>>,
+    states: &[T],
+    paths: &mut MatMut<'_, i64>,
+) -> Result<()> {
+    let (tags, scores) = (group.tags(), group.scores);
+    let (mut column, mut next, mut going_on) = (Scratch::new(tags)?, vec![0; group.rows.len()], 0);
+    group.backwards(|step, rows, here| {
+        dispatch!(group.level, |isa| {
+            for (slot, (states, &row)) in
+                states[here].chunks_exact(tags).zip(&group.order).enumerate()
+            {
+                let into_next = match columns {
+                    _ if slot >= going_on => scores.zeros(),
+                    Some(columns) => columns.row(next[slot]),
+                    None => {
+                        let moves = scores.moves(row, step + 1)[next[slot]..].iter().step_by(tags);
+                        column.iter_mut().zip(moves).for_each(|(slot, &score)| *slot = score);
+                        &column
+                    }
+                };
+                next[slot] = first_best(isa, states, into_next);
+                paths.row(row - group.rows.start)[step] = next[slot] as i64;
+            }
+        });
+        going_on = rows;
+        Ok(())
+    })
+}
+
+/// The lowest index of the largest `a[i] + b[i]`, or 0 if none is above -inf.
+#[inline(always)]
+fn first_best<T: Real, S: Isa>(isa: S, a: &[T], b: &[T]) -> usize {
+    let (b, lowest) = (&b[..a.len()], T::neg_infinity());
+    let mut top = Vector::splat(isa, lowest);
+    for_vectors::<T, S>(
+        isa,
+        a.len(),
+        #[inline(always)]
+        |at, n| {
+            top = top
+                .max(Vector::load_or(isa, &a[at..][..n], lowest) + Vector::load(isa, &b[at..][..n]))
+        },
+    );
+    // Which vector holds the winner cannot be predicted, so all are searched, without a branch.
+    let (top, mut first) = (Vector::splat(isa, top.reduce_max()), usize::MAX);
+    for_vectors::<T, S>(
+        isa,
+        a.len(),
+        #[inline(always)]
+        |at, n| {
+            let equal = (Vector::load_or(isa, &a[at..][..n], lowest)
+                + Vector::load(isa, &b[at..][..n]))
+            .eq(top)
+            .bits();
+            first = first.min(std::hint::select_unpredictable(
+                equal == 0,
+                usize::MAX,
+                at + equal.trailing_zeros() as usize,
+            ));
+        },
+    );
+    if first < a.len() { first } else { 0 }
+}
