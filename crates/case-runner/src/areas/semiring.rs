@@ -1,0 +1,41 @@
+//! Semiring products and sums.
+
+use dioid_semiring::{self as semiring, Argmax, Axis, Semiring, Tensor};
+
+use crate::case::{Case, Failure, Result};
+
+pub fn named(case: &Case) -> Result<Semiring> {
+    let name = case.text("semiring")?;
+    let all = [
+        Semiring::REAL,
+        Semiring::LOG,
+        Semiring::MAX_PLUS,
+        Semiring::MIN_PLUS,
+        Semiring::MAX_TIMES,
+        Semiring::MAX_MIN,
+        Semiring::BOOLEAN,
+    ];
+    let found = all.into_iter().find(|semiring| semiring.name() == name);
+    found.ok_or_else(|| Failure::Unsupported(format!("there is no semiring {name:?}")))
+}
+
+fn witnessed(result: Argmax) -> Vec<(&'static str, Tensor)> {
+    vec![("y", result.values), ("argmax", result.argmax)]
+}
+
+pub fn matmul(case: &Case) -> Result<Vec<(&'static str, Tensor)>> {
+    let (a, b, semiring) = (case.input("a")?, case.input("b")?, &named(case)?);
+    if case.flag("argmax") {
+        return Ok(witnessed(semiring::matmul_argmax(a, b, semiring)?));
+    }
+    Ok(vec![("y", semiring::matmul(a, b, semiring)?)])
+}
+
+pub fn sum(case: &Case) -> Result<Vec<(&'static str, Tensor)>> {
+    let (x, axis, semiring) = (case.input("x")?, case.integer("axis")?, &named(case)?);
+    let axis = if case.flag("keepdim") { Axis::keepdim(axis) } else { axis.into() };
+    if case.flag("argmax") {
+        return Ok(witnessed(semiring::sum_argmax(x, axis, semiring)?));
+    }
+    Ok(vec![("y", semiring::sum(x, axis, semiring)?)])
+}

@@ -1,0 +1,104 @@
+//! One case: its question, and the gradients that it asks for.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use dioid_tensor::{Tensor, TensorFile, vjp};
+use serde_json::Value;
+
+/// Why a case has no tensors for an answer.
+pub enum Failure {
+    Error(String),
+    Unsupported(String),
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Error(error.to_string())
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Failure>;
+pub type Tensors = BTreeMap<String, Tensor>;
+
+/// Runs a case's forward pass, and names its outputs.
+pub type Handler = fn(&Case) -> Result<Vec<(&'static str, Tensor)>>;
+
+pub struct Case {
+    pub op: String,
+    attrs: Value,
+    /// Those in `wrt` are tracked.
+    inputs: Tensors,
+    cotangents: Tensors,
+    wrt: Vec<String>,
+}
+
+impl Case {
+    pub fn read(path: &Path) -> Result<Self> {
+        let file = TensorFile::load(path)?;
+        let text = |key: &str, absent| file.metadata().get(key).map_or(absent, String::as_str);
+        let under = |prefix: &str| -> Tensors {
+            let named = file.tensors().iter();
+            named
+                .filter_map(|(name, tensor)| {
+                    Some((name.strip_prefix(prefix)?.to_owned(), tensor.clone()))
+                })
+                .collect()
+        };
+        let (mut inputs, wrt) =
+            (under("in."), serde_json::from_str::<Vec<String>>(text("wrt", "[]"))?);
+        inputs
+            .iter_mut()
+            .filter(|(name, _)| wrt.contains(name))
+            .for_each(|(_, input)| *input = input.tracked());
+        let attrs = serde_json::from_str(text("attrs", "{}"))?;
+        Ok(Self { op: text("op", "").to_owned(), attrs, inputs, cotangents: under("cot."), wrt })
+    }
+
+    /// The outputs and the gradients, under their names in the answer.
+    pub fn answer(&self, handler: Handler) -> Result<Tensors> {
+        let outputs = handler(self)?;
+        let mut answer: Tensors =
+            outputs.iter().map(|(name, output)| (format!("out.{name}"), output.clone())).collect();
+        if !self.wrt.is_empty() {
+            let pulled = outputs
+                .into_iter()
+                .filter_map(|(name, output)| Some((output, self.cotangents.get(name)?.clone())));
+            let (outputs, cotangents): (Vec<_>, Vec<_>) = pulled.unzip();
+            let targets = self
+                .wrt
+                .iter()
+                .map(|name| self.input(name).cloned())
+                .collect::<Result<Vec<_>>>()?;
+            let names = self.wrt.iter().map(|name| format!("grad.{name}"));
+            answer.extend(names.zip(vjp(&outputs, &cotangents, &targets)?));
+        }
+        Ok(answer)
+    }
+
+    pub fn optional(&self, name: &str) -> Option<&Tensor> {
+        self.inputs.get(name)
+    }
+
+    pub fn input(&self, name: &str) -> Result<&Tensor> {
+        self.optional(name).ok_or_else(|| Failure::Error(format!("the case has no input {name}")))
+    }
+
+    fn misfit(&self, name: &str, wanted: &str) -> Failure {
+        Failure::Error(format!("{name} is {}, but must be {wanted}", self.attrs[name]))
+    }
+
+    /// A flag, which is false if it is absent.
+    pub fn flag(&self, name: &str) -> bool {
+        self.attrs[name] == true
+    }
+
+    pub fn text(&self, name: &str) -> Result<&str> {
+        self.attrs[name].as_str().ok_or_else(|| self.misfit(name, "text"))
+    }
+
+    pub fn integer<T: TryFrom<i64>>(&self, name: &str) -> Result<T> {
+        let value = self.attrs[name].as_i64().and_then(|value| value.try_into().ok());
+        value.ok_or_else(|| self.misfit(name, std::any::type_name::<T>()))
+    }
+}
