@@ -7,7 +7,8 @@ use std::fs;
 use std::path::Path;
 
 use dioid_cpu::memory;
-use safetensors::{Dtype, SafeTensors, View};
+use safetensors::tensor::Metadata;
+use safetensors::{Dtype, View};
 
 use crate::dtype::Values;
 use crate::tree::describe;
@@ -196,7 +197,7 @@ impl TensorFile {
             return Err(failed(&"it is not a regular file"));
         }
         let bytes = fs::read(path).map_err(|e| failed(&e))?;
-        let (size, header) = SafeTensors::read_metadata(&bytes).map_err(|error| {
+        let (header, body) = split_header(&bytes).map_err(|error| {
             let hint = if bytes.starts_with(b"PK") {
                 "; convert a `torch.save` file with `safetensors.torch.save_file`"
             } else {
@@ -215,7 +216,7 @@ impl TensorFile {
                 };
                 return Err(in_tensor(&format!("dtype {} is not supported{hint}", info.dtype)));
             };
-            let data = bytes[8 + size..].get(info.data_offsets.0..info.data_offsets.1);
+            let data = body.get(info.data_offsets.0..info.data_offsets.1);
             let data = data.ok_or_else(|| in_tensor(&"its data lies past the end of the file"))?;
             let tensor = with_element!(dtype, T => decode::<T>(data, &info.shape))
                 .map_err(|e| in_tensor(&e))?;
@@ -223,6 +224,25 @@ impl TensorFile {
         }
         Ok(Self { tensors, metadata: header.metadata().clone().into_iter().flatten().collect() })
     }
+}
+
+/// A file's checked header, and its data.
+///
+/// `SafeTensors::read_metadata` adds the header's sizes without a check, so it panics on some damaged
+/// files wherever overflow checks are on.
+fn split_header(bytes: &[u8]) -> Result<(Metadata, &[u8]), String> {
+    /// The format's limit.
+    const MAX_HEADER: u64 = 100_000_000;
+
+    let (size, rest) = bytes.split_first_chunk().ok_or("it has no header")?;
+    let size = u64::from_le_bytes(*size);
+    let parts = rest.split_at_checked(size as usize).filter(|_| size <= MAX_HEADER);
+    let (header, body) = parts.ok_or_else(|| format!("its header claims {size} bytes"))?;
+    let header: Metadata = serde_json::from_slice(header).map_err(|error| error.to_string())?;
+    if header.data_len() != body.len() {
+        return Err(format!("it has {} bytes of data, not {}", body.len(), header.data_len()));
+    }
+    Ok((header, body))
 }
 
 fn file_error(op: &str, path: &Path, why: &dyn Display) -> Error {
