@@ -1,9 +1,12 @@
 //! Printing tensors as NumPy prints arrays.
 
-use std::fmt::{self, Write};
+use std::fmt;
+
+use dioid_cpu::float::Float;
+use dioid_cpu::simd::Real;
 
 use crate::dtype::{Number, Stored};
-use crate::{DType, Tensor, with_element};
+use crate::{DType, Tensor, with_element, with_float};
 
 /// A tensor with more elements shows only [`EDGE`] at each end of each axis.
 const THRESHOLD: usize = 1000;
@@ -13,7 +16,7 @@ const MOST_SHOWN: usize = 50_000;
 const LINE_WIDTH: usize = 75;
 const PRECISION: usize = 8;
 
-/// The values, as NumPy's `str` gives them. A precision (`{:.3}`) limits the digits after the point.
+/// The values, as NumPy's `array2string` gives them. A precision (`{:.3}`) limits the digits after the point.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_stand_in() {
@@ -63,6 +66,8 @@ fn render(tensor: &Tensor, precision: Option<usize>, comma: &str, indent: usize)
         comma,
         shorten,
         line_start: -(indent as isize),
+        // The closing brackets need room, and so does a comma after them.
+        room: LINE_WIDTH - tensor.rank() - comma.len(),
     };
     printer.block(tensor.shape(), indent);
     printer.text
@@ -75,6 +80,8 @@ struct Printer<'a> {
     shorten: bool,
     /// Where the current line starts in `text`; the first one starts before it.
     line_start: isize,
+    /// How far along a line a number may reach.
+    room: usize,
 }
 
 impl Printer<'_> {
@@ -88,12 +95,8 @@ impl Printer<'_> {
             if i > 0 {
                 self.text.push_str(self.comma);
                 let next = if gap == Some(i) { 3 } else { self.words.as_slice()[0].len() };
-                // The closing brackets need room too.
-                let end = (self.text.len() as isize - self.line_start) as usize
-                    + 1
-                    + next
-                    + indent.min(7) / 7;
-                if inner.is_empty() && end < LINE_WIDTH {
+                let end = (self.text.len() as isize - self.line_start) as usize + 1 + next;
+                if inner.is_empty() && end <= self.room {
                     self.text.push(' ');
                 } else {
                     self.text.truncate(self.text.trim_end().len());
@@ -116,23 +119,22 @@ fn words(numbers: &[Number], dtype: DType, precision: usize) -> Vec<String> {
     });
     let (low, high) =
         floats.fold((f64::INFINITY, 0f64), |(low, high), size| (low.min(size), high.max(size)));
-    let scientific = high >= 1e8 || low < 1e-4 || high / low > 1e3;
+    // Whole numbers with more digits than the dtype keeps would show some that mean nothing.
+    let largest = match dtype.size() {
+        8 => 1e8,
+        4 => 1e6,
+        _ => 1e3,
+    };
+    let scientific =
+        high >= largest || low < rounded(1e-4, dtype) || rounded(high / low, dtype) > 1e3;
     // Each is split into what is aligned right, its decimals, and its exponent.
     let parts = numbers.iter().map(|number| match *number {
         Number::Int(value) if dtype == DType::Bool => (format!("{:>5}", value != 0), None),
         Number::Int(value) => (value.to_string(), None),
         Number::Float(value) if !value.is_finite() => (value.to_string().to_lowercase(), None),
         Number::Float(value) => {
-            let text = digits(value, dtype, precision, scientific);
-            let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));
-            let (whole, decimals) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-            (
-                whole.to_owned(),
-                Some((
-                    decimals.trim_end_matches('0').to_owned(),
-                    exponent.parse::<i32>().unwrap_or(0),
-                )),
-            )
+            let (whole, decimals, exponent) = split(&digits(value, dtype, precision, scientific));
+            (whole, Some((decimals, exponent)))
         }
     });
     let parts: Vec<_> = parts.collect();
@@ -140,21 +142,32 @@ fn words(numbers: &[Number], dtype: DType, precision: usize) -> Vec<String> {
     let places = tails().map(|(decimals, _)| decimals.len()).max().unwrap_or(0);
     let powers =
         tails().map(|(_, exponent)| exponent.abs().to_string().len()).max().unwrap_or(0).max(2) + 1;
-    let word = |(head, tail): &(String, Option<(String, i32)>)| {
-        let mut word = head.clone();
-        let written = match tail {
-            Some((decimals, exponent)) if scientific => {
-                write!(word, ".{decimals:0<places$}e{exponent:+0powers$}")
-            }
-            Some((decimals, _)) => write!(word, ".{decimals:<places$}"),
-            None => Ok(()),
-        };
-        written.expect("writing to a string cannot fail");
-        word
+    let word = |(head, tail): &(String, Option<(String, i32)>), number: Number| match (tail, number)
+    {
+        // All get as many digits as the one that needs the most.
+        (Some(_), Number::Float(value)) if scientific => {
+            let (whole, decimals, exponent) = split(&format!("{value:.places$e}"));
+            format!("{whole}.{decimals:0<places$}e{exponent:+0powers$}")
+        }
+        (Some((decimals, _)), _) => format!("{head}.{decimals:<places$}"),
+        (None, _) => head.clone(),
     };
-    let words: Vec<_> = parts.iter().map(word).collect();
+    let words: Vec<_> =
+        parts.iter().zip(numbers).map(|(part, &number)| word(part, number)).collect();
     let width = words.iter().map(String::len).max().unwrap_or(0);
     words.iter().map(|word| format!("{word:>width$}")).collect()
+}
+
+/// A printed float's whole part, its decimals without trailing zeros, and its exponent.
+fn split(text: &str) -> (String, String, i32) {
+    let (mantissa, exponent) = text.split_once('e').unwrap_or((text, "0"));
+    let (whole, decimals) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    (whole.to_owned(), decimals.trim_end_matches('0').to_owned(), exponent.parse().unwrap_or(0))
+}
+
+/// The nearest value of a float dtype.
+fn rounded(value: f64, dtype: DType) -> f64 {
+    with_float!(dtype, F => F::from_number(Number::Float(value)).widen().as_f64(), else => value)
 }
 
 /// The fewest digits, up to `precision` after the point, that tell `value` from its neighbours.
@@ -162,9 +175,6 @@ fn digits(value: f64, dtype: DType, precision: usize, scientific: bool) -> Strin
     let with = |places: usize| {
         if scientific { format!("{value:.places$e}") } else { format!("{value:.places$}") }
     };
-    let reads_back = |text: &String| {
-        let read = Number::Float(text.parse().unwrap_or(f64::NAN));
-        with_element!(dtype, T => T::from_number(read).to_number()) == Number::Float(value)
-    };
+    let reads_back = |text: &String| text.parse().is_ok_and(|read| rounded(read, dtype) == value);
     (0..precision).map(with).find(reads_back).unwrap_or_else(|| with(precision))
 }
