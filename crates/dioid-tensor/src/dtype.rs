@@ -145,7 +145,7 @@ dtypes! {
         |v| f16::from_f32(round_to_odd(v as f64)), |v| f16::from_f32(round_to_odd(v));
     #[cfg(feature = "f16")]
     BF16 bf16 "bfloat16, with the `f16` feature.", Number::Float,
-        |v| bf16::from_f32(round_to_odd(v as f64)), |v| bf16::from_f32(round_to_odd(v));
+        |v| bf16::from_f32(round_to_odd(odd_f64(v))), |v| bf16::from_f32(round_to_odd(v));
     Bool bool "`bool`.", Number::Int, |v| v != 0, |v| v != 0.0;
     I64 i64 "`i64`, the type of indices and lengths.", Number::Int, |v| v, |v| v as i64;
     I32 i32 "`i32`.", Number::Int, |v| v as i32, |v| v as i32;
@@ -164,6 +164,16 @@ fn round_to_odd(value: f64) -> f32 {
     }
     let toward_zero = nearest.to_bits() - u32::from(f64::from(nearest).abs() > value.abs());
     f32::from_bits(toward_zero | 1)
+}
+
+/// As [`round_to_odd`], from an integer to f64.
+#[cfg(feature = "f16")]
+fn odd_f64(value: i64) -> f64 {
+    /// The bits that an f64 may lack.
+    const LOW: i64 = (1 << 11) - 1;
+
+    let fits = value.unsigned_abs() < 1 << 53 || value & LOW == 0;
+    (if fits { value } else { (value & !LOW) | (LOW + 1) }) as f64
 }
 
 impl DType {
