@@ -36,6 +36,7 @@ impl Tensor {
     pub fn unsqueeze(&self, axis: isize) -> Result<Self> {
         let mut shape = Dims::from_slice(self.shape());
         shape.insert(resolve_axis("unsqueeze", axis, self.rank() + 1)?, 1);
+        Layout::contiguous("unsqueeze", &shape)?;
         self.reshape(shape)
     }
 
