@@ -115,7 +115,13 @@ impl Tensor {
     #[must_use]
     pub fn zeros_like(&self) -> Self {
         let zeros = Self::constant(self.shape(), self.dtype, Number::Int(0));
-        if self.is_stand_in() { self.to_stand_in() } else { zeros }
+        if self.lacks_values() { self.to_stand_in() } else { zeros }
+    }
+
+    /// Whether constants made for this tensor should be stand-ins too. Those for a stand-in inside a
+    /// loop's body may not be: the record captures them, and is replayed on values.
+    pub(crate) fn lacks_values(&self) -> bool {
+        self.is_stand_in() && self.tag.is_none()
     }
 
     /// One number, broadcast to a shape that was checked before.

@@ -40,6 +40,8 @@ pub struct Step {
     pub inputs: Vec<usize>,
     /// The values that it made, without its extra outputs.
     pub outputs: Range<usize>,
+    /// Its extra outputs, which later steps read only if the body took a gradient.
+    pub extras: Range<usize>,
 }
 
 /// What tells one captured tensor from another: buffer, layout, history and tag.
@@ -109,7 +111,15 @@ impl Shared {
     }
 
     fn close(&self) -> Option<Open> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner).take()
+        let open = self.open.lock().unwrap_or_else(PoisonError::into_inner).take()?;
+        if open.record.read_values {
+            // What was read may have come from the enclosing bodies' arguments, even if this body
+            // then failed. A record that has ended already has no use for the news.
+            let captured =
+                open.record.captures.iter().filter_map(|(_, tensor)| tensor.tag.as_ref());
+            open.outer.iter().chain(captured).for_each(|tag| drop(tag.note_read("")));
+        }
+        Some(open)
     }
 }
 
@@ -147,8 +157,13 @@ impl Tag {
                 op: Arc::clone(op),
                 inputs,
                 outputs: first..first + visible,
+                extras: first + visible..open.record.values.len(),
             });
         })
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.shared.open.lock().unwrap_or_else(PoisonError::into_inner).is_some()
     }
 
     pub fn note_read(&self, op: &str) -> Result<()> {
@@ -180,19 +195,18 @@ impl Recorder {
     }
 
     /// Ends the record with what the body returned, and gives those results without its tag.
+    ///
+    /// An enclosing record has not seen the steps that made them: inside one, replay the record
+    /// instead of using them.
     pub fn finish(self, op: &str, results: &[Tensor]) -> Result<(Record, Vec<Tensor>)> {
         Tag::innermost(op, &results.iter().collect::<Vec<_>>())?;
         let mut open = self.0.close().expect("only `finish` and `drop` close a record");
         open.record.results =
             results.iter().map(|result| open.value(self.0.serial, result)).collect();
-        if open.record.read_values {
-            // What was read may have come from the enclosing bodies' arguments.
-            let captured =
-                open.record.captures.iter().filter_map(|(_, tensor)| tensor.tag.as_ref());
-            open.outer.iter().chain(captured).try_for_each(|tag| tag.note_read(op))?;
+        let mut untagged = results.to_vec();
+        for result in &mut untagged {
+            result.tag.take_if(|tag| tag.shared.serial == self.0.serial);
         }
-        let untagged =
-            results.iter().map(|result| Tensor { tag: None, ..result.clone() }).collect();
         Ok((open.record, untagged))
     }
 }
@@ -228,10 +242,25 @@ impl Record {
         for (value, capture) in &self.captures {
             values[*value] = capture.clone();
         }
+        let mut is_read = vec![false; values.len()];
+        for &value in self.steps.iter().flat_map(|step| &step.inputs).chain(&self.results) {
+            is_read[value] = true;
+        }
         for step in &self.steps {
             let inputs: Vec<_> = step.inputs.iter().map(|&value| &values[value]).collect();
-            let outputs = apply_shared(Arc::clone(&step.op), &inputs)?;
-            values[step.outputs.clone()].clone_from_slice(&outputs);
+            let with_extras = is_read[step.extras.clone()].contains(&true);
+            let outputs = apply_shared(Arc::clone(&step.op), &inputs, with_extras)?;
+            let made = &mut values[step.outputs.start..step.extras.end];
+            if made.len() != outputs.len() {
+                bail!(
+                    Op,
+                    step.op.name(),
+                    "declared {} outputs, and now {}",
+                    made.len(),
+                    outputs.len()
+                );
+            }
+            made.clone_from_slice(&outputs);
         }
         Ok(self.results.iter().map(|&value| values[value].clone()).collect())
     }

@@ -7,6 +7,7 @@ mod walk;
 pub use node::{Edge, Node, Slot};
 
 use crate::dtype::Number;
+use crate::record::Tag;
 use crate::tree::describe;
 use crate::{Result, Tensor, Tree, bail};
 
@@ -88,6 +89,13 @@ fn pull_back(
         if target.dtype().is_float() && !target.is_tracked() {
             let target = describe("the target", path);
             bail!(Gradient, op, "{target} is not tracked; call `tracked` on it before using it");
+        }
+    }
+    for (output, cotangent) in &mut roots {
+        Tag::innermost(op, &[output, cotangent])?;
+        // Rules that save nothing never meet the stand-ins, and would compute at full size.
+        if output.lacks_values() {
+            cotangent.buffer = None;
         }
     }
     roots.retain(|(output, _)| output.is_tracked());

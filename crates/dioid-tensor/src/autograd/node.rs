@@ -71,7 +71,7 @@ impl Node {
         }
         node.op = Some(op);
         let node = Arc::new(node);
-        for (output, tensor) in outputs[..visible].iter_mut().enumerate() {
+        for (output, tensor) in outputs.iter_mut().enumerate() {
             if tensor.dtype().is_float() {
                 tensor.edge = Some(Edge { node: Arc::clone(&node), output });
             }

@@ -82,9 +82,14 @@ pub fn backward(
             continue;
         }
         let wants = |edge: &Edge| passes[order.of(edge)] || found.contains_key(&edge.identity());
-        let wanted: SmallVec<[bool; 8]> =
-            node.inputs.iter().map(|(edge, _)| edge.as_ref().is_some_and(wants)).collect();
-        step(node, &cotangents, &wanted, track, &mut sums)?;
+        // An empty input has no gradient to get, and a rule's sums along its other axes may be huge.
+        let inputs = node.inputs.iter();
+        let wanted: SmallVec<[bool; 8]> = inputs
+            .map(|(edge, slot)| !slot.shape.contains(&0) && edge.as_ref().is_some_and(wants))
+            .collect();
+        if wanted.contains(&true) {
+            step(node, &cotangents, &wanted, track, &mut sums)?;
+        }
     }
     Ok(targets.iter().map(|&edge| found[&edge?.identity()].clone()).collect())
 }

@@ -46,21 +46,28 @@ impl Outputs {
 fn apply(op: impl Op, inputs: &[&Tensor], single: bool) -> Result<Outputs> {
     // Only an operation that is remembered needs a place on the heap.
     if inputs.iter().any(|input| input.edge.is_some() || input.tag.is_some()) {
-        remember(Arc::new(op), inputs, single)
+        remember(Arc::new(op), inputs, single, false)
     } else {
         run(&op, inputs, single, false).map_err(|error| error.in_op(op.name()))
     }
 }
 
-/// Runs an operation that a record holds.
-pub fn apply_shared(op: Arc<dyn Op>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-    remember(op, inputs, false).map(Outputs::into_visible)
+/// Runs an operation that a record holds, and gives its outputs and then its extra outputs. Those
+/// may be stand-ins unless `with_extras`.
+pub fn apply_shared(op: Arc<dyn Op>, inputs: &[&Tensor], with_extras: bool) -> Result<Vec<Tensor>> {
+    Ok(remember(op, inputs, false, with_extras)?.tensors.into_vec())
 }
 
-fn remember(op: Arc<dyn Op>, inputs: &[&Tensor], single: bool) -> Result<Outputs> {
+fn remember(
+    op: Arc<dyn Op>,
+    inputs: &[&Tensor],
+    single: bool,
+    with_extras: bool,
+) -> Result<Outputs> {
     let tag = Tag::innermost(op.name(), inputs)?;
     let tracked = !op.detaches() && inputs.iter().any(|input| input.is_tracked());
-    let mut outputs = run(&*op, inputs, single, tracked).map_err(|error| error.in_op(op.name()))?;
+    let mut outputs = run(&*op, inputs, single, tracked || with_extras)
+        .map_err(|error| error.in_op(op.name()))?;
     if let Some(tag) = tag {
         tag.record(&op, inputs, &mut outputs.tensors, outputs.visible)?;
     }

@@ -172,6 +172,8 @@ impl<'a> BackwardContext<'a> {
             bail!(Op, "", "{role} {index} was not kept by `Op::save`");
         };
         let mut tensor = Tensor::clone(kept);
+        // The history of a body's results outlives its record.
+        tensor.tag.take_if(|tag| !tag.is_open());
         tensor.edge = edge.filter(|_| self.track && slot.dtype.is_float());
         Ok(tensor)
     }

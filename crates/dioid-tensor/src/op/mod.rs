@@ -75,6 +75,10 @@ pub trait Op: Send + Sync + 'static {
 
     /// Sets the gradient of each wanted input, by applying operations to what was saved.
     ///
+    /// Values that are read out and put into a new tensor would count as constants in a second
+    /// derivative, so a fused kernel belongs in an operation of its own. The gradient of an input
+    /// without elements is never wanted.
+    ///
     /// Without this method, asking for a gradient through the operation is an error.
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let _ = cx;
