@@ -63,6 +63,12 @@ impl Semiring {
     }
 }
 
+impl PartialEq for Semiring {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
 impl fmt::Display for Semiring {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
