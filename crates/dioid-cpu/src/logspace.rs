@@ -69,6 +69,21 @@ pub enum Scale {
     Weights,
 }
 
+impl Scale {
+    /// `e^(score - shift)` in this form.
+    #[inline(always)]
+    pub fn exponential<T: Real, S: Isa>(
+        self,
+        score: Vector<T, S>,
+        shift: Vector<T, S>,
+    ) -> Vector<T, S> {
+        match self {
+            Self::Factors => factor(score, shift),
+            Self::Weights => (score - shift).exp_or_zero(),
+        }
+    }
+}
+
 /// The source whose values are `e^(scores - shifts)`, with one shift a row or one a column.
 pub struct Exponentials<'a, T> {
     /// The scores.
@@ -132,9 +147,8 @@ fn exponentials<T: Real, const PER_ROW: bool, const FACTORS: bool>(
                     } else {
                         Vector::load(isa, &shifts[at..][..n])
                     };
-                    let value =
-                        if FACTORS { factor(score, shift) } else { (score - shift).exp_or_zero() };
-                    value.store(&mut to[at..][..n]);
+                    let scale = if FACTORS { Scale::Factors } else { Scale::Weights };
+                    scale.exponential(score, shift).store(&mut to[at..][..n]);
                 },
             );
         }

@@ -1,31 +1,9 @@
-//! What the products of all semirings share: a batch of operands, and a pair of gradients.
+//! The pair of gradients of a product.
 
 use dioid_cpu::matrix::MatMut;
-use dioid_tensor::internal::{Dims, FloatElement, Matrices, write_wide};
+use dioid_tensor::internal::{Dims, FloatElement, by_item, write_wide};
 use dioid_tensor::op::{BackwardContext, ForwardContext, ShapeContext};
-use dioid_tensor::{DType, Element, Op, Result, Tensor};
-
-/// The first two inputs of a product or of its gradient, whose batch axes are equal.
-pub struct Operands<'a, T> {
-    pub lhs: Matrices<'a, T>,
-    pub rhs: Matrices<'a, T>,
-    pub count: usize,
-    /// `[m, k, n]`.
-    pub size: [usize; 3],
-}
-
-impl<'a, T: Element> Operands<'a, T> {
-    pub fn new(cx: &ForwardContext<'a>) -> Result<Self> {
-        let (lhs, rhs) = (Matrices::new(cx.input(0)?)?, Matrices::new(cx.input(1)?)?);
-        let ([m, k], [_, n]) = (lhs.shape(), rhs.shape());
-        Ok(Self { count: lhs.count(), size: [m, k, n], lhs, rhs })
-    }
-}
-
-/// An output as one row for each of `count` products.
-pub fn by_item<T: Copy>(out: &mut [T], count: usize) -> MatMut<'_, T> {
-    MatMut::new(out, count, out.len().checked_div(count).unwrap_or(0))
-}
+use dioid_tensor::{DType, Op, Result, Tensor};
 
 /// Which operands of a product need a gradient. The op that computes them has one output for each.
 #[derive(Clone)]

@@ -6,11 +6,10 @@ use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::Level;
-use dioid_tensor::internal::ProductPlan;
+use dioid_tensor::internal::{Operands, ProductPlan, by_item};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{Axis, DType, Op, Result, Tensor};
 
-use crate::batch::{Operands, by_item};
 use crate::semiring::Rules;
 
 pub struct Boolean;

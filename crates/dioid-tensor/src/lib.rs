@@ -55,6 +55,7 @@ pub use tree::{DynTree, Tree};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cpu::matrices::Matrices;
+    pub use crate::cpu::products::{Operands, by_item};
     pub use crate::cpu::wide::{wide_values, write_wide};
     pub use crate::dtype::FloatElement;
     pub use crate::layout::{Dims, Layout, resolve_axis};

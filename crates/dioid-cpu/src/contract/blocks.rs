@@ -146,6 +146,26 @@ impl<'a, T: Lane> Job<'a, T> {
         (even(k, depth, 16), even(n, width, self.panel_width()))
     }
 
+    /// Computes a product that is one block and needs no packing, and tells whether it was one.
+    /// Such a product takes less time than setting up the loops does.
+    #[inline]
+    pub fn run_at_once(&self, sums: MatMut<'_, T>) -> bool {
+        let [m, k, n] = self.size;
+        if m > STRIP || k == 0 || k > DEPTH || k.saturating_mul(n) > SMALL_BYTES / size_of::<T>() {
+            return false;
+        }
+        let right = match self.rhs {
+            Rhs::Packed(packed) => Some(packed.block(0..k, 0..n)),
+            Rhs::Source(source) if self.route == Route::Small => {
+                source.in_place().and_then(|rhs| Panels::in_place(self.level, rhs))
+            }
+            Rhs::Source(_) => None,
+        };
+        let (Some(left), Some(right)) = (self.direct_lhs(), right) else { return false };
+        self.kernel.tiles(self.level, left, right, Sums::new(sums), Pass { start: 0, first: true });
+        true
+    }
+
     /// Computes the block `rows` by `cols` of the product, over the terms `inner`.
     pub fn run(
         &self,

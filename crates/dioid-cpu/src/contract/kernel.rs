@@ -1,5 +1,6 @@
 //! What the driver asks of an algebra, block by block.
 
+use super::across::{self, Bundle};
 use super::algebra::{Algebra, Selective};
 use super::output::Sums;
 use super::pack::Panels;
@@ -48,6 +49,9 @@ pub trait Kernel<T>: Sync {
         pass: Pass,
     );
 
+    /// `sums = lhs × rhs` in each lane. `sums` has one row for each element.
+    fn across(&self, level: Level, lhs: Bundle<'_, T>, rhs: Bundle<'_, T>, sums: Sums<'_, T>);
+
     /// `sums ⊕= later`, where `later` sums terms of higher index.
     fn merge(&self, level: Level, sums: Sums<'_, T>, later: Sums<'_, T>);
 }
@@ -61,6 +65,25 @@ pub trait Accumulate<T: Lane>: Sync {
 
     /// Where `term` takes the witness from `sum`.
     fn beats<S: Isa>(&self, term: Vector<T, S>, sum: Vector<T, S>) -> Mask<T, S>;
+
+    /// Takes the term `a ⊗ b`, of this `index`, into a sum.
+    #[inline(always)]
+    fn take<S: Isa>(
+        &self,
+        sum: &mut Vector<T, S>,
+        witness: &mut Vector<T, S>,
+        a: Vector<T, S>,
+        b: Vector<T, S>,
+        index: Vector<T, S>,
+    ) {
+        if Self::WITNESSES {
+            let term = self.algebra().mul(a, b);
+            *witness = self.beats(term, *sum).select(index, *witness);
+            *sum = self.algebra().add(*sum, term);
+        } else {
+            *sum = self.algebra().mul_add(*sum, a, b);
+        }
+    }
 }
 
 /// The kernel that gives the sums of an algebra.
@@ -136,6 +159,10 @@ impl<T: Lane, K: Accumulate<T>> Kernel<T> for K {
         pass: Pass,
     ) {
         dispatch!(level, |isa| dot::dots(isa, self, lhs, columns, &mut sums, pass));
+    }
+
+    fn across(&self, level: Level, lhs: Bundle<'_, T>, rhs: Bundle<'_, T>, mut sums: Sums<'_, T>) {
+        dispatch!(level, |isa| across::across(isa, self, lhs, rhs, &mut sums));
     }
 
     fn merge(&self, level: Level, mut sums: Sums<'_, T>, mut later: Sums<'_, T>) {

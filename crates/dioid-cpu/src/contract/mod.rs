@@ -11,6 +11,7 @@
 //! Shapes and layouts alone choose the route and the order of every sum. Threads get separate
 //! outputs, or parts of the inner dimension whose bounds the shapes fix.
 
+mod across;
 mod algebra;
 mod blocks;
 mod dot;
@@ -20,6 +21,7 @@ mod pack;
 mod source;
 mod tile;
 
+pub use across::{Across, Bundle, Interleaved, lane_groups, suits_lanes};
 pub use algebra::{Algebra, Arithmetic, MaxMin, MaxPlus, MaxTimes, MinPlus, Selective};
 pub use kernel::{Kernel, Plain, Witnessed};
 pub use output::{Epilogue, Rounded, Sums, Times};
@@ -31,7 +33,7 @@ use crate::float::Float;
 use crate::matrix::MatMut;
 use crate::memory::{Result, Scratch};
 use crate::parallel::{self, Cut, Split, Threads};
-use crate::simd::{Lane, Level};
+use crate::simd::{Lane, Level, MAX_LANES};
 
 /// With at most this many outputs, a long inner dimension is cut into parts.
 const FEW_OUTPUTS: usize = 96 * 96;
@@ -94,13 +96,24 @@ impl<'a, T: Lane> Contraction<'a, T> {
     ///
     /// # Panics
     /// If `sums` has the wrong shape, or is given to a kernel that keeps witnesses.
-    pub fn run<E: Epilogue<T>>(self, sums: Option<MatMut<'_, T>>, mut epilogue: E) -> Result<()> {
+    #[inline]
+    pub fn run<E: Epilogue<T>>(
+        self,
+        mut sums: Option<MatMut<'_, T>>,
+        mut epilogue: E,
+    ) -> Result<()> {
         let Self { job, threads } = self;
         let [m, k, n] = job.size;
         if let Some(sums) = &sums {
             assert!(sums.rows() == m && sums.cols() == n && !job.kernel.has_witnesses());
         }
         if m == 0 || n == 0 {
+            return Ok(());
+        }
+        if let Some(sums) = &mut sums
+            && job.run_at_once(sums.reborrow())
+        {
+            epilogue.finish(0, 0, Sums::new(sums.reborrow()));
             return Ok(());
         }
         let threads = threads.count(work(job.size));
@@ -142,7 +155,13 @@ pub fn for_products<O: Split>(
     out: O,
     f: impl Fn(std::ops::Range<usize>, O, Threads) -> Result<()> + Sync,
 ) -> Result<()> {
-    if size[0] == 0 || size[2] == 0 { Ok(()) } else { Threads::ALL.rows(count, work(size), out, f) }
+    // Tiny products go a vector's worth at a time.
+    let step = if count >= 16 * MAX_LANES { MAX_LANES } else { 1 };
+    if size[0] == 0 || size[2] == 0 {
+        Ok(())
+    } else {
+        Threads::ALL.runs(Cut::Rows, count, step, work(size), out, f)
+    }
 }
 
 /// How many parts to cut the rows and the columns into.

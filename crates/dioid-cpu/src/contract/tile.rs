@@ -130,13 +130,7 @@ fn tile<T: Lane, S: Isa, K: Accumulate<T>, const R: usize, const V: usize>(
             // SAFETY: `a` is element `(0, p)` of `lhs`, which has `R` rows.
             let left = Vector::splat(isa, unsafe { *a.offset(i as isize * down) });
             for v in 0..V {
-                if K::WITNESSES {
-                    let term = algebra.mul(left, right[v]);
-                    witnesses[i][v] = kernel.beats(term, sums[i][v]).select(index, witnesses[i][v]);
-                    sums[i][v] = algebra.add(sums[i][v], term);
-                } else {
-                    sums[i][v] = algebra.mul_add(sums[i][v], left, right[v]);
-                }
+                kernel.take(&mut sums[i][v], &mut witnesses[i][v], left, right[v], index);
             }
         }
         (a, b) = (a.wrapping_offset(across), b.wrapping_offset(rhs_stride));

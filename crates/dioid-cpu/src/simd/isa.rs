@@ -7,6 +7,12 @@ pub trait Isa: Simd {
     /// The number of vector registers.
     const REGISTERS: usize;
 
+    /// The number of `T` in a vector.
+    #[inline(always)]
+    fn lanes<T>(self) -> usize {
+        Self::u8s::LEN / size_of::<T>()
+    }
+
     /// Runs `f` with this set's target features enabled.
     #[inline(always)]
     fn enter<R>(self, f: impl FnOnce() -> R) -> R {

@@ -23,7 +23,7 @@ use crate::batch::Gradients;
 
 /// `g / sum` where the real products can take it, and the lanes that need the exact route.
 #[inline(always)]
-fn weight<T: Real, S: Isa>(g: Vector<T, S>, sum: Vector<T, S>) -> (Vector<T, S>, Mask<T, S>) {
+pub fn weight<T: Real, S: Isa>(g: Vector<T, S>, sum: Vector<T, S>) -> (Vector<T, S>, Mask<T, S>) {
     let (isa, quotient) = (g.isa(), g / sum);
     let zero = Vector::of(isa, 0.0);
     // Below this, 2³² of them still sum to a finite number.

@@ -99,6 +99,21 @@ fn recompute<T: Real, S: Isa>(
     }
 }
 
+/// The result for a sum of factors, or NaN if it must be recomputed, and what to save of the sum.
+#[inline(always)]
+pub fn logarithm<T: Real, S: Isa>(
+    sum: Vector<T, S>,
+    maxima: [Vector<T, S>; 2],
+    threshold: Vector<T, S>,
+) -> (Vector<T, S>, Vector<T, S>) {
+    // The maxima may cancel, so they meet before the logarithm joins them.
+    let (isa, top) = (sum.isa(), maxima[0] + maxima[1]);
+    let good = logspace::trusted(sum, threshold) & top.is_finite();
+    let empty = sum.eq(Vector::of(isa, 0.0)) & !top.is_nan();
+    let otherwise = empty.select(Vector::of(isa, f64::NEG_INFINITY), Vector::of(isa, f64::NAN));
+    (good.select(top + logspace::ln_of_sum(sum), otherwise), good.keep(logspace::unscaled(sum)))
+}
+
 /// The epilogue that turns sums into results, in place, and leaves NaN where it cannot.
 struct Logarithm<'a, T> {
     maxima: Margins<'a, T>,
@@ -121,7 +136,7 @@ impl<T: Real> Epilogue<T> for Logarithm<'_, T> {
         let (rows, cols) = (block.values.rows(), block.values.cols());
         let col_maxima = &self.maxima.cols[col..][..cols];
         let spoiled = dispatch!(self.level, |isa| {
-            let (threshold, zero) = (Vector::splat(isa, self.threshold), Vector::of(isa, 0.0));
+            let threshold = Vector::splat(isa, self.threshold);
             let mut spoiled = Mask::none(isa);
             for i in 0..rows {
                 let (row_maximum, values) =
@@ -133,17 +148,12 @@ impl<T: Real> Epilogue<T> for Logarithm<'_, T> {
                     #[inline(always)]
                     |at, n| {
                         let sum = Vector::load(isa, &values[at..][..n]);
-                        // The maxima may cancel, so they meet before the logarithm joins them.
-                        let top = row_maximum + Vector::load(isa, &col_maxima[at..][..n]);
-                        let good = logspace::trusted(sum, threshold) & top.is_finite();
-                        let empty = sum.eq(zero) & !top.is_nan();
-                        let otherwise = empty
-                            .select(Vector::of(isa, f64::NEG_INFINITY), Vector::of(isa, f64::NAN));
-                        good.select(top + logspace::ln_of_sum(sum), otherwise)
-                            .store(&mut values[at..][..n]);
-                        spoiled = spoiled | !(good | empty);
+                        let maxima = [row_maximum, Vector::load(isa, &col_maxima[at..][..n])];
+                        let (value, saved) = logarithm(sum, maxima, threshold);
+                        value.store(&mut values[at..][..n]);
+                        spoiled = spoiled | (value.is_nan() & Mask::first(isa, n));
                         if let Some(kept) = &mut kept {
-                            good.keep(logspace::unscaled(sum)).store(&mut kept[at..][..n]);
+                            saved.store(&mut kept[at..][..n]);
                         }
                     },
                 );

@@ -1,20 +1,24 @@
 //! Log-sum-exp and `+`: a real product of shifted exponentials, with what that spoils recomputed.
 //! [`dioid_cpu::logspace`] has the numerical argument.
 
+mod across;
 mod backward;
 mod forward;
 
-use dioid_cpu::contract::{Order, Source, Transposed, Widened, for_products};
+use std::ops::Range;
+
+use dioid_cpu::contract::{Order, Source, Transposed, Widened, for_products, lane_groups};
 use dioid_cpu::logspace::{Exponentials, Scale};
 use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads};
 use dioid_cpu::reduce;
 use dioid_cpu::simd::{Level, Real};
-use dioid_tensor::internal::{FloatElement, Matrices, ProductPlan, write_wide};
+use dioid_tensor::internal::{FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Axis, Op, Result, Tensor, with_float};
 
-use crate::batch::{Operands, Wanted, by_item, gradients_of, unchecked_dtype};
+use self::across::LogAcross;
+use crate::batch::{Wanted, gradients_of, unchecked_dtype};
 use crate::semiring::Rules;
 
 pub struct Log;
@@ -68,22 +72,48 @@ impl Op for LogProduct {
 }
 
 fn product<F: FloatElement>(cx: &mut ForwardContext<'_>) -> Result<()> {
-    let Operands { lhs, rhs, count, size: [m, k, n] } = Operands::<F>::new(cx)?;
+    let operands = Operands::<F>::new(cx)?;
+    let Operands { ref lhs, ref rhs, count, size: size @ [m, _, n] } = operands;
     let sums = cx.extra::<F::Wide>(0)?.map(|sums| by_item(sums, count));
     write_wide(cx.output::<F>(0)?, |y| {
         Ok(for_products(
             count,
-            [m, k, n],
+            size,
             (by_item(y, count), sums),
             |items, (mut y, mut sums), threads| {
-                items.enumerate().try_for_each(|(slot, item)| {
-                    let (a, b) = (Widened(lhs.get(item)), Widened(rhs.get(item)));
-                    let sums = sums.as_mut().map(|sums| sums.item(slot, m, n));
-                    Shifted::new(&a, &b, threads)?.forward(y.item(slot, m, n), sums)
-                })
+                let mut across =
+                    operands.across_lanes().map(|level| LogAcross::new(level, size)).transpose()?;
+                for (slots, items) in lane_groups::<F::Wide>(Level::current(), items) {
+                    let kept = sums.as_mut().map(|sums| sums.row_block(slots.clone()));
+                    let left = match &mut across {
+                        Some(across) => across.forward(
+                            &operands,
+                            items.clone(),
+                            y.row_block(slots.clone()),
+                            kept,
+                        )?,
+                        None => u64::MAX,
+                    };
+                    for (slot, item) in left_over(left, slots, items) {
+                        let (a, b) = (Widened(lhs.get(item)), Widened(rhs.get(item)));
+                        let sums = sums.as_mut().map(|sums| sums.item(slot, m, n));
+                        Shifted::new(&a, &b, threads)?.forward(y.item(slot, m, n), sums)?;
+                    }
+                }
+                Ok(())
             },
         )?)
     })
+}
+
+/// The products of one vector's worth whose bit in `lanes` is set. They run one by one.
+fn left_over(
+    lanes: u64,
+    slots: Range<usize>,
+    items: Range<usize>,
+) -> impl Iterator<Item = (usize, usize)> {
+    let first = slots.start;
+    slots.zip(items).filter(move |(slot, _)| (lanes >> (slot - first)) & 1 == 1)
 }
 
 /// Takes the operands, the cotangent and the shifted sums.
@@ -108,20 +138,34 @@ impl Op for LogGradient {
 
 impl LogGradient {
     fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let Operands { lhs, rhs, count, size } = Operands::<F>::new(cx)?;
+        let operands = Operands::<F>::new(cx)?;
+        let Operands { ref lhs, ref rhs, count, size } = operands;
         let (g, sums) =
             (Matrices::<F>::new(cx.input(2)?)?, Matrices::<F::Wide>::new(cx.input(3)?)?);
         self.0.write::<F>(cx, count, |out| {
             Ok(for_products(count, size, out, |items, mut out, threads| {
-                items.enumerate().try_for_each(|(slot, item)| {
-                    let (a, b, g) =
-                        (Widened(lhs.get(item)), Widened(rhs.get(item)), Widened(g.get(item)));
-                    Shifted::new(&a, &b, threads)?.backward(
-                        &g,
-                        sums.get(item),
-                        gradients_of(&mut out, slot, size),
-                    )
-                })
+                let mut across =
+                    operands.across_lanes().map(|level| LogAcross::new(level, size)).transpose()?;
+                for (slots, items) in lane_groups::<F::Wide>(Level::current(), items) {
+                    let da = out.0.as_mut().map(|all| all.row_block(slots.clone()));
+                    let db = out.1.as_mut().map(|all| all.row_block(slots.clone()));
+                    let left = match &mut across {
+                        Some(across) => {
+                            across.backward(&operands, (&g, &sums), items.clone(), (da, db))?
+                        }
+                        None => u64::MAX,
+                    };
+                    for (slot, item) in left_over(left, slots, items) {
+                        let (a, b, g) =
+                            (Widened(lhs.get(item)), Widened(rhs.get(item)), Widened(g.get(item)));
+                        Shifted::new(&a, &b, threads)?.backward(
+                            &g,
+                            sums.get(item),
+                            gradients_of(&mut out, slot, size),
+                        )?;
+                    }
+                }
+                Ok(())
             })?)
         })
     }

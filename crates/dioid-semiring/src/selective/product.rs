@@ -1,22 +1,24 @@
 //! The forward pass of a selective product.
 
+use std::ops::Range;
+
 use dioid_cpu::contract::{
-    Contraction, Epilogue, Kernel, MaxMin, MaxPlus, MaxTimes, MinPlus, Plain, Rounded, Source,
-    Sums, Transposed, Widened, Witnessed, for_products,
+    Across, Contraction, Epilogue, Kernel, MaxMin, MaxPlus, MaxTimes, MinPlus, Plain, Rounded,
+    Source, Sums, Transposed, Widened, Witnessed, for_products, lane_groups,
 };
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{self, Scratch};
-use dioid_cpu::parallel::{Cut, Split};
+use dioid_cpu::parallel::{Cut, Split, Threads};
 use dioid_cpu::simd::{Level, Real};
 use dioid_cpu::{dispatch, reduce};
-use dioid_tensor::internal::{FloatElement, ProductPlan};
+use dioid_tensor::internal::{FloatElement, Operands, ProductPlan, by_item};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, bail, with_float};
 
 use super::Selective;
 use super::gradient::SelectiveGradient;
-use crate::batch::{Operands, by_item, unchecked_dtype};
+use crate::batch::unchecked_dtype;
 
 /// Gives the product, and its witnesses if `argmax`. The extra output holds the witnesses too, as
 /// i32, with -1 wherever no gradient passes.
@@ -78,30 +80,64 @@ impl Selective {
 
 impl SelectiveProduct {
     fn floats<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let Operands { lhs, rhs, count, size: [m, k, n] } = Operands::<F>::new(cx)?;
+        let operands = Operands::<F>::new(cx)?;
+        let count = operands.count;
         let values = by_item(cx.output::<F>(0)?, count);
         let argmax =
             self.argmax.then(|| cx.output::<i64>(1)).transpose()?.map(|out| by_item(out, count));
         let winners = cx.extra::<i32>(0)?.map(|out| by_item(out, count));
         let kernel = self.semiring.kernel::<F::Wide>(argmax.is_some() || winners.is_some());
         let out = Outputs { values, argmax, winners };
-        Ok(for_products(count, [m, k, n], out, |items, mut out, threads| {
-            items.enumerate().try_for_each(|(slot, item)| {
-                let (a, b) = (Widened(lhs.get(item)), Widened(rhs.get(item)));
-                let product = Contraction::new(kernel, &a, &b).threads(threads);
-                if kernel.has_witnesses() {
-                    product.run(None, out.item(slot, m, n))?;
-                } else {
-                    product.write_rounded(out.values.item(slot, m, n))?;
-                }
-                // The kernels drop NaN terms.
-                if may_hold_nan(&a) || may_hold_nan(&b) {
-                    spread_nan(&a, &b, out.item(slot, m, n))?;
-                }
-                Ok(())
-            })
+        Ok(for_products(count, operands.size, out, |items, out, threads| {
+            products(kernel, &operands, items, out, threads)
         })?)
     }
+}
+
+/// Writes the products `items` to the rows of `out`. The kernels drop NaN terms, so the operands are
+/// searched for NaN while they are in cache.
+fn products<F: FloatElement>(
+    kernel: &dyn Kernel<F::Wide>,
+    operands: &Operands<'_, F>,
+    items: Range<usize>,
+    mut out: Outputs<'_, F>,
+    threads: Threads,
+) -> memory::Result<()> {
+    let [m, _, n] = operands.size;
+    let pair = |item| (Widened(operands.lhs.get(item)), Widened(operands.rhs.get(item)));
+    if let Some(level) = operands.across_lanes() {
+        let mut across = Across::new(level, kernel, operands.size)?;
+        for (slots, items) in lane_groups::<F::Wide>(level, items) {
+            operands.interleave(items.clone(), &mut across)?;
+            let mut rows = out.rows(slots.clone());
+            match F::as_wide_mut(rows.values.reborrow()) {
+                Ok(sums) if !kernel.has_witnesses() => {
+                    across.run(kernel, slots.len(), Some(sums), &mut ())
+                }
+                _ => across.run(kernel, slots.len(), None, &mut rows),
+            }
+            if reduce::has_nan(level, across.lhs.values())
+                || reduce::has_nan(level, across.rhs.values())
+            {
+                for (slot, (a, b)) in slots.zip(items.map(pair)) {
+                    spread_nan(&a, &b, out.item(slot, m, n))?;
+                }
+            }
+        }
+        return Ok(());
+    }
+    for (slot, (a, b)) in items.map(pair).enumerate() {
+        let product = Contraction::new(kernel, &a, &b).threads(threads);
+        if kernel.has_witnesses() {
+            product.run(None, out.item(slot, m, n))?;
+        } else {
+            product.write_rounded(out.values.item(slot, m, n))?;
+        }
+        if may_hold_nan(&a) || may_hold_nan(&b) {
+            spread_nan(&a, &b, out.item(slot, m, n))?;
+        }
+    }
+    Ok(())
 }
 
 struct Outputs<'a, F> {
@@ -111,6 +147,14 @@ struct Outputs<'a, F> {
 }
 
 impl<F: Float> Outputs<'_, F> {
+    fn rows(&mut self, rows: Range<usize>) -> Outputs<'_, F> {
+        Outputs {
+            values: self.values.row_block(rows.clone()),
+            argmax: self.argmax.as_mut().map(|all| all.row_block(rows.clone())),
+            winners: self.winners.as_mut().map(|all| all.row_block(rows)),
+        }
+    }
+
     fn item(&mut self, slot: usize, m: usize, n: usize) -> Outputs<'_, F> {
         Outputs {
             values: self.values.item(slot, m, n),
@@ -131,11 +175,12 @@ impl<F: Float> Split for Outputs<'_, F> {
 
 impl<F: Float> Epilogue<F::Wide> for Outputs<'_, F> {
     fn finish(&mut self, row: usize, col: usize, block: Sums<'_, F::Wide>) {
-        let witnesses = block.witnesses.as_ref().expect("the kernel keeps witnesses").as_ref();
-        let (rows, cols) = (row..row + witnesses.rows(), col..col + witnesses.cols());
-        let argmax = self.argmax.as_mut().map(|all| all.block(rows.clone(), cols.clone()));
-        let winners = self.winners.as_mut().map(|all| all.block(rows, cols));
-        write_indices(block.values.as_ref(), witnesses, argmax, winners);
+        if let Some(witnesses) = block.witnesses.as_ref().map(MatMut::as_ref) {
+            let (rows, cols) = (row..row + witnesses.rows(), col..col + witnesses.cols());
+            let argmax = self.argmax.as_mut().map(|all| all.block(rows.clone(), cols.clone()));
+            let winners = self.winners.as_mut().map(|all| all.block(rows, cols));
+            write_indices(block.values.as_ref(), witnesses, argmax, winners);
+        }
         Rounded(self.values.reborrow()).finish(row, col, block);
     }
 }

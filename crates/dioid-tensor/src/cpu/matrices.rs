@@ -1,8 +1,13 @@
 //! A tensor as a batch of matrices.
 
+use std::ops::Range;
+
+use dioid_cpu::contract::{Interleaved, Order, Widened};
 use dioid_cpu::matrix::MatRef;
+use dioid_cpu::memory::{self, Scratch};
 use smallvec::SmallVec;
 
+use crate::dtype::FloatElement;
 use crate::op::Input;
 use crate::{Element, Result, bail};
 
@@ -52,13 +57,50 @@ impl<'a, T: Element> Matrices<'a, T> {
 
     /// One matrix.
     #[inline]
-    pub fn get(&self, mut index: usize) -> MatRef<'a, T> {
+    pub fn get(&self, index: usize) -> MatRef<'a, T> {
+        MatRef::strided(self.data, self.start(index), self.shape, self.strides)
+    }
+
+    #[inline]
+    fn start(&self, mut index: usize) -> usize {
         let mut at = self.offset;
         for &(size, stride) in self.batch.iter().rev() {
             let step;
             (step, index) = if index < size { (index, 0) } else { (index % size, index / size) };
             at = at.wrapping_add_signed(step as isize * stride);
         }
-        MatRef::strided(self.data, at, self.shape, self.strides)
+        at
+    }
+}
+
+impl<F: FloatElement> Matrices<'_, F> {
+    /// Widens up to one vector's worth of matrices into the lanes of `to`.
+    pub fn interleave(
+        &self,
+        items: Range<usize>,
+        to: &mut Interleaved<F::Wide>,
+    ) -> memory::Result<()> {
+        let (first, [rows, cols]) = (self.get(items.start), self.shape);
+        let (size, step) = self.batch.last().copied().unwrap_or((1, 0));
+        let order = [(first, Order::Rows), (first.t(), Order::Cols)]
+            .into_iter()
+            .find(|(matrix, _)| matrix.as_slice().is_some());
+        if let Some((_, order)) = order.filter(|_| items.start % size + items.len() <= size) {
+            let flat = MatRef::strided(
+                self.data,
+                self.start(items.start),
+                [items.len(), rows * cols],
+                [step, 1],
+            );
+            return to.load(&Widened(flat), order);
+        }
+        let mut flat = Scratch::matrix(items.len(), rows * cols)?;
+        for (item, flat) in items.clone().zip(flat.chunks_exact_mut(rows * cols)) {
+            let matrix = self.get(item);
+            for (i, row) in flat.chunks_exact_mut(cols).enumerate() {
+                row.iter_mut().enumerate().for_each(|(j, slot)| *slot = matrix.get(i, j).widen());
+            }
+        }
+        to.load(&flat.mat(items.len(), rows * cols), Order::Rows)
     }
 }

@@ -1,10 +1,9 @@
 //! The ordinary matrix product.
 
-use dioid_cpu::contract::{Arithmetic, Contraction, Plain, Widened, for_products};
-use dioid_cpu::matrix::MatMut;
+use dioid_cpu::contract::{Arithmetic, Plain, for_products};
 
 use super::{ProductPlan, unsuited};
-use crate::cpu::matrices::Matrices;
+use crate::cpu::products::{Operands, by_item};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use crate::{Op, Result, Tensor, with_float};
 
@@ -51,16 +50,12 @@ impl Op for Matmul {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let [a, b] = cx.inputs()?;
+        let [a, _] = cx.inputs()?;
         with_float!(a.dtype(), F => {
-            let (a, b) = (Matrices::<F>::new(a)?, Matrices::<F>::new(b)?);
-            let ([m, k], [_, n]) = (a.shape(), b.shape());
-            let out = MatMut::new(cx.output::<F>(0)?, a.count(), m * n);
-            Ok(for_products(a.count(), [m, k, n], out, |items, mut out, threads| {
-                items.enumerate().try_for_each(|(slot, item)| {
-                    let (a, b) = (Widened(a.get(item)), Widened(b.get(item)));
-                    Contraction::new(&Plain(Arithmetic), &a, &b).threads(threads).write_rounded(out.item(slot, m, n))
-                })
+            let operands = Operands::<F>::new(cx)?;
+            let out = by_item(cx.output::<F>(0)?, operands.count);
+            Ok(for_products(operands.count, operands.size, out, |items, out, threads| {
+                operands.multiply(&Plain(Arithmetic), items, out, threads)
             })?)
         }, else => unsuited(a.dtype(), "floats"))
     }

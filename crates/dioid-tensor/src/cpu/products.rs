@@ -1,0 +1,88 @@
+//! A batch of matrix products.
+
+use std::ops::Range;
+
+use dioid_cpu::contract::{
+    Across, Contraction, Kernel, Rounded, Widened, lane_groups, suits_lanes,
+};
+use dioid_cpu::matrix::MatMut;
+use dioid_cpu::memory;
+use dioid_cpu::parallel::Threads;
+use dioid_cpu::simd::Level;
+
+use super::matrices::Matrices;
+use crate::dtype::FloatElement;
+use crate::op::ForwardContext;
+use crate::{Element, Result};
+
+/// The first two inputs of a product or of its gradient, whose batch axes are equal.
+pub struct Operands<'a, T> {
+    /// The left matrices.
+    pub lhs: Matrices<'a, T>,
+    /// The right matrices.
+    pub rhs: Matrices<'a, T>,
+    /// The number of products.
+    pub count: usize,
+    /// `[m, k, n]`.
+    pub size: [usize; 3],
+}
+
+impl<'a, T: Element> Operands<'a, T> {
+    /// The operands of a running operation.
+    pub fn new(cx: &ForwardContext<'a>) -> Result<Self> {
+        let (lhs, rhs) = (Matrices::new(cx.input(0)?)?, Matrices::new(cx.input(1)?)?);
+        let ([m, k], [_, n]) = (lhs.shape(), rhs.shape());
+        Ok(Self { count: lhs.count(), size: [m, k, n], lhs, rhs })
+    }
+}
+
+impl<F: FloatElement> Operands<'_, F> {
+    /// The level at which to run the products across lanes, if they suit that.
+    pub fn across_lanes(&self) -> Option<Level> {
+        Some(Level::current()).filter(|&level| suits_lanes::<F::Wide>(level, self.count, self.size))
+    }
+
+    /// Writes the products `items` by `kernel` to the rows of `out`.
+    pub fn multiply(
+        &self,
+        kernel: &dyn Kernel<F::Wide>,
+        items: Range<usize>,
+        mut out: MatMut<'_, F>,
+        threads: Threads,
+    ) -> memory::Result<()> {
+        let Some(level) = self.across_lanes() else {
+            return items.enumerate().try_for_each(|(slot, item)| {
+                let (a, b) = (Widened(self.lhs.get(item)), Widened(self.rhs.get(item)));
+                Contraction::new(kernel, &a, &b).threads(threads).write_rounded(out.item(
+                    slot,
+                    self.size[0],
+                    self.size[2],
+                ))
+            });
+        };
+        let mut across = Across::new(level, kernel, self.size)?;
+        for (slots, items) in lane_groups::<F::Wide>(level, items) {
+            self.interleave(items, &mut across)?;
+            match F::as_wide_mut(out.row_block(slots.clone())) {
+                Ok(sums) => across.run(kernel, slots.len(), Some(sums), &mut ()),
+                Err(out) => across.run(kernel, slots.len(), None, &mut Rounded(out)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Loads the operands of up to one vector's worth of products.
+    pub fn interleave(
+        &self,
+        items: Range<usize>,
+        across: &mut Across<F::Wide>,
+    ) -> memory::Result<()> {
+        self.lhs.interleave(items.clone(), &mut across.lhs)?;
+        self.rhs.interleave(items, &mut across.rhs)
+    }
+}
+
+/// An output as one row for each of `count` products.
+pub fn by_item<T: Copy>(out: &mut [T], count: usize) -> MatMut<'_, T> {
+    MatMut::new(out, count, out.len().checked_div(count).unwrap_or(0))
+}
