@@ -1,0 +1,282 @@
+//! A part-of-speech tagger: a linear-chain CRF over features of the words.
+//!
+//! ```sh
+//! cargo run --release --example tagger
+//! cargo run --release --example tagger -- --train a.conllu --test b.conllu --save model.safetensors
+//! cargo run --release --example tagger -- --load model.safetensors --tag "Time flies like an arrow."
+//! ```
+//!
+//! Start reading at [`model`] and [`training`], which are where dioid is used.
+
+mod conllu;
+mod corpus;
+mod encoding;
+mod features;
+mod model;
+mod model_file;
+mod tokens;
+mod training;
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use indicatif::ProgressBar;
+
+use crate::corpus::{Sentence, UNIVERSAL_TAGS};
+use crate::model::Model;
+
+/// What is tagged when nothing else is asked for.
+const SAMPLES: [&str; 2] = [
+    "She can't book the flight, so I'll read a book.",
+    "Maria's old dog quickly chased 3 squirrels!",
+];
+
+/// Trains, tests and runs a part-of-speech tagger. With no arguments it uses a small built-in corpus.
+#[derive(Debug, Parser)]
+#[command(name = "tagger")]
+struct Arguments {
+    /// Train on this CoNLL-U file instead of the built-in corpus
+    #[arg(long, value_name = "FILE")]
+    train: Option<PathBuf>,
+
+    /// Report the accuracy on this CoNLL-U file
+    #[arg(long, value_name = "FILE")]
+    test: Option<PathBuf>,
+
+    /// Keep the trained model in this file
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+
+    /// Use a saved model instead of training one
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["train", "save", "Options"])]
+    load: Option<PathBuf>,
+
+    /// Tag this sentence; may be repeated
+    #[arg(long, value_name = "SENTENCE", allow_hyphen_values = true)]
+    tag: Vec<String>,
+
+    #[command(flatten)]
+    options: training::Options,
+}
+
+fn main() -> ExitCode {
+    match run(&Arguments::parse(), &ProgressBar::no_length(), &mut io::stdout()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            // If stderr is closed too, the exit code is all that is left.
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Whether the reader of the output, such as `head`, has seen all that it wants.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn run(arguments: &Arguments, bar: &ProgressBar, out: &mut impl Write) -> Result<()> {
+    // All input is checked before training, which may be long.
+    let texts = match &arguments.tag[..] {
+        [] if arguments.test.is_none() => &SAMPLES.map(String::from),
+        given => given,
+    };
+    let to_tag: Vec<_> = texts.iter().map(|text| tokens::split(text)).collect();
+    ensure!(
+        to_tag.iter().all(|words| !words.is_empty()),
+        "--tag was given a sentence with no words"
+    );
+    let test = match (&arguments.test, &arguments.train, &arguments.load) {
+        (Some(path), ..) => Some(conllu::read(path)?),
+        (None, None, None) => Some(corpus::built_in_test()),
+        _ => None,
+    };
+
+    let model = match &arguments.load {
+        Some(path) => model_file::load(path)?,
+        None => train_and_reload(arguments, bar, out)?,
+    };
+    if let Some(test) = test {
+        writeln!(
+            out,
+            "Tested on {}: {}",
+            source(arguments.test.as_deref()),
+            corpus::describe(&test)
+        )?;
+        show_accuracy(&model, &test, out)?;
+    }
+    to_tag.iter().try_for_each(|words| show_tags(&model, words, out))
+}
+
+/// Trains a model and saves it. What it returns is read back, so all that follows tests the file.
+fn train_and_reload(
+    arguments: &Arguments,
+    bar: &ProgressBar,
+    out: &mut impl Write,
+) -> Result<Model> {
+    let sentences = match &arguments.train {
+        Some(path) => conllu::read(path)?,
+        None => corpus::built_in_training(),
+    };
+    let temporary;
+    let (path, place) = match &arguments.save {
+        Some(path) => {
+            check_destination(path, arguments)?;
+            (path.clone(), path.display().to_string())
+        }
+        None => {
+            temporary =
+                tempfile::tempdir().context("cannot make a temporary folder; use --save")?;
+            (
+                temporary.path().join("model.safetensors"),
+                "a temporary file (--save keeps it)".into(),
+            )
+        }
+    };
+
+    let started = Instant::now();
+    let model = training::train(&sentences, arguments.options, bar)?;
+    let seconds = started.elapsed().as_secs_f64();
+    // Nothing is printed before this, so that a closed pipe cannot cost the model.
+    model_file::save(&model, &path)?;
+    let model = model_file::load(&path)?;
+
+    let (source, size) = (source(arguments.train.as_deref()), corpus::describe(&sentences));
+    let (features, tags) = (model.features.names().len(), model.tags.names().len());
+    writeln!(out, "Trained on {source}: {size}, in {seconds:.2} s")?;
+    writeln!(out, "Saved {features} features and {tags} tags to {place}, and reloaded them")?;
+    // Any tag set works, but among universal tags an odd one is likely a slip.
+    let others = model.tags.names().iter().filter(|tag| !UNIVERSAL_TAGS.contains(&tag.as_str()));
+    if let others @ [_, ..] = &others.collect::<Vec<_>>()[..] {
+        writeln!(out, "Tags that are not universal: {others:?}")?;
+    }
+    Ok(model)
+}
+
+fn check_destination(path: &Path, arguments: &Arguments) -> Result<()> {
+    let shown = path.display();
+    ensure!(!path.is_dir(), "--save {shown}: it is a folder");
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    ensure!(folder.is_none_or(Path::is_dir), "--save {shown}: its folder does not exist");
+    if let Ok(existing) = fs::canonicalize(path) {
+        let mut inputs = [&arguments.train, &arguments.test].into_iter().flatten();
+        let is_input = inputs.any(|input| fs::canonicalize(input).is_ok_and(|i| i == existing));
+        ensure!(!is_input, "--save {shown}: that would overwrite a corpus");
+    }
+    Ok(())
+}
+
+fn source(path: Option<&Path>) -> String {
+    path.map_or_else(|| "the built-in corpus".into(), |path| path.display().to_string())
+}
+
+fn show_accuracy(model: &Model, sentences: &[Sentence], out: &mut impl Write) -> Result<()> {
+    let score = model.evaluate(sentences)?;
+    writeln!(
+        out,
+        "Accuracy: {:.2}% ({} of {} words)",
+        score.percent(),
+        score.correct,
+        score.words
+    )?;
+    if score.unknown_tags > 0 {
+        writeln!(
+            out,
+            "Words that are wrong because training never saw their tag: {}",
+            score.unknown_tags
+        )?;
+    }
+    Ok(())
+}
+
+fn show_tags(model: &Model, words: &[String], out: &mut impl Write) -> Result<()> {
+    let widest =
+        |texts: &[String]| texts.iter().map(|text| text.chars().count()).max().unwrap_or(0).min(40);
+    let (word_width, tag_width) = (widest(words), widest(model.tags.names()));
+    writeln!(out)?;
+    for (word, guess) in words.iter().zip(model.tag(words)?) {
+        let percent = 100.0 * guess.probability;
+        writeln!(out, "{word:word_width$}  {:tag_width$}  {percent:5.1}%", guess.tag)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run_into(out: &mut impl Write, arguments: &[&str]) -> Result<()> {
+        let arguments = Arguments::try_parse_from([&["tagger"], arguments].concat())?;
+        run(&arguments, &ProgressBar::hidden(), out)
+    }
+
+    fn output(arguments: &[&str]) -> Result<String> {
+        let mut out = Vec::new();
+        run_into(&mut out, arguments)?;
+        Ok(String::from_utf8(out)?)
+    }
+
+    #[test]
+    fn it_runs_with_no_arguments() {
+        let text = output(&[]).unwrap();
+        assert!(text.contains("and reloaded them") && text.contains("\nAccuracy: "), "{text}");
+        let books =
+            text.lines().filter_map(|line| line.strip_prefix("book")?.split_whitespace().next());
+        assert_eq!(books.collect::<Vec<_>>(), ["VERB", "NOUN"]);
+    }
+
+    #[test]
+    fn a_closed_pipe_does_not_cost_the_model() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("model.safetensors");
+        let (path, (reader, mut writer)) = (path.to_str().unwrap(), io::pipe().unwrap());
+        drop(reader);
+        assert!(is_closed_pipe(&run_into(&mut writer, &["--save", path]).unwrap_err()));
+
+        let loaded = output(&["--load", path, "--tag", "Hello!", "--tag", "- yes"]).unwrap();
+        assert_eq!(loaded.lines().count(), 6);
+        assert!(output(&["--tag", "Hello!", "--tag", "- yes"]).unwrap().ends_with(&loaded));
+    }
+
+    #[test]
+    fn odd_and_unseen_tags_are_pointed_out() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = |tag: &str| {
+            let path = folder.path().join(tag);
+            fs::write(&path, format!("1\tcat\t_\t{tag}\t_\t_\t_\t_\t_\t_")).unwrap();
+            path.to_str().unwrap().to_owned()
+        };
+        let text = output(&["--train", &file("noun"), "--test", &file("VERB")]).unwrap();
+        for part in ["not universal: [\"noun\"]", "0.00% (0 of 1 words)", "never saw their tag: 1"]
+        {
+            assert!(text.contains(part), "{text}");
+        }
+    }
+
+    #[test]
+    fn bad_arguments_are_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
+        fs::write(at("a.conllu"), "1\ta\t_\tDET\t_\t_\t_\t_\t_\t_").unwrap();
+        let cases: [(&[&str], _); 8] = [
+            (&["--tag", " "], "no words"),
+            (&["--epochs", "0"], "--epochs"),
+            (&["--learning-rate", "NaN"], "learning_rate is NaN"),
+            (&["--load", "model", "--epochs", "2"], "cannot be used with"),
+            (&["--load", &at("a.conllu")], "not a safetensors file"),
+            (&["--save", &at("")], "it is a folder"),
+            (&["--save", &at("missing/model")], "does not exist"),
+            (&["--train", &at("a.conllu"), "--save", &at("./a.conllu")], "overwrite a corpus"),
+        ];
+        for (arguments, cause) in cases {
+            let message = format!("{:#}", output(arguments).unwrap_err());
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! The conditional random field, and tagging with it.
+
+use dioid::structured::LinearChain;
+use dioid::{DType, Result, Tensor, Tree, impl_tree};
+
+use crate::corpus::Sentence;
+use crate::features::{self, PER_WORD, Vocabulary};
+
+/// The name of feature 0, which stands for all that training did not see. Its scores stay 0.
+pub const UNSEEN: &str = "unseen";
+
+/// The sentences that are tagged at a time.
+const TAGGING_BATCH: usize = 64;
+
+/// The scores of a linear-chain CRF with `F` features and `C` tags.
+#[derive(Clone, Debug)]
+pub struct Weights {
+    /// `[F, C]`: a tag on a word that has a feature.
+    emissions: Tensor,
+    /// `[C, C]`: the column's tag after the row's.
+    transitions: Tensor,
+    /// `[C]`: a tag on the first word.
+    start: Tensor,
+    /// `[C]`: a tag on the last word.
+    end: Tensor,
+}
+impl_tree!(Weights { emissions, transitions, start, end });
+
+impl Weights {
+    /// Weights whose tensors `make` gives from their shapes.
+    pub fn with(
+        features: &Vocabulary,
+        tags: &Vocabulary,
+        make: impl Fn(Vec<usize>, DType) -> Result<Tensor>,
+    ) -> Result<Self> {
+        let (features, tags) = (features.names().len(), tags.names().len());
+        Ok(Self {
+            emissions: make(vec![features, tags], DType::F32)?,
+            transitions: make(vec![tags, tags], DType::F32)?,
+            start: make(vec![tags], DType::F32)?,
+            end: make(vec![tags], DType::F32)?,
+        })
+    }
+
+    /// Whether every weight is a number small enough that no sum of them overflows.
+    pub fn are_usable(&self) -> Result<bool> {
+        let largest = |leaf: &Tensor| leaf.detach().abs()?.max_all()?.item::<f32>();
+        self.leaves().iter().try_fold(true, |usable, leaf| Ok(usable && largest(leaf)? < 1e20))
+    }
+
+    /// The distribution over the tags of each sentence of `batch`.
+    pub fn chain(&self, batch: &Batch) -> Result<LinearChain> {
+        // Each word is scored once, and only the scores are padded.
+        let scores = self.emissions.take(0, &batch.features)?.sum(1)?;
+        LinearChain::new(&scores.take(0, &batch.places)?, &self.transitions)?
+            .start(&self.start)?
+            .end(&self.end)?
+            .lengths(&batch.lengths)
+    }
+}
+
+/// `B` sentences with `N` words in all, the longest with `T`.
+pub struct Batch {
+    /// `[N, PER_WORD]`: the numbers of each word's features.
+    features: Tensor,
+    /// `[B, T]`: which of the `N` words stands at each place. Padding repeats word 0.
+    places: Tensor,
+    /// `[B]`.
+    lengths: Tensor,
+}
+
+impl Batch {
+    /// Takes each sentence as the numbers of its words' features, end to end.
+    pub fn new(sentences: &[&[i64]]) -> Result<Self> {
+        let lengths: Vec<_> = sentences.iter().map(|numbers| numbers.len() / PER_WORD).collect();
+        let longest = lengths.iter().copied().max().unwrap_or(0);
+        let (mut places, mut words) = (Vec::new(), 0);
+        for &length in &lengths {
+            places.extend((0..longest).map(|t| if t < length { (words + t) as i64 } else { 0 }));
+            words += length;
+        }
+        let lengths = lengths.into_iter().map(|length| length as i64).collect();
+        Ok(Self {
+            features: Tensor::from_vec(sentences.concat(), [words, PER_WORD])?,
+            places: Tensor::from_vec(places, [sentences.len(), longest])?,
+            lengths: Tensor::from_vec(lengths, [sentences.len()])?,
+        })
+    }
+
+    /// Lays out one value a word as `[B, T]`.
+    pub fn pad(&self, values: Vec<i64>) -> Result<Tensor> {
+        let words = values.len();
+        Tensor::from_vec(values, [words])?.take(0, &self.places)
+    }
+}
+
+/// A trained tagger.
+#[derive(Clone, Debug)]
+pub struct Model {
+    /// Starts with [`UNSEEN`].
+    pub features: Vocabulary,
+    pub tags: Vocabulary,
+    pub weights: Weights,
+}
+
+/// A word's tag on the best path, and the probability of that tag over all paths.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Guess<'a> {
+    pub tag: &'a str,
+    pub probability: f32,
+}
+
+/// How a model did on tagged sentences.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Score {
+    pub words: usize,
+    pub correct: usize,
+    /// The words whose right tag the model does not have. They count as wrong.
+    pub unknown_tags: usize,
+}
+
+impl Score {
+    pub fn percent(self) -> f64 {
+        100.0 * self.correct as f64 / self.words as f64
+    }
+}
+
+impl Model {
+    /// Tags one sentence.
+    pub fn tag(&self, words: &[String]) -> Result<Vec<Guess<'_>>> {
+        let chain = self.weights.chain(&Batch::new(&[&self.encode(words)])?)?;
+        let path = chain.viterbi()?.path;
+        let probabilities = chain.marginals()?.gather(2, &path.unsqueeze(2)?)?.to_vec()?;
+        let guess = |(tag, probability): (i64, f32)| Guess {
+            tag: &self.tags.names()[tag as usize],
+            probability,
+        };
+        Ok(path.into_vec()?.into_iter().zip(probabilities).map(guess).collect())
+    }
+
+    /// Compares the best path of each sentence with its tags.
+    pub fn evaluate(&self, sentences: &[Sentence]) -> Result<Score> {
+        let mut score = Score::default();
+        for sentences in sentences.chunks(TAGGING_BATCH) {
+            let encoded: Vec<_> = sentences.iter().map(|s| self.encode(&s.words)).collect();
+            let batch = Batch::new(&encoded.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+            let paths = self.weights.chain(&batch)?.viterbi()?.path.unbind(0)?;
+            for (sentence, path) in sentences.iter().zip(paths) {
+                for (tag, guess) in sentence.tags.iter().zip(path.into_vec::<i64>()?) {
+                    let right = self.tags.number(tag);
+                    score.words += 1;
+                    score.correct += usize::from(right == Some(guess));
+                    score.unknown_tags += usize::from(right.is_none());
+                }
+            }
+        }
+        Ok(score)
+    }
+
+    /// The numbers of the words' features, end to end.
+    fn encode(&self, words: &[String]) -> Vec<i64> {
+        let mut numbers = Vec::with_capacity(words.len() * PER_WORD);
+        features::for_each(words, |name| numbers.push(self.features.number(name).unwrap_or(0)));
+        numbers
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::corpus;
+
+    /// The word "b" favours tag B three to one, and any other word tag A four to one.
+    fn model() -> Model {
+        let (mut features, mut tags) = (Vocabulary::default(), Vocabulary::default());
+        assert_eq!([UNSEEN, "bias=", "word=b"].map(|name| features.insert(name)), [0, 1, 2]);
+        assert_eq!(["A", "B"].map(|name| tags.insert(name)), [0, 1]);
+        let emissions = [1.0, 1.0, 4.0, 1.0, 1.0, 12.0].map(f32::ln);
+        let weights = Weights {
+            emissions: Tensor::from_slice(&emissions, [3, 2]).unwrap(),
+            ..Weights::with(&features, &tags, Tensor::zeros).unwrap()
+        };
+        Model { features, tags, weights }
+    }
+
+    #[test]
+    fn each_tag_comes_with_its_marginal() {
+        let model = model();
+        let guesses = model.tag(&["B".into(), "other".into()]).unwrap();
+        let shown: Vec<_> =
+            guesses.iter().map(|g| format!("{} {:.4}", g.tag, g.probability)).collect();
+        assert_eq!(shown, ["B 0.7500", "A 0.8000"]);
+    }
+
+    #[test]
+    fn padding_is_not_scored_and_unknown_tags_are_wrong() {
+        let sentences = corpus::parse(&"b/B\na/A b/A c/NEW\n".repeat(TAGGING_BATCH));
+        let [words, correct, unknown_tags] = [4, 2, 1].map(|count| count * TAGGING_BATCH);
+        assert_eq!(model().evaluate(&sentences).unwrap(), Score { words, correct, unknown_tags });
+    }
+}

@@ -1,0 +1,146 @@
+//! Fitting a model to tagged sentences.
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Result, ensure};
+use dioid::optim::AdamW;
+use dioid::{Key, Tensor, Tree, grad_detached};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::corpus::Sentence;
+use crate::features::{self, Vocabulary};
+use crate::model::{Batch, Model, UNSEEN, Weights};
+
+/// How to train.
+#[derive(Clone, Copy, Debug, clap::Args)]
+#[command(next_help_heading = "Training")]
+pub struct Options {
+    /// Passes over the training sentences
+    #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.epochs)]
+    pub epochs: NonZeroUsize,
+
+    /// Sentences in each step
+    #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.batch_size)]
+    pub batch_size: NonZeroUsize,
+
+    /// AdamW's learning rate
+    #[arg(long, value_name = "RATE", default_value_t = Self::DEFAULT.learning_rate)]
+    pub learning_rate: f64,
+
+    /// Decides the order of the sentences
+    #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.seed)]
+    pub seed: u64,
+}
+
+impl Options {
+    pub const DEFAULT: Self = Self {
+        epochs: NonZeroUsize::new(5).unwrap(),
+        batch_size: NonZeroUsize::new(32).unwrap(),
+        learning_rate: 0.03,
+        seed: 0,
+    };
+}
+
+/// A sentence in numbers.
+struct Example {
+    features: Vec<i64>,
+    tags: Vec<i64>,
+}
+
+/// Maximises the likelihood of the sentences' tags, and shows how it goes on `bar`.
+pub fn train(sentences: &[Sentence], options: Options, bar: &ProgressBar) -> Result<Model> {
+    let Options { epochs, batch_size, learning_rate, seed } = options;
+    let (features, tags, examples) = number(sentences);
+    let mut weights = Weights::with(&features, &tags, Tensor::zeros)?.tracked();
+    let mut optimiser = AdamW::new().learning_rate(learning_rate).init(&weights)?;
+
+    bar.set_style(ProgressStyle::with_template("{prefix} {wide_bar} {msg}, {eta} left")?);
+    bar.set_length(examples.len().saturating_mul(epochs.get()) as u64);
+    for epoch in 1..=epochs.get() {
+        bar.set_prefix(format!("epoch {epoch}/{epochs}"));
+        let order = Key::new(seed).fold_in(epoch as i64)?.permutation(examples.len())?;
+        for picks in order.as_slice::<i64>()?.chunks(batch_size.get()) {
+            let batch: Vec<_> = picks.iter().map(|&pick| &examples[pick as usize]).collect();
+            let loss = loss(&weights, &batch)?;
+            weights = optimiser.step(&weights, &grad_detached(&loss, &weights)?)?;
+
+            bar.set_message(format!("loss {:6.2}", loss.item::<f32>()?));
+            bar.inc(batch.len() as u64);
+        }
+        ensure!(weights.are_usable()?, "training diverged in epoch {epoch}; lower --learning-rate");
+    }
+    bar.finish_and_clear();
+    Ok(Model { features, tags, weights: weights.detach() })
+}
+
+/// The features and the tags that occur, and the sentences in terms of them.
+fn number(sentences: &[Sentence]) -> (Vocabulary, Vocabulary, Vec<Example>) {
+    let (mut features, mut tags) = (Vocabulary::default(), Vocabulary::default());
+    features.insert(UNSEEN);
+    let example = |sentence: &Sentence| {
+        let mut numbers = Vec::new();
+        features::for_each(&sentence.words, |name| numbers.push(features.insert(name)));
+        Example {
+            features: numbers,
+            tags: sentence.tags.iter().map(|tag| tags.insert(tag)).collect(),
+        }
+    };
+    let examples = sentences.iter().map(example).collect();
+    (features, tags, examples)
+}
+
+/// The mean over `examples` of the negative log-probability of their tags.
+fn loss(weights: &Weights, examples: &[&Example]) -> dioid::Result<Tensor> {
+    let (features, tags): (Vec<_>, Vec<_>) =
+        examples.iter().map(|example| (&example.features[..], &example.tags[..])).unzip();
+    let batch = Batch::new(&features)?;
+    weights.chain(&batch)?.log_prob(&batch.pad(tags.concat())?)?.mean_all()?.neg()
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::corpus;
+
+    pub fn trained(sentences: &[Sentence]) -> Model {
+        train(sentences, Options::DEFAULT, &ProgressBar::hidden()).unwrap()
+    }
+
+    /// The bits of every weight.
+    pub fn bits(model: &Model) -> Vec<u32> {
+        let values = model.weights.leaves().into_iter().flat_map(|leaf| leaf.into_vec().unwrap());
+        values.map(f32::to_bits).collect()
+    }
+
+    #[test]
+    fn the_built_in_corpus_is_learnt() {
+        let model = trained(&corpus::built_in_training());
+        let seen = model.evaluate(&corpus::built_in_training()).unwrap().percent();
+        let held_out = model.evaluate(&corpus::built_in_test()).unwrap().percent();
+        assert!(seen > 97.0 && held_out > 93.0, "{seen}% and {held_out}%");
+    }
+
+    #[test]
+    fn the_seed_alone_decides_the_result() {
+        let sentences = corpus::built_in_training();
+        let with_seed = |seed| {
+            let options = Options { seed, ..Options::DEFAULT };
+            bits(&train(&sentences, options, &ProgressBar::hidden()).unwrap())
+        };
+        assert!(with_seed(1) == with_seed(1) && with_seed(1) != with_seed(2));
+    }
+
+    #[test]
+    fn unseen_features_keep_no_score() {
+        let model = trained(&corpus::parse("a/A b/B\nb/B"));
+        // The first leaf is the emissions, and their first row is the unseen feature's.
+        assert_eq!(bits(&model)[..2], [0, 0]);
+    }
+
+    #[test]
+    fn divergence_is_an_error() {
+        let options = Options { learning_rate: 1e30, ..Options::DEFAULT };
+        let error = train(&corpus::built_in_test(), options, &ProgressBar::hidden()).unwrap_err();
+        assert!(error.to_string().contains("lower --learning-rate"), "{error}");
+    }
+}

@@ -1,0 +1,52 @@
+//! Fast, differentiable tensor operators that the big frameworks lack or run slowly.
+//!
+//! The root holds the core: [`Tensor`] and its operations, [`grad`], [`Tree`] for collections of
+//! tensors, and [`Op`] for operations of your own. Each module is a crate that also works alone.
+//!
+//! | Feature | What it adds | Default |
+//! | --- | --- | --- |
+//! | `semiring` | the module `semiring`: products and sums over log, max-plus and other algebras | yes |
+//! | `struct` | the module `structured`: distributions over structures, such as the linear-chain CRF | yes |
+//! | `optim` | the module `optim`: SGD, AdamW and gradient clipping | yes |
+//! | `safetensors` | `TensorFile`, which saves and loads trees of tensors | yes |
+//! | `f16` | the dtypes f16 and bf16, in every operator | no |
+//!
+//! ```
+//! use dioid::{Tensor, grad};
+//!
+//! let x = Tensor::from_vec(vec![0.0f32, 0.0], [2])?.tracked();
+//! let softmax = grad(&x.logsumexp(0)?, &x)?;
+//! assert_eq!(softmax.to_vec::<f32>()?, [0.5, 0.5]);
+//! # Ok::<(), dioid::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "optim")]
+#[doc(inline)]
+pub use dioid_optim as optim;
+#[cfg(feature = "semiring")]
+#[doc(inline)]
+pub use dioid_semiring as semiring;
+#[cfg(feature = "struct")]
+#[doc(inline)]
+pub use dioid_struct as structured;
+#[cfg(feature = "safetensors")]
+#[doc(inline)]
+pub use dioid_tensor::TensorFile;
+// A glob would also bring in the hidden macros, and `bail!` would then clash with a user's own.
+#[doc(inline)]
+pub use dioid_tensor::{
+    Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Op, Operand, Result, Tensor,
+    Tree, grad, grad_detached, impl_tree, op, vjp,
+};
+#[cfg(feature = "f16")]
+pub use dioid_tensor::{bf16, f16};
+
+/// The manual's examples, run as tests.
+#[cfg(doctest)]
+mod manual {
+    #[cfg(all(feature = "optim", feature = "safetensors"))]
+    #[doc = include_str!("../../../docs/optimisers.md")]
+    mod optimisers {}
+}
