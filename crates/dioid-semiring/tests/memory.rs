@@ -1,0 +1,69 @@
+//! What a product holds while it runs.
+
+use dioid_semiring::DType::{self, BF16, F32};
+use dioid_semiring::{Semiring, Tensor, matmul, vjp};
+use testkit::{CountingAllocator, Rng};
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+const ON_FLOATS: [Semiring; 6] = [
+    Semiring::REAL,
+    Semiring::LOG,
+    Semiring::MAX_PLUS,
+    Semiring::MIN_PLUS,
+    Semiring::MAX_TIMES,
+    Semiring::MAX_MIN,
+];
+
+/// Asserts that both passes together hold a small multiple of the operands and the result.
+fn check_peak(a: &[usize], b: &[usize], scale: f64, dtype: DType) {
+    let mut rng = Rng::new(1);
+    let both = [a, b].map(|shape| rng.normal(shape, scale, dtype).abs().unwrap().tracked());
+    for semiring in &ON_FLOATS {
+        let (outputs, usage) = CountingAllocator::measure(|| {
+            let y = matmul(&both[0], &both[1], semiring).unwrap();
+            vjp(&y, &y.detach(), &both).unwrap();
+            y.len()
+        });
+        let limit = 10 * size_of::<f32>() * (both[0].len() + both[1].len() + outputs);
+        assert!(usage.peak <= limit, "{semiring} {a:?} by {b:?}: {usage:?} is over {limit}");
+    }
+}
+
+#[test]
+fn neither_pass_holds_all_terms() {
+    for (scale, dtype) in [(1.0, F32), (1.0, BF16), (1000.0, F32)] {
+        check_peak(&[200, 210], &[210, 220], scale, dtype);
+    }
+}
+
+#[test]
+fn an_operand_is_not_copied_once_per_broadcast() {
+    for dtype in [F32, BF16] {
+        check_peak(&[200, 1, 200], &[200, 200], 1.0, dtype);
+        check_peak(&[1, 200, 200], &[200, 200, 1], 1.0, dtype);
+        check_peak(&[60, 1, 2, 1, 500], &[60, 2, 500, 1], 1.0, dtype);
+    }
+}
+
+#[test]
+fn a_boolean_product_holds_little() {
+    let ones = |shape: &[usize]| Tensor::ones(shape, DType::Bool).unwrap();
+    let (a, b) = (ones(&[200, 2, 300]), ones(&[300, 300]));
+    let (y, usage) = CountingAllocator::measure(|| matmul(&a, &b, &Semiring::BOOLEAN).unwrap());
+    assert!(usage.peak <= 4 * (a.len() + b.len() + y.len()), "{usage:?}");
+}
+
+#[test]
+fn an_untracked_product_keeps_only_its_result() {
+    let x = Rng::new(2).normal(&[200, 200], 1.0, F32).abs().unwrap();
+    for semiring in &ON_FLOATS {
+        testkit::with_threads(1, || {
+            // The first call fills the thread's scratch.
+            matmul(&x, &x, semiring).unwrap();
+            let (y, usage) = CountingAllocator::measure(|| matmul(&x, &x, semiring).unwrap());
+            assert!(usage.held as usize <= 4 * y.len() + 4096, "{semiring}: {usage:?}");
+        });
+    }
+}

@@ -1,0 +1,84 @@
+//! Gradients against finite differences, which owe nothing to the reference.
+
+use dioid_semiring::DType::F64;
+use dioid_semiring::{Result, Tensor, grad, matmul, sum};
+use testkit::{Rng, assert_error, check_gradients, check_second_derivatives};
+
+use crate::check::{operand, operands};
+use crate::reference::{INF, ON_FLOATS, Ring};
+
+#[test]
+fn products_match_differences() {
+    let shapes: [[&[usize]; 2]; 3] =
+        [[&[3, 4], &[4, 5]], [&[2, 1, 2, 3], &[3, 3, 2]], [&[17, 2, 2], &[17, 2, 2]]];
+    for ring in ON_FLOATS {
+        for shapes in shapes {
+            let both = operands(&mut Rng::new(1), ring, shapes, F64);
+            check_gradients(&both, |x| matmul(&x[0], &x[1], &ring.semiring()));
+        }
+    }
+}
+
+#[test]
+fn sums_match_differences() {
+    for ring in ON_FLOATS {
+        let x = [operand(&mut Rng::new(2), ring, &[2, 3, 4], 3, F64)];
+        for axis in 0..3 {
+            check_gradients(&x, |x| sum(&x[0], axis, &ring.semiring()));
+        }
+    }
+}
+
+#[test]
+fn one_tensor_as_both_operands_gets_both_gradients() {
+    for ring in ON_FLOATS {
+        let (x, semiring) =
+            ([operand(&mut Rng::new(3), ring, &[2, 4, 4], 4, F64)], &ring.semiring());
+        check_gradients(&x, |x| matmul(&x[0], &x[0], semiring));
+        check_gradients(&x, |x| matmul(&x[0], &x[0].transpose(1, 2)?, semiring));
+        check_gradients(&x, |x| matmul(&matmul(&x[0], &x[0], semiring)?, &x[0], semiring));
+    }
+}
+
+#[test]
+fn masked_and_wide_log_products_match_differences() {
+    let mut rng = Rng::new(4);
+    for masks in [[-INF, -INF], [-800.0, -INF]] {
+        let both = operands(&mut rng, Ring::Log, [&[5, 4], &[4, 6]], F64);
+        let both = both.map(|x| (rng.sprinkle(&x.zeros_like(), &masks, 0.6) + x).unwrap());
+        check_gradients(&both, |x| matmul(&x[0], &x[1], &Ring::Log.semiring()));
+    }
+}
+
+/// Checks the second derivatives of `f`, unless asking for them is an error that names the op.
+fn right_or_refused(inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<Tensor>) {
+    let tracked: Vec<_> = inputs.iter().map(Tensor::tracked).collect();
+    let slopes =
+        grad(&f(&tracked).unwrap().square().unwrap().sum_all().unwrap(), &tracked).unwrap();
+    match grad(&slopes[0].sum_all().unwrap(), &tracked) {
+        Ok(_) => check_second_derivatives(inputs, |x| f(x)?.square()),
+        refused => drop(assert_error(refused, &["backward"])),
+    }
+}
+
+#[test]
+fn a_second_derivative_is_right_or_an_error() {
+    for ring in ON_FLOATS {
+        let both = operands(&mut Rng::new(5), ring, [&[2, 3], &[3, 2]], F64);
+        right_or_refused(&both, |x| matmul(&x[0], &x[1], &ring.semiring()));
+        right_or_refused(&both[..1], |x| sum(&x[0], 1, &ring.semiring()));
+    }
+}
+
+#[test]
+fn a_second_derivative_under_a_constant_cotangent_is_not_silently_zero() {
+    for ring in [Ring::Real, Ring::Log, Ring::MaxTimes] {
+        let both = operands(&mut Rng::new(6), ring, [&[2, 3], &[3, 2]], F64).map(|x| x.tracked());
+        let y = matmul(&both[0], &both[1], &ring.semiring()).unwrap();
+        let slope = grad(&y.sum_all().unwrap(), &both[0]).unwrap();
+        match grad(&slope.square().unwrap().sum_all().unwrap(), &both[1]) {
+            Ok(mixed) => assert!(testkit::values(&mixed).iter().any(|&x| x != 0.0), "{ring:?}"),
+            refused => drop(assert_error(refused, &["backward"])),
+        }
+    }
+}
