@@ -202,8 +202,12 @@ impl Counts {
         }
         let (g, results) =
             (wide_values::<F>(cx.input(first)?)?, cx.input(first + 1)?.values::<f64>()?);
-        let weights: Vec<_> =
-            g.iter().zip(&*results).map(|(&g, &result)| weight(g, result)).collect();
+        // An empty row's cotangent must not set the scale of the others': it may well be 1 / 0.
+        let of = |row: usize| match scores.lengths[row] {
+            0 => Default::default(),
+            _ => weight(g[row], results[row]),
+        };
+        let weights: Vec<_> = (0..self.form.rows).map(of).collect();
         if self.quantity != Quantity::Viterbi {
             let negated = self.quantity == Quantity::LogProb;
             let weights: Vec<_> =
