@@ -208,33 +208,48 @@ impl Counts {
             _ => weight(g[row], results[row]),
         };
         let weights: Vec<_> = (0..self.form.rows).map(of).collect();
+        // A shared part may be used so often that adding the uses one by one in f32 would drift.
+        let mut tallies: [Vec<f64>; 4] = Default::default();
+        let by_paths = self.form.is_factored() && self.form.input(Part::Tags).is_some();
+        for part in [Part::Start, Part::End].into_iter().chain(by_paths.then_some(Part::Moves)) {
+            tallies[part as usize] = memory::zeroed(gradients[part as usize].len())?;
+        }
         if self.quantity != Quantity::Viterbi {
             let negated = self.quantity == Quantity::LogProb;
             let weights: Vec<_> =
                 weights.iter().map(|&weight| if negated { -weight } else { weight }).collect();
-            expected(&scores, &cx.input(first + 2)?.values()?, &weights, &mut gradients)?;
+            let saved = cx.input(first + 2)?.values()?;
+            expected(&scores, &saved, &weights, &mut gradients, &mut tallies)?;
         }
         if let Some(input) = self.form.input(Part::Tags) {
             let paths = cx.input(input)?.values::<i64>()?;
             for row in (0..self.form.rows).filter(|&row| results[row].is_finite()) {
                 scores.along(row, &paths, |part, index| {
-                    gradients[part as usize]
-                        .get_mut(index)
-                        .into_iter()
-                        .for_each(|count| *count += weights[row]);
+                    if let Some(tally) = tallies[part as usize].get_mut(index) {
+                        *tally += weights[row].as_f64();
+                    } else if let Some(count) = gradients[part as usize].get_mut(index) {
+                        *count += weights[row];
+                    }
                 });
+            }
+        }
+        for (gradient, tallies) in gradients.into_iter().zip(tallies) {
+            for (count, tally) in gradient.iter_mut().zip(tallies) {
+                *count = Real::of(count.as_f64() + tally);
             }
         }
         Ok(())
     }
 }
 
-/// Writes each part's expected number of uses, with `weights` for the rows.
+/// Writes each part's expected number of uses, with `weights` for the rows. Those of `start` and
+/// `end` go to `tallies`.
 fn expected<T: Real>(
     scores: &Scores<'_, T>,
     saved: &[T],
     weights: &[T],
     gradients: &mut [&mut [T]; 4],
+    tallies: &mut [Vec<f64>; 4],
 ) -> Result<()> {
     let (Form { rows, steps, tags, .. }, [moves, emissions, start, end]) = (scores.form, gradients);
     // The first and the last tags' marginals are the gradients of `start` and `end`.
@@ -248,9 +263,9 @@ fn expected<T: Real>(
         .enumerate()
         .filter(|&(row, &length)| length > 0 && !weights[row].is_nan())
     {
-        for (gradient, step) in [(&mut **start, 0), (&mut **end, length - 1)] {
-            for (tag, count) in gradient.iter_mut().enumerate() {
-                *count += nodes[(row * steps + step) * tags + tag];
+        for (part, step) in [(Part::Start, 0), (Part::End, length - 1)] {
+            for (tag, tally) in tallies[part as usize].iter_mut().enumerate() {
+                *tally += nodes[(row * steps + step) * tags + tag].as_f64();
             }
         }
     }
