@@ -63,6 +63,8 @@ pub struct SharedForward<'a, T: Clone> {
     /// Laid out as the trellis: each shifted sum, or -1 where it was recomputed.
     sums: Option<&'a mut [T]>,
     factors: Scratch<T>,
+    /// Whether the latest states have the columns' maxima in them.
+    whole: bool,
 }
 
 impl<'a, T: Real> SharedForward<'a, T> {
@@ -78,6 +80,7 @@ impl<'a, T: Real> SharedForward<'a, T> {
             packed,
             sums,
             factors: Scratch::matrix(group.rows.len(), group.tags())?,
+            whole: false,
         })
     }
 }
@@ -121,15 +124,19 @@ impl<T: Real> Forward<T> for SharedForward<'_, T> {
             );
             spoiled.any()
         });
+        // A maximum that no state can use may be so large that nothing survives taking it out.
+        self.whole = spoiled;
         if spoiled {
             let (columns, maxima) = (self.transitions.columns()?, &self.transitions.maxima);
             dispatch!(level, |isa| {
                 for (before, out) in before.chunks_exact(tags).zip(out.chunks_exact_mut(tags)) {
-                    for (tag, state) in
-                        out.iter_mut().enumerate().filter(|(_, state)| state.is_nan())
-                    {
-                        let (top, sum) = logspace::exact_sum(isa, before, columns.row(tag));
-                        *state = (top - maxima[tag]) + sum.ln();
+                    for (tag, (state, &maximum)) in out.iter_mut().zip(maxima.iter()).enumerate() {
+                        if state.is_nan() && !maximum.is_nan() {
+                            let (top, sum) = logspace::exact_sum(isa, before, columns.row(tag));
+                            *state = top + sum.ln();
+                        } else {
+                            *state += maximum;
+                        }
                     }
                 }
             });
@@ -138,7 +145,7 @@ impl<T: Real> Forward<T> for SharedForward<'_, T> {
     }
 
     fn offsets(&self) -> &[T] {
-        &self.transitions.maxima
+        if self.whole { self.group.scores.zeros() } else { &self.transitions.maxima }
     }
 }
 

@@ -142,10 +142,12 @@ impl<T: Real> Group<'_, T> {
             };
             let going_on = self.reaching(index + 1);
             for ending in incoming[going_on * tags..].chunks_exact_mut(tags) {
-                ending
-                    .iter_mut()
-                    .zip(self.scores.boundary(Part::End))
-                    .for_each(|(state, &end)| *state += end);
+                // The offsets come first, so that it changes no bit whether a rule has added them.
+                for ((state, &offset), &end) in
+                    ending.iter_mut().zip(offsets).zip(self.scores.boundary(Part::End))
+                {
+                    *state = (*state + offset) + end;
+                }
             }
             dispatch!(self.level, |isa| self.enter(
                 isa,
@@ -164,7 +166,8 @@ impl<T: Real> Group<'_, T> {
         Ok(totals)
     }
 
-    /// Adds the emissions to `incoming`, and moves each row's maximum to its total.
+    /// Adds the emissions to `incoming`, and `offsets` to the rows that go on. Moves each row's
+    /// maximum to its total.
     #[inline(always)]
     fn enter<S: Isa>(
         &self,
@@ -176,11 +179,12 @@ impl<T: Real> Group<'_, T> {
         totals: &mut [f64],
     ) {
         let (tags, lowest) = (self.tags(), Vector::splat(isa, T::neg_infinity()));
-        let offsets = &offsets[..tags];
         for ((incoming, states), &row) in
             incoming.chunks_exact(tags).zip(states.chunks_exact_mut(tags)).zip(&self.order)
         {
             let emissions = &self.scores.emissions(row, step)[..tags];
+            let goes_on = self.scores.lengths[row] > step + 1;
+            let offsets = &(if goes_on { offsets } else { self.scores.zeros() })[..tags];
             // Adding twice is cheaper than reading back a partly stored vector.
             let mut top = lowest;
             for_vectors::<T, S>(
