@@ -7,14 +7,10 @@ use testkit::{CountingAllocator, Rng};
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
-const ON_FLOATS: [Semiring; 6] = [
-    Semiring::REAL,
-    Semiring::LOG,
-    Semiring::MAX_PLUS,
-    Semiring::MIN_PLUS,
-    Semiring::MAX_TIMES,
-    Semiring::MAX_MIN,
-];
+const ON_FLOATS: [Semiring; 6] = {
+    use Semiring as S;
+    [S::REAL, S::LOG, S::MAX_PLUS, S::MIN_PLUS, S::MAX_TIMES, S::MAX_MIN]
+};
 
 /// Asserts that both passes together hold a small multiple of the operands and the result.
 fn check_peak(a: &[usize], b: &[usize], scale: f64, dtype: DType) {
