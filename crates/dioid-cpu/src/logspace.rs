@@ -202,19 +202,23 @@ pub fn exact_weights<T: Real, S: Isa>(
     }
 }
 
-/// The largest term `a + b`, and the sum of `e^(term - largest)`, which is 1 if the largest is
-/// infinite. NaN terms are left out.
+/// The largest term `a + b`. NaN terms are left out.
 #[inline(always)]
-pub fn exact_sum<T: Real, S: Isa>(isa: S, a: &[T], b: &[T]) -> (T, T) {
-    let b = &b[..a.len()];
-    let mut top = Vector::splat(isa, T::neg_infinity());
+pub fn largest_term<T: Real, S: Isa>(isa: S, a: &[T], b: &[T]) -> T {
+    let (b, mut top) = (&b[..a.len()], Vector::splat(isa, T::neg_infinity()));
     for_vectors::<T, S>(
         isa,
         a.len(),
         #[inline(always)]
         |at, n| top = top.max(terms(isa, &a[at..][..n], &b[at..][..n])),
     );
-    let (top, mut sum) = (top.reduce_max(), Vector::splat(isa, T::zero()));
+    top.reduce_max()
+}
+
+/// The [`largest_term`], and the sum of `e^(term - largest)`, which is 1 if the largest is infinite.
+#[inline(always)]
+pub fn exact_sum<T: Real, S: Isa>(isa: S, a: &[T], b: &[T]) -> (T, T) {
+    let (top, mut sum) = (largest_term(isa, a, b), Vector::splat(isa, T::zero()));
     if top.is_infinite() {
         return (top, T::one());
     }

@@ -66,6 +66,19 @@ impl<A: Split> Split for Option<A> {
     }
 }
 
+impl<A: Split, const N: usize> Split for [A; N] {
+    fn split(self, cut: Cut) -> (Self, Self) {
+        let mut rests = [const { None }; N];
+        let mut slots = rests.iter_mut();
+        let firsts = self.map(|whole| {
+            let (first, rest) = whole.split(cut);
+            *slots.next().expect("one slot for each") = Some(rest);
+            first
+        });
+        (firsts, rests.map(|rest| rest.expect("each slot was filled")))
+    }
+}
+
 impl Split for () {
     fn split(self, _: Cut) -> (Self, Self) {
         ((), ())

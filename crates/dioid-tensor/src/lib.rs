@@ -58,7 +58,7 @@ pub mod internal {
     pub use crate::cpu::products::{Operands, by_item};
     pub use crate::cpu::wide::{wide_values, write_wide};
     pub use crate::dtype::FloatElement;
-    pub use crate::layout::{Dims, Layout, resolve_axis};
+    pub use crate::layout::{Dims, Layout, broadcast_shapes, resolve_axis};
     pub use crate::ops::{ProductPlan, real_product, same_dtype};
     pub use crate::record::{Record, Recorder, Step};
     pub use crate::tree::take_field;

@@ -40,6 +40,8 @@ pub struct Interleaved<T> {
     buffer: Scratch<T>,
     shape: [usize; 2],
     order: Order,
+    /// The lanes in use.
+    count: usize,
     level: Level,
 }
 
@@ -50,6 +52,7 @@ pub struct Bundle<'a, T> {
     shape: [usize; 2],
     /// In vectors.
     strides: [usize; 2],
+    count: usize,
 }
 
 impl<T: Lane> Interleaved<T> {
@@ -59,14 +62,15 @@ impl<T: Lane> Interleaved<T> {
             buffer: Scratch::matrix(shape[0] * shape[1], level.lanes::<T>())?,
             shape,
             order: Order::Rows,
+            count: 0,
             level,
         })
     }
 
     /// Takes one matrix from each row of `items`, where its elements lie in `order`.
     pub fn load(&mut self, items: &dyn Source<T>, order: Order) -> Result<()> {
-        self.order = order;
-        read_rows(self.level, &Transposed(items), 0, 0, self.elements(items.shape()[0]))
+        (self.order, self.count) = (order, items.shape()[0]);
+        read_rows(self.level, &Transposed(items), 0, 0, self.elements(self.count))
     }
 
     /// Writes one matrix to each row of `items`.
@@ -96,6 +100,7 @@ impl<T: Lane> Interleaved<T> {
         let [rows, cols] = self.shape;
         Bundle {
             values: &self.buffer,
+            count: self.count,
             shape: self.shape,
             strides: if self.order == Order::Rows { [cols, 1] } else { [1, rows] },
         }
@@ -116,8 +121,8 @@ impl<T: Lane> Interleaved<T> {
         rhs: Bundle<'_, T>,
         witnesses: Option<&mut Self>,
     ) {
-        let (level, lanes) = (self.level, self.level.lanes::<T>());
-        self.order = Order::Rows;
+        let (level, lanes) = (self.level, lhs.count);
+        (self.order, self.count) = (Order::Rows, lanes);
         let sums = Sums {
             values: self.elements(lanes),
             witnesses: witnesses.map(|witnesses| witnesses.elements(lanes)),
@@ -129,8 +134,19 @@ impl<T: Lane> Interleaved<T> {
 impl<T: Lane> Bundle<'_, T> {
     /// The transposes.
     pub fn t(self) -> Self {
-        let Self { shape: [rows, cols], strides: [down, across], values } = self;
-        Self { values, shape: [cols, rows], strides: [across, down] }
+        let Self { shape: [rows, cols], strides: [down, across], .. } = self;
+        Self { shape: [cols, rows], strides: [across, down], ..self }
+    }
+
+    /// The rows and the columns of each matrix.
+    pub(super) fn shape(&self) -> [usize; 2] {
+        self.shape
+    }
+
+    /// Element `(row, col)` of the matrices that are in use, of `lanes`.
+    #[inline(always)]
+    pub(super) fn element(&self, row: usize, col: usize, lanes: usize) -> &[T] {
+        &self.values[(row * self.strides[0] + col * self.strides[1]) * lanes..][..self.count]
     }
 
     /// Element `(row, col)` of every matrix.
@@ -202,7 +218,7 @@ pub(super) fn across<T: Lane, S: Isa, K: Accumulate<T>>(
     let (lanes, algebra, [m, k], [depth, n]) =
         (Vector::<T, S>::LANES, kernel.algebra(), lhs.shape, rhs.shape);
     assert!(k == depth && lhs.values.len() == m * k * lanes && rhs.values.len() == k * n * lanes);
-    assert!(out.values.rows() == m * n && out.values.cols() == lanes);
+    assert!(out.values.rows() == m * n && out.values.cols() <= lanes);
     for i in (0..m).step_by(SIDE) {
         for j in (0..n).step_by(SIDE) {
             // A tile at an edge repeats the last row or column.

@@ -84,6 +84,9 @@ impl<'a, T: Lane> Job<'a, T> {
         let ([m, k, n], lanes) = (self.size, self.level.lanes::<T>());
         let few = FEW_VECTORS.min(lanes / 2);
         let long = k >= 2 * lanes;
+        // What one block of a deep operand spans depends on its stride.
+        let stride = rhs.in_place().map_or(n, |rhs| rhs.strides()[0].unsigned_abs());
+        let span = if k <= DEPTH { n } else { n.max(stride) };
         if n <= few && long && (m <= few || self.lhs.order() == Order::Rows) {
             Route::Dots
         } else if n <= few && m >= 2 * lanes && self.kernel.commutes() {
@@ -92,7 +95,7 @@ impl<'a, T: Lane> Job<'a, T> {
             Route::Dots
         } else if !rhs.in_place().is_some_and(|rhs| rhs.has_rows()) {
             Route::Blocked
-        } else if k.saturating_mul(n.max(lanes)) <= SMALL_BYTES / size_of::<T>() {
+        } else if k.min(DEPTH).saturating_mul(span.max(lanes)) <= SMALL_BYTES / size_of::<T>() {
             Route::Small
         } else if m <= THIN_ROWS {
             Route::Thin

@@ -126,7 +126,13 @@ impl<T: Lane, A: Selective<T>> Accumulate<T> for Witnessed<A> {
     }
 }
 
-impl<T: Lane, K: Accumulate<T>> Kernel<T> for K {
+/// The kernels that are written on vectors.
+pub trait Vectorised {}
+
+impl<A> Vectorised for Plain<A> {}
+impl<A> Vectorised for Witnessed<A> {}
+
+impl<T: Lane, K: Accumulate<T> + Vectorised> Kernel<T> for K {
     fn zero(&self) -> T {
         self.algebra().zero()
     }

@@ -18,14 +18,18 @@ mod dot;
 mod kernel;
 mod output;
 mod pack;
+mod scalar;
 mod source;
 mod tile;
 
 pub use across::{Across, Bundle, Interleaved, lane_groups, suits_lanes};
-pub use algebra::{Algebra, Arithmetic, MaxMin, MaxPlus, MaxTimes, MinPlus, Selective};
+pub use algebra::{
+    Algebra, Arithmetic, IntegerMaxPlus, MaxMin, MaxPlus, MaxTimes, MinPlus, Selective,
+};
 pub use kernel::{Kernel, Plain, Witnessed};
 pub use output::{Epilogue, Rounded, Sums, Times};
 pub use pack::Packed;
+pub use scalar::{Scalar, ScalarAlgebra};
 pub use source::{Order, Source, Transposed, Widened, gather_rows, read_rows};
 
 use self::blocks::{Job, Rhs, Route};

@@ -6,7 +6,7 @@ use super::source::{Order, Source, read_rows};
 use crate::matrix::{MatMut, MatRef};
 use crate::memory::{Result, Scratch};
 use crate::parallel::{Cut, ELEMENT_WORK, Threads};
-use crate::simd::{Lane, Level};
+use crate::simd::{Isa, Lane, Level};
 
 /// The rows of a packed block (`kc`). A tile then runs long enough to hide loading and storing its
 /// sums, and no sum has more than this many roundings in a row.
@@ -16,6 +16,12 @@ pub const DEPTH: usize = 256;
 #[inline]
 pub fn panel_width<T>(level: Level) -> usize {
     level.lanes::<T>() * level.registers() / 8
+}
+
+/// [`panel_width`], as a constant.
+#[inline(always)]
+pub fn panel_width_of<T, S: Isa>(isa: S) -> usize {
+    isa.lanes::<T>() * S::REGISTERS / 8
 }
 
 /// A block of the right operand as tiles read it. Row `p` of panel `q` starts at
@@ -64,6 +70,16 @@ impl<'a, T: Lane> Panels<'a, T> {
     #[inline(always)]
     pub(super) fn width(&self) -> usize {
         self.width
+    }
+
+    /// One row of a panel, without its padding.
+    #[inline(always)]
+    pub(super) fn row(&self, panel: usize, row: usize) -> &'a [T] {
+        assert!(row < self.first.rows() && panel * self.width < self.cols);
+        let ((start, stride), len) =
+            (self.panel(panel), self.width.min(self.cols - panel * self.width));
+        // SAFETY: the row and the panel exist, and the constructors proved their columns readable.
+        unsafe { std::slice::from_raw_parts(start.offset(row as isize * stride), len) }
     }
 
     /// The start of a panel, and the step between its rows.

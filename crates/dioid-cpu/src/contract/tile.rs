@@ -3,7 +3,7 @@
 use super::algebra::Algebra;
 use super::kernel::{Accumulate, Pass, deposit};
 use super::output::Sums;
-use super::pack::Panels;
+use super::pack::{Panels, panel_width_of};
 use crate::matrix::MatRef;
 use crate::simd::{Isa, Lane, Vector, prefetch};
 
@@ -29,7 +29,7 @@ pub fn tiles<T: Lane, S: Isa, K: Accumulate<T>>(
     pass: Pass,
 ) {
     let (lanes, [k, n]) = (Vector::<T, S>::LANES, rhs.shape());
-    let width = lanes * S::REGISTERS / 8;
+    let width = panel_width_of::<T, S>(isa);
     assert!(lhs.cols() == k && rhs.width() == width);
     for (index, j) in (0..n).step_by(width).enumerate() {
         let (cols, (rhs, rhs_stride)) = (width.min(n - j), rhs.panel(index));

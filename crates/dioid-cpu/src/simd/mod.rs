@@ -55,6 +55,20 @@ pub fn for_vectors<T: Lane, S: Isa>(_: S, len: usize, mut body: impl FnMut(usize
     }
 }
 
+/// Calls `body(len)`, compiled apart for each of the smallest numbers of whole vectors in `len`.
+///
+/// Loops over short rows then unroll, and keep their values in registers from one pass to the next.
+#[inline(always)]
+pub fn specialised<T: Lane, S: Isa, R>(isa: S, len: usize, mut body: impl FnMut(usize) -> R) -> R {
+    let lanes = isa.lanes::<T>();
+    match len / lanes {
+        0 => body(len % lanes),
+        1 => body(lanes + len % lanes),
+        2 => body(2 * lanes + len % lanes),
+        _ => body(len),
+    }
+}
+
 /// `out[i] = f([inputs[0][i], ...])`, a vector at a time. Lanes past the end see zeros.
 #[inline(always)]
 pub fn map<T: Lane, S: Isa, const N: usize>(
@@ -112,6 +126,7 @@ pub fn update_rows<T: Lane, S: Isa, const N: usize>(
         let rows = inputs
             .map(|input| if dense { input.as_slice().unwrap_or_default() } else { input.row(i) });
         let out = if dense { out.as_slice().unwrap_or_default() } else { out.row(i) };
+        #[allow(clippy::redundant_closure, reason = "`&mut f` would not be inlined")]
         update(
             isa,
             rows,

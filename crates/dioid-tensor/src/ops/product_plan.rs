@@ -26,17 +26,7 @@ impl ProductPlan {
     /// the batch axes are aligned; the caller has checked that they are equal.
     pub fn new(op: &str, lhs: &Tensor, rhs: &Tensor, leading: usize) -> Result<Self> {
         let (a, b) = (lhs.shape(), rhs.shape());
-        for (name, shape) in [("lhs", a), ("rhs", b)] {
-            if shape.len() < leading + 2 {
-                bail!(
-                    Shape,
-                    op,
-                    "{name} {shape:?} has rank {}, but needs at least {}",
-                    shape.len(),
-                    leading + 2
-                );
-            }
-        }
+        Self::check_ranks(op, lhs, rhs, leading)?;
         same_dtype(op, ("lhs", lhs.dtype()), ("rhs", rhs.dtype()))?;
         let ([m, k], [depth, n]) =
             ([a[a.len() - 2], a[a.len() - 1]], [b[b.len() - 2], b[b.len() - 1]]);
@@ -90,8 +80,43 @@ impl ProductPlan {
         Ok(plan)
     }
 
+    /// The first check of [`ProductPlan::new`].
+    pub fn check_ranks(op: &str, lhs: &Tensor, rhs: &Tensor, leading: usize) -> Result<()> {
+        for (name, shape) in [("lhs", lhs.shape()), ("rhs", rhs.shape())] {
+            if shape.len() < leading + 2 {
+                bail!(
+                    Shape,
+                    op,
+                    "{name} {shape:?} has rank {}, but needs at least {}",
+                    shape.len(),
+                    leading + 2
+                );
+            }
+        }
+        Ok(())
+    }
+
     fn folds(&self) -> bool {
         !self.groups[1].is_empty() || !self.groups[2].is_empty()
+    }
+
+    /// The result's shape.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The result's axes, in the order in which the folded product has them.
+    fn order(&self) -> Vec<usize> {
+        let ([both, left, right], batch) =
+            (self.groups.each_ref().map(|axes| &axes[..]), self.shape.len() - 2);
+        [both, left, &[batch], right, &[batch + 1]].concat()
+    }
+
+    /// A tensor of the result's shape, in the shape of the folded product.
+    pub fn fold(&self, result: &Tensor) -> Result<Tensor> {
+        result
+            .permute(self.order())?
+            .reshape(Self::folded_shape(self.lhs.shape(), self.rhs.shape()))
     }
 
     /// An output of the folded product, in the shape of the original one.
@@ -99,9 +124,7 @@ impl ProductPlan {
         if !self.folds() {
             return Ok(product);
         }
-        let ([both, left, right], batch) =
-            (self.groups.each_ref().map(|axes| &axes[..]), self.shape.len() - 2);
-        let order = [both, left, &[batch], right, &[batch + 1]].concat();
+        let order = self.order();
         let mut inverse = order.clone();
         order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
         product

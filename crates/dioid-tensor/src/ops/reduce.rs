@@ -34,6 +34,12 @@ impl Axis {
         Self { index, keepdim: true }
     }
 
+    /// The number that was given.
+    #[doc(hidden)]
+    pub fn index(self) -> isize {
+        self.index
+    }
+
     /// The axis's place in `shape`, and the shape of the result.
     #[doc(hidden)]
     pub fn resolve(self, op: &str, shape: &[usize]) -> Result<(usize, Dims)> {
