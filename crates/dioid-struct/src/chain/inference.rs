@@ -3,10 +3,8 @@
 use dioid_cpu::contract::Packed;
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory::{Result, Scratch};
-use dioid_cpu::parallel::Threads;
 use dioid_cpu::reduce::{self, Sum};
 use dioid_cpu::simd::{Level, Real};
-use dioid_cpu::transpose::transpose;
 
 use super::scores::{Form, Scores};
 use super::shared::{SharedBackward, SharedForward, Transitions};
@@ -72,8 +70,8 @@ impl<'a, T: Real> Sweeps<'a, T> {
         }
     }
 
-    /// Writes the weighted marginals of tags to `nodes`, and those of moves to `moves`: summed and
-    /// transposed if steps are products. Either may be empty.
+    /// Writes the weighted marginals of tags to `nodes`, and those of moves to `moves`: summed
+    /// if steps are products. Either may be empty.
     fn backward(
         &self,
         group: &Group<'_, T>,
@@ -97,7 +95,7 @@ impl<'a, T: Real> Sweeps<'a, T> {
                 moves.map(|total| (total, weights)),
             )?;
             group.backward(&mut rule, states, weights, nodes)?;
-            return rule.flush();
+            return rule.finish();
         }
         let edges = moves.map(|edges| (MatMut::new(edges, rows, edges.len() / rows), weights));
         group.backward(&mut StepwiseBackward::new(group, edges)?, states, weights, nodes)
@@ -151,7 +149,7 @@ impl<'a, T: Real> Sweeps<'a, T> {
         nodes: &mut [T],
         moves: &mut [T],
     ) -> Result<()> {
-        let (Form { rows, tags, .. }, packed) =
+        let (Form { rows, .. }, packed) =
             (self.scores.form, self.pack(Transitions::pack_backward)?);
         let stride = self.plane * planes(&self.scores.form);
         let run = |group: &Group<'_, T>, (nodes, moves): &mut (&mut [T], &mut [T])| {
@@ -162,16 +160,11 @@ impl<'a, T: Real> Sweeps<'a, T> {
             return for_groups(self.scores, self.outputs(nodes, moves), run);
         }
         // Each group sums its own share, and the shares are added in order.
-        let groups = rows.div_ceil(self.size);
-        let mut shares = Scratch::filled((groups + 1).saturating_mul(moves.len()), T::zero())?;
-        let (total, shares) = shares.split_at_mut(moves.len());
-        for_groups(self.scores, parts(nodes, self.plane).zip(shares.chunks_mut(moves.len())), run)?;
-        reduce::axis(&Sum, shares, [1, groups, moves.len()], total, Threads::ALL)?;
-        transpose(
-            Level::current(),
-            MatMut::new(total, tags, tags).as_ref(),
-            MatMut::new(moves, tags, tags),
-        );
+        let (later, len) = (rows.div_ceil(self.size) - 1, moves.len());
+        let mut shares = Scratch::filled(later.saturating_mul(len), T::zero())?;
+        let all = std::iter::once(&mut *moves).chain(shares.chunks_mut(len));
+        for_groups(self.scores, parts(nodes, self.plane).zip(all), run)?;
+        reduce::down(Level::current(), &Sum, shares.mat(later, len), moves);
         Ok(())
     }
 }

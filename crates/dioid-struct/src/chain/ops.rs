@@ -112,11 +112,12 @@ impl Inference {
         let scores = Scores::read::<F>(self.form, cx)?;
         if !self.quantity.has_gradient() {
             return add_wide(cx.zeroed_output::<F>(0)?, |out| {
-                Ok(match self.quantity {
-                    _ if scores.is_empty() || out.is_empty() => (),
+                match self.quantity {
+                    _ if scores.is_empty() || out.is_empty() => {}
                     Quantity::Marginals => Sweeps::new(&scores, true)?.marginals(out, &mut [])?,
                     _ => Sweeps::new(&scores, false)?.marginals(&mut [], out)?,
-                })
+                }
+                Ok(())
             });
         }
         let mut results = memory::zeroed::<f64>(self.form.rows)?;
@@ -145,6 +146,8 @@ impl Inference {
                 }
             }
         }
+        // A result that overflows the wide type is infinite, and passes no gradient.
+        results.iter_mut().for_each(|result| *result = F::Wide::of(*result).as_f64());
         cx.extra::<f64>(0)?.into_iter().for_each(|kept| kept.copy_from_slice(&results));
         for (slot, result) in cx.output::<F>(0)?.iter_mut().zip(results) {
             *slot = F::narrow(Real::of(result));

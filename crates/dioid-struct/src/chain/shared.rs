@@ -3,10 +3,13 @@
 //! A step is a real product of exponentials. A sum that underflow may have spoiled is recomputed
 //! from its terms, in both sweeps, as [`dioid_cpu::logspace`] explains.
 
-use dioid_cpu::contract::{Arithmetic, Contraction, Order, Packed, Plain, Transposed};
+use dioid_cpu::contract::{
+    Arithmetic, Contraction, Epilogue, Margins, Order, Packed, Plain, Sums, Transposed,
+};
 use dioid_cpu::logspace::{self, Exponentials, Scale};
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
+use dioid_cpu::parallel::{Cut, Split};
 use dioid_cpu::simd::{self, Level, MAX_LANES, Mask, Real, Vector};
 use dioid_cpu::transpose::transpose;
 use dioid_cpu::{dispatch, reduce};
@@ -164,15 +167,17 @@ pub struct SharedBackward<'a, T: Clone> {
 }
 
 struct MoveGradient<'a, T> {
-    /// The group's share of the gradient, `[C, C]`, transposed.
+    /// The group's share of the gradient, `[C, C]`.
     total: &'a mut [T],
+    /// What recomputed states add to it, transposed.
+    exact: Option<Scratch<T>>,
     /// Each slot's weight over `largest`, so that no weight can make a product overflow.
     weights: Vec<T>,
     largest: T,
 }
 
 impl<'a, T: Real> SharedBackward<'a, T> {
-    /// The transitions' gradient, transposed, is added to `gradient`, with `weights` for the rows.
+    /// The transitions' gradient is added to `gradient`, with `weights` for the rows.
     pub fn new(
         group: &'a Group<'a, T>,
         transitions: &'a Transitions<'a, T>,
@@ -181,7 +186,7 @@ impl<'a, T: Real> SharedBackward<'a, T> {
         gradient: Option<(&'a mut [T], &[T])>,
     ) -> Result<Self> {
         /// Rows of `x` and `w` that one product for the gradient takes: enough to outweigh its epilogue.
-        const ROWS: usize = 1024;
+        const ROWS: usize = 512;
 
         let gradient = gradient.map(|(total, weights)| {
             let larger = |largest: T, &weight: &T| {
@@ -194,51 +199,59 @@ impl<'a, T: Real> SharedBackward<'a, T> {
                 .iter()
                 .map(of)
                 .map(|weight| if weight.is_nan() { T::zero() } else { weight / largest });
-            MoveGradient { total, weights: weights.collect(), largest }
+            MoveGradient { total, exact: None, weights: weights.collect(), largest }
         });
         let len = group
             .len()
             .min(if gradient.is_some() { ROWS } else { group.rows.len() } * group.tags());
-        // The spare vector lets a small product read `x` as it lies.
-        let (x, w) = (Scratch::new(len + MAX_LANES)?, Scratch::new(len)?);
+        // The spare vector lets a small product read `w` as it lies.
+        let (x, w) = (Scratch::new(len)?, Scratch::new(len + MAX_LANES)?);
         Ok(Self { group, transitions, packed, sums, x, w, held: 0, gradient })
     }
 
-    /// Adds the steps that are held to the gradient. Call it once more after the sweep.
-    pub fn flush(&mut self) -> Result<()> {
-        let (tags, level) = (self.group.tags(), self.group.level);
+    /// Adds the steps that are held to the gradient.
+    fn flush(&mut self) -> Result<()> {
+        let tags = self.group.tags();
         let rows = std::mem::take(&mut self.held) / tags;
         let Some(MoveGradient { total, largest, .. }) = self.gradient.as_mut().filter(|_| rows > 0)
         else {
             return Ok(());
         };
-        let (mut product, columns) = (Scratch::matrix(tags, tags)?, self.transitions.columns()?);
-        Contraction::new(&Plain(Arithmetic), &self.w.mat(rows, tags).t(), &self.x.mat(rows, tags))
+        let maxima = &self.transitions.maxima;
+        let add = AddWeighted {
+            parts: (
+                MatMut::new(total, tags, tags),
+                self.transitions.matrix,
+                Margins { rows: maxima, cols: maxima },
+            ),
+            scale: *largest,
+            level: self.group.level,
+        };
+        Contraction::new(&Plain(Arithmetic), &self.x.mat(rows, tags).t(), &self.w.mat(rows, tags))
             .threads(self.group.threads)
-            .write(product.mat_mut(tags, tags))?;
-        dispatch!(level, |isa| {
-            for (tag, total) in total.chunks_exact_mut(tags).enumerate() {
-                let (maximum, largest) = (
-                    Vector::splat(isa, self.transitions.maxima[tag]),
-                    Vector::splat(isa, *largest),
-                );
-                simd::update(
-                    isa,
-                    [columns.row(tag), &product[tag * tags..]],
-                    total,
-                    #[inline(always)]
-                    |total, [score, sum]| {
-                        ((score - maximum).exp_or_zero() * sum).mul_add(largest, total)
-                    },
-                );
+            .run(None, add)
+    }
+
+    /// Completes the gradient, after the sweep.
+    pub fn finish(mut self) -> Result<()> {
+        self.flush()?;
+        if let Some(MoveGradient { total, exact: Some(exact), .. }) = self.gradient {
+            let tags = self.group.tags();
+            for (from, row) in total.chunks_exact_mut(tags).enumerate() {
+                row.iter_mut()
+                    .zip(exact[from..].iter().step_by(tags))
+                    .for_each(|(sum, &share)| *sum += share);
             }
-        });
+        }
         Ok(())
     }
 
     /// Passes back the marginals of the states that were recomputed.
     fn exact(&mut self, step: &Step, before: &[T], marginals: &[T], out: &mut [T]) -> Result<()> {
         let (tags, columns) = (self.group.tags(), self.transitions.columns()?);
+        if let Some(MoveGradient { exact: exact @ None, .. }) = &mut self.gradient {
+            *exact = Some(Scratch::filled(tags * tags, T::zero())?);
+        }
         dispatch!(self.group.level, |isa| {
             for (at, (&sum, &marginal)) in
                 self.sums[step.here.clone()].iter().zip(marginals).enumerate()
@@ -255,7 +268,9 @@ impl<'a, T: Real> SharedBackward<'a, T> {
                         marginal / sum,
                         [Some(&mut out[slot * tags..][..tags]), None],
                     );
-                    if let Some(MoveGradient { total, weights, largest }) = &mut self.gradient {
+                    if let Some(MoveGradient { exact: Some(total), weights, largest, .. }) =
+                        &mut self.gradient
+                    {
                         let scale = marginal / sum * weights[slot] * *largest;
                         logspace::spread(
                             isa,
@@ -275,7 +290,7 @@ impl<'a, T: Real> SharedBackward<'a, T> {
 impl<T: Real> Backward<T> for SharedBackward<'_, T> {
     fn retreat(&mut self, step: &Step, before: &[T], marginals: &[T], out: &mut [T]) -> Result<()> {
         let (level, tags, len) = (self.group.level, self.group.tags(), before.len());
-        if self.held + len > self.w.len() {
+        if self.held + len > self.x.len() {
             self.flush()?;
         }
         let (x, w) = (&mut self.x[self.held..][..len], &mut self.w[self.held..][..len]);
@@ -323,5 +338,40 @@ impl<T: Real> Backward<T> for SharedBackward<'_, T> {
             }
         });
         if spoiled { self.exact(step, before, marginals, out) } else { Ok(()) }
+    }
+}
+
+/// The epilogue that adds `scale · E ∘ sums` to the gradient.
+struct AddWeighted<'a, T> {
+    /// The gradient, the transitions and their columns' maxima.
+    parts: (MatMut<'a, T>, MatRef<'a, T>, Margins<'a, T>),
+    scale: T,
+    level: Level,
+}
+
+impl<T: Real> Split for AddWeighted<'_, T> {
+    fn split(self, cut: Cut) -> (Self, Self) {
+        let (first, rest) = self.parts.split(cut);
+        (Self { parts: first, ..self }, Self { parts: rest, ..self })
+    }
+}
+
+impl<T: Real> Epilogue<T> for AddWeighted<'_, T> {
+    fn finish(&mut self, row: usize, col: usize, mut block: Sums<'_, T>) {
+        let ((total, scores, maxima), cols) = (&mut self.parts, block.values.cols());
+        dispatch!(self.level, |isa| {
+            let scale = Vector::splat(isa, self.scale);
+            for i in 0..block.values.rows() {
+                simd::update(
+                    isa,
+                    [&scores.row(row + i)[col..], &maxima.cols[col..], block.values.row(i)],
+                    &mut total.row(row + i)[col..][..cols],
+                    #[inline(always)]
+                    |total, [score, maximum, sum]| {
+                        ((score - maximum).exp_or_zero() * sum).mul_add(scale, total)
+                    },
+                );
+            }
+        });
     }
 }

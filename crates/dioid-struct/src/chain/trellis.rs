@@ -13,7 +13,7 @@ use dioid_cpu::dispatch;
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{self, Threads};
-use dioid_cpu::reduce::{self, MAX, Reducer, Sum};
+use dioid_cpu::reduce::{self, Sum};
 use dioid_cpu::simd::{self, Isa, Level, Mask, Real, Vector, for_vectors};
 
 use super::scores::{Form, Part, Scores};
@@ -118,13 +118,12 @@ impl<T: Real> Group<'_, T> {
         Ok(())
     }
 
-    /// Fills `states`. Gives each row's sum of maxima, and calls `last` with that sum and the row's
-    /// last states.
+    /// Fills `states`, and gives for each row `last` of its sum of maxima and its last states.
     pub fn forward(
         &self,
         rule: &mut dyn Forward<T>,
         states: &mut [T],
-        last: impl Fn(f64, &[T]) -> f64,
+        last: &dyn Fn(f64, &[T]) -> f64,
     ) -> Result<Vec<f64>> {
         let (tags, mut totals) = (self.tags(), vec![0.0; self.rows.len()]);
         let (mut rows, mut before, mut start) = (self.reaching(0), 0, 0);
@@ -149,13 +148,18 @@ impl<T: Real> Group<'_, T> {
                     *state = (*state + offset) + end;
                 }
             }
-            dispatch!(self.level, |isa| self.enter(
+            dispatch!(self.level, |isa| simd::specialised::<T, _, _>(
                 isa,
-                index,
-                incoming,
-                offsets,
-                &mut here[..len],
-                &mut totals
+                tags,
+                #[inline(always)]
+                |tags| self.enter(
+                    isa,
+                    [index, rows],
+                    incoming,
+                    &offsets[..tags],
+                    &mut here[..len],
+                    &mut totals
+                ),
             ));
             for slot in going_on..rows {
                 let total = &mut totals[self.order[slot] - self.rows.start];
@@ -172,31 +176,37 @@ impl<T: Real> Group<'_, T> {
     fn enter<S: Isa>(
         &self,
         isa: S,
-        step: usize,
+        [step, rows]: [usize; 2],
         incoming: &[T],
         offsets: &[T],
         states: &mut [T],
         totals: &mut [f64],
     ) {
-        let (tags, lowest) = (self.tags(), Vector::splat(isa, T::neg_infinity()));
-        for ((incoming, states), &row) in
-            incoming.chunks_exact(tags).zip(states.chunks_exact_mut(tags)).zip(&self.order)
-        {
+        let (tags, lowest) = (offsets.len(), Vector::splat(isa, T::neg_infinity()));
+        for (slot, &row) in self.order[..rows].iter().enumerate() {
+            let (incoming, states) =
+                (&incoming[slot * tags..][..tags], &mut states[slot * tags..][..tags]);
             let emissions = &self.scores.emissions(row, step)[..tags];
             let goes_on = self.scores.lengths[row] > step + 1;
             let offsets = &(if goes_on { offsets } else { self.scores.zeros() })[..tags];
             // Adding twice is cheaper than reading back a partly stored vector.
-            let mut top = lowest;
+            let (mut top, mut nan) = (lowest, Mask::none(isa));
             for_vectors::<T, S>(
                 isa,
                 tags,
                 #[inline(always)]
                 |at, n| {
                     let score = sum_of(isa, [incoming, offsets, emissions], at, n);
-                    top = MAX.fold(top, Mask::first(isa, n).select(score, lowest));
+                    let whole = n == isa.lanes::<T>();
+                    top = top.max(if whole {
+                        score
+                    } else {
+                        Mask::first(isa, n).select(score, lowest)
+                    });
+                    nan = nan | score.is_nan();
                 },
             );
-            let top = MAX.total(top);
+            let top = if nan.any() { T::nan() } else { top.reduce_max() };
             totals[row - self.rows.start] += top.as_f64();
             // A row that is dead, by a NaN or an infinity, gets states of -inf.
             let top = Vector::splat(isa, top);
@@ -215,7 +225,7 @@ impl<T: Real> Group<'_, T> {
 
     /// The forward sweep in the log semiring. Gives each row's `log Z`.
     pub fn log_partitions(&self, rule: &mut dyn Forward<T>, states: &mut [T]) -> Result<Vec<f64>> {
-        self.forward(rule, states, |total, last| {
+        self.forward(rule, states, &|total, last| {
             let sum = dispatch!(self.level, |isa| reduce::fold_with(
                 isa,
                 &Sum,
@@ -264,18 +274,24 @@ impl<T: Real> Group<'_, T> {
                     #[inline(always)]
                     |[state]| state.exp_or_zero(),
                 );
-                let lines =
-                    raw[..rows * tags].chunks_exact(tags).zip(marginals.chunks_exact_mut(tags));
-                for ((raw, marginals), &row) in lines.zip(&self.order) {
-                    let row = row - self.rows.start;
-                    normalise(
-                        isa,
-                        raw,
-                        weights[row],
-                        marginals,
-                        &mut out.row(row)[index * tags..][..tags],
-                    );
-                }
+                simd::specialised::<T, _, _>(
+                    isa,
+                    tags,
+                    #[inline(always)]
+                    |tags| {
+                        for (slot, &row) in self.order[..rows].iter().enumerate() {
+                            let (row, at) = (row - self.rows.start, slot * tags);
+                            let weighted = &mut out.row(row)[index * tags..][..tags];
+                            normalise(
+                                isa,
+                                &raw[at..][..tags],
+                                weights[row],
+                                &mut marginals[at..][..tags],
+                                weighted,
+                            );
+                        }
+                    },
+                );
             });
             Ok(())
         })

@@ -7,7 +7,7 @@ use dioid_cpu::contract::{Contraction, MaxPlus, Packed, Plain};
 use dioid_cpu::dispatch;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{self, Result, Scratch};
-use dioid_cpu::simd::{Isa, Real, Vector, for_vectors};
+use dioid_cpu::simd::{self, Isa, Real, Vector, for_vectors};
 
 use super::scores::Scores;
 use super::shared::Transitions;
@@ -27,12 +27,12 @@ pub fn viterbi<T: Real>(scores: &Scores<'_, T>, best: &mut [f64], paths: &mut [i
             let mut states = Scratch::new(group.len())?;
             let totals = match &shared {
                 Some(shared) => {
-                    group.forward(&mut (group, shared), &mut states, |total, _| total)?
+                    group.forward(&mut (group, shared), &mut states, &|total, _| total)?
                 }
                 None => group.forward(
                     &mut StepwiseForward::<T, true>(group),
                     &mut states,
-                    |total, _| total,
+                    &|total, _| total,
                 )?,
             };
             let mut paths = MatMut::new(paths, group.rows.len(), steps);
@@ -90,30 +90,38 @@ fn trace_back<T: Real>(
 ) -> Result<()> {
     let (tags, scores) = (group.tags(), group.scores);
     let (mut column, mut next, mut going_on) = (Scratch::new(tags)?, vec![0; group.rows.len()], 0);
+    let (columns, column) = (columns.and_then(|columns| columns.as_slice()), &mut *column);
     group.backwards(|step, rows, here| {
-        dispatch!(group.level, |isa| {
-            for (slot, (states, &row)) in
-                states[here].chunks_exact(tags).zip(&group.order).enumerate()
-            {
-                let into_next = match columns {
-                    _ if slot >= going_on => scores.zeros(),
-                    Some(columns) => columns.row(next[slot]),
-                    None => {
-                        let moves = scores.moves(row, step + 1)[next[slot]..].iter().step_by(tags);
-                        column.iter_mut().zip(moves).for_each(|(slot, &score)| *slot = score);
-                        &column
-                    }
-                };
-                next[slot] = first_best(isa, states, into_next);
-                paths.row(row - group.rows.start)[step] = next[slot] as i64;
-            }
-        });
+        let states = &states[here];
+        dispatch!(group.level, |isa| simd::specialised::<T, _, _>(
+            isa,
+            tags,
+            #[inline(always)]
+            |tags| {
+                for (slot, (next, &row)) in next[..rows].iter_mut().zip(&group.order).enumerate() {
+                    let into_next = match columns {
+                        _ if slot >= going_on => scores.zeros(),
+                        Some(columns) => &columns[*next * tags..],
+                        None => column_of(scores.moves(row, step + 1), *next, column),
+                    };
+                    *next = first_best(isa, &states[slot * tags..][..tags], into_next);
+                    paths.row(row - group.rows.start)[step] = *next as i64;
+                }
+            },
+        ));
         going_on = rows;
         Ok(())
     })
 }
 
-/// The lowest index of the largest `a[i] + b[i]`, or 0 if none is above -inf.
+#[inline(never)]
+fn column_of<'a, T: Copy>(matrix: &[T], index: usize, column: &'a mut [T]) -> &'a [T] {
+    let scores = matrix[index..].iter().step_by(column.len());
+    column.iter_mut().zip(scores).for_each(|(slot, &score)| *slot = score);
+    column
+}
+
+/// The lowest index of the largest `a[i] + b[i]`; any index if none is above -inf.
 #[inline(always)]
 fn first_best<T: Real, S: Isa>(isa: S, a: &[T], b: &[T]) -> usize {
     let (b, lowest) = (&b[..a.len()], T::neg_infinity());
@@ -127,23 +135,25 @@ fn first_best<T: Real, S: Isa>(isa: S, a: &[T], b: &[T]) -> usize {
                 .max(Vector::load_or(isa, &a[at..][..n], lowest) + Vector::load(isa, &b[at..][..n]))
         },
     );
-    // Which vector holds the winner cannot be predicted, so all are searched, without a branch.
-    let (top, mut first) = (Vector::splat(isa, top.reduce_max()), usize::MAX);
-    for_vectors::<T, S>(
-        isa,
-        a.len(),
-        #[inline(always)]
-        |at, n| {
-            let equal = (Vector::load_or(isa, &a[at..][..n], lowest)
-                + Vector::load(isa, &b[at..][..n]))
-            .eq(top)
-            .bits();
-            first = first.min(std::hint::select_unpredictable(
-                equal == 0,
-                usize::MAX,
-                at + equal.trailing_zeros() as usize,
-            ));
-        },
-    );
-    if first < a.len() { first } else { 0 }
+    // Which vector holds the winner cannot be predicted, so 64 tags are searched without a branch.
+    let top = Vector::splat(isa, top.reduce_max());
+    for (index, (a, b)) in a.chunks(64).zip(b.chunks(64)).enumerate() {
+        let (b, mut equal) = (&b[..a.len()], 0);
+        for_vectors::<T, S>(
+            isa,
+            a.len(),
+            #[inline(always)]
+            |at, n| {
+                equal |= (Vector::load_or(isa, &a[at..][..n], lowest)
+                    + Vector::load(isa, &b[at..][..n]))
+                .eq(top)
+                .bits()
+                    << at
+            },
+        );
+        if equal != 0 {
+            return index * 64 + (equal.trailing_zeros() as usize).min(a.len() - 1);
+        }
+    }
+    0
 }
