@@ -10,7 +10,7 @@ use dioid_tensor::internal::{Operands, ProductPlan, by_item};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{Axis, DType, Op, Result, Tensor};
 
-use crate::semiring::Rules;
+use crate::rules::{Constant, Rules};
 
 pub struct Boolean;
 
@@ -23,8 +23,24 @@ impl Rules for Boolean {
         dtype == DType::Bool
     }
 
-    fn matmul(&self, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
-        Tensor::apply(BooleanProduct, &[lhs, rhs])
+    fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor> {
+        which.of(0.0, 1.0, dtype)
+    }
+
+    fn matmul(&self, plan: &ProductPlan) -> Result<Tensor> {
+        Tensor::apply(BooleanProduct, &[&plan.lhs, &plan.rhs])
+    }
+
+    fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        a.or(b)
+    }
+
+    fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        a.and(b)
+    }
+
+    fn is_idempotent(&self) -> bool {
+        true
     }
 
     fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {

@@ -4,6 +4,7 @@ use dioid_tensor::internal::ProductPlan;
 use dioid_tensor::{Axis, Result, Tensor, bail};
 
 use crate::Semiring;
+use crate::algebra::check_pair;
 use crate::selective::Selective;
 
 /// A result with its witnesses.
@@ -19,6 +20,7 @@ pub struct Argmax {
 /// The product `y[i, j] = ⊕_p lhs[i, p] ⊗ rhs[p, j]` of `lhs [.., m, k]` and `rhs [.., k, n]`.
 ///
 /// Batch axes broadcast, and the result is `[.., m, n]`. With `k = 0` it is the semiring's zero.
+/// A component axis comes first, and is set aside before the batch axes are aligned.
 /// f16 and bf16 are computed in f32 and rounded once. Neither pass stores all `m·k·n` terms.
 ///
 /// ```
@@ -32,10 +34,10 @@ pub struct Argmax {
 ///
 /// # Errors
 /// If a rank is too low, the inner sizes differ, the batch axes do not broadcast, or the dtypes
-/// differ or do not suit the semiring.
+/// or components differ or do not suit the semiring.
 pub fn matmul(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Tensor> {
     let plan = plan("matmul", lhs, rhs, semiring)?;
-    plan.unfold(semiring.rules().matmul(&plan.lhs, &plan.rhs)?)
+    plan.unfold(semiring.rules().matmul(&plan)?)
 }
 
 /// As [`matmul`], with the index `p` of each winning term. It is `argmax` for min-plus too.
@@ -71,7 +73,7 @@ pub fn matmul_argmax(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<
 /// ```
 ///
 /// # Errors
-/// If the axis is out of range, or the dtype does not suit the semiring.
+/// If the axis is out of range or is the component axis, or `x` does not suit the semiring.
 pub fn sum(x: &Tensor, axis: impl Into<Axis>, semiring: &Semiring) -> Result<Tensor> {
     semiring.rules().sum(x, checked_axis("sum", x, axis.into(), semiring)?)
 }
@@ -94,14 +96,16 @@ pub fn sum_argmax(x: &Tensor, axis: impl Into<Axis>, semiring: &Semiring) -> Res
 }
 
 fn plan(op: &str, lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<ProductPlan> {
-    let plan = ProductPlan::new(op, lhs, rhs, 0)?;
-    semiring.check(op, lhs.dtype())?;
-    Ok(plan)
+    ProductPlan::check_ranks(op, lhs, rhs, semiring.leading())?;
+    check_pair(op, lhs, rhs, semiring)?;
+    ProductPlan::new(op, lhs, rhs, semiring.leading())
 }
 
 fn checked_axis(op: &str, x: &Tensor, axis: Axis, semiring: &Semiring) -> Result<Axis> {
-    semiring.check(op, x.dtype())?;
-    axis.resolve(op, x.shape())?;
+    semiring.check(op, "x", x)?;
+    if axis.resolve(op, x.shape())?.0 < semiring.leading() {
+        bail!(Shape, op, "axis {} is the component axis of the {semiring} semiring", axis.index());
+    }
     Ok(axis)
 }
 

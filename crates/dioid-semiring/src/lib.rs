@@ -17,15 +17,27 @@
 
 #![forbid(unsafe_code)]
 
-mod batch;
+mod algebra;
 mod boolean;
 mod contract;
+mod custom;
+mod expectation;
+mod gradients;
+mod kmax;
+mod laws;
 mod log;
 mod real;
+mod rules;
+mod sampled;
 mod selective;
 mod semiring;
 
+pub use algebra::{add, closure, dot, mul, power};
 pub use contract::{Argmax, matmul, matmul_argmax, sum, sum_argmax};
+pub use custom::{Algebra, Value};
 #[doc(no_inline)]
-pub use dioid_tensor::{Axis, DType, Error, ErrorKind, Result, Tensor, grad, grad_detached, vjp};
+pub use dioid_tensor::{
+    Axis, DType, Error, ErrorKind, Key, Result, Tensor, grad, grad_detached, vjp,
+};
+pub use laws::check_laws;
 pub use semiring::Semiring;

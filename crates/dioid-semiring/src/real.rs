@@ -1,9 +1,9 @@
 //! Ordinary arithmetic.
 
-use dioid_tensor::internal::real_product;
-use dioid_tensor::{Axis, Result, Tensor};
+use dioid_tensor::internal::{ProductPlan, real_product};
+use dioid_tensor::{Axis, DType, Result, Tensor};
 
-use crate::semiring::Rules;
+use crate::rules::{Constant, Rules};
 
 pub struct Real;
 
@@ -12,11 +12,23 @@ impl Rules for Real {
         "real"
     }
 
-    fn matmul(&self, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
-        real_product(lhs, rhs)
+    fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor> {
+        which.of(0.0, 1.0, dtype)
+    }
+
+    fn matmul(&self, plan: &ProductPlan) -> Result<Tensor> {
+        real_product(&plan.lhs, &plan.rhs)
     }
 
     fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
         x.sum(axis)
+    }
+
+    fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        a + b
+    }
+
+    fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        a * b
     }
 }

@@ -1,71 +1,297 @@
-//! The handle that names a semiring, and what stands behind it.
+//! The handle that names a semiring.
 
 use std::fmt;
+use std::sync::Arc;
 
-use dioid_tensor::{Axis, DType, Result, Tensor, bail};
+use dioid_tensor::{DType, Key, Result, Tensor, Tree, bail};
 
 use crate::boolean::Boolean;
+use crate::custom::{Algebra, Custom};
+use crate::expectation::Expectation;
+use crate::kmax::KMax;
 use crate::log::Log;
 use crate::real::Real;
+use crate::rules::{Constant, Rules};
+use crate::sampled::Sampled;
 use crate::selective::Selective;
 
 /// A choice of ⊕ and ⊗. It is cheap to clone.
 ///
-/// [`REAL`](Self::REAL) is plain IEEE arithmetic. In the other float semirings:
+/// [`REAL`](Self::REAL) is plain IEEE arithmetic. In the other built-in semirings:
 ///
 /// 1. A term with a NaN factor is NaN, and so is a result with such a term.
 /// 2. Otherwise the zero annihilates: `-inf ⊗ +inf` is -inf in `LOG` and `MAX_PLUS`.
 /// 3. A result that is infinite, or is the zero, passes no gradient whatever its cotangent holds.
 ///
 /// Where ⊕ is `max` or `min`, the *winner* is the first term that equals the result.
+///
+/// An element of the expectation and k-best semirings has several *components*, which lie along a
+/// tensor's first axis. [`lift`](Self::lift) makes such elements from plain scores, and
+/// [`read`](Self::read) takes the answer out.
 #[derive(Clone)]
-pub struct Semiring(&'static dyn Rules);
+pub struct Semiring(Handle);
+
+#[derive(Clone)]
+enum Handle {
+    Constant(&'static dyn Rules),
+    Shared(Arc<dyn Rules>),
+}
 
 impl Semiring {
     /// `+` and `×`.
-    pub const REAL: Self = Self(&Real);
+    pub const REAL: Self = Self(Handle::Constant(&Real));
 
     /// Log-sum-exp and `+`, with zero -inf. Each term gets its softmax weight of the gradient.
     /// Values and gradients are exact to rounding for every input.
-    pub const LOG: Self = Self(&Log);
+    pub const LOG: Self = Self(Handle::Constant(&Log));
 
     /// `max` and `+`, with zero -inf. Both factors of the winner get the gradient.
-    pub const MAX_PLUS: Self = Self(&Selective::MaxPlus);
+    ///
+    /// It also takes i32 and i64. Their zero is the least value, and `+` saturates.
+    pub const MAX_PLUS: Self = Self(Handle::Constant(&Selective::MaxPlus));
 
     /// `min` and `+`, with zero +inf. Both factors of the winner get the gradient.
-    pub const MIN_PLUS: Self = Self(&Selective::MinPlus);
+    ///
+    /// It also takes i32 and i64. Their zero is the greatest value, and `+` saturates.
+    pub const MIN_PLUS: Self = Self(Handle::Constant(&Selective::MinPlus));
 
     /// `max` and `×`, on values of at least 0. Each factor of the winner gets the gradient times
     /// the other factor.
-    pub const MAX_TIMES: Self = Self(&Selective::MaxTimes);
+    pub const MAX_TIMES: Self = Self(Handle::Constant(&Selective::MaxTimes));
 
     /// `max` and `min`, with zero -inf. The winner's smaller factor gets the gradient; the left one
     /// if they are equal.
-    pub const MAX_MIN: Self = Self(&Selective::MaxMin);
+    pub const MAX_MIN: Self = Self(Handle::Constant(&Selective::MaxMin));
 
     /// `or` and `and`, on bools.
-    pub const BOOLEAN: Self = Self(&Boolean);
+    pub const BOOLEAN: Self = Self(Handle::Constant(&Boolean));
+
+    /// Components `(x, h)`: the log sum, and the entropy of the terms' softmax `p`.
+    ///
+    /// ⊗ adds components, and ⊕ gives `H = Σ p·(h - log p)`. A term whose `x` is -inf is left out.
+    pub const ENTROPY: Self = Self(Handle::Constant(&Expectation::Entropy));
+
+    /// Components `(x, u, h)`: two log sums, with softmaxes `p` and `q`, and `H = Σ p·(h - log q)`.
+    ///
+    /// `H` is +inf if `q` forbids a term that `p` allows.
+    pub const CROSS_ENTROPY: Self = Self(Handle::Constant(&Expectation::CrossEntropy));
+
+    /// As [`CROSS_ENTROPY`](Self::CROSS_ENTROPY), with `H = Σ p·(h + log p - log q)`.
+    pub const KL: Self = Self(Handle::Constant(&Expectation::Kl));
+
+    /// The `k` best scores: `k` components in descending order, padded with -inf.
+    ///
+    /// The order of the inputs is not checked. Equal scores each take a place, earliest term first.
+    ///
+    /// ```
+    /// use dioid_semiring::{Semiring, Tensor, sum};
+    ///
+    /// let best = Semiring::kmax(2)?;
+    /// let scores = best.lift(&Tensor::from_vec(vec![1.0f32, 5.0, 3.0], [3])?)?;
+    /// assert_eq!(best.read(&sum(&scores, -1, &best)?)?.to_vec::<f32>()?, [5.0, 3.0]);
+    /// # Ok::<(), dioid_semiring::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `k` is 0 or above 32768.
+    pub fn kmax(k: usize) -> Result<Self> {
+        Ok(Self(Handle::Shared(Arc::new(KMax::new(k)?))))
+    }
+
+    /// [`LOG`](Self::LOG) in the forward pass. In the backward pass each result sends its whole
+    /// cotangent to one term, drawn with its softmax weight, so that the gradient of a log-partition
+    /// is an exact sample.
+    ///
+    /// A draw depends on `key` and on the result's index alone. So give each product or sum its own
+    /// key, from [`Key::split`].
+    ///
+    /// ```
+    /// use dioid_semiring::{Key, Semiring, Tensor, grad, sum};
+    ///
+    /// let scores = Tensor::from_vec(vec![0.0f32, 1.0, 2.0], [3])?.tracked();
+    /// let total = sum(&scores, 0, &Semiring::sampled(&Key::new(1))?)?;
+    /// let mut sample = grad(&total, &scores)?.to_vec::<f32>()?;
+    /// sample.sort_by(f32::total_cmp);
+    /// assert_eq!(sample, [0.0, 0.0, 1.0]);
+    /// # Ok::<(), dioid_semiring::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `key` is a batch of keys.
+    pub fn sampled(key: &Key) -> Result<Self> {
+        if !key.shape().is_empty() {
+            bail!(
+                Shape,
+                "Semiring::sampled",
+                "key has shape {:?}, but must be a single key",
+                key.shape()
+            );
+        }
+        Ok(Self(Handle::Shared(Arc::new(Sampled(key.detach())))))
+    }
+
+    /// A semiring of your own. See [`Algebra`] for an example.
+    pub fn custom(algebra: impl Algebra) -> Self {
+        Self(Handle::Shared(Arc::new(Custom::new(algebra))))
+    }
 
     /// The name, such as `max_plus`.
     pub fn name(&self) -> &str {
         self.rules().name()
     }
 
-    pub(crate) fn rules(&self) -> &dyn Rules {
-        self.0
+    /// The size of the component axis, if tensors in this semiring have one.
+    pub fn components(&self) -> Option<usize> {
+        self.rules().components()
     }
 
-    pub(crate) fn check(&self, op: &str, dtype: DType) -> Result<()> {
+    /// The sum of no terms, as a view of shape `shape` after the component axis.
+    ///
+    /// # Errors
+    /// If the dtype does not suit the semiring, or the size overflows.
+    pub fn zero(&self, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Tensor> {
+        self.check_dtype("zero", dtype)?;
+        self.rules().filled(Constant::Zero, shape.as_ref(), dtype)
+    }
+
+    /// The product of no factors. Otherwise it is as [`zero`](Self::zero).
+    pub fn one(&self, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Tensor> {
+        self.check_dtype("one", dtype)?;
+        self.rules().filled(Constant::One, shape.as_ref(), dtype)
+    }
+
+    /// The `n` by `n` matrix with the one on its diagonal and the zero elsewhere.
+    ///
+    /// # Errors
+    /// If the dtype does not suit the semiring, or the matrix is too large to allocate.
+    pub fn identity(&self, n: usize, dtype: DType) -> Result<Tensor> {
+        self.check_dtype("identity", dtype)?;
+        // A size that cannot be had is refused before any work is done for it.
+        Tensor::zeros([n, n], DType::Bool)?;
+        let indices = Tensor::arange(n)?;
+        indices
+            .unsqueeze(1)?
+            .eq(&indices)?
+            .select(self.one([1, 1], dtype), self.zero([1, 1], dtype))
+    }
+
+    /// Plain scores as elements: `(x, 0)` for entropy, `(x, -inf, ...)` for k-best, and otherwise `x`.
+    ///
+    /// ```
+    /// use dioid_semiring::{DType, Semiring, Tensor, sum};
+    ///
+    /// let entropy = Semiring::ENTROPY;
+    /// let scores = entropy.lift(&Tensor::zeros([4], DType::F64)?)?;
+    /// let nats = entropy.read(&sum(&scores, -1, &entropy)?)?;
+    /// assert!((nats.item::<f64>()? - 4f64.ln()).abs() < 1e-12);
+    /// # Ok::<(), dioid_semiring::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the dtype does not suit the semiring, or the semiring needs [`lift_pair`](Self::lift_pair).
+    pub fn lift(&self, scores: &Tensor) -> Result<Tensor> {
+        self.lift_all("lift", &[scores])
+    }
+
+    /// The scores of `p` and of `q`, which have one shape, as elements `(x, u, 0)` for cross-entropy or KL.
+    ///
+    /// # Errors
+    /// If the shapes or the dtypes differ or do not suit the semiring, or the semiring is another one.
+    pub fn lift_pair(&self, p: &Tensor, q: &Tensor) -> Result<Tensor> {
+        if (p.shape(), p.dtype()) != (q.shape(), q.dtype()) {
+            bail!(
+                Shape,
+                "lift_pair",
+                "p is {}{:?} but q is {}{:?}",
+                p.dtype(),
+                p.shape(),
+                q.dtype(),
+                q.shape()
+            );
+        }
+        self.lift_all("lift_pair", &[p, q])
+    }
+
+    fn lift_all(&self, op: &str, scores: &[&Tensor]) -> Result<Tensor> {
+        let (first, needed) = (scores[0], self.rules().scores());
+        self.check_dtype(op, first.dtype())?;
+        if scores.len() != needed {
+            bail!(
+                Value,
+                op,
+                "the {self} semiring lifts {needed} scores, not {}; use `{}`",
+                scores.len(),
+                ["lift", "lift_pair"][needed - 1]
+            );
+        }
+        if self.components().is_none() {
+            return Ok(first.clone());
+        }
+        let rest = self.one(first.shape(), first.dtype())?.slice(0, needed..)?;
+        Tensor::concat(&[Tensor::stack(scores, 0)?, rest], 0)
+    }
+
+    /// The answer in a result: `H` for the expectation semirings, the best scores along a last axis
+    /// for k-best, and otherwise `y`. The log sum or the best score is `y.index(0, 0)`.
+    ///
+    /// # Errors
+    /// If the dtype or the number of components does not suit the semiring.
+    pub fn read(&self, y: &Tensor) -> Result<Tensor> {
+        self.check("read", "y", y)?;
+        self.rules().read(y)
+    }
+
+    pub(crate) fn rules(&self) -> &dyn Rules {
+        match &self.0 {
+            Handle::Constant(rules) => *rules,
+            Handle::Shared(rules) => &**rules,
+        }
+    }
+
+    /// The number of axes before the batch: 1 with components, and otherwise 0.
+    pub(crate) fn leading(&self) -> usize {
+        self.rules().leading()
+    }
+
+    fn check_dtype(&self, op: &str, dtype: DType) -> Result<()> {
         if !self.rules().takes(dtype) {
             bail!(DType, op, "the {self} semiring does not take {dtype}");
         }
         Ok(())
     }
+
+    /// Checks the dtype and the components of an argument.
+    pub(crate) fn check(&self, op: &str, name: &str, x: &Tensor) -> Result<()> {
+        self.check_dtype(op, x.dtype())?;
+        match (self.components(), x.shape().first()) {
+            (Some(needed), None) => bail!(
+                Shape,
+                op,
+                "{name} has rank 0, but {self} needs an axis of {needed} components"
+            ),
+            (Some(needed), Some(&found)) if found != needed => {
+                bail!(
+                    Shape,
+                    op,
+                    "{name} {:?} has {found} components on axis 0, but {self} needs {needed}",
+                    x.shape()
+                )
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
+/// A custom or sampled semiring equals only its clones.
 impl PartialEq for Semiring {
     fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
+        match (&self.0, &other.0) {
+            (Handle::Constant(a), Handle::Constant(b)) => a.name() == b.name(),
+            (Handle::Shared(a), Handle::Shared(b)) => {
+                Arc::ptr_eq(a, b) || (a.components().is_some() && a.components() == b.components())
+            }
+            _ => false,
+        }
     }
 }
 
@@ -78,24 +304,5 @@ impl fmt::Display for Semiring {
 impl fmt::Debug for Semiring {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Semiring({self})")
-    }
-}
-
-/// One semiring's operations, on arguments that were checked. The operands of a product have equal
-/// batch axes.
-pub(crate) trait Rules: Send + Sync {
-    fn name(&self) -> &str;
-
-    fn takes(&self, dtype: DType) -> bool {
-        dtype.is_float()
-    }
-
-    fn matmul(&self, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor>;
-
-    fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor>;
-
-    /// The semiring, if its sums have winners.
-    fn selective(&self) -> Option<Selective> {
-        None
     }
 }

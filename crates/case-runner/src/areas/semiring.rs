@@ -6,6 +6,11 @@ use crate::case::{Case, Failure, Result};
 
 pub fn named(case: &Case) -> Result<Semiring> {
     let name = case.text("semiring")?;
+    if name == "kmax" {
+        // A case gives k as the size of its first input's component axis.
+        let first = case.optional("a").map_or_else(|| case.input("x"), Ok)?;
+        return Ok(Semiring::kmax(first.shape().first().copied().unwrap_or(1))?);
+    }
     let all = [
         Semiring::REAL,
         Semiring::LOG,
@@ -14,6 +19,9 @@ pub fn named(case: &Case) -> Result<Semiring> {
         Semiring::MAX_TIMES,
         Semiring::MAX_MIN,
         Semiring::BOOLEAN,
+        Semiring::ENTROPY,
+        Semiring::CROSS_ENTROPY,
+        Semiring::KL,
     ];
     let found = all.into_iter().find(|semiring| semiring.name() == name);
     found.ok_or_else(|| Failure::Unsupported(format!("there is no semiring {name:?}")))

@@ -13,7 +13,7 @@ use dioid_tensor::internal::{FloatElement, Matrices, Operands};
 
 use super::backward::weight;
 use super::forward::logarithm;
-use crate::batch::Gradients;
+use crate::gradients::Gradients;
 
 pub struct LogAcross<T> {
     operands: [Interleaved<T>; 2],

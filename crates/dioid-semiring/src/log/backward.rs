@@ -19,7 +19,7 @@ use dioid_cpu::transpose::transpose;
 
 use super::Shifted;
 use super::forward::EXACT_WORK;
-use crate::batch::Gradients;
+use crate::gradients::Gradients;
 
 /// `g / sum` where the real products can take it, and the lanes that need the exact route.
 #[inline(always)]

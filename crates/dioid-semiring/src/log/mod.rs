@@ -15,11 +15,12 @@ use dioid_cpu::reduce;
 use dioid_cpu::simd::{Level, Real};
 use dioid_tensor::internal::{FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{Axis, Op, Result, Tensor, with_float};
+use dioid_tensor::{Axis, DType, Op, Result, Tensor, with_float};
 
 use self::across::LogAcross;
-use crate::batch::{Wanted, gradients_of, unchecked_dtype};
-use crate::semiring::Rules;
+pub use self::forward::EXACT_WORK;
+use crate::gradients::{Wanted, gradients_of, unchecked_dtype};
+use crate::rules::{Constant, Rules, absorbing_sum};
 
 pub struct Log;
 
@@ -28,8 +29,16 @@ impl Rules for Log {
         "log"
     }
 
-    fn matmul(&self, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
-        Tensor::apply(LogProduct, &[lhs, rhs])
+    fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor> {
+        which.of(f64::NEG_INFINITY, 0.0, dtype)
+    }
+
+    fn matmul(&self, plan: &ProductPlan) -> Result<Tensor> {
+        Tensor::apply(LogProduct, &[&plan.lhs, &plan.rhs])
+    }
+
+    fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        absorbing_sum(a, b, f64::NEG_INFINITY)
     }
 
     fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
@@ -47,15 +56,15 @@ impl Op for LogProduct {
     }
 
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        let [a, b] = cx.inputs()?;
-        let shape = ProductPlan::folded_shape(a.shape(), b.shape());
-        cx.output(&shape, a.dtype())?;
-        cx.extra(&shape, a.dtype().wide())
+        declare(cx)
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => product::<F>(cx), else => unchecked_dtype(dtype))
+        with_float!(dtype, F => {
+let sums = cx.extra(0)?;
+product::<F>(cx, sums)
+}, else => unchecked_dtype(dtype))
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -71,10 +80,22 @@ impl Op for LogProduct {
     }
 }
 
-fn product<F: FloatElement>(cx: &mut ForwardContext<'_>) -> Result<()> {
+/// Declares a product, and an extra output of its shape in the wide type.
+pub fn declare(cx: &mut ShapeContext<'_>) -> Result<()> {
+    let [a, b] = cx.inputs()?;
+    let shape = ProductPlan::folded_shape(a.shape(), b.shape());
+    cx.output(&shape, a.dtype())?;
+    cx.extra(&shape, a.dtype().wide())
+}
+
+/// Writes the log product of the first two inputs, and its shifted sums.
+pub fn product<F: FloatElement>(
+    cx: &mut ForwardContext<'_>,
+    sums: Option<&mut [F::Wide]>,
+) -> Result<()> {
     let operands = Operands::<F>::new(cx)?;
     let Operands { ref lhs, ref rhs, count, size: size @ [m, _, n] } = operands;
-    let sums = cx.extra::<F::Wide>(0)?.map(|sums| by_item(sums, count));
+    let sums = sums.map(|sums| by_item(sums, count));
     write_wide(cx.output::<F>(0)?, |y| {
         Ok(for_products(
             count,
@@ -200,7 +221,7 @@ impl<'a, T: Real> Shifted<'a, T> {
         Ok(Self { a, b, size: [m, k, n], maxima, level, threads })
     }
 
-    fn maxima(&self) -> (&[T], &[T]) {
+    pub fn maxima(&self) -> (&[T], &[T]) {
         self.maxima.split_at(self.size[0])
     }
 

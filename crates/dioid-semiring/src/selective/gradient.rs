@@ -7,10 +7,10 @@ use dioid_cpu::parallel::{Cut, Threads};
 use dioid_cpu::simd::Real;
 use dioid_tensor::internal::{FloatElement, Matrices};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{Op, Result, with_float};
+use dioid_tensor::{Op, Result, Tensor, with_float};
 
 use super::Selective;
-use crate::batch::{Wanted, gradients_of, unchecked_dtype};
+use crate::gradients::{Wanted, gradients_of, unchecked_dtype};
 
 /// The work of passing on one cotangent.
 const WORK: usize = 64;
@@ -28,8 +28,12 @@ impl Selective {
 }
 
 impl SelectiveGradient {
-    pub fn backward(semiring: Selective, cx: &mut BackwardContext<'_>) -> Result<()> {
-        let mut inputs = vec![cx.cotangent(0)?, cx.extra(0)?];
+    pub fn backward(
+        semiring: Selective,
+        winners: Tensor,
+        cx: &mut BackwardContext<'_>,
+    ) -> Result<()> {
+        let mut inputs = vec![cx.cotangent(0)?, winners];
         if semiring.gradient_reads_operands() {
             inputs.extend([cx.input(0)?, cx.input(1)?]);
         }
@@ -107,19 +111,28 @@ impl<F: FloatElement> Item<'_, F> {
         cols: Range<usize>,
         mut out: MatMut<'_, F::Wide>,
     ) {
-        for i in rows.clone() {
-            for (j, &winner) in cols.clone().zip(&self.winners.row(i)[cols.clone()]) {
-                let Ok(p) = usize::try_from(winner) else { continue };
-                let mut g = self.g.get(i, j).widen();
-                if let Some([a, b]) = self.operands {
-                    g = share::<_, SIDE>(
-                        self.semiring,
-                        g,
-                        [a.get(i, p).widen(), b.get(p, j).widen()],
-                    );
+        /// The columns of the right gradient that are added to at a time, so that they stay in cache.
+        const WIDTH: usize = 64;
+
+        let width = if SIDE == 0 { cols.len() } else { WIDTH };
+        for block in cols.clone().step_by(width).map(|start| start..cols.end.min(start + width)) {
+            for i in rows.clone() {
+                let (winners, g) =
+                    (&self.winners.row(i)[block.clone()], self.g.block(i..i + 1, block.clone()));
+                for (at, &winner) in winners.iter().enumerate() {
+                    let Ok(p) = usize::try_from(winner) else { continue };
+                    let (j, mut g) = (block.start + at, g.get(0, at).widen());
+                    if let Some([a, b]) = &self.operands {
+                        g = share::<_, SIDE>(
+                            self.semiring,
+                            g,
+                            [a.get(i, p).widen(), b.get(p, j).widen()],
+                        );
+                    }
+                    let (row, col) =
+                        if SIDE == 0 { (i - rows.start, p) } else { (p, j - cols.start) };
+                    out.row(row)[col] += g;
                 }
-                let (row, col) = if SIDE == 0 { (i - rows.start, p) } else { (p, j - cols.start) };
-                out.row(row)[col] += g;
             }
         }
     }

@@ -1,13 +1,16 @@
 //! The semirings whose ⊕ picks a term: max-plus, min-plus, max-times and max-min.
 
 mod gradient;
+mod integer;
 mod product;
 
+use dioid_tensor::internal::ProductPlan;
 use dioid_tensor::{Axis, DType, Result, Tensor};
 
+pub use self::gradient::SelectiveGradient;
 use self::product::SelectiveProduct;
 use crate::Argmax;
-use crate::semiring::Rules;
+use crate::rules::{Constant, Rules, absorbing_sum};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Selective {
@@ -22,17 +25,51 @@ impl Rules for Selective {
         ["max_plus", "min_plus", "max_times", "max_min"][*self as usize]
     }
 
-    fn matmul(&self, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
-        Tensor::apply(SelectiveProduct { semiring: *self, argmax: false }, &[lhs, rhs])
+    fn takes(&self, dtype: DType) -> bool {
+        dtype.is_float()
+            || matches!((self, dtype), (Self::MaxPlus | Self::MinPlus, DType::I32 | DType::I64))
+    }
+
+    /// An infinity saturates to an integer type's limit.
+    fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor> {
+        which.of(self.zero(), [0.0, 0.0, 1.0, f64::INFINITY][*self as usize], dtype)
+    }
+
+    fn matmul(&self, plan: &ProductPlan) -> Result<Tensor> {
+        Tensor::apply(SelectiveProduct { semiring: *self, argmax: false }, &[&plan.lhs, &plan.rhs])
     }
 
     fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
         if x.is_empty() {
             // The empty sum ties the result to `x`, which then gets its empty gradient.
-            return x.sum(axis)? + self.zero();
+            return x.sum(axis)? + self.constant(Constant::Zero, x.dtype());
         }
-        let best = if *self == Self::MinPlus { x.min(axis)? } else { x.max(axis)? };
-        best.is_finite()?.and(best.ne(self.zero()))?.select(&best, best.detach())
+        self.gate(if *self == Self::MinPlus { x.min(axis)? } else { x.max(axis)? })
+    }
+
+    fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        self.gate(if *self == Self::MinPlus { a.minimum(b)? } else { a.maximum(b)? })
+    }
+
+    fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        match self {
+            _ if a.dtype().is_integer() => {
+                integer::mul(a, b, &self.constant(Constant::Zero, a.dtype())?)
+            }
+            Self::MaxPlus | Self::MinPlus => absorbing_sum(a, b, self.zero()),
+            Self::MaxMin => self.gate(a.minimum(b)?),
+            Self::MaxTimes => {
+                // Factors are masked, and not the product, or an infinite one would meet a gradient of 0.
+                let product = (a.detach() * b.detach())?;
+                let live = product.is_finite()?.and(product.ne(0))?;
+                let absorbed = a.eq(0)?.and(b.eq(b))?.or(b.eq(0)?.and(a.eq(a)))?;
+                live.select(live.select(a, 0)? * live.select(b, 0), absorbed.select(0, product))
+            }
+        }
+    }
+
+    fn is_idempotent(&self) -> bool {
+        true
     }
 
     fn selective(&self) -> Option<Selective> {
@@ -49,6 +86,15 @@ impl Selective {
         }
     }
 
+    /// Stops the gradient of results that are infinite or the zero.
+    fn gate(self, y: Tensor) -> Result<Tensor> {
+        if !y.dtype().is_float() {
+            return Ok(y);
+        }
+        let live = if self == Self::MaxTimes { y.is_finite()?.and(y.ne(0)) } else { y.is_finite() };
+        live?.select(&y, y.detach())
+    }
+
     pub fn matmul_argmax(self, lhs: &Tensor, rhs: &Tensor) -> Result<Argmax> {
         let mut outputs =
             Tensor::apply_many(SelectiveProduct { semiring: self, argmax: true }, &[lhs, rhs])?;
@@ -62,7 +108,10 @@ impl Selective {
             Self::MinPlus => x.argmin(axis)?,
             _ => x.argmax(axis)?,
         };
-        let argmax = values.eq(self.zero())?.or(values.is_nan())?.select(-1, first)?;
+        let argmax = values
+            .eq(self.constant(Constant::Zero, x.dtype()))?
+            .or(values.is_nan())?
+            .select(-1, first)?;
         Ok(Argmax { values, argmax })
     }
 }

@@ -14,11 +14,11 @@ use dioid_cpu::simd::{Level, Real};
 use dioid_cpu::{dispatch, reduce};
 use dioid_tensor::internal::{FloatElement, Operands, ProductPlan, by_item};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{DType, Op, Result, bail, with_float};
+use dioid_tensor::{DType, Op, Result, with_float};
 
-use super::Selective;
 use super::gradient::SelectiveGradient;
-use crate::batch::unchecked_dtype;
+use super::{Selective, integer};
+use crate::gradients::check_witnesses;
 
 /// Gives the product, and its witnesses if `argmax`. The extra output holds the witnesses too, as
 /// i32, with -1 wherever no gradient passes.
@@ -35,11 +35,8 @@ impl Op for SelectiveProduct {
 
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
         let [a, b] = cx.inputs()?;
-        let (shape, k) =
-            (ProductPlan::folded_shape(a.shape(), b.shape()), a.shape()[a.shape().len() - 1]);
-        if i32::try_from(k).is_err() && !shape.contains(&0) {
-            bail!(Shape, "", "the inner size {k} is above the limit of {}", i32::MAX);
-        }
+        let shape = ProductPlan::folded_shape(a.shape(), b.shape());
+        check_witnesses(a.shape(), &shape, 1)?;
         cx.output(&shape, a.dtype())?;
         if self.argmax {
             cx.output(&shape, DType::I64)?;
@@ -49,7 +46,10 @@ impl Op for SelectiveProduct {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => self.floats::<F>(cx), else => unchecked_dtype(dtype))
+        with_float!(dtype, F => self.floats::<F>(cx), else => match dtype {
+            DType::I32 => integer::product::<i32>(self, cx),
+            _ => integer::product::<i64>(self, cx),
+        })
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -59,7 +59,7 @@ impl Op for SelectiveProduct {
     }
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
-        SelectiveGradient::backward(self.semiring, cx)
+        SelectiveGradient::backward(self.semiring, cx.extra(0)?, cx)
     }
 }
 

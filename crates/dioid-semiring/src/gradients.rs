@@ -1,9 +1,10 @@
-//! The pair of gradients of a product.
+//! What the products of all semirings share: their outputs' layout, and their pair of gradients.
 
 use dioid_cpu::matrix::MatMut;
+use dioid_cpu::parallel::{Cut, Split};
 use dioid_tensor::internal::{Dims, FloatElement, by_item, write_wide};
 use dioid_tensor::op::{BackwardContext, ForwardContext, ShapeContext};
-use dioid_tensor::{DType, Op, Result, Tensor};
+use dioid_tensor::{DType, Element, Op, Result, Tensor};
 
 /// Which operands of a product need a gradient. The op that computes them has one output for each.
 #[derive(Clone)]
@@ -42,6 +43,13 @@ impl Wanted {
         wanted.try_for_each(|(shape, _)| cx.output(shape, self.dtype))
     }
 
+    /// Both gradients as zeros; one that is not wanted is empty.
+    pub fn buffers<'a, T: Element>(&self, cx: &mut ForwardContext<'a>) -> Result<[&'a mut [T]; 2]> {
+        let [lhs, rhs] = self.operands;
+        let da = if lhs { cx.zeroed_output(0)? } else { &mut [][..] };
+        Ok([da, if rhs { cx.zeroed_output(usize::from(lhs))? } else { &mut [] }])
+    }
+
     /// Lets `f` add to the gradients, which start as zeros of the wide type with one row for each
     /// of `count` products, and then rounds them.
     pub fn write<F: FloatElement>(
@@ -51,8 +59,7 @@ impl Wanted {
         f: impl FnOnce(Gradients<'_, F::Wide>) -> Result<()>,
     ) -> Result<()> {
         let [lhs, rhs] = self.operands;
-        let da = if lhs { cx.zeroed_output::<F>(0)? } else { &mut [] };
-        let db = if rhs { cx.zeroed_output::<F>(usize::from(lhs))? } else { &mut [] };
+        let [da, db] = self.buffers::<F>(cx)?;
         write_wide(da, |da| {
             write_wide(db, |db| {
                 if F::DTYPE != F::DTYPE.wide() {
@@ -72,6 +79,47 @@ pub fn gradients_of<'a, T: Copy>(
     [m, k, n]: [usize; 3],
 ) -> Gradients<'a, T> {
     (all.0.as_mut().map(|da| da.item(slot, m, k)), all.1.as_mut().map(|db| db.item(slot, k, n)))
+}
+
+/// One matrix for each component.
+pub struct Planes<'a, T>(pub Vec<MatMut<'a, T>>);
+
+impl<'a, T: Copy> Planes<'a, T> {
+    /// Cuts the rows of `all` into equal parts.
+    pub fn new(mut all: MatMut<'a, T>, components: usize) -> Self {
+        let (items, mut planes) = (all.rows() / components, Vec::with_capacity(components));
+        for _ in 0..components {
+            let plane;
+            (plane, all) = all.split_rows(items);
+            planes.push(plane);
+        }
+        Self(planes)
+    }
+
+    pub fn item(&mut self, slot: usize, rows: usize, cols: usize) -> Planes<'_, T> {
+        Planes(self.0.iter_mut().map(|plane| plane.item(slot, rows, cols)).collect())
+    }
+}
+
+impl<T: Copy + Send> Split for Planes<'_, T> {
+    fn split(self, cut: Cut) -> (Self, Self) {
+        let (first, rest) = self.0.into_iter().map(|plane| plane.split(cut)).unzip();
+        (Self(first), Self(rest))
+    }
+}
+
+/// One item's matrix, whose rows are adjacent, as a slice.
+pub fn dense<'a, T: Copy>(matrix: &'a mut MatMut<'_, T>) -> &'a mut [T] {
+    matrix.as_slice().expect("an item is dense")
+}
+
+/// Checks that an i32 can name any of the `per_term` witnesses of each term of a product.
+pub fn check_witnesses(lhs: &[usize], result: &[usize], per_term: usize) -> Result<()> {
+    let (k, limit) = (lhs[lhs.len() - 1], i32::MAX as usize / per_term);
+    if k > limit && !result.contains(&0) {
+        dioid_tensor::bail!(Shape, "", "the inner size {k} is above the limit of {limit}");
+    }
+    Ok(())
 }
 
 /// The branch of a dtype match that checked arguments never reach.

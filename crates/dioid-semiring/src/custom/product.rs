@@ -1,0 +1,232 @@
+//! A product over a user's algebra, and its gradient.
+//!
+//! The backward pass sums each result again from left to right, keeping the running sums of a few
+//! results at a time, and then takes the chain rule back through them.
+
+use std::ops::Range;
+
+use dioid_cpu::contract::{Contraction, Scalar, for_products, read_rows};
+use dioid_cpu::dispatch;
+use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::memory::Scratch;
+use dioid_cpu::parallel::Threads;
+use dioid_cpu::simd::{Level, MAX_LANES};
+use dioid_tensor::internal::{Matrices, Operands, ProductPlan, by_item};
+use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use dioid_tensor::{Op, Result, Tensor};
+use num_traits::Zero;
+
+use super::{Algebra, Borrowed, Custom, chain};
+use crate::gradients::{Gradients, Wanted, gradients_of};
+
+pub struct CustomProduct<A>(pub Custom<A>);
+
+impl<A: Algebra> Op for CustomProduct<A> {
+    fn name(&self) -> &str {
+        "custom_matmul"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let [a, b] = cx.inputs()?;
+        cx.output(&ProductPlan::folded_shape(a.shape(), b.shape()), a.dtype())
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let Operands { lhs, rhs, count, size: [m, k, n] } = Operands::<A::Value>::new(cx)?;
+        let kernel = &Scalar(Borrowed(&*self.0.0));
+        Ok(for_products(
+            count,
+            [m, k.saturating_mul(4), n],
+            by_item(cx.output(0)?, count),
+            |items, mut out, threads| {
+                items.enumerate().try_for_each(|(slot, item)| {
+                    Contraction::new(kernel, &lhs.get(item), &rhs.get(item))
+                        .threads(threads)
+                        .write(out.item(slot, m, n))
+                })
+            },
+        )?)
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_inputs();
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let inputs: [Tensor; 3] = [cx.input(0)?, cx.input(1)?, cx.cotangent(0)?];
+        Wanted::backward(cx, &inputs, |wanted| CustomGradient { semiring: self.0.clone(), wanted })
+    }
+}
+
+/// The work of one term's gradient.
+const WORK: usize = 32;
+/// The results that go back together.
+const WIDTH: usize = 2 * MAX_LANES;
+
+/// Takes the operands and the cotangent.
+struct CustomGradient<A> {
+    semiring: Custom<A>,
+    wanted: Wanted,
+}
+
+impl<A: Algebra> Op for CustomGradient<A> {
+    fn name(&self) -> &str {
+        "custom_matmul_backward"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        self.wanted.declare(cx)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let Operands { lhs, rhs, count, size: size @ [m, k, n] } = Operands::<A::Value>::new(cx)?;
+        let (g, [da, db]) = (Matrices::new(cx.input(2)?)?, self.wanted.buffers::<A::Value>(cx)?);
+        let out = (
+            (!da.is_empty()).then(|| by_item(da, count)),
+            (!db.is_empty()).then(|| by_item(db, count)),
+        );
+        if size.contains(&0) {
+            return Ok(());
+        }
+        let work = (m * k).saturating_mul(n).saturating_mul(WORK);
+        // Bands of rows each sum their own share of `db`. The sizes alone fix how many there are.
+        let bands = (work >> 24).clamp(1, 16usize.div_ceil(count.max(1))).min(m);
+        Threads::ALL.rows(count, work, out, |items, mut out, threads| {
+            items.enumerate().try_for_each(|(slot, item)| {
+                self.item(
+                    [lhs.get(item), rhs.get(item), g.get(item)],
+                    gradients_of(&mut out, slot, size),
+                    bands,
+                    threads,
+                )
+            })
+        })
+    }
+
+    fn save(&self, _: &mut SaveContext<'_>) {}
+}
+
+impl<A: Algebra> CustomGradient<A> {
+    fn item(
+        &self,
+        [a, b, g]: [MatRef<'_, A::Value>; 3],
+        (mut da, db): Gradients<'_, A::Value>,
+        bands: usize,
+        threads: Threads,
+    ) -> Result<()> {
+        let ([m, k, n], zero) = ([a.rows(), a.cols(), b.cols()], A::Value::zero());
+        let height = m.div_ceil(bands);
+        let mut shares = Scratch::filled(m.div_ceil(height).saturating_mul(k * n), zero)?;
+        let mut parts = Vec::new();
+        for (start, share) in (0..m).step_by(height).zip(shares.chunks_exact_mut(k * n)) {
+            let (rows, own);
+            rows = start..m.min(start + height);
+            (own, da) = da.map(|da| da.split_rows(rows.len())).unzip();
+            parts.push((rows, own, share));
+        }
+        threads.rows(
+            parts.len(),
+            (height * k).saturating_mul(n * WORK),
+            &mut parts[..],
+            |_, parts, _| {
+                parts.iter_mut().try_for_each(|(rows, da, share)| {
+                    self.band([a, b, g], rows.clone(), da, MatMut::new(share, k, n))
+                })
+            },
+        )?;
+        if let Some(mut db) = db {
+            for (p, share) in shares.chunks_exact(n).enumerate() {
+                db.row(p % k).iter_mut().zip(share).for_each(|(sum, &share)| *sum += share);
+            }
+        }
+        Ok(())
+    }
+
+    fn band(
+        &self,
+        [a, b, g]: [MatRef<'_, A::Value>; 3],
+        rows: Range<usize>,
+        da: &mut Option<MatMut<'_, A::Value>>,
+        mut db: MatMut<'_, A::Value>,
+    ) -> Result<()> {
+        let (level, [k, n]) = (Level::current(), [a.cols(), b.cols()]);
+        let mut buffer = Scratch::matrix(2 * k, WIDTH.min(n))?;
+        for j in (0..n).step_by(WIDTH) {
+            let width = WIDTH.min(n - j);
+            let (panel, sums) = buffer[..2 * k * width].split_at_mut(k * width);
+            read_rows(level, &b, 0, j, MatMut::new(panel, k, width))?;
+            let missing = dispatch!(level, |_isa| {
+                let mut missing = [false; 2];
+                for (slot, i) in rows.clone().enumerate() {
+                    let cotangents = std::array::from_fn(|lane| g.get(i, j + lane.min(width - 1)));
+                    let out = (da.as_mut().map(|da| da.row(slot)), db.block(0..k, j..j + width));
+                    let lacks = pull_back(
+                        &*self.semiring.0,
+                        (a.row_block(i..i + 1), panel),
+                        cotangents,
+                        sums,
+                        out,
+                    );
+                    missing = [missing[0] | lacks[0], missing[1] | lacks[1]];
+                }
+                missing
+            });
+            if let Some(which) = missing.iter().position(|&missing| missing) {
+                return self.semiring.no_derivatives(["add_derivatives", "mul_derivatives"][which]);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Passes back the cotangents of one row of `a` against a panel of `b`. `sums` is scratch as large as
+/// the panel. Tells whether the derivatives of ⊕, and of ⊗, were missing.
+#[inline(always)]
+fn pull_back<A: Algebra>(
+    algebra: &A,
+    (a, panel): (MatRef<'_, A::Value>, &[A::Value]),
+    mut g: [A::Value; WIDTH],
+    sums: &mut [A::Value],
+    (mut da, mut db): (Option<&mut [A::Value]>, MatMut<'_, A::Value>),
+) -> [bool; 2] {
+    let (width, zero, mut missing) = (db.cols().min(WIDTH), A::Value::zero(), [false; 2]);
+    // Row `p` of `sums` gets the sum of the terms before `p`. The first term needs none.
+    let mut sum = [zero; WIDTH];
+    for (p, (b, before)) in panel.chunks_exact(width).zip(sums.chunks_exact_mut(width)).enumerate()
+    {
+        let left = a.get(0, p);
+        for lane in 0..width {
+            let term = algebra.mul(left, b[lane]);
+            before[lane] = sum[lane];
+            sum[lane] = if p == 0 { term } else { algebra.add(sum[lane], term) };
+        }
+    }
+    for (p, (b, before)) in
+        panel.chunks_exact(width).zip(sums.chunks_exact(width)).enumerate().rev()
+    {
+        let (left, db, mut to_left) = (a.get(0, p), &mut db.row(p)[..width], [zero; WIDTH]);
+        for lane in 0..width {
+            let mut to_term = g[lane];
+            if p > 0 {
+                let slopes = algebra.add_derivatives(before[lane], algebra.mul(left, b[lane]));
+                missing[0] |= slopes.is_none();
+                let [earlier, own] = slopes.unwrap_or([zero; 2]);
+                (g[lane], to_term) = (chain(to_term, earlier), chain(to_term, own));
+            }
+            let slopes = algebra.mul_derivatives(left, b[lane]);
+            missing[1] |= slopes.is_none();
+            let [by_left, by_right] = slopes.unwrap_or([zero; 2]);
+            to_left[lane] = chain(to_term, by_left);
+            db[lane] += chain(to_term, by_right);
+        }
+        if let Some(da) = &mut da {
+            for half in [16, 8, 4, 2, 1] {
+                for lane in 0..half {
+                    to_left[lane] += to_left[lane + half];
+                }
+            }
+            da[p] += to_left[0];
+        }
+    }
+    missing
+}

@@ -1,0 +1,186 @@
+//! One product's operands, and the matrices that its real products take.
+
+use std::f64::consts::LN_2;
+
+use dioid_cpu::contract::{Order, Source, gather_rows};
+use dioid_cpu::dispatch;
+use dioid_cpu::matrix::MatRef;
+use dioid_cpu::memory::{Result, Scratch};
+use dioid_cpu::parallel::{ELEMENT_WORK, Threads};
+use dioid_cpu::simd::{Level, MAX_LANES, Real, Vector, for_vectors};
+
+use super::Expectation;
+use crate::log::Shifted;
+
+/// 2 to this power bounds the part of `α` or `β` that comes from `h` and `u`. What underflow drops
+/// from a trusted sum then stays negligible when it is multiplied by them.
+pub const TAME: i32 = 16;
+
+pub struct Item<'a, T> {
+    pub kind: Expectation,
+    /// Components `x`, `u` and `h` of each operand.
+    pub a: [&'a dyn Source<T>; 3],
+    pub b: [&'a dyn Source<T>; 3],
+    pub p: Shifted<'a, T>,
+    pub q: Option<Shifted<'a, T>>,
+    /// `[m, k, n]`.
+    pub size: [usize; 3],
+    pub level: Level,
+    pub threads: Threads,
+}
+
+/// One operand as three row-major matrices: its shifted exponentials, its `α` or `β`, and their product.
+pub struct Side<T> {
+    values: Scratch<T>,
+    shape: [usize; 2],
+}
+
+impl<T: Real> Side<T> {
+    fn plane(&self, index: usize) -> MatRef<'_, T> {
+        let [rows, cols] = self.shape;
+        MatRef::new(&self.values[index * rows * cols..], rows, cols)
+    }
+
+    pub fn exponentials(&self) -> MatRef<'_, T> {
+        self.plane(0)
+    }
+
+    pub fn costs(&self) -> MatRef<'_, T> {
+        self.plane(1)
+    }
+
+    pub fn weighted(&self) -> MatRef<'_, T> {
+        self.plane(2)
+    }
+}
+
+/// Each of three sources as a matrix that has rows.
+pub fn gather_three<'a, T: Real>(
+    sources: [&'a dyn Source<T>; 3],
+    stores: &'a mut [Option<Scratch<T>>; 3],
+    threads: Threads,
+) -> Result<[MatRef<'a, T>; 3]> {
+    let [x, u, h] = stores;
+    let first = gather_rows(sources[0], x, threads)?;
+    let same = std::ptr::addr_eq(sources[0], sources[1]);
+    Ok([
+        first,
+        if same { first } else { gather_rows(sources[1], u, threads)? },
+        gather_rows(sources[2], h, threads)?,
+    ])
+}
+
+/// The components as sources. Entropy's `u` is its `x`.
+pub fn sources<'a, T>(
+    kind: Expectation,
+    [x, u, h]: &'a [impl Source<T>; 3],
+) -> [&'a dyn Source<T>; 3] {
+    [x, if kind.has_q() { u } else { x }, h]
+}
+
+impl<'a, T: Real> Item<'a, T> {
+    pub fn new(
+        kind: Expectation,
+        a: &'a [impl Source<T>; 3],
+        b: &'a [impl Source<T>; 3],
+        threads: Threads,
+    ) -> Result<Self> {
+        let (a, b) = (sources(kind, a), sources(kind, b));
+        let q = kind.has_q().then(|| Shifted::new(a[1], b[1], threads)).transpose()?;
+        let ([m, k], [_, n]) = (a[0].shape(), b[0].shape());
+        Ok(Self {
+            kind,
+            a,
+            b,
+            p: Shifted::new(a[0], b[0], threads)?,
+            q,
+            size: [m, k, n],
+            level: Level::current(),
+            threads,
+        })
+    }
+
+    /// Both operands' matrices. A cost that is not tame becomes `wild`: NaN marks its row or column of
+    /// a product, and 0 keeps it out of one.
+    pub fn sides(&self, wild: T) -> Result<[Side<T>; 2]> {
+        let (p, q) = (self.p.maxima(), self.q.as_ref().unwrap_or(&self.p).maxima());
+        Ok([
+            self.side(self.a, [p.0, q.0], Order::Rows, wild)?,
+            self.side(self.b, [p.1, q.1], Order::Cols, wild)?,
+        ])
+    }
+
+    fn side(
+        &self,
+        sources: [&dyn Source<T>; 3],
+        maxima: [&[T]; 2],
+        lines: Order,
+        wild: T,
+    ) -> Result<Side<T>> {
+        let (shape @ [rows, cols], mut stores) = (sources[0].shape(), Default::default());
+        let parts = gather_three(sources, &mut stores, self.threads)?;
+        // The spare vector lets a small product read the last matrix as it lies.
+        let mut values = Scratch::new((rows * cols).saturating_mul(3).saturating_add(MAX_LANES))?;
+        let (exponentials, rest) = values.mat_mut(3 * rows, cols).split_rows(rows);
+        let (costs, weighted) = rest.split_rows(rows);
+        self.threads.rows(
+            rows,
+            4 * cols * ELEMENT_WORK,
+            [exponentials, costs, weighted],
+            |run, mut out, _| {
+                dispatch!(self.level, |isa| {
+                    let (tame, own_weight) = (
+                        Vector::splat(isa, T::power_of_two(TAME)),
+                        Vector::of(isa, self.kind.own_weight()),
+                    );
+                    // This far down, a term is negligible whatever finite cost it has.
+                    let buried = Vector::of(isa, -f64::from(2 * T::MAX_EXPONENT) * LN_2);
+                    for (slot, i) in run.enumerate() {
+                        let [x, u, h] = [parts[0].row(i), parts[1].row(i), parts[2].row(i)];
+                        for_vectors::<T, _>(
+                            isa,
+                            cols,
+                            #[inline(always)]
+                            |at, n| {
+                                let [x_top, u_top] = match lines {
+                                    Order::Rows => [
+                                        Vector::splat(isa, maxima[0][i]),
+                                        Vector::splat(isa, maxima[1][i]),
+                                    ],
+                                    Order::Cols => [
+                                        Vector::load(isa, &maxima[0][at..][..n]),
+                                        Vector::load(isa, &maxima[1][at..][..n]),
+                                    ],
+                                };
+                                let (score, mut other) = (
+                                    Vector::load(isa, &x[at..][..n]),
+                                    Vector::load(isa, &h[at..][..n]),
+                                );
+                                if self.kind.has_q() {
+                                    other = other - (Vector::load(isa, &u[at..][..n]) - u_top);
+                                }
+                                let (shifted, left_out) = (
+                                    score - x_top,
+                                    score.eq(Vector::splat(isa, T::neg_infinity())),
+                                );
+                                let harmless = left_out
+                                    | other.abs().le(tame)
+                                    | (other.is_finite() & shifted.lt(buried));
+                                let exponential = shifted.exp_or_zero();
+                                let cost = exponential
+                                    .gt(Vector::of(isa, 0.0))
+                                    .keep(shifted.mul_add(own_weight, other));
+                                let cost = harmless.select(cost, Vector::splat(isa, wild));
+                                exponential.store(&mut out[0].row(slot)[at..][..n]);
+                                cost.store(&mut out[1].row(slot)[at..][..n]);
+                                (exponential * cost).store(&mut out[2].row(slot)[at..][..n]);
+                            },
+                        );
+                    }
+                });
+                Result::Ok(())
+            },
+        )?;
+        Ok(Side { values, shape })
+    }
+}

@@ -1,0 +1,122 @@
+//! What stands behind a [`Semiring`](crate::Semiring). Only the product is required: the sum and the
+//! elementwise operations are products too, unless a semiring has a faster way.
+
+use dioid_tensor::internal::{Dims, ProductPlan};
+use dioid_tensor::{Axis, DType, Result, Tensor};
+
+use crate::selective::Selective;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Constant {
+    Zero,
+    One,
+}
+
+impl Constant {
+    /// This constant of a scalar semiring.
+    pub fn of(self, zero: f64, one: f64, dtype: DType) -> Result<Tensor> {
+        Tensor::scalar(if self == Self::Zero { zero } else { one }).to_dtype(dtype)
+    }
+}
+
+/// One semiring's operations, on arguments that were checked.
+pub trait Rules: Send + Sync {
+    fn name(&self) -> &str;
+
+    fn takes(&self, dtype: DType) -> bool {
+        dtype.is_float()
+    }
+
+    fn components(&self) -> Option<usize> {
+        None
+    }
+
+    fn leading(&self) -> usize {
+        self.components().map_or(0, |_| 1)
+    }
+
+    /// The plain scores that lift to one element.
+    fn scores(&self) -> usize {
+        1
+    }
+
+    /// One element, with rank 0 or with the component axis alone.
+    fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor>;
+
+    /// The product of the plan's operands, still folded.
+    fn matmul(&self, plan: &ProductPlan) -> Result<Tensor>;
+
+    fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
+        let (axis, shape) = axis.resolve("sum", x.shape())?;
+        let (leading, rest) = x.shape().split_at(self.leading());
+        let size = |sizes: &[usize]| sizes.iter().product::<usize>();
+        let (outer, len, inner) =
+            (size(&rest[..axis - leading.len()]), x.shape()[axis], size(&x.shape()[axis + 1..]));
+        // A row of ones times the terms, so that vectors run along the results.
+        let (ones, terms) = if inner == 1 {
+            (vec![1, len], x.reshape([leading, &[outer, len]].concat())?.transpose(-1, -2)?)
+        } else {
+            (vec![outer, 1, len], x.reshape([leading, &[outer, len, inner]].concat())?)
+        };
+        let ones = self.filled(Constant::One, &ones, x.dtype())?;
+        self.matmul(&ProductPlan::new("sum", &ones, &terms, leading.len())?)?.reshape(shape)
+    }
+
+    /// The operands have one shape.
+    fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        self.sum(&Tensor::stack(&[a, b], self.leading() as isize)?, self.leading().into())
+    }
+
+    /// The operands have one shape.
+    fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        let (leading, rest) = a.shape().split_at(self.leading());
+        let batch = [leading, &[rest.iter().product(), 1, 1]].concat();
+        self.matmul(&ProductPlan::new(
+            "mul",
+            &a.reshape(&batch)?,
+            &b.reshape(&batch)?,
+            leading.len(),
+        )?)?
+        .reshape(a.shape())
+    }
+
+    fn read(&self, y: &Tensor) -> Result<Tensor> {
+        Ok(y.clone())
+    }
+
+    /// `y` with whatever does not tell elements apart made equal.
+    fn canonical(&self, y: &Tensor) -> Result<Tensor> {
+        Ok(y.clone())
+    }
+
+    /// Whether `a ⊕ a = a`.
+    fn is_idempotent(&self) -> bool {
+        false
+    }
+
+    /// Whether the backward pass is random.
+    fn draws(&self) -> bool {
+        false
+    }
+
+    /// The semiring, if its sums have winners.
+    fn selective(&self) -> Option<Selective> {
+        None
+    }
+
+    /// A view of a constant, of `shape` after the component axis.
+    fn filled(&self, which: Constant, shape: &[usize], dtype: DType) -> Result<Tensor> {
+        let element = self.constant(which, dtype)?;
+        let padded: Dims = element.shape().iter().copied().chain(shape.iter().map(|_| 1)).collect();
+        element.reshape(padded)?.broadcast_to([element.shape(), shape].concat())
+    }
+}
+
+/// `a + b` as a ⊗ whose zero is the infinity `zero`: it absorbs the other infinity, and an infinite
+/// result passes no gradient.
+pub fn absorbing_sum(a: &Tensor, b: &Tensor, zero: f64) -> Result<Tensor> {
+    let wide = a.dtype().wide();
+    let sum = (a.to_dtype(wide)? + b.to_dtype(wide))?;
+    let absorbed = a.eq(zero)?.and(b.eq(b))?.or(b.eq(zero)?.and(a.eq(a)))?;
+    sum.is_finite()?.select(&sum, absorbed.select(zero, sum.detach()))?.to_dtype(a.dtype())
+}
