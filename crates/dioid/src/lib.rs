@@ -6,6 +6,7 @@
 //! | Feature | What it adds | Default |
 //! | --- | --- | --- |
 //! | `semiring` | the module `semiring`: products and sums over log, max-plus and other algebras | yes |
+//! | `banded` | the module `banded`: banded matrices and their products, in four semirings | yes |
 //! | `struct` | the module `structured`: distributions over structures, such as the linear-chain CRF | yes |
 //! | `optim` | the module `optim`: SGD, AdamW and gradient clipping | yes |
 //! | `safetensors` | `TensorFile`, which saves and loads trees of tensors | yes |
@@ -22,6 +23,9 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "banded")]
+#[doc(inline)]
+pub use dioid_banded as banded;
 #[cfg(feature = "optim")]
 #[doc(inline)]
 pub use dioid_optim as optim;
@@ -46,6 +50,9 @@ pub use dioid_tensor::{bf16, f16};
 /// The manual's examples, run as tests.
 #[cfg(doctest)]
 mod manual {
+    #[cfg(feature = "banded")]
+    #[doc = include_str!("../../../docs/banded.md")]
+    mod banded {}
     #[cfg(all(feature = "optim", feature = "safetensors"))]
     #[doc = include_str!("../../../docs/optimisers.md")]
     mod optimisers {}

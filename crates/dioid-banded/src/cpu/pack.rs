@@ -1,0 +1,215 @@
+//! Between stored matrices and panels: transposing, widening, rounding, and hiding the slots that
+//! lie outside the matrix.
+
+use std::ops::Range;
+
+use dioid_cpu::float::Float;
+use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::memory::{Result, Scratch};
+use dioid_cpu::parallel::{Cut, Split};
+use dioid_cpu::simd::{Level, Real};
+use dioid_cpu::transpose::transpose;
+
+use super::panel::Panel;
+use crate::band::overlap;
+
+/// The part of a stored matrix that becomes the lines of a panel.
+#[derive(Clone, Debug)]
+pub struct Strip {
+    /// The stored columns that are lines, or the stored rows if `by_rows`.
+    slots: Range<usize>,
+    by_rows: bool,
+    /// For a band, `row - column` on the first line.
+    top: Option<isize>,
+}
+
+impl Strip {
+    pub fn banded(slots: Range<usize>, top: isize) -> Self {
+        Self { slots, by_rows: false, top: Some(top) }
+    }
+
+    pub fn rows(slots: Range<usize>) -> Self {
+        Self { slots, by_rows: true, top: None }
+    }
+
+    pub fn columns(slots: Range<usize>) -> Self {
+        Self { slots, by_rows: false, top: None }
+    }
+
+    pub fn with_slots(&self, slots: Range<usize>) -> Self {
+        Self { slots, ..*self }
+    }
+
+    pub fn lines(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// The panel of `width` columns from `start`, with `fill` wherever that is outside the matrix.
+    pub fn pack<F: Float>(
+        &self,
+        level: Level,
+        from: MatRef<'_, F>,
+        (start, width): (isize, usize),
+        fill: F::Wide,
+    ) -> Result<Panel<F::Wide>> {
+        let from = if self.by_rows { from } else { from.t() };
+        let (mut panel, n) = (Panel::new(self.lines(), width)?, from.cols());
+        let inside = overlap(start..start + width as isize, 0..n as isize);
+        if !inside.is_empty() {
+            let from = from.block(self.slots.clone(), rebased(&inside, 0));
+            let to = panel.view_mut().into_block(0..self.lines(), rebased(&inside, start));
+            read(level, from, to)?;
+        }
+        self.hide_outside(n, start, fill, panel.view_mut());
+        Ok(panel)
+    }
+
+    /// Sets what lies outside a matrix of size `n`, in lines that begin at column `start`.
+    fn hide_outside<T: Copy>(&self, n: usize, start: isize, fill: T, mut lines: MatMut<'_, T>) {
+        let (n, width) = (n as isize, lines.cols());
+        let inside = |line: usize| {
+            let diagonal = self.top.map_or(0, |top| top + line as isize);
+            let local = |column: isize| (column - start).clamp(0, width as isize) as usize;
+            local(0.max(-diagonal))..local(n.min(n - diagonal))
+        };
+        if inside(0) == (0..width) && inside(self.lines() - 1) == (0..width) {
+            return;
+        }
+        for line in 0..self.lines() {
+            let Range { start, end } = inside(line);
+            lines.row(line)[..start].fill(fill);
+            lines.row(line)[end..].fill(fill);
+        }
+    }
+}
+
+/// `columns`, counted from `origin`, which does not follow them.
+fn rebased(columns: &Range<isize>, origin: isize) -> Range<usize> {
+    (columns.start - origin) as usize..(columns.end - origin) as usize
+}
+
+/// `to = from`, widened, whatever the strides of `from`.
+fn read<F: Float>(level: Level, from: MatRef<'_, F>, mut to: MatMut<'_, F::Wide>) -> Result<()> {
+    let stored = from.t();
+    if from.has_rows() {
+        (0..from.rows()).for_each(|line| F::widen_slice(from.row(line), to.row(line)));
+    } else if !stored.has_rows() {
+        for line in 0..from.rows() {
+            for (column, slot) in to.row(line).iter_mut().enumerate() {
+                *slot = from.get(line, column).widen();
+            }
+        }
+    } else if let Some(stored) = F::as_wide(stored) {
+        transpose(level, stored, to);
+    } else {
+        let (rows, cols) = (stored.rows(), stored.cols());
+        let mut wide = Scratch::matrix(rows, cols)?;
+        match stored.as_slice() {
+            Some(all) => F::widen_slice(all, &mut wide),
+            None => (wide.chunks_mut(cols).enumerate())
+                .for_each(|(row, wide)| F::widen_slice(stored.row(row), wide)),
+        }
+        transpose(level, wide.mat(rows, cols), to);
+    }
+    Ok(())
+}
+
+/// `to = fromᵀ`, rounded.
+fn write_transposed<F: Float>(
+    level: Level,
+    from: MatRef<'_, F::Wide>,
+    to: MatMut<'_, F>,
+) -> Result<()> {
+    let (rows, cols) = (to.rows(), to.cols());
+    match F::as_wide_mut(to) {
+        Ok(to) => transpose(level, from, to),
+        Err(mut to) => {
+            let mut wide = Scratch::matrix(rows, cols)?;
+            transpose(level, from, wide.mat_mut(rows, cols));
+            match to.as_slice() {
+                Some(all) => F::narrow_slice(&wide, all),
+                None => (wide.chunks(cols).enumerate())
+                    .for_each(|(row, wide)| F::narrow_slice(wide, to.row(row))),
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The part of a stored matrix that one thread writes.
+///
+/// [`Cut::Rows`] divides its lines and [`Cut::Cols`] its columns, however it is stored.
+pub struct Sink<'a, F> {
+    matrix: MatMut<'a, F>,
+    by_rows: bool,
+    n: usize,
+    /// The slot and the column at which `matrix` begins.
+    first: [usize; 2],
+    /// The column from which cuts are counted. It may lie outside the matrix.
+    origin: isize,
+}
+
+impl<'a, F: Float> Sink<'a, F> {
+    /// A whole matrix that is stored as `strip` says. A cut at `j` falls before column `j + lag`.
+    pub fn new(matrix: MatMut<'a, F>, strip: &Strip, lag: isize) -> Self {
+        let n = if strip.by_rows { matrix.cols() } else { matrix.rows() };
+        Self { matrix, by_rows: strip.by_rows, n, first: [0, 0], origin: lag }
+    }
+
+    fn columns(&self) -> Range<isize> {
+        let len = if self.by_rows { self.matrix.cols() } else { self.matrix.rows() };
+        self.first[1] as isize..(self.first[1] + len) as isize
+    }
+
+    /// Stores those of `columns` that are this sink's, with `fill` outside the matrix. The panel
+    /// begins at column `start`.
+    pub fn write(
+        &mut self,
+        level: Level,
+        strip: &Strip,
+        (mut panel, start): (Panel<F::Wide>, isize),
+        columns: Range<isize>,
+        fill: f64,
+    ) -> Result<()> {
+        let columns = overlap(columns, self.columns());
+        if columns.is_empty() {
+            return Ok(());
+        }
+        let mut from = panel.view_mut().into_block(0..strip.lines(), rebased(&columns, start));
+        strip.hide_outside(self.n, columns.start, F::Wide::of(fill), from.reborrow());
+
+        let (from, columns) = (from.as_ref(), rebased(&columns, self.first[1] as isize));
+        let slots = strip.slots.start - self.first[0]..strip.slots.end - self.first[0];
+        if self.by_rows {
+            let mut to = self.matrix.block(slots, columns);
+            (0..from.rows()).for_each(|line| F::narrow_slice(from.row(line), to.row(line)));
+            return Ok(());
+        }
+        let mut to = self.matrix.block(columns, slots);
+        if let (1, Some(line)) = (from.rows(), to.as_slice()) {
+            F::narrow_slice(from.row(0), line);
+            return Ok(());
+        }
+        write_transposed(level, from, to)
+    }
+}
+
+impl<F: Float> Split for Sink<'_, F> {
+    fn split(self, cut: Cut) -> (Self, Self) {
+        let (mut first, mut origin, columns) = (self.first, self.origin, self.columns());
+        let (axis, at) = match cut {
+            Cut::Rows(at) => (0, at),
+            Cut::Cols(at) => {
+                origin += at as isize;
+                (1, (origin.clamp(columns.start, columns.end) - columns.start) as usize)
+            }
+        };
+        first[axis] += at;
+        let (head, tail) = if (axis == 0) == self.by_rows {
+            self.matrix.split_rows(at)
+        } else {
+            self.matrix.split_cols(at)
+        };
+        (Self { matrix: head, ..self }, Self { matrix: tail, first, origin, ..self })
+    }
+}

@@ -1,0 +1,184 @@
+//! The operations that copy entries bit for bit. All are one op, whose gradient is its inverse.
+
+use dioid_semiring::Semiring;
+use dioid_tensor::internal::{Dims, FloatElement, Matrices};
+use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use dioid_tensor::{Op, Result, Tensor, bail, with_float};
+
+use crate::Banded;
+use crate::band::Band;
+use crate::cpu::copy::{Mapping, Route, Storage, copy};
+use crate::matrix::matrix_shape;
+use crate::ring::Ring;
+
+impl Banded {
+    /// The band of dense matrices `x [.., n, n]`. What lies outside it is dropped unchecked.
+    ///
+    /// ```
+    /// use dioid_banded::{Banded, Semiring, Tensor};
+    ///
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
+    /// let upper = Banded::from_dense(&x, 1, 0, &Semiring::LOG)?;
+    /// assert_eq!(upper.data().to_vec::<f32>()?, [f32::NEG_INFINITY, 1.0, 2.0, 4.0]);
+    /// # Ok::<(), dioid_banded::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `x` is not a batch of square float matrices, the band has no diagonal, or the semiring has
+    /// no banded form.
+    pub fn from_dense(x: &Tensor, lu: isize, ld: isize, semiring: &Semiring) -> Result<Self> {
+        let name = "banded_from_dense";
+        let band = Band::new(name, lu as i128, ld as i128)?;
+        let [rows, cols] = matrix_shape(name, "x", x)?;
+        if rows != cols {
+            bail!(Shape, name, "x {:?} has {rows} rows but {cols} columns", x.shape());
+        }
+        let route =
+            Route { from: Storage::Dense, to: Storage::Banded(band), mapping: Mapping::SAME };
+        let fill = Ring::new(name, semiring)?.zero();
+        Ok(Self { data: Tensor::apply(Move { name, route, fill }, &[x])?, band })
+    }
+
+    /// The dense matrices `[.., n, n]`, with the semiring's zero outside the band.
+    ///
+    /// ```
+    /// use dioid_banded::{Banded, Semiring, Tensor};
+    ///
+    /// let diagonal = Banded::new(Tensor::from_vec(vec![1.0f32, 2.0], [2, 1])?, 0, 0)?;
+    /// let dense = diagonal.to_dense(&Semiring::MIN_PLUS)?;
+    /// assert_eq!(dense.to_vec::<f32>()?, [1.0, f32::INFINITY, f32::INFINITY, 2.0]);
+    /// # Ok::<(), dioid_banded::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the result does not fit in memory, or the semiring has no banded form.
+    pub fn to_dense(&self, semiring: &Semiring) -> Result<Tensor> {
+        self.moved_to("banded_to_dense", Storage::Dense, Mapping::SAME, semiring)
+    }
+
+    /// `Y[r, c] = M[c, r]`, in the band `(ld, lu)`.
+    ///
+    /// ```
+    /// use dioid_banded::{Banded, Semiring, Tensor};
+    ///
+    /// let lower = Banded::new(Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 0.0], [2, 2])?, 0, 1)?;
+    /// let upper = lower.transpose(&Semiring::REAL)?;
+    /// assert_eq!((upper.lu(), upper.data().to_vec::<f32>()?), (1, vec![0.0, 1.0, 2.0, 3.0]));
+    /// # Ok::<(), dioid_banded::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the semiring has no banded form.
+    pub fn transpose(&self, semiring: &Semiring) -> Result<Self> {
+        self.moved("banded_transpose", self.band.transposed(), Mapping::Transpose, semiring)
+    }
+
+    /// The same matrices in the band `(lu, ld)`. New diagonals hold the semiring's zero, and those
+    /// left out are dropped.
+    ///
+    /// ```
+    /// use dioid_banded::{Banded, Semiring, Tensor};
+    ///
+    /// let lower = Banded::new(Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 0.0], [2, 2])?, 0, 1)?;
+    /// let upper = lower.reband(1, 0, &Semiring::REAL)?;
+    /// assert_eq!(upper.data().to_vec::<f32>()?, [0.0, 1.0, 0.0, 3.0]);
+    /// # Ok::<(), dioid_banded::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the band has no diagonal, the result does not fit in memory, or the semiring has no banded
+    /// form.
+    pub fn reband(&self, lu: isize, ld: isize, semiring: &Semiring) -> Result<Self> {
+        let op = "banded_reband";
+        self.moved(op, Band::new(op, lu as i128, ld as i128)?, Mapping::SAME, semiring)
+    }
+
+    /// `Y[r, c] = M[r + rows, c + cols]`, or the semiring's zero where that lies outside the matrix.
+    /// The band becomes `(lu + rows - cols, ld - rows + cols)`.
+    ///
+    /// ```
+    /// use dioid_banded::{Banded, Semiring, Tensor};
+    ///
+    /// let diagonal = Banded::new(Tensor::from_vec(vec![1.0f32, 2.0], [2, 1])?, 0, 0)?;
+    /// let raised = diagonal.shift(1, 0, &Semiring::REAL)?;
+    /// assert_eq!((raised.lu(), raised.ld()), (1, -1));
+    /// assert_eq!(raised.to_dense(&Semiring::REAL)?.to_vec::<f32>()?, [0.0, 2.0, 0.0, 0.0]);
+    /// # Ok::<(), dioid_banded::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the new band overflows `isize`, or the semiring has no banded form.
+    pub fn shift(&self, rows: isize, cols: isize, semiring: &Semiring) -> Result<Self> {
+        let (op, [lu, ld]) = ("banded_shift", self.band.sides());
+        let (rows, cols) = (rows as i128, cols as i128);
+        let band = Band::new(op, lu + rows - cols, ld - rows + cols)?;
+        self.moved(op, band, Mapping::Shift { rows, cols }, semiring)
+    }
+
+    pub(crate) fn moved(
+        &self,
+        op: &'static str,
+        band: Band,
+        mapping: Mapping,
+        semiring: &Semiring,
+    ) -> Result<Self> {
+        Ok(Self { data: self.moved_to(op, Storage::Banded(band), mapping, semiring)?, band })
+    }
+
+    fn moved_to(
+        &self,
+        name: &'static str,
+        to: Storage,
+        mapping: Mapping,
+        semiring: &Semiring,
+    ) -> Result<Tensor> {
+        self.checked_size(name, "data")?;
+        let route = Route { from: Storage::Banded(self.band), to, mapping };
+        Tensor::apply(Move { name, route, fill: Ring::new(name, semiring)?.zero() }, &[&self.data])
+    }
+}
+
+struct Move {
+    name: &'static str,
+    route: Route,
+    /// What the slots get that no entry is copied to.
+    fill: f64,
+}
+
+impl Move {
+    fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let out = cx.output::<F>(0)?;
+        if !out.is_empty() {
+            let from = Matrices::<F>::new(cx.input(0)?)?;
+            copy(self.route, &|item| from.get(item), self.fill, out)?;
+        }
+        Ok(())
+    }
+}
+
+impl Op for Move {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let [x] = cx.inputs()?;
+        let mut shape = Dims::from_slice(x.shape());
+        if let [.., n, width] = &mut shape[..] {
+            *width = self.route.to.width(*n);
+        }
+        cx.output(&shape, x.dtype())
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let dtype = cx.input(0)?.dtype();
+        with_float!(dtype, F => self.run::<F>(cx), else => bail!(DType, "", "cannot move {dtype}"))
+    }
+
+    fn save(&self, _: &mut SaveContext<'_>) {}
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let inverse = Self { name: self.name, route: self.route.inverse(), fill: 0.0 };
+        cx.set_gradient(0, Tensor::apply(inverse, &[&cx.cotangent(0)?])?)
+    }
+}

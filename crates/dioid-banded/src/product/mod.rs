@@ -1,0 +1,103 @@
+//! The three products: their checks, and the plan that results.
+
+mod op;
+
+use dioid_semiring::Semiring;
+use dioid_tensor::internal::same_dtype;
+use dioid_tensor::{Result, Tensor, bail};
+
+use self::op::Product;
+use crate::Banded;
+use crate::band::Band;
+use crate::batch::Batch;
+use crate::cpu::plan::{Form, Plan};
+use crate::matrix::matrix_shape;
+use crate::ring::Ring;
+
+/// The product `Y[i, j] = ⊕_k lhs[i, k] ⊗ rhs[k, j]`, over the `k` for which both factors are stored.
+///
+/// The result's `lu` and `ld` are the sums of the operands'. Batch axes broadcast. For bands of `v`
+/// and `w` diagonals, both passes take time `O(n·v·w)` and memory `O(n·(v + w))` for each matrix.
+///
+/// Special values and gradients are those of the [`Semiring`]; ties go to the lowest `k`. f16 and
+/// bf16 are computed in f32 and rounded once.
+///
+/// ```
+/// use dioid_banded::{Banded, Semiring, Tensor, matmul};
+///
+/// let lower = Banded::new(Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 0.0], [2, 2])?, 0, 1)?;
+/// let square = matmul(&lower, &lower, &Semiring::REAL)?;
+/// assert_eq!((square.lu(), square.ld()), (0, 2));
+/// assert_eq!(square.to_dense(&Semiring::REAL)?.to_vec::<f32>()?, [1.0, 0.0, 8.0, 9.0]);
+/// # Ok::<(), dioid_banded::Error>(())
+/// ```
+///
+/// # Errors
+/// If the sizes or the dtypes differ, the batch axes do not broadcast, the result's band overflows
+/// `isize`, or the semiring is not real, log, max-plus or min-plus.
+pub fn matmul(lhs: &Banded, rhs: &Banded, semiring: &Semiring) -> Result<Banded> {
+    let op = "banded_matmul";
+    let ((n, batch), ring) = (lhs.beside(op, rhs)?, Ring::new(op, semiring)?);
+    let ([a_lu, a_ld], [b_lu, b_ld]) = (lhs.band.sides(), rhs.band.sides());
+    let band = Band::new(op, a_lu + b_lu, a_ld + b_ld)?;
+    let plan = Plan { ring, batch, n, band: rhs.band, form: Form::Banded(lhs.band) };
+    Ok(Banded { data: Tensor::apply(Product(plan), &[&lhs.data, &rhs.data])?, band })
+}
+
+/// As [`matmul`], with a dense `rhs [.., n, p]` and a dense result `[.., n, p]`.
+///
+/// For a band of `w` diagonals, both passes take time `O(n·w·p)` for each matrix.
+///
+/// ```
+/// use dioid_banded::{Banded, Semiring, Tensor, matmul_dense};
+///
+/// let lower = Banded::new(Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 0.0], [2, 2])?, 0, 1)?;
+/// let x = Tensor::from_vec(vec![10.0f32, 1.0], [2, 1])?;
+/// assert_eq!(matmul_dense(&lower, &x, &Semiring::REAL)?.to_vec::<f32>()?, [10.0, 23.0]);
+/// # Ok::<(), dioid_banded::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`matmul`], and if `rhs` has a rank below 2 or does not have `n` rows.
+pub fn matmul_dense(lhs: &Banded, rhs: &Tensor, semiring: &Semiring) -> Result<Tensor> {
+    let op = "banded_matmul_dense";
+    let n = lhs.checked_size(op, "lhs")?;
+    same_dtype(op, ("lhs", lhs.data.dtype()), ("rhs", rhs.dtype()))?;
+    let [rows, p] = matrix_shape(op, "rhs", rhs)?;
+    if rows != n {
+        bail!(Shape, op, "lhs has {n} columns but rhs {:?} has {rows} rows", rhs.shape());
+    }
+    let ring = Ring::new(op, semiring)?;
+    let batch = Batch::new(op, lhs.data.shape(), rhs.shape())?.swapped();
+    let plan = Plan { ring, batch, n, band: lhs.band, form: Form::DenseColumns(p) };
+    Tensor::apply(Product(plan), &[rhs, &lhs.data])
+}
+
+/// As [`matmul`], with a dense `lhs [.., p, n]` and a dense result `[.., p, n]`.
+///
+/// For a band of `w` diagonals, both passes take time `O(n·w·p)` for each matrix.
+///
+/// ```
+/// use dioid_banded::{Banded, Semiring, Tensor, dense_matmul};
+///
+/// let lower = Banded::new(Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 0.0], [2, 2])?, 0, 1)?;
+/// let x = Tensor::from_vec(vec![0.0f32, 5.0], [1, 2])?;
+/// assert_eq!(dense_matmul(&x, &lower, &Semiring::MAX_PLUS)?.to_vec::<f32>()?, [7.0, 8.0]);
+/// # Ok::<(), dioid_banded::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`matmul`], and if `lhs` has a rank below 2 or does not have `n` columns.
+pub fn dense_matmul(lhs: &Tensor, rhs: &Banded, semiring: &Semiring) -> Result<Tensor> {
+    let op = "banded_dense_matmul";
+    let n = rhs.checked_size(op, "rhs")?;
+    same_dtype(op, ("lhs", lhs.dtype()), ("rhs", rhs.data.dtype()))?;
+    let [p, cols] = matrix_shape(op, "lhs", lhs)?;
+    if cols != n {
+        bail!(Shape, op, "lhs {:?} has {cols} columns but rhs has {n} rows", lhs.shape());
+    }
+    let ring = Ring::new(op, semiring)?;
+    let batch = Batch::new(op, lhs.shape(), rhs.data.shape())?;
+    let plan = Plan { ring, batch, n, band: rhs.band, form: Form::DenseRows(p) };
+    Tensor::apply(Product(plan), &[lhs, &rhs.data])
+}
