@@ -126,6 +126,13 @@ impl<T: Lane, S: Isa> Vector<T, S> {
         (Self(low), Self(high))
     }
 
+    /// The inverse of [`interleave`](Self::interleave): the even lanes of both, and the odd ones.
+    #[inline(always)]
+    pub fn deinterleave(self, other: Self) -> (Self, Self) {
+        let (even, odd) = self.0.deinterleave(other.0);
+        (Self(even), Self(odd))
+    }
+
     /// `self == other`.
     #[inline(always)]
     pub fn eq(self, other: Self) -> Mask<T, S> {
