@@ -12,6 +12,8 @@ use dioid_cpu::parallel::{Cut, Threads};
 use dioid_cpu::simd::{Isa, Level, Real, Vector};
 
 use super::panel::Panel;
+use super::plan::pieces;
+use crate::band::overlap;
 
 /// Where in a panel the factor of each output line and step begins.
 #[derive(Clone, Copy)]
@@ -74,8 +76,8 @@ impl<T: Real> Terms<'_, T> {
         let mut out = Panel::new(lines, width)?;
         let steps = self.window.as_ref().map_or(self.steps, |window| window.len().min(self.steps));
         let work = (2 * width).saturating_mul(steps);
-        threads.runs(Cut::Rows, lines, K::LINES, work, out.view_mut(), |lines, mut out, _| {
-            dispatch!(level, |isa| all_blocks(isa, self, &fold, lines.start, &mut out));
+        threads.runs(Cut::Rows, lines, K::LINES, work, out.view_mut(), |lines, out, _| {
+            dispatch!(level, |isa| Blocks::fill(isa, self, &fold, lines.start, out));
             Ok(())
         })?;
         Ok(out)
@@ -161,65 +163,114 @@ impl<T: Real, A: Selective<T>> Fold<T> for Winner<A> {
     }
 }
 
-/// Fills `out`, whose first row is output line `first`. Blocks take half of the registers.
-#[inline(always)]
-fn all_blocks<T: Real, S: Isa, K: Fold<T>>(
+/// A long sum is taken `CHUNK` steps at a time, for `GROUP` lines in turn. What those read then stays
+/// in the first-level cache, as all that a sum of up to `SHORT` steps reads does.
+const GROUP: usize = 32;
+const CHUNK: usize = 24;
+const SHORT: usize = 96;
+
+/// The most vectors across a block.
+const WIDEST: usize = 4;
+
+/// The sums of a run of output lines, a block of registers at a time.
+struct Blocks<'a, T: Real, S: Isa, K: Fold<T>> {
     isa: S,
-    terms: &Terms<'_, T>,
-    fold: &K,
+    terms: &'a Terms<'a, T>,
+    fold: &'a K,
+    /// The output line in the first row of `out`.
     first: usize,
-    out: &mut MatMut<'_, T>,
-) {
-    let (lanes, mut x) = (Vector::<T, S>::LANES, 0);
-    while x < out.cols() {
-        let left = (out.cols() - x) / lanes;
-        let mut out = out.block(0..out.rows(), x..out.cols());
-        x += lanes
-            * if S::REGISTERS >= 32 && left >= 4 {
-                column_of_blocks::<T, S, K, 4>(isa, terms, fold, [first, x], &mut out)
-            } else if left >= 2 {
-                column_of_blocks::<T, S, K, 2>(isa, terms, fold, [first, x], &mut out)
+    out: MatMut<'a, T>,
+    /// The unfinished sums of a group.
+    paused: [[K::State<S>; WIDEST]; GROUP],
+}
+
+impl<'a, T: Real, S: Isa, K: Fold<T>> Blocks<'a, T, S, K> {
+    /// Fills `out`. A block takes half of the registers.
+    #[inline(always)]
+    fn fill(isa: S, terms: &'a Terms<'a, T>, fold: &'a K, first: usize, out: MatMut<'a, T>) {
+        let paused = [[fold.start(isa); WIDEST]; GROUP];
+        let mut blocks = Self { isa, terms, fold, first, out, paused };
+        let (lanes, mut x) = (Vector::<T, S>::LANES, 0);
+        while x < blocks.out.cols() {
+            x += lanes
+                * match (blocks.out.cols() - x) / lanes {
+                    WIDEST.. if S::REGISTERS >= 32 => blocks.column::<WIDEST>(x),
+                    2.. => blocks.column::<2>(x),
+                    _ => blocks.column::<1>(x),
+                };
+        }
+    }
+
+    /// Fills `V` vectors of every row from column `x`, and gives `V`.
+    #[inline(always)]
+    fn column<const V: usize>(&mut self, x: usize) -> usize {
+        for rows in pieces(0..self.out.rows(), GROUP) {
+            let steps = self.terms.steps_of(self.first + rows.start..self.first + rows.end);
+            let chunk = if steps.len() <= SHORT { SHORT } else { CHUNK };
+            for steps in pieces(steps, chunk) {
+                let mut row = rows.start;
+                while row < rows.end {
+                    row += match rows.end - row {
+                        4.. if K::LINES == 4 => self.block::<4, V>(row, x, steps.clone()),
+                        2.. if K::LINES == 2 => self.block::<2, V>(row, x, steps.clone()),
+                        _ => self.block::<1, V>(row, x, steps.clone()),
+                    };
+                }
+            }
+        }
+        V
+    }
+
+    /// Takes some steps for `L` rows by `V` vectors, and gives `L`.
+    #[inline(always)]
+    fn block<const L: usize, const V: usize>(
+        &mut self,
+        row: usize,
+        x: usize,
+        chunk: Range<usize>,
+    ) -> usize {
+        let Self { isa, terms, fold, .. } = *self;
+        let (lanes, line) = (Vector::<T, S>::LANES, self.first + row);
+        let all = terms.steps_of(line..line + L);
+        let steps = overlap(all.clone(), chunk);
+        if steps.is_empty() {
+            return L;
+        }
+        let (paused, mut states) =
+            (&mut self.paused[row % GROUP..][..L], [[fold.start(isa); V]; L]);
+        if steps.start > all.start {
+            for l in 0..L {
+                states[l].copy_from_slice(&paused[l][..V]);
+            }
+        }
+        let states = take_steps(isa, terms, fold, [line, x], steps.clone(), states);
+        for l in 0..L {
+            if steps.end < all.end {
+                paused[l][..V].copy_from_slice(&states[l]);
             } else {
-                column_of_blocks::<T, S, K, 1>(isa, terms, fold, [first, x], &mut out)
-            };
+                let to = &mut self.out.row(row + l)[x..][..V * lanes];
+                for v in 0..V {
+                    fold.finish(states[l][v]).store(&mut to[v * lanes..]);
+                }
+            }
+        }
+        L
     }
 }
 
-/// Fills the first `V` vectors of each row of `out`, and gives `V`. They read so few columns of the
-/// panels that those stay in the first-level cache.
+/// Folds the terms of some steps into the `states` of `L` lines by `V` vectors.
 #[inline(always)]
-fn column_of_blocks<T: Real, S: Isa, K: Fold<T>, const V: usize>(
+fn take_steps<T: Real, S: Isa, K: Fold<T>, const L: usize, const V: usize>(
     isa: S,
-    terms: &Terms<'_, T>,
+    Terms { own, shared, .. }: &Terms<'_, T>,
     fold: &K,
-    [first, x]: [usize; 2],
-    out: &mut MatMut<'_, T>,
-) -> usize {
-    let (rows, mut row) = (out.rows(), 0);
-    while row < rows {
-        let (at, out) = ([first + row, x], out.row_block(row..rows));
-        row += match (K::LINES, rows - row) {
-            (4, 4..) => block::<T, S, K, 4, V>(isa, terms, fold, at, out),
-            (2, 2..) => block::<T, S, K, 2, V>(isa, terms, fold, at, out),
-            _ => block::<T, S, K, 1, V>(isa, terms, fold, at, out),
-        };
-    }
-    V
-}
-
-/// Fills the first `V` vectors of the first `L` rows of `out`, and gives `L`.
-#[inline(always)]
-fn block<T: Real, S: Isa, K: Fold<T>, const L: usize, const V: usize>(
-    isa: S,
-    terms: &Terms<'_, T>,
-    fold: &K,
-    [first, x]: [usize; 2],
-    mut out: MatMut<'_, T>,
-) -> usize {
-    let (lanes, Terms { own, shared, .. }) = (Vector::<T, S>::LANES, terms);
-    let mut states = [[fold.start(isa); V]; L];
+    [line, x]: [usize; 2],
+    steps: Range<usize>,
+    mut states: [[K::State<S>; V]; L],
+) -> [[K::State<S>; V]; L] {
+    let lanes = Vector::<T, S>::LANES;
     let last = own.values.len().checked_sub(V * lanes).expect("a panel is as wide as a block");
-    for step in terms.steps_of(first..first + L) {
+    for step in steps {
         let from = &shared.values[shared.index(0, step, x)..][..V * lanes];
         let index = Vector::splat(isa, T::from_index(step as i64));
         let mut b = [index; V];
@@ -228,7 +279,7 @@ fn block<T: Real, S: Isa, K: Fold<T>, const L: usize, const V: usize>(
         }
         for l in 0..L {
             // The bounds check doubles as the test for the edge of the band.
-            let at = own.index(first + l, step, x);
+            let at = own.index(line + l, step, x);
             if at <= last {
                 let from = &own.values[at..at + V * lanes];
                 for v in 0..V {
@@ -238,11 +289,5 @@ fn block<T: Real, S: Isa, K: Fold<T>, const L: usize, const V: usize>(
             }
         }
     }
-    for l in 0..L {
-        let to = &mut out.row(l)[..V * lanes];
-        for v in 0..V {
-            fold.finish(states[l][v]).store(&mut to[v * lanes..]);
-        }
-    }
-    L
+    states
 }

@@ -9,7 +9,7 @@
 //! | --- | --- |
 //! | [`plan`] | clips the bands to the matrix and sizes the tiles |
 //! | [`driver`] | visits the tiles, on threads |
-//! | [`pack`] | moves a tile between a matrix and a [`panel`] |
+//! | [`pack`] | moves a tile between a matrix and a [`panel`], which [`turn`] transposes |
 //! | [`tile`] | says which entries of a tile meet, and picks the semiring's kernels |
 //! | [`kernel`] | sums terms in registers, for both passes of every product |
 //! | [`log`] | turns a log product into a real one, and recomputes what that spoils |
@@ -23,6 +23,7 @@ mod pack;
 mod panel;
 pub mod plan;
 mod tile;
+mod turn;
 
 use dioid_cpu::matrix::MatRef;
 

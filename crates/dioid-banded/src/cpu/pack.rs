@@ -8,9 +8,9 @@ use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{Cut, Split};
 use dioid_cpu::simd::{Level, Real};
-use dioid_cpu::transpose::transpose;
 
 use super::panel::Panel;
+use super::turn::{from_lines, to_lines};
 use crate::band::overlap;
 
 /// The part of a stored matrix that becomes the lines of a panel.
@@ -100,7 +100,7 @@ fn read<F: Float>(level: Level, from: MatRef<'_, F>, mut to: MatMut<'_, F::Wide>
             }
         }
     } else if let Some(stored) = F::as_wide(stored) {
-        transpose(level, stored, to);
+        to_lines(level, stored, to);
     } else {
         let (rows, cols) = (stored.rows(), stored.cols());
         let mut wide = Scratch::matrix(rows, cols)?;
@@ -109,7 +109,7 @@ fn read<F: Float>(level: Level, from: MatRef<'_, F>, mut to: MatMut<'_, F::Wide>
             None => (wide.chunks_mut(cols).enumerate())
                 .for_each(|(row, wide)| F::widen_slice(stored.row(row), wide)),
         }
-        transpose(level, wide.mat(rows, cols), to);
+        to_lines(level, wide.mat(rows, cols), to);
     }
     Ok(())
 }
@@ -122,10 +122,10 @@ fn write_transposed<F: Float>(
 ) -> Result<()> {
     let (rows, cols) = (to.rows(), to.cols());
     match F::as_wide_mut(to) {
-        Ok(to) => transpose(level, from, to),
+        Ok(to) => from_lines(level, from, to),
         Err(mut to) => {
             let mut wide = Scratch::matrix(rows, cols)?;
-            transpose(level, from, wide.mat_mut(rows, cols));
+            from_lines(level, from, wide.mat_mut(rows, cols));
             match to.as_slice() {
                 Some(all) => F::narrow_slice(&wide, all),
                 None => (wide.chunks(cols).enumerate())

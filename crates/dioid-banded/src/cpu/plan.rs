@@ -22,7 +22,7 @@ pub const CHUNK: usize = 128;
 const TILE_VALUES: usize = 32 << 10;
 /// The columns of the kernel's widest block, and the bounds on those of a tile.
 const BLOCK: usize = 4 * ALIGN;
-const WIDEST: usize = 512;
+const WIDEST: usize = 2048;
 /// Tiles shrink until there are this many, whatever the number of threads.
 const ENOUGH_TILES: usize = 8;
 
@@ -157,6 +157,7 @@ impl Geometry {
 }
 
 /// `range` in pieces of `step`.
+#[inline(always)]
 pub fn pieces(range: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
     range.clone().step_by(step).map(move |start| start..range.end.min(start + step))
 }

@@ -22,7 +22,7 @@ fn check_all(products: [Product; 3], batches: [&[usize]; 2], dtype: DType) {
 #[test]
 fn sizes_around_vectors_blocks_and_tiles() {
     each_level(|| {
-        for n in [1, 2, 15, 16, 17, 33, 48, 63, 64, 65, 129, 511, 513, 1030] {
+        for n in [1, 2, 15, 16, 17, 31, 33, 48, 63, 64, 65, 129, 255, 2049] {
             for dtype in [DType::F32, DType::F64] {
                 check_all(Product::all(n, (2, 1), (1, 2), 5), [&[], &[]], dtype);
             }
@@ -40,6 +40,23 @@ fn widths_around_vectors_and_blocks() {
             check_all(products, [&[], &[]], DType::F32);
         }
     });
+}
+
+#[test]
+fn every_width_below_a_vector() {
+    each_level(|| {
+        for w in 2..=16 {
+            for dtype in [DType::F32, DType::F64] {
+                let [product, ..] = Product::all(50, (1, w - 2), (0, 0), 0);
+                product.check(&whole(product, [&[], &[]], dtype), &Semiring::REAL);
+            }
+        }
+    });
+}
+
+#[test]
+fn sums_long_enough_to_be_paused() {
+    each_level(|| check_all(Product::all(90, (50, 52), (30, 69), 35), [&[], &[]], DType::F32));
 }
 
 #[test]

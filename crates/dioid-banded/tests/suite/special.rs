@@ -16,7 +16,8 @@ fn each_product(
         let mut rng = Rng::new(3);
         for dtype in WIDE {
             for product in
-                [Product::all(70, (3, 2), (1, 5), 5), Product::all(600, (1, 1), (0, 1), 1)].concat()
+                [Product::all(70, (3, 2), (1, 5), 5), Product::all(2100, (1, 1), (0, 1), 1)]
+                    .concat()
             {
                 test(product, &product.operands([&[], &[]], |shape| draw(&mut rng, shape, dtype)));
             }
