@@ -7,8 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use crate::common::{encoding, excerpt};
 use crate::corpus::Sentence;
-use crate::encoding;
 
 /// The sentences of a file. An error names the file, and the line if one is at fault.
 pub fn read(path: &Path) -> Result<Vec<Sentence>> {
@@ -68,14 +68,6 @@ fn push_word(sentence: &mut Sentence, line: &str) -> Result<()> {
     sentence.words.push(word.to_owned());
     sentence.tags.push(tag.to_owned());
     Ok(())
-}
-
-/// The start of `text`, quoted.
-fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(60) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
-    }
 }
 
 #[cfg(test)]

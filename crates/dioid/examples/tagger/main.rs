@@ -8,16 +8,16 @@
 //!
 //! Start reading at [`model`] and [`training`], which are where dioid is used.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod conllu;
 mod corpus;
-mod encoding;
 mod features;
 mod model;
 mod model_file;
 mod tokens;
 mod training;
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -65,20 +65,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    match run(&Arguments::parse(), &ProgressBar::no_length(), &mut io::stdout()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) => {
-            // If stderr is closed too, the exit code is all that is left.
-            let _ = writeln!(io::stderr(), "error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
-}
-
-/// Whether the reader of the output, such as `head`, has seen all that it wants.
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
+    common::exit_code(run(&Arguments::parse(), &ProgressBar::no_length(), &mut io::stdout()))
 }
 
 fn run(arguments: &Arguments, bar: &ProgressBar, out: &mut impl Write) -> Result<()> {
@@ -127,7 +114,11 @@ fn train_and_reload(
     let temporary;
     let (path, place) = match &arguments.save {
         Some(path) => {
-            check_destination(path, arguments)?;
+            common::check_destination(
+                "--save",
+                path,
+                arguments.train.iter().chain(&arguments.test),
+            )?;
             (path.clone(), path.display().to_string())
         }
         None => {
@@ -157,19 +148,6 @@ fn train_and_reload(
         writeln!(out, "Tags that are not universal: {others:?}")?;
     }
     Ok(model)
-}
-
-fn check_destination(path: &Path, arguments: &Arguments) -> Result<()> {
-    let shown = path.display();
-    ensure!(!path.is_dir(), "--save {shown}: it is a folder");
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    ensure!(folder.is_none_or(Path::is_dir), "--save {shown}: its folder does not exist");
-    if let Ok(existing) = fs::canonicalize(path) {
-        let mut inputs = [&arguments.train, &arguments.test].into_iter().flatten();
-        let is_input = inputs.any(|input| fs::canonicalize(input).is_ok_and(|i| i == existing));
-        ensure!(!is_input, "--save {shown}: that would overwrite a corpus");
-    }
-    Ok(())
 }
 
 fn source(path: Option<&Path>) -> String {
@@ -209,6 +187,8 @@ fn show_tags(model: &Model, words: &[String], out: &mut impl Write) -> Result<()
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn run_into(out: &mut impl Write, arguments: &[&str]) -> Result<()> {
@@ -237,7 +217,7 @@ mod tests {
         let path = folder.path().join("model.safetensors");
         let (path, (reader, mut writer)) = (path.to_str().unwrap(), io::pipe().unwrap());
         drop(reader);
-        assert!(is_closed_pipe(&run_into(&mut writer, &["--save", path]).unwrap_err()));
+        assert!(common::is_closed_pipe(&run_into(&mut writer, &["--save", path]).unwrap_err()));
 
         let loaded = output(&["--load", path, "--tag", "Hello!", "--tag", "- yes"]).unwrap();
         assert_eq!(loaded.lines().count(), 6);
@@ -272,7 +252,7 @@ mod tests {
             (&["--load", &at("a.conllu")], "not a safetensors file"),
             (&["--save", &at("")], "it is a folder"),
             (&["--save", &at("missing/model")], "does not exist"),
-            (&["--train", &at("a.conllu"), "--save", &at("./a.conllu")], "overwrite a corpus"),
+            (&["--train", &at("a.conllu"), "--save", &at("./a.conllu")], "overwrite an input"),
         ];
         for (arguments, cause) in cases {
             let message = format!("{:#}", output(arguments).unwrap_err());

@@ -1,6 +1,6 @@
 //! Splitting English text into words, much as the Universal Dependencies treebanks do.
 
-use crate::encoding;
+use crate::common::encoding;
 
 /// Endings that are words of their own.
 const CLITICS: [&str; 7] = ["n't", "'s", "'m", "'d", "'re", "'ve", "'ll"];
