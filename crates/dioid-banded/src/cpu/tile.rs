@@ -60,6 +60,7 @@ impl Tile {
             shared: Walk::new(band, shared),
             steps: band.lines(),
             window: (self.skew() == 1).then(|| 1 - other.lines() as isize..1),
+            slide: [-self.skew(), -1],
         }
     }
 
@@ -85,7 +86,8 @@ impl Tile {
             _ => (Walk::new(other, [[0, x], [-skew, 1], [1, 0]]), in_place(g), g.lines()),
         };
         let window = (operand == BAND && skew == 1).then(|| 0..other.lines() as isize);
-        Terms { own, shared, steps, window }
+        let slide = if operand == BAND { [-1, -skew] } else { [-skew, 1] };
+        Terms { own, shared, steps, window, slide }
     }
 
     /// One value for each result.

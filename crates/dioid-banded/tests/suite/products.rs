@@ -55,8 +55,11 @@ fn every_width_below_a_vector() {
 }
 
 #[test]
-fn sums_long_enough_to_be_paused() {
-    each_level(|| check_all(Product::all(90, (50, 52), (30, 69), 35), [&[], &[]], DType::F32));
+fn long_sums() {
+    each_level(|| {
+        check_all(Product::all(75, (50, 52), (30, 69), 67), [&[], &[]], DType::F32);
+        check_all(Product::all(40, (20, 12), (9, 22), 33), [&[], &[]], DType::F64);
+    });
 }
 
 #[test]
