@@ -113,7 +113,9 @@ impl Op for Gradients {
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
-        cx.keep_inputs();
+        if self.plan.ring == Ring::Real {
+            cx.keep_inputs();
+        }
     }
 
     /// A real product is bilinear, so the derivatives of its gradients are products and gradients

@@ -6,38 +6,26 @@
 
 use std::ops::Range;
 
-use dioid_cpu::matrix::MatMut;
 use dioid_cpu::simd::{Isa, Real, Vector};
 
-use super::{Fold, Terms};
+use super::{Fold, Run, Terms};
 use crate::band::overlap;
 
-/// Fills `out`, whose first row is output line `first`. Blocks take half of the registers.
+/// Fills the run. Blocks take half of the registers.
 #[inline(always)]
-pub fn fill<T: Real, S: Isa, K: Fold<T>>(
-    isa: S,
-    terms: &Terms<'_, T>,
-    fold: &K,
-    first: usize,
-    out: &mut MatMut<'_, T>,
-) {
+pub fn fill<T: Real, S: Isa, K: Fold<T>>(isa: S, run: Run<'_, T, K>) {
     if const { S::REGISTERS * K::LINES >= 128 } {
-        blocks::<T, S, K, 8>(isa, terms, fold, first, out);
+        blocks::<T, S, K, 8>(isa, run);
     } else if const { S::REGISTERS * K::LINES >= 64 } {
-        blocks::<T, S, K, 4>(isa, terms, fold, first, out);
+        blocks::<T, S, K, 4>(isa, run);
     } else {
-        blocks::<T, S, K, 2>(isa, terms, fold, first, out);
+        blocks::<T, S, K, 2>(isa, run);
     }
 }
 
 #[inline(always)]
-fn blocks<T: Real, S: Isa, K: Fold<T>, const L: usize>(
-    isa: S,
-    terms: &Terms<'_, T>,
-    fold: &K,
-    first: usize,
-    out: &mut MatMut<'_, T>,
-) {
+fn blocks<T: Real, S: Isa, K: Fold<T>, const L: usize>(isa: S, run: Run<'_, T, K>) {
+    let Run { terms, fold, first, mut out } = run;
     let (lanes, rows) = (Vector::<T, S>::LANES, out.rows() as isize);
     let [line_lag, step_lag] = terms.slide.map(|slide| slide * lanes as isize);
     for x in (0..out.cols()).step_by(2 * lanes) {

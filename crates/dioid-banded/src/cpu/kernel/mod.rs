@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use dioid_cpu::contract::{Algebra, Selective};
 use dioid_cpu::dispatch;
+use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory::Result;
 use dioid_cpu::parallel::{Cut, Threads};
 use dioid_cpu::simd::{Isa, Level, Real, Vector};
@@ -96,16 +97,26 @@ impl<T: Real> Terms<'_, T> {
         let work = (2 * width).saturating_mul(steps);
         let long = steps >= LONG_STEPS * level.lanes::<T>() && lines >= LONG_LINES;
         let at_once = if long { 8 * LONG_LINES } else { K::LINES };
-        threads.runs(Cut::Rows, lines, at_once, work, out.view_mut(), |lines, mut out, _| {
+        threads.runs(Cut::Rows, lines, at_once, work, out.view_mut(), |lines, out, _| {
+            let run = Run { terms: self, fold: &fold, first: lines.start, out };
             if long {
-                dispatch!(level, |isa| long::fill(isa, self, &fold, lines.start, &mut out));
+                dispatch!(level, |isa| long::fill(isa, run));
             } else {
-                dispatch!(level, |isa| short::fill(isa, self, &fold, lines.start, &mut out));
+                dispatch!(level, |isa| short::fill(isa, run));
             }
             Ok(())
         })?;
         Ok(out)
     }
+}
+
+/// The output lines that one thread computes.
+struct Run<'a, T, K> {
+    terms: &'a Terms<'a, T>,
+    fold: &'a K,
+    /// The output line in the first row of `out`.
+    first: usize,
+    out: MatMut<'a, T>,
 }
 
 /// What is kept in registers while the terms of a sum pass, and what comes of it.

@@ -3,17 +3,12 @@
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::simd::{Isa, Real, Vector};
 
-use super::{Fold, Terms};
+use super::{Fold, Run, Terms};
 
-/// Fills `out`, whose first row is output line `first`. A block's sums stay in registers.
+/// Fills the run. A block's sums stay in registers.
 #[inline(always)]
-pub fn fill<T: Real, S: Isa, K: Fold<T>>(
-    isa: S,
-    terms: &Terms<'_, T>,
-    fold: &K,
-    first: usize,
-    out: &mut MatMut<'_, T>,
-) {
+pub fn fill<T: Real, S: Isa, K: Fold<T>>(isa: S, run: Run<'_, T, K>) {
+    let Run { terms, fold, first, mut out } = run;
     let (lanes, mut x) = (Vector::<T, S>::LANES, 0);
     while x < out.cols() {
         let left = (out.cols() - x) / lanes;
