@@ -18,7 +18,7 @@ use dioid_tensor::{DType, Op, Result, Tensor, bail, with_float};
 use crate::gradients::{Planes, Wanted, check_witnesses, unchecked_dtype};
 use crate::rules::{Constant, Rules};
 
-/// The square of this still leaves room in a witness.
+/// Its pairs of components still leave room in a witness for thousands of terms.
 const MOST: usize = 1 << 15;
 
 #[derive(Clone, Copy)]
@@ -34,6 +34,11 @@ impl KMax {
             );
         }
         Ok(Self(k))
+    }
+
+    /// The pairs of components `(p, q)` whose sum can be among the best, in order.
+    fn pairs(self) -> impl Iterator<Item = (usize, usize)> {
+        (0..self.0).flat_map(move |p| (0..self.0 / (p + 1)).map(move |q| (p, q)))
     }
 }
 
@@ -63,8 +68,8 @@ impl Rules for KMax {
     }
 }
 
-/// The extra output tells what each score was made from, as `(term · C + p) · C + q` for components
-/// `p` and `q`, or is -1 if the score is not finite.
+/// The extra output tells what each score was made from, as `term · P + pair` for one of the `P`
+/// pairs of components, or is -1 if the score is not finite.
 impl Op for KMax {
     fn name(&self) -> &str {
         "kmax_matmul"
@@ -73,7 +78,7 @@ impl Op for KMax {
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
         let [a, b] = cx.inputs()?;
         let shape = ProductPlan::folded_shape(a.shape(), b.shape());
-        check_witnesses(a.shape(), &shape, self.0 * self.0)?;
+        check_witnesses(a.shape(), &shape, self.pairs().count())?;
         cx.output(&shape, a.dtype())?;
         cx.extra(&shape, DType::I32)
     }
@@ -131,6 +136,7 @@ struct Packed<T> {
     /// For each row and then each column: NaN if it has one, and otherwise 0.
     poison: Scratch<T>,
     components: usize,
+    pairs: usize,
     size: [usize; 3],
     level: Level,
 }
@@ -146,6 +152,7 @@ impl<T: Real> Packed<T> {
             b,
             poison: Scratch::filled(m + n, T::zero())?,
             components,
+            pairs: KMax(components).pairs().count(),
             size,
             level,
         })
@@ -252,6 +259,7 @@ impl<T: Real> Packed<T> {
             if !(Vector::splat(isa, first) + Vector::load(isa, firsts)).gt(worst).any() {
                 continue;
             }
+            let mut first_pair = term * self.pairs;
             'term: for p in 0..components {
                 let left = Vector::splat(isa, self.a[(p * m + row) * k + term]);
                 for q in (0..components).take_while(|q| (p + 1) * (q + 1) <= components) {
@@ -262,10 +270,11 @@ impl<T: Real> Packed<T> {
                         (false, _) => break,
                         _ => {}
                     }
-                    let source = T::from_index(((term * components + p) * components + q) as i64);
+                    let source = T::from_index((first_pair + q) as i64);
                     insert(candidate, Vector::splat(isa, source), scores, sources);
                     worst = Vector::load(isa, &scores[components - 1]);
                 }
+                first_pair += components / (p + 1);
             }
         }
     }
@@ -314,7 +323,7 @@ impl KMaxGradient {
         let (g, witnesses) =
             (Matrices::<F>::new(cx.input(0)?)?, Matrices::<i32>::new(cx.input(1)?)?);
         let (components, [m, k, n]) = (cx.input(0)?.shape()[0], self.0.size());
-        let batch = g.count() / components;
+        let (batch, pairs) = (g.count() / components, Vec::from_iter(KMax(components).pairs()));
         self.0.write::<F>(cx, g.count(), |(da, db)| {
             let out = (
                 da.map(|da| Planes::new(da, components)),
@@ -328,11 +337,7 @@ impl KMaxGradient {
                         (g.get(rank * batch + item), witnesses.get(rank * batch + item));
                     for (i, j) in (0..m).flat_map(|i| (0..n).map(move |j| (i, j))) {
                         let Ok(source) = usize::try_from(witnesses.get(i, j)) else { continue };
-                        let (term, p, q) = (
-                            source / components / components,
-                            source / components % components,
-                            source % components,
-                        );
+                        let (term, (p, q)) = (source / pairs.len(), pairs[source % pairs.len()]);
                         da.iter_mut()
                             .for_each(|da| da.0[p].row(slot)[i * k + term] += g.get(i, j).widen());
                         db.iter_mut()
