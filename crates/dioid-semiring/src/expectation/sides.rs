@@ -16,6 +16,10 @@ use crate::log::Shifted;
 /// from a trusted sum then stays negligible when it is multiplied by them.
 pub const TAME: i32 = 16;
 
+/// The least that part may be. Only a negative cost can cancel a large one of the other factor, and
+/// the two products would then hold little but their rounding errors, even where their means are small.
+const LEAST_TAME: f64 = -32.0;
+
 pub struct Item<'a, T> {
     pub kind: Expectation,
     /// Components `x`, `u` and `h` of each operand.
@@ -86,8 +90,12 @@ impl<'a, T: Real> Item<'a, T> {
         threads: Threads,
     ) -> Result<Self> {
         let (a, b) = (sources(kind, a), sources(kind, b));
-        let q = kind.has_q().then(|| Shifted::new(a[1], b[1], threads)).transpose()?;
         let ([m, k], [_, n]) = (a[0].shape(), b[0].shape());
+        // A broadcast view whose `Side` cannot be had is refused before it is read.
+        if k * m.max(n) > 1 << 30 {
+            Scratch::<T>::matrix(k * m.max(n), 3)?;
+        }
+        let q = kind.has_q().then(|| Shifted::new(a[1], b[1], threads)).transpose()?;
         Ok(Self {
             kind,
             a,
@@ -164,7 +172,7 @@ impl<'a, T: Real> Item<'a, T> {
                                     score.eq(Vector::splat(isa, T::neg_infinity())),
                                 );
                                 let harmless = left_out
-                                    | other.abs().le(tame)
+                                    | (other.le(tame) & Vector::of(isa, LEAST_TAME).le(other))
                                     | (other.is_finite() & shifted.lt(buried));
                                 let exponential = shifted.exp_or_zero();
                                 let cost = exponential
