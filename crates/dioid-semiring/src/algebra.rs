@@ -4,6 +4,7 @@ use dioid_tensor::internal::{Dims, broadcast_shapes, same_dtype};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail};
 
+use crate::rules::{lacks_values, widen};
 use crate::{Semiring, matmul};
 
 /// `a ⊕ b`, element by element: a [`sum`](crate::sum) of two terms, so a tie sends the gradient to `a`.
@@ -62,10 +63,11 @@ fn elementwise(
         ),
     };
     // Widened first, so that a gradient's sum over the broadcast axes is rounded once.
+    let [a, b] = &widen([a, b], &shape)?;
     let spread = |x: &Tensor| {
         let mut aligned = Dims::from_slice(x.shape());
         aligned.insert_many(leading, std::iter::repeat_n(1, shape.len() - x.rank()));
-        x.to_dtype(dtype.wide())?.reshape(aligned)?.broadcast_to(&shape)
+        x.reshape(aligned)?.broadcast_to(&shape)
     };
     f(&spread(a)?, &spread(b)?)?.to_dtype(dtype)
 }
@@ -139,7 +141,7 @@ pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
             "squaring would reuse the draws of the {semiring} semiring; multiply in a loop, with a key for each step"
         );
     }
-    if x.is_empty() {
+    if x.is_empty() || lacks_values(x) {
         return Ok(x.clone());
     }
     if exponent == 0 {
@@ -161,6 +163,9 @@ pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
 
 /// `I ⊕ x ⊕ x² ⊕ ...` for `x [.., n, n]`, in an idempotent semiring: the best walk of any length
 /// between each pair of nodes. It takes the arithmetic of one product.
+///
+/// Where ⊕ picks a term, a result's gradient goes to the edges of one best walk. That is a simple
+/// path, unless a cycle ties with staying put, as one of weight 0 does in min-plus.
 ///
 /// ```
 /// use dioid_semiring::{Semiring, Tensor, closure};
@@ -184,7 +189,7 @@ pub fn closure(x: &Tensor, semiring: &Semiring) -> Result<Tensor> {
             "the {semiring} semiring is not idempotent, so the sum over all walks need not end"
         );
     }
-    if x.is_empty() {
+    if x.is_empty() || lacks_values(x) {
         return Ok(x.clone());
     }
     // A view too large to hold is refused here, before any work is done on it.

@@ -47,6 +47,10 @@ pub trait Rules: Send + Sync {
     fn matmul(&self, plan: &ProductPlan) -> Result<Tensor>;
 
     fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
+        self.sum_by_product(x, axis)
+    }
+
+    fn sum_by_product(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
         let (axis, shape) = axis.resolve("sum", x.shape())?;
         let (leading, rest) = x.shape().split_at(self.leading());
         let size = |sizes: &[usize]| sizes.iter().product::<usize>();
@@ -62,12 +66,12 @@ pub trait Rules: Send + Sync {
         self.matmul(&ProductPlan::new("sum", &ones, &terms, leading.len())?)?.reshape(shape)
     }
 
-    /// The operands have one shape.
+    /// The operands have one shape, and are not of a 16-bit float type.
     fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         self.sum(&Tensor::stack(&[a, b], self.leading() as isize)?, self.leading().into())
     }
 
-    /// The operands have one shape.
+    /// The operands have one shape, and are not of a 16-bit float type.
     fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         let (leading, rest) = a.shape().split_at(self.leading());
         let batch = [leading, &[rest.iter().product(), 1, 1]].concat();
@@ -110,6 +114,29 @@ pub trait Rules: Send + Sync {
         let padded: Dims = element.shape().iter().copied().chain(shape.iter().map(|_| 1)).collect();
         element.reshape(padded)?.broadcast_to([element.shape(), shape].concat())
     }
+}
+
+/// Whether `x` is a stand-in that no values will replace, unlike one in a recorded loop's body.
+pub fn lacks_values(x: &Tensor) -> bool {
+    x.is_stand_in() && x.zeros_like().is_stand_in()
+}
+
+/// The operands of a result of `shape`, in their wide type.
+///
+/// Widening, like any step on one operand alone, writes out every element of a broadcast view. So if
+/// one operand lacks values both become stand-ins, and a result too large to allocate fails here.
+pub fn widen(both @ [a, b]: [&Tensor; 2], shape: &[usize]) -> Result<[Tensor; 2]> {
+    let wide = a.dtype().wide();
+    if lacks_values(a) || lacks_values(b) {
+        // Selecting keeps an operand tracked.
+        let unknown = Tensor::stand_in([], DType::Bool)?;
+        let [a, b] = both.map(|x| unknown.select(x, x)?.to_dtype(wide));
+        return Ok([a?, b?]);
+    }
+    if a.dtype() != wide && !a.is_stand_in() && !b.is_stand_in() {
+        Tensor::zeros(shape, DType::Bool)?;
+    }
+    Ok([a.to_dtype(wide)?, b.to_dtype(wide)?])
 }
 
 /// `a + b` as a ⊗ whose zero is the infinity `zero`: it absorbs the other infinity, and an infinite

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use dioid_tensor::internal::same_dtype;
 use dioid_tensor::{DType, Key, Result, Tensor, Tree, bail};
 
 use crate::boolean::Boolean;
@@ -198,16 +199,9 @@ impl Semiring {
     /// # Errors
     /// If the shapes or the dtypes differ or do not suit the semiring, or the semiring is another one.
     pub fn lift_pair(&self, p: &Tensor, q: &Tensor) -> Result<Tensor> {
-        if (p.shape(), p.dtype()) != (q.shape(), q.dtype()) {
-            bail!(
-                Shape,
-                "lift_pair",
-                "p is {}{:?} but q is {}{:?}",
-                p.dtype(),
-                p.shape(),
-                q.dtype(),
-                q.shape()
-            );
+        same_dtype("lift_pair", ("p", p.dtype()), ("q", q.dtype()))?;
+        if p.shape() != q.shape() {
+            bail!(Shape, "lift_pair", "p has shape {:?} but q has {:?}", p.shape(), q.shape());
         }
         self.lift_all("lift_pair", &[p, q])
     }

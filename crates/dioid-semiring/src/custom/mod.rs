@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use dioid_cpu::contract::ScalarAlgebra;
 use dioid_tensor::internal::ProductPlan;
-use dioid_tensor::{DType, Element, Result, Tensor, bail};
+use dioid_tensor::{Axis, DType, Element, Result, Tensor, bail};
 
 use self::elementwise::{Elementwise, Operation};
 use self::product::CustomProduct;
-use crate::rules::{Constant, Rules};
+use crate::rules::{Constant, Rules, widen};
 
 /// A semiring on single numbers, for [`Semiring::custom`](crate::Semiring::custom).
 ///
@@ -82,7 +82,8 @@ pub trait Algebra: Send + Sync + 'static {
         None
     }
 
-    /// The derivatives of `a ⊗ b` by `a` and by `b`.
+    /// The derivatives of `a ⊗ b` by `a` and by `b`. A sum's gradient needs them too, since a sum is
+    /// a product with ones.
     fn mul_derivatives(&self, a: Self::Value, b: Self::Value) -> Option<[Self::Value; 2]> {
         let _ = (a, b);
         None
@@ -126,15 +127,6 @@ impl<A: Algebra> Custom<A> {
         Self(Arc::new(algebra))
     }
 
-    /// Runs `f` on operands of the algebra's own dtype.
-    fn widened(
-        a: &Tensor,
-        b: &Tensor,
-        f: impl FnOnce(&[&Tensor]) -> Result<Tensor>,
-    ) -> Result<Tensor> {
-        f(&[&a.to_dtype(A::Value::DTYPE)?, &b.to_dtype(A::Value::DTYPE)?])?.to_dtype(a.dtype())
-    }
-
     fn no_derivatives<T>(&self, method: &str) -> Result<T> {
         bail!(Gradient, "", "the {} semiring has no gradient: `{method}` gave None", self.0.name())
     }
@@ -155,21 +147,21 @@ impl<A: Algebra> Rules for Custom<A> {
     }
 
     fn matmul(&self, plan: &ProductPlan) -> Result<Tensor> {
-        Self::widened(&plan.lhs, &plan.rhs, |operands| {
-            Tensor::apply(CustomProduct(self.clone()), operands)
-        })
+        let [lhs, rhs] = &widen([&plan.lhs, &plan.rhs], plan.shape())?;
+        Tensor::apply(CustomProduct(self.clone()), &[lhs, rhs])?.to_dtype(plan.lhs.dtype())
+    }
+
+    /// Widened first, since a 16-bit type may not hold the one.
+    fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
+        self.sum_by_product(&x.to_dtype(A::Value::DTYPE)?, axis)?.to_dtype(x.dtype())
     }
 
     fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        Self::widened(a, b, |operands| {
-            Tensor::apply(Elementwise::new(self, Operation::Add), operands)
-        })
+        Tensor::apply(Elementwise::new(self, Operation::Add), &[a, b])
     }
 
     fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        Self::widened(a, b, |operands| {
-            Tensor::apply(Elementwise::new(self, Operation::Mul), operands)
-        })
+        Tensor::apply(Elementwise::new(self, Operation::Mul), &[a, b])
     }
 
     fn is_idempotent(&self) -> bool {
