@@ -1,7 +1,7 @@
 //! What a product holds while it runs.
 
 use dioid_semiring::DType::{self, BF16, F32};
-use dioid_semiring::{Semiring, Tensor, matmul, vjp};
+use dioid_semiring::{Algebra, Key, Semiring, Tensor, matmul, vjp};
 use testkit::{CountingAllocator, Rng};
 
 #[global_allocator]
@@ -12,11 +12,47 @@ const ON_FLOATS: [Semiring; 6] = {
     [S::REAL, S::LOG, S::MAX_PLUS, S::MIN_PLUS, S::MAX_TIMES, S::MAX_MIN]
 };
 
+/// Ordinary arithmetic, as a user would write it.
+struct Own;
+
+impl Algebra for Own {
+    type Value = f32;
+
+    fn zero(&self) -> f32 {
+        0.0
+    }
+    fn one(&self) -> f32 {
+        1.0
+    }
+    fn add(&self, a: f32, b: f32) -> f32 {
+        a + b
+    }
+    fn mul(&self, a: f32, b: f32) -> f32 {
+        a * b
+    }
+    fn add_derivatives(&self, _: f32, _: f32) -> Option<[f32; 2]> {
+        Some([1.0; 2])
+    }
+    fn mul_derivatives(&self, a: f32, b: f32) -> Option<[f32; 2]> {
+        Some([b, a])
+    }
+}
+
 /// Asserts that both passes together hold a small multiple of the operands and the result.
 fn check_peak(a: &[usize], b: &[usize], scale: f64, dtype: DType) {
     let mut rng = Rng::new(1);
-    let both = [a, b].map(|shape| rng.normal(shape, scale, dtype).abs().unwrap().tracked());
-    for semiring in &ON_FLOATS {
+    let others = [
+        Semiring::ENTROPY,
+        Semiring::KL,
+        Semiring::kmax(3).unwrap(),
+        Semiring::sampled(&Key::new(1)).unwrap(),
+        Semiring::custom(Own),
+    ];
+    for semiring in ON_FLOATS.iter().chain(&others) {
+        let both = [a, b].map(|shape| {
+            let [p, q] = [(); 2].map(|()| rng.normal(shape, scale, dtype).abs().unwrap());
+            semiring.lift(&p).or_else(|_| semiring.lift_pair(&p, &q)).unwrap().tracked()
+        });
         let (outputs, usage) = CountingAllocator::measure(|| {
             let y = matmul(&both[0], &both[1], semiring).unwrap();
             vjp(&y, &y.detach(), &both).unwrap();
@@ -49,6 +85,16 @@ fn a_boolean_product_holds_little() {
     let (a, b) = (ones(&[200, 2, 300]), ones(&[300, 300]));
     let (y, usage) = CountingAllocator::measure(|| matmul(&a, &b, &Semiring::BOOLEAN).unwrap());
     assert!(usage.peak <= 4 * (a.len() + b.len() + y.len()), "{usage:?}");
+}
+
+#[test]
+fn an_integer_product_holds_little() {
+    for most in [9, 1 << 30] {
+        let x = Rng::new(3).integers(&[200, 200], 0..most, DType::I32);
+        let (_, usage) =
+            CountingAllocator::measure(|| matmul(&x, &x, &Semiring::MIN_PLUS).unwrap());
+        assert!(usage.peak <= 10 * size_of::<i32>() * x.len(), "{usage:?}");
+    }
 }
 
 #[test]

@@ -5,7 +5,8 @@ use dioid_semiring::{
 };
 use testkit::{FLOATS, Rng, each_level, tensor, values};
 
-use crate::reference::{ALL, INF, NAN, Near, Reference, Ring, SELECTIVE};
+use crate::common::{Bounds, Near};
+use crate::reference::{ALL, INF, NAN, Reference, Ring, SELECTIVE};
 
 /// Each semiring with each of `dtypes`, and the boolean one once.
 pub fn rings(dtypes: &[DType]) -> Vec<(Ring, DType)> {
@@ -36,34 +37,6 @@ pub fn operands(rng: &mut Rng, ring: Ring, shapes: [&[usize]; 2], dtype: DType) 
     shapes.map(|shape| operand(rng, ring, shape, depth, dtype))
 }
 
-/// The least and the greatest value of each element, after one rounding to the dtype.
-struct Bounds {
-    dtype: DType,
-    shape: Vec<usize>,
-    ends: [Vec<f64>; 2],
-}
-
-impl Bounds {
-    fn new(near: &[Near], shape: &[usize], dtype: DType) -> Self {
-        let ends = [-1.0, 1.0].map(|sign| {
-            let end = |x: &Near| x.value + if x.value.is_finite() { sign * x.error } else { 0.0 };
-            values(&tensor(&near.iter().map(end).collect::<Vec<_>>(), shape, dtype))
-        });
-        Self { dtype, shape: shape.to_vec(), ends }
-    }
-
-    fn hold(&self, got: &Tensor, what: &str, case: &str) {
-        assert_eq!((got.dtype(), got.shape()), (self.dtype, &self.shape[..]), "{what} of {case}");
-        for (at, got) in values(got).into_iter().enumerate() {
-            let (least, most) = (self.ends[0][at], self.ends[1][at]);
-            assert!(
-                (least..=most).contains(&got) || (got.is_nan() && least.is_nan()),
-                "element {at} of {what} of {case} is {got:e}, not in {least:e}..={most:e}"
-            );
-        }
-    }
-}
-
 /// A random cotangent of about `scale`, with NaN and infinities at the outputs that pass nothing.
 fn cotangent(ring: Ring, reference: &Reference, scale: f64, dtype: DType) -> Tensor {
     let mut rng = Rng::new(5);
@@ -72,7 +45,7 @@ fn cotangent(ring: Ring, reference: &Reference, scale: f64, dtype: DType) -> Ten
         7 => 0.0,
         _ => scale * (3.0 * rng.fraction() - 1.0),
     };
-    tensor(&reference.y.iter().map(draw).collect::<Vec<_>>(), &reference.shape, dtype)
+    tensor(&reference.y.iter().map(draw).collect::<Vec<_>>(), &reference.layout.shape, dtype)
 }
 
 /// What one call must give.
@@ -139,7 +112,7 @@ pub fn check_product_with(ring: Ring, a: &Tensor, b: &Tensor, scale: f64) {
     });
     let expected = Expected {
         case: format!("{semiring} {dtype} {:?} by {:?} (g ~ {scale:e})", a.shape(), b.shape()),
-        y: Bounds::new(&reference.y, &reference.shape, dtype),
+        y: Bounds::new(&reference.y, &reference.layout.shape, dtype),
         argmax: SELECTIVE.contains(&ring).then_some(reference.argmax),
         gradients,
     };

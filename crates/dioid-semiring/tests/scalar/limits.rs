@@ -1,18 +1,14 @@
 //! Wrong arguments, stand-ins, and sizes at the edge of what can be counted.
 
-use dioid_semiring::DType::{self, BF16, Bool, F16, F32, F64, I64, U8};
+use dioid_semiring::DType::{BF16, Bool, F16, F32, F64, I16, I64, U8};
 use dioid_semiring::{
     Axis, ErrorKind, Semiring, Tensor, matmul, matmul_argmax, sum, sum_argmax, vjp,
 };
 use testkit::{assert_error, values};
 
 use crate::check::{all_rings, rings};
+use crate::common::repeated;
 use crate::reference::{ALL, ON_FLOATS, Ring, SELECTIVE};
-
-/// One element seen at every place of `shape`.
-fn repeated(shape: &[usize], dtype: DType) -> Tensor {
-    Tensor::ones([], dtype).unwrap().broadcast_to(shape).unwrap()
-}
 
 #[test]
 fn shapes_that_do_not_fit_are_named() {
@@ -51,7 +47,7 @@ fn dtypes_that_differ_are_named() {
 fn dtypes_that_do_not_suit_are_named() {
     for ring in ALL {
         let semiring = &ring.semiring();
-        for dtype in [I64, U8, if ring == Ring::Boolean { F32 } else { Bool }] {
+        for dtype in [I16, U8, if ring == Ring::Boolean { F32 } else { Bool }] {
             let (x, words) = (repeated(&[2, 2], dtype), [&dtype.to_string(), semiring.name()]);
             assert_eq!(assert_error(matmul(&x, &x, semiring), &words).kind(), ErrorKind::DType);
             assert_error(sum(&x, 0, semiring), &words);

@@ -2,6 +2,8 @@
 
 mod accuracy;
 mod check;
+#[path = "../common/mod.rs"]
+mod common;
 mod derivatives;
 mod limits;
 mod reference;

@@ -3,8 +3,8 @@
 use dioid_semiring::{DType, Semiring, Tensor};
 use testkit::values;
 
-pub const INF: f64 = f64::INFINITY;
-pub const NAN: f64 = f64::NAN;
+pub use crate::common::{INF, NAN};
+use crate::common::{Layout, Near};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ring {
@@ -76,62 +76,27 @@ impl Ring {
     }
 }
 
-/// A number, and how far a result may lie from it before its last rounding.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Near {
-    pub value: f64,
-    pub error: f64,
-}
-
-impl Near {
-    fn add(&mut self, value: f64, error: f64) {
-        self.value += value;
-        self.error += error;
-    }
-}
-
 pub struct Reference {
     ring: Ring,
     double: bool,
     operands: [Vec<f64>; 2],
-    /// For each output, where its row of `a` and its column of `b` start.
-    starts: Vec<[usize; 2]>,
-    depth: usize,
-    cols: usize,
-    pub shape: Vec<usize>,
+    pub layout: Layout,
     pub y: Vec<Near>,
     pub argmax: Vec<i64>,
 }
 
 impl Reference {
     pub fn new(ring: Ring, a: &Tensor, b: &Tensor) -> Self {
-        let rank = a.rank().max(b.rank());
-        let padded = |x: &Tensor| [&vec![1; rank - x.rank()], x.shape()].concat();
-        let (left, right) = (padded(a), padded(b));
-        let [m, k, n] = [left[rank - 2], left[rank - 1], right[rank - 1]];
-        let (mut shape, mut items) = (vec![], vec![[0, 0]]);
-        for (&x, &y) in left[..rank - 2].iter().zip(&right) {
-            let size = if x == 1 { y } else { x };
-            let along = |[a, b]: [usize; 2]| (0..size).map(move |i| [a * x + i % x, b * y + i % y]);
-            items = items.into_iter().flat_map(along).collect();
-            shape.push(size);
-        }
-        shape.extend([m, n]);
-        let outputs = |[a, b]: [usize; 2]| {
-            (0..m * n).map(move |at| [(a * m + at / n) * k, b * k * n + at % n])
-        };
         let mut this = Self {
             ring,
             double: a.dtype() == DType::F64,
             operands: [values(a), values(b)],
-            starts: items.into_iter().flat_map(outputs).collect(),
-            depth: k,
-            cols: n,
-            shape,
+            layout: Layout::new(a.shape(), b.shape()),
             y: vec![],
             argmax: vec![],
         };
-        (this.y, this.argmax) = (0..this.starts.len()).map(|at| this.sum(&this.terms(at))).unzip();
+        (this.y, this.argmax) =
+            (0..this.layout.outputs()).map(|at| this.sum(&this.terms(at))).unzip();
         this
     }
 
@@ -155,18 +120,13 @@ impl Reference {
         32.0 * self.epsilon() * summand.abs()
     }
 
-    fn places(&self, output: usize, p: usize) -> [usize; 2] {
-        let [a, b] = self.starts[output];
-        [a + p, b + p * self.cols]
-    }
-
     fn factors(&self, output: usize, p: usize) -> [f64; 2] {
-        let [a, b] = self.places(output, p);
+        let [a, b] = self.layout.places(output, p);
         [self.operands[0][a], self.operands[1][b]]
     }
 
     fn terms(&self, output: usize) -> Vec<f64> {
-        let factors = (0..self.depth).map(|p| self.factors(output, p));
+        let factors = (0..self.layout.depth).map(|p| self.factors(output, p));
         factors.map(|[a, b]| self.ring.term(a, b, self.double)).collect()
     }
 
@@ -193,13 +153,13 @@ impl Reference {
         for (at, &g) in g.iter().enumerate().filter(|&(at, _)| !self.ring.is_dead(self.y[at].value))
         {
             let mut pass = |p: usize, shares: [f64; 2], error: f64| {
-                for (side, place) in self.places(at, p).into_iter().enumerate() {
+                for (side, place) in self.layout.places(at, p).into_iter().enumerate() {
                     let share = g * shares[side];
                     gradients[side][place].add(share, g.abs() * error + self.rounding(share));
                 }
             };
             match self.ring {
-                Real => (0..self.depth).for_each(|p| {
+                Real => (0..self.layout.depth).for_each(|p| {
                     let [a, b] = self.factors(at, p);
                     pass(p, [b, a], 0.0);
                 }),

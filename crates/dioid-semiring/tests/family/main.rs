@@ -1,0 +1,16 @@
+//! The semirings with components, sampling, integers, users' own semirings, and the algebra of all of
+//! them, through the public API.
+
+mod algebra;
+mod algebras;
+mod check;
+mod closure;
+#[path = "../common/mod.rs"]
+mod common;
+mod custom;
+mod expectation;
+mod integers;
+mod kmax;
+mod laws;
+mod limits;
+mod sampled;
