@@ -74,22 +74,21 @@ impl<T: Real> Shifts<T> {
     /// The [`factor`]s of `scores`.
     fn factors(&self, level: Level, scores: &Panel<T>) -> Result<Panel<T>> {
         let mut factors = Panel::new(scores.lines(), scores.width())?;
-        dispatch!(level, |isa| {
-            for line in 0..scores.lines() {
-                let (shifts, from, to) =
-                    (self.of_line(line), scores.line(line), factors.line_mut(line));
-                each_vector::<T, _>(
-                    isa,
-                    to.len(),
-                    #[inline(always)]
-                    |x, n| {
-                        factor(Vector::load(isa, &from[x..][..n]), shifts.at(isa, x))
-                            .store(&mut to[x..][..n]);
-                    },
-                );
-            }
-        });
+        dispatch!(level, |isa| self.write_factors(isa, scores, &mut factors));
         Ok(factors)
+    }
+
+    #[inline(always)]
+    fn write_factors<S: Isa>(&self, isa: S, scores: &Panel<T>, factors: &mut Panel<T>) {
+        let lanes = Vector::<T, S>::LANES;
+        for line in 0..scores.lines() {
+            let (shifts, from) = (self.of_line(line), scores.line(line).chunks_exact(lanes));
+            for (i, (from, to)) in
+                from.zip(factors.line_mut(line).chunks_exact_mut(lanes)).enumerate()
+            {
+                factor(Vector::load(isa, from), shifts.at(isa, i * lanes)).store(to);
+            }
+        }
     }
 }
 
@@ -107,15 +106,6 @@ impl<T: Real> LineShifts<'_, T> {
             Self::Same(shift) => Vector::splat(isa, shift),
             Self::Each(shifts) => Vector::load(isa, &shifts[x..][..Vector::<T, S>::LANES]),
         }
-    }
-}
-
-/// Runs `body` with the start and the length of each vector in a panel's `width`.
-#[inline(always)]
-fn each_vector<T: Real, S: Isa>(_: S, width: usize, mut body: impl FnMut(usize, usize)) {
-    let lanes = Vector::<T, S>::LANES;
-    for vector in 0..width / lanes {
-        body(vector * lanes, lanes);
     }
 }
 
@@ -148,19 +138,13 @@ impl<T: Real> Shifted<T> {
         let columns = self.shifts[BAND].of_line(self.factors[BAND].lines() - 1);
         for line in 0..self.sums.lines() {
             let (rows, sums) = (self.shifts[OTHER].of_line(line), self.sums.line_mut(line));
-            each_vector::<T, S>(
-                isa,
-                sums.len(),
-                #[inline(always)]
-                |x, n| {
-                    let sum = Vector::load(isa, &sums[x..][..n]);
-                    let (top, trusted) =
-                        (rows.at(isa, x) + columns.at(isa, x), trusted(sum, threshold));
-                    let spoilt = !trusted & sum.gt(zero);
-                    visit(Results { line, x, sum, top, trusted, spoilt })
-                        .store(&mut sums[x..][..n]);
-                },
-            );
+            for (i, slots) in sums.chunks_exact_mut(Vector::<T, S>::LANES).enumerate() {
+                let (x, sum) = (i * slots.len(), Vector::load(isa, slots));
+                let top = rows.at(isa, x) + columns.at(isa, x);
+                let trusted = trusted(sum, threshold);
+                let spoilt = !trusted & sum.gt(zero);
+                visit(Results { line, x, sum, top, trusted, spoilt }).store(slots);
+            }
         }
     }
 }
