@@ -75,10 +75,7 @@ pub fn gather_three<'a, T: Real>(
 }
 
 /// The components as sources. Entropy's `u` is its `x`.
-pub fn sources<'a, T>(
-    kind: Expectation,
-    [x, u, h]: &'a [impl Source<T>; 3],
-) -> [&'a dyn Source<T>; 3] {
+pub fn sources<T>(kind: Expectation, [x, u, h]: &[impl Source<T>; 3]) -> [&dyn Source<T>; 3] {
     [x, if kind.has_q() { u } else { x }, h]
 }
 

@@ -11,6 +11,7 @@ use crate::algebra::{semirings, shaped};
 use crate::common::repeated;
 
 type Binary = fn(&Tensor, &Tensor, &Semiring) -> Result<Tensor>;
+type Shape = &'static [usize];
 
 const BINARY: [Binary; 4] = [matmul, add, mul, dot];
 const HUGE: usize = 1 << 40;
@@ -27,7 +28,7 @@ fn ones(s: &Semiring, shape: &[usize], dtype: DType) -> Tensor {
 
 #[test]
 fn shapes_that_do_not_fit_are_named() {
-    let faults: [(Binary, &[usize], &[usize], &[&str]); 11] = [
+    let faults: [(Binary, Shape, Shape, &[&str]); 11] = [
         (matmul, &[2, 13], &[17, 2], &["13", "17"]),
         (matmul, &[2, 1], &[17, 2], &["1 ", "17"]),
         (matmul, &[13, 2, 2], &[17, 2, 2], &["13", "17"]),
@@ -168,7 +169,7 @@ fn stand_ins_give_stand_ins() {
 
 #[test]
 fn empty_results_with_huge_axes_take_no_time() {
-    let calls: [(Binary, [&[usize]; 3]); 14] = [
+    let calls: [(Binary, [Shape; 3]); 14] = [
         (matmul, [&[0, HUGE, 1 << 10], &[0, 1 << 10, 2], &[0, HUGE, 2]]),
         (matmul, [&[HUGE, 0, 0], &[HUGE, 0, 0], &[HUGE, 0, 0]]),
         (matmul, [&[HUGE, 0, 3], &[3, 2], &[HUGE, 0, 2]]),
