@@ -253,10 +253,21 @@ impl<T: Real> Packed<T> {
         let ([m, k, _], components, lanes) = (self.size, self.components, isa.lanes::<T>());
         let mut worst = Vector::splat(isa, T::neg_infinity());
         scores.fill([T::neg_infinity(); MAX_LANES]);
-        for (term, (&first, firsts)) in
-            self.a[row * k..][..k].iter().zip(panel.chunks_exact(lanes)).enumerate()
-        {
-            if !(Vector::splat(isa, first) + Vector::load(isa, firsts)).gt(worst).any() {
+        // The best terms of `C` separate runs are `C` candidates, so none below them all has a place.
+        let (firsts, mut floor) = (&self.a[row * k..][..k], Vector::splat(isa, T::infinity()));
+        for run in 0..components {
+            let mut top = worst;
+            for term in run * k / components..(run + 1) * k / components {
+                top = top.max(
+                    Vector::splat(isa, firsts[term])
+                        + Vector::load(isa, &panel[term * lanes..][..lanes]),
+                );
+            }
+            floor = floor.min(top);
+        }
+        for (term, (&first, firsts)) in firsts.iter().zip(panel.chunks_exact(lanes)).enumerate() {
+            let best = Vector::splat(isa, first) + Vector::load(isa, firsts);
+            if !(best.gt(worst) & best.ge(floor)).any() {
                 continue;
             }
             let mut first_pair = term * self.pairs;
@@ -265,7 +276,7 @@ impl<T: Real> Packed<T> {
                 for q in (0..components).take_while(|q| (p + 1) * (q + 1) <= components) {
                     let candidate =
                         left + Vector::load(isa, &panel[(q * k + term) * lanes..][..lanes]);
-                    match (candidate.gt(worst).any(), q) {
+                    match ((candidate.gt(worst) & candidate.ge(floor)).any(), q) {
                         (false, 0) => break 'term,
                         (false, _) => break,
                         _ => {}

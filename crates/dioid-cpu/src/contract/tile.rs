@@ -109,7 +109,8 @@ fn tile<T: Lane, S: Isa, K: Accumulate<T>, const R: usize, const V: usize>(
     let (lhs, cols) = (column.lhs.row_block(row..row + R), column.sums.values.cols());
     assert!((V - 1) * lanes < cols && cols <= V * lanes);
     let mut out = column.sums.block(row..row + R, 0..cols);
-    for i in 0..R {
+    // Only a long tile gives the lines time to arrive.
+    for i in (0..R).filter(|_| lhs.cols() >= 64) {
         for line in (0..V * lanes).step_by(64 / size_of::<T>()) {
             prefetch(out.values.row(i).as_ptr().wrapping_add(line));
         }

@@ -35,11 +35,11 @@ pub struct Sweeps<'a, T: Clone> {
 impl<'a, T: Real> Sweeps<'a, T> {
     /// With `products`, steps that share transitions run as products.
     pub fn new(scores: &'a Scores<'a, T>, products: bool) -> Result<Self> {
-        let Form { rows, steps, tags, .. } = scores.form;
+        let Form { steps, tags, .. } = scores.form;
         let transitions = (products && scores.form.is_factored())
             .then(|| Transitions::new(scores))
             .transpose()?;
-        let size = group_size(rows);
+        let size = group_size(&scores.form);
         Ok(Self { scores, transitions, size, plane: (size * steps).saturating_mul(tags) })
     }
 

@@ -147,6 +147,10 @@ impl<T: Real> Forward<T> for SharedForward<'_, T> {
         Ok(())
     }
 
+    fn needs_centring(&self) -> bool {
+        true
+    }
+
     fn offsets(&self) -> &[T] {
         if self.whole { self.group.scores.zeros() } else { &self.transitions.maxima }
     }

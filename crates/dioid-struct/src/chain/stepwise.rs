@@ -69,6 +69,10 @@ impl<T: Real, const MAX_ONLY: bool> Forward<T> for StepwiseForward<'_, T, MAX_ON
         Ok(())
     }
 
+    fn needs_centring(&self) -> bool {
+        true
+    }
+
     fn offsets(&self) -> &[T] {
         self.0.scores.zeros()
     }

@@ -5,7 +5,7 @@
 //!
 //! The forward sweep keeps log-space *states* with their maximum taken out, and adds the maxima in
 //! f64. The backward sweep is its adjoint: it carries the marginals themselves, which are between
-//! 0 and 1, and normalises them at each step. So nothing drifts, and what underflows does not matter.
+//! 0 and 1, and normalises them every few steps. So nothing drifts, and what underflows does not matter.
 
 use std::ops::Range;
 
@@ -45,6 +45,9 @@ pub trait Forward<T> {
     /// Writes the states that follow `before`, without emissions and less [`Forward::offsets`].
     fn advance(&mut self, step: &Step, before: &[T], out: &mut [T]) -> Result<()>;
 
+    /// Whether each step's states need their maximum taken out, or only a few steps' do.
+    fn needs_centring(&self) -> bool;
+
     /// What is still to be added to each tag's state.
     fn offsets(&self) -> &[T];
 }
@@ -55,10 +58,15 @@ pub trait Backward<T> {
     fn retreat(&mut self, step: &Step, before: &[T], marginals: &[T], out: &mut [T]) -> Result<()>;
 }
 
-/// The rows of each group. It depends on the batch's size alone, as the order of every sum does.
-pub fn group_size(rows: usize) -> usize {
-    rows.div_ceil(rows.div_ceil(16).max(1)).max(1)
+/// The rows of each group. It depends on the sizes alone, as the order of every sum does.
+pub fn group_size(form: &Form) -> usize {
+    // Larger groups spread the cost of a step; smaller ones give long rows more threads.
+    let most = if form.steps.saturating_mul(form.tags) <= 4096 { 32 } else { 16 };
+    form.rows.div_ceil(form.rows.div_ceil(most).max(1)).max(1)
 }
+
+/// What only guards against drift is done at one step in this many.
+const RARELY: usize = 8;
 
 /// Calls `f` with each group and its item of `parts`.
 pub fn for_groups<T: Real, P: Send>(
@@ -67,7 +75,7 @@ pub fn for_groups<T: Real, P: Send>(
     f: impl Fn(&Group<'_, T>, &mut P) -> Result<()> + Sync,
 ) -> Result<()> {
     let (Form { rows, steps, tags, .. }, level) = (scores.form, Level::current());
-    let (size, mut parts) = (group_size(rows), parts.collect::<Vec<_>>());
+    let (size, mut parts) = (group_size(&scores.form), parts.collect::<Vec<_>>());
     let step_work = size.saturating_mul(tags).saturating_mul(tags + 128);
     Threads::ALL.rows(
         parts.len(),
@@ -126,6 +134,7 @@ impl<T: Real> Group<'_, T> {
         last: &dyn Fn(f64, &[T]) -> f64,
     ) -> Result<Vec<f64>> {
         let (tags, mut totals) = (self.tags(), vec![0.0; self.rows.len()]);
+        let always_centre = rule.needs_centring();
         let (mut rows, mut before, mut start) = (self.reaching(0), 0, 0);
         let mut incoming = Scratch::filled(rows.saturating_mul(tags), T::zero())?;
         for index in 0..self.scores.lengths[self.order[0]] {
@@ -148,18 +157,30 @@ impl<T: Real> Group<'_, T> {
                     *state = (*state + offset) + end;
                 }
             }
+            let centre = always_centre || index % RARELY == 0;
             dispatch!(self.level, |isa| simd::specialised::<T, _, _>(
                 isa,
                 tags,
                 #[inline(always)]
-                |tags| self.enter(
-                    isa,
-                    [index, rows],
-                    incoming,
-                    &offsets[..tags],
-                    &mut here[..len],
-                    &mut totals
-                ),
+                |tags| if centre {
+                    self.enter::<_, true>(
+                        isa,
+                        [index, rows],
+                        incoming,
+                        &offsets[..tags],
+                        &mut here[..len],
+                        &mut totals,
+                    )
+                } else {
+                    self.enter::<_, false>(
+                        isa,
+                        [index, rows],
+                        incoming,
+                        &offsets[..tags],
+                        &mut here[..len],
+                        &mut totals,
+                    )
+                },
             ));
             for slot in going_on..rows {
                 let total = &mut totals[self.order[slot] - self.rows.start];
@@ -173,7 +194,7 @@ impl<T: Real> Group<'_, T> {
     /// Adds the emissions to `incoming`, and `offsets` to the rows that go on. Moves each row's
     /// maximum to its total.
     #[inline(always)]
-    fn enter<S: Isa>(
+    fn enter<S: Isa, const CENTRE: bool>(
         &self,
         isa: S,
         [step, rows]: [usize; 2],
@@ -206,8 +227,14 @@ impl<T: Real> Group<'_, T> {
                     nan = nan | score.is_nan();
                 },
             );
-            let top = if nan.any() { T::nan() } else { top.reduce_max() };
-            totals[row - self.rows.start] += top.as_f64();
+            let top = match nan.any() {
+                true => T::nan(),
+                false if CENTRE => top.reduce_max(),
+                false => T::zero(),
+            };
+            if CENTRE || top.is_nan() {
+                totals[row - self.rows.start] += top.as_f64();
+            }
             // A row that is dead, by a NaN or an infinity, gets states of -inf.
             let top = Vector::splat(isa, top);
             for_vectors::<T, S>(
@@ -282,9 +309,11 @@ impl<T: Real> Group<'_, T> {
                         for (slot, &row) in self.order[..rows].iter().enumerate() {
                             let (row, at) = (row - self.rows.start, slot * tags);
                             let weighted = &mut out.row(row)[index * tags..][..tags];
+                            let rescale = at >= going_on || index % RARELY == 0;
                             normalise(
                                 isa,
                                 &raw[at..][..tags],
+                                rescale,
                                 weights[row],
                                 &mut marginals[at..][..tags],
                                 weighted,
@@ -308,11 +337,12 @@ fn sum_of<T: Real, S: Isa>(isa: S, [a, b, c]: [&[T]; 3], at: usize, n: usize) ->
 fn normalise<T: Real, S: Isa>(
     isa: S,
     raw: &[T],
+    rescale: bool,
     weight: T,
     marginals: &mut [T],
     weighted: &mut [T],
 ) {
-    let sum = reduce::fold(isa, &Sum, raw);
+    let sum = if rescale { reduce::fold(isa, &Sum, raw) } else { T::one() };
     let scale = if weight.abs() > T::zero() && sum > T::zero() { sum.recip() } else { T::zero() };
     let (scale, weight) = (Vector::splat(isa, scale), Vector::splat(isa, weight));
     for_vectors::<T, S>(

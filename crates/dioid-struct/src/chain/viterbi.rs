@@ -16,7 +16,7 @@ use super::trellis::{Forward, Group, Step, for_groups, group_size};
 
 /// Writes each row's best score, and its path to its row of `paths`.
 pub fn viterbi<T: Real>(scores: &Scores<'_, T>, best: &mut [f64], paths: &mut [i64]) -> Result<()> {
-    let (size, steps) = (group_size(scores.form.rows), scores.form.steps);
+    let (size, steps) = (group_size(&scores.form), scores.form.steps);
     let transitions = scores.form.is_factored().then(|| Transitions::new(scores)).transpose()?;
     let shared = transitions.as_ref().map(SharedMaximum::new).transpose()?;
     let columns = transitions.as_ref().map(Transitions::columns).transpose()?;
@@ -26,14 +26,10 @@ pub fn viterbi<T: Real>(scores: &Scores<'_, T>, best: &mut [f64], paths: &mut [i
         |group, (best, paths)| {
             let mut states = Scratch::new(group.len())?;
             let totals = match &shared {
-                Some(shared) => {
-                    group.forward(&mut (group, shared), &mut states, &|total, _| total)?
+                Some(shared) => group.forward(&mut (group, shared), &mut states, &best_of)?,
+                None => {
+                    group.forward(&mut StepwiseForward::<T, true>(group), &mut states, &best_of)?
                 }
-                None => group.forward(
-                    &mut StepwiseForward::<T, true>(group),
-                    &mut states,
-                    &|total, _| total,
-                )?,
             };
             let mut paths = MatMut::new(paths, group.rows.len(), steps);
             trace_back(group, columns, &states, &mut paths)?;
@@ -46,6 +42,11 @@ pub fn viterbi<T: Real>(scores: &Scores<'_, T>, best: &mut [f64], paths: &mut [i
             Ok(())
         },
     )
+}
+
+/// A row's best score, from what was taken out of its states and from the last of them.
+fn best_of<T: Real>(total: f64, last: &[T]) -> f64 {
+    total + last.iter().fold(T::neg_infinity(), |best, &state| best.max(state)).as_f64()
 }
 
 struct SharedMaximum<T> {
@@ -74,6 +75,10 @@ impl<T: Real> Forward<T> for (&Group<'_, T>, &SharedMaximum<T>) {
         )
         .threads(self.0.threads)
         .write(MatMut::new(out, step.rows, tags))
+    }
+
+    fn needs_centring(&self) -> bool {
+        false
     }
 
     fn offsets(&self) -> &[T] {
