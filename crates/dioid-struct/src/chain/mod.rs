@@ -7,6 +7,7 @@
 //! | `scores` | the inputs as slices, and sums along a given path |
 //! | `trellis` | the two sweeps over a group of rows, given a rule for one step |
 //! | `shared`, `stepwise`, `viterbi` | those rules: one transition matrix, one for each step, and `max` |
+//! | `viterbi_lanes` | the best paths of many rows with few tags |
 
 mod inference;
 mod ops;
@@ -15,6 +16,7 @@ mod shared;
 mod stepwise;
 mod trellis;
 mod viterbi;
+mod viterbi_lanes;
 
 use dioid_tensor::{DType, Result, Tensor, bail};
 

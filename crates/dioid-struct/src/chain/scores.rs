@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory;
 use dioid_cpu::simd::Real;
 use dioid_tensor::internal::{FloatElement, wide_values};
@@ -106,6 +107,12 @@ impl<'a, T: Real> Scores<'a, T> {
         } else {
             &self.zeros
         }
+    }
+
+    /// A factored chain's emissions, as `[B, T · C]`.
+    pub fn all_emissions(&self) -> MatRef<'_, T> {
+        let Form { rows, steps, tags, .. } = self.form;
+        MatRef::new(&self.parts[Part::Emissions as usize], rows, steps * tags)
     }
 
     /// The matrix of the moves into `step`, which is at least 1.

@@ -66,7 +66,7 @@ pub fn group_size(form: &Form) -> usize {
 }
 
 /// What only guards against drift is done at one step in this many.
-const RARELY: usize = 8;
+pub const RARELY: usize = 8;
 
 /// Calls `f` with each group and its item of `parts`.
 pub fn for_groups<T: Real, P: Send>(
@@ -191,8 +191,8 @@ impl<T: Real> Group<'_, T> {
         Ok(totals)
     }
 
-    /// Adds the emissions to `incoming`, and `offsets` to the rows that go on. Moves each row's
-    /// maximum to its total.
+    /// Adds the emissions to `incoming`, and `offsets` to the rows that go on. If `CENTRE`, moves
+    /// each row's maximum to its total.
     #[inline(always)]
     fn enter<S: Isa, const CENTRE: bool>(
         &self,

@@ -13,6 +13,7 @@ use super::scores::Scores;
 use super::shared::Transitions;
 use super::stepwise::StepwiseForward;
 use super::trellis::{Forward, Group, Step, for_groups, group_size};
+use super::viterbi_lanes::Lanes;
 
 /// Writes each row's best score, and its path to its row of `paths`.
 pub fn viterbi<T: Real>(scores: &Scores<'_, T>, best: &mut [f64], paths: &mut [i64]) -> Result<()> {
@@ -24,15 +25,14 @@ pub fn viterbi<T: Real>(scores: &Scores<'_, T>, best: &mut [f64], paths: &mut [i
         scores,
         best.chunks_mut(size).zip(paths.chunks_mut(size * steps)),
         |group, (best, paths)| {
-            let mut states = Scratch::new(group.len())?;
-            let totals = match &shared {
-                Some(shared) => group.forward(&mut (group, shared), &mut states, &best_of)?,
-                None => {
-                    group.forward(&mut StepwiseForward::<T, true>(group), &mut states, &best_of)?
+            let mut paths = MatMut::new(paths, group.rows.len(), steps);
+            let totals = match (&shared, columns.and_then(|columns| Lanes::new(group, columns))) {
+                (Some(shared), Some(lanes)) => lanes.run(&shared.offsets, &mut paths)?,
+                (Some(shared), None) => sweep(group, &mut (group, shared), columns, &mut paths)?,
+                (None, _) => {
+                    sweep(group, &mut StepwiseForward::<T, true>(group), None, &mut paths)?
                 }
             };
-            let mut paths = MatMut::new(paths, group.rows.len(), steps);
-            trace_back(group, columns, &states, &mut paths)?;
             for (row, total) in totals.into_iter().enumerate() {
                 best[row] = total;
                 if !total.is_finite() {
@@ -42,6 +42,19 @@ pub fn viterbi<T: Real>(scores: &Scores<'_, T>, best: &mut [f64], paths: &mut [i
             Ok(())
         },
     )
+}
+
+/// Writes a group's paths, and gives their scores.
+fn sweep<T: Real>(
+    group: &Group<'_, T>,
+    rule: &mut dyn Forward<T>,
+    columns: Option<MatRef<'_, T>>,
+    paths: &mut MatMut<'_, i64>,
+) -> Result<Vec<f64>> {
+    let mut states = Scratch::new(group.len())?;
+    let totals = group.forward(rule, &mut states, &best_of)?;
+    trace_back(group, columns, &states, paths)?;
+    Ok(totals)
 }
 
 /// A row's best score, from what was taken out of its states and from the last of them.
