@@ -15,12 +15,13 @@ use crate::memory::{Result, Scratch};
 use crate::simd::{Isa, Lane, Level, Vector};
 use crate::transpose::transpose;
 
-/// Whether `count` products of size `[m, k, n]` are best run across lanes.
-pub fn suits_lanes<T>(level: Level, count: usize, [m, k, n]: [usize; 3]) -> bool {
+/// Whether `count` products of size `[m, k, n]` are best run across lanes. Each element goes through
+/// `passes` loops, and the more there are, the larger the matrices that gain.
+pub fn suits_lanes<T>(level: Level, count: usize, [m, k, n]: [usize; 3], passes: usize) -> bool {
     let elements = (m + n).saturating_mul(k).saturating_add(m.saturating_mul(n));
     // Narrow vectors waste less on short rows, and gain less from this.
     let most = if level.lanes::<T>() >= 16 { 1536 } else { 1024 };
-    k > 0 && elements <= most && 2 * count >= level.lanes::<T>().max(8)
+    k > 0 && elements <= most * (passes + 1) / 2 && 2 * count >= level.lanes::<T>().max(8)
 }
 
 /// `items` a vector's worth at a time: their places in the run, and in the batch.

@@ -10,7 +10,7 @@ use dioid_cpu::dispatch;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::Scratch;
 use dioid_cpu::parallel::Threads;
-use dioid_cpu::simd::{Level, MAX_LANES};
+use dioid_cpu::simd::{Isa, Level, MAX_LANES, Vector};
 use dioid_tensor::internal::{Matrices, Operands, ProductPlan, by_item};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
@@ -155,18 +155,19 @@ impl<A: Algebra> CustomGradient<A> {
             let width = WIDTH.min(n - j);
             let (panel, sums) = buffer[..2 * k * width].split_at_mut(k * width);
             read_rows(level, &b, 0, j, MatMut::new(panel, k, width))?;
-            let missing = dispatch!(level, |_isa| {
+            let missing = dispatch!(level, |isa| {
                 let mut missing = [false; 2];
                 for (slot, i) in rows.clone().enumerate() {
                     let cotangents = std::array::from_fn(|lane| g.get(i, j + lane.min(width - 1)));
                     let out = (da.as_mut().map(|da| da.row(slot)), db.block(0..k, j..j + width));
-                    let lacks = pull_back(
-                        &*self.semiring.0,
-                        (a.row_block(i..i + 1), panel),
-                        cotangents,
-                        sums,
-                        out,
-                    );
+                    let (algebra, operands) =
+                        ((isa, &*self.semiring.0), (a.row_block(i..i + 1), &*panel));
+                    // A whole panel's loops have a length that the compiler knows.
+                    let lacks = if width == WIDTH {
+                        pull_back(algebra, operands, cotangents, sums, out, WIDTH)
+                    } else {
+                        pull_back(algebra, operands, cotangents, sums, out, width)
+                    };
                     missing = [missing[0] | lacks[0], missing[1] | lacks[1]];
                 }
                 missing
@@ -182,50 +183,56 @@ impl<A: Algebra> CustomGradient<A> {
 /// Passes back the cotangents of one row of `a` against a panel of `b`. `sums` is scratch as large as
 /// the panel. Tells whether the derivatives of ⊕, and of ⊗, were missing.
 #[inline(always)]
-fn pull_back<A: Algebra>(
-    algebra: &A,
+fn pull_back<A: Algebra, S: Isa>(
+    (isa, algebra): (S, &A),
     (a, panel): (MatRef<'_, A::Value>, &[A::Value]),
     mut g: [A::Value; WIDTH],
     sums: &mut [A::Value],
     (mut da, mut db): (Option<&mut [A::Value]>, MatMut<'_, A::Value>),
+    width: usize,
 ) -> [bool; 2] {
-    let (width, zero, mut missing) = (db.cols().min(WIDTH), A::Value::zero(), [false; 2]);
+    let (width, zero, mut missing) = (width.min(WIDTH), A::Value::zero(), [false; 2]);
     // Row `p` of `sums` gets the sum of the terms before `p`. The first term needs none.
-    let mut sum = [zero; WIDTH];
-    for (p, (b, before)) in panel.chunks_exact(width).zip(sums.chunks_exact_mut(width)).enumerate()
-    {
+    let (mut sum, mut right) = ([zero; WIDTH], [zero; WIDTH]);
+    for lane in 0..width {
+        sum[lane] = algebra.mul(a.get(0, 0), panel[lane]);
+    }
+    for p in 1..a.cols() {
         let left = a.get(0, p);
+        right[..width].copy_from_slice(&panel[p * width..][..width]);
+        sums[p * width..][..width].copy_from_slice(&sum[..width]);
         for lane in 0..width {
-            let term = algebra.mul(left, b[lane]);
-            before[lane] = sum[lane];
-            sum[lane] = if p == 0 { term } else { algebra.add(sum[lane], term) };
+            sum[lane] = algebra.add(sum[lane], algebra.mul(left, right[lane]));
         }
     }
-    for (p, (b, before)) in
-        panel.chunks_exact(width).zip(sums.chunks_exact(width)).enumerate().rev()
-    {
-        let (left, db, mut to_left) = (a.get(0, p), &mut db.row(p)[..width], [zero; WIDTH]);
-        for lane in 0..width {
-            let mut to_term = g[lane];
-            if p > 0 {
-                let slopes = algebra.add_derivatives(before[lane], algebra.mul(left, b[lane]));
+    // The loops work on local copies, which the compiler knows not to overlap.
+    for p in (0..a.cols()).rev() {
+        let (left, mut to_term, mut to_left) = (a.get(0, p), g, [zero; WIDTH]);
+        right[..width].copy_from_slice(&panel[p * width..][..width]);
+        if p > 0 {
+            sum[..width].copy_from_slice(&sums[p * width..][..width]);
+            for lane in 0..width {
+                let slopes = algebra.add_derivatives(sum[lane], algebra.mul(left, right[lane]));
                 missing[0] |= slopes.is_none();
                 let [earlier, own] = slopes.unwrap_or([zero; 2]);
-                (g[lane], to_term) = (chain(to_term, earlier), chain(to_term, own));
+                (g[lane], to_term[lane]) = (chain(g[lane], earlier), chain(g[lane], own));
             }
-            let slopes = algebra.mul_derivatives(left, b[lane]);
+        }
+        sum[..width].copy_from_slice(&db.row(p)[..width]);
+        for lane in 0..width {
+            let slopes = algebra.mul_derivatives(left, right[lane]);
             missing[1] |= slopes.is_none();
             let [by_left, by_right] = slopes.unwrap_or([zero; 2]);
-            to_left[lane] = chain(to_term, by_left);
-            db[lane] += chain(to_term, by_right);
+            to_left[lane] = chain(to_term[lane], by_left);
+            sum[lane] += chain(to_term[lane], by_right);
         }
+        db.row(p)[..width].copy_from_slice(&sum[..width]);
         if let Some(da) = &mut da {
-            for half in [16, 8, 4, 2, 1] {
-                for lane in 0..half {
-                    to_left[lane] += to_left[lane + half];
-                }
+            let mut total = Vector::splat(isa, zero);
+            for lanes in to_left.chunks_exact(isa.lanes::<A::Value>()) {
+                total = total + Vector::load(isa, lanes);
             }
-            da[p] += to_left[0];
+            da[p] += total.reduce_sum();
         }
     }
     missing

@@ -102,8 +102,10 @@ pub fn product<F: FloatElement>(
             size,
             (by_item(y, count), sums),
             |items, (mut y, mut sums), threads| {
-                let mut across =
-                    operands.across_lanes().map(|level| LogAcross::new(level, size)).transpose()?;
+                let mut across = operands
+                    .across_lanes(2)
+                    .map(|level| LogAcross::new(level, size))
+                    .transpose()?;
                 for (slots, items) in lane_groups::<F::Wide>(Level::current(), items) {
                     let kept = sums.as_mut().map(|sums| sums.row_block(slots.clone()));
                     let left = match &mut across {
@@ -165,8 +167,10 @@ impl LogGradient {
             (Matrices::<F>::new(cx.input(2)?)?, Matrices::<F::Wide>::new(cx.input(3)?)?);
         self.0.write::<F>(cx, count, |out| {
             Ok(for_products(count, size, out, |items, mut out, threads| {
-                let mut across =
-                    operands.across_lanes().map(|level| LogAcross::new(level, size)).transpose()?;
+                let mut across = operands
+                    .across_lanes(2)
+                    .map(|level| LogAcross::new(level, size))
+                    .transpose()?;
                 for (slots, items) in lane_groups::<F::Wide>(Level::current(), items) {
                     let da = out.0.as_mut().map(|all| all.row_block(slots.clone()));
                     let db = out.1.as_mut().map(|all| all.row_block(slots.clone()));

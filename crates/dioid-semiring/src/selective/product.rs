@@ -105,7 +105,7 @@ fn products<F: FloatElement>(
 ) -> memory::Result<()> {
     let [m, _, n] = operands.size;
     let pair = |item| (Widened(operands.lhs.get(item)), Widened(operands.rhs.get(item)));
-    if let Some(level) = operands.across_lanes() {
+    if let Some(level) = operands.across_lanes(1) {
         let mut across = Across::new(level, kernel, operands.size)?;
         for (slots, items) in lane_groups::<F::Wide>(level, items) {
             operands.interleave(items.clone(), &mut across)?;

@@ -37,9 +37,10 @@ impl<'a, T: Element> Operands<'a, T> {
 }
 
 impl<F: FloatElement> Operands<'_, F> {
-    /// The level at which to run the products across lanes, if they suit that.
-    pub fn across_lanes(&self) -> Option<Level> {
-        Some(Level::current()).filter(|&level| suits_lanes::<F::Wide>(level, self.count, self.size))
+    /// The level at which to run the products across lanes, if they [suit](suits_lanes) that.
+    pub fn across_lanes(&self, passes: usize) -> Option<Level> {
+        Some(Level::current())
+            .filter(|&level| suits_lanes::<F::Wide>(level, self.count, self.size, passes))
     }
 
     /// Writes the products `items` by `kernel` to the rows of `out`.
@@ -50,7 +51,7 @@ impl<F: FloatElement> Operands<'_, F> {
         mut out: MatMut<'_, F>,
         threads: Threads,
     ) -> memory::Result<()> {
-        let Some(level) = self.across_lanes() else {
+        let Some(level) = self.across_lanes(1) else {
             return items.enumerate().try_for_each(|(slot, item)| {
                 let (a, b) = (Widened(self.lhs.get(item)), Widened(self.rhs.get(item)));
                 Contraction::new(kernel, &a, &b).threads(threads).write_rounded(out.item(
