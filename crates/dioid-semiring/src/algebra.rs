@@ -2,9 +2,9 @@
 
 use dioid_tensor::internal::{Dims, broadcast_shapes, same_dtype};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
-use dioid_tensor::{DType, Op, Result, Tensor, bail};
+use dioid_tensor::{DType, Error, ErrorKind, Op, Result, Tensor, bail};
 
-use crate::rules::{lacks_values, widen};
+use crate::rules::widen;
 use crate::{Semiring, matmul};
 
 /// `a ⊕ b`, element by element: a [`sum`](crate::sum) of two terms, so a tie sends the gradient to `a`.
@@ -141,7 +141,7 @@ pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
             "squaring would reuse the draws of the {semiring} semiring; multiply in a loop, with a key for each step"
         );
     }
-    if x.is_empty() || lacks_values(x) {
+    if x.is_empty() || x.lacks_values() {
         return Ok(x.clone());
     }
     if exponent == 0 {
@@ -178,8 +178,9 @@ pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
 /// ```
 ///
 /// # Errors
-/// If a cycle improves without end, such as a negative one in min-plus; the message names a node on
-/// it. Also if the semiring is not idempotent, the matrices are not square, or the dtype does not suit.
+/// If a cycle improves without end, such as a negative one in min-plus; the message and
+/// [`Error::index`] name a node on it. Also if the semiring is not idempotent, the matrices are not
+/// square, or the dtype does not suit.
 pub fn closure(x: &Tensor, semiring: &Semiring) -> Result<Tensor> {
     side("closure", x, semiring)?;
     if !semiring.rules().is_idempotent() {
@@ -189,7 +190,7 @@ pub fn closure(x: &Tensor, semiring: &Semiring) -> Result<Tensor> {
             "the {semiring} semiring is not idempotent, so the sum over all walks need not end"
         );
     }
-    if x.is_empty() || lacks_values(x) {
+    if x.is_empty() || x.lacks_values() {
         return Ok(x.clone());
     }
     // A view too large to hold is refused here, before any work is done on it.
@@ -240,7 +241,9 @@ impl Op for RefuseGain {
         if let Some(matrix) = gains.iter().position(|&gain| gain) {
             let place =
                 if gains.len() > 1 { format!(" of matrix {matrix}") } else { String::new() };
-            bail!(Value, "", "node {}{place} lies on a cycle that improves without end", self.node);
+            let message =
+                format!("node {}{place} lies on a cycle that improves without end", self.node);
+            return Err(Error::new(ErrorKind::Value, "", message).with_index(self.node));
         }
         cx.output::<bool>(0)?.fill(false);
         Ok(())

@@ -3,8 +3,8 @@
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::parallel::{Cut, Split};
 use dioid_tensor::internal::{Dims, FloatElement, by_item, write_wide};
-use dioid_tensor::op::{BackwardContext, ForwardContext, ShapeContext};
-use dioid_tensor::{DType, Element, Op, Result, Tensor};
+use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use dioid_tensor::{DType, Element, Op, Result, Tensor, with_float};
 
 /// Which operands of a product need a gradient. The op that computes them has one output for each.
 #[derive(Clone)]
@@ -70,6 +70,45 @@ impl Wanted {
             })
         })
     }
+}
+
+/// The kernel of a built-in product's gradient.
+pub trait Backward: Send + Sync + 'static {
+    const NAME: &str;
+
+    /// Writes the wanted gradients, of the operands' type `F`.
+    fn run<F: FloatElement>(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()>;
+}
+
+/// Runs `kernel` on `inputs` as an operation, and sets the gradients that it gives.
+pub fn backward(
+    cx: &mut BackwardContext<'_>,
+    inputs: &[Tensor],
+    kernel: impl Backward,
+) -> Result<()> {
+    Wanted::backward(cx, inputs, |wanted| GradientOp { kernel, wanted })
+}
+
+struct GradientOp<K> {
+    kernel: K,
+    wanted: Wanted,
+}
+
+impl<K: Backward> Op for GradientOp<K> {
+    fn name(&self) -> &str {
+        K::NAME
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        self.wanted.declare(cx)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let dtype = self.wanted.dtype;
+        with_float!(dtype, F => self.kernel.run::<F>(&self.wanted, cx), else => unchecked_dtype(dtype))
+    }
+
+    fn save(&self, _: &mut SaveContext<'_>) {}
 }
 
 /// One product's part of the gradients.

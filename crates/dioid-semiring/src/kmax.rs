@@ -15,7 +15,7 @@ use dioid_tensor::internal::{
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail, with_float};
 
-use crate::gradients::{Planes, Wanted, check_witnesses, unchecked_dtype};
+use crate::gradients::{self, Backward, Planes, Wanted, check_witnesses, unchecked_dtype};
 use crate::rules::{Constant, Rules};
 
 /// Its pairs of components still leave room in a witness for thousands of terms.
@@ -91,7 +91,7 @@ impl Op for KMax {
     fn save(&self, _: &mut SaveContext<'_>) {}
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
-        Wanted::backward(cx, &[cx.cotangent(0)?, cx.extra(0)?], KMaxGradient)
+        gradients::backward(cx, &[cx.cotangent(0)?, cx.extra(0)?], KMaxGradient)
     }
 }
 
@@ -310,32 +310,17 @@ fn insert<T: Real, S: Isa>(
 }
 
 /// Takes the cotangent and the witnesses.
-struct KMaxGradient(Wanted);
+struct KMaxGradient;
 
-impl Op for KMaxGradient {
-    fn name(&self) -> &str {
-        "kmax_matmul_backward"
-    }
+impl Backward for KMaxGradient {
+    const NAME: &str = "kmax_matmul_backward";
 
-    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        self.0.declare(cx)
-    }
-
-    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => self.run::<F>(cx), else => unchecked_dtype(dtype))
-    }
-
-    fn save(&self, _: &mut SaveContext<'_>) {}
-}
-
-impl KMaxGradient {
-    fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+    fn run<F: FloatElement>(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()> {
         let (g, witnesses) =
             (Matrices::<F>::new(cx.input(0)?)?, Matrices::<i32>::new(cx.input(1)?)?);
-        let (components, [m, k, n]) = (cx.input(0)?.shape()[0], self.0.size());
+        let (components, [m, k, n]) = (cx.input(0)?.shape()[0], wanted.size());
         let (batch, pairs) = (g.count() / components, Vec::from_iter(KMax(components).pairs()));
-        self.0.write::<F>(cx, g.count(), |(da, db)| {
+        wanted.write::<F>(cx, g.count(), |(da, db)| {
             let out = (
                 da.map(|da| Planes::new(da, components)),
                 db.map(|db| Planes::new(db, components)),

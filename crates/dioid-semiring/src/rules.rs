@@ -116,18 +116,13 @@ pub trait Rules: Send + Sync {
     }
 }
 
-/// Whether `x` is a stand-in that no values will replace, unlike one in a recorded loop's body.
-pub fn lacks_values(x: &Tensor) -> bool {
-    x.is_stand_in() && x.zeros_like().is_stand_in()
-}
-
 /// The operands of a result of `shape`, in their wide type.
 ///
 /// Widening, like any step on one operand alone, writes out every element of a broadcast view. So if
 /// one operand lacks values both become stand-ins, and a result too large to allocate fails here.
 pub fn widen(both @ [a, b]: [&Tensor; 2], shape: &[usize]) -> Result<[Tensor; 2]> {
     let wide = a.dtype().wide();
-    if lacks_values(a) || lacks_values(b) {
+    if a.lacks_values() || b.lacks_values() {
         // Selecting keeps an operand tracked.
         let unknown = Tensor::stand_in([], DType::Bool)?;
         let [a, b] = both.map(|x| unknown.select(x, x)?.to_dtype(wide));

@@ -11,7 +11,7 @@ use dioid_tensor::{DType, Key, Op, Result, Tensor, with_float};
 
 use crate::gradients::{check_witnesses, unchecked_dtype};
 use crate::log::{self, EXACT_WORK, Log};
-use crate::rules::{Constant, Rules, lacks_values};
+use crate::rules::{Constant, Rules};
 use crate::selective::{Selective, SelectiveGradient};
 
 pub struct Sampled(pub Key);
@@ -26,7 +26,7 @@ impl Rules for Sampled {
     }
 
     fn matmul(&self, plan: &ProductPlan) -> Result<Tensor> {
-        let uniform = plan.fold(&if lacks_values(&plan.lhs) || lacks_values(&plan.rhs) {
+        let uniform = plan.fold(&if plan.lhs.lacks_values() || plan.rhs.lacks_values() {
             Tensor::stand_in(plan.shape(), DType::F64)?
         } else {
             self.0.uniform(plan.shape(), DType::F64)?

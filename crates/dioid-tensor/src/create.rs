@@ -120,7 +120,8 @@ impl Tensor {
 
     /// Whether constants made for this tensor should be stand-ins too. Those for a stand-in inside a
     /// loop's body may not be: the record captures them, and is replayed on values.
-    pub(crate) fn lacks_values(&self) -> bool {
+    #[doc(hidden)]
+    pub fn lacks_values(&self) -> bool {
         self.is_stand_in() && self.tag.is_none()
     }
 

@@ -16,6 +16,7 @@ struct Details {
     kind: ErrorKind,
     op: String,
     message: String,
+    index: Option<usize>,
 }
 
 /// The class of an [`Error`].
@@ -48,12 +49,24 @@ impl Error {
     /// An error that prints as `op: message`.
     #[cold]
     pub fn new(kind: ErrorKind, op: &str, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, op: op.to_owned(), message: message.into() }))
+        Self(Box::new(Details { kind, op: op.to_owned(), message: message.into(), index: None }))
     }
 
     /// The error's class.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// The index at fault, for the errors whose documentation promises one.
+    pub fn index(&self) -> Option<usize> {
+        self.0.index
+    }
+
+    /// Sets [`index`](Self::index).
+    #[must_use]
+    pub fn with_index(mut self, index: usize) -> Self {
+        self.0.index = Some(index);
+        self
     }
 
     /// Names the operation, if the error arose in code that did not know it.

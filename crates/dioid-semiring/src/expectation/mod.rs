@@ -17,7 +17,7 @@ use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContex
 use dioid_tensor::{DType, Element, Op, Result, Tensor, with_float};
 
 use self::sides::Item;
-use crate::gradients::{Planes, Wanted, unchecked_dtype};
+use crate::gradients::{self, Backward, Planes, Wanted, unchecked_dtype};
 use crate::rules::{Constant, Rules, absorbing_sum};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -117,7 +117,7 @@ impl Op for ExpectationProduct {
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let inputs = [cx.input(0)?, cx.input(1)?, cx.cotangent(0)?, cx.extra(0)?];
-        Wanted::backward(cx, &inputs, |wanted| ExpectationGradient(self.0, wanted))
+        gradients::backward(cx, &inputs, ExpectationGradient(self.0))
     }
 }
 
@@ -156,32 +156,17 @@ impl ExpectationProduct {
 }
 
 /// Takes the operands, the cotangent and the extra output.
-struct ExpectationGradient(Expectation, Wanted);
+struct ExpectationGradient(Expectation);
 
-impl Op for ExpectationGradient {
-    fn name(&self) -> &str {
-        "expectation_matmul_backward"
-    }
+impl Backward for ExpectationGradient {
+    const NAME: &str = "expectation_matmul_backward";
 
-    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        self.1.declare(cx)
-    }
-
-    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => self.run::<F>(cx), else => unchecked_dtype(dtype))
-    }
-
-    fn save(&self, _: &mut SaveContext<'_>) {}
-}
-
-impl ExpectationGradient {
-    fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+    fn run<F: FloatElement>(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()> {
         let (kind, Operands { lhs, rhs, count, size: size @ [m, k, n] }) =
             (self.0, Operands::<F>::new(cx)?);
         let (g, saved) =
             (Matrices::<F>::new(cx.input(2)?)?, Matrices::<F::Wide>::new(cx.input(3)?)?);
-        self.1.write::<F>(cx, count, |(da, db)| {
+        wanted.write::<F>(cx, count, |(da, db)| {
             let out = [
                 da.map(|da| Planes::new(da, kind.count())),
                 db.map(|db| Planes::new(db, kind.count())),

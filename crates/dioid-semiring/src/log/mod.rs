@@ -19,7 +19,7 @@ use dioid_tensor::{Axis, DType, Op, Result, Tensor, with_float};
 
 use self::across::LogAcross;
 pub use self::forward::EXACT_WORK;
-use crate::gradients::{Wanted, gradients_of, unchecked_dtype};
+use crate::gradients::{self, Backward, Wanted, gradients_of, unchecked_dtype};
 use crate::rules::{Constant, Rules, absorbing_sum};
 
 pub struct Log;
@@ -61,10 +61,7 @@ impl Op for LogProduct {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => {
-let sums = cx.extra(0)?;
-product::<F>(cx, sums)
-}, else => unchecked_dtype(dtype))
+        with_float!(dtype, F => cx.extra(0).and_then(|sums| product::<F>(cx, sums)), else => unchecked_dtype(dtype))
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -72,7 +69,7 @@ product::<F>(cx, sums)
     }
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
-        Wanted::backward(
+        gradients::backward(
             cx,
             &[cx.input(0)?, cx.input(1)?, cx.cotangent(0)?, cx.extra(0)?],
             LogGradient,
@@ -140,32 +137,17 @@ fn left_over(
 }
 
 /// Takes the operands, the cotangent and the shifted sums.
-struct LogGradient(Wanted);
+struct LogGradient;
 
-impl Op for LogGradient {
-    fn name(&self) -> &str {
-        "log_matmul_backward"
-    }
+impl Backward for LogGradient {
+    const NAME: &str = "log_matmul_backward";
 
-    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        self.0.declare(cx)
-    }
-
-    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => self.run::<F>(cx), else => unchecked_dtype(dtype))
-    }
-
-    fn save(&self, _: &mut SaveContext<'_>) {}
-}
-
-impl LogGradient {
-    fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+    fn run<F: FloatElement>(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()> {
         let operands = Operands::<F>::new(cx)?;
         let Operands { ref lhs, ref rhs, count, size } = operands;
         let (g, sums) =
             (Matrices::<F>::new(cx.input(2)?)?, Matrices::<F::Wide>::new(cx.input(3)?)?);
-        self.0.write::<F>(cx, count, |out| {
+        wanted.write::<F>(cx, count, |out| {
             Ok(for_products(count, size, out, |items, mut out, threads| {
                 let mut across = operands
                     .across_lanes(2)

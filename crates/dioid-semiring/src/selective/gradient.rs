@@ -6,11 +6,11 @@ use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::parallel::{Cut, Threads};
 use dioid_cpu::simd::Real;
 use dioid_tensor::internal::{FloatElement, Matrices};
-use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{Op, Result, Tensor, with_float};
+use dioid_tensor::op::{BackwardContext, ForwardContext};
+use dioid_tensor::{Result, Tensor};
 
 use super::Selective;
-use crate::gradients::{Wanted, gradients_of, unchecked_dtype};
+use crate::gradients::{self, Backward, Wanted, gradients_of};
 
 /// The work of passing on one cotangent.
 const WORK: usize = 64;
@@ -18,7 +18,6 @@ const WORK: usize = 64;
 /// Takes the cotangent, the winners and, if it reads them, the operands.
 pub struct SelectiveGradient {
     semiring: Selective,
-    wanted: Wanted,
 }
 
 impl Selective {
@@ -37,18 +36,22 @@ impl SelectiveGradient {
         if semiring.gradient_reads_operands() {
             inputs.extend([cx.input(0)?, cx.input(1)?]);
         }
-        Wanted::backward(cx, &inputs, |wanted| Self { semiring, wanted })
+        gradients::backward(cx, &inputs, Self { semiring })
     }
+}
 
-    fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+impl Backward for SelectiveGradient {
+    const NAME: &str = "selective_matmul_backward";
+
+    fn run<F: FloatElement>(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()> {
         let (g, winners) = (Matrices::<F>::new(cx.input(0)?)?, Matrices::<i32>::new(cx.input(1)?)?);
         let operands = if self.semiring.gradient_reads_operands() {
             Some([Matrices::<F>::new(cx.input(2)?)?, Matrices::<F>::new(cx.input(3)?)?])
         } else {
             None
         };
-        let size @ [m, _, n] = self.wanted.size();
-        self.wanted.write::<F>(cx, g.count(), |out| {
+        let size @ [m, _, n] = wanted.size();
+        wanted.write::<F>(cx, g.count(), |out| {
             if size.contains(&0) {
                 return Ok(());
             }
@@ -76,23 +79,6 @@ impl SelectiveGradient {
             })
         })
     }
-}
-
-impl Op for SelectiveGradient {
-    fn name(&self) -> &str {
-        "selective_matmul_backward"
-    }
-
-    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        self.wanted.declare(cx)
-    }
-
-    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => self.run::<F>(cx), else => unchecked_dtype(dtype))
-    }
-
-    fn save(&self, _: &mut SaveContext<'_>) {}
 }
 
 struct Item<'a, F> {

@@ -116,7 +116,7 @@ impl<'a, T: Real> Lanes<'a, T> {
             state.store(slot);
             top = MAX.fold(top, state);
         }
-        if step % RARELY != 0 {
+        if !step.is_multiple_of(RARELY) {
             if !top.is_nan().any() {
                 return;
             }

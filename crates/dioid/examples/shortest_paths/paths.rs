@@ -63,11 +63,9 @@ fn base(n: usize) -> i64 {
     n as i64 + 1
 }
 
-/// The closure's message gives a node on a negative cycle by its index. This one gives its name.
+/// The closure's error gives a node on a negative cycle by its index. This one gives its name.
 fn named(error: dioid::Error, graph: &Graph) -> anyhow::Error {
-    let message = error.to_string();
-    let index = message.split(' ').skip_while(|&word| word != "node").nth(1);
-    let Some(name) = index.and_then(|index| graph.names.get(index.parse::<usize>().ok()?)) else {
+    let Some(name) = error.index().and_then(|index| graph.names.get(index)) else {
         return error.into();
     };
     let caveat = graph.rounded_to().map(|step| format!(" (with weights rounded to {step})"));
