@@ -32,13 +32,20 @@ fn normal(seed: u64, shape: &[usize]) -> Result<Tensor> {
 }
 
 /// Times `f` on a pool of `threads`.
-fn time_on<R>(threads: usize, group: &mut Group<'_>, name: &str, work: usize, f: impl Fn() -> Result<R> + Sync) {
+fn time_on<R>(
+    threads: usize,
+    group: &mut Group<'_>,
+    name: &str,
+    work: usize,
+    f: impl Fn() -> Result<R> + Sync,
+) {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().expect("a thread pool");
     group.throughput(Throughput::Elements(work as u64)).bench_function(name, |bencher| {
         bencher.iter_custom(|runs| {
             pool.install(|| {
                 let start = std::time::Instant::now();
-                (0..runs).for_each(|_| drop(std::hint::black_box(f().expect("the benchmark's call"))));
+                (0..runs)
+                    .for_each(|_| drop(std::hint::black_box(f().expect("the benchmark's call"))));
                 start.elapsed()
             })
         });
@@ -58,6 +65,8 @@ fn time_passes(
     let output = f(&plain)?;
     let cotangent = normal(0, output.shape())?.to_dtype(output.dtype())?;
     time_on(1, group, name, work, || f(&plain));
-    time_on(1, group, &format!("{name} with gradients"), work, || vjp(&f(&tracked)?, &cotangent, &tracked));
+    time_on(1, group, &format!("{name} with gradients"), work, || {
+        vjp(&f(&tracked)?, &cotangent, &tracked)
+    });
     Ok(())
 }

@@ -48,7 +48,13 @@ fn operands([batch, m, k, n]: [usize; 4]) -> Result<(Tensor, Tensor)> {
 pub fn run(criterion: &mut Criterion) -> Result<()> {
     let common = [Semiring::REAL, Semiring::LOG, Semiring::MAX_PLUS];
     let mut group = criterion.benchmark_group("products");
-    let shapes = [[1, 512, 512, 512], [4, 256, 256, 256], [4096, 17, 17, 17], [65536, 4, 4, 4], [1, 2048, 2048, 1]];
+    let shapes = [
+        [1, 512, 512, 512],
+        [4, 256, 256, 256],
+        [4096, 17, 17, 17],
+        [65536, 4, 4, 4],
+        [1, 2048, 2048, 1],
+    ];
     for shape in shapes {
         let ((a, b), terms) = (operands(shape)?, shape.iter().product());
         for semiring in common.iter().chain([&Semiring::custom(OwnMaxPlus)]) {
@@ -61,13 +67,17 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
     let mut group = criterion.benchmark_group("threads");
     let ((a, b), terms) = (operands([1, 512, 512, 512])?, 512usize.pow(3));
     for (semiring, threads) in common.iter().flat_map(|semiring| [(semiring, 1), (semiring, 2)]) {
-        time_on(threads, &mut group, &format!("{semiring} on {threads}"), terms, || matmul(&a, &b, semiring));
+        time_on(threads, &mut group, &format!("{semiring} on {threads}"), terms, || {
+            matmul(&a, &b, semiring)
+        });
     }
     group.finish();
 
     let mut group = criterion.benchmark_group("dtypes");
     let tropical = [DType::I32, DType::I64].map(|dtype| (dtype, &Semiring::MAX_PLUS));
-    let floats = [DType::F64, DType::F16, DType::BF16].into_iter().flat_map(|dtype| common.iter().map(move |s| (dtype, s)));
+    let floats = [DType::F64, DType::F16, DType::BF16]
+        .into_iter()
+        .flat_map(|dtype| common.iter().map(move |s| (dtype, s)));
     for (dtype, semiring) in floats.chain(tropical).chain([(DType::Bool, &Semiring::BOOLEAN)]) {
         let (a, b) = (a.to_dtype(dtype)?, b.to_dtype(dtype)?);
         time_on(1, &mut group, &format!("{semiring} {dtype}"), terms, || matmul(&a, &b, semiring));
@@ -79,11 +89,21 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
     let mut group = criterion.benchmark_group("family");
     let ((a, b), terms) = (operands([4, 128, 128, 128])?, 4 * 128usize.pow(3));
     for semiring in [Semiring::ENTROPY, Semiring::KL, Semiring::kmax(4)?] {
-        let lift = |x: &Tensor| if semiring == Semiring::KL { semiring.lift_pair(x, &x.flip(-1)?) } else { semiring.lift(x) };
-        time_passes(&mut group, semiring.name(), terms, &[&lift(&a)?, &lift(&b)?], |x| matmul(&x[0], &x[1], &semiring))?;
+        let lift = |x: &Tensor| {
+            if semiring == Semiring::KL {
+                semiring.lift_pair(x, &x.flip(-1)?)
+            } else {
+                semiring.lift(x)
+            }
+        };
+        time_passes(&mut group, semiring.name(), terms, &[&lift(&a)?, &lift(&b)?], |x| {
+            matmul(&x[0], &x[1], &semiring)
+        })?;
     }
     let wide = [&(&a * 100)?, &(&b * 100)?];
-    time_passes(&mut group, "log of wide scores", terms, &wide, |x| matmul(&x[0], &x[1], &Semiring::LOG))?;
+    time_passes(&mut group, "log of wide scores", terms, &wide, |x| {
+        matmul(&x[0], &x[1], &Semiring::LOG)
+    })?;
     group.finish();
     Ok(())
 }

@@ -56,4 +56,18 @@ mod manual {
     #[cfg(all(feature = "optim", feature = "safetensors"))]
     #[doc = include_str!("../../../docs/optimisers.md")]
     mod optimisers {}
+    #[cfg(feature = "struct")]
+    #[doc = include_str!("../../../docs/chains.md")]
+    mod chains {}
+    #[doc = include_str!("../../../docs/gradients.md")]
+    mod gradients {}
+    #[cfg(feature = "semiring")]
+    #[doc = include_str!("../../../README.md")]
+    mod readme {}
+    #[cfg(feature = "semiring")]
+    #[doc = include_str!("../../../docs/semirings.md")]
+    mod semirings {}
+    #[cfg(feature = "safetensors")]
+    #[doc = include_str!("../../../docs/tensors.md")]
+    mod tensors {}
 }
