@@ -46,6 +46,12 @@ impl<'a> Input<'a> {
         }
     }
 
+    /// The view as it lies: its whole buffer, the place of its first element, and each axis's step.
+    #[doc(hidden)]
+    pub fn strided<T: Element>(&self) -> Result<(&'a [T], usize, &'a [isize])> {
+        Ok((self.data()?, self.layout.offset(), self.layout.strides()))
+    }
+
     pub(crate) fn to_vec<T: Element>(self) -> Result<Vec<T>> {
         let reader = Reader::new(self)?;
         let mut values = memory::zeroed(self.layout.len())?;
