@@ -1,0 +1,142 @@
+//! Copying the runs of an image into padded planes.
+//!
+//! Rows are written in order and in whole vectors. What runs over a row's end is zeros, which are
+//! either its padding or overwritten by the next row, so even the shortest row needs no masked store.
+
+use dioid_cpu::dispatch;
+use dioid_cpu::simd::{Isa, Level, Mask, Real, Vector};
+
+use crate::cpu::images::Images;
+use crate::cpu::window::Span;
+
+/// The planes to be filled.
+#[derive(Clone, Copy)]
+pub struct Copying<'a> {
+    pub channels: usize,
+    pub samples: usize,
+    /// The steps between samples, between planes, and between channels.
+    pub pitch: usize,
+    pub plane: usize,
+    pub channel: usize,
+    /// The runs along a row.
+    pub cols: &'a [Span],
+}
+
+/// Fills one plane for each channel, each of `rows` and each run along a row. `steps` are the cells
+/// of `from` between a run's rows and between its columns.
+pub fn stage<T: Real>(
+    level: Level,
+    from: Images<'_, T>,
+    steps: [usize; 2],
+    rows: &[Span],
+    copying: &Copying<'_>,
+    to: &mut [T],
+) {
+    // A step that overflows is never taken.
+    let steps = [0, 1].map(|axis| from.strides[axis + 2].wrapping_mul(steps[axis] as isize));
+    match steps[1] {
+        1 => dispatch!(level, |isa| planes::<T, _, 1>(isa, &from, steps, rows, copying, to)),
+        2 => dispatch!(level, |isa| planes::<T, _, 2>(isa, &from, steps, rows, copying, to)),
+        4 => dispatch!(level, |isa| planes::<T, _, 4>(isa, &from, steps, rows, copying, to)),
+        _ => dispatch!(level, |isa| planes::<T, _, 0>(isa, &from, steps, rows, copying, to)),
+    }
+}
+
+/// `STEP` is the step along a row, or 0 for one that only scalar loads can take.
+#[inline(always)]
+fn planes<T: Real, S: Isa, const STEP: usize>(
+    isa: S,
+    from: &Images<'_, T>,
+    [down, across]: [isize; 2],
+    rows: &[Span],
+    copying: &Copying<'_>,
+    to: &mut [T],
+) {
+    let (Copying { samples, pitch, plane, .. }, lanes) = (*copying, Vector::<T, S>::LANES);
+    for channel in 0..copying.channels {
+        let mut next = channel * copying.channel;
+        for rows in rows {
+            for cols in copying.cols {
+                let to = &mut to[next..next + plane];
+                next += plane;
+                if rows.len == 0 || cols.len == 0 {
+                    zeros(isa, to, 0, plane);
+                    continue;
+                }
+                let mut row = from.place([0, channel, rows.first, cols.first]);
+                let mut at = rows.before * samples * pitch + cols.before;
+                // The last vector of a row is the partial one, if any is.
+                let whole = (cols.len - 1) / lanes * lanes;
+                let (last, mut written) = (Mask::first(isa, cols.len - whole), 0);
+                for _ in 0..rows.len {
+                    let mut start = row;
+                    for _ in 0..samples {
+                        zeros(isa, to, written, at);
+                        let out = &mut to[at..at + whole + lanes];
+                        if STEP == 0 {
+                            Vector::splat(isa, T::zero()).store(&mut out[whole..]);
+                            gather(from.data, start, across, &mut out[..cols.len]);
+                        } else {
+                            copy::<T, S, STEP>(isa, &from.data[start..], last, out);
+                        }
+                        (written, at) = (at + whole + lanes, at + pitch);
+                        start = start.wrapping_add_signed(from.strides[0]);
+                    }
+                    row = row.wrapping_add_signed(down);
+                }
+                // No data lies in a plane's last vector.
+                zeros(isa, to, written, plane - lanes);
+                zeros(isa, to, plane - lanes, plane);
+            }
+        }
+    }
+}
+
+/// Zeroes `start..end`, and up to a vector more.
+#[inline(always)]
+fn zeros<T: Real, S: Isa>(isa: S, to: &mut [T], mut start: usize, end: usize) {
+    while start < end {
+        Vector::splat(isa, T::zero()).store(&mut to[start..][..Vector::<T, S>::LANES]);
+        start += Vector::<T, S>::LANES;
+    }
+}
+
+/// Fills `to` with every `STEP`-th value of `from`, keeping only the `last` lanes of the last vector.
+#[inline(always)]
+fn copy<T: Real, S: Isa, const STEP: usize>(isa: S, from: &[T], last: Mask<T, S>, to: &mut [T]) {
+    let lanes = Vector::<T, S>::LANES;
+    let (body, tail) = to.split_at_mut(to.len() - lanes);
+    let (head, rest) = from.split_at(body.len() * STEP);
+    for (to, from) in body.chunks_exact_mut(lanes).zip(head.chunks_exact(lanes * STEP)) {
+        pick::<T, S, STEP>(isa, from).store(to);
+    }
+    // The same call twice, so that the first is compiled without partial loads.
+    let picked = match rest.get(..lanes * STEP) {
+        Some(whole) => pick::<T, S, STEP>(isa, whole),
+        None => pick::<T, S, STEP>(isa, rest),
+    };
+    last.keep(picked).store(tail);
+}
+
+/// Every `STEP`-th value, for a power of two.
+#[inline(always)]
+fn pick<T: Real, S: Isa, const STEP: usize>(isa: S, from: &[T]) -> Vector<T, S> {
+    let mut parts = [Vector::splat(isa, T::zero()); 4];
+    for i in 0..STEP {
+        parts[i] = Vector::load(isa, &from[from.len().min(i * Vector::<T, S>::LANES)..]);
+    }
+    for round in 0..STEP.max(1).ilog2() {
+        for i in 0..STEP >> (round + 1) {
+            parts[i] = parts[2 * i].deinterleave(parts[2 * i + 1]).0;
+        }
+    }
+    parts[0]
+}
+
+#[inline(always)]
+fn gather<T: Copy>(from: &[T], mut at: usize, step: isize, to: &mut [T]) {
+    for slot in to {
+        *slot = from[at];
+        at = at.wrapping_add_signed(step);
+    }
+}

@@ -1,0 +1,239 @@
+//! What each output position reads, axis by axis.
+//!
+//! A convolution reads, for position `m` and tap `p`, the cell `starts[p] + m * step`. So does a
+//! transposed one, if its output is dealt into `stride` *phases*: cell `m * stride + r` is position `m`
+//! of phase `r`, each tap serves one phase, and the step is 1.
+//!
+//! The cells that a tap reads form a *run*, which is staged side by side. Taps whose starts are whole
+//! steps apart can share a run, each at its own *shift*; the run is then longer by a *halo*.
+
+use std::ops::Range;
+
+use dioid_cpu::memory::Result;
+
+use super::collect;
+use crate::geometry::{Axis, Geometry, inside};
+
+/// Staging one value, and starting a row, cost about this many multiply-adds.
+const VALUE_COST: f64 = 5.0;
+const ROW_COST: f64 = 120.0;
+
+/// The positions in a tile, roughly, and in a row of one.
+const TILE: usize = 256;
+const TILE_ROW: usize = 1024;
+
+#[derive(Clone, Copy, Default)]
+pub struct Tap {
+    pub run: usize,
+    pub shift: usize,
+}
+
+/// The runs of one axis.
+pub struct Runs {
+    /// The cell of each at position 0.
+    pub starts: Vec<isize>,
+    pub halo: usize,
+    pub taps: Vec<Tap>,
+}
+
+impl Runs {
+    /// With `shared`, as few runs as there can be; without, no halo.
+    fn new(starts: &[isize], step: usize, shared: bool) -> Result<Self> {
+        let key = |start: isize| if shared { start.rem_euclid(step as isize) } else { start };
+        let mut sorted = collect(starts.len(), 0..starts.len())?;
+        sorted.sort_unstable_by_key(|&tap| (key(starts[tap]), starts[tap]));
+        let taps = collect(starts.len(), starts.iter().map(|_| Tap::default()))?;
+        let mut runs = Self { starts: collect(starts.len(), std::iter::empty())?, halo: 0, taps };
+        for members in sorted.chunk_by(|&a, &b| key(starts[a]) == key(starts[b])) {
+            let first = starts[members[0]];
+            for &tap in members {
+                let shift = starts[tap].abs_diff(first) / step;
+                runs.taps[tap] = Tap { run: runs.starts.len(), shift };
+                runs.halo = runs.halo.max(shift);
+            }
+            runs.starts.push(first);
+        }
+        Ok(runs)
+    }
+
+    /// The cheaper of the two ways to form runs. `cost` takes their number and their halo.
+    fn cheapest(starts: &[isize], step: usize, cost: impl Fn(f64, f64) -> f64) -> Result<Self> {
+        let (shared, apart) = (Self::new(starts, step, true)?, Self::new(starts, step, false)?);
+        let cost = |runs: &Self| cost(runs.starts.len() as f64, runs.halo as f64);
+        Ok(if cost(&shared) < cost(&apart) { shared } else { apart })
+    }
+}
+
+/// The taps of an axis, ordered so that those of one phase are together.
+pub struct Classes {
+    pub order: Vec<usize>,
+    stride: usize,
+    dilation: usize,
+}
+
+impl Classes {
+    /// The order depends on nothing but the stride, the dilation and the number of taps.
+    pub fn new(axis: &Axis) -> Result<Self> {
+        let Axis { stride, dilation, kernel, .. } = *axis;
+        let mut order = collect(kernel, 0..kernel)?;
+        order.sort_unstable_by_key(|&tap| (tap * dilation % stride, tap));
+        Ok(Self { order, stride, dilation })
+    }
+
+    /// The places in `order` of the taps that land `cell` cells, modulo the stride, into a stamp.
+    pub fn landing_on(&self, cell: usize) -> Range<usize> {
+        let before =
+            |class| self.order.partition_point(|tap| tap * self.dilation % self.stride < class);
+        before(cell % self.stride)..before(cell % self.stride + 1)
+    }
+}
+
+/// Where the taps of the phase with these `rows` and `cols` of the [`Classes`] start, when those of all
+/// phases are put in a line. The kernel is `width` wide.
+pub fn phase_start(rows: &Range<usize>, cols: &Range<usize>, width: usize) -> usize {
+    rows.start * width + rows.len() * cols.start
+}
+
+/// One axis.
+pub struct Window {
+    /// The cells of the image that is read, and of the one that is written.
+    pub source: usize,
+    pub target: usize,
+    /// The cells from one position to the next, in the image that is read.
+    pub step: usize,
+    /// The taps, and each phase's places among them.
+    pub order: Vec<usize>,
+    pub phases: Vec<Range<usize>>,
+    pub runs: Runs,
+}
+
+impl Window {
+    /// The positions of the longest phase.
+    pub fn positions(&self) -> usize {
+        self.target.div_ceil(self.phases.len())
+    }
+
+    /// The cells of the output that some positions stand for.
+    pub fn cells(&self, positions: &Range<usize>) -> Range<usize> {
+        positions.start * self.phases.len()..self.target.min(positions.end * self.phases.len())
+    }
+
+    /// The part of a run, over `positions` and the halo, that lies inside the image.
+    pub fn span(&self, run: usize, positions: &Range<usize>) -> Span {
+        let step = self.step as i128;
+        let start = self.runs.starts[run] as i128 + positions.start as i128 * step;
+        let Range { start: before, end } =
+            inside(start, self.step, positions.len() + self.runs.halo, self.source);
+        Span { before, len: end - before, first: (start + before as i128 * step) as usize }
+    }
+
+    /// Reads `cells` of an image that is `source` long, one a position.
+    fn pointwise(source: usize, cells: Range<usize>) -> Self {
+        let runs = Runs { starts: vec![cells.start as isize], halo: 0, taps: vec![Tap::default()] };
+        Self { source, target: cells.len(), step: 1, order: vec![0], phases: one_phase(1), runs }
+    }
+}
+
+fn one_phase(taps: usize) -> Vec<Range<usize>> {
+    std::iter::once(0..taps).collect()
+}
+
+/// `before` places of padding, and then `len` cells from the cell `first` on.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub before: usize,
+    pub len: usize,
+    pub first: usize,
+}
+
+/// Both axes.
+pub struct Windows {
+    pub rows: Window,
+    pub cols: Window,
+}
+
+impl Windows {
+    /// How a convolution reads the fine images.
+    pub fn of_fine(geometry: &Geometry) -> Result<Self> {
+        Self::new(geometry, geometry.coarse_channels, |axis, choose| {
+            let Axis { coarse, fine, kernel, stride, .. } = *axis;
+            let starts = collect(kernel, (0..kernel).map(|tap| axis.meeting(0, tap)))?;
+            let (order, phases) = (collect(kernel, 0..kernel)?, one_phase(kernel));
+            let runs = choose(&starts, stride, coarse)?;
+            Ok(Window { source: fine, target: coarse, step: stride, order, phases, runs })
+        })
+    }
+
+    /// How the phases of a transposed convolution read the coarse images.
+    pub fn of_coarse(geometry: &Geometry) -> Result<Self> {
+        Self::new(geometry, geometry.fine_channels, |axis, choose| {
+            let (Axis { coarse, fine, kernel, stride, begin, .. }, classes) =
+                (*axis, Classes::new(axis)?);
+            let start = |tap| -axis.meeting(0, tap).div_euclid(stride as isize);
+            let count = stride.min(fine);
+            let phases = collect(count, (0..count).map(|phase| classes.landing_on(phase + begin)))?;
+            let runs = choose(&collect(kernel, (0..kernel).map(start))?, 1, fine.div_ceil(stride))?;
+            Ok(Window { source: coarse, target: fine, step: 1, order: classes.order, phases, runs })
+        })
+    }
+
+    /// Reads a block of the coarse images as it is.
+    pub fn pointwise(geometry: &Geometry, [rows, cols]: [Range<usize>; 2]) -> Self {
+        let [height, width] = geometry.axes;
+        Self {
+            rows: Window::pointwise(height.coarse, rows),
+            cols: Window::pointwise(width.coarse, cols),
+        }
+    }
+
+    /// A halo of rows is only staged. One of columns is also multiplied, for `targets` channels, and
+    /// then thrown away: that is cheap in wide images, and narrow ones are staged once for each tap.
+    fn new(
+        geometry: &Geometry,
+        targets: usize,
+        window: impl Fn(&Axis, &dyn Fn(&[isize], usize, usize) -> Result<Runs>) -> Result<Window>,
+    ) -> Result<Self> {
+        let [height, width] = &geometry.axes;
+        let work = targets as f64 * geometry.taps() as f64;
+        let cols = window(width, &|starts, step, positions| {
+            let len = positions.min(TILE_ROW) as f64;
+            let staged = height.kernel.min(if step > 1 { height.stride } else { 1 }) as f64;
+            Runs::cheapest(starts, step, |runs, halo| {
+                halo * work + staged * runs * ((len + halo) * VALUE_COST + ROW_COST)
+            })
+        })?;
+        let rows = window(height, &|starts, step, positions| {
+            let len = TILE.div_ceil(cols.positions()).min(positions) as f64;
+            Runs::cheapest(starts, step, |runs, halo| runs * (len + halo + 0.5))
+        })?;
+        Ok(Self { rows, cols })
+    }
+
+    /// The staged planes of one channel.
+    pub fn planes(&self) -> usize {
+        self.rows.runs.starts.len() * self.cols.runs.starts.len()
+    }
+
+    /// The taps of all phases together.
+    pub fn taps(&self) -> usize {
+        self.rows.order.len() * self.cols.order.len()
+    }
+
+    pub fn phase_count(&self) -> usize {
+        self.rows.phases.len() * self.cols.phases.len()
+    }
+
+    /// Each phase's places in the two orders, row by row.
+    pub fn phases(&self) -> impl Iterator<Item = [&Range<usize>; 2]> {
+        self.rows
+            .phases
+            .iter()
+            .flat_map(|rows| self.cols.phases.iter().map(move |cols| [rows, cols]))
+    }
+
+    /// The places of a phase's taps, when those of all phases are put in a line.
+    pub fn taps_of(&self, [rows, cols]: [&Range<usize>; 2]) -> Range<usize> {
+        let start = phase_start(rows, cols, self.cols.order.len());
+        start..start + rows.len() * cols.len()
+    }
+}

@@ -1,0 +1,215 @@
+//! The three sums of a [`Geometry`], and the bias's gradient, as ops on tensors of rank 4.
+//!
+//! The derivatives of each of the three are the other two, so there are derivatives of any order.
+
+use std::sync::Arc;
+
+use dioid_tensor::internal::{FloatElement, wide_values, write_wide};
+use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
+use dioid_tensor::{Op, Result, Tensor, bail, with_float};
+
+use crate::cpu::{self, Images, Kept};
+use crate::geometry::Geometry;
+
+/// More elements than any memory holds. Only a broadcast view has so many, and reading them would
+/// take days.
+const MOST_ELEMENTS: u64 = 1 << 44;
+
+impl Geometry {
+    /// The transposed convolution of `coarse`: the gradient of a convolution's input.
+    pub fn fine(&self, coarse: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+        self.convolve("conv_transpose2d", Direction::Enlarge).apply(coarse, weight, bias)
+    }
+
+    /// The convolution of `fine`: the gradient of a transposed convolution's input.
+    pub fn coarse(&self, fine: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        self.convolve("conv2d", Direction::Reduce).apply(fine, weight, None)
+    }
+
+    /// The gradient of the weight, from the input and the output's cotangent, whichever is which.
+    pub fn weight(&self, coarse: &Tensor, fine: &Tensor) -> Result<Tensor> {
+        Tensor::apply(WeightGradient(*self), &[coarse, fine])
+    }
+
+    fn convolve(&self, name: &'static str, direction: Direction) -> Convolve {
+        Convolve { name, geometry: *self, direction, kept: None }
+    }
+}
+
+/// The sum of each channel of a cotangent of rank 4.
+pub fn bias_gradient(cotangent: &Tensor) -> Result<Tensor> {
+    Tensor::apply(BiasGradient, &[cotangent])
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    /// From coarse images to fine ones.
+    Enlarge,
+    /// From fine images to coarse ones.
+    Reduce,
+}
+
+/// Takes images, the weight and perhaps a bias.
+pub struct Convolve {
+    pub name: &'static str,
+    pub geometry: Geometry,
+    pub direction: Direction,
+    /// Where to keep the packed weight, if it is the same in every run.
+    pub kept: Option<Arc<Kept>>,
+}
+
+impl Convolve {
+    pub fn apply(self, images: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+        match bias {
+            Some(bias) => Tensor::apply(self, &[images, weight, bias]),
+            None => Tensor::apply(self, &[images, weight]),
+        }
+    }
+
+    fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let (geometry, out) = (&self.geometry, cx.output::<F>(0)?);
+        if out.is_empty() {
+            return Ok(());
+        }
+        let (source, weight) = (images::<F>(cx.input(0)?)?, cx.input(1)?);
+        let bias = (cx.input_count() > 2).then(|| wide_values::<F>(cx.input(2)?)).transpose()?;
+        let bias = bias.as_deref();
+        match self.direction {
+            Direction::Enlarge => {
+                let weight = &|| wide_values::<F>(weight);
+                cpu::enlarge(geometry, source, weight, self.kept.as_deref(), bias, out)
+            }
+            Direction::Reduce => {
+                Ok(cpu::reduce(geometry, source, &wide_values::<F>(weight)?, bias, out)?)
+            }
+        }
+    }
+}
+
+impl Op for Convolve {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let (coarse, fine) = (self.geometry.coarse_shape(), self.geometry.fine_shape());
+        let (from, to) =
+            if self.direction == Direction::Enlarge { (coarse, fine) } else { (fine, coarse) };
+        declare(cx, [from, self.geometry.weight_shape()], to)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let dtype = cx.input(0)?.dtype();
+        with_float!(dtype, F => self.run::<F>(cx), else => bail!(DType, "", "cannot take {dtype}"))
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        keep_factors(cx);
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let (geometry, g) = (&self.geometry, &cx.cotangent(0)?);
+        cx.set_gradient_with(0, |cx| match self.direction {
+            Direction::Enlarge => geometry.coarse(g, &cx.input(1)?),
+            Direction::Reduce => geometry.fine(g, &cx.input(1)?, None),
+        })?;
+        cx.set_gradient_with(1, |cx| match self.direction {
+            Direction::Enlarge => geometry.weight(&cx.input(0)?, g),
+            Direction::Reduce => geometry.weight(g, &cx.input(0)?),
+        })?;
+        cx.set_gradient_with(2, |_| bias_gradient(g))
+    }
+}
+
+/// Takes coarse images and fine ones.
+struct WeightGradient(Geometry);
+
+impl Op for WeightGradient {
+    fn name(&self) -> &str {
+        "conv_weight_gradient"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        declare(cx, [self.0.coarse_shape(), self.0.fine_shape()], self.0.weight_shape())
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let [coarse, fine] = cx.inputs()?;
+        with_float!(coarse.dtype(), F => write_wide(cx.output::<F>(0)?, |out| {
+            Ok(cpu::weight_gradient::<F>(&self.0, images(coarse)?, images(fine)?, out)?)
+        }), else => bail!(DType, "", "cannot take {}", coarse.dtype()))
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        keep_factors(cx);
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let g = &cx.cotangent(0)?;
+        cx.set_gradient_with(0, |cx| self.0.coarse(&cx.input(1)?, g))?;
+        cx.set_gradient_with(1, |cx| self.0.fine(&cx.input(0)?, g, None))
+    }
+}
+
+/// Unlike `sum_to`, it reads a view in place and needs no buffer that grows with the images.
+struct BiasGradient;
+
+impl Op for BiasGradient {
+    fn name(&self) -> &str {
+        "conv_bias_gradient"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let [g] = cx.inputs()?;
+        match g.shape() {
+            &[_, channels, _, _] => cx.output(&[channels], g.dtype()),
+            shape => bail!(Shape, "", "the cotangent {shape:?} does not have rank 4"),
+        }
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let [g] = cx.inputs()?;
+        with_float!(g.dtype(), F => write_wide(cx.output::<F>(0)?, |out| {
+            Ok(cpu::channel_sums::<F>(images(g)?, out)?)
+        }), else => bail!(DType, "", "cannot take {}", g.dtype()))
+    }
+
+    fn save(&self, _: &mut SaveContext<'_>) {}
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let shape = cx.input_shape(0)?;
+        cx.set_gradient(0, cx.cotangent(0)?.reshape([shape[1], 1, 1])?.broadcast_to(shape)?)
+    }
+}
+
+/// Declares the output, if the first two inputs have the shapes that the kernels rely on.
+fn declare(cx: &mut ShapeContext<'_>, factors: [[usize; 4]; 2], output: [usize; 4]) -> Result<()> {
+    for (index, due) in factors.iter().enumerate() {
+        let shape = cx.input(index)?.shape();
+        if shape != due {
+            bail!(Shape, "", "operand {index} has shape {shape:?}, not {due:?}");
+        }
+    }
+    cx.output(&output, cx.input(0)?.dtype())
+}
+
+/// Keeps each of the first two inputs if the other one is tracked.
+fn keep_factors(cx: &mut SaveContext<'_>) {
+    for (input, other) in [(0, 1), (1, 0)] {
+        if cx.is_tracked(other) {
+            cx.keep_input(input);
+        }
+    }
+}
+
+fn images<F: FloatElement>(input: Input<'_>) -> Result<Images<'_, F>> {
+    let (data, offset, strides) = input.strided()?;
+    let (Ok(shape), Ok(strides)) = (input.shape().try_into(), strides.try_into()) else {
+        bail!(Shape, "", "shape {:?} does not have rank 4", input.shape());
+    };
+    let len: usize = input.shape().iter().product();
+    if len as u64 > MOST_ELEMENTS {
+        bail!(OutOfMemory, "", "the input {shape:?} has {len} elements; the limit is 2^44");
+    }
+    Ok(Images { data, offset, shape, strides })
+}
