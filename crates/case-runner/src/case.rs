@@ -1,7 +1,9 @@
 //! One case: its question, and the gradients that it asks for.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use dioid_tensor::{Tensor, TensorFile, vjp};
 use serde_json::Value;
@@ -31,6 +33,7 @@ pub struct Case {
     inputs: Tensors,
     cotangents: Tensors,
     wrt: Vec<String>,
+    setup: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 impl Case {
@@ -52,7 +55,25 @@ impl Case {
             .filter(|(name, _)| wrt.contains(name))
             .for_each(|(_, input)| *input = input.tracked());
         let attrs = serde_json::from_str(text("attrs", "{}"))?;
-        Ok(Self { op: text("op", "").to_owned(), attrs, inputs, cotangents: under("cot."), wrt })
+        let (op, cotangents) = (text("op", "").to_owned(), under("cot."));
+        Ok(Self { op, attrs, inputs, cotangents, wrt, setup: OnceLock::new() })
+    }
+
+    /// Whether no gradient is wanted, so that the runs may share a prepared layer.
+    pub fn is_forward_only(&self) -> bool {
+        self.wrt.is_empty()
+    }
+
+    /// What `make` gave in the case's first run, which is not timed.
+    pub fn setup<T: Any + Send + Sync>(&self, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+        let kept = match self.setup.get() {
+            Some(kept) => kept,
+            None => {
+                let made = make()?;
+                self.setup.get_or_init(|| Box::new(made))
+            }
+        };
+        Ok(kept.downcast_ref().expect("a case has one setup"))
     }
 
     /// The outputs and the gradients, under their names in the answer.
@@ -100,5 +121,12 @@ impl Case {
     pub fn integer<T: TryFrom<i64>>(&self, name: &str) -> Result<T> {
         let value = self.attrs[name].as_i64().and_then(|value| value.try_into().ok());
         value.ok_or_else(|| self.misfit(name, std::any::type_name::<T>()))
+    }
+
+    /// A list of `N` numbers, none negative.
+    pub fn sizes<const N: usize>(&self, name: &str) -> Result<[usize; N]> {
+        let sizes = serde_json::from_value::<Vec<usize>>(self.attrs[name].clone()).ok();
+        let sizes = sizes.and_then(|sizes| sizes.try_into().ok());
+        sizes.ok_or_else(|| self.misfit(name, &format!("a list of {N} sizes")))
     }
 }

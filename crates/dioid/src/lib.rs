@@ -8,6 +8,7 @@
 //! | `semiring` | the module `semiring`: products and sums over log, max-plus and other algebras | yes |
 //! | `banded` | the module `banded`: banded matrices and their products, in four semirings | yes |
 //! | `struct` | the module `structured`: distributions over structures, such as the linear-chain CRF | yes |
+//! | `conv` | the module `conv`: transposed and ordinary convolution | yes |
 //! | `optim` | the module `optim`: SGD, AdamW and gradient clipping | yes |
 //! | `safetensors` | `TensorFile`, which saves and loads trees of tensors | yes |
 //! | `f16` | the dtypes f16 and bf16, in every operator | no |
@@ -26,6 +27,9 @@
 #[cfg(feature = "banded")]
 #[doc(inline)]
 pub use dioid_banded as banded;
+#[cfg(feature = "conv")]
+#[doc(inline)]
+pub use dioid_conv as conv;
 #[cfg(feature = "optim")]
 #[doc(inline)]
 pub use dioid_optim as optim;

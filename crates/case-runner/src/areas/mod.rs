@@ -2,6 +2,7 @@
 
 mod banded;
 mod chain;
+mod conv;
 mod semiring;
 
 use crate::case::{Failure, Handler, Result};
@@ -19,6 +20,7 @@ pub fn handler(op: &str) -> Result<Handler> {
         "banded.matmul_dense" => Ok(banded::matmul_dense),
         "banded.dense_matmul" => Ok(banded::dense_matmul),
         "chain" | "chain_edges" => Ok(chain::quantity),
+        "conv.transpose2d" => Ok(conv::transpose2d),
         _ => Err(Failure::Unsupported(format!("there is no op {op:?}"))),
     }
 }
