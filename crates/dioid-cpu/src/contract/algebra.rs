@@ -7,6 +7,10 @@ pub trait Algebra<T: Lane>: Sync {
     /// Whether `a ⊗ b = b ⊗ a`, which lets the driver transpose a product.
     const COMMUTES: bool = true;
 
+    /// Whether `mul_add` is one instruction. Any other needs spare registers, and so a shorter tile
+    /// where there are only 16.
+    const FUSED: bool = false;
+
     /// The sum of no terms.
     fn zero(&self) -> T;
 
@@ -37,6 +41,8 @@ pub trait Selective<T: Lane>: Algebra<T> {
 pub struct Arithmetic;
 
 impl<T: Real> Algebra<T> for Arithmetic {
+    const FUSED: bool = true;
+
     #[inline(always)]
     fn zero(&self) -> T {
         T::zero()

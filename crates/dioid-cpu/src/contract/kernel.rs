@@ -60,6 +60,8 @@ pub trait Kernel<T>: Sync {
 pub trait Accumulate<T: Lane>: Sync {
     type Algebra: Algebra<T>;
     const WITNESSES: bool;
+    /// The terms that a tile sums between looks at the witnesses, unless it looks at each.
+    const RUN: Option<usize> = None;
 
     fn algebra(&self) -> &Self::Algebra;
 

@@ -19,6 +19,42 @@ struct Column<'a, 'b, T> {
     pass: Pass,
 }
 
+/// A tile's place along the inner dimension.
+struct Terms<T> {
+    lhs: *const T,
+    strides: [isize; 2],
+    rhs: *const T,
+    rhs_stride: isize,
+}
+
+impl<T: Lane> Terms<T> {
+    /// The next column of the left operand and row of the panel. The former comes by reference, so
+    /// that each element is loaded only as a register comes free.
+    ///
+    /// # Safety
+    /// That column has `R` elements, and that row `V` whole vectors.
+    #[inline(always)]
+    unsafe fn next<S: Isa, const R: usize, const V: usize>(
+        &mut self,
+        isa: S,
+    ) -> ([&T; R], [Vector<T, S>; V]) {
+        // SAFETY: the caller's promise.
+        let terms = unsafe {
+            let (mut left, mut right) = ([&*self.lhs; R], [Vector::read(isa, self.rhs); V]);
+            for i in 1..R {
+                left[i] = &*self.lhs.offset(i as isize * self.strides[0]);
+            }
+            for v in 1..V {
+                right[v] = Vector::read(isa, self.rhs.add(v * isa.lanes::<T>()));
+            }
+            (left, right)
+        };
+        self.lhs = self.lhs.wrapping_offset(self.strides[1]);
+        self.rhs = self.rhs.wrapping_offset(self.rhs_stride);
+        terms
+    }
+}
+
 #[inline(always)]
 pub fn tiles<T: Lane, S: Isa, K: Accumulate<T>>(
     isa: S,
@@ -52,11 +88,13 @@ fn down<T: Lane, S: Isa, K: Accumulate<T>, const V: usize>(
     column: &mut Column<'_, '_, T>,
 ) {
     let (rows, mut at) = (column.lhs.rows(), 0);
-    // Witnesses double the registers that a sum needs.
-    if const { !K::WITNESSES } {
+    // A witness for each term doubles the registers that a sum needs.
+    if const { !K::WITNESSES || K::RUN.is_some() } {
         // Two tiles of 4 rows run at full speed, while one of 2 waits on its own results.
         let short = if rows % ROWS == 2 && rows > ROWS { 8 } else { rows % ROWS };
-        at = run::<T, S, K, ROWS, V>(isa, kernel, column, at, rows - short);
+        if const { S::REGISTERS >= 32 || V == 1 || K::Algebra::FUSED } {
+            at = run::<T, S, K, ROWS, V>(isa, kernel, column, at, rows - short);
+        }
         at = run::<T, S, K, 4, V>(isa, kernel, column, at, rows);
     }
     at = run::<T, S, K, 2, V>(isa, kernel, column, at, rows);
@@ -118,23 +156,52 @@ fn tile<T: Lane, S: Isa, K: Accumulate<T>, const R: usize, const V: usize>(
 
     let mut sums = [[Vector::splat(isa, algebra.zero()); V]; R];
     let mut witnesses = [[Vector::splat(isa, T::from_index(-1)); V]; R];
-    let ([down, across], rhs_stride) = (lhs.strides(), column.rhs_stride);
-    let (mut a, mut b) = (lhs.as_ptr(), column.rhs);
-    for p in 0..lhs.cols() {
-        let index = Vector::splat(isa, T::from_index((pass.start + p) as i64));
-        let mut right = [index; V];
-        for v in 0..V {
-            // SAFETY: `b` is row `p` of the panel, and `Panels` covers `cols` with whole vectors.
-            right[v] = unsafe { Vector::read(isa, b.add(v * lanes)) };
+    let mut terms = Terms {
+        lhs: lhs.as_ptr(),
+        strides: lhs.strides(),
+        rhs: column.rhs,
+        rhs_stride: column.rhs_stride,
+    };
+    if let Some(run) = K::RUN {
+        // The witnesses alternate between two arrays. With one, the compiler makes masked stores,
+        // which AMD's AVX2 cores run from microcode.
+        let mut spare = witnesses;
+        let (mut old, mut new) = (&mut witnesses, &mut spare);
+        for first in (0..lhs.cols()).step_by(run) {
+            let mut partial = [[Vector::splat(isa, algebra.zero()); V]; R];
+            for _ in first..lhs.cols().min(first + run) {
+                // SAFETY: `lhs` has `R` rows, and this is one of its columns and of the panel's rows.
+                let (left, right) = unsafe { terms.next::<S, R, V>(isa) };
+                for i in 0..R {
+                    for v in 0..V {
+                        partial[i][v] =
+                            algebra.mul_add(partial[i][v], Vector::splat(isa, *left[i]), right[v]);
+                    }
+                }
+            }
+            let index = Vector::splat(isa, T::from_index((pass.start + first) as i64));
+            for i in 0..R {
+                for v in 0..V {
+                    new[i][v] = kernel.beats(partial[i][v], sums[i][v]).select(index, old[i][v]);
+                    sums[i][v] = algebra.add(sums[i][v], partial[i][v]);
+                }
+            }
+            // This keeps them in memory, and the registers free for the partial sums.
+            (old, new, _) = std::hint::black_box((new, old, &mut sums));
         }
-        for i in 0..R {
-            // SAFETY: `a` is element `(0, p)` of `lhs`, which has `R` rows.
-            let left = Vector::splat(isa, unsafe { *a.offset(i as isize * down) });
-            for v in 0..V {
-                kernel.take(&mut sums[i][v], &mut witnesses[i][v], left, right[v], index);
+        witnesses = *old;
+    } else {
+        for p in 0..lhs.cols() {
+            let index = Vector::splat(isa, T::from_index((pass.start + p) as i64));
+            // SAFETY: `lhs` has `R` rows, and this is one of its columns and of the panel's rows.
+            let (left, right) = unsafe { terms.next::<S, R, V>(isa) };
+            for i in 0..R {
+                let left = Vector::splat(isa, *left[i]);
+                for v in 0..V {
+                    kernel.take(&mut sums[i][v], &mut witnesses[i][v], left, right[v], index);
+                }
             }
         }
-        (a, b) = (a.wrapping_offset(across), b.wrapping_offset(rhs_stride));
     }
 
     // Spelled out, because a loop that LLVM declines to unroll would keep the sums in memory.

@@ -90,9 +90,23 @@ mod arch {
 
         #[inline(always)]
         fn store_words(self, vector: Self::u32s, words: &mut [u32]) {
-            let mask = first_of_8(self, words.len());
-            // SAFETY: `self` proves AVX2, and the mask covers only lanes inside `words`.
-            unsafe { _mm256_maskstore_epi32(words.as_mut_ptr().cast(), mask, vector.into()) }
+            // AMD runs a masked store from microcode, at several times the cost of these branches.
+            let (whole, mut rest): (__m256i, _) = (vector.into(), words);
+            // SAFETY: `self` proves AVX2, and each store covers just the chunk that was split off.
+            unsafe {
+                let mut part = _mm256_castsi256_si128(whole);
+                if let Some(four) = rest.split_off_mut(..4) {
+                    _mm_storeu_si128(four.as_mut_ptr().cast(), part);
+                    part = _mm256_extracti128_si256::<1>(whole);
+                }
+                if let Some(two) = rest.split_off_mut(..2) {
+                    _mm_storel_epi64(two.as_mut_ptr().cast(), part);
+                    part = _mm_unpackhi_epi64(part, part);
+                }
+                if let Some(last) = rest.first_mut() {
+                    *last = _mm_cvtsi128_si32(part) as u32;
+                }
+            }
         }
     }
 

@@ -203,12 +203,12 @@ impl<T: Real, S: Isa> Vector<T, S> {
 
     /// `self + other`, to the bit, for a loop that also takes a maximum of each sum.
     ///
-    /// AMD's AVX-512 cores run `add` and `max` on the same two pipes and leave the two multipliers
-    /// idle, so `self * 1 + other` doubles such a loop's speed. With 16 registers the 1 would spill.
+    /// AMD's cores run `add` and `max` on the same two pipes and leave the two multipliers idle, so
+    /// `self * 1 + other` nearly doubles such a loop's speed. The 1 takes a register.
     #[inline(always)]
     pub fn add_beside_max(self, other: Self) -> Self {
         #[cfg(target_arch = "x86_64")]
-        if S::REGISTERS >= 32 {
+        if self.isa().lanes::<u8>() >= 32 {
             let mut one = T::one().to_index();
             // SAFETY: the template is a comment. It only hides the value from the optimiser.
             unsafe {

@@ -105,6 +105,19 @@ impl<F: FloatElement> Item<'_, F> {
             for i in rows.clone() {
                 let (winners, g) =
                     (&self.winners.row(i)[block.clone()], self.g.block(i..i + 1, block.clone()));
+                if let (None, Some(g)) = (&self.operands, g.as_slice()) {
+                    // The common case, with one test for each result: -1 is past the end too.
+                    for ((&winner, g), col) in winners.iter().zip(g).zip(block.start - cols.start..)
+                    {
+                        let p = winner as usize;
+                        if SIDE == 0 && p < out.cols() {
+                            out.row(i - rows.start)[p] += g.widen();
+                        } else if SIDE == 1 && p < out.rows() {
+                            out.row(p)[col] += g.widen();
+                        }
+                    }
+                    continue;
+                }
                 for (at, &winner) in winners.iter().enumerate() {
                     let Ok(p) = usize::try_from(winner) else { continue };
                     let (j, mut g) = (block.start + at, g.get(0, at).widen());

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use dioid_cpu::contract::{
-    Across, Contraction, Epilogue, Kernel, MaxMin, MaxPlus, MaxTimes, MinPlus, Plain, Rounded,
-    Source, Sums, Transposed, Widened, Witnessed, for_products, lane_groups,
+    Across, ByRuns, Contraction, Epilogue, Kernel, MaxMin, MaxPlus, MaxTimes, MinPlus, Plain,
+    Rounded, Search, Source, Sums, Transposed, Widened, Witnessed, for_products, gather_rows,
+    lane_groups, suits_runs,
 };
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
@@ -76,6 +77,32 @@ impl Selective {
             (Self::MaxMin, true) => &Witnessed(MaxMin),
         }
     }
+
+    /// One product with long sums, and its witnesses.
+    fn by_runs<F: Float>(
+        self,
+        a: &dyn Source<F::Wide>,
+        b: &dyn Source<F::Wide>,
+        then: Outputs<'_, F>,
+        threads: Threads,
+    ) -> memory::Result<()> {
+        let (flipped, mut stores) = (Transposed(b), (None, None));
+        let rows = gather_rows(a, &mut stores.0, threads)?;
+        let columns = gather_rows(&flipped, &mut stores.1, threads)?;
+        macro_rules! run {
+            ($algebra:ident) => {
+                Contraction::new(&ByRuns($algebra), &rows, b)
+                    .threads(threads)
+                    .run(None, Search { algebra: $algebra, rows, columns, then })
+            };
+        }
+        match self {
+            Self::MaxPlus => run!(MaxPlus),
+            Self::MinPlus => run!(MinPlus),
+            Self::MaxTimes => run!(MaxTimes),
+            Self::MaxMin => run!(MaxMin),
+        }
+    }
 }
 
 impl SelectiveProduct {
@@ -86,10 +113,9 @@ impl SelectiveProduct {
         let argmax =
             self.argmax.then(|| cx.output::<i64>(1)).transpose()?.map(|out| by_item(out, count));
         let winners = cx.extra::<i32>(0)?.map(|out| by_item(out, count));
-        let kernel = self.semiring.kernel::<F::Wide>(argmax.is_some() || winners.is_some());
         let out = Outputs { values, argmax, winners };
         Ok(for_products(count, operands.size, out, |items, out, threads| {
-            products(kernel, &operands, items, out, threads)
+            products(self.semiring, &operands, items, out, threads)
         })?)
     }
 }
@@ -97,12 +123,13 @@ impl SelectiveProduct {
 /// Writes the products `items` to the rows of `out`. The kernels drop NaN terms, so the operands are
 /// searched for NaN while they are in cache.
 fn products<F: FloatElement>(
-    kernel: &dyn Kernel<F::Wide>,
+    semiring: Selective,
     operands: &Operands<'_, F>,
     items: Range<usize>,
     mut out: Outputs<'_, F>,
     threads: Threads,
 ) -> memory::Result<()> {
+    let kernel = semiring.kernel(out.argmax.is_some() || out.winners.is_some());
     let [m, _, n] = operands.size;
     let pair = |item| (Widened(operands.lhs.get(item)), Widened(operands.rhs.get(item)));
     if let Some(level) = operands.across_lanes(1) {
@@ -128,7 +155,9 @@ fn products<F: FloatElement>(
     }
     for (slot, (a, b)) in items.map(pair).enumerate() {
         let product = Contraction::new(kernel, &a, &b).threads(threads);
-        if kernel.has_witnesses() {
+        if kernel.has_witnesses() && suits_runs(operands.size) {
+            semiring.by_runs(&a, &b, out.item(slot, m, n), threads)?;
+        } else if kernel.has_witnesses() {
             product.run(None, out.item(slot, m, n))?;
         } else {
             product.write_rounded(out.values.item(slot, m, n))?;

@@ -46,6 +46,22 @@ fn several_blocks_along_each_axis() {
 }
 
 #[test]
+fn winners_of_long_sums_are_found_by_runs() {
+    let mut rng = Rng::new(4);
+    for (turn, [m, k, n]) in [[32, 256, 8], [37, 289, 19], [33, 543, 9]].into_iter().enumerate() {
+        for (index, ring) in SELECTIVE.into_iter().enumerate() {
+            let dtype = FLOATS[(turn + index) % 4];
+            // Few distinct values, so that runs tie, and a row and a column without a winner.
+            let [a, b] = [[m, k], [n, k]].map(|[rows, k]| {
+                let zeros = ring.semiring().zeros([1, k], dtype).unwrap();
+                Tensor::concat(&[rng.integers(&[rows - 1, k], 0..24, dtype), zeros], 0).unwrap()
+            });
+            check_product(ring, &views(&a)[turn], &views(&b.transpose(0, 1).unwrap())[turn]);
+        }
+    }
+}
+
+#[test]
 fn long_sums_with_few_outputs() {
     check_sizes([[1, 8192, 1], [2, 8193, 3], [1, 20_000, 2], [3, 9000, 1], [4, 8300, 5]]);
 }
