@@ -17,6 +17,8 @@ pub mod memory;
 #[doc(hidden)]
 pub mod parallel;
 #[doc(hidden)]
+pub mod pointwise;
+#[doc(hidden)]
 pub mod reduce;
 #[doc(hidden)]
 pub mod simd;

@@ -9,7 +9,7 @@ use crate::matrix::{MatMut, MatRef};
 
 /// The least work worth waking a thread for: about 60 µs. The unit of work is one multiply-add of a
 /// tuned f32 product.
-const WORK_PER_THREAD: usize = 3 << 20;
+pub const WORK_PER_THREAD: usize = 3 << 20;
 
 /// The work of streaming one element through a simple kernel.
 pub const ELEMENT_WORK: usize = 16;
@@ -177,7 +177,7 @@ pub(crate) fn divide<O: Split>(
 }
 
 /// Runs every task on `threads` threads, the caller among them, and gives the first task's error.
-pub(crate) fn for_each<T: Send, E: Send>(
+pub fn for_each<T: Send, E: Send>(
     tasks: Vec<T>,
     threads: usize,
     f: impl Fn(T) -> Result<(), E> + Sync,

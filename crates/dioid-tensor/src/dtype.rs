@@ -3,12 +3,10 @@
 use std::fmt;
 
 use dioid_cpu::float::Float;
-use dioid_cpu::memory;
+
 #[cfg(feature = "f16")]
 use half::{bf16, f16};
 use smallvec::SmallVec;
-
-use crate::Result;
 
 /// A Rust type that a tensor can hold. It cannot be implemented outside dioid.
 pub trait Element:
@@ -38,7 +36,9 @@ pub trait Stored:
     Sized + bytemuck::Zeroable + bytemuck::NoUninit + bytemuck::CheckedBitPattern
 {
     fn wrap(values: Values<Self>) -> Buffer;
-    fn values(buffer: &Buffer) -> Option<&Values<Self>>;
+    /// The elements, or else their dtype.
+    fn of_slice(slice: Slice<'_>) -> Result<&[Self], DType>;
+    fn of_slice_mut(slice: SliceMut<'_>) -> Result<&mut [Self], DType>;
     fn values_mut(buffer: &mut Buffer) -> Option<&mut Values<Self>>;
     fn to_number(self) -> Number;
     /// Converts as Rust's `as` does; a bool is whatever is not 0.
@@ -88,8 +88,94 @@ macro_rules! dtypes {
         }
 
         /// Memory of one dtype.
+        #[allow(missing_docs)]
         pub enum Buffer {
             $($(#[$cfg])* $variant(Values<$t>),)+
+        }
+
+        /// Borrowed memory of one dtype.
+        #[derive(Clone, Copy)]
+        #[allow(missing_docs)]
+        pub enum Slice<'a> {
+            $($(#[$cfg])* $variant(&'a [$t]),)+
+        }
+
+        /// Memory of one dtype, borrowed for writing.
+        #[allow(missing_docs)]
+        pub enum SliceMut<'a> {
+            $($(#[$cfg])* $variant(&'a mut [$t]),)+
+        }
+
+        impl Buffer {
+            /// All of it.
+            #[inline]
+            pub fn slice(&self) -> Slice<'_> {
+                match self {
+                    $($(#[$cfg])* Self::$variant(values) => Slice::$variant(values),)+
+                }
+            }
+
+            /// All of it.
+            #[inline]
+            pub fn slice_mut(&mut self) -> SliceMut<'_> {
+                match self {
+                    $($(#[$cfg])* Self::$variant(values) => SliceMut::$variant(values),)+
+                }
+            }
+        }
+
+        impl Slice<'_> {
+            /// The type of the elements.
+            #[inline]
+            pub fn dtype(self) -> DType {
+                match self {
+                    $($(#[$cfg])* Self::$variant(_) => DType::$variant,)+
+                }
+            }
+
+            /// The elements from `start` on.
+            #[inline]
+            pub fn skip(self, start: usize) -> Self {
+                match self {
+                    $($(#[$cfg])* Self::$variant(values) => Self::$variant(&values[start..]),)+
+                }
+            }
+        }
+
+        impl SliceMut<'_> {
+            /// A borrow for reading.
+            #[inline]
+            pub fn shared(&self) -> Slice<'_> {
+                match self {
+                    $($(#[$cfg])* Self::$variant(values) => Slice::$variant(values),)+
+                }
+            }
+
+            /// A shorter borrow.
+            #[inline]
+            pub fn reborrow(&mut self) -> SliceMut<'_> {
+                match self {
+                    $($(#[$cfg])* Self::$variant(values) => SliceMut::$variant(values),)+
+                }
+            }
+
+            /// The elements before `at`, and the rest.
+            #[inline]
+            pub fn split_at(self, at: usize) -> (Self, Self) {
+                match self {
+                    $($(#[$cfg])* Self::$variant(values) => {
+                        let (first, rest) = values.split_at_mut(at);
+                        (Self::$variant(first), Self::$variant(rest))
+                    })+
+                }
+            }
+
+            /// Sets every element to zero.
+            pub fn clear(&mut self) {
+                match self {
+                    $($(#[$cfg])* Self::$variant(values) => values.fill(Default::default()),)+
+                }
+            }
         }
 
         $(
@@ -107,8 +193,13 @@ macro_rules! dtypes {
                 }
 
                 #[inline]
-                fn values(buffer: &Buffer) -> Option<&Values<Self>> {
-                    if let Buffer::$variant(values) = buffer { Some(values) } else { None }
+                fn of_slice(slice: Slice<'_>) -> Result<&[Self], DType> {
+                    if let Slice::$variant(values) = slice { Ok(values) } else { Err(slice.dtype()) }
+                }
+
+                #[inline]
+                fn of_slice_mut(slice: SliceMut<'_>) -> Result<&mut [Self], DType> {
+                    if let SliceMut::$variant(values) = slice { Ok(values) } else { Err(slice.shared().dtype()) }
                 }
 
                 #[inline]
@@ -203,15 +294,6 @@ impl fmt::Display for DType {
 impl fmt::Debug for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
-    }
-}
-
-impl Buffer {
-    pub fn zeroed(dtype: DType, len: usize) -> Result<Self> {
-        crate::with_element!(dtype, T => Ok(T::wrap(match len {
-            1 => Values::from_buf([T::default()]),
-            _ => Values::from_vec(memory::zeroed(len)?),
-        })))
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Region {
 
 impl Layout {
     /// The row-major layout of `shape`.
-    pub(crate) fn contiguous(op: &str, shape: &[usize]) -> Result<Self> {
+    pub fn contiguous(op: &str, shape: &[usize]) -> Result<Self> {
         if shape.len() > MAX_RANK {
             bail!(Shape, op, "rank {} is above the limit of {MAX_RANK}", shape.len());
         }
@@ -51,35 +51,57 @@ impl Layout {
         Ok(Self { shape: Dims::from_slice(shape), strides, offset: 0 })
     }
 
+    /// The size of each axis.
     #[inline]
-    pub(crate) fn shape(&self) -> &[usize] {
+    pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
+    /// The step along each axis.
     #[inline]
-    pub(crate) fn strides(&self) -> &[isize] {
+    pub fn strides(&self) -> &[isize] {
         &self.strides
     }
 
+    /// The place of the first element.
     #[inline]
-    pub(crate) fn offset(&self) -> usize {
+    pub fn offset(&self) -> usize {
         self.offset
     }
 
+    /// The number of elements.
     #[inline]
-    pub(crate) fn len(&self) -> usize {
+    #[allow(clippy::len_without_is_empty)]
+    pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
 
     /// The part of the buffer that holds the elements in row-major order, if one does.
     #[inline]
-    pub(crate) fn range(&self) -> Option<std::ops::Range<usize>> {
+    pub fn range(&self) -> Option<std::ops::Range<usize>> {
         let (mut len, mut dense) = (1, true);
         for (&size, &stride) in self.shape.iter().zip(&self.strides).rev() {
             dense &= size == 1 || stride == len as isize;
             len *= size;
         }
         if len == 0 { Some(0..0) } else { dense.then_some(self.offset..self.offset + len) }
+    }
+
+    /// The same view, of a buffer that starts at its lowest element.
+    pub fn rebased(&self) -> Self {
+        let axes = self.shape.iter().zip(&self.strides).filter(|_| self.len() > 0);
+        let offset = axes.map(|(&size, &stride)| (size - 1) * stride.min(0).unsigned_abs()).sum();
+        Self { offset, ..self.clone() }
+    }
+
+    /// The first `rows` indices of the first axis, or with `None` the first one without that axis.
+    pub fn leading(&self, rows: Option<usize>) -> Self {
+        let mut leading = self.slice(Region { axis: 0, start: 0, step: 1, len: rows.unwrap_or(1) });
+        if rows.is_none() {
+            leading.shape.remove(0);
+            leading.strides.remove(0);
+        }
+        leading
     }
 
     pub(crate) fn permute(&self, axes: &[usize]) -> Self {

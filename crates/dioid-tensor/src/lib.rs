@@ -21,6 +21,7 @@
 #![forbid(unsafe_code)]
 
 mod autograd;
+mod buffer;
 mod cpu;
 mod create;
 mod device;
@@ -56,10 +57,13 @@ pub use tree::{DynTree, Tree};
 pub mod internal {
     pub use crate::cpu::matrices::Matrices;
     pub use crate::cpu::products::{Operands, by_item};
+    pub use crate::cpu::strided::{CHUNK, Cursor, Reader};
     pub use crate::cpu::wide::{wide_values, write_wide};
-    pub use crate::dtype::FloatElement;
+    pub use crate::dtype::{Buffer, FloatElement, Slice, SliceMut};
     pub use crate::layout::{Dims, Layout, broadcast_shapes, resolve_axis};
+    pub use crate::op::apply::{adopt, apply_shared};
+    pub use crate::op::batch::{BatchContext, Batched, move_axis};
     pub use crate::ops::{ProductPlan, real_product, same_dtype};
     pub use crate::record::{Record, Recorder, Step};
-    pub use crate::tree::take_field;
+    pub use crate::tree::{describe, take_field};
 }

@@ -4,6 +4,7 @@ use dioid_cpu::parallel::{Cut, Threads};
 
 use crate::dtype::{Number, Stored};
 use crate::layout::Dims;
+use crate::op::batch::{BatchContext, Batched, move_axis};
 use crate::op::{ForwardContext, ShapeContext};
 use crate::{DType, DynTree, Element, Op, Operand, Result, Tensor, Tree, bail, with_float};
 
@@ -158,6 +159,10 @@ impl Op for Draw {
             Ok(())
         })
     }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        cx.apply_stacked(Self { shape: self.shape.clone(), ..*self })
+    }
 }
 
 impl Draw {
@@ -212,6 +217,14 @@ impl Op for FoldIn {
             *slot = Stream::FoldIn.words(key, step as u64)[0] as i64;
         }
         Ok(())
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        if cx.varies == [true, true] {
+            return Ok(None);
+        }
+        let keys = Tensor::apply(Self, &[&cx.inputs[0], &cx.inputs[1]])?;
+        Ok(Some(vec![move_axis(&keys, if cx.varies[0] { 0 } else { cx.shape(0).len() }, 0)?]))
     }
 }
 

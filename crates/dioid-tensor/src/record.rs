@@ -14,8 +14,7 @@ use crate::op::apply_shared;
 use crate::{Op, Result, Tensor, bail};
 
 /// What a body did. Values are numbered in the order of their making.
-#[derive(Default)]
-#[non_exhaustive]
+#[derive(Clone, Default)]
 pub struct Record {
     /// A stand-in for each value.
     pub values: Vec<Tensor>,
@@ -32,7 +31,7 @@ pub struct Record {
 }
 
 /// One recorded operation.
-#[non_exhaustive]
+#[derive(Clone)]
 pub struct Step {
     /// The operation.
     pub op: Arc<dyn Op>,
@@ -217,7 +216,24 @@ impl Drop for Recorder {
     }
 }
 
+impl Step {
+    /// The outputs and the extra outputs.
+    pub fn made(&self) -> Range<usize> {
+        self.outputs.start..self.extras.end
+    }
+}
+
 impl Record {
+    /// The last step that reads each value. The results are read after all steps.
+    pub fn last_uses(&self) -> Vec<Option<usize>> {
+        let mut last = vec![None; self.values.len()];
+        let reads = self.steps.iter().map(|step| &step.inputs).chain([&self.results]);
+        for (index, values) in reads.enumerate() {
+            values.iter().for_each(|&value| last[value] = Some(index));
+        }
+        last
+    }
+
     /// Applies the recorded operations to other arguments of the same shapes and dtypes.
     pub fn replay(&self, op: &str, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
         if arguments.len() != self.arguments.len() {
@@ -242,15 +258,12 @@ impl Record {
         for (value, capture) in &self.captures {
             values[*value] = capture.clone();
         }
-        let mut is_read = vec![false; values.len()];
-        for &value in self.steps.iter().flat_map(|step| &step.inputs).chain(&self.results) {
-            is_read[value] = true;
-        }
-        for step in &self.steps {
+        let last_use = self.last_uses();
+        for (index, step) in self.steps.iter().enumerate() {
             let inputs: Vec<_> = step.inputs.iter().map(|&value| &values[value]).collect();
-            let with_extras = is_read[step.extras.clone()].contains(&true);
+            let with_extras = last_use[step.extras.clone()].iter().any(Option::is_some);
             let outputs = apply_shared(Arc::clone(&step.op), &inputs, with_extras)?;
-            let made = &mut values[step.outputs.start..step.extras.end];
+            let made = &mut values[step.made()];
             if made.len() != outputs.len() {
                 bail!(
                     Op,
@@ -261,6 +274,11 @@ impl Record {
                 );
             }
             made.clone_from_slice(&outputs);
+            for value in step.inputs.iter().copied().chain(step.made()) {
+                if last_use[value].is_none_or(|last| last == index) {
+                    values[value] = self.values[value].clone();
+                }
+            }
         }
         Ok(self.results.iter().map(|&value| values[value].clone()).collect())
     }

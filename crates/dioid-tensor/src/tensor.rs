@@ -147,16 +147,28 @@ impl Tensor {
     }
 
     pub(crate) fn without_edge(&self) -> Self {
-        let Self { buffer, layout, dtype, device, tag, .. } = self;
-        Self {
-            tag: tag.clone(),
-            ..Self::new(buffer.clone(), layout.clone(), *dtype, device.clone())
-        }
+        Self { tag: self.tag.clone(), ..self.bare() }
     }
 
+    /// The same values, outside any history and any record.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn bare(&self) -> Self {
+        Self::new(self.buffer.clone(), self.layout.clone(), self.dtype, self.device.clone())
+    }
+
+    /// The row-major tensor of `shape` that `buffer` holds.
+    #[doc(hidden)]
+    pub fn from_buffer(buffer: Buffer, shape: &[usize]) -> Result<Self> {
+        let dtype = buffer.slice().dtype();
+        Ok(Self::new(Some(Arc::new(buffer)), Layout::contiguous("", shape)?, dtype, Device::CPU))
+    }
+
+    /// The tensor as an operation sees it. This does not count as a body reading it.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn as_input(&self) -> Input<'_> {
-        Input::new(self.buffer.as_deref(), &self.layout, self.dtype)
+    pub fn as_input(&self) -> Input<'_> {
+        Input::new(self.buffer.as_deref().map(Buffer::slice), &self.layout, self.dtype)
     }
 
     /// The data, for the caller's eyes.

@@ -53,7 +53,7 @@ fn winners_of_long_sums_are_found_by_runs() {
             let dtype = FLOATS[(turn + index) % 4];
             // Few distinct values, so that runs tie, and a row and a column without a winner.
             let [a, b] = [[m, k], [n, k]].map(|[rows, k]| {
-                let zeros = ring.semiring().zeros([1, k], dtype).unwrap();
+                let zeros = ring.semiring().zero([1, k], dtype).unwrap();
                 Tensor::concat(&[rng.integers(&[rows - 1, k], 0..24, dtype), zeros], 0).unwrap()
             });
             check_product(ring, &views(&a)[turn], &views(&b.transpose(0, 1).unwrap())[turn]);

@@ -103,7 +103,7 @@ fn step(
     sums: &mut HashMap<(usize, usize), GradientSum>,
 ) -> Result<()> {
     let op = node.op.as_ref().expect("a leaf passes nothing on");
-    if cotangents[node.visible..].iter().any(Option::is_some) {
+    if !op.differentiates_extras() && cotangents[node.visible..].iter().any(Option::is_some) {
         bail!(Gradient, op.name(), "has no second derivative: its gradient reads an extra output");
     }
     let gradients = wanted.iter().map(|_| None).collect();

@@ -26,6 +26,7 @@ pub struct Reader<'a, T> {
 }
 
 impl<'a, T: Element> Reader<'a, T> {
+    /// The elements of `input`.
     pub fn new(input: Input<'a>) -> Result<Self> {
         Self::broadcast(input, input.shape())
     }
@@ -151,6 +152,7 @@ impl<'a, T: Element> Reader<'a, T> {
         );
     }
 
+    /// Access by chunks.
     pub fn cursor(&self) -> Cursor<'_, 'a, T> {
         Cursor { reader: self, buffer: None, holds: None }
     }

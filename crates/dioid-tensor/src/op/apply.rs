@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{ForwardContext, Op, ShapeContext};
+use super::{ForwardContext, Input, Op, ShapeContext};
 use crate::autograd::Node;
 use crate::dtype::Buffer;
 use crate::record::Tag;
@@ -36,6 +36,14 @@ impl Tensor {
 }
 
 impl Outputs {
+    /// Puts values in place of the first stand-ins.
+    fn replace(&mut self, values: Vec<Tensor>) {
+        for (slot, value) in self.tensors.iter_mut().zip(values) {
+            debug_assert!(slot.shape() == value.shape() && slot.dtype == value.dtype);
+            *slot = value.bare();
+        }
+    }
+
     fn into_visible(mut self) -> Vec<Tensor> {
         self.tensors.truncate(self.visible);
         self.tensors.into_vec()
@@ -46,7 +54,8 @@ impl Outputs {
 fn apply(op: impl Op, inputs: &[&Tensor], single: bool) -> Result<Outputs> {
     // Only an operation that is remembered needs a place on the heap.
     if inputs.iter().any(|input| input.edge.is_some() || input.tag.is_some()) {
-        remember(Arc::new(op), inputs, single, false)
+        let op: Arc<dyn Op> = Arc::new(op);
+        remember(&op, inputs, |tracked| run(&*op, inputs, single, tracked))
     } else {
         run(&op, inputs, single, false).map_err(|error| error.in_op(op.name()))
     }
@@ -55,63 +64,102 @@ fn apply(op: impl Op, inputs: &[&Tensor], single: bool) -> Result<Outputs> {
 /// Runs an operation that a record holds, and gives its outputs and then its extra outputs. Those
 /// may be stand-ins unless `with_extras`.
 pub fn apply_shared(op: Arc<dyn Op>, inputs: &[&Tensor], with_extras: bool) -> Result<Vec<Tensor>> {
-    Ok(remember(op, inputs, false, with_extras)?.tensors.into_vec())
+    let outputs = remember(&op, inputs, |tracked| run(&*op, inputs, false, tracked || with_extras));
+    Ok(outputs?.tensors.into_vec())
 }
 
-fn remember(
+/// As [`Tensor::apply_many`], where the outputs are known already. `known` is told whether the extra
+/// outputs must follow them, and is not asked if an input is a stand-in.
+pub fn adopt(
     op: Arc<dyn Op>,
     inputs: &[&Tensor],
-    single: bool,
-    with_extras: bool,
+    known: impl FnOnce(bool) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
+    let outputs = remember(&op, inputs, |tracked| {
+        let mut outputs = declare(&*op, &views(inputs), &device(inputs)?)?;
+        if !inputs.iter().any(|input| input.is_stand_in()) {
+            outputs.replace(known(tracked)?);
+        }
+        Ok(outputs)
+    });
+    outputs.map(Outputs::into_visible)
+}
+
+/// Enters what `run` gives, when told whether the result is tracked.
+fn remember(
+    op: &Arc<dyn Op>,
+    inputs: &[&Tensor],
+    run: impl FnOnce(bool) -> Result<Outputs>,
 ) -> Result<Outputs> {
     let tag = Tag::innermost(op.name(), inputs)?;
     let tracked = !op.detaches() && inputs.iter().any(|input| input.is_tracked());
-    let mut outputs = run(&*op, inputs, single, tracked || with_extras)
-        .map_err(|error| error.in_op(op.name()))?;
+    let mut outputs = run(tracked).map_err(|error| error.in_op(op.name()))?;
     if let Some(tag) = tag {
-        tag.record(&op, inputs, &mut outputs.tensors, outputs.visible)?;
+        tag.record(op, inputs, &mut outputs.tensors, outputs.visible)?;
     }
     if tracked {
-        Node::link(op, inputs, &mut outputs.tensors, outputs.visible);
+        Node::link(Arc::clone(op), inputs, &mut outputs.tensors, outputs.visible);
     }
     Ok(outputs)
 }
 
-fn run(op: &dyn Op, inputs: &[&Tensor], single: bool, with_extras: bool) -> Result<Outputs> {
+fn device(inputs: &[&Tensor]) -> Result<Device> {
     let device = inputs.first().map_or(Device::CPU, |first| first.device.clone());
     if let Some(other) = inputs.iter().find(|input| input.device != device) {
         bail!(Device, "", "the inputs are on {device} and on {}", other.device);
     }
+    Ok(device)
+}
+
+#[inline]
+fn views<'a>(inputs: &[&'a Tensor]) -> SmallVec<[Input<'a>; 4]> {
+    inputs.iter().map(|input| input.as_input()).collect()
+}
+
+/// The outputs, as stand-ins.
+fn declare(op: &dyn Op, inputs: &[Input<'_>], device: &Device) -> Result<Outputs> {
     let mut cx = ShapeContext { inputs, outputs: SmallVec::new(), extras: 0 };
     op.shapes(&mut cx)?;
-    let ShapeContext { outputs: mut declared, extras, .. } = cx;
-    let visible = declared.len() - extras;
+    let visible = cx.outputs.len() - cx.extras;
+    let tensors = cx
+        .outputs
+        .into_iter()
+        .map(|(layout, dtype)| Tensor::new(None, layout, dtype, device.clone()));
+    Ok(Outputs { tensors: tensors.collect(), visible })
+}
+
+/// Whatever is not computed stays a stand-in.
+fn run(op: &dyn Op, tensors: &[&Tensor], single: bool, with_extras: bool) -> Result<Outputs> {
+    let inputs = views(tensors);
+    let mut outputs = declare(op, &inputs, &device(tensors)?)?;
+    let (all, visible) = (outputs.tensors.len(), outputs.visible);
     if single && visible != 1 {
         bail!(Op, "", "has {visible} outputs; run it with `apply_many`");
     }
-
-    let mut buffers = SmallVec::<[Option<Arc<Buffer>>; 2]>::new();
-    if inputs.iter().all(|input| input.buffer.is_some()) {
-        if let (Some(input), Some((layout, _))) = (inputs.first(), declared.first_mut())
-            && let Some(view) = op.view(&input.layout, layout)
-        {
-            *layout = view;
-            buffers.push(input.buffer.clone());
-        } else {
-            let mut fresh = SmallVec::<[Buffer; 2]>::new();
-            for (layout, dtype) in &declared[..if with_extras { declared.len() } else { visible }] {
-                fresh.push(Buffer::zeroed(*dtype, layout.len())?);
-            }
-            let lent = fresh.iter_mut().map(Some).collect();
-            op.forward(&mut ForwardContext { inputs, declared: &declared, buffers: lent, extras })?;
-            buffers.extend(fresh.into_iter().map(|buffer| Some(Arc::new(buffer))));
+    if tensors.iter().any(|input| input.is_stand_in()) {
+        return Ok(outputs);
+    }
+    if let (Some(input), Some(output)) = (tensors.first(), outputs.tensors.first_mut())
+        && let Some(view) = op.view(&input.layout, &output.layout)
+    {
+        (output.layout, output.buffer) = (view, input.buffer.clone());
+    } else if let Some(values) = op.evaluate(tensors, with_extras)? {
+        outputs.replace(values);
+    } else {
+        let declared: SmallVec<[_; 2]> =
+            outputs.tensors.iter().map(|output| (output.layout.clone(), output.dtype)).collect();
+        let mut fresh = SmallVec::<[Buffer; 2]>::new();
+        for (layout, dtype) in &declared[..if with_extras { all } else { visible }] {
+            fresh.push(Buffer::zeroed(*dtype, layout.len())?);
+        }
+        let mut cx = ForwardContext::new(&inputs, &declared, all - visible);
+        fresh.iter_mut().for_each(|buffer| cx.lend(buffer.slice_mut()));
+        cx.fresh = true;
+        op.forward(&mut cx)?;
+        drop(cx);
+        for (output, buffer) in outputs.tensors.iter_mut().zip(fresh) {
+            output.buffer = Some(Arc::new(buffer));
         }
     }
-    // Whatever was not computed is a stand-in.
-    let mut buffers = buffers.into_iter();
-    let tensors = declared
-        .into_iter()
-        .map(|(layout, dtype)| Tensor::new(buffers.next().flatten(), layout, dtype, device.clone()))
-        .collect();
-    Ok(Outputs { tensors, visible })
+    Ok(outputs)
 }

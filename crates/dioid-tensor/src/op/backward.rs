@@ -123,6 +123,18 @@ impl<'a> BackwardContext<'a> {
         Ok(given.unwrap_or_else(|| Tensor::constant(shape, *dtype, Number::Int(0))))
     }
 
+    /// The cotangents of the outputs and then of the extra outputs, where any arrived.
+    #[doc(hidden)]
+    pub fn cotangents(&self) -> &'a [Option<Tensor>] {
+        self.cotangents
+    }
+
+    /// Every input, all of which were kept.
+    #[doc(hidden)]
+    pub fn all_inputs(&self) -> Result<Vec<Tensor>> {
+        (0..self.input_count()).map(|index| self.input(index)).collect()
+    }
+
     /// Sets an input's gradient, which has that input's shape and dtype. An unwanted one is dropped.
     pub fn set_gradient(&mut self, input: usize, gradient: Tensor) -> Result<()> {
         let Slot { shape, dtype, .. } = &self.input_slot(input)?.1;

@@ -3,13 +3,13 @@
 use smallvec::SmallVec;
 
 use super::Input;
-use crate::dtype::Buffer;
+use crate::dtype::{Number, SliceMut};
 use crate::layout::Layout;
-use crate::{DType, Element, Result, Tensor, bail};
+use crate::{DType, Element, Result, bail};
 
 /// The argument of [`Op::shapes`](super::Op::shapes).
 pub struct ShapeContext<'a> {
-    pub(super) inputs: &'a [&'a Tensor],
+    pub(super) inputs: &'a [Input<'a>],
     /// The outputs, then the extra outputs.
     pub(super) outputs: SmallVec<[(Layout, DType); 2]>,
     pub(super) extras: usize,
@@ -17,15 +17,21 @@ pub struct ShapeContext<'a> {
 
 /// The argument of [`Op::forward`](super::Op::forward).
 pub struct ForwardContext<'a> {
-    pub(super) inputs: &'a [&'a Tensor],
-    pub(super) declared: &'a [(Layout, DType)],
+    inputs: &'a [Input<'a>],
+    /// The outputs, then the extra outputs.
+    declared: &'a [(Layout, DType)],
     /// Each is handed out once. Extra outputs that nothing will read are not here.
-    pub(super) buffers: SmallVec<[Option<&'a mut Buffer>; 2]>,
-    pub(super) extras: usize,
+    buffers: Buffers<'a>,
+    extras: usize,
+    /// Whether the buffers hold zeros.
+    pub(super) fresh: bool,
 }
 
+/// An operation's buffers, inline for any number that a loop's step is likely to meet.
+type Buffers<'a> = SmallVec<[Option<SliceMut<'a>>; 16]>;
+
 macro_rules! input_methods {
-    ($tensor:ident => $input:expr) => {
+    () => {
         /// The number of inputs.
         pub fn input_count(&self) -> usize {
             self.inputs.len()
@@ -37,7 +43,7 @@ macro_rules! input_methods {
         /// If there is no such input.
         pub fn input(&self, index: usize) -> Result<Input<'a>> {
             match self.inputs.get(index) {
-                Some($tensor) => Ok($input),
+                Some(&input) => Ok(self.seen(input)),
                 None => bail!(Op, "", "there is no input {index} among {}", self.inputs.len()),
             }
         }
@@ -48,8 +54,8 @@ macro_rules! input_methods {
         /// If there are not exactly `N`.
         #[inline]
         pub fn inputs<const N: usize>(&self) -> Result<[Input<'a>; N]> {
-            match <[&'a Tensor; N]>::try_from(self.inputs) {
-                Ok(tensors) => Ok(tensors.map(|$tensor| $input)),
+            match <[Input<'a>; N]>::try_from(self.inputs) {
+                Ok(inputs) => Ok(inputs.map(|input| self.seen(input))),
                 Err(_) => bail!(Op, "", "takes {N} inputs, not {}", self.inputs.len()),
             }
         }
@@ -57,7 +63,12 @@ macro_rules! input_methods {
 }
 
 impl<'a> ShapeContext<'a> {
-    input_methods!(tensor => Input::new(None, &tensor.layout, tensor.dtype));
+    input_methods!();
+
+    #[inline]
+    fn seen(&self, input: Input<'a>) -> Input<'a> {
+        Input::new(None, input.layout(), input.dtype())
+    }
 
     /// Declares the next output.
     ///
@@ -85,7 +96,40 @@ impl<'a> ShapeContext<'a> {
 }
 
 impl<'a> ForwardContext<'a> {
-    input_methods!(tensor => tensor.as_input());
+    input_methods!();
+
+    #[inline]
+    fn seen(&self, input: Input<'a>) -> Input<'a> {
+        input
+    }
+
+    /// The context for writing the outputs `declared`, of which the last `extras` are extra.
+    #[doc(hidden)]
+    #[inline]
+    pub fn new(inputs: &'a [Input<'a>], declared: &'a [(Layout, DType)], extras: usize) -> Self {
+        Self { inputs, declared, buffers: SmallVec::new(), extras, fresh: false }
+    }
+
+    /// Supplies the buffer of the next output.
+    #[doc(hidden)]
+    #[inline]
+    pub fn lend(&mut self, buffer: SliceMut<'a>) {
+        self.buffers.push(Some(buffer));
+    }
+
+    /// Every input.
+    #[doc(hidden)]
+    #[inline]
+    pub fn all_inputs(&self) -> &'a [Input<'a>] {
+        self.inputs
+    }
+
+    /// The buffer of every output, and then of the extra outputs if they will be read.
+    #[doc(hidden)]
+    #[inline]
+    pub fn all_outputs(&mut self) -> impl Iterator<Item = SliceMut<'a>> {
+        self.buffers.drain(..).flatten()
+    }
 
     /// The shape that was declared for an output.
     ///
@@ -104,14 +148,18 @@ impl<'a> ForwardContext<'a> {
     /// If there is no such output, `T` is not its dtype, or it was taken before.
     pub fn output<T: Element>(&mut self, index: usize) -> Result<&'a mut [T]> {
         self.output_shape(index)?;
-        self.take(index)
+        self.take(index).map(unspecified)
     }
 
     /// As [`output`](Self::output), for an output that is added into.
     #[doc(hidden)]
     pub fn zeroed_output<T: Element>(&mut self, index: usize) -> Result<&'a mut [T]> {
-        // Every buffer is fresh from the allocator.
-        self.output(index)
+        self.output_shape(index)?;
+        let values = self.take(index)?;
+        if !self.fresh {
+            values.fill(T::default());
+        }
+        Ok(values)
     }
 
     /// The buffer of an extra output, or `None` if no backward pass will read it.
@@ -123,18 +171,25 @@ impl<'a> ForwardContext<'a> {
             bail!(Op, "", "extra output {index} was not declared");
         }
         let index = self.declared.len() - self.extras + index;
-        (index < self.buffers.len()).then(|| self.take(index)).transpose()
+        (index < self.buffers.len()).then(|| self.take(index).map(unspecified)).transpose()
     }
 
     fn take<T: Element>(&mut self, index: usize) -> Result<&'a mut [T]> {
-        let Some(buffer) = self.buffers[index].take() else {
+        let Some(buffer) = self.buffers.get_mut(index).and_then(Option::take) else {
             bail!(Op, "", "the buffer of output {index} was taken twice");
         };
-        match T::values_mut(buffer) {
-            Some(values) => Ok(values),
-            None => {
-                bail!(DType, "", "output {index} is {}, not {}", self.declared[index].1, T::DTYPE)
-            }
+        match T::of_slice_mut(buffer) {
+            Ok(values) => Ok(values),
+            Err(dtype) => bail!(DType, "", "output {index} is {dtype}, not {}", T::DTYPE),
         }
     }
+}
+
+/// A loop's buffers hold earlier steps' values. Debug builds spoil small ones everywhere, so that an
+/// operation that counts on zeros is found out.
+fn unspecified<T: Element>(values: &mut [T]) -> &mut [T] {
+    if cfg!(debug_assertions) && values.len() <= 1 << 12 {
+        values.fill(T::from_number(Number::Int(-77)));
+    }
+    values
 }

@@ -5,22 +5,41 @@ use std::borrow::Cow;
 use dioid_cpu::memory;
 
 use crate::cpu::strided::Reader;
-use crate::dtype::Buffer;
+use crate::dtype::{Slice, SliceMut};
 use crate::layout::Layout;
-use crate::{DType, Element, Result, bail};
+use crate::{DType, Element, Result, bail, with_element};
 
 /// One input of an [`Op`](crate::Op).
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
-    buffer: Option<&'a Buffer>,
+    data: Option<Slice<'a>>,
     layout: &'a Layout,
     dtype: DType,
 }
 
 impl<'a> Input<'a> {
+    /// The view `layout` of `data`, which it fits.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn new(buffer: Option<&'a Buffer>, layout: &'a Layout, dtype: DType) -> Self {
-        Self { buffer, layout, dtype }
+    pub fn new(data: Option<Slice<'a>>, layout: &'a Layout, dtype: DType) -> Self {
+        Self { data, layout, dtype }
+    }
+
+    /// The whole buffer, unless there are no values.
+    #[doc(hidden)]
+    #[inline]
+    pub fn memory(&self) -> Option<Slice<'a>> {
+        self.data
+    }
+
+    /// Copies the elements to `out`, in row-major order.
+    #[doc(hidden)]
+    pub fn copy_to(&self, out: SliceMut<'_>) -> Result<()> {
+        with_element!(self.dtype, T => match self.layout.range() {
+            Some(range) => out.typed::<T>()?.copy_from_slice(&self.data()?[range]),
+            None => Reader::<T>::new(*self)?.copy_all(out.typed()?),
+        });
+        Ok(())
     }
 
     /// The size of each axis.
@@ -59,8 +78,9 @@ impl<'a> Input<'a> {
         Ok(values)
     }
 
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn layout(&self) -> &'a Layout {
+    pub fn layout(&self) -> &'a Layout {
         self.layout
     }
 
@@ -74,12 +94,11 @@ impl<'a> Input<'a> {
     /// The whole buffer.
     #[inline]
     pub(crate) fn data<T: Element>(&self) -> Result<&'a [T]> {
-        let Some(buffer) = self.buffer else {
-            bail!(NoData, "", "a stand-in of shape {:?} has no values to read", self.shape());
-        };
-        match T::values(buffer) {
-            Some(values) => Ok(values),
-            None => bail!(DType, "", "the tensor's dtype is {}, not {}", self.dtype, T::DTYPE),
+        match self.data {
+            Some(data) => data.typed(),
+            None => {
+                bail!(NoData, "", "a stand-in of shape {:?} has no values to read", self.shape())
+            }
         }
     }
 }

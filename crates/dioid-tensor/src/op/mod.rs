@@ -40,8 +40,9 @@
 //! # Ok::<(), dioid_tensor::Error>(())
 //! ```
 
-mod apply;
+pub(crate) mod apply;
 mod backward;
+pub(crate) mod batch;
 mod forward;
 mod input;
 
@@ -51,13 +52,17 @@ pub use backward::{BackwardContext, SaveContext};
 pub use forward::{ForwardContext, ShapeContext};
 pub use input::Input;
 
-#[cfg(doc)]
-use crate::Tensor;
+use std::sync::Arc;
+
+use dioid_cpu::pointwise::Function;
+
+use self::batch::{BatchContext, Batched};
 use crate::layout::Layout;
-use crate::{Result, bail};
+use crate::record::Record;
+use crate::{Result, Tensor, bail};
 
 /// An operation on tensors, with any number of inputs and outputs. See the [module](self) for an example.
-pub trait Op: Send + Sync + 'static {
+pub trait Op: std::any::Any + Send + Sync {
     /// The name that errors and graphs show.
     fn name(&self) -> &str;
 
@@ -95,5 +100,61 @@ pub trait Op: Send + Sync + 'static {
     #[doc(hidden)]
     fn detaches(&self) -> bool {
         false
+    }
+
+    /// The outputs, and the extra ones if asked, made by other operations in place of `forward`.
+    #[doc(hidden)]
+    fn evaluate(&self, _inputs: &[&Tensor], _extras: bool) -> Result<Option<Vec<Tensor>>> {
+        Ok(None)
+    }
+
+    /// Whether `backward` passes on the cotangents of the extra outputs too.
+    #[doc(hidden)]
+    fn differentiates_extras(&self) -> bool {
+        false
+    }
+
+    /// The options that a graph prints.
+    #[doc(hidden)]
+    fn options(&self) -> String {
+        String::new()
+    }
+
+    /// The function that the operation runs in a loop, or once.
+    #[doc(hidden)]
+    fn body(&self) -> Option<&Record> {
+        None
+    }
+
+    /// For the planner: the operation as an elementwise function of inputs that broadcast.
+    #[doc(hidden)]
+    fn pointwise(&self) -> Option<Function> {
+        None
+    }
+
+    /// For the planner: the outputs of many steps at once.
+    #[doc(hidden)]
+    fn batch(&self, _cx: &BatchContext<'_>) -> Batched {
+        Ok(None)
+    }
+
+    /// For the planner: the sum of the output over many steps, in the wide dtype, if that can be had
+    /// without the output of each.
+    #[doc(hidden)]
+    fn batch_sum(&self, _cx: &BatchContext<'_>) -> Result<Option<Tensor>> {
+        Ok(None)
+    }
+
+    /// For the planner: whether the one output is linear in the inputs that vary, taken together.
+    #[doc(hidden)]
+    fn is_linear(&self, _varies: &[bool]) -> bool {
+        false
+    }
+
+    /// For the planner: a faster `forward` for inputs that always have these strides, and these values
+    /// where they have any. `extras` tells whether the extra outputs will be read.
+    #[doc(hidden)]
+    fn prepare(&self, _inputs: &[Input<'_>], _extras: bool) -> Result<Option<Arc<dyn Op>>> {
+        Ok(None)
     }
 }

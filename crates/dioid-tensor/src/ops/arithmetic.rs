@@ -1,12 +1,13 @@
 //! Elementwise arithmetic on two tensors.
 
-use dioid_cpu::dispatch;
 use dioid_cpu::parallel::ELEMENT_WORK;
-use dioid_cpu::simd::{Level, Real};
+use dioid_cpu::pointwise::Function;
+use dioid_cpu::simd::Level;
 use num_traits::{PrimInt, WrappingAdd, WrappingMul, WrappingSub};
 
 use super::{Operand, broadcast, same_dtype, unsuited};
 use crate::cpu::{strided, wide::map_wide};
+use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use crate::{Op, Result, Tensor, bail, with_float, with_integer};
 
@@ -92,7 +93,7 @@ impl Op for Arithmetic {
         let (inputs, shape, level) = (cx.inputs()?, cx.output_shape(0)?, Level::current());
         let dtype = cx.input(0)?.dtype();
         with_float!(dtype, F => {
-            map_wide::<F, 2>(inputs, shape, cx.output(0)?, ELEMENT_WORK, &|[a, b], out| self.floats(level, a, b, out))
+            map_wide::<F, 2>(inputs, shape, cx.output(0)?, ELEMENT_WORK, &|[a, b], out| self.function().apply(level, &[a, b], out))
         }, else => with_integer!(dtype, T => {
             strided::map::<T, T, 2>(inputs, shape, cx.output(0)?, ELEMENT_WORK, &|[a, b], out| self.integers(a, b, out))
         }, else => unsuited(dtype, "numbers")))
@@ -133,6 +134,23 @@ impl Op for Arithmetic {
         }
         Ok(())
     }
+
+    fn pointwise(&self) -> Option<Function> {
+        Some(self.function())
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        cx.apply_broadcast(*self)
+    }
+
+    fn is_linear(&self, varies: &[bool]) -> bool {
+        matches!(
+            (self, varies),
+            (Self::Add | Self::Sub, [true, true])
+                | (Self::Mul | Self::Div, [true, false])
+                | (Self::Mul, [false, true])
+        )
+    }
 }
 
 /// `out[i] = f(a[i], b[i])`, in a form that the compiler vectorises.
@@ -144,15 +162,15 @@ pub fn zip<T: Copy, O>(a: &[T], b: &[T], out: &mut [O], f: impl Fn(T, T) -> O) {
 }
 
 impl Arithmetic {
-    fn floats<T: Real>(self, level: Level, a: &[T], b: &[T], out: &mut [T]) {
-        dispatch!(level, |_isa| match self {
-            Self::Add => zip(a, b, out, |a, b| a + b),
-            Self::Sub => zip(a, b, out, |a, b| a - b),
-            Self::Mul => zip(a, b, out, |a, b| a * b),
-            Self::Div => zip(a, b, out, |a, b| a / b),
-            Self::Maximum => zip(a, b, out, |a, b| if (b > a) | b.is_nan() { b } else { a }),
-            Self::Minimum => zip(a, b, out, |a, b| if (b < a) | b.is_nan() { b } else { a }),
-        });
+    fn function(self) -> Function {
+        match self {
+            Self::Add => Function::Add,
+            Self::Sub => Function::Sub,
+            Self::Mul => Function::Mul,
+            Self::Div => Function::Div,
+            Self::Maximum => Function::Maximum,
+            Self::Minimum => Function::Minimum,
+        }
     }
 
     fn integers<T: PrimInt + WrappingAdd + WrappingSub + WrappingMul>(

@@ -2,8 +2,10 @@
 
 use dioid_cpu::float::Float;
 use dioid_cpu::parallel::ELEMENT_WORK;
+use dioid_cpu::pointwise::Function;
 
 use crate::cpu::strided::{self, CHUNK};
+use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use crate::{DType, Element, Op, Result, Tensor, with_element, with_float};
 
@@ -47,6 +49,14 @@ impl Op for Cast {
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         cx.set_gradient_with(0, |cx| cx.cotangent(0)?.to_dtype(cx.input_dtype(0)?))
+    }
+
+    fn pointwise(&self) -> Option<Function> {
+        Some(Function::Copy)
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        cx.apply_broadcast(Self(self.0))
     }
 }
 

@@ -1,10 +1,12 @@
 //! Comparisons, logic and selection.
 
 use dioid_cpu::parallel::ELEMENT_WORK;
+use dioid_cpu::pointwise::Function;
 
 use super::arithmetic::zip;
 use super::{Operand, broadcast, same_dtype, unsuited};
 use crate::cpu::strided::{self, Reader};
+use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use crate::{DType, Element, Op, Result, Tensor, bail, with_element};
 
@@ -132,6 +134,15 @@ impl Op for Compare {
             })
         })
     }
+
+    fn pointwise(&self) -> Option<Function> {
+        use Function::{Eq, Ge, Gt, Le, Lt, Ne};
+        [Eq, Ne, Lt, Le, Gt, Ge].get(*self as usize).copied()
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        cx.apply_broadcast(*self)
+    }
 }
 
 impl Compare {
@@ -192,5 +203,13 @@ impl Op for Select {
         let (mask, g) = (cx.input(0)?, cx.cotangent(0)?);
         cx.set_gradient_with(1, |cx| mask.select(&g, 0)?.sum_to(cx.input_shape(1)?))?;
         cx.set_gradient_with(2, |cx| mask.select(0, &g)?.sum_to(cx.input_shape(2)?))
+    }
+
+    fn pointwise(&self) -> Option<Function> {
+        Some(Function::Select)
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        cx.apply_broadcast(Self)
     }
 }

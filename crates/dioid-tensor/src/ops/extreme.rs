@@ -8,6 +8,7 @@ use super::Axis;
 use super::gather::scatter_into_zeros;
 use crate::cpu::wide::{wide_values, write_wide};
 use crate::layout::around;
+use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use crate::{DType, Element, Op, Result, Tensor, bail, with_element, with_float};
 
@@ -119,6 +120,14 @@ impl Op for Extreme {
             0,
             scatter_into_zeros(shape, self.axis.resolve("", shape)?.0, &winners, &g)?,
         )
+    }
+
+    fn options(&self) -> String {
+        format!("axis {}", self.axis.index())
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        cx.apply_stacked(Self { axis: self.axis.after_steps(cx.shape(0))?, ..*self })
     }
 }
 

@@ -4,6 +4,7 @@ use super::{same_dtype, unsuited};
 use crate::cpu::strided::Reader;
 use crate::cpu::wide::{wide_values, write_wide};
 use crate::layout::{Dims, around, resolve_axis};
+use crate::op::batch::{BatchContext, Batched, merge_steps, move_axis};
 use crate::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use crate::{DType, Op, Result, Tensor, bail, with_element, with_float, with_integer};
 
@@ -118,6 +119,25 @@ impl Place {
         Ok((Self { source, picked, axis, slices }, indices))
     }
 
+    /// The same place in each of many steps. Input 1 holds the indices, which are also given.
+    fn batched(&self, cx: &BatchContext<'_>) -> Result<(Self, Tensor)> {
+        let (source, picked) = (cx.with_steps(&self.source), cx.with_steps(&self.picked));
+        let mut place = Self { source, picked, axis: self.axis + 1, slices: self.slices };
+        if !self.slices {
+            return Ok((place, cx.stacked(1)?));
+        }
+        if !cx.varies[1] {
+            return Ok((place, cx.inputs[1].clone()));
+        }
+        // Slices that differ from step to step are picked element by element.
+        let mut sizes = Dims::from_elem(1, place.source.len());
+        (sizes[0], sizes[place.axis]) = (cx.steps, cx.shape(1).iter().product());
+        (place.picked, place.slices) = (place.source.clone(), false);
+        place.picked[place.axis] = sizes[place.axis];
+        let indices = cx.inputs[1].reshape(sizes)?.broadcast_to(&place.picked)?;
+        Ok((place, indices))
+    }
+
     /// Calls `f` with the source position, the picked position and the length of each run.
     #[inline]
     fn runs(&self, indices: Input<'_>, mut f: impl FnMut(usize, usize, usize)) -> Result<()> {
@@ -197,6 +217,22 @@ impl Op for Gather {
             Tensor::apply(Scatter(self.0.clone()), &[&cx.cotangent(0)?, &cx.input(1)?])
         })
     }
+
+    fn options(&self) -> String {
+        format!("axis {}", self.0.axis)
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        let Place { axis, picked, slices, .. } = &self.0;
+        let gathered = if *slices && !cx.varies[0] {
+            move_axis(&cx.inputs[0].take(*axis as isize, &cx.inputs[1])?, *axis, 0)?
+        } else {
+            let (place, indices) = self.0.batched(cx)?;
+            Tensor::apply(Self(place), &[&cx.stacked(0)?, &indices])?
+                .reshape(cx.with_steps(picked))?
+        };
+        Ok(Some(vec![gathered]))
+    }
 }
 
 /// Takes the values, the indices and, unless it is zeros, the tensor to add to.
@@ -255,5 +291,31 @@ impl Op for Scatter {
         let g = cx.cotangent(0)?;
         cx.set_gradient_with(0, |cx| Tensor::apply(Gather(self.0.clone()), &[&g, &cx.input(1)?]))?;
         cx.set_gradient_with(2, |_| Ok(g.clone()))
+    }
+
+    fn options(&self) -> String {
+        format!("axis {}", self.0.axis)
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        let (place, indices) = self.0.batched(cx)?;
+        let mut inputs = vec![cx.stacked(0)?.reshape(&place.picked)?, indices];
+        inputs.extend((cx.inputs.len() > 2).then(|| cx.stacked(2)).transpose()?);
+        cx.apply(Self(place), &inputs)
+    }
+
+    fn batch_sum(&self, cx: &BatchContext<'_>) -> Result<Option<Tensor>> {
+        if cx.inputs.len() > 2 {
+            return Ok(None);
+        }
+        // The steps become more indices along the same axis.
+        let (axis, values, indices) = (self.0.axis, cx.stacked(0)?, cx.stacked(1)?);
+        let (values, indices) = if self.0.slices {
+            (move_axis(&values, 0, axis)?, indices)
+        } else {
+            (merge_steps(&values, axis)?, merge_steps(&indices, axis)?)
+        };
+        let place = Place { picked: Dims::from_slice(values.shape()), ..self.0.clone() };
+        Tensor::apply(Self(place), &[&values.to_dtype(values.dtype().wide())?, &indices]).map(Some)
     }
 }

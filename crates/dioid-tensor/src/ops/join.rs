@@ -8,6 +8,7 @@ use super::{same_dtype, unsuited};
 use crate::cpu::strided::Reader;
 use crate::cpu::wide::wide_values;
 use crate::layout::{Dims, Region, around, resolve_axis};
+use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use crate::{DType, Op, Result, Tensor, bail, with_element, with_float};
 
@@ -133,6 +134,18 @@ impl Op for Join {
         }
         Ok(())
     }
+
+    fn options(&self) -> String {
+        format!("axis {}", self.axis)
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        cx.apply_stacked(Self { axis: self.axis + isize::from(self.axis >= 0), ..*self })
+    }
+
+    fn is_linear(&self, varies: &[bool]) -> bool {
+        !varies.contains(&false)
+    }
 }
 
 /// Zeros of `shape` and the wide `dtype`, with each part added to its region: the adjoint of slicing.
@@ -183,5 +196,15 @@ impl Op for Assemble {
             cx.set_gradient_with(index, |cx| g.region(region)?.to_dtype(cx.input_dtype(index)?))?;
         }
         Ok(())
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        let regions =
+            self.regions.iter().map(|&region| Region { axis: region.axis + 1, ..region }).collect();
+        cx.apply_stacked(Self { shape: cx.with_steps(&self.shape), dtype: self.dtype, regions })
+    }
+
+    fn is_linear(&self, varies: &[bool]) -> bool {
+        !varies.contains(&false)
     }
 }

@@ -1,10 +1,17 @@
 //! The ordinary matrix product.
 
-use dioid_cpu::contract::{Arithmetic, Plain, for_products};
+use std::sync::Arc;
+
+use dioid_cpu::contract::{Arithmetic, Contraction, Packed, Plain, Widened, for_products};
+use dioid_cpu::matrix::MatMut;
+use dioid_cpu::simd::MAX_LANES;
 
 use super::{ProductPlan, unsuited};
+use crate::cpu::matrices::Matrices;
 use crate::cpu::products::{Operands, by_item};
-use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use crate::dtype::FloatElement;
+use crate::op::batch::{BatchContext, Batched, merge_steps};
+use crate::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use crate::{Op, Result, Tensor, with_float};
 
 impl Tensor {
@@ -68,5 +75,58 @@ impl Op for Matmul {
         let g = cx.cotangent(0)?;
         cx.set_gradient_with(0, |cx| real_product(&g, &cx.input(1)?.transpose(-1, -2)?))?;
         cx.set_gradient_with(1, |cx| real_product(&cx.input(0)?.transpose(-1, -2)?, &g))
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        Ok(Some(vec![cx.inputs[0].matmul(&cx.inputs[1])?]))
+    }
+
+    fn batch_sum(&self, cx: &BatchContext<'_>) -> Result<Option<Tensor>> {
+        // The steps join the inner dimension.
+        let (rank, wide) = (cx.shape(0).len(), cx.inputs[0].dtype().wide());
+        let (lhs, rhs) = (cx.stacked(0)?.to_dtype(wide)?, cx.stacked(1)?.to_dtype(wide)?);
+        real_product(&merge_steps(&lhs, rank - 1)?, &merge_steps(&rhs, rank - 2)?).map(Some)
+    }
+
+    fn is_linear(&self, varies: &[bool]) -> bool {
+        varies[0] != varies[1]
+    }
+
+    fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<Arc<dyn Op>>> {
+        let rhs = inputs[1];
+        // A few columns would leave the panels mostly padding.
+        if rhs.memory().is_none()
+            || rhs.layout().len() == 0
+            || rhs.shape()[rhs.shape().len() - 1] < MAX_LANES / 2
+        {
+            return Ok(None);
+        }
+        with_float!(rhs.dtype(), F => {
+            let rhs = Matrices::<F>::new(rhs)?;
+            if rhs.count() > 1 {
+                return Ok(None);
+            }
+            Ok(Some(Arc::new(Prepacked::<F>(Packed::new(&Widened(rhs.get(0)))?))))
+        }, else => Ok(None))
+    }
+}
+
+/// One product whose right operand is the same in every step of a loop.
+struct Prepacked<F: FloatElement>(Packed<F::Wide>);
+
+impl<F: FloatElement> Op for Prepacked<F> {
+    fn name(&self) -> &str {
+        Matmul.name()
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        Matmul.shapes(cx)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let [lhs, rhs] = cx.inputs()?;
+        let lhs = Widened(Matrices::<F>::new(lhs)?.get(0));
+        let out = MatMut::new(cx.output::<F>(0)?, lhs.0.rows(), rhs.shape()[rhs.shape().len() - 1]);
+        Ok(Contraction::prepacked(&Plain(Arithmetic), &lhs, &self.0).write_rounded(out)?)
     }
 }

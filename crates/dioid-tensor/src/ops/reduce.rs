@@ -7,6 +7,7 @@ use dioid_cpu::simd::Real;
 use super::unsuited;
 use crate::cpu::wide::{wide_values, write_wide};
 use crate::layout::{Dims, around, broadcast_shapes, resolve_axis};
+use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use crate::{DType, Op, Result, Tensor, bail, with_float, with_integer};
 
@@ -50,6 +51,11 @@ impl Axis {
             reduced.remove(axis);
         }
         Ok((axis, reduced))
+    }
+
+    /// The same axis of `shape`, after a new first one.
+    pub(super) fn after_steps(self, shape: &[usize]) -> Result<Self> {
+        Ok(Self { index: resolve_axis("", self.index, shape.len())? as isize + 1, ..self })
     }
 
     /// A result of the reduction, with the axis in place.
@@ -220,6 +226,19 @@ impl Op for Total {
             g = (g.to_dtype(g.dtype().wide())? / self.count(shape))?.to_dtype(g.dtype())?;
         }
         cx.set_gradient(0, g.reshape(&self.kept)?.broadcast_to(shape)?)
+    }
+
+    fn options(&self) -> String {
+        format!("to {:?}", self.kept)
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        let (kept, shape) = (cx.with_steps(&self.kept), cx.with_steps(&self.shape));
+        cx.apply_stacked(Self { kept, shape, mean: self.mean })
+    }
+
+    fn is_linear(&self, _: &[bool]) -> bool {
+        true
     }
 }
 

@@ -10,6 +10,7 @@ use dioid_cpu::simd::{self, Isa, Level, Real, Vector};
 use super::{Axis, unsuited};
 use crate::cpu::wide::{wide_values, write_wide};
 use crate::layout::around;
+use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use crate::{Op, Result, Tensor, with_float};
 
@@ -99,6 +100,14 @@ impl Op for Normalise {
             }
         };
         cx.set_gradient(0, gradient.to_dtype(dtype)?)
+    }
+
+    fn options(&self) -> String {
+        format!("axis {}", self.axis.index())
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        cx.apply_stacked(Self { axis: self.axis.after_steps(cx.shape(0))?, ..*self })
     }
 }
 

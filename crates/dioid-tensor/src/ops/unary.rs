@@ -1,11 +1,12 @@
 //! Elementwise functions of one tensor.
 
-use dioid_cpu::dispatch;
 use dioid_cpu::parallel::ELEMENT_WORK;
-use dioid_cpu::simd::{self, Level, Real, Vector};
+use dioid_cpu::pointwise::Function;
+use dioid_cpu::simd::Level;
 
 use super::unsuited;
 use crate::cpu::wide::map_wide;
+use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use crate::{Op, Result, Tensor, with_float};
 
@@ -20,6 +21,15 @@ macro_rules! functions {
         }
 
         impl Unary {
+            fn function(self) -> Function {
+                match self {
+                    $(Self::$variant => Function::$variant,)+
+                    Self::Neg => Function::Neg,
+                    Self::Abs => Function::Abs,
+                    Self::Power(exponent) => Function::Power(exponent),
+                }
+            }
+
             fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => stringify!($method),)+
@@ -108,7 +118,7 @@ impl Op for Unary {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let ([x], level) = (cx.inputs()?, Level::current());
         with_float!(x.dtype(), F => {
-            map_wide::<F, 1>([x], x.shape(), cx.output(0)?, 2 * ELEMENT_WORK, &|[x], out| self.kernel(level, x, out))
+            map_wide::<F, 1>([x], x.shape(), cx.output(0)?, 2 * ELEMENT_WORK, &|[x], out| self.function().apply(level, &[x], out))
         }, else => unsuited(x.dtype(), "floats"))
     }
 
@@ -146,51 +156,20 @@ impl Op for Unary {
         };
         cx.set_gradient(0, gradient?)
     }
-}
 
-#[inline(always)]
-fn each<T: Copy>(x: &[T], out: &mut [T], f: impl Fn(T) -> T) {
-    for (slot, &x) in out.iter_mut().zip(x) {
-        *slot = f(x);
+    fn options(&self) -> String {
+        if let Self::Power(exponent) = self { exponent.to_string() } else { String::new() }
     }
-}
 
-impl Unary {
-    fn kernel<T: Real>(self, level: Level, x: &[T], out: &mut [T]) {
-        macro_rules! vectors {
-            ($method:ident) => {
-                dispatch!(level, |isa| simd::map(
-                    isa,
-                    [x],
-                    out,
-                    #[inline(always)]
-                    |[x]: [Vector<T, _>; 1]| x.$method(),
-                ))
-            };
-        }
-        let zero = T::zero();
-        match self {
-            Self::Exp => vectors!(exp),
-            Self::Log => vectors!(ln),
-            Self::Tanh => vectors!(tanh),
-            Self::Sigmoid => vectors!(sigmoid),
-            Self::Sqrt => vectors!(sqrt),
-            Self::Expm1 => each(x, out, T::exp_m1),
-            Self::Log1p => each(x, out, T::ln_1p),
-            Self::Sin => each(x, out, T::sin),
-            Self::Cos => each(x, out, T::cos),
-            Self::Power(exponent) => each(x, out, |x| x.powf(T::of(exponent))),
-            Self::Neg => each(x, out, |x| -x),
-            Self::Abs => each(x, out, T::abs),
-            Self::Square => each(x, out, |x| x * x),
-            Self::Relu => each(x, out, |x| if x < zero { zero } else { x }),
-            Self::Sign => each(x, out, |x| if x == zero { x } else { x.signum() }),
-            Self::Recip => dispatch!(level, |_isa| each(x, out, T::recip)),
-            Self::Floor => dispatch!(level, |_isa| each(x, out, T::floor)),
-            Self::Ceil => dispatch!(level, |_isa| each(x, out, T::ceil)),
-            Self::Round => {
-                dispatch!(level, |_isa| each(x, out, |x| T::of(x.as_f64().round_ties_even())))
-            }
-        }
+    fn pointwise(&self) -> Option<Function> {
+        Some(self.function())
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        cx.apply_broadcast(*self)
+    }
+
+    fn is_linear(&self, _: &[bool]) -> bool {
+        matches!(self, Self::Neg)
     }
 }

@@ -6,6 +6,7 @@ use dioid_cpu::memory;
 
 use crate::cpu::strided::Reader;
 use crate::layout::{Dims, Layout, Region, broadcast_shapes, resolve_axis};
+use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, Gradient, SaveContext, ShapeContext};
 use crate::{Error, Op, Result, Tensor, bail, with_element};
 
@@ -284,5 +285,36 @@ impl Op for View {
             }
         };
         cx.set_gradient(0, gradient)
+    }
+
+    fn options(&self) -> String {
+        match self {
+            Self::Permute(axes) => format!("{axes:?}"),
+            Self::Slice(Region { axis, start, step, .. }) => {
+                format!("axis {axis}, from {start}, step {step}")
+            }
+            _ => String::new(),
+        }
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        let view = match self {
+            Self::Reshape(shape) => Self::Reshape(cx.with_steps(shape)),
+            Self::Contiguous => Self::Contiguous,
+            Self::Permute(axes) => {
+                Self::Permute([0].into_iter().chain(axes.iter().map(|axis| axis + 1)).collect())
+            }
+            Self::Broadcast(shape) => {
+                return cx
+                    .apply(Self::Broadcast(cx.with_steps(shape)), &[cx.aligned(0, shape.len())?]);
+            }
+            Self::Slice(region) => Self::Slice(Region { axis: region.axis + 1, ..*region }),
+            Self::Detach => Self::Detach,
+        };
+        cx.apply_stacked(view)
+    }
+
+    fn is_linear(&self, _: &[bool]) -> bool {
+        true
     }
 }

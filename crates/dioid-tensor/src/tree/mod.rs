@@ -4,7 +4,7 @@ mod dynamic;
 mod impls;
 
 pub use dynamic::DynTree;
-pub(crate) use dynamic::describe;
+pub use dynamic::describe;
 pub use impls::take_field;
 
 use crate::{Result, Tensor, bail};

@@ -1,0 +1,64 @@
+//! Memory whose dtype is known only at run time.
+
+use std::ops::Range;
+
+use dioid_cpu::memory;
+
+use crate::dtype::{Buffer, Slice, SliceMut, Stored, Values};
+use crate::{DType, Element, Result, bail, with_element};
+
+impl Buffer {
+    /// `len` zeros.
+    pub fn zeroed(dtype: DType, len: usize) -> Result<Self> {
+        with_element!(dtype, T => Ok(T::wrap(match len {
+            1 => Values::from_buf([T::default()]),
+            _ => Values::from_vec(memory::zeroed(len)?),
+        })))
+    }
+}
+
+impl Default for Buffer {
+    fn default() -> Self {
+        Self::U8(Values::new())
+    }
+}
+
+impl<'a> Slice<'a> {
+    /// The elements, if they are of type `T`.
+    #[inline]
+    pub fn typed<T: Element>(self) -> Result<&'a [T]> {
+        match T::of_slice(self) {
+            Ok(values) => Ok(values),
+            Err(dtype) => bail!(DType, "", "the tensor's dtype is {dtype}, not {}", T::DTYPE),
+        }
+    }
+}
+
+impl<'a> SliceMut<'a> {
+    /// The elements, if they are of type `T`.
+    #[inline]
+    pub fn typed<T: Element>(self) -> Result<&'a mut [T]> {
+        match T::of_slice_mut(self) {
+            Ok(values) => Ok(values),
+            Err(dtype) => bail!(DType, "", "the output is {dtype}, not {}", T::DTYPE),
+        }
+    }
+
+    /// Some of the elements.
+    #[inline]
+    pub fn part(self, range: Range<usize>) -> Self {
+        self.split_at(range.end).0.split_at(range.start).1
+    }
+
+    /// A shorter borrow of some of the elements.
+    #[inline]
+    pub fn borrow(&mut self, range: Range<usize>) -> SliceMut<'_> {
+        self.reborrow().part(range)
+    }
+}
+
+impl Default for SliceMut<'_> {
+    fn default() -> Self {
+        Self::U8(&mut [])
+    }
+}
