@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use dioid_tensor::{Tensor, TensorFile, vjp};
+use dioid_tensor::{DynTree, Tensor, TensorFile, vjp};
 use serde_json::Value;
 
 /// Why a case has no tensors for an answer.
@@ -23,8 +23,8 @@ impl<E: std::error::Error> From<E> for Failure {
 pub type Result<T> = std::result::Result<T, Failure>;
 pub type Tensors = BTreeMap<String, Tensor>;
 
-/// Runs a case's forward pass, and names its outputs.
-pub type Handler = fn(&Case) -> Result<Vec<(&'static str, Tensor)>>;
+/// The results of a case's forward pass, with their names.
+pub type Outputs = Vec<(String, Tensor)>;
 
 pub struct Case {
     pub op: String,
@@ -77,14 +77,13 @@ impl Case {
     }
 
     /// The outputs and the gradients, under their names in the answer.
-    pub fn answer(&self, handler: Handler) -> Result<Tensors> {
-        let outputs = handler(self)?;
+    pub fn answer(&self, outputs: Outputs) -> Result<Tensors> {
         let mut answer: Tensors =
             outputs.iter().map(|(name, output)| (format!("out.{name}"), output.clone())).collect();
         if !self.wrt.is_empty() {
             let pulled = outputs
                 .into_iter()
-                .filter_map(|(name, output)| Some((output, self.cotangents.get(name)?.clone())));
+                .filter_map(|(name, output)| Some((output, self.cotangents.get(&name)?.clone())));
             let (outputs, cotangents): (Vec<_>, Vec<_>) = pulled.unzip();
             let targets = self
                 .wrt
@@ -105,6 +104,15 @@ impl Case {
         self.optional(name).ok_or_else(|| Failure::Error(format!("the case has no input {name}")))
     }
 
+    /// The inputs under a root name. With none, it is an empty tree.
+    pub fn tree(&self, root: &str) -> Result<DynTree> {
+        let leaves = self.inputs.iter().filter_map(|(name, leaf)| {
+            let (first, path) = name.split_once('.').unwrap_or((name, ""));
+            (first == root).then(|| (path.to_owned(), leaf.clone()))
+        });
+        Ok(DynTree::from_paths(leaves)?)
+    }
+
     fn misfit(&self, name: &str, wanted: &str) -> Failure {
         Failure::Error(format!("{name} is {}, but must be {wanted}", self.attrs[name]))
     }
@@ -116,6 +124,14 @@ impl Case {
 
     pub fn text(&self, name: &str) -> Result<&str> {
         self.attrs[name].as_str().ok_or_else(|| self.misfit(name, "text"))
+    }
+
+    pub fn number(&self, name: &str) -> Result<f64> {
+        self.attrs[name].as_f64().ok_or_else(|| self.misfit(name, "a number"))
+    }
+
+    pub fn optional_integer<T: TryFrom<i64>>(&self, name: &str) -> Result<Option<T>> {
+        (!self.attrs[name].is_null()).then(|| self.integer(name)).transpose()
     }
 
     pub fn integer<T: TryFrom<i64>>(&self, name: &str) -> Result<T> {

@@ -72,8 +72,7 @@ fn answer(path: &Path, options: &Options) -> Result<TensorFile, Failure> {
         return Err(Failure::Unsupported("this build has no CUDA backend".to_owned()));
     }
     let case = Case::read(path)?;
-    let handler = areas::handler(&case.op)?;
-    let run = || case.answer(handler);
+    let run = || case.answer(areas::forward(&case)?);
     let mut file = TensorFile::new(&run()?)?;
     if options.time {
         file = file.with_metadata("seconds", measure::seconds(run)?.to_string());

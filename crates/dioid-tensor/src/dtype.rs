@@ -170,6 +170,14 @@ macro_rules! dtypes {
                 }
             }
 
+            /// Copies `from`, which has the same dtype and length.
+            pub fn copy_from(&mut self, from: Slice<'_>) {
+                match (self, from) {
+                    $($(#[$cfg])* (Self::$variant(to), Slice::$variant(from)) => to.copy_from_slice(from),)+
+                    _ => unreachable!("the dtypes differ"),
+                }
+            }
+
             /// Sets every element to zero.
             pub fn clear(&mut self) {
                 match self {

@@ -193,6 +193,13 @@ impl Recorder {
         })
     }
 
+    /// `value` as the body's next argument, in place of the caller's `origin`. It is tracked if that
+    /// is, but a gradient that the body takes stops at it.
+    pub fn stand_for(&self, op: &str, origin: &Tensor, value: &Tensor) -> Result<Tensor> {
+        let value = Tensor { tag: origin.tag.clone(), ..value.bare() };
+        self.argument(op, &if origin.is_tracked() { value.tracked() } else { value })
+    }
+
     /// Ends the record with what the body returned, and gives those results without its tag.
     ///
     /// An enclosing record has not seen the steps that made them: inside one, replay the record

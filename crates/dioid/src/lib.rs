@@ -9,6 +9,8 @@
 //! | `banded` | the module `banded`: banded matrices and their products, in four semirings | yes |
 //! | `struct` | the module `structured`: distributions over structures, such as the linear-chain CRF | yes |
 //! | `conv` | the module `conv`: transposed and ordinary convolution | yes |
+//! | `flow` | the module `flow`: map, scan and other loops whose bodies are closures | yes |
+//! | `graph` | the module `graph`: tracing a function, to list, print, run and differentiate it | yes |
 //! | `optim` | the module `optim`: SGD, AdamW and gradient clipping | yes |
 //! | `safetensors` | `TensorFile`, which saves and loads trees of tensors | yes |
 //! | `f16` | the dtypes f16 and bf16, in every operator | no |
@@ -30,6 +32,12 @@ pub use dioid_banded as banded;
 #[cfg(feature = "conv")]
 #[doc(inline)]
 pub use dioid_conv as conv;
+#[cfg(feature = "flow")]
+#[doc(inline)]
+pub use dioid_flow as flow;
+#[cfg(feature = "graph")]
+#[doc(inline)]
+pub use dioid_graph as graph;
 #[cfg(feature = "optim")]
 #[doc(inline)]
 pub use dioid_optim as optim;

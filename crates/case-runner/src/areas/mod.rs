@@ -3,24 +3,33 @@
 mod banded;
 mod chain;
 mod conv;
+mod flow;
 mod semiring;
 
-use crate::case::{Failure, Handler, Result};
+use dioid_tensor::Tensor;
 
-pub fn handler(op: &str) -> Result<Handler> {
-    match op {
-        "semiring.matmul" => Ok(semiring::matmul),
-        "semiring.sum" => Ok(semiring::sum),
-        "banded.from_dense" => Ok(banded::from_dense),
-        "banded.to_dense" => Ok(banded::to_dense),
-        "banded.transpose" => Ok(banded::transpose),
-        "banded.reband" => Ok(banded::reband),
-        "banded.shift" => Ok(banded::shift),
-        "banded.add" | "banded.mul" | "banded.matmul" => Ok(banded::arithmetic),
-        "banded.matmul_dense" => Ok(banded::matmul_dense),
-        "banded.dense_matmul" => Ok(banded::dense_matmul),
-        "chain" | "chain_edges" => Ok(chain::quantity),
-        "conv.transpose2d" => Ok(conv::transpose2d),
-        _ => Err(Failure::Unsupported(format!("there is no op {op:?}"))),
+use crate::case::{Case, Failure, Outputs, Result};
+
+fn named(outputs: Result<Vec<(&str, Tensor)>>) -> Result<Outputs> {
+    Ok(outputs?.into_iter().map(|(name, output)| (name.to_owned(), output)).collect())
+}
+
+/// Runs a case's forward pass.
+pub fn forward(case: &Case) -> Result<Outputs> {
+    match case.op.as_str() {
+        "semiring.matmul" => named(semiring::matmul(case)),
+        "semiring.sum" => named(semiring::sum(case)),
+        "banded.from_dense" => named(banded::from_dense(case)),
+        "banded.to_dense" => named(banded::to_dense(case)),
+        "banded.transpose" => named(banded::transpose(case)),
+        "banded.reband" => named(banded::reband(case)),
+        "banded.shift" => named(banded::shift(case)),
+        "banded.add" | "banded.mul" | "banded.matmul" => named(banded::arithmetic(case)),
+        "banded.matmul_dense" => named(banded::matmul_dense(case)),
+        "banded.dense_matmul" => named(banded::dense_matmul(case)),
+        "chain" | "chain_edges" => named(chain::quantity(case)),
+        "conv.transpose2d" => named(conv::transpose2d(case)),
+        "map" | "scan" | "associative_scan" => flow::run(case),
+        op => Err(Failure::Unsupported(format!("there is no op {op:?}"))),
     }
 }

@@ -1,0 +1,86 @@
+//! One call of a user's closure, with the record of what it did.
+
+use std::sync::Arc;
+
+use dioid_cpu::parallel::ELEMENT_WORK;
+use dioid_tensor::internal::{Record, Recorder, adopt};
+use dioid_tensor::{Result, Tensor};
+
+use crate::call::Call;
+use crate::records::{borrowed, close, like};
+
+/// What a closure gets in place of one of the caller's tensors.
+pub struct Argument<'a> {
+    /// The caller's tensor.
+    pub origin: &'a Tensor,
+    /// That tensor, or a slice of it, or a stand-in for either.
+    pub value: Tensor,
+}
+
+impl<'a> From<&'a Tensor> for Argument<'a> {
+    fn from(origin: &'a Tensor) -> Self {
+        Self { origin, value: origin.bare() }
+    }
+}
+
+/// One call of a closure.
+pub struct Body {
+    /// Its captures are its last arguments.
+    pub(crate) record: Record,
+    pub(crate) captures: Vec<Tensor>,
+    /// What the closure returned, without history.
+    pub(crate) results: Vec<Tensor>,
+}
+
+impl Body {
+    /// Calls `f`, which returns its results and whatever else the caller needs.
+    pub fn record<'a, R>(
+        op: &str,
+        arguments: impl IntoIterator<Item = Argument<'a>>,
+        f: impl FnOnce(Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
+    ) -> Result<(Self, R)> {
+        let recorder = Recorder::default();
+        let arguments = arguments
+            .into_iter()
+            .map(|Argument { origin, value }| recorder.stand_for(op, origin, &value));
+        let (results, other) = f(arguments.collect::<Result<_>>()?)?;
+        let (mut record, results) = recorder.finish(op, &results)?;
+        let (captures, results) = (close(&mut record), results.iter().map(Tensor::bare).collect());
+        Ok((Self { record, captures, results }, other))
+    }
+
+    /// Whether the closure read a value, so that other arguments might give another record.
+    pub fn read_values(&self) -> bool {
+        self.record.read_values
+    }
+
+    /// Whether some operand has no values.
+    pub fn meets_stand_ins(&self, inputs: &[Tensor]) -> bool {
+        inputs.iter().chain(&self.captures).any(Tensor::is_stand_in)
+    }
+
+    /// Stand-ins for the results.
+    pub fn outputs(&self) -> impl Iterator<Item = &Tensor> {
+        like(&self.record, &self.record.results)
+    }
+
+    /// About how much work one such call is, in the unit of [`dioid_cpu::parallel`].
+    pub fn work(&self) -> usize {
+        /// The work of applying and recording an operation.
+        const FIXED: usize = 1 << 15;
+        let each = self
+            .record
+            .values
+            .iter()
+            .map(|value| value.len().saturating_mul(ELEMENT_WORK).saturating_add(FIXED));
+        each.fold(0, usize::saturating_add)
+    }
+
+    /// The results, as the outputs of one operation on `inputs`, whose values the arguments were.
+    /// Its backward pass replays the record.
+    pub fn into_call(self, name: &'static str, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let Self { record, captures, results } = self;
+        let inputs = [borrowed(inputs), borrowed(&captures)].concat();
+        adopt(Arc::new(Call { name, body: record }), &inputs, |_| Ok(results))
+    }
+}

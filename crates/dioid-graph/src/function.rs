@@ -1,0 +1,113 @@
+//! Tracing a function, and running what was traced.
+
+use std::fmt;
+
+use dioid_tensor::internal::{Record, Recorder};
+use dioid_tensor::{Result, Tree, bail};
+
+use crate::Graph;
+use crate::pullback::{chosen, pull};
+use crate::records::record;
+
+/// Calls `f` on `inputs`, and keeps the operations that it applies to them.
+///
+/// The inputs may be real or [stand-ins](crate::Tensor::stand_in), on which nothing is computed. Any other
+/// tensor that `f` uses becomes a constant, and still gets its gradient if it is tracked.
+///
+/// # Errors
+/// Those of `f`; and if it reads a value that depends on the inputs, since the graph would then hold
+/// for those inputs alone.
+pub fn trace<X: Tree, Y: Tree>(
+    inputs: &X,
+    f: impl FnOnce(X) -> Result<Y>,
+) -> Result<Function<X, Y>> {
+    let recorder = Recorder::default();
+    let outputs = f(inputs.map_leaves(|leaf| recorder.stand_for("trace", leaf, leaf))?)?;
+    let (record, _) = recorder.finish("trace", &outputs.leaves())?;
+    if record.read_values {
+        bail!(
+            NoData,
+            "trace",
+            "the function read a value that depends on its inputs, so no one graph stands for it"
+        );
+    }
+    Ok(Function { record, inputs: stand_ins(inputs)?, outputs: stand_ins(&outputs)? })
+}
+
+fn stand_ins<T: Tree>(tree: &T) -> Result<T> {
+    tree.map_leaves(|leaf| Ok(leaf.to_stand_in()))
+}
+
+/// A function from the tree `X` to the tree `Y`, at fixed shapes and dtypes. [`trace`] makes one.
+#[derive(Clone)]
+pub struct Function<X, Y> {
+    record: Record,
+    inputs: X,
+    outputs: Y,
+}
+
+impl<X: Tree, Y: Tree> Function<X, Y> {
+    /// Stand-ins for the inputs.
+    pub fn inputs(&self) -> &X {
+        &self.inputs
+    }
+
+    /// Stand-ins for the outputs.
+    pub fn outputs(&self) -> &Y {
+        &self.outputs
+    }
+
+    /// The operations, to list or to print.
+    pub fn graph(&self) -> Graph {
+        Graph::new(&self.record)
+    }
+
+    /// The function's value at `inputs`. Gradients pass through it as through the function itself.
+    ///
+    /// # Errors
+    /// If `inputs` differ from the traced ones in structure, shape or dtype, or an operation fails.
+    pub fn run(&self, inputs: &X) -> Result<Y> {
+        self.inputs.to_dyn().check_like(
+            "run",
+            "the traced input",
+            &inputs.to_dyn(),
+            "the input",
+        )?;
+        self.outputs.with_leaves(self.record.replay("run", &inputs.leaves())?)
+    }
+
+    /// The function from the inputs and the outputs' cotangents to the inputs' gradients.
+    ///
+    /// Integer and bool leaves have none: their cotangents are ignored, and their gradients are zeros.
+    ///
+    /// ```
+    /// use dioid_graph::{Tensor, trace};
+    ///
+    /// let (x, one) = (Tensor::scalar(3.0f32), Tensor::scalar(1.0f32));
+    /// let slope = trace(&x, |x| x.square())?.vjp()?;
+    /// assert_eq!(slope.run(&(x, one))?.item::<f32>()?, 6.0);
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If an operation on the way has no gradient rule.
+    pub fn vjp(&self) -> Result<Function<(X, Y), X>> {
+        let inputs = (stand_ins(&self.inputs)?, stand_ins(&self.outputs)?);
+        let record = record(&inputs.leaves(), |arguments| {
+            let (arguments, cotangents) = arguments.split_at(self.record.arguments.len());
+            pull(
+                &self.record,
+                arguments,
+                &chosen(arguments.len(), |_| true),
+                cotangents.iter().cloned().enumerate(),
+            )
+        })?;
+        Ok(Function { record, inputs, outputs: stand_ins(&self.inputs)? })
+    }
+}
+
+impl<X: Tree, Y: Tree> fmt::Debug for Function<X, Y> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.graph(), f)
+    }
+}

@@ -1,0 +1,43 @@
+//! Functions on tensors, recorded as graphs.
+//!
+//! [`trace`] calls a function once and keeps its operations. The resulting [`Function`] can be run,
+//! differentiated, and listed or printed as a [`Graph`].
+//!
+//! ```
+//! use dioid_graph::{DType, Tensor, trace};
+//!
+//! let f = trace(&Tensor::stand_in([3], DType::F32)?, |x| x.exp()?.sum_all())?;
+//! assert_eq!(f.graph().to_string(), "\
+//! main(%0: f32[3]) {
+//!   %1: f32[3] = exp(%0)
+//!   %2: f32[] = sum{to [1]}(%1)
+//!   return %2
+//! }");
+//! assert_eq!(f.run(&Tensor::zeros([3], DType::F32)?)?.item::<f32>()?, 3.0);
+//! # Ok::<(), dioid_graph::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod body;
+mod call;
+mod function;
+mod listing;
+mod loops;
+mod plan;
+mod print;
+mod pullback;
+mod records;
+mod run;
+
+#[doc(no_inline)]
+pub use dioid_tensor::{DType, DynTree, Error, Result, Tensor, Tree, grad, grad_detached, vjp};
+pub use function::{Function, trace};
+pub use listing::{Graph, Node, Value};
+
+/// What dioid's other crates need and users do not. It is outside the compatibility promise.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::body::{Argument, Body};
+    pub use crate::loops::{Collect, Loop, Roles};
+}

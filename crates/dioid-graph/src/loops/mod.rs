@@ -1,0 +1,220 @@
+//! The one loop operation. `map`, `scan` and their gradients of every order are cases of it.
+
+mod backward;
+
+use std::sync::{Arc, OnceLock};
+
+use dioid_tensor::internal::{BatchContext, Batched, Record, SliceMut, move_axis};
+use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
+use dioid_tensor::{Op, Result, Tensor};
+use smallvec::SmallVec;
+
+use crate::body::Body;
+use crate::plan::{self, Plan};
+use crate::records::{borrowed, like};
+use crate::run::Runner;
+
+/// What a loop makes of one of its body's results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Collect {
+    /// It is the next step's argument of the same index. Such results come first.
+    Carry,
+    /// The steps' values are stacked on a new first axis.
+    Stack,
+    /// They are added up. The result is f32 or f64.
+    Sum,
+}
+
+/// The roles of a body's arguments and results. The arguments are the carries, then the slices of
+/// the sequences, then what all steps share.
+#[derive(Clone, Debug)]
+pub struct Roles {
+    /// The number of carries.
+    pub carries: usize,
+    /// The number of sequences.
+    pub sequences: usize,
+    /// One for each result.
+    pub results: Vec<Collect>,
+}
+
+impl Roles {
+    /// Every result after the carries is stacked.
+    pub fn stacking(carries: usize, sequences: usize, results: usize) -> Self {
+        let role = |index| if index < carries { Collect::Carry } else { Collect::Stack };
+        Self { carries, sequences, results: (0..results).map(role).collect() }
+    }
+
+    /// The number of arguments that differ from step to step.
+    pub fn varying(&self) -> usize {
+        self.carries + self.sequences
+    }
+}
+
+/// A loop. Its extra outputs are its *history*: the carries that each step was given, stacked.
+pub struct Loop {
+    name: &'static str,
+    /// It has no captures, unless the planner made it.
+    pub(crate) body: Record,
+    pub(crate) roles: Roles,
+    pub(crate) length: usize,
+    pub(crate) reverse: bool,
+    /// Whether the planner made this loop, of what must run step by step.
+    pub(crate) is_residue: bool,
+    /// Without and with the history.
+    plans: [OnceLock<Result<Plan>>; 2],
+}
+
+impl Loop {
+    pub(crate) fn new(
+        name: &'static str,
+        body: Record,
+        roles: Roles,
+        length: usize,
+        reverse: bool,
+    ) -> Self {
+        Self { name, body, roles, length, reverse, is_residue: false, plans: Default::default() }
+    }
+
+    /// The loop over a recorded body, and its inputs: `inputs`, then what the body captured.
+    pub fn over(
+        name: &'static str,
+        body: Body,
+        roles: Roles,
+        length: usize,
+        reverse: bool,
+        inputs: &[Tensor],
+    ) -> (Self, Vec<Tensor>) {
+        (Self::new(name, body.record, roles, length, reverse), [inputs, &body.captures].concat())
+    }
+
+    /// Runs the loop.
+    pub fn apply(self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        Tensor::apply_many(self, &borrowed(inputs))
+    }
+
+    /// The body and the roles, with the history as more results if it is wanted.
+    pub(crate) fn with_history(&self, history: bool) -> (Record, Roles) {
+        let (mut body, mut roles) = (self.body.clone(), self.roles.clone());
+        if history {
+            body.results.extend(&self.body.arguments[..roles.carries]);
+            roles.results.resize(body.results.len(), Collect::Stack);
+        }
+        (body, roles)
+    }
+
+    fn runner(&self, inputs: &[Input<'_>], history: bool) -> Result<Runner> {
+        let plan = self.plans[usize::from(history)].get_or_init(|| Plan::new(self, history));
+        Runner::new(plan.as_ref().map_err(Clone::clone)?, inputs)
+    }
+}
+
+impl Op for Loop {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let stacked = |like: &Tensor| [&[self.length], like.shape()].concat();
+        for (result, role) in like(&self.body, &self.body.results).zip(&self.roles.results) {
+            let shape =
+                if *role == Collect::Stack { stacked(result) } else { result.shape().to_vec() };
+            cx.output(&shape, result.dtype())?;
+        }
+        like(&self.body, &self.body.arguments[..self.roles.carries])
+            .try_for_each(|carry| cx.extra(&stacked(carry), carry.dtype()))
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let (inputs, mut outputs) = (cx.all_inputs(), cx.all_outputs().collect::<Vec<_>>());
+        let history = outputs.len() > self.roles.results.len();
+        if self.length == 0 {
+            outputs.iter_mut().for_each(SliceMut::clear);
+            return inputs[..self.roles.carries]
+                .iter()
+                .zip(outputs)
+                .try_for_each(|(init, out)| init.copy_to(out));
+        }
+        self.runner(inputs, history)?.run(inputs, &mut outputs, self.length)
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_inputs();
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        backward::backward(self, cx)
+    }
+
+    fn differentiates_extras(&self) -> bool {
+        true
+    }
+
+    fn options(&self) -> String {
+        format!("length {}{}", self.length, if self.reverse { ", reverse" } else { "" })
+    }
+
+    fn body(&self) -> Option<&Record> {
+        Some(&self.body)
+    }
+
+    /// One loop whose every step serves the whole batch.
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        let (carries, varying) = (self.roles.carries, self.roles.varying());
+        let varies: Vec<_> = cx
+            .varies
+            .iter()
+            .enumerate()
+            .map(|(input, &varies)| varies || input < carries)
+            .collect();
+        let Some(body) = plan::batch_all(&self.body, &varies, cx.steps)? else { return Ok(None) };
+        let inputs = (0..varies.len()).map(|input| match input {
+            _ if input < carries => cx.stacked(input),
+            _ if input < varying && varies[input] => move_axis(&cx.inputs[input], 0, 1),
+            _ => Ok(cx.inputs[input].clone()),
+        });
+        let batched = Self::new(self.name, body, self.roles.clone(), self.length, self.reverse);
+        let outputs =
+            cx.apply(batched, &inputs.collect::<Result<Vec<_>>>()?)?.into_iter().flatten();
+        let restore = |(index, output)| match self.roles.results.get(index) {
+            Some(Collect::Carry | Collect::Sum) => Ok(output),
+            _ => move_axis(&output, 1, 0),
+        };
+        outputs.enumerate().map(restore).collect::<Result<_>>().map(Some)
+    }
+
+    fn prepare(&self, inputs: &[Input<'_>], history: bool) -> Result<Option<Arc<dyn Op>>> {
+        if self.length == 0 {
+            return Ok(None);
+        }
+        Ok(Some(Arc::new(Prepared {
+            name: self.name,
+            runner: self.runner(inputs, history)?,
+            length: self.length,
+        })))
+    }
+}
+
+/// A loop inside another, whose buffers and hoisted work last from call to call.
+struct Prepared {
+    name: &'static str,
+    runner: Runner,
+    length: usize,
+}
+
+impl Op for Prepared {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn shapes(&self, _: &mut ShapeContext<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        self.runner.run(
+            cx.all_inputs(),
+            &mut cx.all_outputs().collect::<SmallVec<[_; 16]>>(),
+            self.length,
+        )
+    }
+}

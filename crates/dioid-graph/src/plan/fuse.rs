@@ -1,0 +1,84 @@
+//! Joining runs of elementwise operations into one.
+
+use std::collections::HashMap;
+
+use dioid_cpu::pointwise::Place;
+use dioid_tensor::internal::{Record, Step};
+use dioid_tensor::{Result, Tensor};
+
+use super::elementwise::{Assembly, Fused, fits, function_of};
+use crate::records::{Values, borrowed, dependents, like, record};
+
+/// `graph` with its elementwise operations fused. The arguments from `varying` on are the same in
+/// every step; what depends on those alone stays as it is, to be hoisted.
+pub fn fuse(graph: &Record, varying: usize) -> Result<Record> {
+    let varies = dependents(graph, |argument| argument < varying);
+    let mut readers = vec![0; graph.values.len()];
+    graph
+        .steps
+        .iter()
+        .flat_map(|step| &step.inputs)
+        .chain(&graph.results)
+        .for_each(|&value| readers[value] += 1);
+
+    record(like(graph, &graph.arguments), |arguments| {
+        let mut fuser =
+            Fuser { graph, readers, values: Values::new(graph, arguments), open: Vec::new() };
+        for step in &graph.steps {
+            let fuses = varies[step.outputs.start] && function_of(graph, step).is_some();
+            let form = |step: &Step| {
+                (graph.values[step.outputs.start].shape(), graph.values[step.outputs.start].dtype())
+            };
+            let joins = |run: &[&Step]| fuses && form(run[0]) == form(step);
+            let feeds = |run: &[&Step]| {
+                run.iter().any(|member| step.inputs.contains(&member.outputs.start))
+            };
+            fuser.close(|run| {
+                if joins(run) { !fits(&[run, &[step]].concat(), 0) } else { feeds(run) }
+            })?;
+            match fuser.open.iter_mut().find(|run| joins(run)) {
+                Some(run) => run.push(step),
+                None if fuses => fuser.open.push(vec![step]),
+                None => fuser.values.apply(step)?,
+            }
+        }
+        fuser.close(|_| true)?;
+        Ok(fuser.values.get(&graph.results))
+    })
+}
+
+struct Fuser<'a> {
+    graph: &'a Record,
+    /// How often each value is read.
+    readers: Vec<usize>,
+    values: Values,
+    /// Runs that may still grow, one for each shape and dtype. None reads another.
+    open: Vec<Vec<&'a Step>>,
+}
+
+impl Fuser<'_> {
+    /// Applies the chosen runs.
+    fn close(&mut self, chosen: impl Fn(&[&Step]) -> bool) -> Result<()> {
+        for run in self.open.extract_if(.., |run| chosen(run)) {
+            let within = |value: usize| {
+                run.iter().flat_map(|step| &step.inputs).filter(|&&read| read == value).count()
+            };
+            let outputs: Vec<_> = run
+                .iter()
+                .map(|step| step.outputs.start)
+                .filter(|&value| self.readers[value] > within(value))
+                .collect();
+            let places: HashMap<_, _> = outputs
+                .iter()
+                .enumerate()
+                .map(|(index, &value)| (value, Place::Output(index)))
+                .collect();
+            let Assembly { code, inputs, .. } = Assembly::new(self.graph, &run, places);
+            let fused =
+                Fused::new(code, self.graph.values[run[0].outputs.start].shape(), outputs.len());
+            let results = Tensor::apply_many(fused, &borrowed(&self.values.get(&inputs)))?;
+            self.values.set(outputs, results);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,251 @@
+//! Running a plan on inputs of known layouts.
+
+mod compile;
+mod program;
+
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use dioid_cpu::parallel::{self, Threads, WORK_PER_THREAD};
+use dioid_tensor::internal::{Buffer, Slice, SliceMut};
+use dioid_tensor::op::Input;
+use dioid_tensor::{DType, Result, Tensor};
+use smallvec::SmallVec;
+
+use self::compile::Compiler;
+use self::program::{Frame, Program};
+use crate::loops::{Collect, Roles};
+use crate::plan::Plan;
+
+/// Independent chunks are shared among threads in at most this many groups.
+const MOST_GROUPS: usize = 64;
+
+/// A loop whose views are resolved, whose buffers are assigned and whose fixed work is done.
+///
+/// Its writable memory is a table of *slots*: the stacked outputs at their own indices, buffers for
+/// the other results at theirs, then the carries that a step reads, then temporaries.
+pub struct Runner {
+    roles: Roles,
+    reverse: bool,
+    /// The elements that one step gives for each result.
+    sizes: Vec<usize>,
+    /// The longest first.
+    programs: Vec<Program>,
+    constants: Vec<Tensor>,
+    /// The dtype and length of each slot's buffer.
+    buffers: Vec<(DType, usize)>,
+    /// The buffers that no thread is using.
+    idle: Mutex<Vec<Vec<Buffer>>>,
+}
+
+impl Runner {
+    /// For inputs with these strides. Shared inputs that have values here keep them.
+    pub fn new(plan: &Plan, inputs: &[Input<'_>]) -> Result<Self> {
+        let mut compiler = Compiler::new(plan, inputs);
+        let programs =
+            plan.stages.iter().map(|stage| compiler.program(stage)).collect::<Result<_>>()?;
+        let (constants, buffers) = compiler.finish();
+        let Plan { roles, reverse, sizes, .. } = plan;
+        Ok(Self {
+            roles: roles.clone(),
+            reverse: *reverse,
+            sizes: sizes.clone(),
+            programs,
+            constants,
+            buffers,
+            idle: Mutex::default(),
+        })
+    }
+
+    /// Runs the first `length` steps of the sequences, which the stages' lengths must add up to.
+    pub fn run(
+        &self,
+        inputs: &[Input<'_>],
+        outputs: &mut [SliceMut<'_>],
+        length: usize,
+    ) -> Result<()> {
+        self.sums(outputs).for_each(SliceMut::clear);
+        self.add(inputs, outputs, length)
+    }
+
+    /// As [`run`](Self::run), adding to what the sums hold.
+    pub fn add(
+        &self,
+        inputs: &[Input<'_>],
+        outputs: &mut [SliceMut<'_>],
+        length: usize,
+    ) -> Result<()> {
+        if self.sizes.iter().all(|&size| size == 0) {
+            return Ok(());
+        }
+        // Shapes alone fix the groups, and so the order of the sums.
+        let Program { steps, work, .. } = self.programs[0];
+        let chunks = length.div_ceil(steps);
+        let group =
+            steps * (2 * WORK_PER_THREAD).div_ceil(work.max(1)).max(chunks.div_ceil(MOST_GROUPS));
+        if self.roles.carries > 0 || group >= length {
+            return self.range(inputs, outputs, 0..length);
+        }
+        let threads = Threads::ALL.count(chunks.saturating_mul(work));
+        parallel::in_pool(threads, || self.groups(inputs, outputs, length, group, threads))
+    }
+
+    fn sums<'a, T>(&self, outputs: &'a mut [T]) -> impl Iterator<Item = &'a mut T> {
+        outputs
+            .iter_mut()
+            .zip(&self.roles.results)
+            .filter(|(_, role)| **role == Collect::Sum)
+            .map(|(out, _)| out)
+    }
+
+    /// Runs independent steps in groups. Each has sums of its own, which are added in order after
+    /// each round of groups.
+    fn groups(
+        &self,
+        inputs: &[Input<'_>],
+        outputs: &mut [SliceMut<'_>],
+        length: usize,
+        group: usize,
+        threads: usize,
+    ) -> Result<()> {
+        let roles = &self.roles.results;
+        let round = length.div_ceil(group).min(if roles.contains(&Collect::Sum) {
+            threads
+        } else {
+            MOST_GROUPS
+        });
+        let partial = |index: usize| {
+            Buffer::zeroed(
+                self.buffers[index].0,
+                if roles[index] == Collect::Sum { self.sizes[index] } else { 0 },
+            )
+        };
+        let mut partials: Vec<Vec<_>> =
+            (0..round).map(|_| (0..roles.len()).map(partial).collect()).collect::<Result<_>>()?;
+        for first in (0..length).step_by(round * group) {
+            let ranges = (first..length)
+                .step_by(group)
+                .take(round)
+                .map(|start| start..length.min(start + group));
+            let mut rest: Vec<_> = outputs
+                .iter_mut()
+                .zip(roles)
+                .zip(&self.sizes)
+                .map(|((out, &role), &size)| {
+                    if role == Collect::Stack {
+                        out.reborrow().split_at(first * size).1
+                    } else {
+                        SliceMut::default()
+                    }
+                })
+                .collect();
+            let task = |(range, partials): (Range<usize>, _)| {
+                let parts = rest.iter_mut().zip(partials).enumerate().map(
+                    |(index, (rest, partial)): (_, (_, &mut Buffer))| {
+                        if roles[index] == Collect::Sum {
+                            return partial.slice_mut();
+                        }
+                        let part;
+                        (part, *rest) =
+                            std::mem::take(rest).split_at(range.len() * self.sizes[index]);
+                        part
+                    },
+                );
+                (parts.collect::<Vec<_>>(), range)
+            };
+            let tasks: Vec<_> = ranges
+                .zip(partials.iter_mut().map(|partials| partials.iter_mut()))
+                .map(task)
+                .collect();
+            let count = tasks.len();
+            parallel::for_each(tasks, threads, |(mut parts, range)| {
+                self.sums(&mut parts).for_each(SliceMut::clear);
+                self.range(inputs, &mut parts, range)
+            })?;
+            for partials in &mut partials[..count] {
+                self.sums(outputs)
+                    .zip(self.sums(partials))
+                    .for_each(|(sum, partial)| accumulate(sum, partial.slice()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs some steps on this thread. The stacked outputs start at the first of them.
+    fn range(
+        &self,
+        inputs: &[Input<'_>],
+        outputs: &mut [SliceMut<'_>],
+        steps: Range<usize>,
+    ) -> Result<()> {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = idle().pop();
+        let mut buffers = match kept {
+            Some(buffers) => buffers,
+            None => self
+                .buffers
+                .iter()
+                .map(|&(dtype, len)| Buffer::zeroed(dtype, len))
+                .collect::<Result<_>>()?,
+        };
+        self.steps(inputs, outputs, steps, &mut buffers)?;
+        idle().push(buffers);
+        Ok(())
+    }
+
+    fn steps(
+        &self,
+        inputs: &[Input<'_>],
+        outputs: &mut [SliceMut<'_>],
+        steps: Range<usize>,
+        buffers: &mut [Buffer],
+    ) -> Result<()> {
+        let (carries, results) = (self.roles.carries, self.roles.results.len());
+        let mut slots: SmallVec<[_; 64]> = buffers.iter_mut().map(Buffer::slice_mut).collect();
+        let mut sums = SmallVec::<[_; 16]>::new();
+        let (last, others) = outputs.split_at_mut(carries);
+        for (out, index) in others.iter_mut().zip(carries..) {
+            match self.roles.results[index] {
+                Collect::Sum => sums.push((index, out.reborrow())),
+                _ => slots[index] = out.reborrow(),
+            }
+        }
+        for carry in 0..carries {
+            inputs[carry].copy_to(slots[results + carry].reborrow())?;
+        }
+
+        let mut left = steps.clone();
+        for program in &self.programs {
+            while left.len() >= program.steps {
+                let step = if self.reverse { left.end - program.steps } else { left.start };
+                left = if self.reverse { left.start..step } else { step + program.steps..left.end };
+                program.run(&mut Frame {
+                    inputs,
+                    constants: &self.constants,
+                    slots: &mut slots,
+                    step,
+                    row: step - steps.start,
+                })?;
+                (0..carries).for_each(|carry| slots.swap(carry, results + carry));
+                sums.iter_mut().for_each(|(index, sum)| accumulate(sum, slots[*index].shared()));
+            }
+        }
+        debug_assert!(left.is_empty());
+        last.iter_mut()
+            .zip(&slots[results..])
+            .for_each(|(out, carry)| out.copy_from(carry.shared()));
+        Ok(())
+    }
+}
+
+/// `sum += term`, for f32 or f64.
+fn accumulate(sum: &mut SliceMut<'_>, term: Slice<'_>) {
+    fn add<T: std::ops::AddAssign + Copy>(sum: &mut [T], term: &[T]) {
+        sum.iter_mut().zip(term).for_each(|(sum, &term)| *sum += term);
+    }
+    match (sum, term) {
+        (SliceMut::F32(sum), Slice::F32(term)) => add(sum, term),
+        (SliceMut::F64(sum), Slice::F64(term)) => add(sum, term),
+        _ => unreachable!("sums are wide floats"),
+    }
+}

@@ -1,0 +1,108 @@
+//! A chunk's operations, bound to their memory. Running them checks no shape and allocates nothing.
+
+use std::sync::Arc;
+
+use dioid_tensor::internal::{Layout, Slice, SliceMut};
+use dioid_tensor::op::{ForwardContext, Input};
+use dioid_tensor::{DType, Op, Result, Tensor};
+use smallvec::SmallVec;
+
+/// The memory that a value is a view of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Base {
+    /// One of the loop's inputs, from `lead` elements before the first that this step reads. It
+    /// moves by `stride` a step.
+    Input { index: usize, lead: usize, stride: isize },
+    /// A hoisted value or a constant.
+    Constant(usize),
+    /// Writable memory.
+    Slot(Slot),
+}
+
+/// Writable memory. A stacked output moves by `stride` a step, and a buffer stays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Slot {
+    pub index: usize,
+    pub stride: usize,
+}
+
+/// A view of some memory.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Operand {
+    pub base: Base,
+    pub layout: Layout,
+    pub dtype: DType,
+}
+
+pub struct Node {
+    pub op: Arc<dyn Op>,
+    pub inputs: Vec<Operand>,
+    /// The outputs, then the extra outputs.
+    pub declared: Vec<(Layout, DType)>,
+    pub extras: usize,
+    /// Where each output goes, and its length. Extra outputs that nothing reads are not here.
+    pub outputs: Vec<(Slot, usize)>,
+}
+
+pub struct Program {
+    /// The steps of the loop that one run does.
+    pub steps: usize,
+    /// About how much work that is.
+    pub work: usize,
+    pub nodes: Vec<Node>,
+}
+
+/// The memory of one run.
+pub struct Frame<'a, 'b> {
+    pub inputs: &'a [Input<'a>],
+    pub constants: &'a [Tensor],
+    pub slots: &'a mut [SliceMut<'b>],
+    /// The first step, in the sequences and in the stacked outputs.
+    pub step: usize,
+    pub row: usize,
+}
+
+impl Frame<'_, '_> {
+    /// An operand, with its values if the frame has them.
+    #[inline]
+    pub fn read<'a>(&'a self, operand: &'a Operand) -> Input<'a> {
+        let memory: Option<Slice<'_>> = match operand.base {
+            Base::Input { index, lead, stride } => {
+                let input = &self.inputs[index];
+                let first =
+                    input.layout().offset().wrapping_add_signed(self.step as isize * stride);
+                input.memory().map(|memory| memory.skip(first.saturating_sub(lead)))
+            }
+            Base::Constant(index) => self.constants[index].as_input().memory(),
+            Base::Slot(Slot { index, stride }) => {
+                self.slots.get(index).map(|slot| slot.shared().skip(self.row * stride))
+            }
+        };
+        Input::new(memory, &operand.layout, operand.dtype)
+    }
+}
+
+impl Program {
+    #[inline]
+    pub fn run(&self, frame: &mut Frame<'_, '_>) -> Result<()> {
+        for node in &self.nodes {
+            let mut taken = SmallVec::<[_; 16]>::new();
+            for (slot, _) in &node.outputs {
+                taken.push(std::mem::take(&mut frame.slots[slot.index]));
+            }
+            {
+                let mut inputs = SmallVec::<[_; 16]>::new();
+                node.inputs.iter().for_each(|operand| inputs.push(frame.read(operand)));
+                let mut cx = ForwardContext::new(&inputs, &node.declared, node.extras);
+                for (memory, &(Slot { stride, .. }, len)) in taken.iter_mut().zip(&node.outputs) {
+                    cx.lend(memory.borrow(frame.row * stride..frame.row * stride + len));
+                }
+                node.op.forward(&mut cx).map_err(|error| error.in_op(node.op.name()))?;
+            }
+            for (memory, (slot, _)) in taken.iter_mut().zip(&node.outputs) {
+                frame.slots[slot.index] = std::mem::take(memory);
+            }
+        }
+        Ok(())
+    }
+}
