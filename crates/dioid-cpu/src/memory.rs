@@ -25,6 +25,30 @@ pub fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
         .map_err(|()| OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })
 }
 
+/// Whether [`unspecified`] leaves this many bytes as they are. Fewer cost little to clear, and more
+/// come from the kernel, cleared for free.
+pub fn skips_zeroing(bytes: usize) -> bool {
+    cfg!(all(not(miri), any(target_arch = "x86_64", target_arch = "aarch64")))
+        && (16 << 10..32 << 20).contains(&bytes)
+}
+
+/// `len` values for the caller to overwrite. They are zeros unless [`skips_zeroing`] says otherwise.
+#[inline]
+pub fn unspecified<T: Pod>(len: usize) -> Result<Vec<T>> {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    if skips_zeroing(len.saturating_mul(size_of::<T>())) {
+        let mut values = with_capacity::<T>(len)?;
+        // SAFETY: the capacity is `len`. The empty assembly may, for all that the compiler knows, write
+        // every byte, so the values count as initialised; and any bytes are a valid `T`.
+        unsafe {
+            std::arch::asm!("/* {0} */", in(reg) values.as_mut_ptr(), options(nostack, preserves_flags));
+            values.set_len(len);
+        }
+        return Ok(values);
+    }
+    zeroed(len)
+}
+
 /// An empty vector with room for `len` values.
 pub fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
@@ -72,7 +96,7 @@ impl<T: Pod> Scratch<T> {
         });
         let words = match kept {
             Ok(Some(words)) => words,
-            _ => zeroed(needed)?,
+            _ => unspecified(needed)?,
         };
         let start = words.as_ptr().addr().wrapping_neg() % LINE / 8;
         Ok(Self { words, start, len, element: PhantomData })

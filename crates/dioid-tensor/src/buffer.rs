@@ -5,9 +5,22 @@ use std::ops::Range;
 use dioid_cpu::memory;
 
 use crate::dtype::{Buffer, Slice, SliceMut, Stored, Values};
-use crate::{DType, Element, Result, bail, with_element};
+use crate::{DType, Element, Result, bail, with_element, with_float};
 
 impl Buffer {
+    /// `len` values to be overwritten.
+    pub fn unspecified(dtype: DType, len: usize) -> Result<Self> {
+        if Self::starts_zeroed(dtype, len) {
+            return Self::zeroed(dtype, len);
+        }
+        with_float!(dtype, F => Ok(F::wrap(Values::from_vec(memory::unspecified(len)?))), else => Self::zeroed(dtype, len))
+    }
+
+    /// Whether [`Buffer::unspecified`] gives zeros.
+    pub(crate) fn starts_zeroed(dtype: DType, len: usize) -> bool {
+        !dtype.is_float() || !memory::skips_zeroing(len.saturating_mul(dtype.size()))
+    }
+
     /// `len` zeros.
     pub fn zeroed(dtype: DType, len: usize) -> Result<Self> {
         with_element!(dtype, T => Ok(T::wrap(match len {

@@ -3,8 +3,8 @@
 use dioid_tensor::internal::{BatchContext, Record, Step};
 use dioid_tensor::{Result, Tensor, bail};
 
-use super::elementwise::Recurrence;
 use super::phases::{Phase, Phases, Sum, is_cast};
+use super::recurrence::Recurrence;
 use super::simplify::simplify;
 use crate::loops::{Collect, Loop, Roles};
 use crate::pullback::chosen;

@@ -6,7 +6,8 @@ use dioid_cpu::pointwise::Place;
 use dioid_tensor::internal::{Record, Step};
 use dioid_tensor::{Result, Tensor};
 
-use super::elementwise::{Assembly, Fused, fits, function_of};
+use super::assembly::{Assembly, fits, function_of};
+use super::elementwise::Fused;
 use crate::records::{Values, borrowed, dependents, like, record};
 
 /// `graph` with its elementwise operations fused. The arguments from `varying` on are the same in

@@ -3,10 +3,12 @@
 //! A loop runs in *chunks* of steps. What does not wait for the step before is done for the whole
 //! chunk at once, around an inner loop of what does. Then elementwise runs are fused.
 
+mod assembly;
 mod chunk;
 mod elementwise;
 mod fuse;
 mod phases;
+mod recurrence;
 mod simplify;
 
 use dioid_tensor::Result;

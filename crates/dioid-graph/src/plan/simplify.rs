@@ -6,7 +6,8 @@ use dioid_cpu::pointwise::Function;
 use dioid_tensor::internal::{Record, Step};
 use dioid_tensor::{Result, Tensor};
 
-use super::elementwise::{Pointwise, is_fusable};
+use super::assembly::is_fusable;
+use super::elementwise::Pointwise;
 use crate::call::Call;
 use crate::records::{Values, borrowed, like, record};
 

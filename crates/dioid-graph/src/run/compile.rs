@@ -186,7 +186,7 @@ impl<'a> Compiler<'a> {
             if first == self.constants.len() {
                 let mut buffers = made
                     .iter()
-                    .map(|(layout, dtype)| Buffer::zeroed(*dtype, layout.len()))
+                    .map(|(layout, dtype)| Buffer::unspecified(*dtype, layout.len()))
                     .collect::<Result<Vec<_>>>()
                     .map_err(name)?;
                 let mut cx = ForwardContext::new(&views, &declared, step.extras.len());

@@ -115,7 +115,7 @@ impl Runner {
             MOST_GROUPS
         });
         let partial = |index: usize| {
-            Buffer::zeroed(
+            Buffer::unspecified(
                 self.buffers[index].0,
                 if roles[index] == Collect::Sum { self.sizes[index] } else { 0 },
             )
@@ -185,7 +185,7 @@ impl Runner {
             None => self
                 .buffers
                 .iter()
-                .map(|&(dtype, len)| Buffer::zeroed(dtype, len))
+                .map(|&(dtype, len)| Buffer::unspecified(dtype, len))
                 .collect::<Result<_>>()?,
         };
         self.steps(inputs, outputs, steps, &mut buffers)?;

@@ -150,7 +150,7 @@ fn run(op: &dyn Op, tensors: &[&Tensor], single: bool, with_extras: bool) -> Res
             outputs.tensors.iter().map(|output| (output.layout.clone(), output.dtype)).collect();
         let mut fresh = SmallVec::<[Buffer; 2]>::new();
         for (layout, dtype) in &declared[..if with_extras { all } else { visible }] {
-            fresh.push(Buffer::zeroed(*dtype, layout.len())?);
+            fresh.push(Buffer::unspecified(*dtype, layout.len())?);
         }
         let mut cx = ForwardContext::new(&inputs, &declared, all - visible);
         fresh.iter_mut().for_each(|buffer| cx.lend(buffer.slice_mut()));

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Input;
-use crate::dtype::{Number, SliceMut};
+use crate::dtype::{Buffer, Number, SliceMut};
 use crate::layout::Layout;
 use crate::{DType, Element, Result, bail};
 
@@ -23,7 +23,7 @@ pub struct ForwardContext<'a> {
     /// Each is handed out once. Extra outputs that nothing will read are not here.
     buffers: Buffers<'a>,
     extras: usize,
-    /// Whether the buffers hold zeros.
+    /// Whether the buffers are as the allocator gave them.
     pub(super) fresh: bool,
 }
 
@@ -156,7 +156,7 @@ impl<'a> ForwardContext<'a> {
     pub fn zeroed_output<T: Element>(&mut self, index: usize) -> Result<&'a mut [T]> {
         self.output_shape(index)?;
         let values = self.take(index)?;
-        if !self.fresh {
+        if !(self.fresh && Buffer::starts_zeroed(T::DTYPE, values.len())) {
             values.fill(T::default());
         }
         Ok(values)
@@ -185,10 +185,9 @@ impl<'a> ForwardContext<'a> {
     }
 }
 
-/// A loop's buffers hold earlier steps' values. Debug builds spoil small ones everywhere, so that an
-/// operation that counts on zeros is found out.
+/// Debug builds spoil all but huge buffers, so that an operation that counts on zeros is found out.
 fn unspecified<T: Element>(values: &mut [T]) -> &mut [T] {
-    if cfg!(debug_assertions) && values.len() <= 1 << 12 {
+    if cfg!(debug_assertions) && values.len() <= 1 << 20 {
         values.fill(T::from_number(Number::Int(-77)));
     }
     values

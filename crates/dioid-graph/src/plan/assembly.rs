@@ -1,0 +1,74 @@
+//! Turning elementwise steps into [`Code`].
+
+use std::collections::HashMap;
+
+use dioid_cpu::pointwise::{Code, Function, MAX_PLACES, Place};
+use dioid_tensor::DType;
+use dioid_tensor::internal::{Record, Step};
+use smallvec::SmallVec;
+
+use crate::records::like;
+
+/// The most inputs of a fused run. Lists of this many stay off the heap.
+const MOST_INPUTS: usize = 16;
+
+/// Up to this many elements, a step's fixed costs matter.
+pub const SMALL: usize = 2048;
+
+pub type List<T> = SmallVec<[T; MOST_INPUTS]>;
+
+/// The 16-bit types are left out: they are rounded after each operation.
+pub fn is_fusable(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F64)
+}
+
+/// A step's function, if it can be fused.
+pub fn function_of(graph: &Record, step: &Step) -> Option<Function> {
+    let (function, dtype) = (step.op.pointwise()?, graph.values[step.outputs.start].dtype());
+    (is_fusable(dtype) && like(graph, &step.inputs).all(|input| input.dtype() == dtype))
+        .then_some(function)
+}
+
+/// Whether these steps make one [`Code`], with `spare` places left.
+pub fn fits(steps: &[&Step], spare: usize) -> bool {
+    let mut inputs: Vec<_> = steps.iter().flat_map(|step| &step.inputs).collect();
+    inputs.retain(|&&input| steps.iter().all(|step| step.outputs.start != input));
+    inputs.sort_unstable();
+    inputs.dedup();
+    inputs.len() <= MOST_INPUTS && inputs.len() + steps.len() + spare <= MAX_PLACES
+}
+
+/// Code, and the values behind its places.
+pub struct Assembly {
+    pub code: Code,
+    pub inputs: Vec<usize>,
+    pub places: HashMap<usize, Place>,
+}
+
+impl Assembly {
+    /// The code of fusable `steps`. A value without one of the given `places` becomes an input or
+    /// gets a register.
+    pub fn new(graph: &Record, steps: &[&Step], places: HashMap<usize, Place>) -> Self {
+        let mut assembly = Self { code: Code::default(), inputs: Vec::new(), places };
+        for (index, step) in steps.iter().enumerate() {
+            let arguments: Vec<_> =
+                step.inputs.iter().map(|&value| assembly.place(value)).collect();
+            let result =
+                *assembly.places.entry(step.outputs.start).or_insert(Place::Register(index));
+            assembly.code.push(
+                function_of(graph, step).expect("the steps are fusable"),
+                &arguments,
+                result,
+            );
+        }
+        assembly
+    }
+
+    /// A value's place. One that has none becomes an input.
+    pub fn place(&mut self, value: usize) -> Place {
+        *self.places.entry(value).or_insert_with(|| {
+            self.inputs.push(value);
+            Place::Input(self.inputs.len() - 1)
+        })
+    }
+}
