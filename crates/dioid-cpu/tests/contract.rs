@@ -3,8 +3,8 @@
 //! Operands are small whole numbers, so every order of summation is exact and ties are common.
 
 use dioid_cpu::contract::{
-    Algebra, Arithmetic, Contraction, Epilogue, Kernel, MaxMin, MaxPlus, MaxTimes, MinPlus, Order,
-    Packed, Plain, Source, Sums, Transposed, Widened, Witnessed, gather_rows,
+    Accum, Algebra, Arithmetic, Contraction, Epilogue, Kernel, MaxMin, MaxPlus, MaxTimes, MinPlus,
+    Order, Packed, Plain, Source, Sums, Transposed, Widened, Witnessed, gather_rows, panel_width,
 };
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
@@ -386,4 +386,35 @@ fn any_source_can_be_read_by_rows() {
             assert_eq!(read(&transposed), row_major(source.matrix().t()), "{form:?}");
         });
     }
+}
+
+#[test]
+fn a_packed_operand_multiplies_any_rows_by_any_of_its_panels() {
+    fn check<T: Real>([m, k, n]: [usize; 3], rng: &mut Rng) {
+        let mut draw = || rng.below(7) as f64 - 3.0;
+        let lhs = Operand::<T>::new([m, k], Padded, &mut draw);
+        let rhs = Operand::<T>::new([k, n], Cols, &mut draw);
+        let (lhs, packed) = (lhs.matrix(), Packed::new(&rhs).unwrap());
+        let width = panel_width::<T>(Level::current());
+        for (col, accum) in [(0, Accum::Replace), (n / 2 / width * width, Accum::Add)] {
+            // One more column, which must stay as it is.
+            let (cols, mut sums) = (n - col, vec![T::of(5.0); m * (n - col + 1)]);
+            packed.multiply(lhs, col, MatMut::strided(&mut sums, m, cols, cols + 1), accum);
+            for (index, got) in sums.iter().enumerate() {
+                let (i, j) = (index / (cols + 1), index % (cols + 1));
+                let term = |p| (lhs.get(i, p) * rhs.matrix().get(p, col + j)).as_f64();
+                let product = if j < cols { (0..k).map(term).sum() } else { 0.0 };
+                let before = if j == cols || accum == Accum::Add { 5.0 } else { 0.0 };
+                assert_eq!(got.as_f64(), before + product, "[{i}, {j}] of {:?}", [m, k, n]);
+            }
+        }
+    }
+    each_level(|| {
+        let rng = &mut Rng::new(9);
+        let rows = (0..=14).flat_map(|m| [1, 15, 33, 50, 64, 113, 200].map(|n| [m, m % 6 + 3, n]));
+        for size in rows.chain([[3, 0, 5], [1, 257, 130], [7, 1030, 20], [101, 520, 17]]) {
+            check::<f32>(size, rng);
+            check::<f64>(size, rng);
+        }
+    });
 }

@@ -294,6 +294,32 @@ fn the_forms_for_a_known_range_meet_their_bounds() {
 }
 
 #[test]
+fn the_quick_forms_meet_their_bounds() {
+    fn check<T: Real>(level: Level) {
+        let (mut rng, lowest) = (Rng::new(3), f64::from(3 - T::MAX_EXPONENT) * LN_2 + 0.01);
+        let sizes = [1e-6, 0.5, 3.0, 25.0, -lowest].into_iter().cycle().take(50_000);
+        let x: Vec<_> = sizes.map(|size| T::of(size * (2.0 * rng.fraction() - 1.0))).collect();
+        let tanh = mapped!(level, x, |x| x.quick_tanh());
+        let sigmoid = mapped!(level, x, |x| x.quick_sigmoid());
+        for (i, x) in x.iter().map(|x| x.as_f64()).enumerate() {
+            assert!(ulps(tanh[i], Tanh.precise(x)) <= 4.0, "tanh({x:?})");
+            let bound = 3.0 + 1.5 * (-x).max(0.0);
+            assert!(ulps(sigmoid[i], Sigmoid.precise(x)) <= bound, "sigmoid({x:?})");
+        }
+        let ends = [T::neg_infinity(), T::min_value(), T::max_value(), T::infinity(), T::nan()];
+        let tanh = mapped!(level, ends, |x| x.quick_tanh());
+        let sigmoid = mapped!(level, ends, |x| x.quick_sigmoid());
+        assert_eq!(tanh[..4], [-1.0, -1.0, 1.0, 1.0].map(T::of));
+        assert_eq!(sigmoid[..4], [0.0, 0.0, 1.0, 1.0].map(T::of));
+        assert!(tanh[4].is_nan() && sigmoid[4].is_nan());
+    }
+    for level in Level::present() {
+        check::<f32>(level);
+        check::<f64>(level);
+    }
+}
+
+#[test]
 fn max_and_min_drop_a_nan_on_the_right() {
     fn check<T: Real>(level: Level) {
         let (values, nan) = ([1.0, f64::NAN, 3.0, f64::NAN, -2.0].map(T::of), f64::NAN);

@@ -18,6 +18,7 @@ mod dot;
 mod kernel;
 mod output;
 mod pack;
+mod repeated;
 mod runs;
 mod scalar;
 mod source;
@@ -29,7 +30,8 @@ pub use algebra::{
 };
 pub use kernel::{Kernel, Plain, Witnessed};
 pub use output::{Epilogue, Rounded, Sums, Times};
-pub use pack::Packed;
+pub use pack::{Packed, panel_width};
+pub use repeated::Accum;
 pub use runs::{ByRuns, Search, suits_runs};
 pub use scalar::{Scalar, ScalarAlgebra};
 pub use source::{Order, Source, Transposed, Widened, gather_rows, read_rows};

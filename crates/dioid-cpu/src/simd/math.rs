@@ -167,4 +167,41 @@ impl<T: Real, S: Isa> Vector<T, S> {
         let (one, e) = (self.constant(1.0), (-self.abs()).exp());
         self.lt(self.constant(0.0)).select(e, one) / (one + e)
     }
+
+    /// Splits `e^self` into `scale (1 + p)`, by a chain of dependent operations that is a third
+    /// shorter than that of `exp_parts`. The price is an error that grows with `|self|`, as that of
+    /// rounding `self` does.
+    #[inline(always)]
+    fn quick_exp_parts(self) -> (Self, Self) {
+        let rounder = self.constant(Self::ROUNDER);
+        let rounded = self.mul_add(self.constant(LOG2_E), rounder);
+        let r = (rounded - rounder).mul_add(self.constant(-LN_2), self);
+        let (square, coefficients): (_, &[f64]) =
+            (r * r, if Self::SINGLE { &EXP_F32 } else { &EXP_F64 });
+        let mut q = self.constant(coefficients[0]);
+        for i in 0..coefficients.len() / 2 {
+            let (odd, even) = (coefficients[2 * i + 1], coefficients[2 * i + 2]);
+            q = q.mul_add(square, r.mul_add(self.constant(odd), self.constant(even)));
+        }
+        (rounded.scale(0), q.mul_add(square, r))
+    }
+
+    /// The hyperbolic tangent within 4 ulp, for a recurrent cell.
+    #[inline(always)]
+    pub fn quick_tanh(self) -> Self {
+        let (scale, p) = (self + self).abs().min(self.constant(40.0)).quick_exp_parts();
+        let t = p.mul_add(scale, scale - self.constant(1.0));
+        t.copysign(self) / (t + self.constant(2.0))
+    }
+
+    /// The sigmoid within `3 + 1.5 max(-self, 0)` ulp, for a recurrent cell. It is 0 where it would be
+    /// below 4 times the smallest normal number.
+    #[inline(always)]
+    pub fn quick_sigmoid(self) -> Self {
+        let (one, limit) = (self.constant(1.0), f64::from(T::MAX_EXPONENT - 3) * LN_2);
+        let x = self.max(self.constant(-limit)).min(self.constant(limit));
+        let (scale, p) = (-x).quick_exp_parts();
+        self.lt(self.constant(-limit)).select(self.constant(0.0), one)
+            / p.mul_add(scale, scale + one)
+    }
 }
