@@ -5,6 +5,7 @@
 //! | [`map`] | `ys[i] = f(xs[i])` |
 //! | [`scan`] | `(carry, ys[i]) = f(carry, xs[i])` |
 //! | [`associative_scan`] | `ys[i] = op(ys[i - 1], xs[i])`, in `O(log n)` calls |
+//! | [`Recurrent`] | `(ys[:, t], states) = step(xs[:, t], states)`, where a mask or lengths leave `t` live |
 //!
 //! Arguments and results are [`Tree`]s. A body may capture tensors, which get their gradients.
 //! It must be pure: unless it reads a tensor's values, it is called only once, and what it did is
@@ -28,6 +29,7 @@
 
 mod associative;
 mod map;
+mod recurrent;
 mod scan;
 mod steps;
 
@@ -39,4 +41,5 @@ pub use dioid_tensor::{
     DType, DynTree, Error, Key, Result, Tensor, Tree, grad, grad_detached, vjp,
 };
 pub use map::{Map, map};
+pub use recurrent::{Recurrent, RecurrentOutput, StepMask};
 pub use scan::{Scan, scan};

@@ -67,7 +67,7 @@ impl Steps {
     }
 
     /// Calls the body on one slice, or on stand-ins if there is none.
-    fn record<Y: Tree>(
+    pub fn record<Y: Tree>(
         &self,
         carry: &[Tensor],
         index: usize,

@@ -1,0 +1,186 @@
+//! The masked recurrent loop of Keras, as a scan.
+
+mod mask;
+mod sequences;
+mod step;
+
+use dioid_tensor::{Result, Tensor, Tree};
+
+pub use mask::StepMask;
+
+use self::sequences::Sequences;
+
+/// The name that errors show.
+const OP: &str = "rnn";
+
+/// A loop over batches of sequences with a step of your own, masks and lengths: Keras's `rnn`.
+///
+/// With no options it equals this loop, where indexing and stacking act on every leaf:
+///
+/// ```text
+/// for t in 0..T { (outputs[:, t], states) = step(inputs[:, t], states) }
+/// ```
+///
+/// The leaves of `inputs` are `[B, T, ...]`, and those of the states and the output `[B, ...]`, of
+/// any dtype. `B` and `T` may be 0. As a [`scan`](crate::scan)'s body, `step` may capture tensors
+/// and must be pure. Gradients reach the inputs, the initial states, constants and captured tensors.
+///
+/// ```
+/// use dioid_flow::{DType, Recurrent, Tensor};
+///
+/// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 10.0, 20.0, 30.0], [2, 3])?;
+/// let mask = Tensor::from_vec(vec![true, false, true, false, true, true], [2, 3])?;
+/// let y = Recurrent::new().mask(&mask).run(&x, Tensor::zeros([2], DType::F32)?, |x, sum| {
+///     let sum = (sum + x)?;
+///     Ok((sum.clone(), sum))
+/// })?;
+/// assert_eq!(y.outputs.to_vec::<f32>()?, [1.0, 1.0, 4.0, 0.0, 20.0, 50.0]);
+/// assert_eq!(y.states.to_vec::<f32>()?, [4.0, 50.0]);
+/// # Ok::<(), dioid_flow::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Recurrent {
+    mask: Option<Tensor>,
+    input_lengths: Option<Tensor>,
+    input_length: Option<usize>,
+    go_backwards: bool,
+    time_major: bool,
+    zero_output_for_mask: bool,
+    zero_input_for_mask: bool,
+    last_only: bool,
+    unroll: bool,
+}
+
+/// The results of a [`Recurrent`] loop.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RecurrentOutput<Y, S> {
+    /// The output of the last step visited, after masking; zeros if there are no steps.
+    pub last_output: Y,
+    /// The outputs in the order computed, with a time axis where the inputs have theirs.
+    pub outputs: Y,
+    /// The final states.
+    pub states: S,
+}
+
+impl Recurrent {
+    /// A loop that visits every step of batch-major inputs in order, and keeps all outputs.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Marks the *live* steps: the non-zero entries of a `[B, T]` or `[B, T, 1]` tensor of any dtype.
+    ///
+    /// Any other step leaves the states as they are and repeats the output before it, or gives zeros
+    /// if there is none. NaN computed there reaches no output or state, though it may reach
+    /// gradients. A `[B, T, W]` mask acts index by index along axis 1 of every state and output.
+    pub fn mask(self, mask: &Tensor) -> Self {
+        Self { mask: Some(mask.clone()), ..self }
+    }
+
+    /// Leaves only the steps `t < lengths[b]` live, for integers `[B]` from 0 to `T`. This is in input
+    /// time, whichever the direction, and the outputs keep all their steps.
+    pub fn input_lengths(self, lengths: &Tensor) -> Self {
+        Self { input_lengths: Some(lengths.clone()), ..self }
+    }
+
+    /// Stops after `min(length, T)` steps, and the outputs have that many.
+    pub fn input_length(self, length: usize) -> Self {
+        Self { input_length: Some(length), ..self }
+    }
+
+    /// Visits the last step first. The outputs stay in the order computed.
+    pub fn go_backwards(self, go_backwards: bool) -> Self {
+        Self { go_backwards, ..self }
+    }
+
+    /// Makes the inputs, the mask and the outputs `[T, B, ...]`.
+    pub fn time_major(self, time_major: bool) -> Self {
+        Self { time_major, ..self }
+    }
+
+    /// Makes the output zero at every step that is not live.
+    pub fn zero_output_for_mask(self, zero_output_for_mask: bool) -> Self {
+        Self { zero_output_for_mask, ..self }
+    }
+
+    /// For layers, whose masks have rank 2: gives the step zeros where it is not live.
+    #[doc(hidden)]
+    pub fn zero_input_for_mask(self) -> Self {
+        Self { zero_input_for_mask: true, ..self }
+    }
+
+    /// Whether to keep every step's output, which is the default. Otherwise `outputs` is `last_output`
+    /// with a time axis of size 1, and no earlier output is stored.
+    pub fn return_all_outputs(self, return_all_outputs: bool) -> Self {
+        Self { last_only: !return_all_outputs, ..self }
+    }
+
+    /// Calls the step once for each time step, so that a trace holds its copies and no loop. It changes
+    /// no value.
+    pub fn unroll(self, unroll: bool) -> Self {
+        Self { unroll, ..self }
+    }
+
+    /// Runs `step(x_t, states)`, which gives `(output, new_states)`. See the [type](Self) for an example.
+    ///
+    /// # Errors
+    /// If `inputs` has no leaf; if any leaf, the mask or the lengths disagree in `B`, `T` or `W`; if a
+    /// length is out of range; if the states or the output change in structure, shape or dtype; if
+    /// `T` is 0 with [`unroll`](Self::unroll); and those of `step`.
+    pub fn run<X: Tree + Sync, S: Tree + Sync, Y: Tree>(
+        &self,
+        inputs: &X,
+        states: S,
+        step: impl Fn(X, S) -> Result<(Y, S)> + Sync,
+    ) -> Result<RecurrentOutput<Y, S>> {
+        self.run_with(inputs, states, &(), |x, states, ()| step(x, states))
+    }
+
+    /// As [`run`](Self::run), with `constants` passed whole to every call.
+    ///
+    /// ```
+    /// use dioid_flow::{DType, Recurrent, Tensor};
+    ///
+    /// let (x, decay) = (Tensor::ones([1, 3], DType::F32)?, Tensor::scalar(0.5f32));
+    /// let y = Recurrent::new().run_with(&x, Tensor::zeros([1], DType::F32)?, &decay, |x, h, decay| {
+    ///     Ok((h.clone(), ((h * decay)? + x)?))
+    /// })?;
+    /// assert_eq!(y.outputs.to_vec::<f32>()?, [0.0, 1.0, 1.5]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As `run`.
+    pub fn run_with<X: Tree + Sync, S: Tree + Sync, C: Tree + Sync, Y: Tree>(
+        &self,
+        inputs: &X,
+        states: S,
+        constants: &C,
+        step: impl Fn(X, S, C) -> Result<(Y, S)> + Sync,
+    ) -> Result<RecurrentOutput<Y, S>> {
+        let like = states.to_dyn();
+        let sequences = Sequences::new(self, &inputs.named_leaves(), &like)?;
+        let on_leaves = |[old, x, given]: [Vec<Tensor>; 3]| {
+            let (output, new) = step(
+                inputs.with_leaves(x)?,
+                states.with_leaves(old)?,
+                constants.with_leaves(given)?,
+            )?;
+            like.check_like(OP, "states", &new.to_dyn(), "the step's new states")?;
+            Ok((new.leaves(), output))
+        };
+        let (initial, constants) = (states.leaves(), constants.leaves());
+        let output = sequences.probe(&initial, &constants, &on_leaves)?;
+        let [last, all, finals] =
+            step::run(self, &sequences, initial, &constants, &output.to_dyn(), &|leaves| {
+                on_leaves(leaves).map(|(states, output)| (states, output.to_dyn()))
+            })?;
+        Ok(RecurrentOutput {
+            last_output: output.with_leaves(last)?,
+            outputs: output.with_leaves(all)?,
+            states: states.with_leaves(finals)?,
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! A recurrent loop's arguments, checked and put in the order of the visit.
+
+use dioid_tensor::internal::describe;
+use dioid_tensor::{DType, DynTree, Result, Tensor, Tree, bail};
+
+use super::mask::checked_lengths;
+use super::{OP, Recurrent};
+use crate::steps::{Call, Steps};
+
+/// Each sequence is a view `[visits, B, ...]`.
+pub struct Sequences {
+    /// `B`, and the `T` of the inputs as they were given.
+    pub rows: usize,
+    pub steps: usize,
+    pub visits: usize,
+    pub inputs: Vec<Tensor>,
+    /// Of rank 2, or of rank 3 if it is wide.
+    pub mask: Option<Tensor>,
+    /// i64 `[B]`.
+    pub lengths: Option<Tensor>,
+}
+
+impl Sequences {
+    pub fn new(options: &Recurrent, inputs: &[(String, Tensor)], states: &DynTree) -> Result<Self> {
+        let axes = if options.time_major { "T, B" } else { "B, T" };
+        let Some((first_path, first)) = inputs.first() else {
+            bail!(Structure, OP, "inputs has no leaf, so there is nothing to loop over");
+        };
+        for (path, leaf) in inputs {
+            let (name, shape) = (|| describe("inputs", path), leaf.shape());
+            if shape.len() < 2 {
+                bail!(
+                    Shape,
+                    OP,
+                    "{} has shape {shape:?}, of rank {}, but must be [{axes}, ...]",
+                    name(),
+                    shape.len()
+                );
+            }
+            if shape[..2] != first.shape()[..2] {
+                let (other, other_shape) = (describe("inputs", first_path), first.shape());
+                bail!(
+                    Shape,
+                    OP,
+                    "{} {shape:?} and {other} {other_shape:?} differ in [{axes}]",
+                    name()
+                );
+            }
+        }
+        let (outer, inner) = (first.shape()[0], first.shape()[1]);
+        let (rows, steps) = if options.time_major { (inner, outer) } else { (outer, inner) };
+        if options.unroll && steps == 0 {
+            bail!(Value, OP, "unroll needs a step, but the inputs have 0");
+        }
+        let visits = options.input_length.map_or(steps, |length| length.min(steps));
+        let in_order = |sequence: &Tensor| {
+            let sequence = sequence.transpose(0, isize::from(!options.time_major))?;
+            let sequence = if options.go_backwards { sequence.flip(0)? } else { sequence };
+            if visits < steps { sequence.slice(0, ..visits) } else { Ok(sequence) }
+        };
+
+        let mask = options.mask.as_ref().map(|mask| match *mask.shape() {
+            [a, b] | [a, b, 1] if [a, b] == [outer, inner] => in_order(&mask.detach().reshape([a, b])?),
+            [a, b, _] if [a, b] == [outer, inner] => in_order(&mask.detach()),
+            ref shape => bail!(
+                Shape,
+                OP,
+                "mask has shape {shape:?}, but must be [{axes}] = [{outer}, {inner}], or that and a width"
+            ),
+        });
+        let lengths = options.input_lengths.as_ref().map(|lengths| {
+            let (shape, dtype) = (lengths.shape(), lengths.dtype());
+            if shape != [rows] {
+                bail!(Shape, OP, "input_lengths has shape {shape:?}, but must be [B] = [{rows}]");
+            }
+            if !dtype.is_integer() {
+                bail!(DType, OP, "input_lengths has dtype {dtype}, but must hold integers");
+            }
+            checked_lengths(&lengths.to_dtype(DType::I64)?, steps)
+        });
+        let (mask, lengths) = (mask.transpose()?, lengths.transpose()?);
+        let inputs = inputs.iter().map(|(_, leaf)| in_order(leaf)).collect::<Result<_>>()?;
+        let sequences = Self { rows, steps, visits, inputs, mask, lengths };
+        sequences.check_rows("states", states)?;
+        Ok(sequences)
+    }
+
+    /// Checks that each leaf has the batch's rows, and the width of a wide mask.
+    fn check_rows(&self, name: &str, tree: &DynTree) -> Result<()> {
+        let (rows, width) = (self.rows, self.mask.as_ref().and_then(|mask| mask.shape().get(2)));
+        for (path, leaf) in tree.named_leaves() {
+            let (name, shape) = (|| describe(name, &path), leaf.shape());
+            if shape.first() != Some(&rows) {
+                bail!(
+                    Shape,
+                    OP,
+                    "{} has shape {shape:?}, but must be [B, ...] with B = {rows}",
+                    name()
+                );
+            }
+            if let Some(width) = width.filter(|&width| shape.get(1) != Some(width)) {
+                bail!(
+                    Shape,
+                    OP,
+                    "mask has width {width}, which axis 1 of {} {shape:?} must match",
+                    name()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The step's output, as stand-ins. A step that repeats an output carries it, and a scan's carry
+    /// must be known before the scan starts.
+    pub fn probe<Y: Tree>(
+        &self,
+        states: &[Tensor],
+        constants: &[Tensor],
+        step: &Call<'_, Y>,
+    ) -> Result<Y> {
+        let leaves = [states.to_vec(), self.inputs.clone(), constants.to_vec()];
+        let steps = Steps { op: OP, length: self.visits, reverse: false, stepwise: false, leaves };
+        let output = steps.record(states, 0, step)?.1.map_leaves(|leaf| Ok(leaf.to_stand_in()))?;
+        self.check_rows("the step's output", &output.to_dyn())?;
+        Ok(output)
+    }
+}

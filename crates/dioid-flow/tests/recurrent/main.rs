@@ -1,0 +1,6 @@
+//! The recurrent loop against a loop over single numbers, and the mask utilities.
+
+mod errors;
+mod masks;
+mod options;
+mod trees;
