@@ -1,0 +1,148 @@
+//! The checks that layers, stacks and streams share, and the choice of a path.
+
+use dioid_tensor::internal::same_dtype;
+use dioid_tensor::{DType, Device, Result, Tensor, bail};
+
+use crate::fused::{Form, Recurrence};
+use crate::layer::Layer;
+use crate::looped;
+use crate::options::{Options, Path};
+
+/// `h`, and `c` for an LSTM: each `[D, B, H]` in the wide type, or absent for zeros.
+pub type States = [Option<Tensor>; 2];
+
+/// A checked input with its live steps.
+pub struct Call<'a> {
+    pub op: &'static str,
+    pub options: &'a Options,
+    pub path: Path,
+    /// `B` and `T`.
+    pub rows: usize,
+    pub steps: usize,
+    /// Of rank 2.
+    pub mask: Option<Tensor>,
+    /// Of dtype i64.
+    pub lengths: Option<Tensor>,
+}
+
+impl<'a> Call<'a> {
+    /// Checks `x` for the layer that reads it.
+    pub fn new(op: &'static str, first: &Layer, x: &Tensor, options: &'a Options) -> Result<Self> {
+        let axes = if options.time_major { "T, B" } else { "B, T" };
+        let &[outer, inner, width] = x.shape() else {
+            bail!(
+                Shape,
+                op,
+                "x has shape {:?}, of rank {}, but must be [{axes}, I]",
+                x.shape(),
+                x.rank()
+            );
+        };
+        let kernel = first.layout().names()[0];
+        if width != first.inputs() {
+            let (shape, inputs) = (x.shape(), first.inputs());
+            bail!(Shape, op, "x {shape:?} has {width} features, but {kernel} takes {inputs}");
+        }
+        same_dtype(op, ("x", x.dtype()), (kernel, first.dtype()))?;
+        if options.c0.is_some() && !first.cell().is_lstm() {
+            bail!(Value, op, "c0 was given, but a GRU has only the state h");
+        }
+        let (rows, steps) = if options.time_major { (inner, outer) } else { (outer, inner) };
+        let mask = options.mask.as_ref().map(|mask| match *mask.shape() {
+            [a, b] | [a, b, 1] if [a, b] == [outer, inner] => mask.detach().reshape([a, b]),
+            ref shape => bail!(
+                Shape,
+                op,
+                "mask has shape {shape:?}, but must be [{axes}] = [{outer}, {inner}], or that and 1"
+            ),
+        });
+        let lengths = options.lengths.as_ref().map(|lengths| {
+            if lengths.shape() != [rows] {
+                bail!(
+                    Shape,
+                    op,
+                    "lengths has shape {:?}, but must be [B] = [{rows}]",
+                    lengths.shape()
+                );
+            }
+            if !lengths.dtype().is_integer() {
+                bail!(DType, op, "lengths has dtype {}, but must hold integers", lengths.dtype());
+            }
+            lengths.to_dtype(DType::I64)
+        });
+        let (mask, lengths) = (mask.transpose()?, lengths.transpose()?);
+        let looped = options.force_loop || options.unroll || *x.device() != Device::CPU;
+        let path = if looped { Path::Loop } else { Path::Fused };
+        Ok(Self { op, options, path, rows, steps, mask, lengths })
+    }
+
+    /// The options' initial states as `[count, B, H]`. `accepts` tells the other shapes that `shapes`
+    /// describes.
+    pub fn initial(
+        &self,
+        layer: &Layer,
+        count: usize,
+        (shapes, accepts): (&str, impl Fn(&[usize]) -> bool),
+    ) -> Result<States> {
+        let (op, rows, units) = (self.op, self.rows, layer.units());
+        let [h, c] = [("h0", &self.options.h0), ("c0", &self.options.c0)].map(|(name, state)| {
+            state.as_ref().map(|state| {
+                let (shape, full) = (state.shape(), [count, rows, units]);
+                if shape != full && !accepts(shape) {
+                    bail!(Shape, op, "{name} has shape {shape:?}, but must be {shapes} = {full:?}");
+                }
+                same_dtype(op, (name, state.dtype()), ("x", layer.dtype()))?;
+                state.reshape(full)?.to_dtype(state.dtype().wide())
+            })
+        });
+        Ok([h.transpose()?, c.transpose()?])
+    }
+
+    /// The axis of the steps.
+    pub fn time_axis(&self) -> isize {
+        if self.options.time_major { 0 } else { 1 }
+    }
+
+    /// Runs one layer, or the two directions of one, and gives the outputs and the final states.
+    pub fn run(&self, layers: &[Layer], x: &Tensor, states: &States) -> Result<(Tensor, States)> {
+        if self.path == Path::Loop {
+            return looped::run(self, layers, x, states);
+        }
+        let optional = [&states[0], &states[1], &self.mask, &self.lengths];
+        let (first, options) = (&layers[0], self.options);
+        let form = Form {
+            name: self.op,
+            cell: first.cell(),
+            layout: first.layout(),
+            tensors: first.tensors.len(),
+            directions: layers.len(),
+            rows: self.rows,
+            steps: self.steps,
+            inputs: first.inputs(),
+            units: first.units(),
+            time_major: options.time_major,
+            backwards: options.go_backwards,
+            repeats: !options.zero_output_for_mask,
+            sequences: options.return_sequences,
+            given: optional.map(Option::is_some),
+        };
+        let weights = layers.iter().flat_map(|layer| &layer.tensors);
+        let inputs: Vec<_> =
+            [x].into_iter().chain(weights).chain(optional.into_iter().flatten()).collect();
+        let prepared = layers.iter().map(|layer| layer.prepared.clone()).collect();
+        let mut results = Tensor::apply_many(Recurrence { form, prepared }, &inputs)?;
+        let c = if form.cell.is_lstm() { results.pop() } else { None };
+        let h = results.pop();
+        Ok((results.swap_remove(0), [h, c]))
+    }
+}
+
+/// Final states in the layers' dtype, each passed through `shape`.
+pub fn narrow(
+    states: &States,
+    dtype: DType,
+    shape: impl Fn(&Tensor) -> Result<Tensor>,
+) -> Result<(Tensor, Option<Tensor>)> {
+    let [h, c] = states.each_ref().map(|state| state.as_ref().map(|s| shape(s)?.to_dtype(dtype)));
+    Ok((h.expect("every cell gives an `h`")?, c.transpose()?))
+}

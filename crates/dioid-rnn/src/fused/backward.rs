@@ -1,0 +1,253 @@
+//! The backward pass, a chunk at a time from the last.
+//!
+//! Threads first take the chunk's rounds in reverse, each for its own rows, and fill a *sheet* with
+//! one line for each live step. The gradients of the input and the kernels are then large products
+//! of that sheet. The sizes alone fix the chunks, and so the order of every sum.
+
+use std::ops::Range;
+
+use dioid_cpu::contract::{Accum, Packed, Widened};
+use dioid_cpu::matrix::MatMut;
+use dioid_cpu::memory::{self, Scratch};
+use dioid_cpu::parallel::{self, Threads};
+use dioid_cpu::simd::{Level, Real};
+use dioid_tensor::Result;
+use dioid_tensor::internal::FloatElement;
+use dioid_tensor::op::ForwardContext;
+
+use super::forward::row_groups;
+use super::gates::{Stage, hidden_plane, inner_plane};
+use super::gradients::{Columns, Gradients};
+use super::products::{multiply, row_work};
+use super::schedule::{Chunk, Live, Walk};
+use super::sequence::{Rows, Sequence, add_rows};
+use super::slopes::Round;
+use super::weights::kernel;
+use super::{Form, padded};
+use crate::cell::Kind;
+
+/// The live steps in a sheet: one full pass of the products that sum over them.
+const CHUNK: usize = 256;
+
+/// The inputs are the forward pass's, its saved planes, and the cotangents of its outputs.
+pub fn run<F: FloatElement>(
+    form: &Form,
+    wanted: &[bool],
+    cx: &mut ForwardContext<'_>,
+) -> Result<()> {
+    let (live, first) = (Live::read(form, cx)?, form.input_count());
+    let mut gradients = Gradients::<F>::new(form, wanted, live.count(0..form.rows), cx)?;
+    let (saved, width) = (cx.input(first)?.values::<F::Wide>()?, form.saved_width::<F::Wide>());
+    let x = Sequence::<F>::new(cx.input(0)?, form.time_major)?;
+    let cotangent = Sequence::<F>::new(cx.input(first + 1)?, form.time_major)?;
+    let finals = (first + 2..cx.input_count()).map(|input| Sequence::of_states(cx.input(input)?));
+    let finals = finals.collect::<Result<Vec<Sequence<'_, F::Wide>>>>()?;
+    let most = CHUNK.min(live.count(0..form.rows));
+    let mut sheet = Rows::new(most, Columns::new::<F::Wide>(form).width)?;
+
+    for direction in 0..form.directions {
+        let kernel = |index| kernel::<F>(form, cx.input(form.weights(direction) + index)?);
+        let (recurrent, direct) = (kernel(1)?.t(), form.cell.direct_gates() * form.units);
+        let pack = |rows: Range<usize>| Packed::new(&Widened(recurrent.row_block(rows)));
+        let input = Widened(kernel(0)?.t());
+        let input = gradients.wants_input().then(|| Packed::new(&input)).transpose()?;
+        let mut sweep = Sweep {
+            form,
+            direction,
+            level: Level::current(),
+            x: &x,
+            cotangent: &cotangent,
+            recurrent: pack(0..direct)?,
+            candidate: pack(direct..recurrent.rows())?,
+            saved: &[],
+            gathers: gradients.wants_kernels(direction),
+            needs_initial: gradients.wants_hidden(),
+        };
+        for rows in live.groups(1) {
+            let start = direction * form.rows * form.steps + live.count(0..rows.start);
+            sweep.saved = &saved[start * width..];
+            let mut walk = Walk::new(form, &live, direction, rows.clone());
+            let mut chunks = memory::with_capacity(2 * live.count(rows.clone()) / CHUNK + 1)?;
+            let mut chunk = Chunk::default();
+            while walk.next(CHUNK, &mut chunk) {
+                chunks.push(std::mem::take(&mut chunk));
+            }
+
+            let state = || Rows::zeros(rows.len(), padded::<F::Wide>(form.units));
+            let mut states = [state()?, state()?];
+            for (cotangent, state) in finals.iter().zip(&mut states) {
+                for (rank, &row) in walk.order.iter().enumerate() {
+                    cotangent.read(row, direction, 0, &mut state.all_mut().row(rank)[..form.units]);
+                }
+            }
+            let threads = Threads::ALL.count(most.saturating_mul(form.step_work()));
+            parallel::in_pool(threads, || {
+                chunks.iter().enumerate().rev().try_for_each(|(index, chunk)| {
+                    let mut sheet = sheet.top_mut(chunk.places.len());
+                    sweep.chunk(chunk, index == 0, sheet.reborrow(), &mut states)?;
+                    gradients.add(direction, &chunk.places, sheet.as_ref(), input.as_ref())
+                })
+            })?;
+            gradients.set_initial(direction, &walk.order, &states);
+        }
+    }
+    gradients.round();
+    Ok(())
+}
+
+/// What the rounds of one direction read.
+struct Sweep<'a, F: FloatElement> {
+    form: &'a Form,
+    direction: usize,
+    level: Level,
+    x: &'a Sequence<'a, F>,
+    cotangent: &'a Sequence<'a, F>,
+    /// The transposed recurrent kernel: the gates that read `h`, and the one that reads `r * h`.
+    recurrent: Packed<F::Wide>,
+    candidate: Packed<F::Wide>,
+    saved: &'a [F::Wide],
+    /// Whether the sheet needs what the input kernel and the recurrent kernel multiplied.
+    gathers: [bool; 2],
+    /// Whether the gradient of `h0` is wanted.
+    needs_initial: bool,
+}
+
+/// The rows of some ranks through a chunk.
+struct Task<'a, T> {
+    /// For each round that has any of the rows, their places and their lines of the sheet.
+    rounds: Vec<(Range<usize>, MatMut<'a, T>)>,
+    dh: MatMut<'a, T>,
+    inner: MatMut<'a, T>,
+}
+
+impl<F: FloatElement> Sweep<'_, F> {
+    fn chunk(
+        &self,
+        chunk: &Chunk,
+        is_first: bool,
+        sheet: MatMut<'_, F::Wide>,
+        [dh, inner]: &mut [Rows<F::Wide>; 2],
+    ) -> memory::Result<()> {
+        let Form { cell, units, .. } = *self.form;
+        let (rows, weights) = (chunk.rounds[0].len(), cell.gates() * units * units);
+        let work = (chunk.rounds.len() * row_work(rows)).saturating_mul(weights);
+        let parts = row_groups(&Form { rows, ..*self.form }, Threads::ALL.count(work));
+        let mut tasks = divide(chunk, parts, sheet, [dh.top_mut(rows), inner.top_mut(rows)]);
+        Threads::ALL.rows(parts, work.div_ceil(parts), &mut tasks[..], |_, tasks, threads| {
+            tasks.iter_mut().try_for_each(|task| self.rounds(chunk, is_first, task, threads))
+        })
+    }
+
+    fn rounds(
+        &self,
+        chunk: &Chunk,
+        is_first: bool,
+        task: &mut Task<'_, F::Wide>,
+        threads: Threads,
+    ) -> memory::Result<()> {
+        let (Form { cell, layout, units, .. }, level) = (*self.form, self.level);
+        let (columns, mut term) =
+            (Columns::new::<F::Wide>(self.form), Scratch::new(padded::<F::Wide>(units))?);
+        for (index, (places, lines)) in task.rounds.iter_mut().enumerate().rev() {
+            let (rows, places) = (0..places.len(), &chunk.places[places.clone()]);
+            for (rank, place) in places.iter().enumerate() {
+                for slot in place.slots.clone() {
+                    self.cotangent.read(
+                        place.row,
+                        slot,
+                        self.direction * units,
+                        &mut term[..units],
+                    );
+                    add_rows(level, term.mat(1, units), &mut task.dh.row(rank)[..units]);
+                }
+            }
+            let mut round = Round {
+                cell,
+                blocks: layout.blocks(cell),
+                units,
+                saved: self.saved,
+                places,
+                dh: task.dh.row_block(rows.clone()),
+                inner: task.inner.row_block(rows.clone()),
+                slopes: lines.reborrow(),
+                room: &mut term,
+            };
+            if cell.kind == Kind::ResetBefore {
+                round.reverse(level, Stage::Candidate);
+                let slopes = round.slopes.as_ref().block(rows.clone(), columns.candidate.clone());
+                let sums = round.inner.block(rows.clone(), 0..units);
+                multiply(slopes, (&self.candidate, 0), sums, Accum::Replace, threads);
+            }
+            round.reverse(level, Stage::Direct);
+            self.gather(&mut round, &columns);
+            if self.needs_initial || !is_first || index > 0 {
+                let slopes = round.slopes.as_ref().block(rows.clone(), columns.direct.clone());
+                let accum = if cell.is_lstm() { Accum::Replace } else { Accum::Add };
+                multiply(
+                    slopes,
+                    (&self.recurrent, 0),
+                    round.dh.block(rows, 0..units),
+                    accum,
+                    threads,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes beside a round's slopes what the kernels multiplied.
+    fn gather(&self, round: &mut Round<'_, F::Wide>, columns: &Columns) {
+        let (cell, plane) = (self.form.cell, padded::<F::Wide>(self.form.units));
+        let width = self.form.saved_width::<F::Wide>();
+        for (i, place) in round.places.iter().enumerate() {
+            let line = round.slopes.row(i);
+            if self.gathers[0] {
+                self.x.read(place.row, place.time, 0, &mut line[columns.x.clone()]);
+            }
+            if self.gathers[1] {
+                for (cols, index) in
+                    [(&columns.h, hidden_plane(cell)), (&columns.reset, inner_plane(cell))]
+                {
+                    let saved = &self.saved[place.index * width + index * plane..];
+                    line[cols.clone()].copy_from_slice(&saved[..cols.len()]);
+                }
+            }
+        }
+    }
+}
+
+/// Cuts a chunk's rows into `parts` runs of ranks with about as many places each.
+fn divide<'a, T: Real>(
+    chunk: &Chunk,
+    parts: usize,
+    mut sheet: MatMut<'a, T>,
+    [mut dh, mut inner]: [MatMut<'a, T>; 2],
+) -> Vec<Task<'a, T>> {
+    let places_before =
+        |rank: usize| -> usize { chunk.rounds.iter().map(|round| round.len().min(rank)).sum() };
+    let (mut tasks, mut start) = (Vec::with_capacity(parts), 0);
+    for part in 1..=parts {
+        let (goal, rows) = (chunk.places.len() * part / parts, chunk.rounds[0].len());
+        let end = match part < parts {
+            true => (start..rows).find(|&rank| places_before(rank) >= goal).unwrap_or(rows),
+            false => rows,
+        };
+        let (own_dh, own_inner);
+        ((own_dh, dh), (own_inner, inner)) =
+            (dh.split_rows(end - start), inner.split_rows(end - start));
+        let rounds = Vec::with_capacity(chunk.rounds.len());
+        tasks.push(Task { rounds, dh: own_dh, inner: own_inner });
+        start = end;
+    }
+    for round in &chunk.rounds {
+        let mut start = round.start;
+        for task in &mut tasks {
+            let (len, lines);
+            len = task.dh.rows().min(round.end - start);
+            (lines, sheet) = sheet.split_rows(len);
+            task.rounds.extend((len > 0).then_some((start..start + len, lines)));
+            start += len;
+        }
+    }
+    tasks
+}

@@ -1,0 +1,213 @@
+//! The gradients that a backward pass sums, sheet by sheet.
+
+use std::ops::Range;
+
+use dioid_cpu::contract::{Accum, Packed};
+use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::memory::{self, Scratch};
+use dioid_cpu::parallel::Threads;
+use dioid_cpu::simd::{Level, Real};
+use dioid_tensor::Result;
+use dioid_tensor::internal::FloatElement;
+use dioid_tensor::op::ForwardContext;
+
+use super::products::{kernel_gradients, multiply};
+use super::schedule::Place;
+use super::sequence::{Rows, Total, add_rows};
+use super::{Form, Optional, padded};
+use crate::cell::Kind;
+
+/// The parts of a sheet's line.
+pub struct Columns {
+    /// The slopes of `p`, and those of `q`, which are the same unless the reset comes after.
+    pub p: Range<usize>,
+    pub q: Range<usize>,
+    /// The parts of `q` that came from `h`, and from `r * h`.
+    pub direct: Range<usize>,
+    pub candidate: Range<usize>,
+    /// What the kernels multiplied: `x`, the old `h`, and `r * h` if that was one.
+    pub x: Range<usize>,
+    pub h: Range<usize>,
+    pub reset: Range<usize>,
+    pub width: usize,
+}
+
+impl Columns {
+    pub fn new<T>(form: &Form) -> Self {
+        let Form { cell, inputs, units, .. } = *form;
+        let p = 0..cell.gates() * units;
+        let q = if cell.kind == Kind::ResetAfter { p.end..2 * p.end } else { p.clone() };
+        let direct = q.start..q.start + cell.direct_gates() * units;
+        let after = |end: usize, len: usize| padded::<T>(end)..padded::<T>(end) + len;
+        let (candidate, x) = (direct.end..q.end, after(q.end, inputs));
+        let h = after(x.end, units);
+        let reset = after(h.end, candidate.len());
+        Self { width: reset.end, p, q, direct, candidate, x, h, reset }
+    }
+}
+
+/// One direction's part.
+struct Direction<'a, F: FloatElement> {
+    kernels: [Option<Total<'a, F>>; 2],
+    /// The outputs for the bias tensors, each with the start of its part of `bias`.
+    biases: Vec<(usize, &'a mut [F])>,
+    /// The gradient of `b_x`, then that of `b_h`.
+    bias: Scratch<F::Wide>,
+    /// What the next sheet does with the kernels' gradients.
+    accum: Accum,
+}
+
+pub struct Gradients<'a, F: FloatElement> {
+    form: &'a Form,
+    x: Option<Total<'a, F>>,
+    directions: Vec<Direction<'a, F>>,
+    initial: [Option<&'a mut [F::Wide]>; 2],
+}
+
+impl<'a, F: FloatElement> Gradients<'a, F> {
+    /// Takes the outputs, one for each wanted input in order, of a call with `live` steps in all.
+    pub fn new<'b: 'a>(
+        form: &'a Form,
+        wanted: &[bool],
+        live: usize,
+        cx: &mut ForwardContext<'b>,
+    ) -> Result<Self> {
+        let output = |input: usize| {
+            wanted[input].then(|| wanted[..input].iter().filter(|&&wanted| wanted).count())
+        };
+        // The first sheet replaces the kernels' gradients, and each live step its part of the input's.
+        let replaced = |input| live > 0 && (input > 0 || live == form.rows * form.steps);
+        let mut take =
+            |input| {
+                output(input)
+                    .map(|index| {
+                        if replaced(input) {
+                            cx.output::<F>(index)
+                        } else {
+                            cx.zeroed_output(index)
+                        }
+                    })
+                    .transpose()
+            };
+        let total = |out: Option<&'b mut [F]>| out.map(Total::new).transpose();
+        let (x, mut directions) = (total(take(0)?)?, Vec::new());
+        for first in (0..form.directions).map(|direction| form.weights(direction)) {
+            let kernels = [total(take(first)?)?, total(take(first + 1)?)?];
+            let (width, mut biases) = (form.cell.gates() * form.units, Vec::new());
+            for input in 2..form.tensors {
+                biases.extend(take(first + input)?.map(|out| ((input - 2) * width, out)));
+            }
+            let bias = Scratch::filled(2 * width, F::Wide::default())?;
+            directions.push(Direction { kernels, biases, bias, accum: Accum::Replace });
+        }
+        let [h, c] = [Optional::Hidden, Optional::Memory]
+            .map(|which| form.input(which).and_then(output).map(|index| cx.output(index)));
+        Ok(Self { form, x, directions, initial: [h.transpose()?, c.transpose()?] })
+    }
+
+    pub fn wants_input(&self) -> bool {
+        self.x.is_some()
+    }
+
+    pub fn wants_kernels(&self, direction: usize) -> [bool; 2] {
+        self.directions[direction].kernels.each_ref().map(Option::is_some)
+    }
+
+    pub fn wants_hidden(&self) -> bool {
+        self.initial[0].is_some()
+    }
+
+    /// Adds a sheet's share. `kernel` is the transposed input kernel, if the input's gradient is wanted.
+    pub fn add(
+        &mut self,
+        direction: usize,
+        places: &[Place],
+        sheet: MatRef<'_, F::Wide>,
+        kernel: Option<&Packed<F::Wide>>,
+    ) -> memory::Result<()> {
+        let (form, level, columns) =
+            (self.form, Level::current(), Columns::new::<F::Wide>(self.form));
+        let Form { rows, steps, inputs, .. } = *form;
+        if let (Some(total), Some(kernel)) = (&mut self.x, kernel) {
+            let mut dx = Rows::new(places.len(), inputs)?;
+            let slopes = sheet.block(0..places.len(), columns.p.clone());
+            multiply(slopes, (kernel, 0), dx.all_mut(), Accum::Replace, Threads::ALL);
+            let (sums, dx) = (total.sums(), dx.top(places.len()));
+            for (i, &Place { row, time, .. }) in places.iter().enumerate() {
+                let at = if form.time_major { time * rows + row } else { row * steps + time };
+                let sums = &mut sums[at * inputs..][..inputs];
+                match direction {
+                    0 => sums.copy_from_slice(dx.row(i)),
+                    _ => add_rows(level, dx.row_block(i..i + 1), sums),
+                }
+            }
+        }
+        let Direction { kernels, biases, bias, accum } = &mut self.directions[direction];
+        if !biases.is_empty() {
+            // A sheet is summed apart first, so that the error grows with neither count alone.
+            let mut sums = Scratch::filled(columns.q.end, F::Wide::default())?;
+            add_rows(level, sheet.block(0..places.len(), 0..columns.q.end), &mut sums);
+            for (bias, part) in bias.chunks_mut(columns.p.len()).zip([&columns.p, &columns.q]) {
+                add_rows(level, MatRef::new(&sums[part.clone()], 1, part.len()), bias);
+            }
+        }
+        let kernels = kernels.each_mut().map(|kernel| kernel.as_mut().map(Total::sums));
+        add_to_kernels(form, &columns, sheet, kernels, std::mem::replace(accum, Accum::Add))
+    }
+
+    /// Takes the cotangents that are left after the first step of some rows.
+    pub fn set_initial(&mut self, direction: usize, order: &[usize], states: &[Rows<F::Wide>; 2]) {
+        let Form { rows, units, .. } = *self.form;
+        for (out, state) in self.initial.iter_mut().zip(states) {
+            let Some(out) = out else { continue };
+            for (rank, &row) in order.iter().enumerate() {
+                let from = &state.top(order.len()).row(rank)[..units];
+                out[(direction * rows + row) * units..][..units].copy_from_slice(from);
+            }
+        }
+    }
+
+    /// Rounds each sum into its output.
+    pub fn round(self) {
+        self.x.into_iter().for_each(Total::round);
+        for Direction { kernels, biases, bias, .. } in self.directions {
+            kernels.into_iter().flatten().for_each(Total::round);
+            for (start, out) in biases {
+                F::narrow_slice(&bias[start..start + out.len()], out);
+            }
+        }
+    }
+}
+
+fn add_to_kernels<T: Real>(
+    form: &Form,
+    columns: &Columns,
+    sheet: MatRef<'_, T>,
+    [input, recurrent]: [Option<&mut [T]>; 2],
+    accum: Accum,
+) -> memory::Result<()> {
+    let (gates_first, width) = (form.layout.has_gates_first(), columns.p.len());
+    let part = |cols: &Range<usize>| sheet.block(0..sheet.rows(), cols.clone());
+    let matrix = |sums, len| match gates_first {
+        true => MatMut::new(sums, width, len),
+        false => MatMut::new(sums, len, width),
+    };
+    let input = input.map(|sums| (part(&columns.x), matrix(sums, form.inputs)));
+    let recurrent = recurrent.map(|sums| matrix(sums, form.units));
+    if form.cell.is_lstm() {
+        let uses = [input, recurrent.map(|sums| (part(&columns.h), sums))];
+        return kernel_gradients(part(&columns.p), uses, gates_first, accum);
+    }
+    let at = columns.direct.len();
+    let halves =
+        recurrent.map(|sums| if gates_first { sums.split_rows(at) } else { sums.split_cols(at) });
+    let (direct, candidate) = halves.unzip();
+    let direct = direct.map(|sums| (part(&columns.h), sums));
+    let candidate = candidate.map(|sums| (part(&columns.reset), sums));
+    [(&columns.p, input), (&columns.direct, direct), (&columns.candidate, candidate)]
+        .into_iter()
+        .filter(|(slopes, _)| !slopes.is_empty())
+        .try_for_each(|(slopes, used)| {
+            kernel_gradients(part(slopes), [used, None], gates_first, accum)
+        })
+}

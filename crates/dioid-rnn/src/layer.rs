@@ -1,0 +1,334 @@
+//! One LSTM or GRU layer.
+
+use std::fmt;
+
+use dioid_tensor::internal::take_field;
+use dioid_tensor::{DType, DynTree, Result, Tensor, Tree};
+
+use crate::call::{Call, States, narrow};
+use crate::cell::Cell;
+use crate::fused::{self, Prepared};
+use crate::layout::Layout;
+use crate::options::{Options, Path};
+
+/// An LSTM or GRU layer: a [`Cell`], and its weights in a [`Layout`].
+///
+/// It is a [`Tree`] whose leaves are the weights under the layout's names. They are used as they are
+/// stored, and their gradients have the same layout. [`Init`](crate::Init) makes a fresh layer.
+///
+/// ```
+/// use dioid_rnn::{Cell, DType, Init, Key, Options, Tree, grad};
+///
+/// let layer = Init::keras().layer(Cell::LSTM, 8, 16, &Key::new(0))?.tracked();
+/// let x = Key::new(1).normal([4, 10, 8], DType::F32)?;
+///
+/// let y = layer.run(&x, &Options::new().return_sequences(true))?;
+/// assert_eq!((y.outputs.shape(), y.h.shape()), (&[4, 10, 16][..], &[4, 16][..]));
+///
+/// let gradients = grad(&y.last_output.sum_all()?, &layer)?;
+/// assert_eq!(gradients.weight("kernel").map(|kernel| kernel.shape()), Some(&[8, 64][..]));
+/// # Ok::<(), dioid_rnn::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Layer {
+    cell: Cell,
+    layout: Layout,
+    /// `[I, H]`, which `tensors` have unless a tree's leaves were replaced by others.
+    size: [usize; 2],
+    dtype: DType,
+    /// In the order of the layout's names. The biases may be absent.
+    pub(crate) tensors: Vec<Tensor>,
+    pub(crate) prepared: Option<Prepared>,
+    /// Whether `tensors` are known to fit.
+    checked: bool,
+}
+
+/// The results of [`Layer::run`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Output {
+    /// The output of the last step visited, `[B, H]`; zeros if there are no steps.
+    pub last_output: Tensor,
+    /// `[B, T, H]`, or `[T, B, H]` if time-major. Without `return_sequences`, `T` is 1.
+    pub outputs: Tensor,
+    /// The final `h`, `[B, H]`.
+    pub h: Tensor,
+    /// An LSTM's final `c`, `[B, H]`.
+    pub c: Option<Tensor>,
+}
+
+impl Layer {
+    /// A layer of Keras's `kernel [I, GH]`, `recurrent_kernel [H, GH]` and `bias`.
+    ///
+    /// ```
+    /// use dioid_rnn::{Cell, DType, Layer, Tensor};
+    ///
+    /// let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32);
+    /// let gru = Layer::keras(Cell::GRU, &zeros(&[5, 6])?, &zeros(&[2, 6])?, Some(&zeros(&[2, 6])?))?;
+    /// assert_eq!((gru.inputs(), gru.units()), (5, 2));
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If a shape is not the [`Layout`]'s, `H` is 0, or the tensors do not share one float dtype.
+    pub fn keras(
+        cell: Cell,
+        kernel: &Tensor,
+        recurrent_kernel: &Tensor,
+        bias: Option<&Tensor>,
+    ) -> Result<Self> {
+        Self::of(cell, Layout::Keras, [kernel, recurrent_kernel].into_iter().chain(bias))
+    }
+
+    /// A layer of PyTorch's `weight_ih [GH, I]`, `weight_hh [GH, H]` and `(bias_ih, bias_hh)`.
+    ///
+    /// ```
+    /// use dioid_rnn::{Cell, DType, Layer, Tensor};
+    ///
+    /// let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32);
+    /// let lstm = Layer::torch(Cell::LSTM, &zeros(&[8, 5])?, &zeros(&[8, 2])?, None)?;
+    /// assert_eq!((lstm.inputs(), lstm.units()), (5, 2));
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`keras`](Self::keras), and for [`Cell::GRU_RESET_BEFORE`], which PyTorch lacks.
+    pub fn torch(
+        cell: Cell,
+        weight_ih: &Tensor,
+        weight_hh: &Tensor,
+        biases: Option<(&Tensor, &Tensor)>,
+    ) -> Result<Self> {
+        let biases = biases.into_iter().flat_map(<[_; 2]>::from);
+        Self::of(cell, Layout::Torch, [weight_ih, weight_hh].into_iter().chain(biases))
+    }
+
+    /// A layer of ONNX's `W [1, GH, I]`, `R [1, GH, H]` and `B [1, 2GH]`. For two directions, see
+    /// [`Stack::onnx`](crate::Stack::onnx).
+    ///
+    /// ```
+    /// use dioid_rnn::{Cell, DType, Layer, Tensor};
+    ///
+    /// let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32);
+    /// let gru = Layer::onnx(Cell::GRU_RESET_BEFORE, &zeros(&[1, 6, 5])?, &zeros(&[1, 6, 2])?, None)?;
+    /// assert_eq!((gru.inputs(), gru.units()), (5, 2));
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`keras`](Self::keras).
+    pub fn onnx(cell: Cell, w: &Tensor, r: &Tensor, b: Option<&Tensor>) -> Result<Self> {
+        Self::of(cell, Layout::Onnx, [w, r].into_iter().chain(b))
+    }
+
+    fn of<'a>(
+        cell: Cell,
+        layout: Layout,
+        tensors: impl Iterator<Item = &'a Tensor>,
+    ) -> Result<Self> {
+        Self::new(cell.name(), cell, layout, tensors.cloned().collect(), &str::to_owned)
+    }
+
+    /// `label` turns a tensor's name into the user's.
+    pub(crate) fn new(
+        op: &str,
+        cell: Cell,
+        layout: Layout,
+        tensors: Vec<Tensor>,
+        label: &dyn Fn(&str) -> String,
+    ) -> Result<Self> {
+        let (size, dtype) = (layout.check(op, cell, &tensors, label)?, tensors[0].dtype());
+        Ok(Self { cell, layout, size, dtype, tensors, prepared: None, checked: true })
+    }
+
+    /// The step that it computes.
+    pub fn cell(&self) -> Cell {
+        self.cell
+    }
+
+    /// How its weights are stored.
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// `I`.
+    pub fn inputs(&self) -> usize {
+        self.size[0]
+    }
+
+    /// `H`.
+    pub fn units(&self) -> usize {
+        self.size[1]
+    }
+
+    /// The dtype of its weights, inputs and results.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The weight that has one of the [`Layout`]'s names, if there is one.
+    pub fn weight(&self, name: &str) -> Option<&Tensor> {
+        self.named().find(|(own, _)| *own == name).map(|(_, tensor)| tensor)
+    }
+
+    pub(crate) fn named(&self) -> impl Iterator<Item = (&'static str, &Tensor)> {
+        self.layout.names().iter().copied().zip(&self.tensors)
+    }
+
+    /// This layer with other tensors. A tree may hold anything of the same structure, such as an
+    /// optimiser's moments, so a misfit is an error only once the layer is used.
+    pub(crate) fn with_tensors(&self, tensors: Vec<Tensor>) -> Self {
+        match self.layout.check("", self.cell, &tensors, &|_| String::new()) {
+            Ok(size) => {
+                let dtype = tensors[0].dtype();
+                Self { size, dtype, tensors, prepared: None, checked: true, ..*self }
+            }
+            Err(_) => Self { tensors, prepared: None, checked: false, ..*self },
+        }
+    }
+
+    pub(crate) fn check(&self, op: &str, label: &dyn Fn(&str) -> String) -> Result<()> {
+        if self.checked {
+            Ok(())
+        } else {
+            self.layout.check(op, self.cell, &self.tensors, label).map(drop)
+        }
+    }
+
+    /// The same layer in another layout. Gradients pass through the conversion.
+    ///
+    /// A lone Keras bias becomes `b_x`, with `b_h = 0`. Two biases become their sum where Keras
+    /// has one.
+    ///
+    /// ```
+    /// use dioid_rnn::{Cell, Init, Key, Layout};
+    ///
+    /// let onnx = Init::torch().layer(Cell::GRU, 5, 2, &Key::new(0))?.to_layout(Layout::Onnx)?;
+    /// assert_eq!(onnx.weight("B").map(|bias| bias.shape()), Some(&[1, 12][..]));
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If a [`Cell::GRU_RESET_BEFORE`] would go to PyTorch's.
+    pub fn to_layout(&self, layout: Layout) -> Result<Self> {
+        self.check("to_layout", &str::to_owned)?;
+        if layout == self.layout {
+            return Ok(self.clone());
+        }
+        let tensors = self.layout.convert(layout, self.cell, self.units(), &self.tensors)?;
+        Ok(Self { layout, tensors, prepared: None, ..*self })
+    }
+
+    /// The same layer with a packed copy of its weights, which its calls then need not make.
+    ///
+    /// This pays for short sequences and small batches. Gradients work as before. A layer rebuilt
+    /// from other leaves, as by an optimiser or by `tracked`, has no such copy.
+    ///
+    /// ```
+    /// use dioid_rnn::{Cell, DType, Init, Key, Options};
+    ///
+    /// let layer = Init::torch().layer(Cell::GRU, 5, 2, &Key::new(0))?.prepare()?;
+    /// let x = Key::new(1).normal([1, 3, 5], DType::F32)?;
+    /// assert_eq!(layer.run(&x, &Options::new())?.h.shape(), [1, 2]);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the copy is too large to allocate.
+    pub fn prepare(&self) -> Result<Self> {
+        self.check("prepare", &str::to_owned)?;
+        let mut layer = self.clone();
+        if layer.prepared.is_none() && !self.tensors.iter().any(Tensor::is_stand_in) {
+            let prepared = fused::prepare(self.cell, self.layout, &self.tensors);
+            layer.prepared = Some(prepared.map_err(|error| error.in_op("prepare"))?);
+        }
+        Ok(layer)
+    }
+
+    /// Runs the [`Cell`] over `x`, which is `[B, T, I]`. `B` and `T` may be 0.
+    ///
+    /// Gradients reach `x`, the initial states and the weights. f16 and bf16 hold their states and
+    /// sums in f32. Rows never affect each other's outputs.
+    ///
+    /// ```
+    /// use dioid_rnn::{Activation, Cell, Layer, Options, Tensor};
+    ///
+    /// // With every gate at 1 but the candidate, which is `x`, this LSTM is a running sum.
+    /// let cell = Cell::LSTM.activation(Activation::Linear).recurrent_activation(Activation::Linear);
+    /// let kernel = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
+    /// let bias = Tensor::from_vec(vec![1.0f32, 1.0, 0.0, 1.0], [4])?;
+    /// let layer = Layer::keras(cell, &kernel, &kernel.zeros_like(), Some(&bias))?;
+    ///
+    /// let x = Tensor::from_vec(vec![1.0f32, f32::NAN, 2.0], [1, 3, 1])?;
+    /// let options = Options::new().mask(&x.is_finite()?).return_sequences(true);
+    /// assert_eq!(layer.run(&x, &options)?.outputs.to_vec::<f32>()?, [1.0, 1.0, 3.0]);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `x` or an option's tensor has another shape than [`Options`] gives, if `x` or a state has
+    /// another dtype than the weights, if a length is out of range, or if a GRU is given a `c0`.
+    pub fn run(&self, x: &Tensor, options: &Options) -> Result<Output> {
+        let (call, initial) = self.call(x, options)?;
+        let (outputs, states) = call.run(std::slice::from_ref(self), x, &initial)?;
+        let axis = call.time_axis();
+        let last_output = match outputs.shape()[axis as usize] {
+            0 => outputs.sum(axis)?,
+            slots => outputs.index(axis, slots - 1)?,
+        };
+        let (h, c) = narrow(&states, self.dtype, |state| state.squeeze(0))?;
+        Ok(Output { last_output, outputs, h, c })
+    }
+
+    /// The path that [`run`](Self::run) takes with these arguments.
+    ///
+    /// ```
+    /// use dioid_rnn::{Cell, DType, Init, Key, Options, Path, Tensor};
+    ///
+    /// let layer = Init::keras().layer(Cell::LSTM, 5, 2, &Key::new(0))?;
+    /// let x = Tensor::stand_in([1, 3, 5], DType::F32)?;
+    /// assert_eq!(layer.path(&x, &Options::new())?, Path::Fused);
+    /// assert_eq!(layer.path(&x, &Options::new().unroll(true))?, Path::Loop);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of `run` that concern shapes and dtypes.
+    pub fn path(&self, x: &Tensor, options: &Options) -> Result<Path> {
+        Ok(self.call(x, options)?.0.path)
+    }
+
+    pub(crate) fn call<'a>(&self, x: &Tensor, options: &'a Options) -> Result<(Call<'a>, States)> {
+        self.check(self.cell.name(), &str::to_owned)?;
+        let call = Call::new(self.cell.name(), self, x, options)?;
+        let (rows, units) = (call.rows, self.units());
+        let accepts = |shape: &[usize]| shape == [rows, units] || shape == [rows, 1, units];
+        let initial = call.initial(self, 1, ("[B, H], [B, 1, H] or [1, B, H]", accepts))?;
+        Ok((call, initial))
+    }
+}
+
+impl Tree for Layer {
+    fn to_dyn(&self) -> DynTree {
+        DynTree::Map(
+            self.named().map(|(name, tensor)| (name.to_owned(), tensor.to_dyn())).collect(),
+        )
+    }
+
+    fn rebuild(&self, tree: DynTree) -> Result<Self> {
+        let mut entries = tree.into_map(self.tensors.len())?;
+        let tensors = self.named().map(|(name, old)| old.rebuild(take_field(&mut entries, name)?));
+        Ok(self.with_tensors(tensors.collect::<Result<_>>()?))
+    }
+}
+
+impl fmt::Debug for Layer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Layer");
+        fields.field("cell", &self.cell).field("layout", &self.layout);
+        for (name, tensor) in self.named() {
+            fields.field(name, &format_args!("{}{:?}", tensor.dtype(), tensor.shape()));
+        }
+        fields.field("prepared", &self.prepared.is_some()).finish()
+    }
+}

@@ -1,0 +1,206 @@
+//! How frameworks name, shape and order a layer's weights.
+
+use std::fmt;
+use std::str::FromStr;
+
+use dioid_tensor::internal::same_dtype;
+use dioid_tensor::{Error, Result, Tensor, bail};
+
+use crate::cell::{Cell, Kind, parse};
+
+/// More inputs or units than any memory holds weights for. Below it, sizes can be multiplied freely.
+const MOST_WEIGHTS: usize = isize::MAX as usize >> 12;
+
+/// A framework's way to store a layer. `G` is 4 for an LSTM and 3 for a GRU.
+///
+/// | Layout | Kernels | Biases | LSTM gates | GRU gates |
+/// | --- | --- | --- | --- | --- |
+/// | `keras` | `kernel [I, GH]`, `recurrent_kernel [H, GH]` | `bias [GH]`, the sum `b_x + b_h`; for [`Cell::GRU`], `[2, GH]` | i f g o | z r n |
+/// | `torch` | `weight_ih [GH, I]`, `weight_hh [GH, H]` | `bias_ih [GH]`, `bias_hh [GH]` | i f g o | r z n |
+/// | `onnx` | `W [1, GH, I]`, `R [1, GH, H]` | `B [1, 2GH]` | i o f g | z r n |
+///
+/// It parses from, and prints as, the name in the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Layout {
+    /// Keras's.
+    Keras,
+    /// PyTorch's.
+    Torch,
+    /// ONNX's.
+    Onnx,
+}
+
+impl FromStr for Layout {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        parse("layout", &Self::NAMES, name)
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(Self::NAMES[*self as usize].1)
+    }
+}
+
+impl Layout {
+    const NAMES: [(Self, &str); 3] =
+        [(Self::Keras, "keras"), (Self::Torch, "torch"), (Self::Onnx, "onnx")];
+
+    /// The two kernels, then the biases.
+    pub(crate) fn names(self) -> &'static [&'static str] {
+        match self {
+            Self::Keras => &["kernel", "recurrent_kernel", "bias"],
+            Self::Torch => &["weight_ih", "weight_hh", "bias_ih", "bias_hh"],
+            Self::Onnx => &["W", "R", "B"],
+        }
+    }
+
+    /// For each gate in Keras's order, its place in this layout's.
+    pub(crate) fn blocks(self, cell: Cell) -> &'static [usize] {
+        match (self, cell.is_lstm()) {
+            (Self::Onnx, true) => &[0, 2, 3, 1],
+            (_, true) => &[0, 1, 2, 3],
+            (Self::Torch, false) => &[1, 0, 2],
+            (_, false) => &[0, 1, 2],
+        }
+    }
+
+    /// Whether a kernel's gates are its rows.
+    pub(crate) fn has_gates_first(self) -> bool {
+        self != Self::Keras
+    }
+
+    /// The shape of each tensor of a layer with a bias.
+    pub(crate) fn shapes(self, cell: Cell, inputs: usize, units: usize) -> Vec<Vec<usize>> {
+        let width = cell.gates().saturating_mul(units);
+        match self {
+            Self::Keras if cell.kind == Kind::ResetAfter => {
+                vec![vec![inputs, width], vec![units, width], vec![2, width]]
+            }
+            Self::Keras => vec![vec![inputs, width], vec![units, width], vec![width]],
+            Self::Torch => vec![vec![width, inputs], vec![width, units], vec![width], vec![width]],
+            Self::Onnx => {
+                vec![
+                    vec![1, width, inputs],
+                    vec![1, width, units],
+                    vec![1, width.saturating_mul(2)],
+                ]
+            }
+        }
+    }
+
+    /// Checks that this layout can hold a cell.
+    fn check_cell(self, op: &str, cell: Cell) -> Result<()> {
+        if self == Self::Torch && cell.kind == Kind::ResetBefore {
+            bail!(Value, op, "PyTorch's layout holds only the GRU with reset_after");
+        }
+        Ok(())
+    }
+
+    /// Checks a layer's tensors, and gives `[I, H]`. `label` turns a tensor's name into the user's.
+    pub(crate) fn check(
+        self,
+        op: &str,
+        cell: Cell,
+        tensors: &[Tensor],
+        label: &dyn Fn(&str) -> String,
+    ) -> Result<[usize; 2]> {
+        self.check_cell(op, cell)?;
+        let (names, rank) = (self.names(), if self == Self::Onnx { 3 } else { 2 });
+        let size = |index: usize| match tensors[index].shape() {
+            shape if shape.len() == rank => {
+                Ok(shape[if self == Self::Keras { 0 } else { rank - 1 }])
+            }
+            shape => bail!(
+                Shape,
+                op,
+                "{} has shape {shape:?}, of rank {}, but must have rank {rank}",
+                label(names[index]),
+                shape.len()
+            ),
+        };
+        let (inputs, units, dtype) = (size(0)?, size(1)?, tensors[1].dtype());
+        let (recurrent, shapes) = (label(names[1]), self.shapes(cell, inputs, units));
+        if !dtype.is_float() {
+            bail!(DType, op, "{recurrent} has dtype {dtype}, but must be a float");
+        }
+        // The recurrent kernel sets `H`, so its own fault is the one to report first.
+        for index in [1, 0].into_iter().chain(2..tensors.len()) {
+            let (name, tensor) = (label(names[index]), &tensors[index]);
+            if tensor.shape() != shapes[index] {
+                bail!(
+                    Shape,
+                    op,
+                    "{name} has shape {:?}, but must be {:?} for {} gates of \
+                     {recurrent}'s {units} units",
+                    tensor.shape(),
+                    shapes[index],
+                    cell.gates()
+                );
+            }
+            same_dtype(op, (&name, tensor.dtype()), (&recurrent, dtype))?;
+        }
+        check_sizes(op, inputs, units)?;
+        Ok([inputs, units])
+    }
+
+    /// A layer's checked tensors in another layout.
+    pub(crate) fn convert(
+        self,
+        to: Self,
+        cell: Cell,
+        units: usize,
+        tensors: &[Tensor],
+    ) -> Result<Vec<Tensor>> {
+        to.check_cell("to_layout", cell)?;
+        let (width, from) = (cell.gates() * units, self.blocks(cell));
+        let mut sources = vec![0; cell.gates()];
+        to.blocks(cell).iter().zip(from).for_each(|(&to, &from)| sources[to] = from);
+        let reorder = |tensor: &Tensor, axis| {
+            let blocks = sources.iter().map(|at| tensor.slice(axis, at * units..(at + 1) * units));
+            Tensor::concat(&blocks.collect::<Result<Vec<_>>>()?, axis)
+        };
+
+        let mut converted = Vec::new();
+        for kernel in &tensors[..2] {
+            let mut kernel = if self == Self::Onnx { kernel.squeeze(0)? } else { kernel.clone() };
+            if self.has_gates_first() != to.has_gates_first() {
+                kernel = kernel.transpose(0, 1)?;
+            }
+            let kernel = reorder(&kernel, if to.has_gates_first() { 0 } else { 1 })?;
+            converted.push(if to == Self::Onnx { kernel.unsqueeze(0)? } else { kernel });
+        }
+        let mut sides = Vec::new();
+        for bias in &tensors[2..] {
+            sides.extend(reorder(&bias.reshape([bias.len() / width, width])?, 1)?.unbind(0)?);
+        }
+        let (input, recurrent) = match &sides[..] {
+            [] => return Ok(converted),
+            [sum] => (sum.clone(), sum.zeros_like().contiguous()?),
+            [input, recurrent, ..] => (input.clone(), recurrent.clone()),
+        };
+        converted.extend(match to {
+            Self::Keras if cell.kind == Kind::ResetAfter => {
+                vec![Tensor::stack(&[input, recurrent], 0)?]
+            }
+            Self::Keras => vec![input.add(recurrent)?],
+            Self::Torch => vec![input, recurrent],
+            Self::Onnx => vec![Tensor::concat(&[input, recurrent], 0)?.unsqueeze(0)?],
+        });
+        Ok(converted)
+    }
+}
+
+/// Checks that a layer has units, and no more weights than can be counted.
+pub fn check_sizes(op: &str, inputs: usize, units: usize) -> Result<()> {
+    if units == 0 {
+        bail!(Shape, op, "the number of units is 0, but must be at least 1");
+    }
+    if inputs.saturating_add(units).saturating_mul(units) > MOST_WEIGHTS {
+        bail!(OutOfMemory, op, "{inputs} inputs and {units} units are too many weights to hold");
+    }
+    Ok(())
+}

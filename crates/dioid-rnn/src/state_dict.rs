@@ -1,0 +1,135 @@
+//! Stacks from PyTorch's state dicts.
+
+use std::collections::BTreeMap;
+
+use dioid_tensor::{Result, Tensor, bail};
+
+use crate::layer::Layer;
+use crate::layout::Layout;
+use crate::stack::{OP, Stack, StackConfig, key};
+
+impl Stack {
+    /// The stack in a PyTorch state dict, under the keys that start with `prefix`, such as
+    /// `"encoder.rnn."`. Other keys are ignored.
+    ///
+    /// ```
+    /// use std::collections::BTreeMap;
+    ///
+    /// use dioid_rnn::{Cell, DType, Stack, StackConfig, Tensor};
+    ///
+    /// let dict = BTreeMap::from([
+    ///     ("rnn.weight_ih_l0".to_owned(), Tensor::zeros([6, 5], DType::F32)?),
+    ///     ("rnn.weight_hh_l0".to_owned(), Tensor::zeros([6, 2], DType::F32)?),
+    ///     ("head.weight".to_owned(), Tensor::zeros([9, 2], DType::F32)?),
+    /// ]);
+    /// let stack = Stack::from_state_dict(&StackConfig::new(Cell::GRU), &dict, "rnn.")?;
+    /// assert_eq!(stack.layers()[0].units(), 2);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If a key under the prefix is missing, unknown, or of the wrong shape or dtype; the message
+    /// names it. Biases must be all present or all absent.
+    pub fn from_state_dict(
+        config: &StackConfig,
+        dict: &BTreeMap<String, Tensor>,
+        prefix: &str,
+    ) -> Result<Self> {
+        let mut unused: BTreeMap<_, _> = dict
+            .iter()
+            .filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value)))
+            .collect();
+        let biased =
+            unused.keys().any(|key| key.starts_with("bias_ih_l") || key.starts_with("bias_hh_l"));
+        let names = &Layout::Torch.names()[..if biased { 4 } else { 2 }];
+        let StackConfig { cell, num_layers, directions } = *config;
+
+        let mut found = Vec::new();
+        for index in 0..num_layers.saturating_mul(directions) {
+            let tensors = names.iter().map(|name| key(name, index, directions)).map(|key| {
+                match unused.remove(key.as_str()) {
+                    Some(tensor) => Ok(tensor.clone()),
+                    None => bail!(Structure, OP, "the state dict has no key \"{prefix}{key}\""),
+                }
+            });
+            found.push(tensors.collect::<Result<Vec<_>>>()?);
+        }
+        if let Some(key) = unused.keys().next().filter(|_| num_layers > 0) {
+            let hint =
+                if key.starts_with("weight_hr") { "; projections are not supported" } else { "" };
+            let others: Vec<_> = unused.keys().skip(1).take(MOST_NAMED).collect();
+            let others =
+                if others.is_empty() { String::new() } else { format!(", nor do {others:?}") };
+            bail!(
+                Structure,
+                OP,
+                "the key \"{prefix}{key}\" has no place in {num_layers} layers of {directions} \
+                 directions{others}{hint}"
+            );
+        }
+        let layers = found.into_iter().enumerate().map(|(index, tensors)| {
+            let label = |name: &str| format!("{prefix}{}", key(name, index, directions));
+            Layer::new(OP, cell, Layout::Torch, tensors, &label)
+        });
+        Self::with_prefix(layers.collect::<Result<_>>()?, directions, prefix)
+    }
+
+    /// The `torch.nn.LSTM` or `torch.nn.GRU` under `prefix` in a safetensors file. The keys and shapes
+    /// tell its cell, depth and directions.
+    ///
+    /// ```
+    /// use dioid_rnn::{Cell, Init, Key, Stack, StackConfig, TensorFile};
+    ///
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("gru.safetensors");
+    /// let config = StackConfig::new(Cell::GRU).num_layers(2);
+    /// TensorFile::new(&Init::torch().stack(&config, 5, 2, &Key::new(0))?)?.save(&path)?;
+    ///
+    /// let stack = Stack::load(&path, "")?;
+    /// assert_eq!((stack.layers().len(), stack.layers()[0].cell()), (2, Cell::GRU));
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the file cannot be read, and as [`from_state_dict`](Self::from_state_dict).
+    #[cfg(feature = "safetensors")]
+    pub fn load(path: impl AsRef<std::path::Path>, prefix: &str) -> Result<Self> {
+        let file = dioid_tensor::TensorFile::load(path)?;
+        Self::from_state_dict(&infer(file.tensors(), prefix)?, file.tensors(), prefix)
+    }
+}
+
+/// The most further keys that one message lists.
+const MOST_NAMED: usize = 7;
+
+/// What the keys under `prefix` describe.
+#[cfg(feature = "safetensors")]
+fn infer(dict: &BTreeMap<String, Tensor>, prefix: &str) -> Result<StackConfig> {
+    use crate::cell::Cell;
+
+    const FIRST: &str = "weight_hh_l0";
+    let Some(recurrent) = dict.get(&format!("{prefix}{FIRST}")) else {
+        let prefixes: Vec<_> = dict.keys().filter_map(|key| key.strip_suffix(FIRST)).collect();
+        let hint = match &prefixes[..prefixes.len().min(MOST_NAMED)] {
+            [] => String::new(),
+            some => format!("; it has that key under the prefixes {some:?}"),
+        };
+        bail!(Structure, OP, "the file has no key \"{prefix}{FIRST}\"{hint}");
+    };
+    let keys = || dict.keys().filter_map(|key| key.strip_prefix(prefix));
+    let cell = match *recurrent.shape() {
+        [width, units] if units.checked_mul(3) == Some(width) => Cell::GRU,
+        [width, units] if units.checked_mul(4) == Some(width) => Cell::LSTM,
+        // `from_state_dict` explains these.
+        _ if keys().any(|key| key.starts_with("weight_hr")) => Cell::LSTM,
+        ref shape => bail!(
+            Shape,
+            OP,
+            "{prefix}{FIRST} has shape {shape:?}, but must be [4H, H] for an LSTM or [3H, H] for a GRU"
+        ),
+    };
+    let level = |key: &str| key.trim_end_matches("_reverse").rsplit_once("_l")?.1.parse().ok();
+    let top: usize = keys().filter_map(level).max().unwrap_or(0);
+    let bidirectional = keys().any(|key| key.ends_with("_reverse"));
+    Ok(StackConfig::new(cell).num_layers(top.saturating_add(1)).bidirectional(bidirectional))
+}

@@ -1,0 +1,207 @@
+//! A sequence that arrives in chunks.
+
+use dioid_tensor::{DType, Result, Tensor, Tree, bail};
+
+use crate::call::{Call, States, narrow};
+use crate::layer::Layer;
+use crate::options::{Options, StackOptions};
+use crate::stack::{Stack, join};
+
+const OP: &str = "rnn_stream";
+
+/// A prepared layer or stack with the states that it has reached. Its chunks' outputs, joined, are
+/// those of one call on the whole sequence, up to rounding.
+///
+/// It is for inference: its results are untracked, so it keeps no history. To train on chunks, pass
+/// each call's final states to the next. A clone shares the packed weights and has its own states.
+///
+/// ```
+/// use dioid_rnn::{Cell, DType, Init, Key, Options};
+///
+/// let layer = Init::keras().layer(Cell::LSTM, 8, 16, &Key::new(0))?;
+/// let x = Key::new(1).normal([1, 10, 8], DType::F32)?;
+///
+/// let mut stream = layer.stream(&Options::new())?;
+/// assert_eq!(stream.feed(&x.slice(1, ..9)?)?.shape(), [1, 9, 16]);
+/// let last = stream.step(&x.index(1, 9)?)?;
+///
+/// let whole = layer.run(&x, &Options::new())?.last_output;
+/// assert!((last - whole)?.abs()?.max_all()?.item::<f32>()? < 1e-6);
+/// # Ok::<(), dioid_rnn::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Stream {
+    stack: Stack,
+    /// Whether it was made of a layer, whose states have no axis for the levels.
+    single: bool,
+    options: StackOptions,
+    progress: Option<Progress>,
+}
+
+/// What the chunks so far have left.
+#[derive(Clone, Debug)]
+struct Progress {
+    rows: usize,
+    /// In the wide type, so that 16-bit layers lose nothing between chunks.
+    states: Vec<States>,
+    /// The latest outputs that had a step. A step that is not live may repeat their last.
+    outputs: Option<Tensor>,
+}
+
+impl Layer {
+    /// A [`Stream`] of this layer. It gives every step's output, whatever `return_sequences` is. With
+    /// `go_backwards`, feed it the last chunk first.
+    ///
+    /// # Errors
+    /// If `options` has a mask or lengths, which belong to a chunk, and as [`prepare`](Self::prepare).
+    /// The first chunk checks the initial states.
+    pub fn stream(&self, options: &Options) -> Result<Stream> {
+        self.check(OP, &str::to_owned)?;
+        Stream::new(&Stack::new(vec![self.clone()], false)?, true, options)
+    }
+}
+
+impl Stack {
+    /// A [`Stream`] of this stack.
+    ///
+    /// # Errors
+    /// As [`Layer::stream`], and if it is bidirectional.
+    pub fn stream(&self, options: &StackOptions) -> Result<Stream> {
+        if self.is_bidirectional() {
+            bail!(Value, OP, "a bidirectional stack needs the whole sequence at once");
+        }
+        Stream::new(self, false, &options.0)
+    }
+}
+
+impl Stream {
+    fn new(stack: &Stack, single: bool, options: &Options) -> Result<Self> {
+        if options.mask.is_some() || options.lengths.is_some() {
+            bail!(
+                Value,
+                OP,
+                "the options have a mask or lengths; give each chunk's to `feed_masked`"
+            );
+        }
+        let layers = stack.layers().iter().map(|layer| {
+            let mut layer = layer.prepare()?;
+            layer.tensors = layer.tensors.detach();
+            Ok(layer)
+        });
+        let stack = Stack::new(layers.collect::<Result<_>>()?, false)?;
+        let (h0, c0) = (options.h0.detach(), options.c0.detach());
+        let options = StackOptions(Options { h0, c0, return_sequences: true, ..options.clone() });
+        Ok(Self { stack, single, options, progress: None })
+    }
+
+    /// Takes the next steps `[B, T, I]`, and gives their outputs `[B, T, H]`; both have `T` first if
+    /// time-major. See the [type](Self) for an example.
+    ///
+    /// # Errors
+    /// As [`Layer::run`], and if `B` is not that of the chunks before. The states are then unchanged.
+    pub fn feed(&mut self, x: &Tensor) -> Result<Tensor> {
+        self.advance(x, None)
+    }
+
+    /// As [`feed`](Self::feed), with the chunk's part of the [mask](Options::mask).
+    ///
+    /// ```
+    /// use dioid_rnn::{Cell, DType, Init, Key, Options, Tensor};
+    ///
+    /// let mut stream = Init::keras().layer(Cell::GRU, 3, 2, &Key::new(0))?.stream(&Options::new())?;
+    /// let x = Tensor::ones([1, 1, 3], DType::F32)?;
+    /// let before = stream.feed(&x)?;
+    /// let skipped = stream.feed_masked(&x, &Tensor::from_vec(vec![false], [1, 1])?)?;
+    /// assert_eq!(skipped.to_vec::<f32>()?, before.to_vec::<f32>()?);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As `feed`.
+    pub fn feed_masked(&mut self, x: &Tensor, mask: &Tensor) -> Result<Tensor> {
+        self.advance(x, Some(mask))
+    }
+
+    /// Takes one step `[B, I]`, and gives its output `[B, H]`. See the [type](Self) for an example.
+    ///
+    /// # Errors
+    /// As [`feed`](Self::feed).
+    pub fn step(&mut self, x: &Tensor) -> Result<Tensor> {
+        if x.rank() != 2 {
+            bail!(Shape, OP, "x has shape {:?}, but one step must be [B, I]", x.shape());
+        }
+        let axis = if self.options.0.time_major { 0 } else { 1 };
+        self.feed(&x.unsqueeze(axis)?)?.squeeze(axis)
+    }
+
+    /// The current `h`, and `c` for an LSTM, shaped as the results of `run`.
+    ///
+    /// ```
+    /// use dioid_rnn::{Cell, DType, Init, Key, Options, Tensor};
+    ///
+    /// let mut stream = Init::keras().layer(Cell::GRU, 3, 2, &Key::new(0))?.stream(&Options::new())?;
+    /// let output = stream.step(&Tensor::ones([1, 3], DType::F32)?)?;
+    /// let (h, _) = stream.states()?;
+    /// assert_eq!(h.to_vec::<f32>()?, output.to_vec::<f32>()?);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Before the first chunk, which sets `B`.
+    pub fn states(&self) -> Result<(Tensor, Option<Tensor>)> {
+        let Some(progress) = &self.progress else {
+            bail!(NoData, OP, "there are no states before the first chunk");
+        };
+        let shape = |state: &Tensor| if self.single { state.squeeze(0) } else { Ok(state.clone()) };
+        narrow(&join(&progress.states)?, self.stack.layers()[0].dtype(), shape)
+    }
+
+    /// Goes back to the initial states, for another sequence.
+    pub fn reset(&mut self) {
+        self.progress = None;
+    }
+
+    fn advance(&mut self, x: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
+        let masked = mask.map(|mask| self.options.clone().mask(mask));
+        let (x, options) = (x.detach(), masked.as_ref().unwrap_or(&self.options));
+        let (first, initial) = (&self.stack.layers()[0], Vec::new());
+        let (call, initial) = match &self.progress {
+            Some(_) => (Call::new(OP, first, &x, &options.0)?, initial),
+            None if self.single => {
+                first.call(&x, &options.0).map(|(call, own)| (call, vec![own]))?
+            }
+            None => self.stack.call(&x, options)?,
+        };
+        let (rows, before) = (call.rows, self.progress.as_ref());
+        if let Some(before) = before.filter(|before| before.rows != rows) {
+            bail!(Shape, OP, "x has {rows} rows, but the chunks before had {}", before.rows);
+        }
+        let states = before.map_or(&initial, |before| &before.states);
+        let (mut outputs, states) = self.stack.climb(&call, &x, states)?;
+
+        let earlier = before.and_then(|before| before.outputs.as_ref());
+        let repeats = !options.0.zero_output_for_mask && call.steps > 0;
+        if let (Some(earlier), Some(mask), true) = (earlier, &call.mask, repeats) {
+            outputs = fill_start(&call, mask, earlier, &outputs)?;
+        }
+        let latest = if repeats { Some(outputs.clone()) } else { earlier.cloned() };
+        self.progress = Some(Progress { rows, states, outputs: latest });
+        Ok(outputs)
+    }
+}
+
+/// Puts the last step of `earlier` in `outputs` before each row's first live step.
+fn fill_start(
+    call: &Call<'_>,
+    mask: &Tensor,
+    earlier: &Tensor,
+    outputs: &Tensor,
+) -> Result<Tensor> {
+    let axis = call.time_axis();
+    let live = mask.to_dtype(DType::Bool)?;
+    let live = if call.options.go_backwards { live.flip(axis)? } else { live };
+    let positions = Tensor::arange(call.steps)?.unsqueeze(1 - axis)?;
+    let first = live.select(&positions, call.steps as i64)?.min(axis)?.unsqueeze(axis)?;
+    let last = earlier.slice(axis, earlier.shape()[axis as usize] - 1..)?;
+    positions.lt(first)?.unsqueeze(2)?.select(last, outputs)
+}

@@ -1,0 +1,11 @@
+//! The layers against a naive reference.
+
+mod case;
+mod errors;
+mod paths;
+mod reference;
+mod shapes;
+mod special;
+mod stacks;
+mod streams;
+mod weights;

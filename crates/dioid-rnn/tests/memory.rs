@@ -1,0 +1,37 @@
+//! What a call holds.
+
+use dioid_rnn::{Cell, DType, Init, Key, Options, Tensor};
+use testkit::{CountingAllocator, with_threads};
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+#[test]
+fn without_gradients_or_sequences_memory_does_not_grow_with_the_steps() {
+    for (cell, force) in [(Cell::LSTM, false), (Cell::GRU_RESET_BEFORE, false), (Cell::GRU, true)] {
+        let layer = Init::keras().layer(cell, 8, 16, &Key::new(0)).unwrap();
+        let peak = |steps: usize| {
+            let x = Key::new(1).normal([4, steps, 8], DType::F32).unwrap();
+            let lengths = Tensor::full([4], steps as i64 - 1).unwrap();
+            let mask = x.index(2, 0).unwrap().relu().unwrap();
+            let options = Options::new().mask(&mask).lengths(&lengths).force_loop(force);
+            CountingAllocator::measure(|| layer.run(&x, &options).unwrap()).1.peak
+        };
+        let (short, long) = (peak(1000), peak(20_000));
+        assert!(long <= short + 1024, "{short} bytes grew to {long}");
+    }
+}
+
+#[test]
+fn a_stream_packs_nothing_and_keeps_nothing_at_a_step() {
+    let layer = Init::torch().layer(Cell::LSTM, 128, 128, &Key::new(0)).unwrap();
+    let (mut stream, x) =
+        (layer.stream(&Options::new()).unwrap(), Tensor::ones([1, 128], DType::F32).unwrap());
+    let (_, first) = CountingAllocator::measure(|| stream.step(&x).unwrap());
+    assert!(first.peak < 32 << 10, "{first:?}");
+    with_threads(1, || {
+        let mut steps = || (0..50).for_each(|_| drop(stream.step(&x).unwrap()));
+        steps();
+        assert_eq!(CountingAllocator::measure(steps).1.held, 0);
+    });
+}
