@@ -4,6 +4,7 @@
 
 mod basic;
 mod chain;
+mod rnn;
 mod semiring;
 
 use std::time::Duration;
@@ -20,6 +21,7 @@ fn main() -> Result<()> {
         .configure_from_args();
     semiring::run(&mut criterion)?;
     chain::run(&mut criterion)?;
+    rnn::run(&mut criterion)?;
     basic::run(&mut criterion)?;
     criterion.final_summary();
     Ok(())

@@ -113,6 +113,17 @@ impl Case {
         Ok(DynTree::from_paths(leaves)?)
     }
 
+    /// The inputs whose names start with `prefix`, under the rest of their names.
+    pub fn under(&self, prefix: &str) -> Tensors {
+        let named = self.inputs.iter();
+        named.filter_map(|(name, x)| Some((name.strip_prefix(prefix)?.into(), x.clone()))).collect()
+    }
+
+    /// A flag, which is true if it is absent.
+    pub fn flag_or_true(&self, name: &str) -> bool {
+        self.attrs[name] != false
+    }
+
     fn misfit(&self, name: &str, wanted: &str) -> Failure {
         Failure::Error(format!("{name} is {}, but must be {wanted}", self.attrs[name]))
     }

@@ -11,6 +11,7 @@
 //! | `conv` | the module `conv`: transposed and ordinary convolution | yes |
 //! | `flow` | the module `flow`: map, scan and other loops whose bodies are closures | yes |
 //! | `graph` | the module `graph`: tracing a function, to list, print, run and differentiate it | yes |
+//! | `rnn` | the module `rnn`: fused LSTM and GRU layers, stacks and streams | yes |
 //! | `optim` | the module `optim`: SGD, AdamW and gradient clipping | yes |
 //! | `safetensors` | `TensorFile`, which saves and loads trees of tensors | yes |
 //! | `f16` | the dtypes f16 and bf16, in every operator | no |
@@ -41,6 +42,9 @@ pub use dioid_graph as graph;
 #[cfg(feature = "optim")]
 #[doc(inline)]
 pub use dioid_optim as optim;
+#[cfg(feature = "rnn")]
+#[doc(inline)]
+pub use dioid_rnn as rnn;
 #[cfg(feature = "semiring")]
 #[doc(inline)]
 pub use dioid_semiring as semiring;
@@ -76,6 +80,12 @@ mod manual {
     #[cfg(feature = "semiring")]
     #[doc = include_str!("../../../README.md")]
     mod readme {}
+    #[cfg(feature = "flow")]
+    #[doc = include_str!("../../../docs/recurrent.md")]
+    mod recurrent {}
+    #[cfg(all(feature = "rnn", feature = "safetensors"))]
+    #[doc = include_str!("../../../docs/rnn.md")]
+    mod rnn {}
     #[cfg(feature = "semiring")]
     #[doc = include_str!("../../../docs/semirings.md")]
     mod semirings {}

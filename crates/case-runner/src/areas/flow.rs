@@ -36,7 +36,7 @@ pub fn entries<const N: usize>(entries: [(&str, DynTree); N]) -> DynTree {
     )
 }
 
-fn unknown<T>(body: &str) -> Computed<T> {
+pub fn unknown<T>(body: &str) -> Computed<T> {
     Err(Error::new(ErrorKind::Value, "case", format!("there is no body {body:?}")))
 }
 

@@ -4,6 +4,7 @@ mod banded;
 mod chain;
 mod conv;
 mod flow;
+mod rnn;
 mod semiring;
 
 use dioid_tensor::Tensor;
@@ -30,6 +31,11 @@ pub fn forward(case: &Case) -> Result<Outputs> {
         "chain" | "chain_edges" => named(chain::quantity(case)),
         "conv.transpose2d" => named(conv::transpose2d(case)),
         "map" | "scan" | "associative_scan" => flow::run(case),
+        "rnn" => rnn::general(case),
+        "mask_info" | "packed_lengths" => named(rnn::mask(case)),
+        "lstm" | "gru" => named(rnn::layer(case)),
+        "rnn_convert" => named(rnn::convert(case)),
+        "rnn_stack" => named(rnn::stack(case)),
         op => Err(Failure::Unsupported(format!("there is no op {op:?}"))),
     }
 }
