@@ -4,11 +4,12 @@
 
 use std::sync::Arc;
 
-use dioid_tensor::internal::{FloatElement, wide_values, write_wide};
+use dioid_cpu::memory::Scratch;
+use dioid_tensor::internal::{BatchContext, Batched, FloatElement, wide_values, write_wide};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor, bail, with_float};
 
-use crate::cpu::{self, Images, Kept};
+use crate::cpu::{self, Images, Kept, Operands};
 use crate::geometry::Geometry;
 
 /// More elements than any memory holds. Only a broadcast view has so many, and reading them would
@@ -50,6 +51,7 @@ pub enum Direction {
 }
 
 /// Takes images, the weight and perhaps a bias.
+#[derive(Clone)]
 pub struct Convolve {
     pub name: &'static str,
     pub geometry: Geometry,
@@ -71,17 +73,21 @@ impl Convolve {
         if out.is_empty() {
             return Ok(());
         }
-        let (source, weight) = (images::<F>(cx.input(0)?)?, cx.input(1)?);
-        let bias = (cx.input_count() > 2).then(|| wide_values::<F>(cx.input(2)?)).transpose()?;
-        let bias = bias.as_deref();
+        let (images, weight, channels) =
+            (images(cx.input(0)?)?, cx.input(1)?, cx.output_shape(0)?[1]);
+        let given = (cx.input_count() > 2).then(|| wide_values::<F>(cx.input(2)?)).transpose()?;
+        let zeros =
+            Scratch::filled(if given.is_some() { 0 } else { channels }, Default::default())?;
+        let operands = Operands::<F> {
+            geometry,
+            images,
+            weight: &|| wide_values::<F>(weight),
+            kept: self.kept.as_deref(),
+            bias: given.as_deref().unwrap_or(&zeros),
+        };
         match self.direction {
-            Direction::Enlarge => {
-                let weight = &|| wide_values::<F>(weight);
-                cpu::enlarge(geometry, source, weight, self.kept.as_deref(), bias, out)
-            }
-            Direction::Reduce => {
-                Ok(cpu::reduce(geometry, source, &wide_values::<F>(weight)?, bias, out)?)
-            }
+            Direction::Enlarge => operands.enlarge(out),
+            Direction::Reduce => operands.reduce(out),
         }
     }
 }
@@ -119,6 +125,25 @@ impl Op for Convolve {
         })?;
         cx.set_gradient_with(2, |_| bias_gradient(g))
     }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        if cx.varies[1..].contains(&true) {
+            return Ok(None);
+        }
+        let images = join_steps(cx, 0)?;
+        let op = Self {
+            geometry: Geometry { batch: images.shape()[0], ..self.geometry },
+            ..self.clone()
+        };
+        let output = op.apply(&images, &cx.inputs[1], cx.inputs.get(2))?;
+        let shape = [&[cx.steps, self.geometry.batch], &output.shape()[1..]].concat();
+        Ok(Some(vec![output.reshape(shape)?]))
+    }
+
+    fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<Arc<dyn Op>>> {
+        let constant = inputs[1].memory().is_some() && self.kept.is_none();
+        Ok(constant.then(|| Arc::new(Self { kept: Some(Arc::default()), ..self.clone() }) as _))
+    }
 }
 
 /// Takes coarse images and fine ones.
@@ -148,6 +173,12 @@ impl Op for WeightGradient {
         let g = &cx.cotangent(0)?;
         cx.set_gradient_with(0, |cx| self.0.coarse(&cx.input(1)?, g))?;
         cx.set_gradient_with(1, |cx| self.0.fine(&cx.input(0)?, g, None))
+    }
+
+    fn batch_sum(&self, cx: &BatchContext<'_>) -> Result<Option<Tensor>> {
+        let [coarse, fine] = [0, 1].map(|input| widened(join_steps(cx, input)?));
+        let (coarse, fine) = (coarse?, fine?);
+        Geometry { batch: coarse.shape()[0], ..self.0 }.weight(&coarse, &fine).map(Some)
     }
 }
 
@@ -180,6 +211,21 @@ impl Op for BiasGradient {
         let shape = cx.input_shape(0)?;
         cx.set_gradient(0, cx.cotangent(0)?.reshape([shape[1], 1, 1])?.broadcast_to(shape)?)
     }
+
+    fn batch_sum(&self, cx: &BatchContext<'_>) -> Result<Option<Tensor>> {
+        bias_gradient(&widened(join_steps(cx, 0)?)?).map(Some)
+    }
+}
+
+/// The images of all steps of a loop, as one batch.
+fn join_steps(cx: &BatchContext<'_>, input: usize) -> Result<Tensor> {
+    let stacked = cx.stacked(input)?;
+    let [steps, batch, channels, height, width] = stacked.dims()?;
+    stacked.reshape([steps * batch, channels, height, width])
+}
+
+fn widened(x: Tensor) -> Result<Tensor> {
+    x.to_dtype(x.dtype().wide())
 }
 
 /// Declares the output, if the first two inputs have the shapes that the kernels rely on.

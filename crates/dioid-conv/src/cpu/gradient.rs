@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use dioid_cpu::contract::Widened;
+use dioid_cpu::contract::{Arithmetic, Contraction, Plain, Transposed, Widened};
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
@@ -12,16 +12,21 @@ use dioid_cpu::simd::{Level, MAX_LANES, Real};
 
 use super::images::Images;
 use super::kernel::{self, Patches};
-use super::stage::Stage;
+use super::route::{self, Route};
+use super::stage::{Stage, capacity};
+use super::terms::Terms;
 use super::tile::{Tiling, even, pieces};
 use super::window::Windows;
 use crate::geometry::Geometry;
 
 /// The positions of a tile. Each inner product ends in a sum across lanes, which this many dwarf.
 const POSITIONS: usize = 768;
-/// The coarse channels, and the patches, that are multiplied at once.
+/// The coarse channels that are multiplied at once.
 const ROWS: usize = 48;
+/// The patches of a block. With few coarse channels they are hardly read again, and should stay in L1.
 const PATCHES: usize = 256;
+const THIN_PATCHES: usize = 48;
+const THIN_ROWS: usize = 6;
 /// A small weight is summed in parts, for threads to share: at most so many, of so many values in all.
 const MOST_PARTS: usize = 16;
 const PART_VALUES: usize = 128 << 10;
@@ -33,9 +38,10 @@ struct WeightGradient<'a, F> {
     pixels: Windows,
     windows: Windows,
     tiling: Tiling,
-    /// The fine channels of a block, and the groups staged together.
+    /// The fine channels of a block, and the coarse and the fine ones that are staged together.
     depth: usize,
-    bundle: usize,
+    staged: [usize; 2],
+    route: Route,
 }
 
 /// `out[c, o, p, q] = Σ coarse[b, c, i, j] · fine[b, o, where (i, j) meets (p, q)]`.
@@ -54,13 +60,15 @@ pub fn weight_gradient<F: Float>(
     let windows = Windows::of_fine(geometry)?;
     let pixels = Windows::pointwise(geometry, geometry.axes.map(|axis| 0..axis.coarse));
     let tiling = Tiling::new(geometry.batch, &windows, POSITIONS);
-    let depth = even(fine_channels, (PATCHES / taps).max(1));
-    let interleaved = coarse.is_channels_last() || fine.is_channels_last();
-    let wanted =
-        if interleaved { MAX_LANES.div_ceil(coarse_channels.min(fine_channels)) } else { 1 };
+    let patches = if coarse_channels <= THIN_ROWS { THIN_PATCHES } else { PATCHES };
+    let depth = even(fine_channels, (patches / taps).max(1));
     let spare = POSITIONS / tiling.size.iter().product::<usize>();
-    let bundle = if depth == fine_channels { wanted.max(spare).min(groups) } else { 1 };
-    let job = WeightGradient { geometry, coarse, fine, pixels, windows, tiling, depth, bundle };
+    let staged = [(&coarse, coarse_channels), (&fine, depth)]
+        .map(|(images, block)| capacity(images, block, block * spare));
+    // The shared product writes its sums, and cannot add those of a second tile.
+    let route = if tiling.count() == 1 { route::weight_gradient(geometry) } else { Route::Direct };
+    let job =
+        WeightGradient { geometry, coarse, fine, pixels, windows, tiling, depth, staged, route };
 
     let (tiles, len) = (tiling.count(), out.len());
     let share = even(tiles, tiles.div_ceil((PART_VALUES / len).clamp(1, MOST_PARTS)));
@@ -91,35 +99,27 @@ impl<F: Float> WeightGradient<'_, F> {
             .fold(terms.saturating_mul(tiles), |work, &size| work.saturating_mul(size))
     }
 
+    /// The groups that go through the tiles together, so that what is staged is also used.
+    fn sweep(&self) -> usize {
+        let Geometry { coarse_channels, fine_channels, .. } = *self.geometry;
+        self.staged[0].div_ceil(coarse_channels).max(self.staged[1].div_ceil(fine_channels))
+    }
+
     /// Sums `tiles` into `out`. Threads take groups, or the fine channels of one.
     fn part(&self, tiles: Range<usize>, out: &mut [F::Wide], threads: Threads) -> Result<()> {
-        let (Geometry { groups, coarse_channels, fine_channels, .. }, taps) =
-            (*self.geometry, self.geometry.taps());
-        let (work, cols) = (self.work(tiles.len()), fine_channels * taps);
-        let out = MatMut::new(out, groups * coarse_channels, cols);
-        let step = self.bundle * coarse_channels;
-        threads.runs(
-            Cut::Rows,
-            out.rows(),
-            step,
-            work / coarse_channels,
-            out,
-            |rows, out, threads| {
-                let groups = rows.start / coarse_channels..rows.end / coarse_channels;
-                let work = work.saturating_mul(groups.len());
-                // Each task stages the coarse images, so there are no more tasks than threads.
-                let step =
-                    fine_channels.div_ceil(threads.count(work)).next_multiple_of(self.depth) * taps;
-                threads.runs(Cut::Cols, cols, step, work / cols, out, |cols, out, _| {
-                    self.task(
-                        tiles.clone(),
-                        groups.clone(),
-                        cols.start / taps..cols.end / taps,
-                        out,
-                    )
-                })
-            },
-        )
+        let Geometry { groups, coarse_channels: height, fine_channels, .. } = *self.geometry;
+        let (work, taps) = (self.work(tiles.len()), self.geometry.taps());
+        let (rows, cols) = (groups * height, fine_channels * taps);
+        let (out, step) = (MatMut::new(out, rows, cols), self.sweep() * height);
+        threads.runs(Cut::Rows, rows, step, work / height, out, |rows, out, threads| {
+            let groups = rows.start / height..rows.end / height;
+            let work = work.saturating_mul(groups.len());
+            // Each task stages the coarse images, so there are no more tasks than threads.
+            let share = fine_channels.div_ceil(threads.count(work)).next_multiple_of(self.depth);
+            threads.runs(Cut::Cols, cols, share * taps, work / cols, out, |cols, out, _| {
+                self.task(tiles.clone(), groups.clone(), cols.start / taps..cols.end / taps, out)
+            })
+        })
     }
 
     /// Writes the sums over `tiles` of the fine channels `channels` of each of `groups`.
@@ -130,50 +130,61 @@ impl<F: Float> WeightGradient<'_, F> {
         channels: Range<usize>,
         mut out: MatMut<'_, F::Wide>,
     ) -> Result<()> {
-        let (Geometry { coarse_channels: inputs, fine_channels: outputs, .. }, taps) =
-            (*self.geometry, self.geometry.taps());
-        let (level, size, halo) = (Level::current(), self.tiling.size, self.windows.cols.runs.halo);
-        let mut coarse = Stage::new(self.coarse, &self.pixels, size, self.bundle * inputs, halo)?;
-        let mut fine = Stage::new(self.fine, &self.windows, size, self.bundle * self.depth, 0)?;
-        let (mut offsets, mut framed) = (Scratch::matrix(self.depth, taps)?, None);
-        out.fill(Default::default());
+        let Geometry { coarse_channels: height, fine_channels: width, .. } = *self.geometry;
+        let (size, taps) = (self.tiling.size, self.geometry.taps());
+        let gap = self.windows.cols.gap(size[2]);
+        let mut coarse = Stage::new(self.coarse, &self.pixels, size, self.staged[0], gap)?;
+        let mut fine = Stage::new(self.fine, &self.windows, size, self.staged[1], gap)?;
+        let mut terms = Terms::new(&self.windows, self.depth)?;
+        if self.route == Route::Direct {
+            out.fill(Default::default());
+        }
 
-        for bundle in pieces(groups.clone(), self.bundle) {
+        for sweep in pieces(groups.clone(), self.sweep()) {
+            let ends = [sweep.end * height, (sweep.end - 1) * width + channels.end];
             for tile in tiles.clone().map(|index| self.tiling.get(index)) {
-                coarse.load(&tile, bundle.start * inputs..bundle.end * inputs)?;
-                for block in pieces(channels.clone(), self.depth) {
-                    let last = (bundle.end - 1) * outputs;
-                    fine.load(&tile, bundle.start * outputs + block.start..last + block.end)?;
-                    let frame = fine.frame();
-                    if framed.replace(frame) != Some(frame) {
-                        fine.offsets(self.depth, &mut offsets);
-                    }
-                    let cols =
-                        (block.start - channels.start) * taps..(block.end - channels.start) * taps;
-                    for (index, group) in bundle.clone().enumerate() {
-                        let pixels = MatRef::new(
-                            coarse.values(index * inputs),
-                            inputs,
-                            coarse.frame().plane,
-                        );
-                        let patches = Patches {
-                            values: fine.values(index * outputs),
-                            offsets: &offsets[..cols.len()],
-                        };
-                        let first = (group - groups.start) * inputs;
-                        for rows in pieces(0..inputs, ROWS) {
-                            let sums =
-                                out.block(first + rows.start..first + rows.end, cols.clone());
-                            kernel::add_dots(
-                                level,
-                                pixels.block(rows, 0..frame.len),
-                                patches,
-                                sums,
-                            );
-                        }
+                for group in sweep.clone() {
+                    let skipped =
+                        coarse.cover(&tile, group * height..(group + 1) * height, ends[0])?;
+                    let pixels = MatRef::new(coarse.values(skipped), height, coarse.frame().plane);
+                    let (top, first) =
+                        ((group - groups.start) * height, group * width + channels.start);
+                    for block in pieces(0..channels.len(), self.depth) {
+                        let skipped =
+                            fine.cover(&tile, first + block.start..first + block.end, ends[1])?;
+                        let patches = fine.patches(skipped, terms.by_channel(&fine, block.len()));
+                        let sums =
+                            out.block(top..top + height, block.start * taps..block.end * taps);
+                        self.multiply(pixels, patches, sums)?;
                     }
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// `pixels × patchesᵀ`, which the direct route adds to `sums` and the other writes.
+    fn multiply(
+        &self,
+        pixels: MatRef<'_, F::Wide>,
+        patches: Patches<'_, F::Wide>,
+        mut sums: MatMut<'_, F::Wide>,
+    ) -> Result<()> {
+        let level = Level::current();
+        if self.route == Route::Product {
+            let pixels = pixels.block(0..pixels.rows(), 0..patches.len);
+            return Contraction::new(&Plain(Arithmetic), &pixels, &Transposed(&patches))
+                .threads(Threads::ONE)
+                .write(sums);
+        }
+        let len = patches.len.next_multiple_of(level.lanes::<F::Wide>());
+        for rows in pieces(0..pixels.rows(), ROWS) {
+            kernel::add_dots(
+                level,
+                pixels.block(rows.clone(), 0..len),
+                patches,
+                sums.row_block(rows),
+            );
         }
         Ok(())
     }

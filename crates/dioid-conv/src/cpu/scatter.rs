@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use dioid_cpu::contract::{Arithmetic, Contraction, Plain};
+use dioid_cpu::contract::{Arithmetic, Contraction, Packed, Plain};
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
@@ -18,7 +18,7 @@ use super::collect;
 use super::images::{Images, Planes};
 use super::stage::{Stage, spread};
 use super::tile::{Tile, Tiling, pieces};
-use super::weights::{Chunks, Stamps};
+use super::weights::Chunks;
 use super::window::Windows;
 use crate::geometry::{Axis, Geometry};
 
@@ -28,7 +28,7 @@ const POSITIONS: usize = 192;
 #[derive(Clone, Copy)]
 pub enum Weight<'a, T> {
     Plain(&'a [T]),
-    Packed(&'a Stamps<T>),
+    Packed(&'a [Packed<T>]),
 }
 
 struct Scatter<'a, F: Float> {
@@ -124,7 +124,11 @@ impl<F: Float> Scatter<'_, F> {
                 let tile = self.tiling.get(first_tile + index);
                 let count = tile.size().iter().product();
                 if held.replace((group, index)) != Some((group, index)) {
-                    stage.load(&tile, group * inputs..(group + 1) * inputs)?;
+                    stage.cover(
+                        &tile,
+                        group * inputs..(group + 1) * inputs,
+                        (group + 1) * inputs,
+                    )?;
                     let planes = MatRef::new(stage.values(0), inputs, stage.frame().plane);
                     let to = MatMut::strided(&mut pixels, count, inputs, spread(inputs));
                     transpose(Level::current(), planes.block(0..inputs, 0..count), to);
@@ -173,7 +177,7 @@ impl<F: Float> Scatter<'_, F> {
                     .threads(threads)
                     .write(stamps)
             }
-            Weight::Packed(packed) => Contraction::prepacked(kernel, &pixels, packed.chunk(chunk))
+            Weight::Packed(packed) => Contraction::prepacked(kernel, &pixels, &packed[chunk])
                 .threads(threads)
                 .write(stamps),
         }

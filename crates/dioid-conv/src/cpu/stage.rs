@@ -15,7 +15,7 @@ use dioid_cpu::simd::{Level, MAX_LANES};
 
 use super::collect;
 use super::images::Images;
-use super::kernel::{self, Copying};
+use super::kernel::{self, Copying, Patches};
 use super::tile::Tile;
 use super::window::{Span, Windows};
 
@@ -25,21 +25,26 @@ pub struct Frame {
     /// From one sample to the next, and from one row to the next.
     pub pitch: usize,
     pub row: usize,
-    /// The places from the first position to the last, in whole vectors.
+    /// The places from the first position to the last: as they are, and in whole vectors.
+    pub used: usize,
     pub len: usize,
-    /// From one plane to the next.
+    /// From one plane to the next, and from the sums of one phase to the next.
     pub plane: usize,
+    pub sums: usize,
 }
 
 impl Frame {
-    /// `halos` are the spare rows and columns. Sizes that overflow saturate, and fail to allocate.
-    fn new([samples, rows, cols]: [usize; 3], halos: [usize; 2], lanes: usize) -> Self {
-        let pitch = cols + halos[1];
+    /// Rows are `gap` apart. Sizes that overflow saturate, and fail to allocate.
+    fn new([samples, rows, cols]: [usize; 3], windows: &Windows, gap: usize, lanes: usize) -> Self {
+        let pitch = cols + gap;
         let row = samples.saturating_mul(pitch);
-        let len = (rows.saturating_mul(row) - halos[1]).div_ceil(lanes).saturating_mul(lanes);
+        let used = rows.saturating_mul(row) - gap;
+        let len = used.div_ceil(lanes).saturating_mul(lanes);
         // A vector past the end may be written and read.
-        let plane = spread((rows + halos[0]).saturating_mul(row).saturating_add(lanes));
-        Self { pitch, row, len, plane }
+        let slack = windows.cols.runs.halo.saturating_sub(gap) + lanes;
+        let plane =
+            spread((rows + windows.rows.runs.halo).saturating_mul(row).saturating_add(slack));
+        Self { pitch, row, used, len, plane, sums: len.saturating_add(lanes) }
     }
 }
 
@@ -48,12 +53,23 @@ pub fn spread(len: usize) -> usize {
     (len.div_ceil(MAX_LANES) | 1).saturating_mul(MAX_LANES)
 }
 
+/// The interleaved channels that are read at once: whole cache lines, however they are aligned.
+const INTERLEAVED: usize = 32;
+
+/// The channels to stage at once, when they are needed `block` at a time and there is room for `spare`.
+/// Small planes are staged many to a call.
+pub fn capacity<F: Copy>(source: &Images<'_, F>, block: usize, spare: usize) -> usize {
+    let line = if source.is_channels_last() { INTERLEAVED.next_multiple_of(block) } else { block };
+    line.max(spare / block * block).min(source.shape[1])
+}
+
 /// The planes of some channels for one tile.
 pub struct Stage<'a, F: Float> {
     level: Level,
     source: Images<'a, F>,
     windows: &'a Windows,
-    halos: [usize; 2],
+    gap: usize,
+    capacity: usize,
     values: Scratch<F::Wide>,
     frame: Frame,
     /// What `values` holds, and the spans of its row runs and column runs.
@@ -62,25 +78,24 @@ pub struct Stage<'a, F: Float> {
 }
 
 impl<'a, F: Float> Stage<'a, F> {
-    /// Room for `channels` channels of a tile of `size`. Rows are `spare` zeros longer than the
-    /// windows need, to line up with those of another stage.
+    /// Room for `capacity` channels of a tile of `size`. Rows are `gap` apart: the window's own
+    /// [gap](super::window::Window::gap), or more to line up with those of another stage.
     pub fn new(
         source: Images<'a, F>,
         windows: &'a Windows,
         size: [usize; 3],
-        channels: usize,
-        spare: usize,
+        capacity: usize,
+        gap: usize,
     ) -> Result<Self> {
         let level = Level::current();
-        let halos = [windows.rows.runs.halo, windows.cols.runs.halo + spare];
-        let frame = Frame::new(size, halos, level.lanes::<F::Wide>());
-        let len = frame.plane.saturating_mul(windows.planes()).saturating_mul(channels);
+        let frame = Frame::new(size, windows, gap, level.lanes::<F::Wide>());
+        let len = frame.plane.saturating_mul(windows.planes()).saturating_mul(capacity);
         // Offsets into the planes have 32 bits, which spares the kernels a check for overflow.
         if u32::try_from(len).is_err() {
             return Err(OutOfMemory { bytes: len.saturating_mul(size_of::<F::Wide>()) });
         }
         let (values, spans) = (Scratch::new(len)?, Default::default());
-        Ok(Self { level, source, windows, halos, values, frame, held: None, spans })
+        Ok(Self { level, source, windows, gap, capacity, values, frame, held: None, spans })
     }
 
     /// The frame of the tile that was loaded last; before that, of a full tile.
@@ -93,44 +108,56 @@ impl<'a, F: Float> Stage<'a, F> {
         &self.values[skipped * self.windows.planes() * self.frame.plane..]
     }
 
-    /// Where each tap of `channels` channels starts, in the order `[phase][channel][tap]`.
-    pub fn offsets(&self, channels: usize, offsets: &mut [u32]) {
-        let (Windows { rows, cols }, Frame { row, plane, .. }) = (self.windows, self.frame);
-        let channel = (self.windows.planes() * plane) as u32;
-        for phase @ [down, across] in self.windows.phases() {
-            let taps = self.windows.taps_of(phase);
-            let block = &mut offsets[taps.start * channels..taps.end * channels];
-            let mut slots = block.iter_mut();
-            for p in rows.order[down.clone()].iter().map(|&tap| rows.runs.taps[tap]) {
-                let first = p.run * cols.runs.starts.len() * plane + p.shift * row;
-                for (&tap, slot) in cols.order[across.clone()].iter().zip(&mut slots) {
-                    let q = cols.runs.taps[tap];
-                    *slot = (first + q.run * plane + q.shift) as u32;
-                }
-            }
-            for index in taps.len()..block.len() {
-                block[index] = block[index - taps.len()] + channel;
-            }
-        }
+    pub fn windows(&self) -> &'a Windows {
+        self.windows
     }
 
-    /// Stages `channels` for `tile`, unless they are there already.
-    pub fn load(&mut self, tile: &Tile, channels: Range<usize>) -> Result<()> {
-        match self.held.take() {
-            Some(held) if held.0 == *tile && held.1 == channels => (),
-            held => {
-                if held.is_none_or(|held| held.0 != *tile) {
-                    self.move_to(tile)?;
+    /// Where the patch of a staged channel and the tap `(p, q)` starts.
+    #[inline]
+    pub fn offset(&self, channel: usize, p: usize, q: usize) -> u32 {
+        let (rows, cols) = (&self.windows.rows.runs, &self.windows.cols.runs);
+        let (p, q) = (rows.taps[p], cols.taps[q]);
+        let plane = (channel * rows.starts.len() + p.run) * cols.starts.len() + q.run;
+        (plane * self.frame.plane + p.shift * self.frame.row + q.shift) as u32
+    }
+
+    /// The patches at `offsets`, counted from the `skipped`-th staged channel.
+    pub fn patches<'b>(&'b self, skipped: usize, offsets: &'b [u32]) -> Patches<'b, F::Wide> {
+        Patches { values: self.values(skipped), offsets, len: self.frame.used }
+    }
+
+    pub fn has_padding_rows(&self) -> bool {
+        let rows =
+            self.held.as_ref().map_or(0, |(tile, _)| tile.rows.len()) + self.windows.rows.runs.halo;
+        self.spans[0].iter().any(|span| span.len < rows)
+    }
+
+    /// Whether the kernel's row `p` reads anything but padding at some `rows` of the tile.
+    pub fn reads_image(&self, p: usize, rows: &Range<usize>) -> bool {
+        let tap = self.windows.rows.runs.taps[p];
+        let Span { before, len, .. } = self.spans[0][tap.run];
+        before.max(rows.start + tap.shift) < (before + len).min(rows.end + tap.shift)
+    }
+
+    /// Makes sure that `needed` is staged for `tile`, and tells how many staged channels lie before it.
+    /// As many later ones as fit, up to `end`, are staged along with it.
+    pub fn cover(&mut self, tile: &Tile, needed: Range<usize>, end: usize) -> Result<usize> {
+        match &self.held {
+            Some((held, channels)) if held == tile => {
+                if channels.start <= needed.start && needed.end <= channels.end {
+                    return Ok(needed.start - channels.start);
                 }
-                self.fill(tile, channels.clone())?;
             }
+            _ => self.move_to(tile)?,
         }
+        let channels = needed.start..end.min(needed.start + self.capacity);
+        self.fill(tile, channels.clone())?;
         self.held = Some((tile.clone(), channels));
-        Ok(())
+        Ok(0)
     }
 
     fn move_to(&mut self, tile: &Tile) -> Result<()> {
-        self.frame = Frame::new(tile.size(), self.halos, self.level.lanes::<F::Wide>());
+        self.frame = Frame::new(tile.size(), self.windows, self.gap, self.level.lanes::<F::Wide>());
         let axes = [(&self.windows.rows, &tile.rows), (&self.windows.cols, &tile.cols)];
         for (spans, (window, positions)) in self.spans.iter_mut().zip(axes) {
             let runs = window.runs.starts.len();
@@ -157,10 +184,7 @@ impl<'a, F: Float> Stage<'a, F> {
         }
 
         // Other types and layouts are first widened and transposed, many rows at a time.
-        let read = || cols.iter().filter(|span| span.len > 0);
-        let left = read().map(|span| span.first).min().unwrap_or(0);
-        let right =
-            read().map(|span| span.first + (span.len - 1) * steps[1] + 1).max().unwrap_or(0);
+        let Range { start: left, end: right } = Span::hull(cols, steps[1]);
         let moved = cols.iter().map(|span| Span { first: span.first.wrapping_sub(left), ..*span });
         let copying = Copying { cols: &collect(cols.len(), moved)?, ..copying };
         for (run, span) in rows.iter().enumerate() {

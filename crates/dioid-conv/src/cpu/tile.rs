@@ -52,6 +52,14 @@ impl Tiling {
         self.counts().iter().product()
     }
 
+    /// The tiles of `part`, which has one tile's samples and starts where a tile does.
+    pub fn within(&self, part: &Tile) -> impl Iterator<Item = Tile> {
+        pieces(part.rows.clone(), self.size[1]).flat_map(move |rows| {
+            let tile = move |cols| Tile { samples: part.samples.clone(), rows: rows.clone(), cols };
+            pieces(part.cols.clone(), self.size[2]).map(tile)
+        })
+    }
+
     /// One tile, in row-major order.
     pub fn get(&self, index: usize) -> Tile {
         let [_, down, across] = self.counts();

@@ -1,7 +1,6 @@
-//! The weight of a transposed convolution, packed for each route.
+//! Weights, packed for each route, and kept by a prepared layer.
 
 use std::any::Any;
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -13,137 +12,163 @@ use dioid_cpu::simd::Real;
 use dioid_tensor::Result;
 
 use super::collect;
-use super::stage::spread;
+use super::kernel::TILE_ROWS;
 use super::tile::{even, pieces};
-use super::window::{Classes, phase_start};
+use super::window::Windows;
 use crate::geometry::Geometry;
 
+/// The terms that a register tile sums in one go. Its panel of patches then fills half of L1.
+const DEPTH: usize = 256;
+/// With one panel of weights, patches are read again only by other taps and phases, so all the planes
+/// of a block should stay in L1.
+const THIN_DEPTH: usize = 64;
 /// The columns of the weight that one product of the scatter route takes.
 const STAMP_COLUMNS: usize = 256;
 
-/// Gives the weight's values in row-major order.
-type Values<'a, 'b, T> = &'a dyn Fn() -> Result<Cow<'b, [T]>>;
+/// One packed form of a weight, made when a call first needs it.
+#[derive(Default)]
+pub struct Slot(OnceLock<([usize; 2], Arc<dyn Any + Send + Sync>)>);
 
-type Slot = OnceLock<Arc<dyn Any + Send + Sync>>;
-
-/// The packed forms of one weight. Each is made when a call first needs it.
+/// The packed forms of one weight.
 #[derive(Default)]
 pub struct Kept {
-    by_phase: Slot,
-    stamps: Slot,
+    pub panels: Slot,
+    pub stamps: Slot,
 }
 
-/// What `slot` holds if it `suits`, and otherwise a fresh value, which an empty slot keeps.
-fn keep<V: Any + Send + Sync>(
-    slot: Option<&Slot>,
-    suits: impl Fn(&V) -> bool,
-    make: impl FnOnce() -> Result<V>,
-) -> Result<Arc<V>> {
-    let held = slot.and_then(Slot::get).and_then(|held| held.clone().downcast().ok());
-    if let Some(held) = held.filter(|held| suits(held)) {
-        return Ok(held);
+impl Slot {
+    /// What the slot holds, if it was made for these strides. Otherwise a fresh value, which an empty
+    /// slot keeps.
+    pub fn get<V: Any + Send + Sync>(
+        &self,
+        strides: [usize; 2],
+        make: impl FnOnce() -> Result<V>,
+    ) -> Result<Arc<V>> {
+        let held = self.0.get().filter(|held| held.0 == strides);
+        if let Some(held) = held.and_then(|held| held.1.clone().downcast().ok()) {
+            return Ok(held);
+        }
+        // Packing uses the pool, whose other tasks may want this slot: it must not hold a lock.
+        let made = Arc::new(make()?);
+        self.0.get_or_init(|| (strides, made.clone()));
+        Ok(made)
     }
-    // Packing uses the pool, whose other tasks may want this slot: it must not hold a lock.
-    let made = Arc::new(make()?);
-    if let Some(slot) = slot {
-        slot.get_or_init(|| made.clone());
-    }
-    Ok(made)
 }
 
-/// A row for each fine channel, in the order `[phase][coarse channel][tap]`.
-pub struct ByPhase<T> {
+/// The weight as register tiles read it, in blocks of input channels.
+///
+/// A block is in the order `[phase][panel][tap down][input][tap across][output in the panel]`. The
+/// rows of a kernel that fall on padding are then a range of terms at either end, and can be left out.
+pub struct Panels<T> {
     values: Scratch<T>,
-    shape: [usize; 2],
-    /// The strides that the phases are for.
-    strides: [usize; 2],
+    /// The input channels of a full block, the blocks of a group, and the values of a block.
+    pub depth: usize,
+    blocks: usize,
+    len: usize,
 }
 
-impl<T: Real> ByPhase<T> {
-    pub fn get(
-        geometry: &Geometry,
-        weight: Values<'_, '_, T>,
-        kept: Option<&Kept>,
-    ) -> Result<Arc<Self>> {
-        keep(
-            kept.map(|kept| &kept.by_phase),
-            |held: &Self| held.strides == geometry.axes.map(|axis| axis.stride),
-            || Ok(Self::new(geometry, &weight()?)?),
-        )
+impl<T: Real> Panels<T> {
+    /// `channels` are the inputs and the outputs of a group, and `steps` their steps in `weight`.
+    pub fn new(
+        windows: &Windows,
+        weight: &[T],
+        [inputs, outputs]: [usize; 2],
+        steps: [usize; 2],
+    ) -> memory::Result<Self> {
+        let (taps, places) = (windows.taps(), places(windows)?);
+        let widest = places.iter().map(|place| place.phase.len()).fold(1, usize::max);
+        let terms = if outputs <= TILE_ROWS { THIN_DEPTH } else { DEPTH };
+        let depth = even(inputs, (terms / widest).max(1));
+        let (blocks, len) = (inputs.div_ceil(depth), depth * taps * outputs);
+        let count = weight.len() / (inputs * outputs * taps) * blocks;
+        let mut values = Scratch::matrix(count, len)?;
+        Threads::ALL.rows(
+            count,
+            len * ELEMENT_WORK,
+            values.mat_mut(count, len),
+            |run, mut to, _| {
+                for (row, index) in run.enumerate() {
+                    let (group, first) = (index / blocks, index % blocks * depth);
+                    let from = &weight[group * inputs * outputs * taps + first * steps[0]..];
+                    pack(from, [depth.min(inputs - first), outputs], steps, &places, to.row(row));
+                }
+                memory::Result::Ok(())
+            },
+        )?;
+        Ok(Self { values, depth, blocks, len })
     }
 
-    fn new(geometry: &Geometry, weight: &[T]) -> memory::Result<Self> {
-        /// The coarse channels that are read side by side.
-        const STREAMS: usize = 16;
+    pub fn block(&self, group: usize, index: usize) -> &[T] {
+        &self.values[(group * self.blocks + index) * self.len..][..self.len]
+    }
+}
 
-        let (inputs, outputs, taps) =
-            (geometry.coarse_channels, geometry.fine_channels, geometry.taps());
-        let places = places(geometry)?;
-        let shape @ [rows, cols] = [geometry.groups * outputs, spread(inputs * taps)];
-        let mut values = Scratch::matrix(rows, cols)?;
-        let to = values.mat_mut(rows, cols);
-        Threads::ALL.rows(rows, cols * ELEMENT_WORK, to, |run, mut to, _| {
-            for block in pieces(0..inputs, STREAMS) {
-                for (index, channel) in run.clone().enumerate() {
-                    let (group, output, to) = (channel / outputs, channel % outputs, to.row(index));
-                    for input in block.clone() {
-                        let from = &weight[((group * inputs + input) * outputs + output) * taps..];
-                        for (&value, [start, step]) in from.iter().zip(&places) {
-                            to[start + input * step] = value;
-                        }
+/// Where a tap lies among the terms, for a block of one input channel.
+struct Place {
+    /// The terms of its phase, and the first of its row among those.
+    phase: Range<usize>,
+    row: usize,
+    /// The taps of that row, and its own place in it.
+    width: usize,
+    col: usize,
+}
+
+fn places(windows: &Windows) -> memory::Result<Vec<Place>> {
+    let (rows, cols) = (&windows.rows.classes, &windows.cols.classes);
+    let width = cols.order.len();
+    let place = |tap: usize| {
+        let ((down, row), (across, col)) = (rows.find(tap / width), cols.find(tap % width));
+        Place {
+            phase: windows.taps_of([&down, &across]),
+            row: row * across.len(),
+            width: across.len(),
+            col,
+        }
+    };
+    collect(windows.taps(), (0..windows.taps()).map(place))
+}
+
+/// Packs one block, reading each kernel from end to end.
+fn pack<T: Copy>(
+    from: &[T],
+    [inputs, outputs]: [usize; 2],
+    steps: [usize; 2],
+    places: &[Place],
+    to: &mut [T],
+) {
+    for panel in pieces(0..outputs, TILE_ROWS) {
+        for input in 0..inputs {
+            let from = &from[input * steps[0] + panel.start * steps[1]..];
+            let start = |Place { phase, row, width, col }: &Place| {
+                let first = (phase.start * outputs + panel.start * phase.len()) * inputs;
+                first + (row * inputs + input * width + col) * panel.len()
+            };
+            if panel.len() == TILE_ROWS {
+                let kernels: [_; TILE_ROWS] =
+                    std::array::from_fn(|i| &from[i * steps[1]..][..places.len()]);
+                for (tap, place) in places.iter().enumerate() {
+                    to[start(place)..][..TILE_ROWS]
+                        .copy_from_slice(&kernels.map(|kernel| kernel[tap]));
+                }
+            } else {
+                for (tap, place) in places.iter().enumerate() {
+                    for (i, slot) in to[start(place)..][..panel.len()].iter_mut().enumerate() {
+                        *slot = from[i * steps[1] + tap];
                     }
                 }
             }
-            Ok::<(), memory::OutOfMemory>(())
-        })?;
-        Ok(Self { values, shape, strides: geometry.axes.map(|axis| axis.stride) })
+        }
     }
-
-    pub fn rows(&self) -> MatRef<'_, T> {
-        self.values.mat(self.shape[0], self.shape[1])
-    }
-}
-
-/// For each tap, its place in a row for the first coarse channel, and the step to the next one's.
-fn places(geometry: &Geometry) -> memory::Result<Vec<[usize; 2]>> {
-    let [height, width] = geometry.axes.map(|axis| {
-        let classes = Classes::new(&axis)?;
-        let place = |tap: usize| {
-            let class = classes.landing_on(tap * axis.dilation);
-            (classes.order[class.clone()].partition_point(|&other| other < tap), class)
-        };
-        collect(axis.kernel, (0..axis.kernel).map(place))
-    });
-    let (height, width) = (height?, width?);
-    let places = height.iter().flat_map(|(i, rows)| {
-        let width = &width;
-        width.iter().map(move |(j, cols)| {
-            let start = phase_start(rows, cols, width.len()) * geometry.coarse_channels;
-            [start + i * cols.len() + j, rows.len() * cols.len()]
-        })
-    });
-    collect(geometry.taps(), places)
 }
 
 /// The weight as the right operands of the scatter route, one for each of its [`Chunks`].
-pub struct Stamps<T>(Vec<Packed<T>>);
-
-impl<T: Real> Stamps<T> {
-    pub fn get(geometry: &Geometry, weight: Values<'_, '_, T>, kept: &Kept) -> Result<Arc<Self>> {
-        let pack = || {
-            let (weight, chunks) = (weight()?, Chunks::new(geometry));
-            let mut packed = memory::with_capacity(chunks.count())?;
-            for index in 0..chunks.count() {
-                packed.push(Packed::new(&chunks.matrix(&weight, index))?);
-            }
-            Ok(Self(packed))
-        };
-        keep(Some(&kept.stamps), |_| true, pack)
+pub fn stamps<T: Real>(geometry: &Geometry, weight: &[T]) -> memory::Result<Vec<Packed<T>>> {
+    let chunks = Chunks::new(geometry);
+    let mut packed = memory::with_capacity(chunks.count())?;
+    for index in 0..chunks.count() {
+        packed.push(Packed::new(&chunks.matrix(weight, index))?);
     }
-
-    pub fn chunk(&self, index: usize) -> &Packed<T> {
-        &self.0[index]
-    }
+    Ok(packed)
 }
 
 /// The fine channels of each group, a few at a time.

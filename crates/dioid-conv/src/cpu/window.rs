@@ -67,31 +67,30 @@ impl Runs {
 /// The taps of an axis, ordered so that those of one phase are together.
 pub struct Classes {
     pub order: Vec<usize>,
-    stride: usize,
+    phases: usize,
     dilation: usize,
 }
 
 impl Classes {
-    /// The order depends on nothing but the stride, the dilation and the number of taps.
-    pub fn new(axis: &Axis) -> Result<Self> {
-        let Axis { stride, dilation, kernel, .. } = *axis;
+    /// The order depends on nothing else, so a packed weight serves images of any size.
+    fn new(kernel: usize, dilation: usize, phases: usize) -> Result<Self> {
         let mut order = collect(kernel, 0..kernel)?;
-        order.sort_unstable_by_key(|&tap| (tap * dilation % stride, tap));
-        Ok(Self { order, stride, dilation })
+        order.sort_unstable_by_key(|&tap| (tap * dilation % phases, tap));
+        Ok(Self { order, phases, dilation })
     }
 
-    /// The places in `order` of the taps that land `cell` cells, modulo the stride, into a stamp.
-    pub fn landing_on(&self, cell: usize) -> Range<usize> {
-        let before =
-            |class| self.order.partition_point(|tap| tap * self.dilation % self.stride < class);
-        before(cell % self.stride)..before(cell % self.stride + 1)
+    /// The places in `order` of the taps that land `cell` cells, modulo the phases, into a stamp.
+    fn landing_on(&self, cell: usize) -> Range<usize> {
+        let class = |tap: &usize| tap * self.dilation % self.phases;
+        let before = |bound| self.order.partition_point(|tap| class(tap) < bound);
+        before(cell % self.phases)..before(cell % self.phases + 1)
     }
-}
 
-/// Where the taps of the phase with these `rows` and `cols` of the [`Classes`] start, when those of all
-/// phases are put in a line. The kernel is `width` wide.
-pub fn phase_start(rows: &Range<usize>, cols: &Range<usize>, width: usize) -> usize {
-    rows.start * width + rows.len() * cols.start
+    /// The places of the taps that share a phase with `tap`, and how many of them come before it.
+    pub fn find(&self, tap: usize) -> (Range<usize>, usize) {
+        let class = self.landing_on(tap * self.dilation);
+        (class.clone(), self.order[class].partition_point(|&other| other < tap))
+    }
 }
 
 /// One axis.
@@ -102,7 +101,7 @@ pub struct Window {
     /// The cells from one position to the next, in the image that is read.
     pub step: usize,
     /// The taps, and each phase's places among them.
-    pub order: Vec<usize>,
+    pub classes: Classes,
     pub phases: Vec<Range<usize>>,
     pub runs: Runs,
 }
@@ -127,10 +126,22 @@ impl Window {
         Span { before, len: end - before, first: (start + before as i128 * step) as usize }
     }
 
+    /// The places by which staged rows of `positions` are longer than that. It is the halo, less the
+    /// zeros that the end of a whole row can share with the start of the next.
+    pub fn gap(&self, positions: usize) -> usize {
+        let shared = |run| {
+            let Span { before, len, .. } = self.span(run, &(0..positions));
+            before.min(positions + self.runs.halo - before - len)
+        };
+        let runs = if positions == self.positions() { self.runs.starts.len() } else { 0 };
+        self.runs.halo.saturating_sub((0..runs).map(shared).min().unwrap_or(0))
+    }
+
     /// Reads `cells` of an image that is `source` long, one a position.
     fn pointwise(source: usize, cells: Range<usize>) -> Self {
         let runs = Runs { starts: vec![cells.start as isize], halo: 0, taps: vec![Tap::default()] };
-        Self { source, target: cells.len(), step: 1, order: vec![0], phases: one_phase(1), runs }
+        let classes = Classes { order: vec![0], phases: 1, dilation: 1 };
+        Self { source, target: cells.len(), step: 1, classes, phases: one_phase(1), runs }
     }
 }
 
@@ -146,6 +157,15 @@ pub struct Span {
     pub first: usize,
 }
 
+impl Span {
+    /// The cells from the first to the last that `spans` read, `step` apart.
+    pub fn hull(spans: &[Self], step: usize) -> Range<usize> {
+        let read = || spans.iter().filter(|span| span.len > 0);
+        let end = read().map(|span| span.first + (span.len - 1) * step + 1).max().unwrap_or(0);
+        read().map(|span| span.first).min().unwrap_or(0)..end
+    }
+}
+
 /// Both axes.
 pub struct Windows {
     pub rows: Window,
@@ -158,22 +178,22 @@ impl Windows {
         Self::new(geometry, geometry.coarse_channels, |axis, choose| {
             let Axis { coarse, fine, kernel, stride, .. } = *axis;
             let starts = collect(kernel, (0..kernel).map(|tap| axis.meeting(0, tap)))?;
-            let (order, phases) = (collect(kernel, 0..kernel)?, one_phase(kernel));
+            let (classes, phases) = (Classes::new(kernel, 1, 1)?, one_phase(kernel));
             let runs = choose(&starts, stride, coarse)?;
-            Ok(Window { source: fine, target: coarse, step: stride, order, phases, runs })
+            Ok(Window { source: fine, target: coarse, step: stride, classes, phases, runs })
         })
     }
 
     /// How the phases of a transposed convolution read the coarse images.
     pub fn of_coarse(geometry: &Geometry) -> Result<Self> {
         Self::new(geometry, geometry.fine_channels, |axis, choose| {
-            let (Axis { coarse, fine, kernel, stride, begin, .. }, classes) =
-                (*axis, Classes::new(axis)?);
+            let Axis { coarse, fine, kernel, stride, dilation, begin } = *axis;
+            let classes = Classes::new(kernel, dilation, stride)?;
             let start = |tap| -axis.meeting(0, tap).div_euclid(stride as isize);
             let count = stride.min(fine);
             let phases = collect(count, (0..count).map(|phase| classes.landing_on(phase + begin)))?;
             let runs = choose(&collect(kernel, (0..kernel).map(start))?, 1, fine.div_ceil(stride))?;
-            Ok(Window { source: coarse, target: fine, step: 1, order: classes.order, phases, runs })
+            Ok(Window { source: coarse, target: fine, step: 1, classes, phases, runs })
         })
     }
 
@@ -198,6 +218,10 @@ impl Windows {
         let cols = window(width, &|starts, step, positions| {
             let len = positions.min(TILE_ROW) as f64;
             let staged = height.kernel.min(if step > 1 { height.stride } else { 1 }) as f64;
+            // A halo lies between rows, and a tile has only one of a signal or a very wide image.
+            let alone = (geometry.batch == 1 && height.coarse == 1 && height.fine == 1)
+                || positions > 3 * TILE_ROW;
+            let work = if alone { 0.0 } else { work };
             Runs::cheapest(starts, step, |runs, halo| {
                 halo * work + staged * runs * ((len + halo) * VALUE_COST + ROW_COST)
             })
@@ -216,7 +240,7 @@ impl Windows {
 
     /// The taps of all phases together.
     pub fn taps(&self) -> usize {
-        self.rows.order.len() * self.cols.order.len()
+        self.rows.runs.taps.len() * self.cols.runs.taps.len()
     }
 
     pub fn phase_count(&self) -> usize {
@@ -233,7 +257,7 @@ impl Windows {
 
     /// The places of a phase's taps, when those of all phases are put in a line.
     pub fn taps_of(&self, [rows, cols]: [&Range<usize>; 2]) -> Range<usize> {
-        let start = phase_start(rows, cols, self.cols.order.len());
+        let start = rows.start * self.cols.runs.taps.len() + rows.len() * cols.start;
         start..start + rows.len() * cols.len()
     }
 }

@@ -113,6 +113,9 @@ fn huge_broadcast_views() {
         assert_close(&cut.apply(&x, &w).unwrap(), &[4.0; 9], 0.0);
         let ends = ConvTranspose2d::new().dilation(side - 1).padding(side - 1);
         assert_close(&ends.apply(&x, &w).unwrap(), &[4.0], 0.0);
+        let sparse =
+            ConvTranspose2d::new().stride(17).dilation(17 * (side - 1)).padding(17 * (side - 2));
+        assert_eq!(values(&sparse.apply(&x, &w).unwrap()).iter().sum::<f64>(), 16.0);
         assert_close(&Conv2d::new().stride(side / 2).apply(&x, &w).unwrap(), &[4.0; 4], 0.0);
 
         let x = ones(&[1, 1 << 30, 1 << 30], dtype);

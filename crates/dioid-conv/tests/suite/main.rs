@@ -4,6 +4,7 @@ mod errors;
 mod gradients;
 mod layer;
 mod limits;
+mod loops;
 mod options;
 mod reference;
 mod special;

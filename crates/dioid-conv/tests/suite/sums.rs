@@ -28,8 +28,10 @@ fn check(case: &Case, operands: &Operands, expected: &Expected) {
         assert_exact(&geometry.weight(x, g).unwrap(), &expected.dw, || {
             format!("{} by {route:?}", what("dw")())
         });
+        assert_exact(&geometry.coarse(g, w).unwrap(), &expected.dx, || {
+            format!("{} by {route:?}", what("dx")())
+        });
     }
-    assert_exact(&case.geometry(operands, None).coarse(g, w).unwrap(), &expected.dx, what("dx"));
     assert_exact(&bias_gradient(g).unwrap(), &expected.dbias, what("dbias"));
 }
 

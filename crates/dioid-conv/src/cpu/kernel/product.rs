@@ -1,71 +1,86 @@
-//! Weights times patches, with vectors along the positions.
+//! Packed weights times patches, with vectors along the positions.
+//!
+//! The shared product would copy the patches into panels first. These tiles read them where they
+//! are, through the table of offsets.
 
 use std::ops::Range;
 
 use dioid_cpu::dispatch;
-use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::matrix::MatMut;
 use dioid_cpu::simd::{Isa, Level, Real, Vector};
 
 use super::Patches;
 
-/// The output channels of a full register tile.
+/// The output channels of a full register tile, and of a panel of weights.
 pub const TILE_ROWS: usize = 6;
 
 /// The rows of weights that meet each panel of patches while it is in L1.
-const STRIP: usize = 8 * TILE_ROWS;
+const STRIP: usize = 12 * TILE_ROWS;
 
-struct Product<'a, T> {
-    weights: MatRef<'a, T>,
-    patches: Patches<'a, T>,
-    bias: Option<&'a [T]>,
-    sums: MatMut<'a, T>,
+/// The positions of a full register tile.
+pub fn panel_width<T>(level: Level) -> usize {
+    level.lanes::<T>() * level.registers() / 8
 }
 
-/// `sums = bias + weights × patches`, or without a bias `sums += weights × patches`. The rows of
-/// `sums` are whole vectors long.
-pub fn multiply<'a, T: Real>(
-    level: Level,
-    weights: MatRef<'a, T>,
-    patches: Patches<'a, T>,
-    bias: Option<&'a [T]>,
-    sums: MatMut<'a, T>,
-) {
-    let product = &mut Product { weights, patches, bias, sums };
-    dispatch!(level, |isa| all_rows(isa, product));
+/// Some positions of one phase.
+#[derive(Clone)]
+pub struct Pass {
+    /// The phase's terms, among those of all phases.
+    pub terms: Range<usize>,
+    /// Those that are not padding at all of these positions.
+    pub needed: Range<usize>,
+    /// The positions, in whole vectors.
+    pub cols: Range<usize>,
+    /// The column of the sums that belongs to the phase's position 0.
+    pub sums: usize,
+}
+
+/// One block of input channels, for some of a group's output channels.
+pub struct Product<'a, T> {
+    /// For all `outputs` channels, in the order `[phase][panel][term][row of the panel]`.
+    pub weights: &'a [T],
+    pub outputs: usize,
+    /// The channel of the first row of `sums`. They are whole panels.
+    pub first: usize,
+    pub patches: Patches<'a, T>,
+    /// What the sums start from, one value a row. Without it, they are added to.
+    pub bias: Option<&'a [T]>,
+    pub sums: MatMut<'a, T>,
+}
+
+/// Runs each pass. Together they must cover the sums.
+pub fn multiply<T: Real>(level: Level, product: &mut Product<'_, T>, passes: &[Pass]) {
+    dispatch!(level, |isa| all_rows(isa, product, passes));
 }
 
 /// Few rows take a long tile, so that there are always enough sums to hide the latency of one.
 #[inline(always)]
-fn all_rows<T: Real, S: Isa>(isa: S, product: &mut Product<'_, T>) {
-    macro_rules! rows {
-        ($rows:expr, $R:literal, $narrow:literal, $wide:literal) => {
-            if const { S::REGISTERS >= 32 } {
-                across::<T, S, $R, $wide>(isa, product, $rows)
-            } else {
-                across::<T, S, $R, $narrow>(isa, product, $rows)
-            }
-        };
-    }
-    let count = product.weights.rows();
-    // Of the short tiles, those of 3 and 4 rows run at full speed.
-    let (fours, threes) = match count % TILE_ROWS {
-        1 if count > TILE_ROWS => (1, 1),
-        2 if count > TILE_ROWS => (2, 0),
-        3 | 5 => (0, 1),
-        4 => (1, 0),
-        _ => (0, 0),
-    };
-    let sixes = (count - 4 * fours - 3 * threes) / TILE_ROWS * TILE_ROWS;
-    for start in (0..sixes).step_by(STRIP) {
-        rows!(start..sixes.min(start + STRIP), 6, 2, 4);
-    }
-    let (after_fours, rest) = (sixes + 4 * fours, sixes + 4 * fours + 3 * threes);
-    rows!(sixes..after_fours, 4, 3, 6);
-    rows!(after_fours..rest, 3, 4, 8);
-    if count - rest == 2 {
-        rows!(rest..count, 2, 6, 8);
-    } else {
-        rows!(rest..count, 1, 8, 8);
+fn all_rows<T: Real, S: Isa>(isa: S, product: &mut Product<'_, T>, passes: &[Pass]) {
+    let count = product.sums.rows();
+    let full = count - count % TILE_ROWS;
+    for phase in passes.chunk_by(|a, b| a.sums == b.sums) {
+        macro_rules! rows {
+            ($rows:expr, $R:literal, $narrow:literal, $wide:literal) => {
+                for pass in phase {
+                    if const { S::REGISTERS >= 32 } {
+                        across::<T, S, $R, $wide>(isa, product, pass, $rows)
+                    } else {
+                        across::<T, S, $R, $narrow>(isa, product, pass, $rows)
+                    }
+                }
+            };
+        }
+        for start in (0..full).step_by(STRIP) {
+            rows!(start..full.min(start + STRIP), 6, 2, 4);
+        }
+        match count - full {
+            5 => rows!(full..count, 5, 2, 4),
+            4 => rows!(full..count, 4, 3, 6),
+            3 => rows!(full..count, 3, 4, 8),
+            2 => rows!(full..count, 2, 6, 8),
+            1 => rows!(full..count, 1, 8, 8),
+            _ => (),
+        }
     }
 }
 
@@ -74,19 +89,17 @@ fn all_rows<T: Real, S: Isa>(isa: S, product: &mut Product<'_, T>) {
 fn across<T: Real, S: Isa, const R: usize, const V: usize>(
     isa: S,
     product: &mut Product<'_, T>,
+    pass: &Pass,
     rows: Range<usize>,
 ) {
-    if rows.is_empty() {
-        return;
-    }
-    let mut at = tiles::<T, S, R, V>(isa, product, rows.clone(), 0);
+    let mut at = tiles::<T, S, R, V>(isa, product, pass, &rows, pass.cols.start);
     if const { V > 4 && R <= 2 } {
-        at = tiles::<T, S, R, 4>(isa, product, rows.clone(), at);
+        at = tiles::<T, S, R, 4>(isa, product, pass, &rows, at);
     }
     if const { V > 2 } {
-        at = tiles::<T, S, R, 2>(isa, product, rows.clone(), at);
+        at = tiles::<T, S, R, 2>(isa, product, pass, &rows, at);
     }
-    tiles::<T, S, R, 1>(isa, product, rows, at);
+    tiles::<T, S, R, 1>(isa, product, pass, &rows, at);
 }
 
 /// Runs the tiles that fit from column `start` on, and gives the first column left.
@@ -94,7 +107,8 @@ fn across<T: Real, S: Isa, const R: usize, const V: usize>(
 fn tiles<T: Real, S: Isa, const R: usize, const V: usize>(
     isa: S,
     product: &mut Product<'_, T>,
-    rows: Range<usize>,
+    pass: &Pass,
+    rows: &Range<usize>,
     start: usize,
 ) -> usize {
     /// Each tile shape is a function of its own, so that it has all the registers to itself.
@@ -102,55 +116,68 @@ fn tiles<T: Real, S: Isa, const R: usize, const V: usize>(
     fn apart<T: Real, S: Isa, const R: usize, const V: usize>(
         isa: S,
         product: &mut Product<'_, T>,
+        pass: &Pass,
         rows: Range<usize>,
         cols: Range<usize>,
     ) {
         isa.enter(
             #[inline(always)]
-            || {
-                let mut col = cols.start;
-                while col < cols.end {
-                    let mut row = rows.start;
-                    while row < rows.end {
-                        tile::<T, S, R, V>(isa, product, row, col);
-                        row += R;
-                    }
-                    col += V * Vector::<T, S>::LANES;
-                }
-            },
+            move || block::<T, S, R, V>(isa, product, pass, rows, cols),
         );
     }
 
     let width = V * Vector::<T, S>::LANES;
-    let end = start + (product.sums.cols() - start) / width * width;
+    let end = start + (pass.cols.end - start) / width * width;
     if start < end {
-        apart::<T, S, R, V>(isa, product, rows, start..end);
+        apart::<T, S, R, V>(isa, product, pass, rows.clone(), start..end);
     }
     end
 }
 
 #[inline(always)]
-fn tile<T: Real, S: Isa, const R: usize, const V: usize>(
+fn block<T: Real, S: Isa, const R: usize, const V: usize>(
     isa: S,
     product: &mut Product<'_, T>,
-    row: usize,
-    col: usize,
+    Pass { terms, needed, sums: first_sum, .. }: &Pass,
+    rows: Range<usize>,
+    cols: Range<usize>,
+) {
+    let (values, offsets) = (product.patches.values, &product.patches.offsets[needed.clone()]);
+    let first = terms.start * product.outputs + (product.first + rows.start) * terms.len();
+    let weights = &product.weights[first + (needed.start - terms.start) * R..];
+    let (panel, width) = (terms.len() * R, V * Vector::<T, S>::LANES);
+    let bias = product.bias.map(|bias| &bias[rows.clone()]);
+    let mut sums = product.sums.block(rows.clone(), first_sum + cols.start..first_sum + cols.end);
+    for col in 0..cols.len() / width {
+        let values = &values[cols.start + col * width..];
+        for row in 0..rows.len() / R {
+            let out = sums.block(row * R..(row + 1) * R, col * width..(col + 1) * width);
+            let bias = bias.map(|bias| &bias[row * R..][..R]);
+            tile::<T, S, R, V>(isa, &weights[row * panel..], values, offsets, bias, out);
+        }
+    }
+}
+
+#[inline(always)]
+fn tile<T: Real, S: Isa, const R: usize, const V: usize>(
+    isa: S,
+    weights: &[T],
+    values: &[T],
+    offsets: &[u32],
+    bias: Option<&[T]>,
+    mut out: MatMut<'_, T>,
 ) {
     let (lanes, zero) = (Vector::<T, S>::LANES, Vector::splat(isa, T::zero()));
-    let (values, offsets) = (&product.patches.values[col..], product.patches.offsets);
-    let (mut weights, mut sums) = ([&[][..]; R], [[zero; V]; R]);
-    for i in 0..R {
-        weights[i] = &product.weights.row(row + i)[..offsets.len()];
-        sums[i] = [product.bias.map_or(
-            zero,
-            #[inline(always)]
-            |bias| Vector::splat(isa, bias[row + i]),
-        ); V];
+    let mut sums = [[zero; V]; R];
+    if let Some(bias) = bias {
+        for i in 0..R {
+            sums[i] = [Vector::splat(isa, bias[i]); V];
+        }
     }
 
-    for k in 0..offsets.len() {
-        let start = offsets[k] as usize;
-        let patch = &values[start..start + V * lanes];
+    let weights = weights[..offsets.len() * R].as_chunks::<R>().0;
+    for (weights, &start) in weights.iter().zip(offsets) {
+        let patch = &values[start as usize..start as usize + V * lanes];
         // The shorter side of the tile is held in registers, and the longer one passes through one.
         if const { V <= R } {
             let mut right = [zero; V];
@@ -158,7 +185,7 @@ fn tile<T: Real, S: Isa, const R: usize, const V: usize>(
                 right[v] = Vector::load(isa, &patch[v * lanes..]);
             }
             for i in 0..R {
-                let left = Vector::splat(isa, weights[i][k]);
+                let left = Vector::splat(isa, weights[i]);
                 for v in 0..V {
                     sums[i][v] = left.mul_add(right[v], sums[i][v]);
                 }
@@ -166,7 +193,7 @@ fn tile<T: Real, S: Isa, const R: usize, const V: usize>(
         } else {
             let mut left = [zero; R];
             for i in 0..R {
-                left[i] = Vector::splat(isa, weights[i][k]);
+                left[i] = Vector::splat(isa, weights[i]);
             }
             for v in 0..V {
                 let right = Vector::load(isa, &patch[v * lanes..]);
@@ -177,8 +204,6 @@ fn tile<T: Real, S: Isa, const R: usize, const V: usize>(
         }
     }
 
-    let adds = product.bias.is_none();
-    let mut out = product.sums.block(row..row + R, col..col + V * lanes);
     // Spelled out, because a loop that LLVM declines to unroll would keep the sums in memory.
     macro_rules! store {
         ($($i:literal)+) => {$(
@@ -186,7 +211,7 @@ fn tile<T: Real, S: Isa, const R: usize, const V: usize>(
                 let (sums, out) = (sums[$i.min(R - 1)], out.row($i));
                 for v in 0..V {
                     let out = &mut out[v * lanes..][..lanes];
-                    (if adds { Vector::load(isa, out) + sums[v] } else { sums[v] }).store(out);
+                    (if bias.is_none() { Vector::load(isa, out) + sums[v] } else { sums[v] }).store(out);
                 }
             }
         )+};

@@ -4,7 +4,7 @@
 //! either its padding or overwritten by the next row, so even the shortest row needs no masked store.
 
 use dioid_cpu::dispatch;
-use dioid_cpu::simd::{Isa, Level, Mask, Real, Vector};
+use dioid_cpu::simd::{Isa, Level, Mask, Real, Vector, prefetch};
 
 use crate::cpu::images::Images;
 use crate::cpu::window::Span;
@@ -35,10 +35,10 @@ pub fn stage<T: Real>(
     // A step that overflows is never taken.
     let steps = [0, 1].map(|axis| from.strides[axis + 2].wrapping_mul(steps[axis] as isize));
     match steps[1] {
-        1 => dispatch!(level, |isa| planes::<T, _, 1>(isa, &from, steps, rows, copying, to)),
-        2 => dispatch!(level, |isa| planes::<T, _, 2>(isa, &from, steps, rows, copying, to)),
-        4 => dispatch!(level, |isa| planes::<T, _, 4>(isa, &from, steps, rows, copying, to)),
-        _ => dispatch!(level, |isa| planes::<T, _, 0>(isa, &from, steps, rows, copying, to)),
+        1 => dispatch!(level, |isa| planes::<T, _, 1>(isa, from, steps, rows, *copying, to)),
+        2 => dispatch!(level, |isa| planes::<T, _, 2>(isa, from, steps, rows, *copying, to)),
+        4 => dispatch!(level, |isa| planes::<T, _, 4>(isa, from, steps, rows, *copying, to)),
+        _ => dispatch!(level, |isa| planes::<T, _, 0>(isa, from, steps, rows, *copying, to)),
     }
 }
 
@@ -46,43 +46,46 @@ pub fn stage<T: Real>(
 #[inline(always)]
 fn planes<T: Real, S: Isa, const STEP: usize>(
     isa: S,
-    from: &Images<'_, T>,
+    from: Images<'_, T>,
     [down, across]: [isize; 2],
     rows: &[Span],
-    copying: &Copying<'_>,
+    Copying { channels, samples, pitch, plane, channel: by_channel, cols }: Copying<'_>,
     to: &mut [T],
 ) {
-    let (Copying { samples, pitch, plane, .. }, lanes) = (*copying, Vector::<T, S>::LANES);
-    for channel in 0..copying.channels {
-        let mut next = channel * copying.channel;
-        for rows in rows {
-            for cols in copying.cols {
+    let lanes = Vector::<T, S>::LANES;
+    // The pieces of a tile are too short, and read in too odd an order, for the CPU to see coming.
+    // So each load asks for its like in a later channel.
+    let ahead = from.strides[1].wrapping_mul(if plane < 512 { 2 } else { 1 });
+    for channel in 0..channels {
+        let mut next = channel * by_channel;
+        for &rows in rows {
+            for &cols in cols {
                 let to = &mut to[next..next + plane];
                 next += plane;
-                if rows.len == 0 || cols.len == 0 {
-                    zeros(isa, to, 0, plane);
-                    continue;
-                }
-                let mut row = from.place([0, channel, rows.first, cols.first]);
-                let mut at = rows.before * samples * pitch + cols.before;
-                // The last vector of a row is the partial one, if any is.
-                let whole = (cols.len - 1) / lanes * lanes;
-                let (last, mut written) = (Mask::first(isa, cols.len - whole), 0);
-                for _ in 0..rows.len {
-                    let mut start = row;
-                    for _ in 0..samples {
+                let mut written = 0;
+                if rows.len > 0 && cols.len > 0 {
+                    let mut row = from.place([0, channel, rows.first, cols.first]);
+                    let mut at = rows.before * samples * pitch + cols.before;
+                    // The last vector of a row is the partial one, if any is.
+                    let whole = (cols.len - 1) / lanes * lanes;
+                    let last = Mask::first(isa, cols.len - whole);
+                    let (mut start, mut sample) = (row, 0);
+                    for _ in 0..rows.len * samples {
                         zeros(isa, to, written, at);
                         let out = &mut to[at..at + whole + lanes];
                         if STEP == 0 {
                             Vector::splat(isa, T::zero()).store(&mut out[whole..]);
                             gather(from.data, start, across, &mut out[..cols.len]);
                         } else {
-                            copy::<T, S, STEP>(isa, &from.data[start..], last, out);
+                            copy::<T, S, STEP>(isa, &from.data[start..], ahead, last, out);
                         }
-                        (written, at) = (at + whole + lanes, at + pitch);
+                        (written, at, sample) = (at + whole + lanes, at + pitch, sample + 1);
                         start = start.wrapping_add_signed(from.strides[0]);
+                        if sample == samples {
+                            row = row.wrapping_add_signed(down);
+                            (start, sample) = (row, 0);
+                        }
                     }
-                    row = row.wrapping_add_signed(down);
                 }
                 // No data lies in a plane's last vector.
                 zeros(isa, to, written, plane - lanes);
@@ -103,27 +106,36 @@ fn zeros<T: Real, S: Isa>(isa: S, to: &mut [T], mut start: usize, end: usize) {
 
 /// Fills `to` with every `STEP`-th value of `from`, keeping only the `last` lanes of the last vector.
 #[inline(always)]
-fn copy<T: Real, S: Isa, const STEP: usize>(isa: S, from: &[T], last: Mask<T, S>, to: &mut [T]) {
+fn copy<T: Real, S: Isa, const STEP: usize>(
+    isa: S,
+    from: &[T],
+    ahead: isize,
+    last: Mask<T, S>,
+    to: &mut [T],
+) {
     let lanes = Vector::<T, S>::LANES;
     let (body, tail) = to.split_at_mut(to.len() - lanes);
     let (head, rest) = from.split_at(body.len() * STEP);
     for (to, from) in body.chunks_exact_mut(lanes).zip(head.chunks_exact(lanes * STEP)) {
-        pick::<T, S, STEP>(isa, from).store(to);
+        pick::<T, S, STEP>(isa, from, ahead).store(to);
     }
     // The same call twice, so that the first is compiled without partial loads.
     let picked = match rest.get(..lanes * STEP) {
-        Some(whole) => pick::<T, S, STEP>(isa, whole),
-        None => pick::<T, S, STEP>(isa, rest),
+        Some(whole) => pick::<T, S, STEP>(isa, whole, ahead),
+        None => pick::<T, S, STEP>(isa, rest, ahead),
     };
     last.keep(picked).store(tail);
 }
 
 /// Every `STEP`-th value, for a power of two.
 #[inline(always)]
-fn pick<T: Real, S: Isa, const STEP: usize>(isa: S, from: &[T]) -> Vector<T, S> {
-    let mut parts = [Vector::splat(isa, T::zero()); 4];
+fn pick<T: Real, S: Isa, const STEP: usize>(isa: S, from: &[T], ahead: isize) -> Vector<T, S> {
+    let (lanes, mut parts) = (Vector::<T, S>::LANES, [Vector::splat(isa, T::zero()); 4]);
     for i in 0..STEP {
-        parts[i] = Vector::load(isa, &from[from.len().min(i * Vector::<T, S>::LANES)..]);
+        if (i * lanes * size_of::<T>()).is_multiple_of(64) {
+            prefetch(from.as_ptr().wrapping_offset(ahead).wrapping_add(i * lanes));
+        }
+        parts[i] = Vector::load(isa, &from[from.len().min(i * lanes)..]);
     }
     for round in 0..STEP.max(1).ilog2() {
         for i in 0..STEP >> (round + 1) {

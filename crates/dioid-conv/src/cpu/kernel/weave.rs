@@ -1,7 +1,7 @@
 //! Interleaving the sums of the phases into an image.
 
 use dioid_cpu::dispatch;
-use dioid_cpu::simd::{Isa, Level, Real, Vector};
+use dioid_cpu::simd::{Isa, Level, Real, Vector, prefetch};
 
 /// Where the sums of one channel and sample lie, and where they go.
 #[derive(Clone, Copy)]
@@ -14,6 +14,8 @@ pub struct Weaving {
     /// The cells to write, and the step between their rows.
     pub size: [usize; 2],
     pub stride: usize,
+    /// How far on lie the cells that are written next, to be asked for meanwhile.
+    pub ahead: usize,
 }
 
 /// Writes cell `(i, j)` of `to` from position `(i, j) div phases` of phase `(i, j) mod phases`. A
@@ -31,7 +33,8 @@ pub fn weave<T: Real>(level: Level, sums: &[T], weaving: &Weaving, to: &mut [T])
 /// `P` is the number of phases across, or 0 for one that is no small power of two.
 #[inline(always)]
 fn rows<T: Real, S: Isa, const P: usize>(isa: S, sums: &[T], weaving: &Weaving, to: &mut [T]) {
-    let Weaving { phases: [down, across], phase, row, size: [height, width], stride } = *weaving;
+    let Weaving { phases: [down, across], phase, row, size: [height, width], stride, ahead } =
+        *weaving;
     let to = &mut to[..(height - 1) * stride + width];
     let (mut position, mut residue) = (0, 0);
     for i in 0..height {
@@ -45,7 +48,7 @@ fn rows<T: Real, S: Isa, const P: usize>(isa: S, sums: &[T], weaving: &Weaving, 
                 cells.zip(&sums[r * phase..]).for_each(|(cells, &sum)| cells[0] = sum);
             }
         } else {
-            line::<T, S, P>(isa, sums, phase, width, to);
+            line::<T, S, P>(isa, sums, phase, [width, ahead], to);
         }
         residue += 1;
         if residue == down {
@@ -59,7 +62,7 @@ fn line<T: Real, S: Isa, const P: usize>(
     isa: S,
     sums: &[T],
     phase: usize,
-    width: usize,
+    [width, ahead]: [usize; 2],
     to: &mut [T],
 ) {
     let lanes = Vector::<T, S>::LANES;
@@ -83,6 +86,9 @@ fn line<T: Real, S: Isa, const P: usize>(
         }
         if let Some(cells) = to.get_mut(at * P..(at + lanes) * P) {
             for r in 0..P {
+                if (r * lanes * size_of::<T>()).is_multiple_of(64) {
+                    prefetch(cells.as_ptr().wrapping_add(ahead + r * lanes));
+                }
                 parts[r].store(&mut cells[r * lanes..]);
             }
         } else {
