@@ -21,8 +21,31 @@ pub type Result<T> = std::result::Result<T, OutOfMemory>;
 /// `len` zeros.
 #[inline]
 pub fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len)
-        .map_err(|()| OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })
+    let mut values = bytemuck::try_zeroed_vec(len)
+        .map_err(|()| OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })?;
+    prefer_huge_pages(&mut values);
+    Ok(values)
+}
+
+/// Asks Linux to back a large allocation with huge pages. Touching fresh memory 4 KiB at a time takes
+/// several times as long as a simple kernel needs to fill it.
+#[inline]
+fn prefer_huge_pages<T>(values: &mut Vec<T>) {
+    #[cfg(all(target_os = "linux", not(miri)))]
+    {
+        const HUGE: usize = 2 << 20;
+
+        let bytes = values.capacity() * size_of::<T>();
+        if bytes >= 2 * HUGE {
+            let start = values.as_mut_ptr().cast::<libc::c_void>();
+            let skipped = start.addr().wrapping_neg() % HUGE;
+            let len = (bytes - skipped) / HUGE * HUGE;
+            // SAFETY: the range lies inside the allocation, and this advice changes no contents. A
+            // kernel without huge pages refuses it, which is harmless.
+            unsafe { libc::madvise(start.wrapping_byte_add(skipped), len, libc::MADV_HUGEPAGE) };
+        }
+    }
+    let _ = values;
 }
 
 /// Whether [`unspecified`] leaves this many bytes as they are. Fewer cost little to clear, and more
@@ -54,6 +77,7 @@ pub fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
     let bytes = len.saturating_mul(size_of::<T>());
     values.try_reserve_exact(len).map_err(|_| OutOfMemory { bytes })?;
+    prefer_huge_pages(&mut values);
     Ok(values)
 }
 
