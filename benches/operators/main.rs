@@ -4,6 +4,7 @@
 
 mod basic;
 mod chain;
+mod conv;
 mod rnn;
 mod semiring;
 
@@ -21,6 +22,7 @@ fn main() -> Result<()> {
         .configure_from_args();
     semiring::run(&mut criterion)?;
     chain::run(&mut criterion)?;
+    conv::run(&mut criterion)?;
     rnn::run(&mut criterion)?;
     basic::run(&mut criterion)?;
     criterion.final_summary();

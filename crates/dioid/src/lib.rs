@@ -75,6 +75,9 @@ mod manual {
     #[cfg(feature = "struct")]
     #[doc = include_str!("../../../docs/chains.md")]
     mod chains {}
+    #[cfg(feature = "conv")]
+    #[doc = include_str!("../../../docs/conv.md")]
+    mod conv {}
     #[doc = include_str!("../../../docs/gradients.md")]
     mod gradients {}
     #[cfg(feature = "semiring")]

@@ -1,0 +1,126 @@
+//! Learns to enlarge a picture from the picture itself, with transposed convolutions.
+//!
+//! ```sh
+//! cargo run --release --example upscale
+//! cargo run --release --example upscale -- photo.png --output large.png --steps 3000
+//! ```
+//!
+//! Start reading at [`network`] and [`training`], which is where dioid is used.
+
+#[path = "../common/mod.rs"]
+#[expect(dead_code, reason = "this example reads no text")]
+mod common;
+mod drawing;
+mod network;
+mod picture;
+mod training;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use dioid::Tensor;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::network::{bands, bilinear};
+use crate::training::Lesson;
+
+/// Trains a small network to undo the halving of a picture, and then doubles the picture with it. With
+/// no file it draws a picture of its own.
+#[derive(Debug, Parser)]
+#[command(name = "upscale")]
+struct Arguments {
+    /// A PNG file
+    file: Option<PathBuf>,
+
+    /// The PNG file to write: the bilinear enlargement on the left, and the learned one on the right
+    #[arg(long, value_name = "FILE", default_value = "upscaled.png")]
+    output: PathBuf,
+
+    /// The number of training steps
+    #[arg(long, default_value_t = 1000)]
+    steps: u32,
+
+    /// Sets the first weights and the order of training
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+}
+
+fn main() -> ExitCode {
+    let bar = ProgressBar::new(0);
+    let outcome = run(&Arguments::parse(), &bar, &mut io::stdout());
+    bar.finish_and_clear();
+    common::exit_code(outcome)
+}
+
+fn run(arguments: &Arguments, bar: &ProgressBar, out: &mut impl Write) -> Result<()> {
+    let Arguments { file, output, steps, seed } = arguments;
+    common::check_destination("--output", output, file)?;
+    let (name, picture) = match file {
+        Some(path) => {
+            let name = path.display().to_string();
+            (name.clone(), picture::read(path).context(name)?)
+        }
+        None => ("the built-in picture".to_owned(), drawing::shapes()?),
+    };
+    let [_, height, width] = picture.dims()?;
+
+    bar.set_style(ProgressStyle::with_template("{prefix} {wide_bar} {msg}{eta} left")?);
+    let lesson = Lesson::new(&picture)?;
+    let network = lesson.train(*steps, *seed, bar)?;
+    let (plain, learned) = (lesson.psnr(bilinear)?, lesson.psnr(|band| network.enlarge(band))?);
+
+    bar.reset();
+    bar.set_prefix("enlarging");
+    bar.set_message("");
+    bar.set_length(height as u64);
+    let surrounded = network::with_margin(&picture)?;
+    let pairs = bands(&surrounded).map(|band| {
+        let (rows, band) = band?;
+        bar.inc(rows.len() as u64);
+        Ok(Tensor::concat(&[bilinear(&band)?, network.enlarge(&band)?], -1)?)
+    });
+    picture::write(output, [2 * height, 4 * width], pairs)
+        .with_context(|| format!("cannot write {}", output.display()))?;
+    bar.finish_and_clear();
+
+    writeln!(out, "Trained on {name}, {width} x {height}, for {steps} steps")?;
+    writeln!(out, "PSNR on held-out pixels: bilinear {plain:.2} dB, learned {learned:.2} dB")?;
+    writeln!(out, "Wrote {}: bilinear on the left, learned on the right", output.display())?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run_with(arguments: &[&str]) -> Result<String> {
+        let (arguments, mut out) =
+            (Arguments::try_parse_from([&["upscale"], arguments].concat())?, vec![]);
+        run(&arguments, &ProgressBar::hidden(), &mut out)?;
+        Ok(String::from_utf8(out)?)
+    }
+
+    #[test]
+    fn an_odd_picture_is_doubled_twice_side_by_side() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let [small, large] = ["small.png", "large.png"].map(|name| folder.path().join(name));
+        let picture = drawing::shapes()?.slice(1, 100..117)?.slice(2, 100..123)?;
+        picture::write(&small, [17, 23], [Ok(picture)])?;
+        let [from, to] = [&small, &large].map(|path| path.to_str().unwrap());
+
+        let report = run_with(&[from, "--output", to, "--steps", "3"])?;
+        assert!(report.contains("23 x 17") && report.contains("dB"), "{report}");
+        let written = picture::read(&large)?;
+        assert_eq!(written.shape(), [3, 34, 92]);
+        let left = bilinear(&network::with_margin(&picture::read(&small)?)?)?;
+        let errors = (written.slice(2, ..46)? - left)?.abs()?.to_vec::<f32>()?;
+        assert!(errors.iter().all(|&error| error < 0.51 / 255.0));
+
+        let error = run_with(&[from, "--output", from]).unwrap_err();
+        assert!(error.to_string().contains("overwrite"), "{error}");
+        Ok(())
+    }
+}
