@@ -211,6 +211,14 @@ fn with_helpers(helpers: usize, work: &(dyn Fn() + Sync)) {
     });
 }
 
+/// Runs `own` on the calling thread while another thread of the pool runs `other`.
+pub fn beside(own: impl FnOnce(), other: impl FnOnce() + Send) {
+    rayon::in_place_scope(|scope| {
+        scope.spawn(|_| other());
+        own();
+    });
+}
+
 /// Runs a loop of short parallel steps on a thread of the pool, where waiting for the others spins
 /// instead of sleeping.
 pub fn in_pool<R: Send>(threads: usize, steps: impl FnOnce() -> R + Send) -> R {

@@ -18,7 +18,7 @@ use crate::simd::{Isa, Real, Vector, prefetch};
 /// The most terms that a strip of the left operand holds.
 const STRIP_DEPTH: usize = 4 * DEPTH;
 /// The size of such a strip, which stays in L2 while the panels pass.
-const STRIP_BYTES: usize = 192 << 10;
+const STRIP_BYTES: usize = 144 << 10;
 /// The terms that a tile takes for each line that it fetches ahead.
 const UNROLL: usize = 4;
 
@@ -48,10 +48,10 @@ impl<T: Real> Packed<T> {
             };
         }
         assert!(lhs.has_rows());
-        let height = if m <= 4 * ROWS {
+        let height = if m <= 6 * ROWS {
             m
         } else {
-            let most = STRIP_BYTES / size_of::<T>() / k.min(STRIP_DEPTH);
+            let most = (STRIP_BYTES / size_of::<T>() / k.min(STRIP_DEPTH)).max(6 * ROWS);
             m.div_ceil(m.div_ceil(most)).next_multiple_of(ROWS)
         };
         for terms in pieces(0..k, STRIP_DEPTH) {
@@ -190,25 +190,33 @@ fn tile<T: Real, S: Isa, const R: usize, const V: usize>(
     let mut sums = [[Vector::splat(isa, T::zero()); V]; R];
     let (down, panel_stride) = (lhs.strides()[0], column.panel_stride);
     let (mut a, mut b) = (lhs.as_ptr(), column.rhs);
+    macro_rules! left {
+        ($i:expr, $p:expr) => {
+            // SAFETY: `a` is in the first of the `R` rows of `lhs`, and `$p` more columns follow.
+            Vector::splat(isa, unsafe { *a.offset($i as isize * down).add($p) })
+        };
+    }
+    macro_rules! right {
+        ($v:expr, $p:expr) => {{
+            let at = $v * lanes / width * panel_stride + $v * lanes % width + $p * width;
+            // SAFETY: `b` is the matching row of the first panel, and panels are padded to whole
+            // vectors. `Packed::block` proved that those of the `cols` columns exist.
+            unsafe { Vector::read(isa, b.add(at)) }
+        }};
+    }
+    // The operand with fewer vectors stays in registers, and the other passes through one. Loading
+    // both first would spill the sums.
     macro_rules! term {
         ($p:expr) => {
-            let mut left = [Vector::splat(isa, T::zero()); R];
-            for i in 0..R {
-                // SAFETY: `a` is in the first of the `R` rows of `lhs`, and `$p` more columns follow.
-                left[i] = Vector::splat(isa, unsafe { *a.offset(i as isize * down).add($p) });
+            let mut held = [sums[0][0]; V];
+            for j in 0..R.min(V) {
+                held[j] = if R >= V { right!(j, $p) } else { left!(j, $p) };
             }
-            let mut right = [left[0]; V];
-            for v in 0..V {
-                let at = v * lanes / width * panel_stride + v * lanes % width + $p * width;
-                // SAFETY: `b` is the matching row of the first panel, and panels are padded to whole
-                // vectors. `Packed::block` proved that those of the `cols` columns exist.
-                right[v] = unsafe { Vector::read(isa, b.add(at)) };
-            }
-            // Whichever operand has fewer registers stays in them, and the other passes through one.
             for outer in 0..R.max(V) {
-                for inner in 0..R.min(V) {
-                    let (i, v) = if R >= V { (outer, inner) } else { (inner, outer) };
-                    sums[i][v] = left[i].mul_add(right[v], sums[i][v]);
+                let passing = if R >= V { left!(outer, $p) } else { right!(outer, $p) };
+                for j in 0..R.min(V) {
+                    let (i, v) = if R >= V { (outer, j) } else { (j, outer) };
+                    sums[i][v] = passing.mul_add(held[j], sums[i][v]);
                 }
             }
         };

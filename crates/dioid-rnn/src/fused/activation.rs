@@ -108,9 +108,11 @@ pub fn planes_mut<T, const N: usize>(
     plane: usize,
     units: Range<usize>,
 ) -> [&mut [T]; N] {
-    let mut rest = row;
-    std::array::from_fn(
-        #[inline(always)]
-        |_| &mut rest.split_off_mut(..plane).expect("the row has `N` planes")[units.clone()],
-    )
+    let (mut rest, mut parts) = (row, std::array::from_fn(|_| Default::default()));
+    for part in &mut parts {
+        let whole;
+        (whole, rest) = rest.split_at_mut(plane);
+        *part = &mut whole[units.clone()];
+    }
+    parts
 }

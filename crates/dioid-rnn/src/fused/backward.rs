@@ -1,7 +1,7 @@
 //! The backward pass, a chunk at a time from the last.
 //!
 //! Threads first take the chunk's rounds in reverse, each for its own rows, and fill a *sheet* with
-//! one line for each live step. The gradients of the input and the kernels are then large products
+//! the slopes of each live step. The gradients of the input and the kernels are then large products
 //! of that sheet. The sizes alone fix the chunks, and so the order of every sum.
 
 use std::ops::Range;
@@ -16,8 +16,8 @@ use dioid_tensor::internal::FloatElement;
 use dioid_tensor::op::ForwardContext;
 
 use super::forward::row_groups;
-use super::gates::{Stage, hidden_plane, inner_plane};
-use super::gradients::{Columns, Gradients};
+use super::gates::Stage;
+use super::gradients::{Columns, Gradients, Sheet};
 use super::products::{multiply, row_work};
 use super::schedule::{Chunk, Live, Walk};
 use super::sequence::{Rows, Sequence, add_rows};
@@ -43,7 +43,7 @@ pub fn run<F: FloatElement>(
     let finals = (first + 2..cx.input_count()).map(|input| Sequence::of_states(cx.input(input)?));
     let finals = finals.collect::<Result<Vec<Sequence<'_, F::Wide>>>>()?;
     let most = CHUNK.min(live.count(0..form.rows));
-    let mut sheet = Rows::new(most, Columns::new::<F::Wide>(form).width)?;
+    let mut sheet = Rows::new(most, Columns::new(form).q.end)?;
 
     for direction in 0..form.directions {
         let kernel = |index| kernel::<F>(form, cx.input(form.weights(direction) + index)?);
@@ -55,15 +55,15 @@ pub fn run<F: FloatElement>(
             form,
             direction,
             level: Level::current(),
-            x: &x,
+
             cotangent: &cotangent,
             recurrent: pack(0..direct)?,
             candidate: pack(direct..recurrent.rows())?,
             saved: &[],
-            gathers: gradients.wants_kernels(direction),
+
             needs_initial: gradients.wants_hidden(),
         };
-        for rows in live.groups(1) {
+        for rows in live.groups(1, CHUNK) {
             let start = direction * form.rows * form.steps + live.count(0..rows.start);
             sweep.saved = &saved[start * width..];
             let mut walk = Walk::new(form, &live, direction, rows.clone());
@@ -76,16 +76,16 @@ pub fn run<F: FloatElement>(
             let state = || Rows::zeros(rows.len(), padded::<F::Wide>(form.units));
             let mut states = [state()?, state()?];
             for (cotangent, state) in finals.iter().zip(&mut states) {
-                for (rank, &row) in walk.order.iter().enumerate() {
-                    cotangent.read(row, direction, 0, &mut state.all_mut().row(rank)[..form.units]);
-                }
+                cotangent.read_states(&walk.order, direction, form.units, state);
             }
             let threads = Threads::ALL.count(most.saturating_mul(form.step_work()));
             parallel::in_pool(threads, || {
                 chunks.iter().enumerate().rev().try_for_each(|(index, chunk)| {
                     let mut sheet = sheet.top_mut(chunk.places.len());
                     sweep.chunk(chunk, index == 0, sheet.reborrow(), &mut states)?;
-                    gradients.add(direction, &chunk.places, sheet.as_ref(), input.as_ref())
+                    let (places, slopes) = (&chunk.places[..], sheet.as_ref());
+                    let sheet = Sheet { places, slopes, x: &x, saved: sweep.saved };
+                    gradients.add(direction, &sheet, input.as_ref())
                 })
             })?;
             gradients.set_initial(direction, &walk.order, &states);
@@ -100,14 +100,13 @@ struct Sweep<'a, F: FloatElement> {
     form: &'a Form,
     direction: usize,
     level: Level,
-    x: &'a Sequence<'a, F>,
+
     cotangent: &'a Sequence<'a, F>,
     /// The transposed recurrent kernel: the gates that read `h`, and the one that reads `r * h`.
     recurrent: Packed<F::Wide>,
     candidate: Packed<F::Wide>,
     saved: &'a [F::Wide],
-    /// Whether the sheet needs what the input kernel and the recurrent kernel multiplied.
-    gathers: [bool; 2],
+
     /// Whether the gradient of `h0` is wanted.
     needs_initial: bool,
 }
@@ -147,7 +146,7 @@ impl<F: FloatElement> Sweep<'_, F> {
     ) -> memory::Result<()> {
         let (Form { cell, layout, units, .. }, level) = (*self.form, self.level);
         let (columns, mut term) =
-            (Columns::new::<F::Wide>(self.form), Scratch::new(padded::<F::Wide>(units))?);
+            (Columns::new(self.form), Scratch::new(padded::<F::Wide>(units))?);
         for (index, (places, lines)) in task.rounds.iter_mut().enumerate().rev() {
             let (rows, places) = (0..places.len(), &chunk.places[places.clone()]);
             for (rank, place) in places.iter().enumerate() {
@@ -179,7 +178,7 @@ impl<F: FloatElement> Sweep<'_, F> {
                 multiply(slopes, (&self.candidate, 0), sums, Accum::Replace, threads);
             }
             round.reverse(level, Stage::Direct);
-            self.gather(&mut round, &columns);
+
             if self.needs_initial || !is_first || index > 0 {
                 let slopes = round.slopes.as_ref().block(rows.clone(), columns.direct.clone());
                 let accum = if cell.is_lstm() { Accum::Replace } else { Accum::Add };
@@ -193,26 +192,6 @@ impl<F: FloatElement> Sweep<'_, F> {
             }
         }
         Ok(())
-    }
-
-    /// Writes beside a round's slopes what the kernels multiplied.
-    fn gather(&self, round: &mut Round<'_, F::Wide>, columns: &Columns) {
-        let (cell, plane) = (self.form.cell, padded::<F::Wide>(self.form.units));
-        let width = self.form.saved_width::<F::Wide>();
-        for (i, place) in round.places.iter().enumerate() {
-            let line = round.slopes.row(i);
-            if self.gathers[0] {
-                self.x.read(place.row, place.time, 0, &mut line[columns.x.clone()]);
-            }
-            if self.gathers[1] {
-                for (cols, index) in
-                    [(&columns.h, hidden_plane(cell)), (&columns.reset, inner_plane(cell))]
-                {
-                    let saved = &self.saved[place.index * width + index * plane..];
-                    line[cols.clone()].copy_from_slice(&saved[..cols.len()]);
-                }
-            }
-        }
     }
 }
 

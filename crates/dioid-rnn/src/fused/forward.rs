@@ -11,20 +11,18 @@ use dioid_tensor::Result;
 use dioid_tensor::internal::FloatElement;
 use dioid_tensor::op::ForwardContext;
 
-use super::gates::{Round, Stage};
+use super::gates::Round;
 use super::products::{multiply, row_work};
 use super::schedule::{Chunk, Live, Walk};
 use super::sequence::{Rows, Sequence};
+use super::step::Step;
 use super::weights::{Prepared, Weights};
 use super::{Form, Optional, padded};
 
 /// The live steps whose inputs are projected in one product. At this height it runs at full speed.
 const CHUNK: usize = 192;
-/// The vectors of units in a block of a step's product are a multiple of this, so that its columns
-/// are whole tiles, whatever the number of gates.
-const BLOCK_STEP: usize = 8;
-/// The weights of such a block take about this many bytes.
-const BLOCK_BYTES: usize = 256 << 10;
+/// The most rows of a task. More would only push its states and sums out of L2.
+const MOST_ROWS: usize = CHUNK / 2;
 
 /// What every task reads.
 struct Shared<'a, F: FloatElement> {
@@ -74,7 +72,7 @@ pub fn run<F: FloatElement>(
     let count = live.count(0..rows);
     let work = count.div_ceil(rows).saturating_mul(row_work(rows)).saturating_mul(form.step_work());
     let threads = Threads::ALL.count(work.saturating_mul(directions));
-    let groups = live.groups(row_groups(form, threads.div_ceil(directions)));
+    let groups = live.groups(row_groups(form, threads.div_ceil(directions)), MOST_ROWS);
     let mut finals = [cx.output(1)?, if form.cell.is_lstm() { cx.output(2)? } else { &mut [] }];
     let mut saved = cx.extra(0)?.unwrap_or_default();
     let mut tasks = memory::with_capacity(directions * groups.len())?;
@@ -136,139 +134,135 @@ fn deal<'a, F: FloatElement>(
     }
 }
 
+/// A chunk with its inputs' projections.
+struct Projected<T> {
+    chunk: Chunk,
+    /// The most places that it has room for.
+    most: usize,
+    x: Rows<T>,
+    p: Rows<T>,
+}
+
+impl<T: Real> Projected<T> {
+    fn new(most: usize, inputs: usize, width: usize) -> memory::Result<Self> {
+        Ok(Self {
+            chunk: Chunk::default(),
+            most,
+            x: Rows::new(most, inputs)?,
+            p: Rows::new(most, width)?,
+        })
+    }
+
+    /// Takes the walk's next chunk, which is empty at its end.
+    fn fill<F: FloatElement<Wide = T>>(
+        &mut self,
+        walk: &mut Walk<'_>,
+        x: &Sequence<'_, F>,
+        kernel: &Packed<T>,
+        threads: Threads,
+    ) {
+        walk.next(self.most, &mut self.chunk);
+        let places = &self.chunk.places;
+        x.gather(places, self.x.top_mut(places.len()));
+        let (x, p) = (self.x.top(places.len()), self.p.top_mut(places.len()));
+        multiply(x, (kernel, 0), p, Accum::Replace, threads);
+    }
+}
+
+/// The states of a task's rows, in the order of its walk.
+struct State<T> {
+    /// A round reads the first and writes the second, and then they change places.
+    h: [Rows<T>; 2],
+    inner: Rows<T>,
+    rounds: usize,
+    /// Whether `h` is known to be all zeros.
+    is_zero: bool,
+    /// One place's planes, if none are kept.
+    room: Scratch<T>,
+}
+
 impl<F: FloatElement> Task<'_, F> {
     fn run(&mut self, shared: &Shared<'_, F>, threads: Threads) -> memory::Result<()> {
         let (Shared { form, live, x, initial }, weights) = (shared, self.weights);
         let (Form { cell, inputs, units, .. }, rows) = (**form, self.rows.len());
         let mut walk = Walk::new(form, live, self.direction, self.rows.clone());
 
-        // A round reads one of the two `h` and writes the other.
-        let state = || Rows::zeros(rows, padded::<F::Wide>(units));
-        let (mut h, mut inner) = ([state()?, state()?], state()?);
-        for (initial, state) in initial.iter().zip([&mut h[0], &mut inner]) {
-            let Some(initial) = initial else { continue };
-            for (rank, &row) in walk.order.iter().enumerate() {
-                initial.read(row, self.direction, 0, &mut state.all_mut().row(rank)[..units]);
-            }
+        let zeros = || Rows::zeros(rows, padded::<F::Wide>(units));
+        let room =
+            Scratch::new(if self.saved.is_empty() { form.saved_width::<F::Wide>() } else { 0 })?;
+        let (h, inner, is_zero) = ([zeros()?, zeros()?], zeros()?, initial[0].is_none());
+        let mut state = State { h, inner, rounds: 0, is_zero, room };
+        for (initial, to) in initial.iter().zip([&mut state.h[0], &mut state.inner]) {
+            initial
+                .iter()
+                .for_each(|from| from.read_states(&walk.order, self.direction, units, to));
         }
 
-        let keeps = !self.saved.is_empty();
-        let mut room = Scratch::new(if keeps { 0 } else { form.saved_width::<F::Wide>() })?;
-        let saved = if keeps { &mut *self.saved } else { &mut room };
         let mut step = Step::new(form, weights, rows, threads)?;
-        let most = CHUNK.max(rows).min(live.count(self.rows.clone()));
-        let (mut xs, mut p) =
-            (Rows::new(most, inputs)?, Rows::new(most, step.width(cell.gates()))?);
-        let (mut chunk, mut parity, mut from_zero) = (Chunk::default(), 0, initial[0].is_none());
-        while walk.next(most, &mut chunk) {
-            let count = chunk.places.len();
-            let (mut gathered, mut p) = (xs.top_mut(count), p.top_mut(count));
-            for (i, place) in chunk.places.iter().enumerate() {
-                x.read(place.row, place.time, 0, gathered.row(i));
-            }
-            multiply(gathered.as_ref(), (&weights.input, 0), p.reborrow(), Accum::Replace, threads);
-
-            for range in &chunk.rounds {
-                let (places, [even, odd]) = (&chunk.places[range.clone()], &mut h);
-                let (old, new) = if parity == 0 { (even, odd) } else { (odd, even) };
-                let mut round = Round {
-                    cell,
-                    p: p.as_ref().row_block(range.start..count),
-                    bias: &weights.bias,
-                    h: old.top(places.len()),
-                    next: new.top_mut(places.len()),
-                    inner: inner.top_mut(places.len()),
-                    saved,
-                    keeps,
-                    places,
-                };
-                step.run(&mut round, from_zero);
-                for (rank, place) in places.iter().enumerate() {
-                    let row = place.row - self.rows.start;
-                    for slot in place.slots.clone() {
-                        let at = if form.time_major {
-                            slot * rows + row
-                        } else {
-                            row * form.slots() + slot
-                        };
-                        F::narrow_slice(&round.next.row(rank)[..units], self.outputs[at]);
-                    }
-                }
-                (parity, from_zero) = (1 - parity, false);
+        let (count, width) = (live.count(self.rows.clone()), step.width(cell.gates()));
+        let projected = || Projected::new(CHUNK.min(count), inputs, width);
+        // Threads that cannot share a step can still project the next chunk meanwhile.
+        let spare = !step.is_shared() && threads.count((CHUNK * width).saturating_mul(inputs)) > 1;
+        let (mut current, mut ahead) =
+            (projected()?, (spare && count > CHUNK).then(projected).transpose()?);
+        current.fill(&mut walk, x, &weights.input, threads);
+        while !current.chunk.places.is_empty() {
+            if let Some(ahead) = &mut ahead {
+                parallel::beside(
+                    || self.rounds(form, &current, &mut step, &mut state),
+                    || ahead.fill(&mut walk, x, &weights.input, threads),
+                );
+                std::mem::swap(&mut current, ahead);
+            } else {
+                self.rounds(form, &current, &mut step, &mut state);
+                current.fill(&mut walk, x, &weights.input, threads);
             }
         }
 
         for (rank, &row) in walk.order.iter().enumerate() {
+            let h = &state.h[(state.rounds - live.count(row..row + 1)) % 2];
             let start = (row - self.rows.start) * units;
-            for (state, out) in
-                [&h[live.count(row..row + 1) % 2], &inner].iter().zip(&mut self.states)
-            {
+            for (from, out) in [h, &state.inner].iter().zip(&mut self.states) {
                 if let Some(out) = out.get_mut(start..start + units) {
-                    out.copy_from_slice(&state.top(rows).row(rank)[..units]);
+                    out.copy_from_slice(&from.top(rows).row(rank)[..units]);
                 }
             }
         }
         Ok(())
     }
-}
 
-/// The products of a round, in blocks of units whose gates are finished while their sums are in cache.
-struct Step<'a, T> {
-    weights: &'a Weights<T>,
-    units: usize,
-    /// The vectors of units in a block.
-    block: usize,
-    q: Rows<T>,
-    threads: Threads,
-    /// Every other round takes the blocks in reverse, and so starts with weights that are in cache.
-    reversed: bool,
-}
-
-impl<'a, T: Real> Step<'a, T> {
-    fn new(
+    /// Runs the rounds of a chunk, and writes their outputs.
+    fn rounds(
+        &mut self,
         form: &Form,
-        weights: &'a Weights<T>,
-        rows: usize,
-        threads: Threads,
-    ) -> memory::Result<Self> {
-        let (units, lanes, gates) = (form.units, weights.level.lanes::<T>(), form.cell.gates());
-        let alone = threads.count(row_work(rows) * gates * units * units) == 1;
-        let block = (BLOCK_BYTES / size_of::<T>()).div_ceil(gates * lanes * units);
-        let block = if alone { block.next_multiple_of(BLOCK_STEP) } else { usize::MAX };
-        let (block, threads) =
-            (block.min(units.div_ceil(lanes)), if alone { Threads::ONE } else { threads });
-        let q = Rows::new(rows, block * lanes * gates)?;
-        Ok(Self { weights, units, block, q, threads, reversed: false })
-    }
-
-    /// The interleaved columns of `gates` gates.
-    fn width(&self, gates: usize) -> usize {
-        self.units.next_multiple_of(self.weights.level.lanes::<T>()) * gates
-    }
-
-    /// With `from_zero`, every row of `h` is zero, and one row's product serves them all.
-    fn run(&mut self, round: &mut Round<'_, T>, from_zero: bool) {
-        let rows = round.places.len();
-        self.stage(round, Stage::Direct, &self.weights.recurrent, if from_zero { 1 } else { rows });
-        if let Some(candidate) = &self.weights.candidate {
-            self.stage(round, Stage::Candidate, candidate, rows);
-        }
-        self.reversed = !self.reversed;
-    }
-
-    fn stage(&mut self, round: &mut Round<'_, T>, stage: Stage, weights: &Packed<T>, rows: usize) {
-        let (level, lanes) = (self.weights.level, self.weights.level.lanes::<T>());
-        let gates = if stage == Stage::Direct { round.cell.direct_gates() } else { 1 };
-        let vectors = self.units.div_ceil(lanes);
-        let blocks = vectors.div_ceil(self.block);
-        for index in 0..blocks {
-            let start = self.block * if self.reversed { blocks - 1 - index } else { index };
-            let block = start..vectors.min(start + self.block);
-            let lhs = if stage == Stage::Direct { round.h } else { round.inner.as_ref() };
-            let mut q = self.q.top_mut(rows).into_block(0..rows, 0..block.len() * lanes * gates);
-            let (lhs, rhs) = (lhs.block(0..rows, 0..self.units), (weights, start * lanes * gates));
-            multiply(lhs, rhs, q.reborrow(), Accum::Replace, self.threads);
-            round.finish(level, stage, block, q.as_ref());
+        Projected { chunk, p, .. }: &Projected<F::Wide>,
+        step: &mut Step<'_, F::Wide>,
+        state: &mut State<F::Wide>,
+    ) {
+        let (p, keeps) = (p.top(chunk.places.len()), !self.saved.is_empty());
+        let strides = if form.time_major { [1, self.rows.len()] } else { [form.slots(), 1] };
+        for range in &chunk.rounds {
+            let (places, [old, new]) = (&chunk.places[range.clone()], &mut state.h);
+            let mut round = Round {
+                cell: form.cell,
+                p: p.row_block(range.start..p.rows()),
+                bias: &self.weights.bias,
+                h: old.top(places.len()),
+                next: new.top_mut(places.len()),
+                inner: state.inner.top_mut(places.len()),
+                saved: if keeps { self.saved } else { &mut state.room },
+                keeps,
+                places,
+            };
+            step.run(&mut round, state.is_zero);
+            for (rank, place) in places.iter().enumerate() {
+                for slot in place.slots.clone() {
+                    let at = (place.row - self.rows.start) * strides[0] + slot * strides[1];
+                    F::narrow_slice(&round.next.row(rank)[..form.units], self.outputs[at]);
+                }
+            }
+            std::mem::swap(old, new);
+            (state.rounds, state.is_zero) = (state.rounds + 1, false);
         }
     }
 }

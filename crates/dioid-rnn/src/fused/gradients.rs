@@ -6,14 +6,15 @@ use dioid_cpu::contract::{Accum, Packed};
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::Threads;
-use dioid_cpu::simd::{Level, Real};
+use dioid_cpu::simd::Level;
 use dioid_tensor::Result;
 use dioid_tensor::internal::FloatElement;
 use dioid_tensor::op::ForwardContext;
 
+use super::gates::{hidden_plane, inner_plane};
 use super::products::{kernel_gradients, multiply};
 use super::schedule::Place;
-use super::sequence::{Rows, Total, add_rows};
+use super::sequence::{Rows, Sequence, Total, add_rows};
 use super::{Form, Optional, padded};
 use crate::cell::Kind;
 
@@ -25,24 +26,76 @@ pub struct Columns {
     /// The parts of `q` that came from `h`, and from `r * h`.
     pub direct: Range<usize>,
     pub candidate: Range<usize>,
-    /// What the kernels multiplied: `x`, the old `h`, and `r * h` if that was one.
-    pub x: Range<usize>,
-    pub h: Range<usize>,
-    pub reset: Range<usize>,
-    pub width: usize,
 }
 
 impl Columns {
-    pub fn new<T>(form: &Form) -> Self {
-        let Form { cell, inputs, units, .. } = *form;
+    pub fn new(form: &Form) -> Self {
+        let Form { cell, units, .. } = *form;
         let p = 0..cell.gates() * units;
         let q = if cell.kind == Kind::ResetAfter { p.end..2 * p.end } else { p.clone() };
         let direct = q.start..q.start + cell.direct_gates() * units;
-        let after = |end: usize, len: usize| padded::<T>(end)..padded::<T>(end) + len;
-        let (candidate, x) = (direct.end..q.end, after(q.end, inputs));
-        let h = after(x.end, units);
-        let reset = after(h.end, candidate.len());
-        Self { width: reset.end, p, q, direct, candidate, x, h, reset }
+        Self { candidate: direct.end..q.end, p, q, direct }
+    }
+}
+
+/// The slopes of a chunk's places, and where to find what the kernels multiplied there.
+pub struct Sheet<'a, F: FloatElement> {
+    pub places: &'a [Place],
+    pub slopes: MatRef<'a, F::Wide>,
+    pub x: &'a Sequence<'a, F>,
+    pub saved: &'a [F::Wide],
+}
+
+impl<F: FloatElement> Sheet<'_, F> {
+    fn part(&self, cols: &Range<usize>) -> MatRef<'_, F::Wide> {
+        self.slopes.block(0..self.places.len(), cols.clone())
+    }
+
+    /// A saved plane of each place, or with `None` its input. They are gathered only now, so that
+    /// they are still in L2 when they are packed.
+    fn factors(&self, form: &Form, plane: Option<usize>) -> memory::Result<Rows<F::Wide>> {
+        let Some(plane) = plane else {
+            let mut x = Rows::new(self.places.len(), form.inputs)?;
+            self.x.gather(self.places, x.all_mut());
+            return Ok(x);
+        };
+        let (width, start) = (form.saved_width::<F::Wide>(), plane * padded::<F::Wide>(form.units));
+        let mut rows = Rows::new(self.places.len(), form.units)?;
+        for (i, place) in self.places.iter().enumerate() {
+            let saved = &self.saved[place.index * width + start..][..form.units];
+            rows.all_mut().row(i).copy_from_slice(saved);
+        }
+        Ok(rows)
+    }
+
+    fn add_to_kernels(
+        &self,
+        form: &Form,
+        [input, recurrent]: [Option<&mut [F::Wide]>; 2],
+        accum: Accum,
+    ) -> memory::Result<()> {
+        let (columns, gates_first) = (Columns::new(form), form.layout.has_gates_first());
+        let matrix = |sums, len| match gates_first {
+            true => MatMut::new(sums, columns.p.len(), len),
+            false => MatMut::new(sums, len, columns.p.len()),
+        };
+        let at = columns.direct.len();
+        let halves = recurrent.map(|sums| matrix(sums, form.units)).map(|sums| match gates_first {
+            true => sums.split_rows(at),
+            false => sums.split_cols(at),
+        });
+        let (input, (direct, candidate)) =
+            (input.map(|sums| matrix(sums, form.inputs)), halves.unzip());
+        let [x, h, reset] = [None, Some(hidden_plane(form.cell)), Some(inner_plane(form.cell))]
+            .map(|plane| move || self.factors(form, plane));
+        let add = |slopes, uses| kernel_gradients(self.part(slopes), uses, gates_first, accum);
+        if form.cell.is_lstm() {
+            return add(&columns.p, [(&x, input), (&h, direct)]);
+        }
+        add(&columns.p, [(&x, input), (&x, None)])?;
+        add(&columns.direct, [(&h, direct), (&h, None)])?;
+        let candidate = candidate.filter(|_| !columns.candidate.is_empty());
+        add(&columns.candidate, [(&reset, candidate), (&reset, None)])
     }
 }
 
@@ -109,10 +162,6 @@ impl<'a, F: FloatElement> Gradients<'a, F> {
         self.x.is_some()
     }
 
-    pub fn wants_kernels(&self, direction: usize) -> [bool; 2] {
-        self.directions[direction].kernels.each_ref().map(Option::is_some)
-    }
-
     pub fn wants_hidden(&self) -> bool {
         self.initial[0].is_some()
     }
@@ -121,16 +170,15 @@ impl<'a, F: FloatElement> Gradients<'a, F> {
     pub fn add(
         &mut self,
         direction: usize,
-        places: &[Place],
-        sheet: MatRef<'_, F::Wide>,
+        sheet: &Sheet<'_, F>,
         kernel: Option<&Packed<F::Wide>>,
     ) -> memory::Result<()> {
-        let (form, level, columns) =
-            (self.form, Level::current(), Columns::new::<F::Wide>(self.form));
+        let (form, level, columns) = (self.form, Level::current(), Columns::new(self.form));
+        let places = sheet.places;
         let Form { rows, steps, inputs, .. } = *form;
         if let (Some(total), Some(kernel)) = (&mut self.x, kernel) {
             let mut dx = Rows::new(places.len(), inputs)?;
-            let slopes = sheet.block(0..places.len(), columns.p.clone());
+            let slopes = sheet.part(&columns.p);
             multiply(slopes, (kernel, 0), dx.all_mut(), Accum::Replace, Threads::ALL);
             let (sums, dx) = (total.sums(), dx.top(places.len()));
             for (i, &Place { row, time, .. }) in places.iter().enumerate() {
@@ -146,13 +194,13 @@ impl<'a, F: FloatElement> Gradients<'a, F> {
         if !biases.is_empty() {
             // A sheet is summed apart first, so that the error grows with neither count alone.
             let mut sums = Scratch::filled(columns.q.end, F::Wide::default())?;
-            add_rows(level, sheet.block(0..places.len(), 0..columns.q.end), &mut sums);
+            add_rows(level, sheet.slopes, &mut sums);
             for (bias, part) in bias.chunks_mut(columns.p.len()).zip([&columns.p, &columns.q]) {
                 add_rows(level, MatRef::new(&sums[part.clone()], 1, part.len()), bias);
             }
         }
         let kernels = kernels.each_mut().map(|kernel| kernel.as_mut().map(Total::sums));
-        add_to_kernels(form, &columns, sheet, kernels, std::mem::replace(accum, Accum::Add))
+        sheet.add_to_kernels(form, kernels, std::mem::replace(accum, Accum::Add))
     }
 
     /// Takes the cotangents that are left after the first step of some rows.
@@ -177,37 +225,4 @@ impl<'a, F: FloatElement> Gradients<'a, F> {
             }
         }
     }
-}
-
-fn add_to_kernels<T: Real>(
-    form: &Form,
-    columns: &Columns,
-    sheet: MatRef<'_, T>,
-    [input, recurrent]: [Option<&mut [T]>; 2],
-    accum: Accum,
-) -> memory::Result<()> {
-    let (gates_first, width) = (form.layout.has_gates_first(), columns.p.len());
-    let part = |cols: &Range<usize>| sheet.block(0..sheet.rows(), cols.clone());
-    let matrix = |sums, len| match gates_first {
-        true => MatMut::new(sums, width, len),
-        false => MatMut::new(sums, len, width),
-    };
-    let input = input.map(|sums| (part(&columns.x), matrix(sums, form.inputs)));
-    let recurrent = recurrent.map(|sums| matrix(sums, form.units));
-    if form.cell.is_lstm() {
-        let uses = [input, recurrent.map(|sums| (part(&columns.h), sums))];
-        return kernel_gradients(part(&columns.p), uses, gates_first, accum);
-    }
-    let at = columns.direct.len();
-    let halves =
-        recurrent.map(|sums| if gates_first { sums.split_rows(at) } else { sums.split_cols(at) });
-    let (direct, candidate) = halves.unzip();
-    let direct = direct.map(|sums| (part(&columns.h), sums));
-    let candidate = candidate.map(|sums| (part(&columns.reset), sums));
-    [(&columns.p, input), (&columns.direct, direct), (&columns.candidate, candidate)]
-        .into_iter()
-        .filter(|(slopes, _)| !slopes.is_empty())
-        .try_for_each(|(slopes, used)| {
-            kernel_gradients(part(slopes), [used, None], gates_first, accum)
-        })
 }

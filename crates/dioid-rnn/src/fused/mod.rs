@@ -15,6 +15,7 @@ mod products;
 mod schedule;
 mod sequence;
 mod slopes;
+mod step;
 mod weights;
 
 pub use op::Recurrence;

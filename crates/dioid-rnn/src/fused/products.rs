@@ -48,29 +48,32 @@ pub fn multiply<T: Real>(
     };
 }
 
-/// The inputs that kernels multiplied, each with that kernel's gradient if it is wanted.
-pub type Uses<'a, T> = [Option<(MatRef<'a, T>, MatMut<'a, T>)>; 2];
+/// For each kernel that fed the same gates: what gathers its input, and its gradient if that is wanted.
+pub type Uses<'a, G, T> = [(&'a G, Option<MatMut<'a, T>>); 2];
 
-/// Gives each kernel that fed the same gates its gradient: `inputᵀ × slopes`, or with `gates_first`
-/// the transpose. The slopes are packed or transposed once for both.
+/// Gives each kernel its gradient: `inputᵀ × slopes`, or with `gates_first` the transpose. The slopes
+/// are packed or transposed once for both.
 pub fn kernel_gradients<T: Real>(
     slopes: MatRef<'_, T>,
-    uses: Uses<'_, T>,
+    uses: Uses<'_, impl Fn() -> Result<Rows<T>>, T>,
     gates_first: bool,
     accum: Accum,
 ) -> Result<()> {
-    if uses.iter().all(Option::is_none) {
+    if uses.iter().all(|(_, sums)| sums.is_none()) {
         return Ok(());
     }
+    let terms = slopes.rows();
     if gates_first {
-        let [(first, a), (second, b)] = uses.map(Option::unzip);
-        let [first, second] = [first, second].map(|input| input.map(|input| Packed::new(&input)));
-        let inputs = [first.transpose()?, second.transpose()?];
-        return multiply_transposed(slopes, inputs.each_ref().map(Option::as_ref), [a, b], accum);
+        let [first, second] = uses
+            .each_ref()
+            .map(|(input, sums)| sums.as_ref().map(|_| Packed::new(&input()?.top(terms))));
+        let (inputs, sums) =
+            ([first.transpose()?, second.transpose()?], uses.map(|(_, sums)| sums));
+        return multiply_transposed(slopes, inputs.each_ref().map(Option::as_ref), sums, accum);
     }
     let slopes = Packed::new(&slopes)?;
-    uses.into_iter().flatten().try_for_each(|(input, sums)| {
-        multiply_transposed(input, [Some(&slopes), None], [Some(sums), None], accum)
+    uses.into_iter().filter(|(_, sums)| sums.is_some()).try_for_each(|(input, sums)| {
+        multiply_transposed(input()?.top(terms), [Some(&slopes), None], [sums, None], accum)
     })
 }
 

@@ -10,9 +10,6 @@ use dioid_tensor::{Element, Result, bail, with_element};
 
 use super::{Form, Optional};
 
-/// The most rows that are visited together. More would only push the states out of L2.
-pub const MOST_ROWS: usize = 256;
-
 /// More steps than any memory holds. Only a broadcast or empty view has so many.
 const MOST_STEPS: u64 = 1 << 44;
 
@@ -65,8 +62,8 @@ impl<'a> Live<'a> {
     }
 
     /// Cuts the rows into at most `parts` runs with about as many live steps each, and further so
-    /// that none exceeds [`MOST_ROWS`].
-    pub fn groups(&self, parts: usize) -> Vec<Range<usize>> {
+    /// that none has more than `most` rows.
+    pub fn groups(&self, parts: usize, most: usize) -> Vec<Range<usize>> {
         let rows = self.lengths.len();
         let (total, mut groups, mut start) = (self.count(0..rows), Vec::new(), 0);
         for part in 1..=parts {
@@ -75,7 +72,7 @@ impl<'a> Live<'a> {
                 true => self.starts[..rows].partition_point(|&before| before < goal),
                 false => rows,
             };
-            let size = (end - start).div_ceil((end - start).div_ceil(MOST_ROWS).max(1)).max(1);
+            let size = (end - start).div_ceil((end - start).div_ceil(most).max(1)).max(1);
             groups.extend((start..end).step_by(size).map(|first| first..end.min(first + size)));
             start = end;
         }

@@ -9,6 +9,7 @@ use dioid_tensor::internal::{FloatElement, Matrices};
 use dioid_tensor::op::Input;
 
 use super::pitch;
+use super::schedule::Place;
 
 /// A view of rank 3, whose first two axes are a row and a step.
 pub struct Sequence<'a, F> {
@@ -24,6 +25,26 @@ impl<'a, F: FloatElement> Sequence<'a, F> {
     /// States `[D, B, H]`, with the direction in place of the step.
     pub fn of_states(input: Input<'a>) -> Result<Self> {
         Self::new(input, true)
+    }
+
+    /// Fills a row of `to` for each place.
+    pub fn gather(&self, places: &[Place], mut to: MatMut<'_, F::Wide>) {
+        for (i, place) in places.iter().enumerate() {
+            self.read(place.row, place.time, 0, to.row(i));
+        }
+    }
+
+    /// Puts one direction's states of the rows in `order` at the start of the rows of `to`.
+    pub fn read_states(
+        &self,
+        order: &[usize],
+        direction: usize,
+        units: usize,
+        to: &mut Rows<F::Wide>,
+    ) {
+        for (rank, &row) in order.iter().enumerate() {
+            self.read(row, direction, 0, &mut to.all_mut().row(rank)[..units]);
+        }
     }
 
     /// Fills `to` from the last axis, starting at `start`.

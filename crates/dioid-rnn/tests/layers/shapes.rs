@@ -114,9 +114,10 @@ fn a_broadcast_cotangent_is_read_as_its_copy() {
 
 #[test]
 fn bits_do_not_depend_on_the_threads() {
-    // Threads share the rows of the first two, and each step's units in the last.
-    for (kind, size) in KINDS.into_iter().zip([[21, 30, 40, 72], [300, 4, 30, 50], [2, 2, 8, 650]])
-    {
+    // Threads share the rows of the first two and each step's units in the third. In the last, one projects
+    // the inputs ahead of the other.
+    let sizes = [[21, 30, 40, 72], [300, 4, 30, 50], [2, 2, 8, 650], [1, 800, 200, 50]];
+    for (kind, size) in KINDS.into_iter().cycle().zip(sizes) {
         let layout = LAYOUTS[kind as usize];
         let case = Case { dtype: DType::F32, layout, mask: Some(0.8), ..Case::new(kind, size) };
         let arguments = case.arguments();
