@@ -1,17 +1,19 @@
-//! A part-of-speech tagger: a linear-chain CRF over features of the words.
+//! A part-of-speech tagger: a linear-chain CRF over features of the words, or a BiLSTM-CRF.
 //!
 //! ```sh
 //! cargo run --release --example tagger
+//! cargo run --release --example tagger -- --model bilstm
 //! cargo run --release --example tagger -- --train a.conllu --test b.conllu --save model.safetensors
 //! cargo run --release --example tagger -- --load model.safetensors --tag "Time flies like an arrow."
 //! ```
 //!
-//! Start reading at [`model`] and [`training`], which are where dioid is used.
+//! Start reading at [`model`], [`encoder`] and [`training`], which are where dioid is used.
 
 #[path = "../common/mod.rs"]
 mod common;
 mod conllu;
 mod corpus;
+mod encoder;
 mod features;
 mod model;
 mod model_file;
@@ -203,12 +205,15 @@ mod tests {
     }
 
     #[test]
-    fn it_runs_with_no_arguments() {
-        let text = output(&[]).unwrap();
-        assert!(text.contains("and reloaded them") && text.contains("\nAccuracy: "), "{text}");
-        let books =
-            text.lines().filter_map(|line| line.strip_prefix("book")?.split_whitespace().next());
-        assert_eq!(books.collect::<Vec<_>>(), ["VERB", "NOUN"]);
+    fn it_runs_with_no_arguments_and_as_a_bilstm() {
+        for arguments in [&[][..], &["--model", "bilstm"]] {
+            let text = output(arguments).unwrap();
+            assert!(text.contains("and reloaded them") && text.contains("\nAccuracy: "), "{text}");
+            let books = text
+                .lines()
+                .filter_map(|line| line.strip_prefix("book")?.split_whitespace().next());
+            assert_eq!(books.collect::<Vec<_>>(), ["VERB", "NOUN"]);
+        }
     }
 
     #[test]
@@ -244,7 +249,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let at = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
         fs::write(at("a.conllu"), "1\ta\t_\tDET\t_\t_\t_\t_\t_\t_").unwrap();
-        let cases: [(&[&str], _); 8] = [
+        let cases: [(&[&str], _); 10] = [
+            (&["--model", "hmm"], "bilstm"),
+            (&["--load", "model", "--model", "bilstm"], "cannot be used with"),
             (&["--tag", " "], "no words"),
             (&["--epochs", "0"], "--epochs"),
             (&["--learning-rate", "NaN"], "learning_rate is NaN"),

@@ -1,9 +1,10 @@
 //! The conditional random field, and tagging with it.
 
 use dioid::structured::LinearChain;
-use dioid::{DType, Result, Tensor, Tree, impl_tree};
+use dioid::{DType, Key, Result, Tensor, Tree, impl_tree};
 
 use crate::corpus::Sentence;
+use crate::encoder::Encoder;
 use crate::features::{self, PER_WORD, Vocabulary};
 
 /// The name of feature 0, which stands for all that training did not see. Its scores stay 0.
@@ -11,6 +12,15 @@ pub const UNSEEN: &str = "unseen";
 
 /// The sentences that are tagged at a time.
 const TAGGING_BATCH: usize = 64;
+
+/// Where a word's scores come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Kind {
+    /// A CRF over each word's features
+    Crf,
+    /// The same, with a bidirectional LSTM over the sentence
+    Bilstm,
+}
 
 /// The scores of a linear-chain CRF with `F` features and `C` tags.
 #[derive(Clone, Debug)]
@@ -23,11 +33,13 @@ pub struct Weights {
     start: Tensor,
     /// `[C]`: a tag on the last word.
     end: Tensor,
+    /// Adds to the emissions' scores.
+    encoder: Option<Encoder>,
 }
-impl_tree!(Weights { emissions, transitions, start, end });
+impl_tree!(Weights { emissions, transitions, start, end, encoder });
 
 impl Weights {
-    /// Weights whose tensors `make` gives from their shapes.
+    /// Weights without an encoder, whose tensors `make` gives from their shapes.
     pub fn with(
         features: &Vocabulary,
         tags: &Vocabulary,
@@ -39,7 +51,16 @@ impl Weights {
             transitions: make(vec![tags, tags], DType::F32)?,
             start: make(vec![tags], DType::F32)?,
             end: make(vec![tags], DType::F32)?,
+            encoder: None,
         })
+    }
+
+    pub fn with_encoder(self, encoder: Option<Encoder>) -> Self {
+        Self { encoder, ..self }
+    }
+
+    pub fn kind(&self) -> Kind {
+        if self.encoder.is_some() { Kind::Bilstm } else { Kind::Crf }
     }
 
     /// Whether every weight is a number small enough that no sum of them overflows.
@@ -48,11 +69,14 @@ impl Weights {
         self.leaves().iter().try_fold(true, |usable, leaf| Ok(usable && largest(leaf)? < 1e20))
     }
 
-    /// The distribution over the tags of each sentence of `batch`.
-    pub fn chain(&self, batch: &Batch) -> Result<LinearChain> {
+    /// The distribution over the tags of each sentence of `batch`. Training gives a key for dropout.
+    pub fn chain(&self, batch: &Batch, key: Option<&Key>) -> Result<LinearChain> {
         // Each word is scored once, and only the scores are padded.
-        let scores = self.emissions.take(0, &batch.features)?.sum(1)?;
-        LinearChain::new(&scores.take(0, &batch.places)?, &self.transitions)?
+        let mut scores = batch.pad(&batch.sum_of(&self.emissions)?)?;
+        if let Some(encoder) = &self.encoder {
+            scores = (scores + encoder.scores(batch, key))?;
+        }
+        LinearChain::new(&scores, &self.transitions)?
             .start(&self.start)?
             .end(&self.end)?
             .lengths(&batch.lengths)
@@ -63,6 +87,8 @@ impl Weights {
 pub struct Batch {
     /// `[N, PER_WORD]`: the numbers of each word's features.
     features: Tensor,
+    /// `[N, PER_WORD, 1]`: which of them count, if not all.
+    kept: Option<Tensor>,
     /// `[B, T]`: which of the `N` words stands at each place. Padding repeats word 0.
     places: Tensor,
     /// `[B]`.
@@ -82,15 +108,31 @@ impl Batch {
         let lengths = lengths.into_iter().map(|length| length as i64).collect();
         Ok(Self {
             features: Tensor::from_vec(sentences.concat(), [words, PER_WORD])?,
+            kept: None,
             places: Tensor::from_vec(places, [sentences.len(), longest])?,
             lengths: Tensor::from_vec(lengths, [sentences.len()])?,
         })
     }
 
-    /// Lays out one value a word as `[B, T]`.
-    pub fn pad(&self, values: Vec<i64>) -> Result<Tensor> {
-        let words = values.len();
-        Tensor::from_vec(values, [words])?.take(0, &self.places)
+    pub fn lengths(&self) -> &Tensor {
+        &self.lengths
+    }
+
+    /// For each of the `N` words, the sum of its features' rows of `table`.
+    pub fn sum_of(&self, table: &Tensor) -> Result<Tensor> {
+        let rows = table.take(0, &self.features)?;
+        self.kept.as_ref().map_or(Ok(rows.clone()), |kept| kept.select(rows, 0.0))?.sum(1)
+    }
+
+    /// Leaves out a random `share` of the features, as if they were unseen.
+    pub fn thinned(self, share: f64, key: &Key) -> Result<Self> {
+        let kept = key.uniform(self.features.shape(), DType::F32)?.ge(share)?.unsqueeze(2)?;
+        Ok(Self { kept: Some(kept), ..self })
+    }
+
+    /// Lays out `[N, ...]` as `[B, T, ...]`.
+    pub fn pad(&self, values: &Tensor) -> Result<Tensor> {
+        values.take(0, &self.places)
     }
 }
 
@@ -128,7 +170,7 @@ impl Score {
 impl Model {
     /// Tags one sentence.
     pub fn tag(&self, words: &[String]) -> Result<Vec<Guess<'_>>> {
-        let chain = self.weights.chain(&Batch::new(&[&self.encode(words)])?)?;
+        let chain = self.weights.chain(&Batch::new(&[&self.encode(words)])?, None)?;
         let path = chain.viterbi()?.path;
         let probabilities = chain.marginals()?.gather(2, &path.unsqueeze(2)?)?.to_vec()?;
         let guess = |(tag, probability): (i64, f32)| Guess {
@@ -144,7 +186,7 @@ impl Model {
         for sentences in sentences.chunks(TAGGING_BATCH) {
             let encoded: Vec<_> = sentences.iter().map(|s| self.encode(&s.words)).collect();
             let batch = Batch::new(&encoded.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
-            let paths = self.weights.chain(&batch)?.viterbi()?.path.unbind(0)?;
+            let paths = self.weights.chain(&batch, None)?.viterbi()?.path.unbind(0)?;
             for (sentence, path) in sentences.iter().zip(paths) {
                 for (tag, guess) in sentence.tags.iter().zip(path.into_vec::<i64>()?) {
                     let right = self.tags.number(tag);

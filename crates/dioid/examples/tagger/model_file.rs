@@ -5,13 +5,18 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use dioid::{Tensor, TensorFile};
 
+use crate::encoder::Encoder;
 use crate::features::Vocabulary;
-use crate::model::{Model, UNSEEN, Weights};
+use crate::model::{Kind, Model, UNSEEN, Weights};
 
 const FORMAT: &str = "dioid-tagger";
 
-/// Raise it with any change to the entries or to the features that [`crate::features`] makes.
+/// Raise it with any change to the entries or to the features that [`crate::features`] makes. A new
+/// kind of model needs only a new name.
 const VERSION: &str = "1";
+
+/// The values of the entry `model`, in the order of [`Kind`].
+const KINDS: [(&str, Kind); 2] = [("crf", Kind::Crf), ("bilstm", Kind::Bilstm)];
 
 /// Writes the file whole or not at all.
 pub fn save(model: &Model, path: &Path) -> Result<()> {
@@ -26,6 +31,7 @@ fn encode(model: &Model) -> Result<TensorFile> {
     let file = TensorFile::new(&model.weights)?
         .with_metadata("format", FORMAT)
         .with_metadata("version", VERSION)
+        .with_metadata("model", KINDS[model.weights.kind() as usize].0)
         .with_metadata("features", serde_json::to_string(model.features.names())?)
         .with_metadata("tags", serde_json::to_string(model.tags.names())?);
     let checksum = checksum(&file)?;
@@ -39,13 +45,20 @@ fn decode(file: &TensorFile) -> Result<Model> {
     );
     let version = entry(file, "version")?;
     ensure!(version == VERSION, "its format is version {version}, but this tagger reads {VERSION}");
-    contents(file).context("the model is damaged")
+    let name = entry(file, "model").context("the model is damaged")?;
+    let Some(&(_, kind)) = KINDS.iter().find(|(known, _)| *known == name) else {
+        bail!("its model is {name:?}, but this tagger knows {:?}", KINDS.map(|(name, _)| name));
+    };
+    contents(file, kind).context("the model is damaged")
 }
 
-fn contents(file: &TensorFile) -> Result<Model> {
+fn contents(file: &TensorFile, kind: Kind) -> Result<Model> {
     let (features, tags) = (vocabulary(file, "features")?, vocabulary(file, "tags")?);
     ensure!(features.number(UNSEEN) == Some(0), "its first feature is not {UNSEEN:?}");
-    let weights = file.restore(&Weights::with(&features, &tags, Tensor::stand_in)?)?;
+    let encoder = || Encoder::template(file, features.names().len(), tags.names().len());
+    let encoder = (kind == Kind::Bilstm).then(encoder).transpose()?;
+    let weights =
+        file.restore(&Weights::with(&features, &tags, Tensor::stand_in)?.with_encoder(encoder))?;
     let (stored, found) = (entry(file, "crc32")?, checksum(file)?);
     ensure!(stored == found, "its checksum is {found}, but should be {stored}");
     ensure!(weights.are_usable()?, "some weight is NaN or huge");
@@ -72,7 +85,7 @@ fn vocabulary(file: &TensorFile, key: &str) -> Result<Vocabulary> {
 /// Safetensors checks sizes only, and a changed byte would quietly change the tags.
 fn checksum(file: &TensorFile) -> Result<String> {
     let mut hasher = crc32fast::Hasher::new();
-    for key in ["features", "tags"] {
+    for key in ["model", "features", "tags"] {
         hasher.update(entry(file, key)?.as_bytes());
     }
     for tensor in file.tensors().values() {
@@ -90,7 +103,7 @@ mod tests {
 
     use super::*;
     use crate::corpus::{self, Sentence};
-    use crate::training::tests::{bits, trained};
+    use crate::training::tests::{BILSTM, bits, trained};
 
     fn small_model() -> Model {
         trained(&corpus::parse("a/A b/B"))
@@ -113,6 +126,31 @@ mod tests {
     }
 
     #[test]
+    fn a_bilstm_survives_a_file_and_is_not_read_as_a_crf() {
+        let bar = indicatif::ProgressBar::hidden();
+        let model = crate::training::train(&corpus::parse("a/A b/B"), BILSTM, &bar).unwrap();
+        let file = encode(&model).unwrap();
+        let loaded = decode(&file).unwrap();
+        assert_eq!((loaded.weights.kind(), bits(&loaded)), (Kind::Bilstm, bits(&model)));
+
+        let mut narrow = file.tensors().clone();
+        narrow
+            .entry("encoder.embeddings".into())
+            .and_modify(|all| *all = all.slice(1, 1..).unwrap());
+        let entries = file.metadata().iter();
+        let narrow = entries.fold(TensorFile::new(&narrow).unwrap(), |file, (key, value)| {
+            file.with_metadata(key, value)
+        });
+        for damaged in [narrow, file.with_metadata("model", "crf")] {
+            let message = format!("{:#}", decode(&damaged).unwrap_err());
+            assert!(
+                message.contains("damaged") && message.contains("encoder.embeddings"),
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
     fn foreign_and_inconsistent_files_are_named() {
         let model = small_model();
         let with = |key: &str, value: &str| encode(&model).unwrap().with_metadata(key, value);
@@ -120,6 +158,8 @@ mod tests {
         let cases = [
             (TensorFile::new(&model.weights).unwrap(), "not a model of this tagger"),
             (with("version", "2"), "version 2, but this tagger reads 1"),
+            (with("model", "hmm"), "its model is \"hmm\", but this tagger knows"),
+            (with("model", "bilstm"), "encoder.lstm.weight_ih_l0"),
             (with("tags", "A B"), "its tags are not a JSON list"),
             (with("tags", "[]"), "it has no tags"),
             (with("tags", r#"["A","A"]"#), "\"A\" is among its tags twice"),

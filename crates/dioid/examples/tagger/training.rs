@@ -8,16 +8,25 @@ use dioid::{Key, Tensor, Tree, grad_detached};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::corpus::Sentence;
+use crate::encoder::Encoder;
 use crate::features::{self, Vocabulary};
-use crate::model::{Batch, Model, UNSEEN, Weights};
+use crate::model::{Batch, Kind, Model, UNSEEN, Weights};
+
+/// The share of the features that a BiLSTM's training leaves out. Otherwise it would learn the words
+/// by heart, and not how to tag a new one from its context.
+const FEATURE_DROPOUT: f64 = 0.15;
 
 /// How to train.
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[command(next_help_heading = "Training")]
 pub struct Options {
-    /// Passes over the training sentences
-    #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.epochs)]
-    pub epochs: NonZeroUsize,
+    /// What to train
+    #[arg(long, value_enum, default_value_t = Self::DEFAULT.model)]
+    pub model: Kind,
+
+    /// Passes over the training sentences [default: 5, or 10 for bilstm]
+    #[arg(long, value_name = "N")]
+    pub epochs: Option<NonZeroUsize>,
 
     /// Sentences in each step
     #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.batch_size)]
@@ -27,14 +36,15 @@ pub struct Options {
     #[arg(long, value_name = "RATE", default_value_t = Self::DEFAULT.learning_rate)]
     pub learning_rate: f64,
 
-    /// Decides the order of the sentences
+    /// Decides the order of the sentences, and a BiLSTM's start and dropout
     #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.seed)]
     pub seed: u64,
 }
 
 impl Options {
     pub const DEFAULT: Self = Self {
-        epochs: NonZeroUsize::new(5).unwrap(),
+        model: Kind::Crf,
+        epochs: None,
         batch_size: NonZeroUsize::new(32).unwrap(),
         learning_rate: 0.03,
         seed: 0,
@@ -49,19 +59,29 @@ struct Example {
 
 /// Maximises the likelihood of the sentences' tags, and shows how it goes on `bar`.
 pub fn train(sentences: &[Sentence], options: Options, bar: &ProgressBar) -> Result<Model> {
-    let Options { epochs, batch_size, learning_rate, seed } = options;
+    let Options { model, epochs, batch_size, learning_rate, seed } = options;
+    let epochs = epochs.map_or(if model == Kind::Crf { 5 } else { 10 }, NonZeroUsize::get);
     let (features, tags, examples) = number(sentences);
-    let mut weights = Weights::with(&features, &tags, Tensor::zeros)?.tracked();
+    let encoder = || Encoder::new(features.names().len(), tags.names().len(), &Key::new(seed));
+    let encoder = (model == Kind::Bilstm).then(encoder).transpose()?;
+    let mut weights =
+        Weights::with(&features, &tags, Tensor::zeros)?.with_encoder(encoder).tracked();
     let mut optimiser = AdamW::new().learning_rate(learning_rate).init(&weights)?;
 
     bar.set_style(ProgressStyle::with_template("{prefix} {wide_bar} {msg}, {eta} left")?);
-    bar.set_length(examples.len().saturating_mul(epochs.get()) as u64);
-    for epoch in 1..=epochs.get() {
+    bar.set_length(examples.len().saturating_mul(epochs) as u64);
+    for epoch in 1..=epochs {
         bar.set_prefix(format!("epoch {epoch}/{epochs}"));
-        let order = Key::new(seed).fold_in(epoch as i64)?.permutation(examples.len())?;
-        for picks in order.as_slice::<i64>()?.chunks(batch_size.get()) {
+        if model == Kind::Bilstm {
+            // Dropout makes the steps noisy, so they shrink towards the end.
+            optimiser
+                .set_learning_rate(learning_rate * (1.0 - (epoch - 1) as f64 / epochs as f64))?;
+        }
+        let key = Key::new(seed).fold_in(epoch as i64)?;
+        let order = key.permutation(examples.len())?;
+        for (step, picks) in (0i64..).zip(order.as_slice::<i64>()?.chunks(batch_size.get())) {
             let batch: Vec<_> = picks.iter().map(|&pick| &examples[pick as usize]).collect();
-            let loss = loss(&weights, &batch)?;
+            let loss = loss(&weights, &batch, &key.fold_in(step)?)?;
             weights = optimiser.step(&weights, &grad_detached(&loss, &weights)?)?;
 
             bar.set_message(format!("loss {:6.2}", loss.item::<f32>()?));
@@ -90,11 +110,15 @@ fn number(sentences: &[Sentence]) -> (Vocabulary, Vocabulary, Vec<Example>) {
 }
 
 /// The mean over `examples` of the negative log-probability of their tags.
-fn loss(weights: &Weights, examples: &[&Example]) -> dioid::Result<Tensor> {
+fn loss(weights: &Weights, examples: &[&Example], key: &Key) -> dioid::Result<Tensor> {
     let (features, tags): (Vec<_>, Vec<_>) =
         examples.iter().map(|example| (&example.features[..], &example.tags[..])).unzip();
-    let batch = Batch::new(&features)?;
-    weights.chain(&batch)?.log_prob(&batch.pad(tags.concat())?)?.mean_all()?.neg()
+    let (mut batch, tags) = (Batch::new(&features)?, tags.concat());
+    if weights.kind() == Kind::Bilstm {
+        batch = batch.thinned(FEATURE_DROPOUT, key)?;
+    }
+    let tags = batch.pad(&Tensor::from_slice(&tags, [tags.len()])?)?;
+    weights.chain(&batch, Some(key))?.log_prob(&tags)?.mean_all()?.neg()
 }
 
 #[cfg(test)]
@@ -105,6 +129,8 @@ pub mod tests {
     pub fn trained(sentences: &[Sentence]) -> Model {
         train(sentences, Options::DEFAULT, &ProgressBar::hidden()).unwrap()
     }
+
+    pub const BILSTM: Options = Options { model: Kind::Bilstm, ..Options::DEFAULT };
 
     /// The bits of every weight.
     pub fn bits(model: &Model) -> Vec<u32> {
@@ -121,13 +147,33 @@ pub mod tests {
     }
 
     #[test]
+    fn a_bilstm_learns_the_built_in_corpus() {
+        let model = train(&corpus::built_in_training(), BILSTM, &ProgressBar::hidden()).unwrap();
+        let held_out = model.evaluate(&corpus::built_in_test()).unwrap().percent();
+        assert!(held_out > 93.0, "{held_out}%");
+    }
+
+    #[test]
+    fn only_a_bilstm_sees_a_distant_word() {
+        // The last tags follow from the first word, which is beyond their features and the transitions.
+        let sentences = corpus::parse(&"a/S x/X z/A z/A\nb/S x/X z/B z/B\n".repeat(100));
+        let percents = [Options::DEFAULT, BILSTM].map(|options| {
+            let model = train(&sentences, options, &ProgressBar::hidden()).unwrap();
+            model.evaluate(&sentences).unwrap().percent()
+        });
+        assert_eq!(percents, [75.0, 100.0]);
+    }
+
+    #[test]
     fn the_seed_alone_decides_the_result() {
         let sentences = corpus::built_in_training();
-        let with_seed = |seed| {
-            let options = Options { seed, ..Options::DEFAULT };
-            bits(&train(&sentences, options, &ProgressBar::hidden()).unwrap())
-        };
-        assert!(with_seed(1) == with_seed(1) && with_seed(1) != with_seed(2));
+        for options in [Options::DEFAULT, BILSTM] {
+            let with_seed = |seed| {
+                let options = Options { seed, epochs: NonZeroUsize::new(2), ..options };
+                bits(&train(&sentences, options, &ProgressBar::hidden()).unwrap())
+            };
+            assert!(with_seed(1) == with_seed(1) && with_seed(1) != with_seed(2));
+        }
     }
 
     #[test]
