@@ -4,6 +4,8 @@
 
 mod basic;
 mod chain;
+mod checkpoint;
+mod flow;
 mod conv;
 mod rnn;
 mod semiring;
@@ -22,6 +24,8 @@ fn main() -> Result<()> {
         .configure_from_args();
     semiring::run(&mut criterion)?;
     chain::run(&mut criterion)?;
+    flow::run(&mut criterion)?;
+    checkpoint::run(&mut criterion)?;
     conv::run(&mut criterion)?;
     rnn::run(&mut criterion)?;
     basic::run(&mut criterion)?;

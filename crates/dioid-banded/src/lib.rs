@@ -43,3 +43,9 @@ pub use dioid_tensor::{DType, Error, ErrorKind, Result, Tensor, Tree, grad, grad
 pub use elementwise::{add, mul};
 pub use matrix::Banded;
 pub use product::{dense_matmul, matmul, matmul_dense};
+
+/// What dioid's other crates need and users do not. It is outside the compatibility promise.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::product::pieces_and_bytes;
+}

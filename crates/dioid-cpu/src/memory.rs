@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut};
 use bytemuck::{Pod, Zeroable};
 
 use crate::matrix::{MatMut, MatRef};
+use crate::parallel::is_confined;
 
 /// An allocation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +113,7 @@ impl<T: Pod> Scratch<T> {
         }
         let needed = len.saturating_mul(size_of::<T>()).div_ceil(8) + LINE / 8;
         let kept = KEPT.try_with(|kept| {
-            let mut kept = kept.borrow_mut();
+            let mut kept = (!is_confined()).then(|| kept.borrow_mut())?;
             // The tightest fit leaves the large buffers for those who need them.
             let fits = kept.iter().enumerate().filter(|(_, words)| words.len() >= needed);
             let (best, _) = fits.min_by_key(|(_, words)| words.len())?;
@@ -169,7 +170,7 @@ impl<T: Pod> DerefMut for Scratch<T> {
 
 impl<T> Drop for Scratch<T> {
     fn drop(&mut self) {
-        if self.words.is_empty() || self.words.len() * 8 > KEPT_BYTES {
+        if self.words.is_empty() || self.words.len() * 8 > KEPT_BYTES || is_confined() {
             return;
         }
         // While the thread exits its store may be gone, and the buffer is simply freed.

@@ -2,6 +2,7 @@
 //!
 //! Only outputs are split here, never a sum, so the number of threads cannot change a result.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
@@ -13,6 +14,33 @@ pub const WORK_PER_THREAD: usize = 3 << 20;
 
 /// The work of streaming one element through a simple kernel.
 pub const ELEMENT_WORK: usize = 16;
+
+/// What work under a memory budget may hold besides it. Users are promised 64 KiB.
+pub const SPARE_BYTES: usize = 48 << 10;
+
+thread_local! {
+    /// The most threads for the work on this one, while that is [`confined`].
+    static CONFINED: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Runs `f` under a memory budget: on at most `threads`, none of which keeps scratch memory.
+///
+/// A task that this thread steals meanwhile is confined too. That changes no result.
+pub fn confined<R>(threads: usize, f: impl FnOnce() -> R) -> R {
+    struct Restore(Option<usize>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            CONFINED.set(self.0);
+        }
+    }
+    let _restore = Restore(CONFINED.replace(Some(threads)));
+    f()
+}
+
+#[inline]
+pub(crate) fn is_confined() -> bool {
+    CONFINED.get().is_some()
+}
 
 /// Where to cut a matrix in two.
 #[derive(Clone, Copy, Debug)]
@@ -117,7 +145,9 @@ impl Threads {
     pub fn count(self, work: usize) -> usize {
         match self.0.min(work / WORK_PER_THREAD) {
             0 | 1 => 1,
-            wanted => wanted.min(rayon::current_num_threads()),
+            wanted => {
+                wanted.min(rayon::current_num_threads()).min(CONFINED.get().unwrap_or(wanted))
+            }
         }
     }
 
@@ -203,6 +233,11 @@ pub fn for_each<T: Send, E: Send>(
 
 /// The caller works too: it is awake, and the operands are in its cache.
 fn with_helpers(helpers: usize, work: &(dyn Fn() + Sync)) {
+    if helpers == 0 {
+        return work();
+    }
+    let is_confined = is_confined();
+    let work = || if is_confined { confined(1, work) } else { work() };
     rayon::in_place_scope(|scope| {
         for _ in 0..helpers {
             scope.spawn(|_| work());

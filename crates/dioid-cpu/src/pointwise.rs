@@ -4,6 +4,9 @@ use crate::dispatch;
 use crate::memory::{Result, Scratch};
 use crate::simd::{self, Isa, Level, Real, Vector};
 
+/// The vectors that go through a long formula side by side.
+const WAYS: usize = 4;
+
 /// An elementwise function of floats. Truth values are 1 and 0.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs, reason = "each is the tensor method of that name")]
@@ -66,6 +69,30 @@ impl Function {
                 simd::map(isa, [$(argument($index)),+], out, #[inline(always)] |[$($name),+]| $body)
             };
         }
+        macro_rules! side_by_side {
+            ($function:ident) => {{
+                let (lanes, all) = (isa.lanes::<T>(), argument(0));
+                let (mut from, mut to) =
+                    (all.chunks_exact(WAYS * lanes), out.chunks_exact_mut(WAYS * lanes));
+                for (from, to) in from.by_ref().zip(&mut to) {
+                    let mut x = [Vector::of(isa, 0.0); WAYS];
+                    for i in 0..WAYS {
+                        x[i] = Vector::load(isa, &from[i * lanes..]);
+                    }
+                    let y = Vector::$function(x);
+                    for i in 0..WAYS {
+                        y[i].store(&mut to[i * lanes..]);
+                    }
+                }
+                simd::map(
+                    isa,
+                    [from.remainder()],
+                    to.into_remainder(),
+                    #[inline(always)]
+                    |x| Vector::$function(x)[0],
+                )
+            }};
+        }
         macro_rules! scalars {
             (|$x:ident| $body:expr) => {
                 for (slot, &$x) in out.iter_mut().zip(argument(0)) {
@@ -78,13 +105,13 @@ impl Function {
             Self::Copy => vectors!(|x 0| x),
             Self::Neg => vectors!(|x 0| -x),
             Self::Abs => vectors!(|x 0| x.abs()),
-            Self::Exp => vectors!(|x 0| x.exp()),
+            Self::Exp => side_by_side!(exp_of),
             Self::Log => vectors!(|x 0| x.ln()),
             Self::Sqrt => vectors!(|x 0| x.sqrt()),
             Self::Square => vectors!(|x 0| x * x),
             Self::Recip => vectors!(|x 0| one / x),
-            Self::Tanh => vectors!(|x 0| x.tanh()),
-            Self::Sigmoid => vectors!(|x 0| x.sigmoid()),
+            Self::Tanh => side_by_side!(tanh_of),
+            Self::Sigmoid => side_by_side!(sigmoid_of),
             Self::Relu => vectors!(|x 0| x.max(zero)),
             Self::Sign => vectors!(|x 0| x.abs().gt(zero).select(one.copysign(x), x)),
             Self::Expm1 => scalars!(|x| x.exp_m1()),

@@ -89,7 +89,15 @@ impl Map {
             Some(length) => length,
         };
         let leaves = [Vec::new(), xs.leaves(), args.leaves()];
-        let steps = Steps { op: "map", length, reverse: false, stepwise: self.stepwise, leaves };
+        let steps = Steps {
+            op: "map",
+            length,
+            reverse: false,
+            stepwise: self.stepwise,
+            on_stand_ins: false,
+            scheduler: None,
+            leaves,
+        };
         let body = |[_, x, given]: [_; 3]| {
             Ok((Vec::new(), f(xs.with_leaves(x)?, args.with_leaves(given)?)?))
         };

@@ -1,5 +1,8 @@
 //! A loop that carries a state.
 
+use std::sync::Arc;
+
+use dioid_graph::internal::Scheduler;
 use dioid_tensor::{Result, Tree, bail};
 
 use crate::steps::{Steps, common_length};
@@ -52,6 +55,8 @@ pub struct Scan {
     length: Option<usize>,
     reverse: bool,
     stepwise: bool,
+    on_stand_ins: bool,
+    scheduler: Option<Arc<dyn Scheduler>>,
 }
 
 impl Scan {
@@ -73,6 +78,18 @@ impl Scan {
     /// Whether to call the body for every step, even if it reads no values. It is far slower.
     pub fn stepwise(self, stepwise: bool) -> Self {
         Self { stepwise, ..self }
+    }
+
+    /// Records the body on stand-ins, which saves a step's work if it is known to read no values.
+    #[doc(hidden)]
+    pub fn on_stand_ins(self) -> Self {
+        Self { on_stand_ins: true, ..self }
+    }
+
+    /// Hands the recorded loop to a schedule.
+    #[doc(hidden)]
+    pub fn with_scheduler(self, scheduler: Option<Arc<dyn Scheduler>>) -> Self {
+        Self { scheduler, ..self }
     }
 
     /// As [`scan`].
@@ -108,8 +125,16 @@ impl Scan {
             (None, None) => bail!(Value, "scan", "xs has no leaf, so `length` must be given"),
         };
         let (like, leaves) = (init.to_dyn(), [init.leaves(), xs.leaves(), args.leaves()]);
-        let steps =
-            Steps { op: "scan", length, reverse: self.reverse, stepwise: self.stepwise, leaves };
+        let Self { reverse, stepwise, on_stand_ins, .. } = *self;
+        let steps = Steps {
+            op: "scan",
+            length,
+            reverse,
+            stepwise,
+            on_stand_ins,
+            scheduler: self.scheduler.as_deref(),
+            leaves,
+        };
         let (carry, ys) = steps.run(&|[carry, x, given]| {
             let (carry, y) =
                 f(init.with_leaves(carry)?, xs.with_leaves(x)?, args.with_leaves(given)?)?;

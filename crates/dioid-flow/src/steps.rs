@@ -2,7 +2,7 @@
 
 use dioid_cpu::memory;
 use dioid_cpu::parallel::Threads;
-use dioid_graph::internal::{Argument, Body, Loop, Roles};
+use dioid_graph::internal::{Argument, Body, Loop, Roles, Scheduler};
 use dioid_tensor::internal::describe;
 use dioid_tensor::{DynTree, Error, Result, Tensor, Tree, bail};
 
@@ -30,16 +30,19 @@ pub fn common_length(op: &str, xs: &[(String, Tensor)]) -> Result<Option<usize>>
 pub type Call<'a, Y> = dyn Fn([Vec<Tensor>; 3]) -> Result<(Vec<Tensor>, Y)> + Sync + 'a;
 
 /// A loop over leaves.
-pub struct Steps {
+pub struct Steps<'a> {
     pub op: &'static str,
     pub length: usize,
     pub reverse: bool,
     pub stepwise: bool,
+    /// Whether the body is known to read no values, so that it need not be given any.
+    pub on_stand_ins: bool,
+    pub scheduler: Option<&'a dyn Scheduler>,
     /// The leaves of the first carry, of `xs` and of the arguments.
     pub leaves: [Vec<Tensor>; 3],
 }
 
-impl Steps {
+impl Steps<'_> {
     /// The last carry's leaves, and the stacked `y`.
     pub fn run<Y: Tree>(&self, f: &Call<'_, Y>) -> Result<(Vec<Tensor>, Y)> {
         let ([init, xs, _], first) = (&self.leaves, self.index(0));
@@ -47,6 +50,14 @@ impl Steps {
         let inputs = self.leaves.concat();
         let stepwise = body.read_values()
             || (self.stepwise && self.length > 0 && !body.meets_stand_ins(&inputs));
+        if stepwise && self.scheduler.is_some() {
+            let reason = if body.read_values() { "reads a value" } else { "is stepwise" };
+            bail!(
+                Value,
+                self.op,
+                "the body {reason}, so it would keep a record of every step; a schedule or budget cannot hold"
+            );
+        }
         let mut carry = if stepwise {
             self.one_by_one(body, &stand_ins(&y)?, &|leaves| {
                 f(leaves).map(|(carry, y)| (carry, y.to_dyn()))
@@ -55,7 +66,10 @@ impl Steps {
             let roles = Roles::stacking(init.len(), xs.len(), body.outputs().count());
             let (steps, inputs) =
                 Loop::over(self.op, body, roles, self.length, self.reverse, &inputs);
-            steps.apply(&inputs)?
+            match self.scheduler {
+                Some(scheduler) => scheduler.apply(steps, &inputs)?,
+                None => steps.apply(&inputs)?,
+            }
         };
         let ys = y.with_leaves(carry.split_off(init.len()))?;
         Ok((carry, ys))
@@ -78,8 +92,9 @@ impl Steps {
             carry.iter().chain(xs).chain(args).map(Argument::from).collect();
         for (at, Argument { value, .. }) in arguments.iter_mut().enumerate() {
             let sliced = (carry.len()..carry.len() + xs.len()).contains(&at);
-            if self.length == 0 {
-                *value = Tensor::stand_in(&value.shape()[usize::from(sliced)..], value.dtype())?;
+            if self.length == 0 || self.on_stand_ins {
+                let like = Tensor::stand_in(&value.shape()[usize::from(sliced)..], value.dtype())?;
+                *value = if value.is_tracked() { like.tracked() } else { like };
             } else if sliced {
                 *value = value.index(0, index)?;
             }

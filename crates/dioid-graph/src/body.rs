@@ -19,6 +19,16 @@ pub struct Argument<'a> {
 
 impl<'a> From<&'a Tensor> for Argument<'a> {
     fn from(origin: &'a Tensor) -> Self {
+        Self {
+            origin,
+            value: if origin.is_tracked() { origin.bare().tracked() } else { origin.bare() },
+        }
+    }
+}
+
+impl<'a> Argument<'a> {
+    /// The caller's tensor, untracked even if that is.
+    pub fn untracked(origin: &'a Tensor) -> Self {
         Self { origin, value: origin.bare() }
     }
 }
@@ -26,7 +36,7 @@ impl<'a> From<&'a Tensor> for Argument<'a> {
 /// One call of a closure.
 pub struct Body {
     /// Its captures are its last arguments.
-    pub(crate) record: Record,
+    pub record: Record,
     pub(crate) captures: Vec<Tensor>,
     /// What the closure returned, without history.
     pub(crate) results: Vec<Tensor>,

@@ -1,7 +1,7 @@
 //! A record as one operation, which keeps only its inputs and recomputes the rest.
 
-use dioid_tensor::internal::{Buffer, Record};
-use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use dioid_tensor::internal::Record;
+use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 
 use crate::pullback::{Paths, chosen, pull};
@@ -9,8 +9,25 @@ use crate::records::{borrowed, close, like, record};
 
 pub struct Call {
     pub name: &'static str,
-    /// It has no captures.
+    /// Its captures, if any, are untracked constants.
     pub body: Record,
+}
+
+/// `f(inputs)` as one operation. `f` is given stand-ins, and takes nothing but numbers from around it.
+pub fn apply_as_call(
+    name: &'static str,
+    inputs: &[Tensor],
+    f: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
+    Tensor::apply_many(Call { name, body: record(inputs, f)? }, &borrowed(inputs))
+}
+
+/// The backward pass of an operation that kept its inputs, and whose outputs equal `f` of them.
+pub fn differentiate(
+    cx: &mut BackwardContext<'_>,
+    f: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<()> {
+    Call { name: "recompute", body: record(&cx.all_inputs()?, f)? }.backward(cx)
 }
 
 impl Op for Call {
@@ -28,14 +45,9 @@ impl Op for Call {
         self.body.replay(self.name, &inputs).map(Some)
     }
 
-    /// The planner inlines calls and all else evaluates them, so copying here costs nobody.
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let inputs = cx.all_inputs().iter().map(|input| {
-            let mut buffer = Buffer::zeroed(input.dtype(), input.layout().len())?;
-            input.copy_to(buffer.slice_mut())?;
-            Tensor::from_buffer(buffer, input.shape())
-        });
-        let results = self.body.replay(self.name, &inputs.collect::<Result<Vec<_>>>()?)?;
+        let inputs = cx.all_inputs().iter().map(Input::to_tensor).collect::<Result<Vec<_>>>()?;
+        let results = self.body.replay(self.name, &inputs)?;
         results
             .iter()
             .zip(cx.all_outputs())
@@ -57,9 +69,7 @@ impl Op for Call {
             &cotangents.iter().map(Option::is_some).collect::<Vec<_>>(),
         );
         let targets = chosen(count, |input| paths.reaches(input));
-        for input in chosen(count, |input| wanted[input] && !paths.reaches(input)) {
-            cx.set_gradient(input, inputs[input].zeros_like())?;
-        }
+        (0..count).for_each(|input| cx.set_no_gradient(input));
         let seeded =
             chosen(cotangents.len(), |output| cotangents[output].is_some() && paths.moves(output));
         inputs.extend(seeded.iter().filter_map(|&output| cotangents[output].clone()));

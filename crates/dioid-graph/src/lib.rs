@@ -39,5 +39,8 @@ pub use listing::{Graph, Node, Value};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::body::{Argument, Body};
-    pub use crate::loops::{Collect, Loop, Roles};
+    pub use crate::call::{apply_as_call, differentiate};
+    pub use crate::loops::{Collect, Loop, Reversal, Roles, Scheduler};
+    pub use crate::pullback::pull_back;
+    pub use crate::run::Runner;
 }

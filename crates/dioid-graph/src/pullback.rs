@@ -3,6 +3,8 @@
 use dioid_tensor::internal::Record;
 use dioid_tensor::{Result, Tensor, vjp};
 
+use crate::records::record;
+
 /// The values that gradients pass through on their way to some wanted arguments.
 pub struct Paths<'a> {
     record: &'a Record,
@@ -71,6 +73,27 @@ pub fn pull(
         return Ok(targets.iter().map(Tensor::zeros_like).collect());
     }
     vjp(&results, &cotangents, &targets)
+}
+
+/// The gradients of the `targets` among the inputs of `f`, for a cotangent of its result. What they do
+/// not need is not computed, and nothing is held longer than it is needed.
+pub fn pull_back(
+    inputs: &[Tensor],
+    targets: &[usize],
+    cotangent: &Tensor,
+    f: impl FnOnce(&[Tensor]) -> Result<Tensor>,
+) -> Result<Vec<Tensor>> {
+    let all = [inputs, std::slice::from_ref(cotangent)].concat();
+    let gradient = record(&all, |all| {
+        let mut inputs = all[..inputs.len()].to_vec();
+        targets.iter().for_each(|&target| inputs[target] = inputs[target].tracked());
+        vjp(
+            &f(&inputs)?,
+            &all[inputs.len()],
+            &targets.iter().map(|&target| inputs[target].clone()).collect::<Vec<_>>(),
+        )
+    })?;
+    gradient.replay("vjp", &all)
 }
 
 /// The indices of the flags that are set.

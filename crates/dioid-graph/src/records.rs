@@ -51,6 +51,11 @@ pub fn stacked(like: &Tensor, steps: usize) -> Result<Tensor> {
     Tensor::stand_in([&[steps], like.shape()].concat(), like.dtype())
 }
 
+/// The memory that a contiguous tensor like this one takes.
+pub fn bytes(like: &Tensor) -> usize {
+    like.len().saturating_mul(like.dtype().size())
+}
+
 /// Sets the flags of `values`.
 pub fn mark(flags: &mut [bool], values: &[usize]) {
     values.iter().for_each(|&value| flags[value] = true);

@@ -134,7 +134,7 @@ fn side(op: &str, x: &Tensor, semiring: &Semiring) -> Result<usize> {
 /// is [sampled](Semiring::sampled).
 pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
     let n = side("power", x, semiring)?;
-    if semiring.rules().draws() {
+    if semiring.key().is_some() {
         bail!(
             Value,
             "power",

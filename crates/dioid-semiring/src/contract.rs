@@ -36,7 +36,11 @@ pub struct Argmax {
 /// If a rank is too low, the inner sizes differ, the batch axes do not broadcast, or the dtypes
 /// or components differ or do not suit the semiring.
 pub fn matmul(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Tensor> {
-    let plan = plan("matmul", lhs, rhs, semiring)?;
+    check("matmul", lhs, rhs, semiring)?;
+    if let Some(mut outputs) = semiring.by_strategy("matmul", lhs, rhs, false)? {
+        return Ok(outputs.swap_remove(0));
+    }
+    let plan = ProductPlan::new("matmul", lhs, rhs, semiring.leading())?;
     plan.unfold(semiring.rules().matmul(&plan)?)
 }
 
@@ -55,9 +59,14 @@ pub fn matmul(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Tensor>
 /// # Errors
 /// As [`matmul`], and if the semiring's ⊕ is not `max` or `min`.
 pub fn matmul_argmax(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Argmax> {
-    let plan = plan("matmul_argmax", lhs, rhs, semiring)?;
-    let Argmax { values, argmax } =
-        selective("matmul_argmax", semiring)?.matmul_argmax(&plan.lhs, &plan.rhs)?;
+    let op = "matmul_argmax";
+    check(op, lhs, rhs, semiring)?;
+    let selective = selective(op, semiring)?;
+    if let Some(mut outputs) = semiring.by_strategy(op, lhs, rhs, true)? {
+        return Ok(Argmax { argmax: outputs.swap_remove(1), values: outputs.swap_remove(0) });
+    }
+    let plan = ProductPlan::new(op, lhs, rhs, semiring.leading())?;
+    let Argmax { values, argmax } = selective.matmul_argmax(&plan.lhs, &plan.rhs)?;
     Ok(Argmax { values: plan.unfold(values)?, argmax: plan.unfold(argmax)? })
 }
 
@@ -95,10 +104,9 @@ pub fn sum_argmax(x: &Tensor, axis: impl Into<Axis>, semiring: &Semiring) -> Res
     selective("sum_argmax", semiring)?.sum_argmax(x, axis)
 }
 
-fn plan(op: &str, lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<ProductPlan> {
+fn check(op: &str, lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<()> {
     ProductPlan::check_ranks(op, lhs, rhs, semiring.leading())?;
-    check_pair(op, lhs, rhs, semiring)?;
-    ProductPlan::new(op, lhs, rhs, semiring.leading())
+    check_pair(op, lhs, rhs, semiring).map(drop)
 }
 
 fn checked_axis(op: &str, x: &Tensor, axis: Axis, semiring: &Semiring) -> Result<Axis> {

@@ -26,6 +26,7 @@ mod gradients;
 mod kmax;
 mod laws;
 mod log;
+mod memory;
 mod real;
 mod rules;
 mod sampled;
@@ -41,3 +42,11 @@ pub use dioid_tensor::{
 };
 pub use laws::check_laws;
 pub use semiring::Semiring;
+
+/// What dioid's other crates need and users do not. It is outside the compatibility promise.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::log::EXACT_WORK;
+    pub use crate::memory::{Memory, Request, Sizes};
+    pub use crate::sampled::draw_in_place;
+}

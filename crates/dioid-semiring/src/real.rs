@@ -3,6 +3,7 @@
 use dioid_tensor::internal::{ProductPlan, real_product};
 use dioid_tensor::{Axis, DType, Result, Tensor};
 
+use crate::memory::Sizes;
 use crate::rules::{Constant, Rules};
 
 pub struct Real;
@@ -30,5 +31,10 @@ impl Rules for Real {
 
     fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         a * b
+    }
+
+    fn scratch(&self, sizes: &Sizes) -> (f64, f64) {
+        let [a, b, y] = sizes.elements();
+        (if sizes.backward { 2.0 * (a + b) } else { y + (a + b) / 16.0 }, 0.0)
     }
 }

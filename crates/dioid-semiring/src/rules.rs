@@ -2,8 +2,9 @@
 //! elementwise operations are products too, unless a semiring has a faster way.
 
 use dioid_tensor::internal::{Dims, ProductPlan};
-use dioid_tensor::{Axis, DType, Result, Tensor};
+use dioid_tensor::{Axis, DType, Key, Result, Tensor};
 
+use crate::memory::Sizes;
 use crate::selective::Selective;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -98,9 +99,29 @@ pub trait Rules: Send + Sync {
         false
     }
 
-    /// Whether the backward pass is random.
-    fn draws(&self) -> bool {
+    /// The key, if the backward pass is random.
+    fn key(&self) -> Option<&Key> {
+        None
+    }
+
+    fn is_logarithmic(&self) -> bool {
         false
+    }
+
+    /// See [`Semiring::scratch`](crate::Semiring::scratch). This covers a copy of each operand for each
+    /// pass, and sums in scratch with their witnesses.
+    fn scratch(&self, sizes: &Sizes) -> (f64, f64) {
+        let ([a, b, y], long) = (sizes.elements(), sizes.size[1] as f64 / 2048.0);
+        let results = y * (4.0 + long.min(64.0) + if sizes.argmax { 2.0 } else { 0.0 });
+        (
+            results
+                + if sizes.backward {
+                    2.0 * a + 2.0 * b + sizes.padded_rhs() + y
+                } else {
+                    a + sizes.padded_rhs()
+                },
+            0.0,
+        )
     }
 
     /// The semiring, if its sums have winners.

@@ -1,6 +1,7 @@
 //! The log semiring with a backward pass that draws one term for each result.
 
 use dioid_cpu::contract::{Source, Transposed, Widened, for_products, gather_rows};
+use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{Isa, Level, Real};
@@ -11,6 +12,7 @@ use dioid_tensor::{DType, Key, Op, Result, Tensor, with_float};
 
 use crate::gradients::{check_witnesses, unchecked_dtype};
 use crate::log::{self, EXACT_WORK, Log};
+use crate::memory::Sizes;
 use crate::rules::{Constant, Rules};
 use crate::selective::{Selective, SelectiveGradient};
 
@@ -38,8 +40,12 @@ impl Rules for Sampled {
         Log.mul(a, b)
     }
 
-    fn draws(&self) -> bool {
-        true
+    fn scratch(&self, sizes: &Sizes) -> (f64, f64) {
+        Log.scratch(sizes)
+    }
+
+    fn key(&self) -> Option<&Key> {
+        Some(&self.0)
     }
 }
 
@@ -125,7 +131,8 @@ fn draw_matrix<T: Real>(
                         *drawn = if g.get(i, j).is_zero() {
                             -1
                         } else {
-                            draw(isa, a.row(i), columns.row(j), uniform.get(i, j))
+                            draw(isa, &mut [a.row(i), columns.row(j)], uniform.get(i, j))
+                                .map_or(-1, |term| term as i32)
                         };
                     }
                 }
@@ -135,32 +142,85 @@ fn draw_matrix<T: Real>(
     )
 }
 
+/// One result's factors, a stretch at a time.
+trait Factors<T> {
+    /// Those from `start` on, or the first of them; none at the end.
+    fn from(&mut self, start: usize) -> [&[T]; 2];
+}
+
+impl<T> Factors<T> for [&[T]; 2] {
+    #[inline(always)]
+    fn from(&mut self, start: usize) -> [&[T]; 2] {
+        [&self[0][start..], &self[1][start..]]
+    }
+}
+
+/// Factors that are gathered from two matrices of one row.
+struct Gathered<'a, F: Float> {
+    rows: [MatRef<'a, F>; 2],
+    stretch: [[F::Wide; 256]; 2],
+    start: Option<usize>,
+}
+
+impl<F: Float> Factors<F::Wide> for Gathered<'_, F> {
+    #[inline(always)]
+    fn from(&mut self, start: usize) -> [&[F::Wide]; 2] {
+        let len = self.stretch[0].len().min(self.rows[0].cols() - start);
+        if len > 0 && self.start.replace(start) != Some(start) {
+            for (row, stretch) in self.rows.iter().zip(&mut self.stretch) {
+                stretch[..len]
+                    .iter_mut()
+                    .zip(start..)
+                    .for_each(|(slot, at)| *slot = row.get(0, at).widen());
+            }
+        }
+        [&self.stretch[0][..len], &self.stretch[1][..len]]
+    }
+}
+
+/// The term that a result draws, from factors that lie in two matrices of one row. It allocates nothing.
+pub fn draw_in_place<F: Float>(
+    lhs: MatRef<'_, F>,
+    rhs: MatRef<'_, F>,
+    uniform: f64,
+) -> Option<usize> {
+    let mut factors =
+        Gathered { rows: [lhs, rhs], stretch: [[F::Wide::default(); 256]; 2], start: None };
+    dispatch!(Level::current(), |isa| draw(isa, &mut factors, uniform))
+}
+
 /// The term at which the running sum of weights passes `uniform` of their total. The sums are in
 /// f64 and in the terms' order, so that the SIMD level does not move the boundaries.
 #[inline(always)]
-fn draw<T: Real, S: Isa>(isa: S, a: &[T], b: &[T], uniform: f64) -> i32 {
-    let (top, mut drawn) = (logspace::largest_term(isa, a, b), -1);
-    if !top.is_finite() {
-        return drawn;
+fn draw<T: Real, S: Isa>(isa: S, factors: &mut impl Factors<T>, uniform: f64) -> Option<usize> {
+    let (mut top, mut start) = (T::neg_infinity(), 0);
+    while let [a @ [_, ..], b] = factors.from(start) {
+        (top, start) = (top.max(logspace::largest_term(isa, a, b)), start + a.len());
     }
-    let mut goal = f64::INFINITY;
+    if !top.is_finite() {
+        return None;
+    }
+    let (mut goal, mut drawn) = (f64::INFINITY, None);
     for _ in 0..2 {
-        let mut sum = 0.0;
-        logspace::exact_weights(
-            isa,
-            a,
-            b,
-            top,
-            #[inline(always)]
-            |at, weights| {
-                for (lane, weight) in weights.lanes().iter().enumerate() {
-                    if sum <= goal && *weight > T::zero() {
-                        drawn = (at + lane) as i32;
+        let (mut sum, mut start) = (0.0, 0);
+        while let [a @ [_, ..], b] = factors.from(start) {
+            logspace::exact_weights(
+                isa,
+                a,
+                b,
+                top,
+                #[inline(always)]
+                |at, weights| {
+                    for (lane, weight) in weights.lanes().iter().enumerate() {
+                        if sum <= goal && *weight > T::zero() {
+                            drawn = Some(start + at + lane);
+                        }
+                        sum += weight.as_f64();
                     }
-                    sum += weight.as_f64();
-                }
-            },
-        );
+                },
+            );
+            start += a.len();
+        }
         goal = uniform * sum;
     }
     drawn

@@ -11,6 +11,7 @@ use crate::custom::{Algebra, Custom};
 use crate::expectation::Expectation;
 use crate::kmax::KMax;
 use crate::log::Log;
+use crate::memory::Memory;
 use crate::real::Real;
 use crate::rules::{Constant, Rules};
 use crate::sampled::Sampled;
@@ -30,55 +31,61 @@ use crate::selective::Selective;
 /// tensor's first axis. [`lift`](Self::lift) makes such elements from plain scores, and
 /// [`read`](Self::read) takes the answer out.
 #[derive(Clone)]
-pub struct Semiring(Handle);
+pub struct Semiring {
+    pub(crate) handle: Handle,
+    pub(crate) memory: Option<Arc<dyn Memory>>,
+}
 
 #[derive(Clone)]
-enum Handle {
+pub(crate) enum Handle {
     Constant(&'static dyn Rules),
     Shared(Arc<dyn Rules>),
 }
 
 impl Semiring {
     /// `+` and `×`.
-    pub const REAL: Self = Self(Handle::Constant(&Real));
+    pub const REAL: Self = Self { handle: Handle::Constant(&Real), memory: None };
 
     /// Log-sum-exp and `+`, with zero -inf. Each term gets its softmax weight of the gradient.
     /// Values and gradients are exact to rounding for every input.
-    pub const LOG: Self = Self(Handle::Constant(&Log));
+    pub const LOG: Self = Self { handle: Handle::Constant(&Log), memory: None };
 
     /// `max` and `+`, with zero -inf. Both factors of the winner get the gradient.
     ///
     /// It also takes i32 and i64. Their zero is the least value, and `+` saturates.
-    pub const MAX_PLUS: Self = Self(Handle::Constant(&Selective::MaxPlus));
+    pub const MAX_PLUS: Self = Self { handle: Handle::Constant(&Selective::MaxPlus), memory: None };
 
     /// `min` and `+`, with zero +inf. Both factors of the winner get the gradient.
     ///
     /// It also takes i32 and i64. Their zero is the greatest value, and `+` saturates.
-    pub const MIN_PLUS: Self = Self(Handle::Constant(&Selective::MinPlus));
+    pub const MIN_PLUS: Self = Self { handle: Handle::Constant(&Selective::MinPlus), memory: None };
 
     /// `max` and `×`, on values of at least 0. Each factor of the winner gets the gradient times
     /// the other factor.
-    pub const MAX_TIMES: Self = Self(Handle::Constant(&Selective::MaxTimes));
+    pub const MAX_TIMES: Self =
+        Self { handle: Handle::Constant(&Selective::MaxTimes), memory: None };
 
     /// `max` and `min`, with zero -inf. The winner's smaller factor gets the gradient; the left one
     /// if they are equal.
-    pub const MAX_MIN: Self = Self(Handle::Constant(&Selective::MaxMin));
+    pub const MAX_MIN: Self = Self { handle: Handle::Constant(&Selective::MaxMin), memory: None };
 
     /// `or` and `and`, on bools.
-    pub const BOOLEAN: Self = Self(Handle::Constant(&Boolean));
+    pub const BOOLEAN: Self = Self { handle: Handle::Constant(&Boolean), memory: None };
 
     /// Components `(x, h)`: the log sum, and the entropy of the terms' softmax `p`.
     ///
     /// ⊗ adds components, and ⊕ gives `H = Σ p·(h - log p)`. A term whose `x` is -inf is left out.
-    pub const ENTROPY: Self = Self(Handle::Constant(&Expectation::Entropy));
+    pub const ENTROPY: Self =
+        Self { handle: Handle::Constant(&Expectation::Entropy), memory: None };
 
     /// Components `(x, u, h)`: two log sums, with softmaxes `p` and `q`, and `H = Σ p·(h - log q)`.
     ///
     /// `H` is +inf if `q` forbids a term that `p` allows.
-    pub const CROSS_ENTROPY: Self = Self(Handle::Constant(&Expectation::CrossEntropy));
+    pub const CROSS_ENTROPY: Self =
+        Self { handle: Handle::Constant(&Expectation::CrossEntropy), memory: None };
 
     /// As [`CROSS_ENTROPY`](Self::CROSS_ENTROPY), with `H = Σ p·(h + log p - log q)`.
-    pub const KL: Self = Self(Handle::Constant(&Expectation::Kl));
+    pub const KL: Self = Self { handle: Handle::Constant(&Expectation::Kl), memory: None };
 
     /// The `k` best scores: `k` components in descending order, padded with -inf.
     ///
@@ -96,7 +103,7 @@ impl Semiring {
     /// # Errors
     /// If `k` is 0 or above 32768.
     pub fn kmax(k: usize) -> Result<Self> {
-        Ok(Self(Handle::Shared(Arc::new(KMax::new(k)?))))
+        Ok(Self::of(Handle::Shared(Arc::new(KMax::new(k)?))))
     }
 
     /// [`LOG`](Self::LOG) in the forward pass. In the backward pass each result sends its whole
@@ -128,12 +135,12 @@ impl Semiring {
                 key.shape()
             );
         }
-        Ok(Self(Handle::Shared(Arc::new(Sampled(key.detach())))))
+        Ok(Self::of(Handle::Shared(Arc::new(Sampled(key.detach())))))
     }
 
     /// A semiring of your own. See [`Algebra`] for an example.
     pub fn custom(algebra: impl Algebra) -> Self {
-        Self(Handle::Shared(Arc::new(Custom::new(algebra))))
+        Self::of(Handle::Shared(Arc::new(Custom::new(algebra))))
     }
 
     /// The name, such as `max_plus`.
@@ -235,15 +242,20 @@ impl Semiring {
         self.rules().read(y)
     }
 
+    fn of(handle: Handle) -> Self {
+        Self { handle, memory: None }
+    }
+
     pub(crate) fn rules(&self) -> &dyn Rules {
-        match &self.0 {
+        match &self.handle {
             Handle::Constant(rules) => *rules,
             Handle::Shared(rules) => &**rules,
         }
     }
 
     /// The number of axes before the batch: 1 with components, and otherwise 0.
-    pub(crate) fn leading(&self) -> usize {
+    #[doc(hidden)]
+    pub fn leading(&self) -> usize {
         self.rules().leading()
     }
 
@@ -255,7 +267,8 @@ impl Semiring {
     }
 
     /// Checks the dtype and the components of an argument.
-    pub(crate) fn check(&self, op: &str, name: &str, x: &Tensor) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check(&self, op: &str, name: &str, x: &Tensor) -> Result<()> {
         self.check_dtype(op, x.dtype())?;
         match (self.components(), x.shape().first()) {
             (Some(needed), None) => bail!(
@@ -276,10 +289,10 @@ impl Semiring {
     }
 }
 
-/// A custom or sampled semiring equals only its clones.
+/// A custom or sampled semiring equals only its clones. A memory strategy makes no difference.
 impl PartialEq for Semiring {
     fn eq(&self, other: &Self) -> bool {
-        match (&self.0, &other.0) {
+        match (&self.handle, &other.handle) {
             (Handle::Constant(a), Handle::Constant(b)) => a.name() == b.name(),
             (Handle::Shared(a), Handle::Shared(b)) => {
                 Arc::ptr_eq(a, b) || (a.components().is_some() && a.components() == b.components())

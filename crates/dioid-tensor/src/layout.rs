@@ -104,6 +104,17 @@ impl Layout {
         leading
     }
 
+    /// These ranges of the first axes, each of which lies inside its axis.
+    pub fn block(&self, ranges: &[std::ops::Range<usize>]) -> Self {
+        let regions = ranges.iter().enumerate().map(|(axis, range)| Region {
+            axis,
+            start: range.start,
+            step: 1,
+            len: range.len(),
+        });
+        regions.fold(self.clone(), |layout, region| layout.slice(region))
+    }
+
     pub(crate) fn permute(&self, axes: &[usize]) -> Self {
         Self {
             shape: axes.iter().map(|&axis| self.shape[axis]).collect(),

@@ -58,12 +58,13 @@ pub mod internal {
     pub use crate::cpu::matrices::Matrices;
     pub use crate::cpu::products::{Operands, by_item};
     pub use crate::cpu::strided::{CHUNK, Cursor, Reader};
-    pub use crate::cpu::wide::{wide_values, write_wide};
+    pub use crate::cpu::wide::{Elements, wide_values, write_wide};
     pub use crate::dtype::{Buffer, FloatElement, Slice, SliceMut};
     pub use crate::layout::{Dims, Layout, broadcast_shapes, resolve_axis};
     pub use crate::op::apply::{adopt, apply_shared};
     pub use crate::op::batch::{BatchContext, Batched, move_axis};
     pub use crate::ops::{ProductPlan, real_product, same_dtype};
+    pub use crate::random::uniform_at;
     pub use crate::record::{Record, Recorder, Step};
     pub use crate::tree::{describe, take_field};
 }

@@ -193,11 +193,11 @@ impl Recorder {
         })
     }
 
-    /// `value` as the body's next argument, in place of the caller's `origin`. It is tracked if that
-    /// is, but a gradient that the body takes stops at it.
+    /// `value` as the body's next argument, in place of the caller's `origin`. A gradient that the
+    /// body takes stops at it.
     pub fn stand_for(&self, op: &str, origin: &Tensor, value: &Tensor) -> Result<Tensor> {
-        let value = Tensor { tag: origin.tag.clone(), ..value.bare() };
-        self.argument(op, &if origin.is_tracked() { value.tracked() } else { value })
+        let own = Tensor { tag: origin.tag.clone(), ..value.bare() };
+        self.argument(op, &if value.is_tracked() { own.tracked() } else { own })
     }
 
     /// Ends the record with what the body returned, and gives those results without its tag.

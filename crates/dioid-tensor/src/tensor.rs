@@ -168,7 +168,7 @@ impl Tensor {
     #[doc(hidden)]
     #[inline]
     pub fn as_input(&self) -> Input<'_> {
-        Input::new(self.buffer.as_deref().map(Buffer::slice), &self.layout, self.dtype)
+        Input::owned(self.buffer.as_ref(), &self.layout, self.dtype)
     }
 
     /// The data, for the caller's eyes.

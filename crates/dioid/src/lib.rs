@@ -7,6 +7,7 @@
 //! | --- | --- | --- |
 //! | `semiring` | the module `semiring`: products and sums over log, max-plus and other algebras | yes |
 //! | `banded` | the module `banded`: banded matrices and their products, in four semirings | yes |
+//! | `checkpoint` | the module `checkpoint`: products and scans within a memory budget | yes |
 //! | `struct` | the module `structured`: distributions over structures, such as the linear-chain CRF | yes |
 //! | `conv` | the module `conv`: transposed and ordinary convolution | yes |
 //! | `flow` | the module `flow`: map, scan and other loops whose bodies are closures | yes |
@@ -30,6 +31,9 @@
 #[cfg(feature = "banded")]
 #[doc(inline)]
 pub use dioid_banded as banded;
+#[cfg(feature = "checkpoint")]
+#[doc(inline)]
+pub use dioid_checkpoint as checkpoint;
 #[cfg(feature = "conv")]
 #[doc(inline)]
 pub use dioid_conv as conv;

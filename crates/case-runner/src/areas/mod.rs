@@ -2,6 +2,7 @@
 
 mod banded;
 mod chain;
+mod checkpoint;
 mod conv;
 mod flow;
 mod rnn;
@@ -18,17 +19,20 @@ fn named(outputs: Result<Vec<(&str, Tensor)>>) -> Result<Outputs> {
 /// Runs a case's forward pass.
 pub fn forward(case: &Case) -> Result<Outputs> {
     match case.op.as_str() {
-        "semiring.matmul" => named(semiring::matmul(case)),
+        "semiring.matmul" | "checkpoint.matmul" => named(semiring::matmul(case)),
         "semiring.sum" => named(semiring::sum(case)),
         "banded.from_dense" => named(banded::from_dense(case)),
         "banded.to_dense" => named(banded::to_dense(case)),
         "banded.transpose" => named(banded::transpose(case)),
         "banded.reband" => named(banded::reband(case)),
         "banded.shift" => named(banded::shift(case)),
-        "banded.add" | "banded.mul" | "banded.matmul" => named(banded::arithmetic(case)),
+        "banded.add" | "banded.mul" | "banded.matmul" | "checkpoint.banded_matmul" => {
+            named(banded::arithmetic(case))
+        }
         "banded.matmul_dense" => named(banded::matmul_dense(case)),
         "banded.dense_matmul" => named(banded::dense_matmul(case)),
         "chain" | "chain_edges" => named(chain::quantity(case)),
+        "checkpoint.chain" => named(checkpoint::chain(case)),
         "conv.transpose2d" => named(conv::transpose2d(case)),
         "map" | "scan" | "associative_scan" => flow::run(case),
         "rnn" => rnn::general(case),

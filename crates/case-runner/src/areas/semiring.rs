@@ -4,11 +4,17 @@ use dioid_semiring::{self as semiring, Argmax, Axis, Semiring, Tensor};
 
 use crate::case::{Case, Failure, Result};
 
+/// The case's semiring, under its strategy if it has one.
 pub fn named(case: &Case) -> Result<Semiring> {
+    Ok(super::checkpoint::strategy(case)?.wrap(&plain(case)?))
+}
+
+pub fn plain(case: &Case) -> Result<Semiring> {
     let name = case.text("semiring")?;
     if name == "kmax" {
         // A case gives k as the size of its first input's component axis.
-        let first = case.optional("a").map_or_else(|| case.input("x"), Ok)?;
+        let first =
+            case.optional("a").or(case.optional("xs")).map_or_else(|| case.input("x"), Ok)?;
         return Ok(Semiring::kmax(first.shape().first().copied().unwrap_or(1))?);
     }
     let all = [
@@ -32,7 +38,8 @@ fn witnessed(result: Argmax) -> Vec<(&'static str, Tensor)> {
 }
 
 pub fn matmul(case: &Case) -> Result<Vec<(&'static str, Tensor)>> {
-    let (a, b, semiring) = (case.input("a")?, case.input("b")?, &named(case)?);
+    let (a, b, semiring) =
+        (case.input("a")?, case.input(if case.flag("square") { "a" } else { "b" })?, &named(case)?);
     if case.flag("argmax") {
         return Ok(witnessed(semiring::matmul_argmax(a, b, semiring)?));
     }

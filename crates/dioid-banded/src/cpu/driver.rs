@@ -8,13 +8,13 @@ use std::ops::Range;
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory::Result;
-use dioid_cpu::parallel::{Cut, Threads};
+use dioid_cpu::parallel::{self, Cut, Threads};
 use dioid_cpu::simd::{Level, Real};
 
 use super::Items;
 use super::pack::{Sink, Strip};
 use super::panel::{ALIGN, Panel};
-use super::plan::{BAND, CHUNK, Geometry, OTHER, Plan, pieces};
+use super::plan::{BAND, Geometry, OTHER, Plan, pieces};
 use super::tile::{Pair, Sums, Tile};
 
 /// A batch of products whose result has elements.
@@ -27,17 +27,27 @@ pub struct Operands<'a, F> {
 impl<F: Float> Operands<'_, F> {
     /// Writes all of the results.
     pub fn product(&self, out: &mut [F]) -> Result<()> {
-        let Plan { n, ring, ref batch, .. } = *self.plan;
+        let Plan { n, ring, .. } = *self.plan;
         let (geometry, [rows, cols]) = (Geometry::new(self.plan), self.plan.result_shape());
         let written = geometry.as_ref().map_or(0, |all| all.strips(0..all.vectors())[1].lines());
         if written * n < rows * cols {
             out.fill(F::narrow(F::Wide::of(ring.zero())));
         }
-        let Some(geometry) = geometry else { return Ok(()) };
+        let Some(mut geometry) = geometry else { return Ok(()) };
+        match self.plan.room.map(|room| geometry.fit(room, size_of::<F::Wide>())) {
+            None => self.tiled_product(&geometry, out),
+            Some(Some(threads)) => {
+                parallel::confined(threads, || self.tiled_product(&geometry, out))
+            }
+            Some(None) => self.lean_product(out),
+        }
+    }
 
-        let (items, work) = (batch.items(), geometry.work());
+    fn tiled_product(&self, geometry: &Geometry, out: &mut [F]) -> Result<()> {
+        let (n, [rows, cols]) = (self.plan.n, self.plan.result_shape());
+        let (items, work) = (self.plan.batch.items(), geometry.work());
         let width = geometry.tile_width(items, 2 * geometry.halo());
-        let pass = Pass { operands: self, geometry: &geometry, level: Level::current() };
+        let pass = Pass { operands: self, geometry, level: Level::current() };
         let [_, strip] = geometry.strips(0..0);
         let out = MatMut::new(out, items, rows * cols);
         Threads::ALL.rows(items, work.saturating_mul(n), out, |items, mut out, threads| {
@@ -52,7 +62,22 @@ impl<F: Float> Operands<'_, F> {
 
     /// Writes the gradients that have a buffer, which holds zeros.
     pub fn gradients(&self, cotangents: Items<'_, F>, out: [Option<&mut [F]>; 2]) -> Result<()> {
-        let Some(geometry) = &Geometry::new(self.plan) else { return Ok(()) };
+        let Some(mut geometry) = Geometry::new(self.plan) else { return Ok(()) };
+        match self.plan.room.map(|room| geometry.fit(room, size_of::<F::Wide>())) {
+            None => self.tiled_gradients(&geometry, cotangents, out),
+            Some(Some(threads)) => {
+                parallel::confined(threads, || self.tiled_gradients(&geometry, cotangents, out))
+            }
+            Some(None) => self.lean_gradients(cotangents, out),
+        }
+    }
+
+    fn tiled_gradients(
+        &self,
+        geometry: &Geometry,
+        cotangents: Items<'_, F>,
+        out: [Option<&mut [F]>; 2],
+    ) -> Result<()> {
         let pass = Pass { operands: self, geometry, level: Level::current() };
         if !self.plan.batch.broadcasts() {
             return pass.gradients(cotangents, out);
@@ -108,18 +133,26 @@ impl<F: Float> Pass<'_, '_, F> {
     ) -> Result<()> {
         let (ring, count) = (self.operands.plan.ring, self.geometry.vectors());
         let work = (self.geometry.work() / count).saturating_mul(columns.len());
-        threads.runs(Cut::Rows, count, CHUNK, work, sink, |vectors, mut sink, threads| {
-            for columns in pieces(columns.clone(), width) {
-                for vectors in pieces(vectors.clone(), CHUNK) {
-                    let [other, result] = self.geometry.strips(vectors);
-                    let tile = self.tile(threads, result.lines(), 0, columns.len());
-                    let (start, end) = (columns.start as isize, columns.end as isize);
-                    let out = tile.product(ring, self.pack(item, &other, start, tile.width)?)?;
-                    sink.write(self.level, &result, (out, start), start..end, ring.zero())?;
+        threads.runs(
+            Cut::Rows,
+            count,
+            self.geometry.chunk,
+            work,
+            sink,
+            |vectors, mut sink, threads| {
+                for columns in pieces(columns.clone(), width) {
+                    for vectors in pieces(vectors.clone(), self.geometry.chunk) {
+                        let [other, result] = self.geometry.strips(vectors);
+                        let tile = self.tile(threads, result.lines(), 0, columns.len());
+                        let (start, end) = (columns.start as isize, columns.end as isize);
+                        let out =
+                            tile.product(ring, self.pack(item, &other, start, tile.width)?)?;
+                        sink.write(self.level, &result, (out, start), start..end, ring.zero())?;
+                    }
                 }
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )
     }
 
     /// Writes the gradients in `out`, whose operands have equal batch axes.
@@ -182,7 +215,7 @@ impl<F: Float> Pass<'_, '_, F> {
         };
 
         let mut sums: Sums<F::Wide> = [None, begin(&sinks.1, BAND, &geometry.band)?];
-        for vectors in pieces(0..geometry.vectors(), CHUNK) {
+        for vectors in pieces(0..geometry.vectors(), geometry.chunk) {
             let [other, result] = geometry.strips(vectors);
             (tile.lines, sums[OTHER]) = (result.lines(), begin(&sinks.0, OTHER, &other)?);
             for item in plan.batch.readers(owner, matrix) {

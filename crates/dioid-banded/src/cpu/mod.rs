@@ -13,11 +13,13 @@
 //! | [`tile`] | says which entries of a tile meet, and picks the semiring's kernels |
 //! | [`kernel`] | sums terms in registers, for both passes of every product |
 //! | [`log`] | turns a log product into a real one, and recomputes what that spoils |
+//! | [`lean`] | works term by term, under a budget in which no tile fits |
 //! | [`copy`] | moves entries between bands and dense matrices |
 
 pub mod copy;
 pub mod driver;
 mod kernel;
+mod lean;
 mod log;
 mod pack;
 mod panel;

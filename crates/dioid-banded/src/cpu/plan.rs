@@ -16,7 +16,7 @@ pub const OTHER: usize = 0;
 pub const BAND: usize = 1;
 
 /// The most vectors of a dense operand in one tile. The band is packed again for each such chunk.
-pub const CHUNK: usize = 128;
+const CHUNK: usize = 128;
 
 /// The values in the panels of a tile: in f32, a quarter of a second-level cache of 512 KiB.
 const TILE_VALUES: usize = 32 << 10;
@@ -45,6 +45,8 @@ pub struct Plan {
     pub n: usize,
     pub band: Band,
     pub form: Form,
+    /// The bytes of scratch memory that a pass may hold.
+    pub room: Option<usize>,
 }
 
 impl Plan {
@@ -78,6 +80,9 @@ pub struct Geometry {
     pub reach: isize,
     other: Strip,
     result: Strip,
+    /// The most vectors of a dense operand in one tile, and the most columns.
+    pub chunk: usize,
+    widest: usize,
 }
 
 impl Geometry {
@@ -102,7 +107,16 @@ impl Geometry {
                 (Strip::columns(0..p), Strip::columns(0..p), 1 - top - slots.len() as isize)
             }
         };
-        Some(Self { form, n, band: Strip::banded(slots, top), reach, other, result })
+        Some(Self {
+            form,
+            n,
+            band: Strip::banded(slots, top),
+            reach,
+            other,
+            result,
+            chunk: CHUNK,
+            widest: usize::MAX,
+        })
     }
 
     /// The number of vectors in a dense operand. A banded one is never cut, and counts as one.
@@ -148,11 +162,54 @@ impl Geometry {
     ///
     /// It depends on shapes alone. The log product's bits depend on it.
     pub fn tile_width(&self, matrices: usize, least: usize) -> usize {
-        let [other, result] = self.strips(0..self.vectors().min(CHUNK));
+        let [other, result] = self.strips(0..self.vectors().min(self.chunk));
         let cached = TILE_VALUES / (self.band.lines() + other.lines() + result.lines());
         let shared = self.n / ENOUGH_TILES.div_ceil(matrices);
         let worthwhile = (ELEMENT_WORK << 16) / self.work();
-        cached.min(shared.max(worthwhile)).min(WIDEST).max(least).max(1).next_multiple_of(BLOCK)
+        cached
+            .min(shared.max(worthwhile))
+            .min(WIDEST)
+            .max(least)
+            .max(1)
+            .next_multiple_of(BLOCK)
+            .min(self.widest)
+    }
+
+    /// A bound on the values that one tile holds in either pass. The log product's gradient takes the
+    /// most: the operands, their exponentials, their gradients, and a part of one of those.
+    fn tile_values(&self) -> usize {
+        let [other, result] = self.strips(0..self.vectors().min(self.chunk));
+        let lines = (other.lines().saturating_add(self.band.lines()))
+            .saturating_mul(5)
+            .saturating_add(result.lines().saturating_mul(3));
+        lines.saturating_mul(self.widest.saturating_add(2 * self.halo() + ALIGN))
+    }
+
+    /// Shrinks the tiles until one fits in `room` bytes, and then gives how many do. Values have `size`.
+    ///
+    /// Tiles stay as large as lets four threads work, or else two, or else one.
+    pub fn fit(&mut self, room: usize, size: usize) -> Option<usize> {
+        let natural = self
+            .tile_width(ENOUGH_TILES, 4 * self.halo())
+            .min(self.n.next_multiple_of(BLOCK) + self.halo());
+        for (threads, narrowest, fewest) in [(4, 4 * BLOCK, 32), (2, BLOCK, 8), (1, ALIGN, 1)] {
+            (self.widest, self.chunk) = (natural, CHUNK);
+            loop {
+                let tiles = room / self.tile_values().saturating_mul(size).saturating_add(1024);
+                if tiles >= threads {
+                    return Some(tiles);
+                }
+                if self.widest > narrowest && (self.widest > 2 * self.chunk || self.chunk <= fewest)
+                {
+                    self.widest = (self.widest / 2).next_multiple_of(ALIGN);
+                } else if self.chunk > fewest {
+                    self.chunk /= 2;
+                } else {
+                    break;
+                }
+            }
+        }
+        None
     }
 }
 

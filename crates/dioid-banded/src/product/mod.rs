@@ -2,15 +2,18 @@
 
 mod op;
 
+use std::any::Any;
+
+use dioid_cpu::parallel::SPARE_BYTES;
 use dioid_semiring::Semiring;
 use dioid_tensor::internal::same_dtype;
-use dioid_tensor::{Result, Tensor, bail};
+use dioid_tensor::{Op, Result, Tensor, bail};
 
 use self::op::Product;
 use crate::Banded;
 use crate::band::Band;
 use crate::batch::Batch;
-use crate::cpu::plan::{Form, Plan};
+use crate::cpu::plan::{Form, Geometry, Plan};
 use crate::matrix::matrix_shape;
 use crate::ring::Ring;
 
@@ -40,8 +43,11 @@ pub fn matmul(lhs: &Banded, rhs: &Banded, semiring: &Semiring) -> Result<Banded>
     let ((n, batch), ring) = (lhs.beside(op, rhs)?, Ring::new(op, semiring)?);
     let ([a_lu, a_ld], [b_lu, b_ld]) = (lhs.band.sides(), rhs.band.sides());
     let band = Band::new(op, a_lu + b_lu, a_ld + b_ld)?;
-    let plan = Plan { ring, batch, n, band: rhs.band, form: Form::Banded(lhs.band) };
-    Ok(Banded { data: Tensor::apply(Product(plan), &[&lhs.data, &rhs.data])?, band })
+    let plan = plan(ring, batch, n, rhs.band, Form::Banded(lhs.band), semiring);
+    Ok(Banded {
+        data: Tensor::apply(Product { plan, dtype: lhs.data.dtype() }, &[&lhs.data, &rhs.data])?,
+        band,
+    })
 }
 
 /// As [`matmul`], with a dense `rhs [.., n, p]` and a dense result `[.., n, p]`.
@@ -69,8 +75,8 @@ pub fn matmul_dense(lhs: &Banded, rhs: &Tensor, semiring: &Semiring) -> Result<T
     }
     let ring = Ring::new(op, semiring)?;
     let batch = Batch::new(op, lhs.data.shape(), rhs.shape())?.swapped();
-    let plan = Plan { ring, batch, n, band: lhs.band, form: Form::DenseColumns(p) };
-    Tensor::apply(Product(plan), &[rhs, &lhs.data])
+    let plan = plan(ring, batch, n, lhs.band, Form::DenseColumns(p), semiring);
+    Tensor::apply(Product { plan, dtype: rhs.dtype() }, &[rhs, &lhs.data])
 }
 
 /// As [`matmul`], with a dense `lhs [.., p, n]` and a dense result `[.., p, n]`.
@@ -98,6 +104,32 @@ pub fn dense_matmul(lhs: &Tensor, rhs: &Banded, semiring: &Semiring) -> Result<T
     }
     let ring = Ring::new(op, semiring)?;
     let batch = Batch::new(op, lhs.shape(), rhs.data.shape())?;
-    let plan = Plan { ring, batch, n, band: rhs.band, form: Form::DenseRows(p) };
-    Tensor::apply(Product(plan), &[lhs, &rhs.data])
+    let plan = plan(ring, batch, n, rhs.band, Form::DenseRows(p), semiring);
+    Tensor::apply(Product { plan, dtype: lhs.dtype() }, &[lhs, &rhs.data])
+}
+
+/// A product keeps only its operands in any case, so only a budget changes it.
+fn plan(ring: Ring, batch: Batch, n: usize, band: Band, form: Form, semiring: &Semiring) -> Plan {
+    let other = match form {
+        Form::Banded(other) => other.width(),
+        Form::DenseRows(p) | Form::DenseColumns(p) => p,
+    };
+    let sizes = batch.shape_with([n, band.width()]).into_iter().chain([other]);
+    let terms = sizes.fold(1u64, |terms, size| terms.saturating_mul(size as u64));
+    let room = semiring.budget(terms).map(|budget| budget.saturating_add(SPARE_BYTES));
+    Plan { ring, batch, n, band, form, room }
+}
+
+/// The tiles of `op` and the memory that they may take, if it is a banded product under a budget.
+pub fn pieces_and_bytes(op: &dyn Op) -> Option<(u64, usize)> {
+    let Product { plan, dtype } = (op as &dyn Any).downcast_ref()?;
+    let (room, mut geometry, items) = (plan.room?, Geometry::new(plan)?, plan.batch.items());
+    let pieces = match geometry.fit(room, dtype.wide().size()) {
+        Some(_) => {
+            plan.n.div_ceil(geometry.tile_width(items, 4 * geometry.halo()))
+                * geometry.vectors().div_ceil(geometry.chunk)
+        }
+        None => plan.result_shape().iter().product(),
+    };
+    Some(((items * pieces) as u64, room))
 }

@@ -2,13 +2,16 @@
 
 use dioid_tensor::internal::{FloatElement, Matrices};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{Op, Result, Tensor, bail, with_float};
+use dioid_tensor::{DType, Op, Result, Tensor, bail, with_float};
 
 use crate::cpu::driver::Operands;
 use crate::cpu::plan::{Form, Plan};
 use crate::ring::Ring;
 
-pub struct Product(pub Plan);
+pub struct Product {
+    pub plan: Plan,
+    pub dtype: DType,
+}
 
 impl Product {
     fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
@@ -17,14 +20,15 @@ impl Product {
             return Ok(());
         }
         let (other, band) = (Matrices::<F>::new(cx.input(0)?)?, Matrices::<F>::new(cx.input(1)?)?);
-        let operands = Operands { plan: &self.0, matrices: [&|i| other.get(i), &|i| band.get(i)] };
+        let operands =
+            Operands { plan: &self.plan, matrices: [&|i| other.get(i), &|i| band.get(i)] };
         Ok(operands.product(out)?)
     }
 }
 
 impl Op for Product {
     fn name(&self) -> &str {
-        match self.0.form {
+        match self.plan.form {
             Form::Banded(_) => "banded_matmul",
             Form::DenseRows(_) => "banded_dense_matmul",
             Form::DenseColumns(_) => "banded_matmul_dense",
@@ -32,7 +36,7 @@ impl Op for Product {
     }
 
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        cx.output(&self.0.batch.shape_with(self.0.result_shape()), cx.input(0)?.dtype())
+        cx.output(&self.plan.batch.shape_with(self.plan.result_shape()), self.dtype)
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
@@ -49,7 +53,7 @@ impl Op for Product {
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let wanted = [cx.wants(0), cx.wants(1)];
         let inputs = [&cx.input(0)?, &cx.input(1)?, &cx.cotangent(0)?];
-        let gradients = Gradients { plan: self.0.clone(), wanted }.apply(inputs)?;
+        let gradients = Gradients { plan: self.plan.clone(), wanted }.apply(inputs)?;
         set_gradients(cx, gradients)
     }
 }
@@ -139,7 +143,10 @@ impl Op for Gradients {
                 of_operands[opposite] = op.apply([other, band, &cotangent])?[opposite].take();
             }
             if cx.wants(2) {
-                let part = Tensor::apply(Product(self.plan.clone()), &[other, band])?;
+                let part = Tensor::apply(
+                    Product { plan: self.plan.clone(), dtype: other.dtype() },
+                    &[other, band],
+                )?;
                 of_cotangent = Some(of_cotangent.map_or(Ok(part.clone()), |sum| sum + &part)?);
             }
         }

@@ -22,12 +22,11 @@ mod tile;
 mod weights;
 mod window;
 
-use std::borrow::Cow;
-
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory;
 use dioid_tensor::Result;
+use dioid_tensor::internal::Elements;
 
 use self::gather::Gather;
 pub use self::gradient::{channel_sums, weight_gradient};
@@ -44,7 +43,7 @@ pub struct Operands<'a, F: Float> {
     pub geometry: &'a Geometry,
     pub images: Images<'a, F>,
     /// Gives the weight's values in row-major order, which a kept weight spares.
-    pub weight: &'a dyn Fn() -> Result<Cow<'a, [F::Wide]>>,
+    pub weight: &'a dyn Fn() -> Result<Elements<'a, F::Wide>>,
     pub kept: Option<&'a Kept>,
     pub bias: &'a [F::Wide],
 }

@@ -8,7 +8,7 @@ use super::pack::{self, DEPTH, Packed, Panels};
 use super::source::{Order, Source, Transposed, read_rows};
 use crate::matrix::{MatMut, MatRef};
 use crate::memory::{Result, Scratch};
-use crate::simd::{Lane, Level};
+use crate::simd::{Lane, Level, MAX_LANES};
 use crate::transpose::transpose;
 
 /// Rows of the left operand that meet each panel while it is hot: whole tiles, and whole vectors
@@ -25,6 +25,38 @@ const THIN_DEPTH: usize = 16;
 /// Up to this many rows or columns, inner products beat tiles that would be mostly padding.
 const FEW_VECTORS: usize = 4;
 const DOT_DEPTH: usize = 2048;
+
+/// A bound on the elements of `bytes` each that one thread packs for a product of size `[m, k, n]`, or
+/// for it and its two `gradients`.
+pub fn scratch_per_thread(
+    level: Level,
+    bytes: usize,
+    [m, k, n]: [usize; 3],
+    gradients: bool,
+) -> usize {
+    let panel = pack::panel_width::<u8>(level) / bytes;
+    let widest = block_bytes(level) / bytes / DEPTH;
+    let one = |[m, k, n]: [usize; 3]| {
+        let cols = if n <= FEW_VECTORS { m.max(n) } else { n };
+        let blocked =
+            k.min(DEPTH) * (cols.min(widest).next_multiple_of(panel) + m.min(STRIP) + MAX_LANES);
+        let dots =
+            if m.min(n) <= FEW_VECTORS { k.min(DOT_DEPTH) * (n.min(32) + m.min(STRIP)) } else { 0 };
+        blocked.max(dots)
+    };
+    [[m, k, n], [m, n, k], [k, m, n]][..if gradients { 3 } else { 1 }]
+        .iter()
+        .copied()
+        .map(one)
+        .max()
+        .unwrap_or(0)
+}
+
+/// Half of L2, which CPUs with 64-byte vectors have more of.
+#[inline]
+fn block_bytes(level: Level) -> usize {
+    if level.lanes::<u8>() == 64 { 512 << 10 } else { 256 << 10 }
+}
 
 /// Takes a finished block and its place in the piece.
 pub type Finish<'a, T> = dyn FnMut(usize, usize, Sums<'_, T>) + 'a;
@@ -139,12 +171,11 @@ impl<'a, T: Lane> Job<'a, T> {
                 len.div_ceil(len.div_ceil(most)).next_multiple_of(step)
             }
         };
-        // Half of L2, which CPUs with 64-byte vectors have more of.
-        let bytes = if self.level.lanes::<u8>() == 64 { 512 << 10 } else { 256 << 10 };
+
         let (depth, width) = match self.route {
             Route::Dots => (DOT_DEPTH, 32),
             Route::Thin if self.size[2] > 4 * self.panel_width() => (THIN_DEPTH, 4096),
-            _ => (DEPTH, bytes / size_of::<T>() / DEPTH),
+            _ => (DEPTH, block_bytes(self.level) / size_of::<T>() / DEPTH),
         };
         (even(k, depth, 16), even(n, width, self.panel_width()))
     }

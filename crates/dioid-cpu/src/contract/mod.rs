@@ -28,6 +28,7 @@ pub use across::{Across, Bundle, Interleaved, lane_groups, suits_lanes};
 pub use algebra::{
     Algebra, Arithmetic, IntegerMaxPlus, MaxMin, MaxPlus, MaxTimes, MinPlus, Selective,
 };
+pub use blocks::scratch_per_thread;
 pub use kernel::{Kernel, Plain, Witnessed};
 pub use output::{Epilogue, Rounded, Sums, Times};
 pub use pack::{Packed, panel_width};

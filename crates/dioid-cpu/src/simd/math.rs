@@ -36,6 +36,20 @@ const LN_F64: [f64; 7] = [
     0.666666666666667,
 ];
 
+/// One step of a formula for each of `N` vectors. `$any` is some vector.
+///
+/// A function's chain of dependent operations is longer than a core can look ahead. Taking a few
+/// vectors through it side by side about doubles its speed.
+macro_rules! each {
+    ($any:expr, $i:ident => $step:expr) => {{
+        let mut results = [$any; N];
+        for $i in 0..N {
+            results[$i] = $step;
+        }
+        results
+    }};
+}
+
 impl<T: Real, S: Isa> Vector<T, S> {
     const SINGLE: bool = size_of::<T>() == 4;
 
@@ -66,13 +80,24 @@ impl<T: Real, S: Isa> Vector<T, S> {
     /// Splits `e^self` into `2^n (1 + p)`, and gives `n + ROUNDER` and `p`.
     #[inline(always)]
     fn exp_parts(self) -> (Self, Self) {
-        let rounder = self.constant(Self::ROUNDER);
-        let rounded = self.mul_add(self.constant(LOG2_E), rounder);
-        let n = rounded - rounder;
-        let (head, tail) = Self::LN_2_PARTS;
-        let r = n.mul_add(self.constant(-tail), n.mul_add(self.constant(-head), self));
-        let q = if Self::SINGLE { r.polynomial(&EXP_F32) } else { r.polynomial(&EXP_F64) };
-        (rounded, q.mul_add(r * r, r))
+        let ([rounded], [p]) = Self::exp_parts_of([self]);
+        (rounded, p)
+    }
+
+    #[inline(always)]
+    fn exp_parts_of<const N: usize>(x: [Self; N]) -> ([Self; N], [Self; N]) {
+        let (any, (head, tail)) = (x[0], Self::LN_2_PARTS);
+        let rounder = any.constant(Self::ROUNDER);
+        let rounded = each!(any, i => x[i].mul_add(any.constant(LOG2_E), rounder));
+        let n = each!(any, i => rounded[i] - rounder);
+        let r = each!(any, i => n[i].mul_add(any.constant(-head), x[i]));
+        let r = each!(any, i => n[i].mul_add(any.constant(-tail), r[i]));
+        let coefficients: &[f64] = if Self::SINGLE { &EXP_F32 } else { &EXP_F64 };
+        let mut q = [any.constant(coefficients[0]); N];
+        for degree in 1..coefficients.len() {
+            q = each!(any, i => q[i].mul_add(r[i], any.constant(coefficients[degree])));
+        }
+        (rounded, each!(any, i => q[i].mul_add(r[i] * r[i], r[i])))
     }
 
     /// `2^(n + extra)`, from `n + ROUNDER`.
@@ -103,15 +128,24 @@ impl<T: Real, S: Isa> Vector<T, S> {
     /// `e^self` within 1.5 ulp.
     #[inline(always)]
     pub fn exp(self) -> Self {
-        let (top, bottom) = (T::MAX_EXPONENT + 2, -T::MAX_EXPONENT - T::FRACTION_BITS as i32 - 2);
-        let x = self.min(self.constant(f64::from(top) * LN_2));
-        let (rounded, p) = x.max(self.constant(f64::from(bottom) * LN_2)).exp_parts();
+        Self::exp_of([self])[0]
+    }
+
+    /// [`exp`](Self::exp) of several vectors.
+    #[inline(always)]
+    pub fn exp_of<const N: usize>(x: [Self; N]) -> [Self; N] {
+        let (any, top, bottom) =
+            (x[0], T::MAX_EXPONENT + 2, -T::MAX_EXPONENT - T::FRACTION_BITS as i32 - 2);
+        let (top, bottom) =
+            (any.constant(f64::from(top) * LN_2), any.constant(f64::from(bottom) * LN_2));
+        let (rounded, p) = Self::exp_parts_of(each!(any, i => x[i].min(top).max(bottom)));
         // `2^n` may not be representable, so it is applied in two halves.
-        let rounder = self.constant(Self::ROUNDER);
-        let half = (rounded - rounder).mul_add(self.constant(0.5), rounder);
-        let rest = rounded - (half - rounder);
-        let scale = half.scale(0);
-        p.mul_add(scale, scale) * rest.scale(0)
+        let rounder = any.constant(Self::ROUNDER);
+        let half = each!(any, i => (rounded[i] - rounder).mul_add(any.constant(0.5), rounder));
+        each!(any, i => {
+            let (scale, rest) = (half[i].scale(0), rounded[i] - (half[i] - rounder));
+            p[i].mul_add(scale, scale) * rest.scale(0)
+        })
     }
 
     /// `ln(self / 2^extra)` within 1.5 ulp, for positive normal `self`. Elsewhere it is unspecified.
@@ -153,19 +187,33 @@ impl<T: Real, S: Isa> Vector<T, S> {
     /// The hyperbolic tangent within 3 ulp.
     #[inline(always)]
     pub fn tanh(self) -> Self {
+        Self::tanh_of([self])[0]
+    }
+
+    /// [`tanh`](Self::tanh) of several vectors.
+    #[inline(always)]
+    pub fn tanh_of<const N: usize>(x: [Self; N]) -> [Self; N] {
         // t / (t + 2) with t = e^2x - 1, which does not cancel near 0. It is 1 long before x = 20.
-        let x = self.abs().min(self.constant(20.0));
-        let (rounded, p) = (x + x).exp_parts();
-        let scale = rounded.scale(0);
-        let t = p.mul_add(scale, scale - self.constant(1.0));
-        (t / (t + self.constant(2.0))).copysign(self)
+        let any = x[0];
+        let (rounded, p) =
+            Self::exp_parts_of(each!(any, i => (x[i] + x[i]).abs().min(any.constant(40.0))));
+        let scale = each!(any, i => rounded[i].scale(0));
+        let t = each!(any, i => p[i].mul_add(scale[i], scale[i] - any.constant(1.0)));
+        each!(any, i => t[i].copysign(x[i]) / (t[i] + any.constant(2.0)))
+    }
+
+    /// [`sigmoid`](Self::sigmoid) of several vectors.
+    #[inline(always)]
+    pub fn sigmoid_of<const N: usize>(x: [Self; N]) -> [Self; N] {
+        let (zero, one) = (x[0].constant(0.0), x[0].constant(1.0));
+        let e = Self::exp_of(each!(one, i => -x[i].abs()));
+        each!(one, i => x[i].lt(zero).select(e[i], one) / (one + e[i]))
     }
 
     /// `1 / (1 + e^-self)` within 3 ulp.
     #[inline(always)]
     pub fn sigmoid(self) -> Self {
-        let (one, e) = (self.constant(1.0), (-self.abs()).exp());
-        self.lt(self.constant(0.0)).select(e, one) / (one + e)
+        Self::sigmoid_of([self])[0]
     }
 
     /// Splits `e^self` into `scale (1 + p)`, by a chain of dependent operations that is a third

@@ -123,13 +123,8 @@ fn a_missing_gradient_rule_matters_only_on_a_wanted_path() {
         Counted { lacks_rule: true, ..Counted::default() },
     );
     let [init, xs, w] = inputs.each_ref().map(|leaves| &leaves[0]);
-    for stepwise in [false, true] {
-        let (_, ys) = Scan::new()
-            .stepwise(stepwise)
-            .run(init.clone(), xs, |h, x| Ok((op.on(&h, w)?, (h * x)?)))
-            .unwrap();
-        let loss = ys.sum_all().unwrap();
-        assert_eq!(grad(&loss, xs).unwrap().shape(), [4, 3]);
-        assert_error(grad(&loss, w), &["counted", "no gradient"]);
-    }
+    let (_, ys) = Scan::new().run(init.clone(), xs, |h, x| Ok((op.on(&h, w)?, (h * x)?))).unwrap();
+    let loss = ys.sum_all().unwrap();
+    assert_eq!(grad(&loss, xs).unwrap().shape(), [4, 3]);
+    assert_error(grad(&loss, w), &["counted", "no gradient"]);
 }

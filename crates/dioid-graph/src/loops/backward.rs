@@ -20,16 +20,17 @@ pub struct Reversal {
     pub reverse: Loop,
     /// The forward inputs whose gradients are its outputs. They start with `carried`.
     pub targets: Vec<usize>,
-    /// Forward outputs, where the history counts after the others.
+    /// The carries that have cotangents.
     pub carried: Vec<usize>,
+    /// The stacked outputs that do, where the history counts after the others.
     pub stacked: Vec<usize>,
-    pub summed: Vec<usize>,
-    pub constants: Vec<Tensor>,
+    summed: Vec<usize>,
+    constants: Vec<Tensor>,
 }
 
 impl Reversal {
     /// `wanted` has a flag for each input, and `seeded` for each output and each history.
-    pub fn new(forward: &Loop, mut wanted: Vec<bool>, mut seeded: Vec<bool>) -> Result<Self> {
+    fn new(forward: &Loop, mut wanted: Vec<bool>, mut seeded: Vec<bool>) -> Result<Self> {
         let (body, roles) = forward.with_history(true);
         // Gradients pass from step to step through carries that the caller did not ask about.
         let paths = loop {
@@ -139,15 +140,10 @@ impl Reversal {
         gradients: Vec<Tensor>,
         cx: &mut BackwardContext<'_>,
     ) -> Result<()> {
-        let mut gradients = targets.iter().zip(gradients).peekable();
-        for input in 0..cx.input_count() {
-            let found = gradients.next_if(|(target, _)| **target == input);
-            cx.set_gradient_with(input, |cx| match found {
-                Some((_, gradient)) => gradient.to_dtype(cx.input_dtype(input)?),
-                None => Ok(cx.input(input)?.zeros_like()),
-            })?;
-        }
-        Ok(())
+        (0..cx.input_count()).for_each(|input| cx.set_no_gradient(input));
+        targets.iter().zip(gradients).try_for_each(|(&input, gradient)| {
+            cx.set_gradient_with(input, |cx| gradient.to_dtype(cx.input_dtype(input)?))
+        })
     }
 }
 

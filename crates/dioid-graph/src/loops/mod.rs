@@ -9,9 +9,10 @@ use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, Shap
 use dioid_tensor::{Op, Result, Tensor};
 use smallvec::SmallVec;
 
+pub use self::backward::Reversal;
 use crate::body::Body;
 use crate::plan::{self, Plan};
-use crate::records::{borrowed, like};
+use crate::records::{borrowed, bytes, like};
 use crate::run::Runner;
 
 /// What a loop makes of one of its body's results.
@@ -50,18 +51,28 @@ impl Roles {
     }
 }
 
+/// A way to run a loop that holds fewer of its carries.
+pub trait Scheduler: std::fmt::Debug + Send + Sync {
+    /// As [`Loop::apply`].
+    fn apply(&self, steps: Loop, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
+}
+
 /// A loop. Its extra outputs are its *history*: the carries that each step was given, stacked.
+#[derive(Clone)]
 pub struct Loop {
     name: &'static str,
     /// It has no captures, unless the planner made it.
-    pub(crate) body: Record,
-    pub(crate) roles: Roles,
-    pub(crate) length: usize,
-    pub(crate) reverse: bool,
+    pub body: Record,
+    /// The roles of its arguments and results.
+    pub roles: Roles,
+    /// The number of steps.
+    pub length: usize,
+    /// Whether the last slice comes first.
+    pub reverse: bool,
     /// Whether the planner made this loop, of what must run step by step.
     pub(crate) is_residue: bool,
     /// Without and with the history.
-    plans: [OnceLock<Result<Plan>>; 2],
+    plans: [OnceLock<Result<Arc<Plan>>>; 2],
 }
 
 impl Loop {
@@ -102,9 +113,48 @@ impl Loop {
         (body, roles)
     }
 
+    /// The same loop, with its history as more outputs.
+    pub fn stacking_history(&self) -> Self {
+        let (body, roles) = self.with_history(true);
+        Self::new(self.name, body, roles, self.length, self.reverse)
+    }
+
+    /// The same loop, giving only its last carries.
+    pub fn carries_only(&self) -> Self {
+        let (mut body, mut roles) = self.with_history(false);
+        body.results.truncate(roles.carries);
+        roles.results.truncate(roles.carries);
+        Self::new(self.name, body, roles, self.length, self.reverse)
+    }
+
+    /// The bytes of one step's carries.
+    pub fn carry_bytes(&self) -> usize {
+        like(&self.body, &self.body.arguments[..self.roles.carries])
+            .map(bytes)
+            .fold(0, usize::saturating_add)
+    }
+
+    /// Declares the outputs, and a history of so many rows.
+    pub fn declare(&self, cx: &mut ShapeContext<'_>, history: Option<usize>) -> Result<()> {
+        for (result, role) in like(&self.body, &self.body.results).zip(&self.roles.results) {
+            let steps = &[self.length][..usize::from(*role == Collect::Stack)];
+            cx.output(&[steps, result.shape()].concat(), result.dtype())?;
+        }
+        let Some(rows) = history else { return Ok(()) };
+        like(&self.body, &self.body.arguments[..self.roles.carries])
+            .try_for_each(|carry| cx.extra(&[&[rows], carry.shape()].concat(), carry.dtype()))
+    }
+
+    /// A runner for any range of steps, which holds little. The first `local` sequences start at the
+    /// range's first step, as the stacked outputs do.
+    pub fn stepper(&self, inputs: &[Input<'_>], history: bool, local: usize) -> Result<Runner> {
+        Runner::new(&Plan::for_segments(self, history)?, inputs, local)
+    }
+
     fn runner(&self, inputs: &[Input<'_>], history: bool) -> Result<Runner> {
-        let plan = self.plans[usize::from(history)].get_or_init(|| Plan::new(self, history));
-        Runner::new(plan.as_ref().map_err(Clone::clone)?, inputs)
+        let plan =
+            self.plans[usize::from(history)].get_or_init(|| Plan::new(self, history).map(Arc::new));
+        Runner::new(plan.as_ref().map_err(Clone::clone)?, inputs, 0)
     }
 }
 
@@ -114,14 +164,7 @@ impl Op for Loop {
     }
 
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        let stacked = |like: &Tensor| [&[self.length], like.shape()].concat();
-        for (result, role) in like(&self.body, &self.body.results).zip(&self.roles.results) {
-            let shape =
-                if *role == Collect::Stack { stacked(result) } else { result.shape().to_vec() };
-            cx.output(&shape, result.dtype())?;
-        }
-        like(&self.body, &self.body.arguments[..self.roles.carries])
-            .try_for_each(|carry| cx.extra(&stacked(carry), carry.dtype()))
+        self.declare(cx, Some(self.length))
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {

@@ -18,13 +18,16 @@ pub use self::chunk::batch_all;
 use self::fuse::fuse;
 use self::phases::Phases;
 use crate::loops::{Collect, Loop, Roles};
-use crate::records::like;
+use crate::records::{bytes, like};
 
 /// What a chunk's values may take: they then stay in L2.
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// Every chunk streams the weights and their gradients, so it may be as large as they are, up to this.
 const LARGEST_CHUNK_BYTES: usize = 8 << 20;
+
+/// What they may take under a schedule, which is there to save memory.
+const SEGMENT_BYTES: usize = 32 << 10;
 
 /// Beyond this many steps, a chunk's fixed costs are nothing.
 const MOST_STEPS: usize = 1024;
@@ -55,8 +58,18 @@ impl Plan {
         })
     }
 
+    /// A plan with small chunks, whose stages add up to any length. Each stage packs the weights for
+    /// itself, so large ones get few stages.
+    pub fn for_segments(of: &Loop, history: bool) -> Result<Self> {
+        let stages = if streamed(&of.body, &of.roles) <= SEGMENT_BYTES { 4 } else { 1 };
+        Self::with_chunks(of, history, Some(SEGMENT_BYTES), |most| {
+            let lengths = [256, 64, 16, 4].into_iter().skip(if stages == 1 { 2 } else { 0 });
+            lengths.filter(|&steps| steps <= most).take(stages).chain([1]).collect()
+        })
+    }
+
     /// `lengths` gives the steps of each stage, from the most that fit in `bytes`.
-    pub fn with_chunks(
+    fn with_chunks(
         of: &Loop,
         history: bool,
         bytes: Option<usize>,
@@ -90,7 +103,7 @@ fn streamed(body: &Record, roles: &Roles) -> usize {
     let sums =
         like(body, &body.results).zip(&roles.results).filter(|(_, role)| **role == Collect::Sum);
     let all = like(body, &body.arguments[roles.varying()..]).chain(sums.map(|(sum, _)| sum));
-    all.map(phases::bytes).fold(0, usize::saturating_add)
+    all.map(bytes).fold(0, usize::saturating_add)
 }
 
 /// The steps of a chunk: at most `most`, and a divisor of `length` if one is near.

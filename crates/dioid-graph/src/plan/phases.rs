@@ -1,11 +1,11 @@
 //! Deciding when each of a body's steps runs, and in what form its values are needed.
 
 use dioid_cpu::pointwise::Function;
-use dioid_tensor::Tensor;
+
 use dioid_tensor::internal::{BatchContext, Record, Step};
 
 use crate::loops::{Collect, Roles};
-use crate::records::{dependents, like, mark, stacked};
+use crate::records::{bytes, dependents, like, mark, stacked};
 
 /// A value of the inner loop that is only summed is stacked first if it has at most this many bytes.
 const SMALL_BYTES: usize = 16 << 10;
@@ -45,10 +45,6 @@ pub struct Phases<'a> {
     pub stack: Vec<bool>,
     /// Whether their sum is needed, and how it is found.
     pub sum: Vec<Option<Sum>>,
-}
-
-pub fn bytes(like: &Tensor) -> usize {
-    like.len().saturating_mul(like.dtype().size())
 }
 
 impl<'a> Phases<'a> {

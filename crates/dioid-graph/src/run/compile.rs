@@ -21,6 +21,8 @@ pub struct Compiler<'a> {
     plan: &'a Plan,
     /// Only the shared ones may have values.
     inputs: Vec<Input<'a>>,
+    /// The number of sequences that start where the stacked outputs do.
+    local: usize,
     constants: Vec<Tensor>,
     /// The first constant that each hoisted step made.
     hoisted: HashMap<(*const (), bool, Vec<Operand>), usize>,
@@ -36,7 +38,7 @@ fn buffer(index: usize) -> Slot {
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(plan: &'a Plan, inputs: &[Input<'a>]) -> Self {
+    pub fn new(plan: &'a Plan, inputs: &[Input<'a>], local: usize) -> Self {
         let (roles, graph) = (&plan.roles, &plan.stages[0].graph);
         let mut inputs = inputs.to_vec();
         inputs[..roles.varying()]
@@ -49,7 +51,7 @@ impl<'a> Compiler<'a> {
             })
             .collect();
         buffers.extend_from_within(..roles.carries);
-        Self { plan, inputs, constants: Vec::new(), hoisted: HashMap::new(), buffers }
+        Self { plan, inputs, local, constants: Vec::new(), hoisted: HashMap::new(), buffers }
     }
 
     /// The constants, and the dtype and length of each slot's buffer.
@@ -79,7 +81,11 @@ impl<'a> Compiler<'a> {
         // An empty view's offset and strides mean nothing.
         let (lead, stride) =
             if like.is_empty() { (usize::MAX, 0) } else { (layout.offset(), stride) };
-        Operand { base: Base::Input { index, lead, stride }, layout, dtype }
+        Operand {
+            base: Base::Input { index, lead, stride, local: index < roles.carries + self.local },
+            layout,
+            dtype,
+        }
     }
 
     fn constant(&self, index: usize) -> Operand {

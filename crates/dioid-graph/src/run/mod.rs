@@ -40,8 +40,8 @@ pub struct Runner {
 
 impl Runner {
     /// For inputs with these strides. Shared inputs that have values here keep them.
-    pub fn new(plan: &Plan, inputs: &[Input<'_>]) -> Result<Self> {
-        let mut compiler = Compiler::new(plan, inputs);
+    pub(crate) fn new(plan: &Plan, inputs: &[Input<'_>], local: usize) -> Result<Self> {
+        let mut compiler = Compiler::new(plan, inputs, local);
         let programs =
             plan.stages.iter().map(|stage| compiler.program(stage)).collect::<Result<_>>()?;
         let (constants, buffers) = compiler.finish();
@@ -65,16 +65,6 @@ impl Runner {
         length: usize,
     ) -> Result<()> {
         self.sums(outputs).for_each(SliceMut::clear);
-        self.add(inputs, outputs, length)
-    }
-
-    /// As [`run`](Self::run), adding to what the sums hold.
-    pub fn add(
-        &self,
-        inputs: &[Input<'_>],
-        outputs: &mut [SliceMut<'_>],
-        length: usize,
-    ) -> Result<()> {
         if self.sizes.iter().all(|&size| size == 0) {
             return Ok(());
         }
@@ -171,8 +161,13 @@ impl Runner {
         Ok(())
     }
 
-    /// Runs some steps on this thread. The stacked outputs start at the first of them.
-    fn range(
+    /// The elements that one step gives for each result.
+    pub fn sizes(&self) -> &[usize] {
+        &self.sizes
+    }
+
+    /// Runs some steps on this thread, adding to the sums. The stacked outputs start at the first step.
+    pub fn range(
         &self,
         inputs: &[Input<'_>],
         outputs: &mut [SliceMut<'_>],

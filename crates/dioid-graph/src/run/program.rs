@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Base {
     /// One of the loop's inputs, from `lead` elements before the first that this step reads. It
-    /// moves by `stride` a step.
-    Input { index: usize, lead: usize, stride: isize },
+    /// moves by `stride` a step. A `local` one starts where the stacked outputs do.
+    Input { index: usize, lead: usize, stride: isize, local: bool },
     /// A hoisted value or a constant.
     Constant(usize),
     /// Writable memory.
@@ -67,10 +67,9 @@ impl Frame<'_, '_> {
     #[inline]
     pub fn read<'a>(&'a self, operand: &'a Operand) -> Input<'a> {
         let memory: Option<Slice<'_>> = match operand.base {
-            Base::Input { index, lead, stride } => {
-                let input = &self.inputs[index];
-                let first =
-                    input.layout().offset().wrapping_add_signed(self.step as isize * stride);
+            Base::Input { index, lead, stride, local } => {
+                let (input, step) = (&self.inputs[index], if local { self.row } else { self.step });
+                let first = input.layout().offset().wrapping_add_signed(step as isize * stride);
                 input.memory().map(|memory| memory.skip(first.saturating_sub(lead)))
             }
             Base::Constant(index) => self.constants[index].as_input().memory(),

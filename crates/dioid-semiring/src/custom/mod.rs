@@ -11,6 +11,7 @@ use dioid_tensor::{Axis, DType, Element, Result, Tensor, bail};
 
 use self::elementwise::{Elementwise, Operation};
 use self::product::CustomProduct;
+use crate::memory::Sizes;
 use crate::rules::{Constant, Rules, widen};
 
 /// A semiring on single numbers, for [`Semiring::custom`](crate::Semiring::custom).
@@ -166,6 +167,17 @@ impl<A: Algebra> Rules for Custom<A> {
 
     fn is_idempotent(&self) -> bool {
         self.0.is_idempotent()
+    }
+
+    fn scratch(&self, sizes: &Sizes) -> (f64, f64) {
+        let ([a, b, y], [m, k, n]) = (sizes.elements(), sizes.size);
+        if !sizes.backward {
+            return (y + (a + b) / 16.0, 0.0);
+        }
+        (
+            a + b * (1 + product::bands([m, k, n], 1)) as f64,
+            2.0 * k as f64 * n.min(product::WIDTH) as f64,
+        )
     }
 }
 

@@ -61,7 +61,16 @@ impl<A: Algebra> Op for CustomProduct<A> {
 /// The work of one term's gradient.
 const WORK: usize = 32;
 /// The results that go back together.
-const WIDTH: usize = 2 * MAX_LANES;
+pub const WIDTH: usize = 2 * MAX_LANES;
+
+fn work([m, k, n]: [usize; 3]) -> usize {
+    m.saturating_mul(k).saturating_mul(n).saturating_mul(WORK)
+}
+
+/// The bands of rows that each sum their own share of `db`, in one of `count` products.
+pub fn bands(size: [usize; 3], count: usize) -> usize {
+    (work(size) >> 24).clamp(1, 16usize.div_ceil(count.max(1))).min(size[0])
+}
 
 /// Takes the operands and the cotangent.
 struct CustomGradient<A> {
@@ -79,7 +88,7 @@ impl<A: Algebra> Op for CustomGradient<A> {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let Operands { lhs, rhs, count, size: size @ [m, k, n] } = Operands::<A::Value>::new(cx)?;
+        let Operands { lhs, rhs, count, size } = Operands::<A::Value>::new(cx)?;
         let (g, [da, db]) = (Matrices::new(cx.input(2)?)?, self.wanted.buffers::<A::Value>(cx)?);
         let out = (
             (!da.is_empty()).then(|| by_item(da, count)),
@@ -88,9 +97,7 @@ impl<A: Algebra> Op for CustomGradient<A> {
         if size.contains(&0) {
             return Ok(());
         }
-        let work = (m * k).saturating_mul(n).saturating_mul(WORK);
-        // Bands of rows each sum their own share of `db`. The sizes alone fix how many there are.
-        let bands = (work >> 24).clamp(1, 16usize.div_ceil(count.max(1))).min(m);
+        let (work, bands) = (work(size), bands(size, count));
         Threads::ALL.rows(count, work, out, |items, mut out, threads| {
             items.enumerate().try_for_each(|(slot, item)| {
                 self.item(

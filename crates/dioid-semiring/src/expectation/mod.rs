@@ -18,6 +18,7 @@ use dioid_tensor::{DType, Element, Op, Result, Tensor, with_float};
 
 use self::sides::Item;
 use crate::gradients::{self, Backward, Planes, Wanted, unchecked_dtype};
+use crate::memory::Sizes;
 use crate::rules::{Constant, Rules, absorbing_sum};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -90,6 +91,15 @@ impl Rules for Expectation {
     /// applies both rules.
     fn canonical(&self, y: &Tensor) -> Result<Tensor> {
         self.sum(&y.unsqueeze(1)?, 1.into())
+    }
+
+    fn is_logarithmic(&self) -> bool {
+        true
+    }
+
+    fn scratch(&self, sizes: &Sizes) -> (f64, f64) {
+        let [a, b, y] = sizes.elements();
+        (if sizes.backward { 4.0 * a + 5.0 * b + 8.0 * y } else { 3.0 * (a + b + y) }, 0.0)
     }
 }
 

@@ -65,6 +65,7 @@ impl<T: Real> Shifted<'_, T> {
                 .threads(self.threads)
                 .run(Some(db.reborrow()), Times(y))?;
         }
+        (stores.1, stores.2) = (None, None);
         if spoiled.into_inner() && k > 0 {
             self.exact(g, sums, w.mat_mut(m, n), (da, db))
         } else {

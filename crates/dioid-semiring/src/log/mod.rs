@@ -20,6 +20,7 @@ use dioid_tensor::{Axis, DType, Op, Result, Tensor, with_float};
 use self::across::LogAcross;
 pub use self::forward::EXACT_WORK;
 use crate::gradients::{self, Backward, Wanted, gradients_of, unchecked_dtype};
+use crate::memory::Sizes;
 use crate::rules::{Constant, Rules, absorbing_sum};
 
 pub struct Log;
@@ -43,6 +44,15 @@ impl Rules for Log {
 
     fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
         x.logsumexp(axis)
+    }
+
+    fn is_logarithmic(&self) -> bool {
+        true
+    }
+
+    fn scratch(&self, sizes: &Sizes) -> (f64, f64) {
+        let [a, b, y] = sizes.elements();
+        (if sizes.backward { 2.0 * a + 3.0 * b + 4.0 * y } else { a + b + y } + (a + b) / 16.0, 0.0)
     }
 }
 

@@ -23,7 +23,7 @@ fn parts<T>(buffer: &mut [T], len: usize) -> impl Iterator<Item = &mut [T]> {
 }
 
 /// The sweeps of a batch that has at least one step.
-pub struct Sweeps<'a, T: Clone> {
+pub struct Sweeps<'a, T> {
     scores: &'a Scores<'a, T>,
     /// Present if steps are products.
     transitions: Option<Transitions<'a, T>>,

@@ -1,11 +1,9 @@
 //! A chain's inputs as slices, and sums along a given path.
 
-use std::borrow::Cow;
-
 use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory;
 use dioid_cpu::simd::Real;
-use dioid_tensor::internal::{FloatElement, wide_values};
+use dioid_tensor::internal::{Elements, FloatElement, wide_values};
 use dioid_tensor::op::ForwardContext;
 use dioid_tensor::{Result, bail};
 
@@ -61,10 +59,10 @@ impl Form {
     }
 }
 
-pub struct Scores<'a, T: Clone> {
+pub struct Scores<'a, T> {
     pub form: Form,
     /// In the order of [`SCORED`]; empty if absent.
-    parts: [Cow<'a, [T]>; 4],
+    parts: [Elements<'a, T>; 4],
     /// One for each tag.
     zeros: Vec<T>,
     pub lengths: Vec<usize>,
@@ -74,7 +72,7 @@ impl<'a, T: Real> Scores<'a, T> {
     pub fn read<F: FloatElement<Wide = T>>(form: Form, cx: &ForwardContext<'a>) -> Result<Self> {
         let input = |part| form.input(part).map(|index| cx.input(index)).transpose();
         let lengths = read_lengths(input(Part::Lengths)?, form.rows, form.steps)?;
-        let mut parts: [Cow<'a, [T]>; 4] = Default::default();
+        let mut parts: [Elements<'a, T>; 4] = Default::default();
         let mut zeros = Vec::new();
         // With nothing to score, sizes may be huge and tensors still empty.
         if lengths.iter().any(|&length| length > 0) {

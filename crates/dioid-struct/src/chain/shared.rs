@@ -59,7 +59,7 @@ impl<'a, T: Real> Transitions<'a, T> {
     }
 }
 
-pub struct SharedForward<'a, T: Clone> {
+pub struct SharedForward<'a, T> {
     group: &'a Group<'a, T>,
     transitions: &'a Transitions<'a, T>,
     packed: &'a Packed<T>,
@@ -158,7 +158,7 @@ impl<T: Real> Forward<T> for SharedForward<'_, T> {
 
 /// With `x` the states' exponentials, `E` the transitions' and `w = marginals / sums`, the marginals
 /// a step earlier are `x ∘ (w Eᵀ)`, and the transitions' gradient is `E ∘ (xᵀ w)` over all steps.
-pub struct SharedBackward<'a, T: Clone> {
+pub struct SharedBackward<'a, T> {
     group: &'a Group<'a, T>,
     transitions: &'a Transitions<'a, T>,
     packed: &'a Packed<T>,

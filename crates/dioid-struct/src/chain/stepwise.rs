@@ -38,7 +38,7 @@ impl<T: Real> Terms<'_, T> {
 }
 
 /// The forward rule in the log semiring, or with `MAX_ONLY` in max-plus.
-pub struct StepwiseForward<'a, T: Clone, const MAX_ONLY: bool>(pub &'a Group<'a, T>);
+pub struct StepwiseForward<'a, T, const MAX_ONLY: bool>(pub &'a Group<'a, T>);
 
 impl<T: Real, const MAX_ONLY: bool> Forward<T> for StepwiseForward<'_, T, MAX_ONLY> {
     fn advance(&mut self, step: &Step, before: &[T], out: &mut [T]) -> Result<()> {
@@ -78,7 +78,7 @@ impl<T: Real, const MAX_ONLY: bool> Forward<T> for StepwiseForward<'_, T, MAX_ON
     }
 }
 
-pub struct StepwiseBackward<'a, T: Clone> {
+pub struct StepwiseBackward<'a, T> {
     group: &'a Group<'a, T>,
     /// Each row's `[T - 1, C, C]` marginals of moves, and the weight that they get.
     edges: Option<(MatMut<'a, T>, &'a [T])>,

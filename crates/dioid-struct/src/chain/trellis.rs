@@ -19,7 +19,7 @@ use dioid_cpu::simd::{self, Isa, Level, Mask, Real, Vector, for_vectors};
 use super::scores::{Form, Part, Scores};
 
 /// Rows that step together.
-pub struct Group<'a, T: Clone> {
+pub struct Group<'a, T> {
     pub scores: &'a Scores<'a, T>,
     pub rows: Range<usize>,
     /// The rows, longest first. A row's place here is its *slot*.

@@ -15,7 +15,7 @@ use dioid_cpu::transpose::{transpose, transposed};
 use super::scores::Part;
 use super::trellis::{Group, RARELY};
 
-pub struct Lanes<'a, T: Clone> {
+pub struct Lanes<'a, T> {
     group: &'a Group<'a, T>,
     /// Row `j` holds the scores of the moves into tag `j`.
     columns: MatRef<'a, T>,

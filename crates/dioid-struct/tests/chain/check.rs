@@ -99,7 +99,8 @@ impl Expected {
                 Total::Viterbi => (reference.best_score, &reference.best_path[..], 0.0),
             };
             // A row that is infinite or empty passes nothing, whatever its cotangent holds.
-            let passes = result.is_finite() && model.length(row) > 0;
+            let overflows = self.precision.0 != DType::F64 && (result as f32).is_infinite();
+            let passes = result.is_finite() && !overflows && model.length(row) > 0;
             let g = if passes { weights[row % 5] } else { [NAN, INF, 1.0][row % 3] };
             if passes {
                 model.along(row, path, |part, at| sums[part][at] += g);

@@ -18,6 +18,7 @@ impl GradientSum {
     pub fn add(&mut self, gradient: Gradient, slot: &Slot) -> Result<()> {
         match gradient {
             Gradient::Whole(gradient) => self.add_whole(gradient),
+            Gradient::Nothing => Ok(()),
             Gradient::Part(region, gradient) => {
                 // Parts wait until they outweigh the whole, so each costs only its own size.
                 if self.pending > slot.shape.iter().product() {

@@ -1,23 +1,59 @@
 //! Computing on f16 and bf16 in f32, and on f32 and f64 as they are.
 
-use std::borrow::Cow;
+use std::ops::Deref;
 
-use dioid_cpu::memory::{self, Scratch};
+use bytemuck::Pod;
+use dioid_cpu::memory::Scratch;
 
-use super::strided::{self, CHUNK};
-use crate::Result;
+use super::strided::{self, CHUNK, Reader};
 use crate::dtype::FloatElement;
 use crate::op::Input;
+use crate::{Element, Result};
 
-/// The elements of `input` in row-major order, widened.
-pub fn wide_values<'a, F: FloatElement>(input: Input<'a>) -> Result<Cow<'a, [F::Wide]>> {
-    if F::DTYPE == F::DTYPE.wide() {
-        return input.values();
+/// An input's elements in row-major order: where they lie, or else in scratch memory.
+pub enum Elements<'a, T> {
+    #[allow(missing_docs)]
+    Borrowed(&'a [T]),
+    #[allow(missing_docs)]
+    Copied(Scratch<T>),
+}
+
+impl<T> Default for Elements<'_, T> {
+    fn default() -> Self {
+        Self::Borrowed(&[])
     }
-    let values = input.values::<F>()?;
-    let mut wide = memory::zeroed(values.len())?;
+}
+
+impl<T: Pod> Deref for Elements<'_, T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        match self {
+            Self::Borrowed(values) => values,
+            Self::Copied(values) => values,
+        }
+    }
+}
+
+/// As [`Input::values`], but a loop's step allocates nothing for it.
+pub fn elements<'a, T: Element + Pod>(input: Input<'a>) -> Result<Elements<'a, T>> {
+    if let Some(range) = input.layout().range() {
+        return Ok(Elements::Borrowed(&input.data()?[range]));
+    }
+    let (reader, mut copy) = (Reader::new(input)?, Scratch::new(input.layout().len())?);
+    reader.copy_all(&mut copy);
+    Ok(Elements::Copied(copy))
+}
+
+/// The elements of `input`, widened.
+pub fn wide_values<'a, F: FloatElement>(input: Input<'a>) -> Result<Elements<'a, F::Wide>> {
+    if F::DTYPE == F::DTYPE.wide() {
+        return elements(input);
+    }
+    let (values, mut wide) = (elements::<F>(input)?, Scratch::new(input.layout().len())?);
     F::widen_slice(&values, &mut wide);
-    Ok(Cow::Owned(wide))
+    Ok(Elements::Copied(wide))
 }
 
 /// Lets `f` write all of `out` in the wide type, then rounds it.

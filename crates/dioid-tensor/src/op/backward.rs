@@ -61,6 +61,8 @@ pub enum Gradient {
     Whole(Tensor),
     /// The gradient of a slice; the rest is zero.
     Part(Region, Tensor),
+    /// No result with a cotangent depends on the input.
+    Nothing,
 }
 
 /// The argument of [`Op::backward`](super::Op::backward).
@@ -150,6 +152,13 @@ impl<'a> BackwardContext<'a> {
         }
         self.gradients[input] = Some(Gradient::Whole(gradient));
         Ok(())
+    }
+
+    /// Says that no output with a cotangent depends on an input. Zeros would do, but for becoming NaN
+    /// where they meet an infinite slope further back.
+    #[doc(hidden)]
+    pub fn set_no_gradient(&mut self, input: usize) {
+        self.gradients[input] = Some(Gradient::Nothing);
     }
 
     /// Computes and sets an input's gradient, if it is wanted.

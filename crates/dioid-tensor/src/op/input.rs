@@ -1,13 +1,16 @@
 //! An operand, as an operation sees it.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use dioid_cpu::memory;
 
+use super::ForwardContext;
 use crate::cpu::strided::Reader;
-use crate::dtype::{Slice, SliceMut};
+use crate::dtype::{Buffer, Slice, SliceMut};
 use crate::layout::Layout;
-use crate::{DType, Element, Result, bail, with_element};
+use crate::ops::Cast;
+use crate::{DType, Device, Element, Op, Result, Tensor, bail, with_element};
 
 /// One input of an [`Op`](crate::Op).
 #[derive(Clone, Copy)]
@@ -15,6 +18,8 @@ pub struct Input<'a> {
     data: Option<Slice<'a>>,
     layout: &'a Layout,
     dtype: DType,
+    /// The buffer of `data`, unless that is a loop's memory.
+    owner: Option<&'a Arc<Buffer>>,
 }
 
 impl<'a> Input<'a> {
@@ -22,7 +27,46 @@ impl<'a> Input<'a> {
     #[doc(hidden)]
     #[inline]
     pub fn new(data: Option<Slice<'a>>, layout: &'a Layout, dtype: DType) -> Self {
-        Self { data, layout, dtype }
+        Self { data, layout, dtype, owner: None }
+    }
+
+    #[inline]
+    pub(crate) fn owned(owner: Option<&'a Arc<Buffer>>, layout: &'a Layout, dtype: DType) -> Self {
+        Self { data: owner.map(|buffer| buffer.slice()), layout, dtype, owner }
+    }
+
+    /// Whether [`to_tensor`](Self::to_tensor) needs no copy.
+    #[doc(hidden)]
+    pub fn has_owner(&self) -> bool {
+        self.owner.is_some()
+    }
+
+    /// The values, as a tensor without history.
+    #[doc(hidden)]
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        if let Some(owner) = self.owner {
+            return Ok(Tensor::new(
+                Some(Arc::clone(owner)),
+                self.layout.clone(),
+                self.dtype,
+                Device::CPU,
+            ));
+        }
+        let mut buffer = Buffer::unspecified(self.dtype, self.layout.len())?;
+        self.copy_to(buffer.slice_mut())?;
+        Tensor::from_buffer(buffer, self.shape())
+    }
+
+    /// The values in another dtype, as a tensor without history.
+    #[doc(hidden)]
+    pub fn cast(&self, dtype: DType) -> Result<Tensor> {
+        let declared = [(Layout::contiguous("", self.shape())?, dtype)];
+        let mut buffer = Buffer::unspecified(dtype, self.layout.len())?;
+        let mut cx = ForwardContext::new(std::slice::from_ref(self), &declared, 0);
+        cx.lend(buffer.slice_mut());
+        Cast(dtype).forward(&mut cx)?;
+        drop(cx);
+        Tensor::from_buffer(buffer, self.shape())
     }
 
     /// The whole buffer, unless there are no values.
@@ -84,7 +128,9 @@ impl<'a> Input<'a> {
         self.layout
     }
 
-    pub(crate) fn with_layout<'b>(&self, layout: &'b Layout) -> Input<'b>
+    /// Another view of the same buffer.
+    #[doc(hidden)]
+    pub fn with_layout<'b>(&self, layout: &'b Layout) -> Input<'b>
     where
         'a: 'b,
     {

@@ -23,7 +23,7 @@ impl Tensor {
     }
 }
 
-struct Cast(DType);
+pub struct Cast(pub DType);
 
 impl Op for Cast {
     fn name(&self) -> &str {

@@ -92,7 +92,7 @@ impl Op for Extreme {
                 Ok(())
             };
             if self.indices {
-                find(&mut dioid_cpu::memory::zeroed(sizes[0] * sizes[2])?)
+                find(&mut dioid_cpu::memory::Scratch::new(sizes[0] * sizes[2])?)
             } else {
                 write_wide(cx.output::<F>(0)?, find)
             }

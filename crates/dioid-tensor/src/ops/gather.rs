@@ -2,7 +2,7 @@
 
 use super::{same_dtype, unsuited};
 use crate::cpu::strided::Reader;
-use crate::cpu::wide::{wide_values, write_wide};
+use crate::cpu::wide::{elements, wide_values, write_wide};
 use crate::layout::{Dims, around, resolve_axis};
 use crate::op::batch::{BatchContext, Batched, merge_steps, move_axis};
 use crate::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
@@ -142,7 +142,7 @@ impl Place {
     #[inline]
     fn runs(&self, indices: Input<'_>, mut f: impl FnMut(usize, usize, usize)) -> Result<()> {
         let (indices, [outer, len, inner]) =
-            (indices.values::<i64>()?, around(&self.source, self.axis));
+            (elements::<i64>(indices)?, around(&self.source, self.axis));
         if let Some(index) = indices.iter().find(|&&index| index as u64 >= len as u64) {
             bail!(Value, "", "index {index} is out of range for axis {} of size {len}", self.axis);
         }

@@ -14,6 +14,7 @@ mod softmax;
 mod unary;
 mod view;
 
+pub(crate) use cast::Cast;
 pub(crate) use join::assemble;
 pub use matmul::real_product;
 pub use operand::Operand;

@@ -1,5 +1,6 @@
 //! Sums and means.
 
+use dioid_cpu::memory::Scratch;
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::reduce::{self, Sum};
 use dioid_cpu::simd::Real;
@@ -144,14 +145,14 @@ impl Total {
     }
 
     /// Reduces one run of neighbouring summed axes at a time.
-    fn run<T: Copy + bytemuck::Zeroable>(
+    fn run<T: bytemuck::Pod>(
         &self,
         from: &[usize],
         values: &[T],
         out: &mut [T],
         reduce: impl Fn(&[T], [usize; 3], &mut [T]) -> Result<()>,
     ) -> Result<()> {
-        let (mut shape, mut partial) = (Dims::from_slice(from), None::<Vec<T>>);
+        let (mut shape, mut partial) = (Dims::from_slice(from), None::<Scratch<T>>);
         loop {
             let first = (0..shape.len()).find(|&axis| shape[axis] != self.kept[axis]);
             let Some(first) = first else {
@@ -166,7 +167,7 @@ impl Total {
             if shape == self.kept {
                 return reduce(values, sizes, out);
             }
-            let mut sums = dioid_cpu::memory::zeroed(sizes[0] * sizes[2])?;
+            let mut sums = Scratch::filled(sizes[0] * sizes[2], T::zeroed())?;
             reduce(values, sizes, &mut sums)?;
             partial = Some(sums);
         }

@@ -1,0 +1,58 @@
+//! What a memory budget costs in time.
+
+use criterion::Criterion;
+use dioid::checkpoint::{Scan, Schedule, Strategy};
+use dioid::semiring::{Semiring, matmul};
+use dioid::{Result, Tensor, Tree, grad_detached, vjp};
+
+use crate::flow::{elman, elman_inputs};
+use crate::{normal, time_on};
+
+pub fn run(criterion: &mut Criterion) -> Result<()> {
+    let mut group = criterion.benchmark_group("checkpoint");
+    group.sample_size(10);
+    let shape = [4, 1024, 1024];
+    let (operands, cotangent) =
+        ([normal(1, &shape)?, normal(2, &shape)?].tracked(), normal(3, &shape)?);
+    let strategies = [
+        ("direct", Strategy::DIRECT),
+        ("checkpoint", Strategy::CHECKPOINT),
+        ("8 MiB", Strategy::shard(8 << 20)?),
+        ("1 MiB", Strategy::shard(1 << 20)?),
+    ];
+    for (name, strategy) in strategies {
+        let log = strategy.wrap(&Semiring::LOG);
+        for threads in [1, 2] {
+            time_on(
+                threads,
+                &mut group,
+                &format!("log product, {name}, {threads} threads"),
+                4 << 30,
+                || vjp(&matmul(&operands[0], &operands[1], &log)?, &cotangent, &operands),
+            );
+        }
+    }
+
+    const STEPS: usize = 100_000;
+    let (cell, linear) = (
+        elman_inputs([STEPS, 1, 16])?.tracked(),
+        [normal(1, &[16])?, normal(2, &[STEPS, 16])?].tracked(),
+    );
+    for (name, schedule) in [
+        ("direct", Schedule::DIRECT),
+        ("every 316", Schedule::every(316)?),
+        ("100 carries", Schedule::budget(100 * 16 * 4)?),
+    ] {
+        let scan = schedule.wrap(Scan::new());
+        time_on(1, &mut group, &format!("elman scan, {name}"), STEPS, || {
+            grad_detached(&elman(&scan, &cell)?.sum_all()?, &cell)
+        });
+        time_on(1, &mut group, &format!("elementwise scan, {name}"), STEPS, || {
+            let (last, ()) =
+                scan.run(linear[0].clone(), &linear[1], |h: Tensor, x| Ok(((h + x)?.tanh()?, ())))?;
+            grad_detached(&last.sum_all()?, &linear)
+        });
+    }
+    group.finish();
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! The same answers in less memory, by recomputing and by working in pieces.
+//!
+//! | Need | Item |
+//! | --- | --- |
+//! | a dense or banded product within a budget | [`Strategy`] |
+//! | a function that keeps only its inputs | [`checkpoint`] |
+//! | a long [`scan`](dioid_flow::scan) or [`chain`] of products within a budget | [`Schedule`] |
+//! | what any of these will take, before running it | [`plan`] |
+//!
+//! ```
+//! use dioid_checkpoint::{DType, Semiring, Strategy, Tensor, grad};
+//! use dioid_semiring::matmul;
+//!
+//! let log = Strategy::shard(100_000)?.wrap(&Semiring::LOG);
+//! let a = Tensor::zeros([300, 300], DType::F32)?.tracked();
+//! let da = grad(&matmul(&a, &a, &log)?.sum_all()?, &a)?;
+//! assert!((da.mean_all()?.item::<f32>()? - 2.0).abs() < 1e-4);
+//! # Ok::<(), dioid_checkpoint::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod chain;
+mod function;
+mod plan;
+mod schedule;
+mod shard;
+mod strategy;
+
+pub use chain::chain;
+#[doc(no_inline)]
+pub use dioid_flow::Scan;
+#[doc(no_inline)]
+pub use dioid_semiring::Semiring;
+#[doc(no_inline)]
+pub use dioid_tensor::{DType, Error, ErrorKind, Result, Tensor, Tree, grad, grad_detached, vjp};
+pub use function::checkpoint;
+pub use plan::{Plan, plan};
+pub use schedule::Schedule;
+pub use strategy::Strategy;

@@ -1,0 +1,96 @@
+//! What a function will take, found without running it.
+
+use std::any::Any;
+use std::fmt;
+
+use dioid_graph::internal::{Argument, Body, Loop};
+use dioid_tensor::internal::Record;
+use dioid_tensor::{Op, Result, Tensor, Tree};
+
+use crate::schedule::Scheduled;
+use crate::shard::{Cut, Pass, Shard};
+
+/// What the backward pass of one sharded product, scan or chain will take.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The operation, as a graph shows it.
+    pub name: String,
+    /// The pieces of a product, or the steps of a loop.
+    pub pieces: u64,
+    /// For a product, a bound on its scratch memory, on any number of threads. For a loop, the carries
+    /// that it holds at once, without the scratch memory of the steps in progress.
+    pub peak_bytes: usize,
+    /// The pieces or steps that are run again, besides once each for its own gradient.
+    pub recomputed_steps: u64,
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}: {} pieces, {} bytes, {} recomputed",
+            self.name, self.pieces, self.peak_bytes, self.recomputed_steps
+        )
+    }
+}
+
+/// The plan of each sharded product, scan and chain in `f`, in order, with those in a loop's body after
+/// the loop's own. `f` runs on stand-ins for `inputs`, so nothing is computed.
+///
+/// ```
+/// use dioid_checkpoint::{DType, Schedule, Semiring, Tensor, chain, plan};
+///
+/// let inputs = (Tensor::stand_in([1000, 8, 8], DType::F32)?, Tensor::stand_in([1, 8], DType::F32)?);
+/// let nine_states = Schedule::budget(9 * 8 * 4)?;
+/// let plans = plan(&inputs, |(xs, init)| chain(&xs, Some(&init), &Semiring::LOG, nine_states))?;
+/// assert_eq!((plans[0].pieces, plans[0].recomputed_steps), (1000, 3636));
+/// # Ok::<(), dioid_checkpoint::Error>(())
+/// ```
+///
+/// # Errors
+/// Those of `f`, which cannot read values.
+pub fn plan<X: Tree, Y: Tree>(inputs: &X, f: impl FnOnce(X) -> Result<Y>) -> Result<Vec<Plan>> {
+    let stand_ins: Vec<_> =
+        inputs.leaves().iter().map(|leaf| Tensor::to_stand_in(leaf).tracked()).collect();
+    let (body, ()) = Body::record("plan", stand_ins.iter().map(Argument::from), |leaves| {
+        Ok((f(inputs.with_leaves(leaves)?)?.leaves(), ()))
+    })?;
+    let mut plans = Vec::new();
+    collect(&body.record, &mut plans);
+    Ok(plans)
+}
+
+fn collect(record: &Record, plans: &mut Vec<Plan>) {
+    for step in &record.steps {
+        if let Some((pieces, peak_bytes, recomputed_steps)) = figures(&*step.op) {
+            plans.push(Plan {
+                name: step.op.name().to_owned(),
+                pieces,
+                peak_bytes,
+                recomputed_steps,
+            });
+        }
+        step.op.body().into_iter().for_each(|body| collect(body, plans));
+    }
+}
+
+fn figures(op: &dyn Op) -> Option<(u64, usize, u64)> {
+    let any: &dyn Any = op;
+    if let Some(Shard(product)) = any.downcast_ref() {
+        let cut = Cut::new(product, Pass::Backward, false);
+        return Some((cut.pieces(), product.room().max(cut.bytes), product.recomputed(&cut)));
+    }
+    if let Some(Scheduled { steps, keep }) = any.downcast_ref() {
+        let held = keep.kept(steps.length).saturating_add(keep.slots());
+        return Some((
+            steps.length as u64,
+            held.saturating_mul(steps.carry_bytes()),
+            keep.recomputed(steps.length),
+        ));
+    }
+    if let Some(steps) = any.downcast_ref::<Loop>().filter(|steps| steps.roles.carries > 0) {
+        return Some((steps.length as u64, steps.length.saturating_mul(steps.carry_bytes()), 0));
+    }
+    dioid_banded::internal::pieces_and_bytes(op).map(|(pieces, bytes)| (pieces, bytes, 0))
+}

@@ -1,0 +1,108 @@
+//! How a long loop uses memory.
+
+mod binomial;
+mod op;
+mod sweep;
+
+use std::sync::Arc;
+
+use dioid_flow::Scan;
+use dioid_graph::internal::{Loop, Scheduler};
+use dioid_tensor::{Result, Tensor, bail};
+
+pub use self::op::{Keep, Scheduled};
+
+/// Which carries of a scan, or states of a [`chain`](crate::chain), are held for the backward pass. It
+/// never changes an answer, beyond rounding.
+///
+/// | Schedule | Carries held, of `L` | Steps recomputed |
+/// | --- | --- | --- |
+/// | [`DIRECT`](Self::DIRECT) | all | none |
+/// | [`every(s)`](Self::every) | about `L/s + s` | fewer than `L` |
+/// | [`budget(bytes)`](Self::budget) | as many as fit | the fewest possible, by the binomial schedule |
+///
+/// Every schedule also evaluates each step once for its own gradient, and holds a few working carries.
+///
+/// ```
+/// use dioid_checkpoint::{Scan, Schedule, Tensor, grad};
+///
+/// let rate = Tensor::scalar(1.001f64).tracked();
+/// let scan = Schedule::budget(80)?.wrap(Scan::new().length(1000));
+/// let (last, ()) = scan.run(Tensor::scalar(1.0f64), &(), |x, ()| Ok(((x * &rate)?, ())))?;
+/// assert!((grad(&last, &rate)?.item::<f64>()? - 1000.0 * 1.001f64.powi(999)).abs() < 1e-8);
+/// # Ok::<(), dioid_checkpoint::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Schedule(Kind);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Kind {
+    #[default]
+    Direct,
+    Every(usize),
+    Budget(usize),
+    Snapshots(usize),
+}
+
+impl Schedule {
+    /// Keeps every carry.
+    pub const DIRECT: Self = Self(Kind::Direct);
+
+    /// Keeps the carry every `steps` steps, and rebuilds one such segment at a time. The square root
+    /// of the length takes the least memory.
+    ///
+    /// # Errors
+    /// If `steps` is 0.
+    pub fn every(steps: usize) -> Result<Self> {
+        if steps == 0 {
+            bail!(Value, "Schedule::every", "every is 0, but must be at least 1 step");
+        }
+        Ok(Self(Kind::Every(steps)))
+    }
+
+    /// Holds as many carries as fit in `bytes`. If none does, each is rebuilt from the start, in time
+    /// that grows with the square of the length.
+    ///
+    /// # Errors
+    /// If `bytes` is 0.
+    pub fn budget(bytes: usize) -> Result<Self> {
+        if bytes == 0 {
+            bail!(Value, "Schedule::budget", "budget is 0, but must be at least 1 byte");
+        }
+        Ok(Self(Kind::Budget(bytes)))
+    }
+
+    /// `scan` under this schedule, in place of any other. Unless that is [`DIRECT`](Self::DIRECT), a
+    /// body that reads values or is stepwise is then an error.
+    pub fn wrap(self, scan: Scan) -> Scan {
+        scan.with_scheduler((self != Self::DIRECT).then(|| Arc::new(self) as _))
+    }
+
+    /// The schedule for carries that count as `bytes` each.
+    pub(crate) fn for_carries_of(self, bytes: usize) -> Self {
+        match self.0 {
+            Kind::Budget(budget) => {
+                budget.checked_div(bytes).map_or(Self::DIRECT, |count| Self(Kind::Snapshots(count)))
+            }
+            _ => self,
+        }
+    }
+}
+
+impl Scheduler for Schedule {
+    fn apply(&self, steps: Loop, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (length, bytes) = (steps.length, steps.carry_bytes());
+        let keep = match self.for_carries_of(bytes).0 {
+            Kind::Every(every) if every > 1 && length > 1 && bytes > 0 => {
+                Keep::Every(every.min(length))
+            }
+            Kind::Snapshots(count) if count < length => Keep::Snapshots(count),
+            _ => return steps.apply(inputs),
+        };
+        Tensor::apply_many(
+            Scheduled { steps: Arc::new(steps), keep },
+            &inputs.iter().collect::<Vec<_>>(),
+        )
+    }
+}

@@ -1,0 +1,157 @@
+//! A dense product in pieces. Each piece is an ordinary product, so every semiring works.
+
+mod cut;
+mod job;
+mod sampled;
+mod tree;
+
+use std::sync::Arc;
+
+use dioid_graph::internal::{differentiate, pull_back};
+use dioid_semiring::internal::Request;
+use dioid_semiring::{Argmax, Key, Semiring, matmul, matmul_argmax};
+use dioid_tensor::internal::Dims;
+use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use dioid_tensor::{DType, Op, Result, Tensor, Tree};
+
+pub use self::cut::{Cut, Pass};
+use self::job::Job;
+
+/// The product that a strategy stands for. Its inputs are the operands, of one rank, and then the key
+/// of a sampled semiring.
+#[derive(Clone)]
+pub struct Direct {
+    semiring: Semiring,
+    argmax: bool,
+}
+
+impl Direct {
+    pub fn new(request: &Request<'_>) -> Result<(Self, Vec<Tensor>)> {
+        let (semiring, mut inputs) = (request.semiring.with_memory(None), Vec::new());
+        for operand in [request.lhs, request.rhs] {
+            let mut shape = Dims::from_slice(operand.shape());
+            shape.insert_many(
+                semiring.leading(),
+                std::iter::repeat_n(1, request.shape.len() - operand.rank()),
+            );
+            inputs.push(operand.reshape(shape)?);
+        }
+        inputs.extend(semiring.key().into_iter().flat_map(Tree::leaves));
+        Ok((Self { semiring, argmax: request.argmax }, inputs))
+    }
+
+    /// The values, and the witnesses if they were asked for.
+    pub fn product(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let semiring = match inputs.get(2) {
+            Some(key) => &Semiring::sampled(&Key::new(0).with_leaves(vec![key.clone()])?)?,
+            None if self.semiring.key().is_some() => &Semiring::LOG,
+            None => &self.semiring,
+        };
+        if !self.argmax {
+            return Ok(vec![matmul(&inputs[0], &inputs[1], semiring)?]);
+        }
+        let Argmax { values, argmax, .. } = matmul_argmax(&inputs[0], &inputs[1], semiring)?;
+        Ok(vec![values, argmax])
+    }
+
+    /// The gradients of the `wanted` operands. The last input is the cotangent.
+    fn gradients(&self, inputs: &[Tensor], wanted: &[usize]) -> Result<Vec<Tensor>> {
+        let (cotangent, inputs) = inputs.split_last().expect("the cotangent is there");
+        let plain = Self { argmax: false, ..self.clone() };
+        pull_back(inputs, wanted, cotangent, |inputs| Ok(plain.product(inputs)?.swap_remove(0)))
+    }
+}
+
+/// What both passes know of a sharded product.
+pub struct Product {
+    direct: Direct,
+    /// The shapes of the operands and of the result, of one rank.
+    shapes: [Dims; 3],
+    dtype: DType,
+    budget: usize,
+}
+
+pub fn product(
+    direct: Direct,
+    shape: &[usize],
+    budget: usize,
+    inputs: &[Tensor],
+) -> Result<Vec<Tensor>> {
+    let shapes = [inputs[0].shape(), inputs[1].shape(), shape].map(Dims::from_slice);
+    let product = Product { direct, shapes, dtype: inputs[0].dtype(), budget };
+    Tensor::apply_many(Shard(Arc::new(product)), &inputs.iter().collect::<Vec<_>>())
+}
+
+pub struct Shard(pub Arc<Product>);
+
+impl Op for Shard {
+    fn name(&self) -> &str {
+        "shard_matmul"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        cx.output(&self.0.shapes[2], self.0.dtype)?;
+        if self.0.direct.argmax { cx.output(&self.0.shapes[2], DType::I64) } else { Ok(()) }
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        Job::new(&self.0, Pass::Forward, cx.all_inputs())?
+            .forward(&mut cx.all_outputs().collect::<Vec<_>>())
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_inputs();
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let (wanted, mut inputs) =
+            ((0..2).filter(|&operand| cx.wants(operand)).collect::<Vec<_>>(), cx.all_inputs()?);
+        inputs.push(cx.cotangent(0)?);
+        let op = ShardGradient { product: Arc::clone(&self.0), wanted: wanted.clone() };
+        let gradients = Tensor::apply_many(op, &inputs.iter().collect::<Vec<_>>())?;
+        wanted.into_iter().zip(gradients).try_for_each(|(operand, gradient)| {
+            cx.set_gradient(operand, gradient.to_dtype(self.0.dtype)?)
+        })
+    }
+}
+
+/// Takes the product's inputs and the cotangent, and gives the wanted gradients in the wide dtype.
+struct ShardGradient {
+    product: Arc<Product>,
+    wanted: Vec<usize>,
+}
+
+impl Op for ShardGradient {
+    fn name(&self) -> &str {
+        "shard_matmul_backward"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        self.wanted.iter().try_for_each(|&operand| {
+            cx.output(&self.product.shapes[operand], self.product.dtype.wide())
+        })
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let (inputs, mut sums) = (cx.all_inputs(), cx.all_outputs().collect::<Vec<_>>());
+        sums.iter_mut().for_each(|sum| sum.clear());
+        if self.product.direct.semiring.key().is_some() {
+            return sampled::gradients(&self.product, inputs, &self.wanted, sums);
+        }
+        Job::new(&self.product, Pass::Backward, inputs)?.backward(&self.wanted, &mut sums)
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_inputs();
+    }
+
+    /// Second derivatives are the direct product's, and are outside the budget.
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        differentiate(cx, |inputs| {
+            self.product
+                .direct
+                .gradients(inputs, &self.wanted)?
+                .map_leaves(|gradient| gradient.to_dtype(gradient.dtype().wide()))
+        })
+    }
+}

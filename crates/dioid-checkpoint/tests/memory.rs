@@ -1,0 +1,172 @@
+//! The bounds on memory, counted over all threads. So they are checked one after another, in one test.
+
+mod common;
+
+use common::{BANDED, SEMIRINGS, operand, semiring};
+use dioid_banded::Banded;
+use dioid_checkpoint::DType::F32;
+use dioid_checkpoint::{
+    Result, Scan, Schedule, Semiring, Strategy, Tensor, Tree, chain, checkpoint, vjp,
+};
+use dioid_semiring::{matmul, matmul_argmax};
+use peak_alloc::PeakAlloc;
+use proptest::sample::select;
+use testkit::{FLOATS, Rng, each_level, property, with_threads};
+
+#[global_allocator]
+static HEAP: PeakAlloc = PeakAlloc;
+
+const SPARE: usize = 64 << 10;
+
+fn bytes(tensors: &[Tensor]) -> usize {
+    tensors.iter().map(|x| x.len() * x.dtype().size()).sum()
+}
+
+/// What a call holds at its peak and at its end, besides its results.
+#[derive(Debug, Default)]
+struct Usage {
+    peak: usize,
+    kept: usize,
+}
+
+fn measure(f: impl FnOnce() -> Result<Vec<Tensor>>) -> (Vec<Tensor>, Usage) {
+    HEAP.reset_peak_usage();
+    let (before, results) = (HEAP.current_usage(), f().unwrap());
+    let [peak, kept] = [HEAP.peak_usage(), HEAP.current_usage()]
+        .map(|held| held.saturating_sub(before + bytes(&results)));
+    (results, Usage { peak, kept })
+}
+
+/// Both passes, on fresh threads, which have no scratch memory to reuse.
+fn passes(
+    threads: usize,
+    inputs: &[Tensor],
+    f: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Sync,
+) -> [Usage; 2] {
+    with_threads(threads, || {
+        rayon::broadcast(|_| ());
+        let inputs = inputs.to_vec().tracked();
+        let (outputs, forward) = measure(|| f(&inputs));
+        if !outputs[0].is_tracked() {
+            return [forward, Usage::default()];
+        }
+        let cotangent = Rng::new(1).normal(outputs[0].shape(), 1.0, outputs[0].dtype());
+        let (_, mut backward) = measure(|| vjp(&outputs[0], &cotangent, &inputs));
+        // 16-bit gradients may be built up in f32.
+        backward.peak = backward.peak.saturating_sub(if cotangent.dtype().size() == 2 {
+            2 * bytes(&inputs)
+        } else {
+            0
+        });
+        [forward, backward]
+    })
+}
+
+fn dense_products_stay_within_the_budget() {
+    let size = || select(vec![1, 3, 20, 70, 300]);
+    let shapes = (
+        [size(), size()],
+        select(vec![1, 5, 40, 300, 2000, 20_000]),
+        select(vec![[1, 1], [1, 1], [3, 3], [5, 1], [1, 4], [70, 70]]),
+    );
+    let budgets = select(vec![1, 10_000, 100_000, 400_000, 2_000_000]);
+    property(
+        100,
+        (0..SEMIRINGS, 0..4usize, shapes, budgets, select(vec![0.5, 40.0]), 1..5usize),
+        |(index, dtype, ([m, n], k, batch), budget, scale, threads)| {
+            let ((semiring, dtype), mut rng) = (semiring(index, FLOATS[dtype]), Rng::new(1));
+            let k = k.min(1 + 1_500_000 / (m * n * batch[0].max(batch[1])).max(40));
+            let operands = [[batch[0], m, k], [batch[1], k, n]]
+                .map(|shape| operand(&mut rng, &semiring, &shape, scale, dtype));
+            let operands =
+                if threads == 2 { operands.map(|x| x.flip(-1).unwrap()) } else { operands };
+            let sharded = Strategy::shard(budget).unwrap().wrap(&semiring);
+            let [forward, backward] = passes(threads, &operands, |x| match index {
+                2 | 5 => {
+                    matmul_argmax(&x[0], &x[1], &sharded).map(|best| vec![best.values, best.argmax])
+                }
+                _ => Ok(vec![matmul(&x[0], &x[1], &sharded)?]),
+            });
+            assert!(
+                forward.peak.max(backward.peak) <= budget + SPARE && forward.kept < 16 << 10,
+                "{forward:?} {backward:?}"
+            );
+        },
+    );
+}
+
+fn banded_products_stay_within_the_budget() {
+    let width = || select(vec![1, 5, 33, 200]);
+    let budgets = select(vec![1, 50_000, 300_000, 2_000_000]);
+    property(
+        40,
+        (0..4usize, 0..4usize, 0..3usize, [width(), width()], budgets, 1..5usize),
+        |(ring, dtype, form, widths, budget, threads)| {
+            let n = (1_000_000 / (widths[0] * widths[1])).clamp(60, 8000);
+            let operands = widths.map(|width| {
+                operand(&mut Rng::new(2), &BANDED[ring], &[n, width], 20.0, FLOATS[dtype])
+            });
+            let sharded = Strategy::shard(budget).unwrap().wrap(&BANDED[ring]);
+            let [forward, backward] = passes(threads, &operands, |x| {
+                let band = |i: usize| {
+                    Banded::new(x[i].clone(), widths[i] as isize / 2, (widths[i] as isize - 1) / 2)
+                };
+                Ok(vec![match form {
+                    0 => dioid_banded::matmul(&band(0)?, &band(1)?, &sharded)?.data().clone(),
+                    1 => dioid_banded::matmul_dense(&band(0)?, &x[1], &sharded)?,
+                    _ => dioid_banded::dense_matmul(&x[0].transpose(0, 1)?, &band(1)?, &sharded)?,
+                }])
+            });
+            assert!(forward.peak.max(backward.peak) <= budget + SPARE, "{forward:?} {backward:?}");
+        },
+    );
+}
+
+fn checkpoints_keep_only_their_inputs() {
+    let x = [Rng::new(3).normal(&[400, 400], 1.0, F32)];
+    for index in [1, 2, 10] {
+        let checkpointed = Strategy::CHECKPOINT.wrap(&semiring(index, F32).0);
+        let tall = [x[0].reshape([4000, 40]).unwrap(), x[0].slice(0, ..40).unwrap()];
+        let [forward, _] = passes(1, &tall, |x| Ok(vec![matmul(&x[0], &x[1], &checkpointed)?]));
+        // The thread keeps its packing buffers.
+        assert!(forward.kept < 1 << 19, "{forward:?}");
+    }
+    let [forward, backward] = passes(1, &x, |x| {
+        let block = |h: Tensor, _| checkpoint(&h, |h| (0..10).try_fold(h, |h, _| h.sin()));
+        Ok(vec![(0..8).try_fold(x[0].clone(), block)?])
+    });
+    assert!(
+        forward.kept < 8 * bytes(&x)
+            && forward.peak < 10 * bytes(&x)
+            && backward.peak < 22 * bytes(&x),
+        "{forward:?} {backward:?}"
+    );
+}
+
+fn schedules_hold_their_states_and_little_more() {
+    let (steps, state) = (400, 64 * 64 * 4);
+    let xs = [Rng::new(4).normal(&[steps, 64, 64], 1.0, F32)];
+    for (schedule, states) in [(Schedule::every(20), 40), (Schedule::budget(12 * state), 12)] {
+        let schedule = schedule.unwrap();
+        let [forward, backward] =
+            passes(1, &xs, |x| Ok(vec![chain(&x[0], None, &Semiring::LOG, schedule)?]));
+        // One product and its gradient take about 20 states.
+        assert!(
+            forward.peak.max(forward.kept + backward.peak) < (states + 32) * state,
+            "{forward:?} {backward:?}"
+        );
+    }
+    let scan = Schedule::budget(6400).unwrap().wrap(Scan::new().length(200_000));
+    let [forward, backward] = passes(1, &[Rng::new(5).normal(&[16], 1.0, F32)], |x| {
+        Ok(vec![scan.run(x[0].clone(), &(), |h, ()| Ok((h.tanh()?, ())))?.0])
+    });
+    assert!(forward.peak.max(backward.peak) < 6400 + 2 * SPARE, "{forward:?} {backward:?}");
+}
+
+#[test]
+fn memory_is_bounded() {
+    each_level(dense_products_stay_within_the_budget);
+    banded_products_stay_within_the_budget();
+    checkpoints_keep_only_their_inputs();
+    schedules_hold_their_states_and_little_more();
+}

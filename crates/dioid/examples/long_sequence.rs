@@ -1,0 +1,181 @@
+//! The gradient of a hidden Markov model's log-likelihood over a long sequence, under several memory
+//! budgets.
+//!
+//! ```sh
+//! cargo run --release --example long_sequence
+//! cargo run --release --example long_sequence -- --steps 100000000 --budget 1000000
+//! ```
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::Parser;
+use clap::builder::RangedU64ValueParser;
+use dioid::checkpoint::{Scan, Schedule, plan};
+use dioid::{Axis, DType, Key, Tensor, Tree, grad_detached, impl_tree};
+use peak_alloc::PeakAlloc;
+
+#[global_allocator]
+static HEAP: PeakAlloc = PeakAlloc;
+
+const SYMBOLS: usize = 4;
+
+/// Times the gradient of an HMM over a random sequence, and reports the most memory that it held.
+#[derive(Debug, Parser)]
+#[command(name = "long_sequence")]
+struct Arguments {
+    /// The length of the sequence
+    #[arg(long, default_value_t = 1_000_000, value_parser = RangedU64ValueParser::<usize>::new().range(1..=1 << 40))]
+    steps: usize,
+
+    /// The number of hidden states
+    #[arg(long, default_value_t = 32, value_parser = RangedU64ValueParser::<usize>::new().range(1..=1 << 16))]
+    states: usize,
+
+    /// A budget to try in place of the usual ones; it may be repeated
+    #[arg(long, value_name = "BYTES")]
+    budget: Vec<usize>,
+
+    /// Only show the plan of a run that would hold more bytes, or recompute more steps, than this
+    #[arg(long, value_name = "COUNT", default_value_t = 1_000_000_000)]
+    limit: u64,
+}
+
+/// Unnormalised log-probabilities: `[from, to]` and `[symbol, state]`.
+struct Model {
+    transitions: Tensor,
+    emissions: Tensor,
+}
+impl_tree!(Model { transitions, emissions });
+
+impl Model {
+    fn random(states: usize) -> dioid::Result<Self> {
+        let transitions = Key::new(1).normal([states, states], DType::F64)?;
+        Ok(Self { transitions, emissions: Key::new(2).normal([SYMBOLS, states], DType::F64)? }
+            .tracked())
+    }
+
+    /// The forward algorithm. The carry is the belief over states, and the log-likelihood so far.
+    fn log_likelihood(&self, symbols: &Tensor, schedule: Schedule) -> dioid::Result<Tensor> {
+        let (moves, emits) = (self.transitions.softmax(1)?, self.emissions.softmax(0)?);
+        let states = moves.shape()[0];
+        let start =
+            (Tensor::full([1, states], 1.0 / states as f64)?, Tensor::zeros([1, 1], DType::F64)?);
+        let ((_, total), ()) =
+            schedule.wrap(Scan::new()).run(start, symbols, |(belief, total), symbol| {
+                let joint = (belief.matmul(&moves)? * emits.take(0, &symbol))?;
+                let evidence = joint.sum(Axis::keepdim(1))?;
+                Ok((((joint / &evidence)?, (total + evidence.log())?), ()))
+            })?;
+        Ok(total)
+    }
+}
+
+/// One byte a step, drawn a block at a time.
+fn random_symbols(steps: usize) -> Result<Tensor> {
+    const BLOCK: usize = 1 << 16;
+    let mut symbols = Vec::new();
+    symbols.try_reserve_exact(steps)?;
+    for first in (0..steps).step_by(BLOCK) {
+        let draws = Key::new(3).fold_in(first)?.uniform([BLOCK.min(steps - first)], DType::F32)?;
+        symbols.extend((draws * SYMBOLS)?.to_dtype(DType::U8)?.into_vec::<u8>()?);
+    }
+    Ok(Tensor::from_vec(symbols, [steps])?)
+}
+
+fn show_bytes(bytes: usize) -> String {
+    let unit = (bytes.max(1).ilog10() / 3).min(4);
+    let value = bytes as f64 / 1000f64.powi(unit as i32);
+    format!("{value:.*} {}", usize::from(unit > 0), ["B", "kB", "MB", "GB", "TB"][unit as usize])
+}
+
+fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+    let Arguments { steps, states, limit, .. } = *arguments;
+    let (mut schedules, mut budgets) = (Vec::new(), arguments.budget.clone());
+    if budgets.is_empty() {
+        let every = steps.isqrt();
+        schedules.extend([
+            ("keep all".to_owned(), Schedule::DIRECT),
+            (format!("every {every}"), Schedule::every(every)?),
+        ]);
+        budgets.extend([4000, 400, 40].map(|carries| carries * (states + 1) * size_of::<f64>()));
+    }
+    for budget in budgets {
+        schedules.push((format!("budget {}", show_bytes(budget)), Schedule::budget(budget)?));
+    }
+    let (model, symbols) = (Model::random(states)?, random_symbols(steps)?);
+
+    writeln!(out, "An HMM of {states} states over {steps} steps.\n")?;
+    writeln!(
+        out,
+        "{:<18}{:>10}{:>12}{:>11}{:>10}{:>16}",
+        "schedule", "carries", "recomputed", "peak heap", "time", "gradient norm"
+    )?;
+    for (name, schedule) in schedules {
+        let plan = plan(&symbols, |symbols| model.log_likelihood(&symbols, schedule))?.remove(0);
+        write!(
+            out,
+            "{name:<18}{:>10}{:>11.2}x",
+            show_bytes(plan.peak_bytes),
+            plan.recomputed_steps as f64 / steps as f64
+        )?;
+        if plan.recomputed_steps.max(plan.peak_bytes as u64) > limit {
+            writeln!(out, "  not run: it is over --limit")?;
+            continue;
+        }
+        out.flush()?;
+        HEAP.reset_peak_usage();
+        let (before, start) = (HEAP.current_usage(), Instant::now());
+        let gradient = grad_detached(&model.log_likelihood(&symbols, schedule)?, &model)?;
+        let (peak, seconds) =
+            (HEAP.peak_usage().saturating_sub(before), start.elapsed().as_secs_f64());
+        let norm = (gradient.transitions.square()?.sum_all()?
+            + gradient.emissions.square()?.sum_all())?
+        .sqrt()?;
+        writeln!(out, "{:>11}{seconds:>8.2} s{:>16.4}", show_bytes(peak), norm.item::<f64>()?)?;
+    }
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    match run(&Arguments::parse(), &mut io::stdout()) {
+        Err(error)
+            if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) =>
+        {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report(arguments: &str) -> Result<String> {
+        let mut out = Vec::new();
+        run(
+            &Arguments::try_parse_from(format!("long_sequence {arguments}").split(' '))?,
+            &mut out,
+        )?;
+        Ok(String::from_utf8(out)?)
+    }
+
+    #[test]
+    fn every_schedule_gives_one_gradient() {
+        let report = report("--steps 5000 --states 3").unwrap();
+        let norms: Vec<_> =
+            report.lines().skip(3).map(|line| line.split(' ').next_back().unwrap()).collect();
+        assert!(norms.len() == 5 && norms.iter().all(|&norm| norm == norms[0]), "{report}");
+        assert!(norms[0].parse::<f64>().unwrap() > 0.0);
+    }
+
+    #[test]
+    fn bad_and_hopeless_budgets_are_not_run() {
+        assert!(report("--budget 0").unwrap_err().to_string().contains("budget"));
+        assert!(report("--steps 100000 --budget 1").unwrap().contains("not run"));
+    }
+}
