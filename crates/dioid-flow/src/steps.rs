@@ -64,12 +64,7 @@ impl Steps<'_> {
             })?
         } else {
             let roles = Roles::stacking(init.len(), xs.len(), body.outputs().count());
-            let (steps, inputs) =
-                Loop::over(self.op, body, roles, self.length, self.reverse, &inputs);
-            match self.scheduler {
-                Some(scheduler) => scheduler.apply(steps, &inputs)?,
-                None => steps.apply(&inputs)?,
-            }
+            Loop::over(self.op, body, roles, (self.length, self.reverse), &inputs, self.scheduler)?
         };
         let ys = y.with_leaves(carry.split_off(init.len()))?;
         Ok((carry, ys))

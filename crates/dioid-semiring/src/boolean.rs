@@ -6,7 +6,7 @@ use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::Level;
-use dioid_tensor::internal::{Operands, ProductPlan, by_item};
+use dioid_tensor::internal::{BatchContext, Batched, Operands, ProductPlan, by_item};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{Axis, DType, Op, Result, Tensor};
 
@@ -73,6 +73,10 @@ impl Op for BooleanProduct {
                 })
             },
         )?)
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        crate::batch::product(cx, 0, Self)
     }
 }
 

@@ -2,9 +2,11 @@
 
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::parallel::{Cut, Split};
-use dioid_tensor::internal::{Dims, FloatElement, by_item, write_wide};
+use dioid_tensor::internal::{BatchContext, Batched, Dims, FloatElement, by_item, write_wide};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result, Tensor, with_float};
+
+use crate::batch::moved;
 
 /// Which operands of a product need a gradient. The op that computes them has one output for each.
 #[derive(Clone)]
@@ -30,6 +32,19 @@ impl Wanted {
         let gradients = Tensor::apply_many(op, &inputs.iter().collect::<Vec<_>>())?;
         let wanted = (0..2).filter(|&operand| operands[operand]);
         wanted.zip(gradients).try_for_each(|(operand, gradient)| cx.set_gradient(operand, gradient))
+    }
+
+    /// The gradient op's rule for a loop: the steps become a batch axis, after `leading` others.
+    pub fn batch<O: Op>(
+        &self,
+        cx: &BatchContext<'_>,
+        leading: usize,
+        op: impl FnOnce(Self) -> O,
+    ) -> Batched {
+        let mut wanted = self.clone();
+        wanted.shapes.iter_mut().for_each(|shape| shape.insert(leading, cx.steps));
+        let inputs = moved((0..cx.inputs.len()).map(|input| cx.stacked(input)), 0, leading)?;
+        moved(cx.apply(op(wanted), &inputs)?.into_iter().flatten().map(Ok), leading, 0).map(Some)
     }
 
     /// The product's `[m, k, n]`.
@@ -73,8 +88,10 @@ impl Wanted {
 }
 
 /// The kernel of a built-in product's gradient.
-pub trait Backward: Send + Sync + 'static {
+pub trait Backward: Copy + Send + Sync + 'static {
     const NAME: &str;
+    /// The axes before the batch.
+    const LEADING: usize = 0;
 
     /// Writes the wanted gradients, of the operands' type `F`.
     fn run<F: FloatElement>(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()>;
@@ -109,6 +126,10 @@ impl<K: Backward> Op for GradientOp<K> {
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        self.wanted.batch(cx, K::LEADING, |wanted| Self { kernel: self.kernel, wanted })
+    }
 }
 
 /// One product's part of the gradients.

@@ -10,7 +10,7 @@ use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{Isa, Level, MAX_LANES, Real, Vector};
 use dioid_cpu::{dispatch, reduce};
 use dioid_tensor::internal::{
-    Dims, FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide,
+    BatchContext, Batched, Dims, FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide,
 };
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail, with_float};
@@ -92,6 +92,10 @@ impl Op for KMax {
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         gradients::backward(cx, &[cx.cotangent(0)?, cx.extra(0)?], KMaxGradient)
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        crate::batch::product(cx, 1, *self)
     }
 }
 
@@ -310,10 +314,12 @@ fn insert<T: Real, S: Isa>(
 }
 
 /// Takes the cotangent and the witnesses.
+#[derive(Clone, Copy)]
 struct KMaxGradient;
 
 impl Backward for KMaxGradient {
     const NAME: &str = "kmax_matmul_backward";
+    const LEADING: usize = 1;
 
     fn run<F: FloatElement>(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()> {
         let (g, witnesses) =

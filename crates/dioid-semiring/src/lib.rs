@@ -18,6 +18,7 @@
 #![forbid(unsafe_code)]
 
 mod algebra;
+mod batch;
 mod boolean;
 mod contract;
 mod custom;

@@ -82,6 +82,15 @@ mod manual {
     #[cfg(feature = "conv")]
     #[doc = include_str!("../../../docs/conv.md")]
     mod conv {}
+    #[cfg(feature = "checkpoint")]
+    #[doc = include_str!("../../../docs/checkpoint.md")]
+    mod checkpoint {}
+    #[cfg(feature = "flow")]
+    #[doc = include_str!("../../../docs/flow.md")]
+    mod flow {}
+    #[cfg(all(feature = "flow", feature = "graph"))]
+    #[doc = include_str!("../../../docs/graphs.md")]
+    mod graphs {}
     #[doc = include_str!("../../../docs/gradients.md")]
     mod gradients {}
     #[cfg(feature = "semiring")]

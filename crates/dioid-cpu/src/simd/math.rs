@@ -85,13 +85,17 @@ impl<T: Real, S: Isa> Vector<T, S> {
     }
 
     /// Without `EXACT`, the argument is as if rounded once more.
-#[inline(always)] fn exp_parts_of<const N: usize, const EXACT: bool>(x: [Self; N]) -> ([Self; N], [Self; N]) {
+    #[inline(always)]
+    fn exp_parts_of<const N: usize, const EXACT: bool>(x: [Self; N]) -> ([Self; N], [Self; N]) {
         let (any, (head, tail)) = (x[0], Self::LN_2_PARTS);
         let rounder = any.constant(Self::ROUNDER);
         let rounded = each!(any, i => x[i].mul_add(any.constant(LOG2_E), rounder));
         let n = each!(any, i => rounded[i] - rounder);
-        let mut r = each!(any, i => n[i].mul_add(any.constant(if EXACT { -head } else { -LN_2 }), x[i]));
-if EXACT { r = each!(any, i => n[i].mul_add(any.constant(-tail), r[i])); }
+        let mut r =
+            each!(any, i => n[i].mul_add(any.constant(if EXACT { -head } else { -LN_2 }), x[i]));
+        if EXACT {
+            r = each!(any, i => n[i].mul_add(any.constant(-tail), r[i]));
+        }
         let coefficients: &[f64] = if Self::SINGLE { &EXP_F32 } else { &EXP_F64 };
         let mut q = [any.constant(coefficients[0]); N];
         for degree in 1..coefficients.len() {
@@ -138,7 +142,8 @@ if EXACT { r = each!(any, i => n[i].mul_add(any.constant(-tail), r[i])); }
             (x[0], T::MAX_EXPONENT + 2, -T::MAX_EXPONENT - T::FRACTION_BITS as i32 - 2);
         let (top, bottom) =
             (any.constant(f64::from(top) * LN_2), any.constant(f64::from(bottom) * LN_2));
-        let (rounded, p) = Self::exp_parts_of::<N, true>(each!(any, i => x[i].min(top).max(bottom)));
+        let (rounded, p) =
+            Self::exp_parts_of::<N, true>(each!(any, i => x[i].min(top).max(bottom)));
         // `2^n` may not be representable, so it is applied in two halves.
         let rounder = any.constant(Self::ROUNDER);
         let half = each!(any, i => (rounded[i] - rounder).mul_add(any.constant(0.5), rounder));
@@ -195,8 +200,9 @@ if EXACT { r = each!(any, i => n[i].mul_add(any.constant(-tail), r[i])); }
     pub fn tanh_of<const N: usize>(x: [Self; N]) -> [Self; N] {
         // t / (t + 2) with t = e^2x - 1, which does not cancel near 0. It is 1 long before x = 20.
         let any = x[0];
-        let (rounded, p) =
-            Self::exp_parts_of::<N, false>(each!(any, i => (x[i] + x[i]).abs().min(any.constant(40.0))));
+        let (rounded, p) = Self::exp_parts_of::<N, false>(
+            each!(any, i => (x[i] + x[i]).abs().min(any.constant(40.0))),
+        );
         let scale = each!(any, i => rounded[i].scale(0));
         let t = each!(any, i => p[i].mul_add(scale[i], scale[i] - any.constant(1.0)));
         each!(any, i => t[i].copysign(x[i]) / (t[i] + any.constant(2.0)))

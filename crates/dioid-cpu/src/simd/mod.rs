@@ -45,7 +45,10 @@ macro_rules! dispatch {
 #[inline(always)]
 pub fn for_vectors<T: Lane, S: Isa>(_: S, len: usize, mut body: impl FnMut(usize, usize)) {
     let lanes = Vector::<T, S>::LANES;
-    let at = len - len % lanes; for vector in 0..len / lanes { body(vector * lanes, lanes); }
+    let at = len - len % lanes;
+    for vector in 0..len / lanes {
+        body(vector * lanes, lanes);
+    }
     if at < len {
         body(at, len - at);
     }
@@ -98,12 +101,13 @@ pub fn update<T: Lane, S: Isa, const N: usize>(
         out.len(),
         #[inline(always)]
         |at, n| {
-let mut values = [Vector::splat(isa, T::default()); N];
-for i in 0..N {
-// SAFETY: `for_vectors` stays inside `out`, whose length each input was cut to.
-values[i] = Vector::load(isa, unsafe { inputs[i].get_unchecked(at..at + n) }); }
-// SAFETY: likewise.
-let out = unsafe { out.get_unchecked_mut(at..at + n) };
+            let mut values = [Vector::splat(isa, T::default()); N];
+            for i in 0..N {
+                // SAFETY: `for_vectors` stays inside `out`, whose length each input was cut to.
+                values[i] = Vector::load(isa, unsafe { inputs[i].get_unchecked(at..at + n) });
+            }
+            // SAFETY: likewise.
+            let out = unsafe { out.get_unchecked_mut(at..at + n) };
             f(Vector::load(isa, out), values).store(out);
         },
     );

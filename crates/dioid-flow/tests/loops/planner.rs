@@ -10,7 +10,7 @@ use dioid_tensor::Op;
 use dioid_tensor::op::{BackwardContext, ForwardContext, ShapeContext};
 use testkit::assert_error;
 
-use crate::plain::{check, normals};
+use crate::plain::{check, looped, normals};
 
 /// A user's `a · b` and `a + b`.
 #[derive(Clone, Default)]
@@ -107,6 +107,21 @@ fn work_on_arguments_alone_is_hoisted_out_of_every_chunk() {
     Scan::new().run_with(init[0].clone(), &xs[0], &args[0], body).unwrap();
     // Once as the body is recorded, and once for the loop.
     assert_eq!(op.runs.load(Relaxed), 2);
+}
+
+#[test]
+fn a_heavy_first_step_is_not_computed_twice() {
+    let op = Counted::default();
+    for steps in [1, 3] {
+        let inputs = normals(6, [&[&[100_000]], &[&[steps, 100_000]], &[]], F64);
+        let body = |h: &[Tensor], x: &[Tensor], _: &[Tensor]| {
+            Ok((vec![op.on(&h[0], &x[0])?], vec![h[0].clone(), x[0].flip(0)?]))
+        };
+        check(&inputs, &body);
+        op.runs.store(0, Relaxed);
+        looped(&inputs, &Scan::new(), true, &body).unwrap();
+        assert_eq!(op.runs.load(Relaxed), steps);
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The one loop operation. `map`, `scan` and their gradients of every order are cases of it.
 
 mod backward;
+mod start;
 
 use std::sync::{Arc, OnceLock};
 
@@ -10,7 +11,7 @@ use dioid_tensor::{Op, Result, Tensor};
 use smallvec::SmallVec;
 
 pub use self::backward::Reversal;
-use crate::body::Body;
+
 use crate::plan::{self, Plan};
 use crate::records::{borrowed, bytes, like};
 use crate::run::Runner;
@@ -86,16 +87,19 @@ impl Loop {
         Self { name, body, roles, length, reverse, is_residue: false, plans: Default::default() }
     }
 
-    /// The loop over a recorded body, and its inputs: `inputs`, then what the body captured.
-    pub fn over(
-        name: &'static str,
-        body: Body,
-        roles: Roles,
-        length: usize,
-        reverse: bool,
-        inputs: &[Tensor],
-    ) -> (Self, Vec<Tensor>) {
-        (Self::new(name, body.record, roles, length, reverse), [inputs, &body.captures].concat())
+    fn run(&self, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'_>>) -> Result<()> {
+        if self.length == 0 {
+            outputs.iter_mut().for_each(SliceMut::clear);
+            return inputs[..self.roles.carries]
+                .iter()
+                .zip(outputs)
+                .try_for_each(|(init, out)| init.copy_to(out));
+        }
+        self.runner(inputs, outputs.len() > self.roles.results.len())?.run(
+            inputs,
+            &mut outputs,
+            self.length,
+        )
     }
 
     /// Runs the loop.
@@ -168,16 +172,7 @@ impl Op for Loop {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let (inputs, mut outputs) = (cx.all_inputs(), cx.all_outputs().collect::<Vec<_>>());
-        let history = outputs.len() > self.roles.results.len();
-        if self.length == 0 {
-            outputs.iter_mut().for_each(SliceMut::clear);
-            return inputs[..self.roles.carries]
-                .iter()
-                .zip(outputs)
-                .try_for_each(|(init, out)| init.copy_to(out));
-        }
-        self.runner(inputs, history)?.run(inputs, &mut outputs, self.length)
+        self.run(cx.all_inputs(), cx.all_outputs().collect())
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

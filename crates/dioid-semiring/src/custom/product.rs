@@ -11,7 +11,7 @@ use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::Scratch;
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{Isa, Level, MAX_LANES, Vector};
-use dioid_tensor::internal::{Matrices, Operands, ProductPlan, by_item};
+use dioid_tensor::internal::{BatchContext, Batched, Matrices, Operands, ProductPlan, by_item};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 use num_traits::Zero;
@@ -55,6 +55,10 @@ impl<A: Algebra> Op for CustomProduct<A> {
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let inputs: [Tensor; 3] = [cx.input(0)?, cx.input(1)?, cx.cotangent(0)?];
         Wanted::backward(cx, &inputs, |wanted| CustomGradient { semiring: self.0.clone(), wanted })
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        crate::batch::product(cx, 0, Self(self.0.clone()))
     }
 }
 
@@ -111,6 +115,10 @@ impl<A: Algebra> Op for CustomGradient<A> {
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        self.wanted.batch(cx, 0, |wanted| Self { semiring: self.semiring.clone(), wanted })
+    }
 }
 
 impl<A: Algebra> CustomGradient<A> {

@@ -12,7 +12,9 @@ mod sides;
 
 use dioid_cpu::contract::{Widened, for_products};
 use dioid_cpu::matrix::MatRef;
-use dioid_tensor::internal::{FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide};
+use dioid_tensor::internal::{
+    BatchContext, Batched, FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide,
+};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result, Tensor, with_float};
 
@@ -129,6 +131,10 @@ impl Op for ExpectationProduct {
         let inputs = [cx.input(0)?, cx.input(1)?, cx.cotangent(0)?, cx.extra(0)?];
         gradients::backward(cx, &inputs, ExpectationGradient(self.0))
     }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        crate::batch::product(cx, 1, Self(self.0))
+    }
 }
 
 /// The size of a product that does as much work.
@@ -166,10 +172,12 @@ impl ExpectationProduct {
 }
 
 /// Takes the operands, the cotangent and the extra output.
+#[derive(Clone, Copy)]
 struct ExpectationGradient(Expectation);
 
 impl Backward for ExpectationGradient {
     const NAME: &str = "expectation_matmul_backward";
+    const LEADING: usize = 1;
 
     fn run<F: FloatElement>(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()> {
         let (kind, Operands { lhs, rhs, count, size: size @ [m, k, n] }) =

@@ -13,7 +13,9 @@ use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads};
 use dioid_cpu::reduce;
 use dioid_cpu::simd::{Level, Real};
-use dioid_tensor::internal::{FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide};
+use dioid_tensor::internal::{
+    BatchContext, Batched, FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide,
+};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Axis, DType, Op, Result, Tensor, with_float};
 
@@ -85,6 +87,10 @@ impl Op for LogProduct {
             LogGradient,
         )
     }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        crate::batch::product(cx, 0, Self)
+    }
 }
 
 /// Declares a product, and an extra output of its shape in the wide type.
@@ -147,6 +153,7 @@ fn left_over(
 }
 
 /// Takes the operands, the cotangent and the shifted sums.
+#[derive(Clone, Copy)]
 struct LogGradient;
 
 impl Backward for LogGradient {

@@ -16,6 +16,7 @@ use crate::gradients::{self, Backward, Wanted, gradients_of};
 const WORK: usize = 64;
 
 /// Takes the cotangent, the winners and, if it reads them, the operands.
+#[derive(Clone, Copy)]
 pub struct SelectiveGradient {
     semiring: Selective,
 }

@@ -13,7 +13,7 @@ use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::{Cut, Split, Threads};
 use dioid_cpu::simd::{Level, Real};
 use dioid_cpu::{dispatch, reduce};
-use dioid_tensor::internal::{FloatElement, Operands, ProductPlan, by_item};
+use dioid_tensor::internal::{BatchContext, Batched, FloatElement, Operands, ProductPlan, by_item};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, with_float};
 
@@ -61,6 +61,10 @@ impl Op for SelectiveProduct {
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         SelectiveGradient::backward(self.semiring, cx.extra(0)?, cx)
+    }
+
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        crate::batch::product(cx, 0, Self { ..*self })
     }
 }
 

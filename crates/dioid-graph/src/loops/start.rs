@@ -1,0 +1,88 @@
+//! Starting a loop from the recorded call of its body.
+
+use std::sync::Arc;
+
+use dioid_tensor::internal::{Buffer, adopt};
+use dioid_tensor::{Result, Tensor};
+
+use super::{Loop, Roles, Scheduler};
+use crate::body::Body;
+use crate::records::borrowed;
+
+impl Loop {
+    /// Runs the loop over a recorded body, under a scheduler if there is one. The body's captures follow
+    /// `inputs`.
+    pub fn over(
+        name: &'static str,
+        body: Body,
+        roles: Roles,
+        (length, reverse): (usize, bool),
+        inputs: &[Tensor],
+        scheduler: Option<&dyn Scheduler>,
+    ) -> Result<Vec<Tensor>> {
+        /// From this much work, a step that was computed as it was recorded is not computed again.
+        const HEAVY: usize = 1 << 22;
+
+        let resumes =
+            length > 0 && body.work() >= HEAVY && !body.results.iter().any(Tensor::is_stand_in);
+        let (inputs, steps) = (
+            [inputs, &body.captures].concat(),
+            Arc::new(Self::new(name, body.record, roles, length, reverse)),
+        );
+        match scheduler {
+            Some(scheduler) => scheduler.apply(Arc::unwrap_or_clone(steps), &inputs),
+            None if resumes => adopt(steps.clone(), &borrowed(&inputs), |history| {
+                steps.resume(&inputs, body.results, history)
+            }),
+            None => Arc::unwrap_or_clone(steps).apply(&inputs),
+        }
+    }
+
+    /// The outputs, given the results of the first step.
+    fn resume(
+        &self,
+        inputs: &[Tensor],
+        mut first: Vec<Tensor>,
+        history: bool,
+    ) -> Result<Vec<Tensor>> {
+        let (carries, later) = (self.roles.carries, self.length - 1);
+        let input = |(index, input): (usize, &Tensor)| match index {
+            _ if index < carries => Ok(first[index].clone()),
+            _ if index < self.roles.varying() => {
+                input.bare().slice(0, if self.reverse { 0..later } else { 1..self.length })
+            }
+            _ => Ok(input.bare()),
+        };
+        let rest = inputs.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
+        first.extend(inputs[..carries].iter().filter(|_| history).cloned());
+
+        let shapes: Vec<_> = first
+            .iter()
+            .enumerate()
+            .map(|(index, one)| {
+                [&[self.length][..usize::from(index >= carries)], one.shape()].concat()
+            })
+            .collect();
+        let buffers = first
+            .iter()
+            .zip(&shapes)
+            .map(|(one, shape)| Buffer::unspecified(one.dtype(), shape.iter().product()));
+        let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
+        let mut outputs: Vec<_> = buffers.iter_mut().map(Buffer::slice_mut).collect();
+        for (out, one) in outputs.iter_mut().zip(&first).skip(carries) {
+            let (low, high) =
+                std::mem::take(out).split_at(one.len() * if self.reverse { later } else { 1 });
+            let own;
+            (own, *out) = if self.reverse { (high, low) } else { (low, high) };
+            one.as_input().copy_to(own)?;
+        }
+        let steps =
+            Self::new(self.name, self.body.clone(), self.roles.clone(), later, self.reverse);
+        steps.run(&rest.iter().map(Tensor::as_input).collect::<Vec<_>>(), outputs)?;
+        buffers
+            .into_iter()
+            .zip(&shapes)
+            .map(|(buffer, shape)| Tensor::from_buffer(buffer, shape))
+            .collect()
+    }
+}
