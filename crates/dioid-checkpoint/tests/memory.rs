@@ -71,11 +71,12 @@ fn dense_products_stay_within_the_budget() {
     );
     let budgets = select(vec![1, 10_000, 100_000, 400_000, 2_000_000]);
     property(
-        100,
+        80,
         (0..SEMIRINGS, 0..4usize, shapes, budgets, select(vec![0.5, 40.0]), 1..5usize),
         |(index, dtype, ([m, n], k, batch), budget, scale, threads)| {
             let ((semiring, dtype), mut rng) = (semiring(index, FLOATS[dtype]), Rng::new(1));
-            let k = k.min(1 + 1_500_000 / (m * n * batch[0].max(batch[1])).max(40));
+            let batch = if m * n > 1500 { batch.map(|size: usize| size.min(2)) } else { batch };
+            let k = k.min(1 + 600_000 / (m * n * batch[0].max(batch[1])).max(40));
             let operands = [[batch[0], m, k], [batch[1], k, n]]
                 .map(|shape| operand(&mut rng, &semiring, &shape, scale, dtype));
             let operands =

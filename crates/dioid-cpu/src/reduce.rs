@@ -237,9 +237,9 @@ pub fn rows_of<T: Lane, R: Reducer<T>>(
         down(level, reducer, columns, out);
         return Ok(());
     }
-    let mut buffer = Scratch::matrix(LINES + 1, RUN)?;
-    let (partial, buffer) = buffer.split_at_mut(RUN);
     let (height, width) = if by_rows { (LINES, RUN) } else { (RUN, LINES) };
+    let mut buffer = Scratch::matrix(height.min(rows), width.min(cols) + 1)?;
+    let (partial, buffer) = buffer.split_at_mut(height.min(rows));
     for (index, out) in out.chunks_mut(height).enumerate() {
         let row = first + index * height;
         for col in (0..cols).step_by(width) {

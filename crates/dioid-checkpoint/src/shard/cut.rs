@@ -11,8 +11,8 @@ use dioid_tensor::internal::Dims;
 use super::Product;
 use super::tree::FAN;
 
-/// What a piece holds whatever its size: records, and small buffers.
-const FIXED_BYTES: f64 = (20 << 10) as f64;
+/// What a piece holds whatever its size, in each pass: records, and small buffers.
+const FIXED_BYTES: [f64; 2] = [4e3, 18e3];
 
 /// In multiply-adds: starting a piece, and getting one element of it in or out.
 const PIECE_WORK: f64 = 5e5;
@@ -57,6 +57,9 @@ impl Cut {
         let whole = result.iter().chain(lhs.last()).copied().collect();
         let (cutter, room) = (Cutter { product, pass, copies, whole }, product.room() as f64);
         let alone = cutter.best(0.9 * room);
+        if alone.work < (2 * WORK_PER_THREAD) as f64 {
+            return alone;
+        }
         let threads_within = alone.work > (2 * WORK_PER_THREAD) as f64 * alone.pieces() as f64
             && alone.bytes + alone.thread_bytes <= product.room();
         let slower = if threads_within { 1.05 } else { 1.5 };
@@ -126,7 +129,10 @@ impl Cutter<'_> {
     /// Shrinks one axis at a time: the one that saves the most memory for the work that it adds.
     fn shrink(&self, sizes: Dims, room: f64, inner_too: bool) -> Cut {
         let axes = self.product.direct.semiring.leading()..sizes.len() - usize::from(!inner_too);
-        let mut cut = self.judge(sizes);
+        // Where even one term does not fit, pieces of a few cost no more.
+        let mut least = sizes.clone();
+        least[axes.clone()].fill(1);
+        let (room, mut cut) = (room.max(self.judge(least).bytes as f64 * 1.1), self.judge(sizes));
         while cut.bytes as f64 > room {
             let far = cut.bytes as f64 > 4.0 * room;
             let smaller = axes.clone().filter(|&axis| cut.sizes[axis] > 1).map(|axis| {
@@ -190,11 +196,13 @@ impl Cutter<'_> {
             argmax: direct.argmax,
         });
         // Each level of the tree holds some parts twice, and one level at a time is added up.
-        let tree =
-            (FAN * (2 * cut.levels() as usize + 6) * (1 + 2 * usize::from(direct.argmax))) as f64;
-        let tree =
-            if cut.parts() > 1 { tree * (result + components * MAX_LANES as f64) } else { 0.0 };
-        cut.thread_bytes = ((thread + own) * width as f64 + FIXED_BYTES) as usize;
+        let per_level = (FAN * (1 + 2 * usize::from(direct.argmax))) as f64 * result;
+        let tree = match cut.levels() {
+            0 => 0.0,
+            levels => per_level * f64::from(2 * levels + 6) + components * (FAN * MAX_LANES) as f64,
+        };
+        cut.thread_bytes =
+            ((thread + own) * width as f64 + FIXED_BYTES[usize::from(backward)]) as usize;
         cut.bytes = cut
             .thread_bytes
             .saturating_add(((scratch + f64::from(copies) * all + tree) * width as f64) as usize);

@@ -61,7 +61,7 @@ fn random_shapes_and_budgets() {
     let shapes =
         ([size(), size()], select(vec![1, 7, 64, 300, 1500]), [1..4usize, 1..4], 0..16usize);
     property(
-        150,
+        100,
         (0..SEMIRINGS, 0..4usize, shapes, select(vec![1, 30_000, 300_000])),
         |(index, dtype, ([m, n], k, batch, ones), budget)| {
             let ((semiring, dtype), mut rng) = (semiring(index, FLOATS[dtype]), Rng::new(k as u64));

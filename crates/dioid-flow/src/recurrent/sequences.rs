@@ -119,7 +119,15 @@ impl Sequences {
         step: &Call<'_, Y>,
     ) -> Result<Y> {
         let leaves = [states.to_vec(), self.inputs.clone(), constants.to_vec()];
-        let steps = Steps { op: OP, length: self.visits, reverse: false, stepwise: false, leaves };
+        let steps = Steps {
+            op: OP,
+            length: self.visits,
+            reverse: false,
+            stepwise: false,
+            on_stand_ins: false,
+            scheduler: None,
+            leaves,
+        };
         let output = steps.record(states, 0, step)?.1.map_leaves(|leaf| Ok(leaf.to_stand_in()))?;
         self.check_rows("the step's output", &output.to_dyn())?;
         Ok(output)
