@@ -5,8 +5,8 @@
 mod basic;
 mod chain;
 mod checkpoint;
-mod flow;
 mod conv;
+mod flow;
 mod rnn;
 mod semiring;
 
