@@ -42,7 +42,7 @@ struct Scatter<'a, F: Float> {
     tiling: Tiling,
 }
 
-/// The planes of some chunks, which starts with the chunk `first`.
+/// The planes of some chunks, from the chunk `first` on.
 struct Share<'a, 'b, F> {
     planes: Planes<'a, F>,
     chunks: Chunks<'b>,
@@ -96,7 +96,30 @@ pub fn scatter<F: Float>(
     })
 }
 
+/// The pixels of a tile as the left operand: one row each, in the order `[row][sample][column]`.
+struct Pixels<'a, F: Float> {
+    stage: Stage<'a, F>,
+    channels: usize,
+    values: Scratch<F::Wide>,
+    held: Option<(Tile, usize)>,
+}
+
+impl<F: Float> Pixels<'_, F> {
+    fn get(&mut self, tile: &Tile, group: usize) -> Result<MatRef<'_, F::Wide>> {
+        let (count, channels) = (tile.size().iter().product(), self.channels);
+        if self.held.replace((tile.clone(), group)) != Some((tile.clone(), group)) {
+            let end = (group + 1) * channels;
+            self.stage.cover(tile, end - channels..end, end)?;
+            let planes = MatRef::new(self.stage.values(0), channels, self.stage.frame().plane);
+            let rows = MatMut::strided(&mut self.values, count, channels, spread(channels));
+            transpose(Level::current(), planes.block(0..channels, 0..count), rows);
+        }
+        Ok(self.values.mat(count, spread(channels)).block(0..count, 0..channels))
+    }
+}
+
 impl<F: Float> Scatter<'_, F> {
+    /// Writes `out`, which holds the channels of `chunks` for one tile's samples.
     fn task(
         &self,
         samples: Range<usize>,
@@ -104,59 +127,48 @@ impl<F: Float> Scatter<'_, F> {
         mut out: Planes<'_, F>,
         threads: Threads,
     ) -> Result<()> {
-        let (geometry, size) = (self.geometry, self.tiling.size);
-        let (inputs, taps) = (geometry.coarse_channels, geometry.taps());
-        let (most, cells) = (size.iter().product(), geometry.axes[0].fine * geometry.axes[1].fine);
-        let mut stage = Stage::new(self.source, &self.windows, size, inputs, 0)?;
-        let (mut pixels, mut held) = (Scratch::matrix(most, spread(inputs))?, None);
+        let (Geometry { coarse_channels: inputs, axes, .. }, size) =
+            (*self.geometry, self.tiling.size);
+        let (most, cells, taps) =
+            (size.iter().product(), axes[0].fine * axes[1].fine, self.geometry.taps());
+        let stage = Stage::new(self.source, &self.windows, size, inputs, 0)?;
+        let values = Scratch::matrix(most, spread(inputs))?;
+        let mut pixels = Pixels { stage, channels: inputs, values, held: None };
         let mut stamps = Scratch::matrix(most, spread(self.chunks.size * taps))?;
-        let narrow = size_of::<F>() < size_of::<F::Wide>();
-        let mut unrounded =
-            Scratch::matrix(if narrow { samples.len() } else { 0 }, self.chunks.size * cells)?;
-        let ([_, down, across], skipped) = (self.tiling.counts(), self.chunks.start(chunks.start));
-        let first_tile = samples.start / size[0] * down * across;
+        // 16-bit planes are summed here, and rounded when their last stamp is in.
+        let narrow = if size_of::<F>() < size_of::<F::Wide>() { samples.len() } else { 0 };
+        let mut unrounded = Scratch::matrix(narrow, self.chunks.size * cells)?;
+        let ([_, height, width], skipped) = (self.tiling.whole, self.chunks.start(chunks.start));
+        let all = Tile { samples, rows: 0..height, cols: 0..width };
 
         for chunk in chunks {
-            let (channels, group) = (self.chunks.channels(chunk), chunk / self.chunks.per_group);
-            let (rows, len) =
-                (channels.start - skipped..channels.end - skipped, channels.len() * cells);
-            for index in 0..down * across {
-                let tile = self.tiling.get(first_tile + index);
-                let count = tile.size().iter().product();
-                if held.replace((group, index)) != Some((group, index)) {
-                    stage.cover(
-                        &tile,
-                        group * inputs..(group + 1) * inputs,
-                        (group + 1) * inputs,
-                    )?;
-                    let planes = MatRef::new(stage.values(0), inputs, stage.frame().plane);
-                    let to = MatMut::strided(&mut pixels, count, inputs, spread(inputs));
-                    transpose(Level::current(), planes.block(0..inputs, 0..count), to);
-                }
-                let lhs = pixels.mat(count, spread(inputs)).block(0..count, 0..inputs);
-                let cols = channels.len() * taps;
-                let mut stamps = MatMut::strided(&mut stamps, count, cols, spread(cols));
-                self.multiply(lhs, chunk, threads, stamps.reborrow())?;
-
+            let channels = self.chunks.channels(chunk);
+            let (cols, len) = (channels.len() * taps, channels.len() * cells);
+            let (bias, rows) =
+                (&self.bias[channels.clone()], channels.start - skipped..channels.end - skipped);
+            for (index, tile) in self.tiling.within(&all).enumerate() {
+                let pixels = pixels.get(&tile, chunk / self.chunks.per_group)?;
+                let mut stamps = MatMut::strided(&mut stamps, pixels.rows(), cols, spread(cols));
+                self.multiply(pixels, chunk, threads, stamps.reborrow())?;
                 let landings = self.landings(&tile)?;
-                for sample in 0..samples.len() {
+                for sample in 0..tile.samples.len() {
                     let planes = F::as_wide_slice_mut(out.whole(sample, rows.clone()));
                     let planes = planes.unwrap_or_else(|| &mut unrounded[sample * len..][..len]);
                     if index == 0 {
-                        let planes = planes.chunks_exact_mut(cells);
                         planes
-                            .zip(&self.bias[channels.clone()])
-                            .for_each(|(plane, &bias)| plane.fill(bias));
+                            .chunks_exact_mut(cells)
+                            .zip(bias)
+                            .for_each(|(plane, &b)| plane.fill(b));
                     }
                     for (i, down) in landings[0].iter().enumerate() {
-                        let first = (i * samples.len() + sample) * tile.cols.len();
+                        let first = (i * tile.samples.len() + sample) * tile.cols.len();
                         for (j, across) in landings[1].iter().enumerate() {
-                            stamp(geometry, stamps.row(first + j), [down, across], planes);
+                            stamp(self.geometry, stamps.row(first + j), [down, across], planes);
                         }
                     }
                 }
             }
-            for (sample, unrounded) in unrounded.chunks_exact(len).take(samples.len()).enumerate() {
+            for (sample, unrounded) in unrounded.chunks_exact(len).take(narrow).enumerate() {
                 F::narrow_slice(unrounded, out.whole(sample, rows.clone()));
             }
         }

@@ -2,8 +2,8 @@
 //!
 //! A channel has one *plane* for each pair of [runs](super::window): widened, padded with zeros, and
 //! in the order `[row][sample][column]`. A tap's shifts are then a mere offset into its plane, for the
-//! whole tile at once. This stands in for the matrix of patches, and is never much larger than the
-//! part of the image that it holds.
+//! whole tile at once. This stands in for the matrix of patches. It holds each cell once, or in a narrow
+//! image once for each column of the kernel.
 
 use std::ops::Range;
 
