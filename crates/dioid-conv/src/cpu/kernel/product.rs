@@ -176,32 +176,25 @@ fn tile<T: Real, S: Isa, const R: usize, const V: usize>(
     }
 
     let weights = weights[..offsets.len() * R].as_chunks::<R>().0;
-    for (weights, &start) in weights.iter().zip(offsets) {
-        let patch = &values[start as usize..start as usize + V * lanes];
-        // The shorter side of the tile is held in registers, and the longer one passes through one.
-        if const { V <= R } {
-            let mut right = [zero; V];
-            for v in 0..V {
-                right[v] = Vector::load(isa, &patch[v * lanes..]);
-            }
-            for i in 0..R {
-                let left = Vector::splat(isa, weights[i]);
-                for v in 0..V {
-                    sums[i][v] = left.mul_add(right[v], sums[i][v]);
-                }
-            }
-        } else {
-            let mut left = [zero; R];
-            for i in 0..R {
-                left[i] = Vector::splat(isa, weights[i]);
-            }
-            for v in 0..V {
-                let right = Vector::load(isa, &patch[v * lanes..]);
-                for i in 0..R {
-                    sums[i][v] = left[i].mul_add(right, sums[i][v]);
-                }
-            }
+    // One comparison with this proves a patch in bounds.
+    let Some(last) = values.len().checked_sub(V * lanes) else { unreachable!("planes are padded") };
+    // Four terms a turn leave more of the core to a thread that shares it. Other tiles would spill.
+    let unrolled = if const { R == TILE_ROWS } { offsets.len() / 4 * 4 } else { 0 };
+    let ((fours, weights), (starts, offsets)) =
+        (weights.split_at(unrolled), offsets.split_at(unrolled));
+    for (weights, starts) in fours.as_chunks::<4>().0.iter().zip(starts.as_chunks::<4>().0) {
+        // All checks come first: a weight that is loaded before a branch is broadcast from a register.
+        let mut patches = [values; 4];
+        for i in 0..4 {
+            patches[i] = patch(values, starts[i], last, V * lanes);
         }
+        add_term(isa, &weights[0], patches[0], &mut sums);
+        add_term(isa, &weights[1], patches[1], &mut sums);
+        add_term(isa, &weights[2], patches[2], &mut sums);
+        add_term(isa, &weights[3], patches[3], &mut sums);
+    }
+    for (weights, &start) in weights.iter().zip(offsets) {
+        add_term(isa, weights, patch(values, start, last, V * lanes), &mut sums);
     }
 
     // Spelled out, because a loop that LLVM declines to unroll would keep the sums in memory.
@@ -217,4 +210,44 @@ fn tile<T: Real, S: Isa, const R: usize, const V: usize>(
         )+};
     }
     store!(0 1 2 3 4 5);
+}
+
+#[inline(always)]
+fn patch<T>(values: &[T], start: u32, last: usize, len: usize) -> &[T] {
+    assert!(start as usize <= last);
+    &values[start as usize..start as usize + len]
+}
+
+#[inline(always)]
+fn add_term<T: Real, S: Isa, const R: usize, const V: usize>(
+    isa: S,
+    weights: &[T; R],
+    patch: &[T],
+    sums: &mut [[Vector<T, S>; V]; R],
+) {
+    let (lanes, zero) = (Vector::<T, S>::LANES, Vector::splat(isa, T::zero()));
+    // The shorter side of the tile is held in registers, and the longer one passes through one.
+    if const { V <= R } {
+        let mut right = [zero; V];
+        for v in 0..V {
+            right[v] = Vector::load(isa, &patch[v * lanes..]);
+        }
+        for i in 0..R {
+            let left = Vector::splat(isa, weights[i]);
+            for v in 0..V {
+                sums[i][v] = left.mul_add(right[v], sums[i][v]);
+            }
+        }
+    } else {
+        let mut left = [zero; R];
+        for i in 0..R {
+            left[i] = Vector::splat(isa, weights[i]);
+        }
+        for v in 0..V {
+            let right = Vector::load(isa, &patch[v * lanes..]);
+            for i in 0..R {
+                sums[i][v] = left[i].mul_add(right, sums[i][v]);
+            }
+        }
+    }
 }
