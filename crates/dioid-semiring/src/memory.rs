@@ -30,7 +30,7 @@ pub struct Request<'a> {
     pub terms: u64,
 }
 
-/// One pass over a batch of products.
+/// One pass over a batch of products, whose left operand has rows.
 pub struct Sizes {
     /// The matrices of each operand, with each component counted.
     pub items: f64,

@@ -19,7 +19,7 @@ pub use self::op::{Keep, Scheduled};
 /// | --- | --- | --- |
 /// | [`DIRECT`](Self::DIRECT) | all | none |
 /// | [`every(s)`](Self::every) | about `L/s + s` | fewer than `L` |
-/// | [`budget(bytes)`](Self::budget) | as many as fit | the fewest possible, by the binomial schedule |
+/// | [`budget(bytes)`](Self::budget) | as many as fit | at most as many as the binomial schedule needs |
 ///
 /// Every schedule also evaluates each step once for its own gradient, and holds a few working carries.
 ///
@@ -95,9 +95,9 @@ impl Scheduler for Schedule {
         let (length, bytes) = (steps.length, steps.carry_bytes());
         let keep = match self.for_carries_of(bytes).0 {
             Kind::Every(every) if every > 1 && length > 1 && bytes > 0 => {
-                Keep::Every(every.min(length))
+                Keep { every: every.min(length), slots: every.min(length) }
             }
-            Kind::Snapshots(count) if count < length => Keep::Snapshots(count),
+            Kind::Snapshots(count) if count < length => Keep::within(count, length),
             _ => return steps.apply(inputs),
         };
         Tensor::apply_many(

@@ -9,38 +9,40 @@ use dioid_tensor::{Op, Result, Tensor};
 
 use super::{binomial, sweep};
 
-/// Which carries are held.
+/// Which carries are held. The loop is cut into equal segments, each of which the backward pass
+/// reverses by the binomial schedule.
 #[derive(Clone, Copy, Debug)]
-pub enum Keep {
-    /// The forward pass keeps the first of each segment of this length.
-    Every(usize),
-    /// The forward pass keeps none, and the backward pass holds this many besides the first.
-    Snapshots(usize),
+pub struct Keep {
+    /// The steps of a segment. The forward pass keeps the first carry of each, if there are several.
+    pub every: usize,
+    /// The carries that the backward pass has room for, with a segment's first and a working one.
+    pub slots: usize,
 }
 
 impl Keep {
-    /// The carries that the forward pass keeps, of `length`.
-    pub fn kept(self, length: usize) -> usize {
-        match self {
-            Self::Every(every) => length.div_ceil(every),
-            Self::Snapshots(_) => 0,
-        }
+    /// The way to hold `count` carries of `length` that recomputes about the fewest steps. Those that the
+    /// forward pass keeps save a sweep, but cannot be reused.
+    pub fn within(count: usize, length: usize) -> Self {
+        let kept = (2..=count).step_by(count.div_ceil(64).max(1));
+        let cuts = kept.map(|kept| Self { every: length.div_ceil(kept), slots: count - kept + 2 });
+        let best = std::iter::once(Self { every: length, slots: count + 2 })
+            .chain(cuts)
+            .min_by_key(|keep| keep.recomputed(length));
+        let Self { every, slots } = best.expect("there is a first");
+        Self { every, slots: slots.min(every.max(2)) }
     }
 
-    /// The carries that the backward pass has room for, with its first and its working one.
-    pub fn slots(self) -> usize {
-        match self {
-            Self::Every(every) => every,
-            Self::Snapshots(count) => count + 2,
-        }
+    /// The carries that the forward pass keeps, of `length`.
+    pub fn kept(self, length: usize) -> usize {
+        if self.every < length { length.div_ceil(self.every) } else { 0 }
     }
 
     /// The forward steps of the backward pass, besides one for each step's own gradient.
     pub fn recomputed(self, length: usize) -> u64 {
-        match self {
-            Self::Every(_) => (length - self.kept(length)) as u64,
-            Self::Snapshots(count) => binomial::recomputed(length, count + 1),
-        }
+        let segment = |steps| binomial::recomputed(steps, self.slots - 1);
+        segment(self.every)
+            .saturating_mul((length / self.every) as u64)
+            .saturating_add(segment(length % self.every))
     }
 }
 
@@ -85,10 +87,7 @@ impl Op for Scheduled {
     }
 
     fn options(&self) -> String {
-        match self.keep {
-            Keep::Every(every) => format!("{}, every {every}", self.steps.options()),
-            Keep::Snapshots(count) => format!("{}, {count} snapshots", self.steps.options()),
-        }
+        format!("{}, every {}, {} slots", self.steps.options(), self.keep.every, self.keep.slots)
     }
 
     fn body(&self) -> Option<&Record> {

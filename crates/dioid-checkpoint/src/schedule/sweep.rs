@@ -8,7 +8,7 @@ use dioid_tensor::op::Input;
 use dioid_tensor::{DType, Result};
 
 use super::binomial;
-use super::op::{Keep, Reversed, Scheduled};
+use super::op::{Reversed, Scheduled};
 
 /// The indices of some of `length` turns, or of some of as many slots.
 fn oriented(reverse: bool, length: usize, turns: Range<usize>) -> Range<usize> {
@@ -98,7 +98,7 @@ pub fn forward(op: &Scheduled, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'
         (steps.stepper(inputs, false, 0)?, inputs.split_at(steps.roles.carries));
     let (outputs, kept) = outputs.split_at_mut(steps.roles.results.len());
     let (every, kept) =
-        if let Keep::Every(every) = op.keep { (every, kept) } else { (length, &mut [][..]) };
+        if op.keep.kept(length) > 0 { (op.keep.every, kept) } else { (length, &mut [][..]) };
     let mut carries = Carry::copies(init)?;
     for (index, first) in (0..length).step_by(every).enumerate() {
         for (kept, carry) in kept.iter_mut().zip(&carries) {
@@ -134,7 +134,7 @@ struct Sweep<'a> {
 
 impl Sweep<'_> {
     fn rows(&self, slots: Range<usize>) -> Range<usize> {
-        oriented(self.op.forward.steps.reverse, self.op.forward.keep.slots(), slots)
+        oriented(self.op.forward.steps.reverse, self.op.forward.keep.slots, slots)
     }
 
     fn indices(&self, turns: Range<usize>) -> Range<usize> {
@@ -195,6 +195,25 @@ impl Sweep<'_> {
         )
     }
 
+    /// Passes the cotangents back through any `turns`, whose first carry is in the first slot.
+    fn revolve(&mut self, turns: Range<usize>, outputs: &mut [SliceMut<'_>]) -> Result<()> {
+        // The turn whose carry each slot holds, and the first turn that has been reversed.
+        let (mut held, mut end) = (vec![turns.start], turns.end);
+        while let Some(&start) = held.last() {
+            let (slot, free) = (held.len() - 1, self.op.forward.keep.slots - held.len());
+            if end - start <= free + 1 {
+                self.reverse(start..end, slot, outputs)?;
+                end = start;
+                held.pop();
+            } else {
+                let next = start + binomial::advance(end - start, free);
+                self.advance(start..next, slot, false)?;
+                held.push(next);
+            }
+        }
+        Ok(())
+    }
+
     /// Fills the first slot from row `row` of row-major `values`.
     fn load(&mut self, values: &[Input<'_>], row: Option<usize>) -> Result<()> {
         let first = self.rows(0..1);
@@ -215,8 +234,7 @@ pub fn backward(op: &Reversed, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'
         (inputs.split_at(inputs.len() - carries), forward_inputs.split_at(carries));
     let (cotangents, rest) =
         (&inputs[..reverse.roles.carries], &inputs[reverse.roles.carries + carries..]);
-    let slots =
-        init.iter().map(|init| Carry::new(init, keep.slots())).collect::<Result<Vec<_>>>()?;
+    let slots = init.iter().map(|init| Carry::new(init, keep.slots)).collect::<Result<Vec<_>>>()?;
 
     let (advance, history) =
         (steps.carries_only(), slots.iter().map(|carry| carry.sequence(0)).collect::<Vec<_>>());
@@ -239,31 +257,13 @@ pub fn backward(op: &Reversed, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'
         .filter(|(_, role)| **role == Collect::Sum)
         .for_each(|(sum, _)| sum.clear());
 
-    if let Keep::Every(every) = *keep {
-        for index in (0..keep.kept(length)).rev() {
-            sweep.load(kept, Some(index))?;
-            sweep.reverse(
-                index * every..length.min((index * every).saturating_add(every)),
-                0,
-                &mut outputs,
-            )?;
-        }
-        return Ok(());
-    }
-    // The turn whose carry each slot holds, and the first turn that has been reversed.
-    let (mut held, mut end) = (vec![0], length);
-    sweep.load(init, None)?;
-    while let Some(&start) = held.last() {
-        let (slot, free) = (held.len() - 1, keep.slots() - held.len());
-        if end - start <= free + 1 {
-            sweep.reverse(start..end, slot, &mut outputs)?;
-            end = start;
-            held.pop();
+    for (index, first) in (0..length).step_by(keep.every).enumerate().rev() {
+        if index == 0 {
+            sweep.load(init, None)?
         } else {
-            let next = start + binomial::advance(end - start, free);
-            sweep.advance(start..next, slot, false)?;
-            held.push(next);
-        }
+            sweep.load(kept, Some(index))?
+        };
+        sweep.revolve(first..length.min(first.saturating_add(keep.every)), &mut outputs)?;
     }
     Ok(())
 }

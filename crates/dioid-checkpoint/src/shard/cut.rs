@@ -56,7 +56,7 @@ impl Cut {
         let [lhs, _, result] = &product.shapes;
         let whole = result.iter().chain(lhs.last()).copied().collect();
         let (cutter, room) = (Cutter { product, pass, copies, whole }, product.room() as f64);
-        let alone = cutter.best(0.9 * room);
+        let alone = cutter.best(0.95 * room);
         if alone.work < (2 * WORK_PER_THREAD) as f64 {
             return alone;
         }

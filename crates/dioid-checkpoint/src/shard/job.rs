@@ -20,6 +20,8 @@ pub struct Job<'a> {
     pub cut: Cut,
     /// The operands, and last the cotangent if there is one.
     inputs: &'a [Input<'a>],
+    /// Whether pieces are copied, even if their dtype stays.
+    copies: bool,
     /// The pieces that may be in progress at once, and the threads within each.
     pub workers: usize,
     within: usize,
@@ -29,13 +31,16 @@ impl<'a> Job<'a> {
     pub fn new(product: &'a Product, pass: Pass, inputs: &'a [Input<'a>]) -> Result<Self> {
         // This refuses a broadcast view that would take days.
         with_element!(product.dtype, T => inputs[..2].iter().try_for_each(|&operand| Matrices::<T>::new(operand).map(drop)))?;
-        let cut = Cut::new(product, pass, inputs.iter().any(|input| !input.has_owner()));
+        let lhs = inputs[0].layout();
+        let lacks_rows = lhs.shape().last() != Some(&1) && lhs.strides().last() != Some(&1);
+        let copies = lacks_rows || inputs.iter().any(|input| !input.has_owner());
+        let cut = Cut::new(product, pass, copies);
         let (threads, room) = (Threads::ALL.count(cut.work as usize), product.room());
         let workers =
             threads.min(room / cut.bytes).min(cut.pieces().try_into().unwrap_or(usize::MAX)).max(1);
         let within = (threads / workers)
             .min(1 + (room / workers).saturating_sub(cut.bytes) / cut.thread_bytes);
-        Ok(Self { product, cut, inputs, workers, within })
+        Ok(Self { product, cut, inputs, copies, workers, within })
     }
 
     /// The block of the result that a tile covers.
@@ -69,10 +74,11 @@ impl<'a> Job<'a> {
 
     fn piece(&self, input: &Input<'_>, block: &Block) -> Result<Tensor> {
         let layout = input.layout().block(block);
-        if self.cut.dtype == input.dtype() {
-            input.with_layout(&layout).to_tensor()
-        } else {
-            input.with_layout(&layout).cast(self.cut.dtype)
+        let piece = input.with_layout(&layout);
+        match (self.cut.dtype == input.dtype(), self.copies) {
+            (false, _) => piece.cast(self.cut.dtype),
+            (true, true) => piece.to_tensor()?.contiguous(),
+            (true, false) => piece.to_tensor(),
         }
     }
 

@@ -54,7 +54,11 @@ impl Rules for Log {
 
     fn scratch(&self, sizes: &Sizes) -> (f64, f64) {
         let [a, b, y] = sizes.elements();
-        (if sizes.backward { 2.0 * a + 3.0 * b + 4.0 * y } else { a + b + y } + (a + b) / 16.0, 0.0)
+        (
+            if sizes.backward { a + a.max(b) + 2.0 * b + 4.0 * y } else { a + b + y }
+                + (a + b) / 16.0,
+            0.0,
+        )
     }
 }
 
