@@ -3,7 +3,7 @@
 use criterion::Criterion;
 use dioid::checkpoint::{Scan, Schedule, Strategy};
 use dioid::semiring::{Semiring, matmul};
-use dioid::{Result, Tensor, Tree, grad_detached, vjp};
+use dioid::{Result, Tree, grad_detached, vjp};
 
 use crate::flow::{elman, elman_inputs};
 use crate::{normal, time_on};
@@ -34,24 +34,35 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
     }
 
     const STEPS: usize = 100_000;
-    let (cell, linear) = (
-        elman_inputs([STEPS, 1, 16])?.tracked(),
-        [normal(1, &[16])?, normal(2, &[STEPS, 16])?].tracked(),
-    );
-    for (name, schedule) in [
-        ("direct", Schedule::DIRECT),
-        ("every 316", Schedule::every(316)?),
-        ("100 carries", Schedule::budget(100 * 16 * 4)?),
-    ] {
-        let scan = schedule.wrap(Scan::new());
-        time_on(1, &mut group, &format!("elman scan, {name}"), STEPS, || {
-            grad_detached(&elman(&scan, &cell)?.sum_all()?, &cell)
-        });
-        time_on(1, &mut group, &format!("elementwise scan, {name}"), STEPS, || {
-            let (last, ()) =
-                scan.run(linear[0].clone(), &linear[1], |h: Tensor, x| Ok(((h + x)?.tanh()?, ())))?;
-            grad_detached(&last.sum_all()?, &linear)
-        });
+    for (body, [rows, width]) in [("elman", [4, 32]), ("elman", [1, 16]), ("elementwise", [1, 16])]
+    {
+        let inputs = elman_inputs([STEPS, rows, width])?.tracked();
+        let schedules = [
+            ("direct", Schedule::DIRECT),
+            ("every 316", Schedule::every(316)?),
+            ("100 carries", Schedule::budget(100 * rows * width * 4)?),
+        ];
+        for (name, schedule) in schedules {
+            let scan = schedule.wrap(Scan::new());
+            time_on(
+                1,
+                &mut group,
+                &format!("scan, {body} [{rows}, {width}], {name}"),
+                STEPS,
+                || {
+                    let last = match body {
+                        "elman" => elman(&scan, &inputs)?,
+                        _ => {
+                            scan.run(inputs[0].clone(), &inputs[1], |h, x| {
+                                Ok(((h + x)?.tanh()?, ()))
+                            })?
+                            .0
+                        }
+                    };
+                    grad_detached(&last.sum_all()?, &inputs)
+                },
+            );
+        }
     }
     group.finish();
     Ok(())

@@ -61,10 +61,10 @@ impl Plan {
     /// A plan with small chunks, whose stages add up to any length. Each stage packs the weights for
     /// itself, so large ones get few stages.
     pub fn for_segments(of: &Loop, history: bool) -> Result<Self> {
-        let stages = if streamed(&of.body, &of.roles) <= SEGMENT_BYTES { 4 } else { 1 };
+        let small = streamed(&of.body, &of.roles) <= SEGMENT_BYTES;
+        let lengths: &[usize] = if small { &[256, 64, 32, 16, 8, 4, 2, 1] } else { &[16, 1] };
         Self::with_chunks(of, history, Some(SEGMENT_BYTES), |most| {
-            let lengths = [256, 64, 16, 4].into_iter().skip(if stages == 1 { 2 } else { 0 });
-            lengths.filter(|&steps| steps <= most).take(stages).chain([1]).collect()
+            lengths.iter().copied().filter(|&steps| steps <= most).collect()
         })
     }
 
