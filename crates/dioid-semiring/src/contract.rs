@@ -61,12 +61,14 @@ pub fn matmul(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Tensor>
 pub fn matmul_argmax(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Argmax> {
     let op = "matmul_argmax";
     check(op, lhs, rhs, semiring)?;
-    let selective = selective(op, semiring)?;
-    if let Some(mut outputs) = semiring.by_strategy(op, lhs, rhs, true)? {
+    let selective = selective(op, semiring);
+    if selective.is_ok()
+        && let Some(mut outputs) = semiring.by_strategy(op, lhs, rhs, true)?
+    {
         return Ok(Argmax { argmax: outputs.swap_remove(1), values: outputs.swap_remove(0) });
     }
     let plan = ProductPlan::new(op, lhs, rhs, semiring.leading())?;
-    let Argmax { values, argmax } = selective.matmul_argmax(&plan.lhs, &plan.rhs)?;
+    let Argmax { values, argmax } = selective?.matmul_argmax(&plan.lhs, &plan.rhs)?;
     Ok(Argmax { values: plan.unfold(values)?, argmax: plan.unfold(argmax)? })
 }
 
