@@ -16,8 +16,8 @@ use dioid_cpu::simd::{Isa, Level, Real, Vector};
 
 use super::panel::Panel;
 
-/// From this many vectors' worth of steps, and this many lines, [`long`] is the faster kernel.
-const LONG_STEPS: usize = 4;
+/// From this many bytes' worth of steps, and this many lines, [`long`] is the faster kernel.
+const LONG_BYTES: usize = 256;
 const LONG_LINES: usize = 8;
 
 /// Where in a panel the factor of each output line and step begins.
@@ -95,7 +95,7 @@ impl<T: Real> Terms<'_, T> {
         let mut out = Panel::new(lines, width)?;
         let steps = self.window.as_ref().map_or(self.steps, |window| window.len().min(self.steps));
         let work = (2 * width).saturating_mul(steps);
-        let long = steps >= LONG_STEPS * level.lanes::<T>() && lines >= LONG_LINES;
+        let long = steps >= LONG_BYTES / size_of::<T>() && lines >= LONG_LINES;
         let at_once = if long { 8 * LONG_LINES } else { K::LINES };
         threads.runs(Cut::Rows, lines, at_once, work, out.view_mut(), |lines, out, _| {
             let run = Run { terms: self, fold: &fold, first: lines.start, out };
