@@ -45,15 +45,9 @@ pub struct Conv<const N: usize> {
     groups: usize,
 }
 
-impl<const N: usize> Default for Conv<N> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
+shared_options!(Conv);
 
 impl<const N: usize> Conv<N> {
-    shared_options!();
-
     /// The convolution of `input`. [The type's page](Self) has the formula and the shapes.
     ///
     /// # Errors

@@ -50,15 +50,9 @@ pub struct ConvTranspose<const N: usize> {
     groups: usize,
 }
 
-impl<const N: usize> Default for ConvTranspose<N> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
+shared_options!(ConvTranspose);
 
 impl<const N: usize> ConvTranspose<N> {
-    shared_options!();
-
     /// Lengthens the output at its end, by less than the larger of the stride and the dilation. The
     /// added cells hold data wherever the padding had cut some.
     #[must_use]
