@@ -3,14 +3,16 @@
 use std::fmt::Debug;
 
 use bytemuck::Pod;
-use fearless_simd::{SimdBase, SimdFloat, SimdFloatElement};
 
-use super::Isa;
+use super::isa::{FloatRegister, Isa, Register};
 
 /// A number of 4 or 8 bytes.
 pub trait Lane: Pod + Default + PartialOrd + Debug + Send + Sync {
     /// The widest vector of this type.
-    type Native<S: Isa>: SimdBase<S, Element = Self, ByteVector = S::u8s>;
+    type Native<S: Isa>: Register<Self, S>;
+
+    /// The integer of the same size.
+    type Bits: Lane;
 
     /// The value whose bits are `index`, truncated. Indices ride in vectors of the element type.
     fn from_index(index: i64) -> Self;
@@ -23,6 +25,7 @@ macro_rules! lane {
     ($t:ty, $native:ident, $int:ty) => {
         impl Lane for $t {
             type Native<S: Isa> = S::$native;
+            type Bits = $int;
 
             #[inline(always)]
             fn from_index(index: i64) -> Self {
@@ -37,15 +40,15 @@ macro_rules! lane {
     };
 }
 
-lane!(f32, f32s, i32);
-lane!(f64, f64s, i64);
-lane!(i32, i32s, i32);
-lane!(i64, i64s, i64);
+lane!(f32, F32, i32);
+lane!(f64, F64, i64);
+lane!(i32, I32, i32);
+lane!(i64, I64, i64);
 
 /// `f32` or `f64`: a type that kernels compute in.
-pub trait Real: Lane + num_traits::Float + num_traits::NumAssign + SimdFloatElement {
+pub trait Real: Lane + num_traits::Float + num_traits::NumAssign {
     /// [`Lane::Native`], with its floating-point operations in scope.
-    type Float<S: Isa>: SimdFloat<S, Element = Self, ByteVector = S::u8s>;
+    type Float<S: Isa>: FloatRegister<Self, S>;
 
     /// The stored bits of the significand.
     const FRACTION_BITS: u32;
@@ -86,5 +89,5 @@ macro_rules! real {
     };
 }
 
-real!(f32, f32s);
-real!(f64, f64s);
+real!(f32, F32);
+real!(f64, F64);

@@ -4,9 +4,11 @@ use std::cell::Cell;
 use std::sync::OnceLock;
 
 #[cfg(target_arch = "x86_64")]
-use fearless_simd::x86::{Avx2, Avx512};
+use fearless_simd::x86::Avx2;
 
-use super::isa::Baseline;
+#[cfg(target_arch = "x86_64")]
+use super::avx512::Avx512;
+use super::portable::{Baseline, baseline};
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]
@@ -47,11 +49,11 @@ impl Level {
     pub fn present() -> impl Iterator<Item = Self> {
         let detected = fearless_simd::Level::new();
         let tokens = [
-            super::isa::baseline(detected).map(Token::Baseline),
+            baseline(detected).map(Token::Baseline),
             #[cfg(target_arch = "x86_64")]
             detected.as_avx2().map(Token::Avx2),
             #[cfg(target_arch = "x86_64")]
-            detected.as_avx512().map(Token::Avx512),
+            Avx512::detect().map(Token::Avx512),
         ];
         tokens.into_iter().flatten().map(Self)
     }

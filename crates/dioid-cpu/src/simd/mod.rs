@@ -4,10 +4,13 @@
 //! instruction set. Every function and closure that a kernel calls must be `#[inline(always)]`:
 //! otherwise it is compiled without the target features and each intrinsic becomes a call.
 
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 mod isa;
 mod lane;
 mod level;
 mod math;
+mod portable;
 mod vector;
 
 pub use isa::{Isa, prefetch};

@@ -1,9 +1,8 @@
 //! One vector type for every element type and instruction set.
 
-use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
-use fearless_simd::prelude::*;
-
+use super::isa::{FloatRegister, MaskRegister, Register};
 use super::{Isa, Lane, Real};
 
 /// The most lanes that any [`Vector`] has.
@@ -11,43 +10,48 @@ pub const MAX_LANES: usize = 16;
 
 const X86: bool = cfg!(target_arch = "x86_64");
 
-/// A register of `T`.
+/// A register of `T`. Integer arithmetic wraps. `&`, `|`, `^`, `<<` and `>>` work on the bits of any
+/// `T`, and shift zeros in.
 #[derive(Clone, Copy)]
 pub struct Vector<T: Lane, S: Isa>(T::Native<S>);
 
 /// One truth value for each lane of a [`Vector`].
 #[derive(Clone, Copy)]
-pub struct Mask<T: Lane, S: Isa>(<T::Native<S> as SimdBase<S>>::Mask);
+pub struct Mask<T: Lane, S: Isa>(<T::Native<S> as Register<T, S>>::Mask);
 
 impl<T: Lane, S: Isa> Vector<T, S> {
     /// The number of lanes.
-    pub const LANES: usize = <T::Native<S>>::LEN;
+    pub const LANES: usize = <T::Native<S>>::LANES;
 
     /// `value` in every lane.
     #[inline(always)]
     pub fn splat(isa: S, value: T) -> Self {
-        Self(SimdBase::splat(isa, value))
+        Self(Register::splat(isa, value))
     }
 
     /// `f(lane)` in each lane.
     #[inline(always)]
-    pub fn from_fn(isa: S, f: impl FnMut(usize) -> T) -> Self {
-        Self(SimdBase::from_fn(isa, f))
+    pub fn from_fn(isa: S, mut f: impl FnMut(usize) -> T) -> Self {
+        let mut values = [T::default(); MAX_LANES];
+        for lane in 0..Self::LANES {
+            values[lane] = f(lane);
+        }
+        Self::load(isa, &values)
     }
 
     /// The instruction set.
     #[inline(always)]
     pub fn isa(self) -> S {
-        self.0.token()
+        self.0.isa()
     }
 
     /// The first values of `from`, and zeros where it is too short.
     #[inline(always)]
     pub fn load(isa: S, from: &[T]) -> Self {
         if from.len() >= Self::LANES {
-            Self(SimdBase::from_slice(isa, &from[..Self::LANES]))
+            Self(Register::load(isa, &from[..Self::LANES]))
         } else {
-            Self(isa.load_words(bytemuck::cast_slice(from)).bitcast())
+            Self(Register::from_words(isa.load_words(bytemuck::cast_slice(from))))
         }
     }
 
@@ -66,9 +70,9 @@ impl<T: Lane, S: Isa> Vector<T, S> {
     #[inline(always)]
     pub fn store(self, to: &mut [T]) {
         if to.len() >= Self::LANES {
-            self.0.store_slice(&mut to[..Self::LANES]);
+            self.0.store(&mut to[..Self::LANES]);
         } else {
-            self.isa().store_words(self.0.bitcast(), bytemuck::cast_slice_mut(to));
+            self.isa().store_words(self.0.to_words(), bytemuck::cast_slice_mut(to));
         }
     }
 
@@ -86,6 +90,12 @@ impl<T: Lane, S: Isa> Vector<T, S> {
     #[inline(always)]
     pub fn lanes(&self) -> &[T] {
         self.0.as_slice()
+    }
+
+    /// The same bits, as lanes of another type.
+    #[inline(always)]
+    pub fn cast<U: Lane>(self) -> Vector<U, S> {
+        Vector(Register::from_words(self.0.to_words()))
     }
 
     /// `other` where it is greater, else `self`. So a NaN in `other` is dropped on every CPU.
@@ -136,19 +146,19 @@ impl<T: Lane, S: Isa> Vector<T, S> {
     /// `self == other`.
     #[inline(always)]
     pub fn eq(self, other: Self) -> Mask<T, S> {
-        Mask(self.0.simd_eq(other.0))
+        Mask(self.0.eq(other.0))
     }
 
     /// `self < other`.
     #[inline(always)]
     pub fn lt(self, other: Self) -> Mask<T, S> {
-        Mask(self.0.simd_lt(other.0))
+        Mask(self.0.lt(other.0))
     }
 
     /// `self <= other`.
     #[inline(always)]
     pub fn le(self, other: Self) -> Mask<T, S> {
-        Mask(self.0.simd_le(other.0))
+        Mask(self.0.le(other.0))
     }
 
     /// `self > other`.
@@ -170,23 +180,27 @@ impl<T: Lane, S: Isa> Vector<T, S> {
     }
 }
 
-/// The unsigned integers behind a vector of floats.
-pub(super) type Bits<T, S> = <<T as Real>::Float<S> as SimdFloat<S>>::Bits;
-
 impl<T: Real, S: Isa> Vector<T, S> {
     #[inline(always)]
     fn float(self) -> T::Float<S> {
-        self.0.bitcast()
+        Register::from_words(self.0.to_words())
     }
 
     #[inline(always)]
-    pub(super) fn to_bits(self) -> Bits<T, S> {
-        self.float().to_bits()
+    fn from_float(float: T::Float<S>) -> Self {
+        Self(Register::from_words(float.to_words()))
     }
 
+    /// The integers behind the floats.
     #[inline(always)]
-    pub(super) fn from_bits(bits: Bits<T, S>) -> Self {
-        Self(<T::Float<S>>::from_bits(bits).bitcast())
+    pub fn to_bits(self) -> Vector<T::Bits, S> {
+        self.cast()
+    }
+
+    /// The inverse of [`to_bits`](Self::to_bits).
+    #[inline(always)]
+    pub fn from_bits(bits: Vector<T::Bits, S>) -> Self {
+        bits.cast()
     }
 
     /// The nearest `T` to `value`, in every lane.
@@ -198,7 +212,7 @@ impl<T: Real, S: Isa> Vector<T, S> {
     /// `self * a + b`, rounded once where the CPU can.
     #[inline(always)]
     pub fn mul_add(self, a: Self, b: Self) -> Self {
-        Self(self.float().mul_add(a.float(), b.float()).bitcast())
+        Self::from_float(self.float().mul_add(a.float(), b.float()))
     }
 
     /// `self + other`, to the bit, for a loop that also takes a maximum of each sum.
@@ -222,19 +236,19 @@ impl<T: Real, S: Isa> Vector<T, S> {
     /// The square root.
     #[inline(always)]
     pub fn sqrt(self) -> Self {
-        Self(self.float().sqrt().bitcast())
+        Self::from_float(self.float().sqrt())
     }
 
     /// The absolute value.
     #[inline(always)]
     pub fn abs(self) -> Self {
-        Self(self.0.abs())
+        Self::from_float(self.float().abs())
     }
 
     /// The size of `self` with the sign of `sign`.
     #[inline(always)]
     pub fn copysign(self, sign: Self) -> Self {
-        Self(self.float().copysign(sign.float()).bitcast())
+        Self::from_float(self.float().copysign(sign.float()))
     }
 
     /// The lanes that are neither infinite nor NaN.
@@ -251,7 +265,7 @@ macro_rules! operator {
 
             #[inline(always)]
             fn $method(self, other: Self) -> Self {
-                Self($name::$method(self.0, other.0))
+                Self(self.0.$method(other.0))
             }
         }
     };
@@ -260,15 +274,34 @@ macro_rules! operator {
 operator!(Vector, Add, add);
 operator!(Vector, Sub, sub);
 operator!(Vector, Mul, mul);
+operator!(Vector, BitAnd, bitand);
+operator!(Vector, BitOr, bitor);
+operator!(Vector, BitXor, bitxor);
 operator!(Mask, BitAnd, bitand);
 operator!(Mask, BitOr, bitor);
+
+macro_rules! shift {
+    ($name:ident, $method:ident) => {
+        impl<T: Lane, S: Isa> $name<u32> for Vector<T, S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, bits: u32) -> Self {
+                Self(self.0.$method(bits))
+            }
+        }
+    };
+}
+
+shift!(Shl, shl);
+shift!(Shr, shr);
 
 impl<T: Real, S: Isa> Div for Vector<T, S> {
     type Output = Self;
 
     #[inline(always)]
     fn div(self, other: Self) -> Self {
-        Self((self.float() / other.float()).bitcast())
+        Self::from_float(self.float().div(other.float()))
     }
 }
 
@@ -277,7 +310,7 @@ impl<T: Real, S: Isa> Neg for Vector<T, S> {
 
     #[inline(always)]
     fn neg(self) -> Self {
-        Self((-self.float()).bitcast())
+        Self::from_float(self.float().neg())
     }
 }
 
@@ -286,7 +319,7 @@ impl<T: Lane, S: Isa> Not for Mask<T, S> {
 
     #[inline(always)]
     fn not(self) -> Self {
-        Self(!self.0)
+        Self(self.0.not())
     }
 }
 
@@ -294,19 +327,19 @@ impl<T: Lane, S: Isa> Mask<T, S> {
     /// False in every lane.
     #[inline(always)]
     pub fn none(isa: S) -> Self {
-        Self(SimdMask::splat(isa, false))
+        Self(MaskRegister::from_bits(isa, 0))
     }
 
     /// True in the first `count` lanes.
     #[inline(always)]
     pub fn first(isa: S, count: usize) -> Self {
-        Self(SimdMask::from_bitmask(isa, (1 << count.min(MAX_LANES)) - 1))
+        Self(MaskRegister::from_bits(isa, (1 << count.min(MAX_LANES)) - 1))
     }
 
     /// `yes` in the true lanes and `no` in the others.
     #[inline(always)]
     pub fn select(self, yes: Vector<T, S>, no: Vector<T, S>) -> Vector<T, S> {
-        Vector(self.0.select(yes.0, no.0))
+        Vector(Register::select(self.0, yes.0, no.0))
     }
 
     /// `values` in the true lanes and 0 in the others.
@@ -318,7 +351,7 @@ impl<T: Lane, S: Isa> Mask<T, S> {
     /// Whether some lane is true.
     #[inline(always)]
     pub fn any(self) -> bool {
-        self.0.any_true()
+        self.0.any()
     }
 
     /// The indices of the true lanes, in order.
@@ -335,6 +368,6 @@ impl<T: Lane, S: Isa> Mask<T, S> {
     /// Bit `i` is lane `i`.
     #[inline(always)]
     pub fn bits(self) -> u64 {
-        self.0.to_bitmask()
+        self.0.bits()
     }
 }
