@@ -13,7 +13,7 @@ use super::pack::{DEPTH, Packed, panel_width_of};
 use super::tile::ROWS;
 use crate::dispatch;
 use crate::matrix::{MatMut, MatRef};
-use crate::simd::{Isa, Real, Vector, prefetch};
+use crate::simd::{Isa, Real, Vector, opaque, prefetch, prefetch_far};
 
 /// The most terms that a strip of the left operand holds.
 const STRIP_DEPTH: usize = 4 * DEPTH;
@@ -189,11 +189,14 @@ fn tile<T: Real, S: Isa, const R: usize, const V: usize>(
 
     let mut sums = [[Vector::splat(isa, T::zero()); V]; R];
     let (down, panel_stride) = (lhs.strides()[0], column.panel_stride);
-    let (mut a, mut b) = (lhs.as_ptr(), column.rhs);
+    let (mut rows, mut a, mut b) = ([lhs.as_ptr(); R], 0, column.rhs);
+    for i in 1..R {
+        rows[i] = opaque(lhs.as_ptr().wrapping_offset(i as isize * down));
+    }
     macro_rules! left {
         ($i:expr, $p:expr) => {
-            // SAFETY: `a` is in the first of the `R` rows of `lhs`, and `$p` more columns follow.
-            Vector::splat(isa, unsafe { *a.offset($i as isize * down).add($p) })
+            // SAFETY: `lhs` has `R` rows, and `$p` more columns follow column `a`.
+            Vector::splat(isa, unsafe { *rows[$i].add(a + $p) })
         };
     }
     macro_rules! right {
@@ -224,7 +227,7 @@ fn tile<T: Real, S: Isa, const R: usize, const V: usize>(
     for _ in 0..depth / UNROLL {
         if R > 3 {
             for at in (0..width).step_by(line) {
-                prefetch(ahead.wrapping_add(at));
+                prefetch_far(ahead.wrapping_add(at));
             }
             ahead = ahead.wrapping_add(width);
         }
@@ -232,11 +235,11 @@ fn tile<T: Real, S: Isa, const R: usize, const V: usize>(
         term!(1);
         term!(2);
         term!(3);
-        (a, b) = (a.wrapping_add(UNROLL), b.wrapping_add(UNROLL * width));
+        (a, b) = (a + UNROLL, b.wrapping_add(UNROLL * width));
     }
     for _ in 0..depth % UNROLL {
         term!(0);
-        (a, b) = (a.wrapping_add(1), b.wrapping_add(width));
+        (a, b) = (a + 1, b.wrapping_add(width));
     }
 
     // Spelled out, because a loop that LLVM declines to unroll would keep the sums in memory.

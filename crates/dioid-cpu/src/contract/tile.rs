@@ -5,7 +5,7 @@ use super::kernel::{Accumulate, Pass, deposit};
 use super::output::Sums;
 use super::pack::{Panels, panel_width_of};
 use crate::matrix::MatRef;
-use crate::simd::{Isa, Lane, Vector, prefetch};
+use crate::simd::{Isa, Lane, Vector, opaque, prefetch};
 
 /// The rows of a full tile (`mr`).
 pub const ROWS: usize = 6;
@@ -20,36 +20,36 @@ struct Column<'a, 'b, T> {
 }
 
 /// A tile's place along the inner dimension.
-struct Terms<T> {
-    lhs: *const T,
-    strides: [isize; 2],
+struct Terms<T, const R: usize> {
+    /// The start of each row of the left operand, the next column's offset, and the step to the one after.
+    rows: [*const T; R],
+    at: isize,
+    step: isize,
     rhs: *const T,
     rhs_stride: isize,
 }
 
-impl<T: Lane> Terms<T> {
+impl<T: Lane, const R: usize> Terms<T, R> {
     /// The next column of the left operand and row of the panel. The former comes by reference, so
     /// that each element is loaded only as a register comes free.
     ///
     /// # Safety
     /// That column has `R` elements, and that row `V` whole vectors.
     #[inline(always)]
-    unsafe fn next<S: Isa, const R: usize, const V: usize>(
-        &mut self,
-        isa: S,
-    ) -> ([&T; R], [Vector<T, S>; V]) {
+    unsafe fn next<S: Isa, const V: usize>(&mut self, isa: S) -> ([&T; R], [Vector<T, S>; V]) {
         // SAFETY: the caller's promise.
         let terms = unsafe {
-            let (mut left, mut right) = ([&*self.lhs; R], [Vector::read(isa, self.rhs); V]);
+            let (mut left, mut right) =
+                ([&*self.rows[0].offset(self.at); R], [Vector::read(isa, self.rhs); V]);
             for i in 1..R {
-                left[i] = &*self.lhs.offset(i as isize * self.strides[0]);
+                left[i] = &*self.rows[i].offset(self.at);
             }
             for v in 1..V {
                 right[v] = Vector::read(isa, self.rhs.add(v * isa.lanes::<T>()));
             }
             (left, right)
         };
-        self.lhs = self.lhs.wrapping_offset(self.strides[1]);
+        self.at = self.at.wrapping_add(self.step);
         self.rhs = self.rhs.wrapping_offset(self.rhs_stride);
         terms
     }
@@ -157,11 +157,15 @@ fn tile<T: Lane, S: Isa, K: Accumulate<T>, const R: usize, const V: usize>(
     let mut sums = [[Vector::splat(isa, algebra.zero()); V]; R];
     let mut witnesses = [[Vector::splat(isa, T::from_index(-1)); V]; R];
     let mut terms = Terms {
-        lhs: lhs.as_ptr(),
-        strides: lhs.strides(),
+        rows: [lhs.as_ptr(); R],
+        at: 0,
+        step: lhs.strides()[1],
         rhs: column.rhs,
         rhs_stride: column.rhs_stride,
     };
+    for i in 1..R {
+        terms.rows[i] = opaque(lhs.as_ptr().wrapping_offset(i as isize * lhs.strides()[0]));
+    }
     if let Some(run) = K::RUN {
         // The witnesses alternate between two arrays. With one, the compiler makes masked stores,
         // which AMD's AVX2 cores run from microcode.
@@ -171,7 +175,7 @@ fn tile<T: Lane, S: Isa, K: Accumulate<T>, const R: usize, const V: usize>(
             let mut partial = [[Vector::splat(isa, algebra.zero()); V]; R];
             for _ in first..lhs.cols().min(first + run) {
                 // SAFETY: `lhs` has `R` rows, and this is one of its columns and of the panel's rows.
-                let (left, right) = unsafe { terms.next::<S, R, V>(isa) };
+                let (left, right) = unsafe { terms.next::<S, V>(isa) };
                 for i in 0..R {
                     for v in 0..V {
                         partial[i][v] =
@@ -191,16 +195,34 @@ fn tile<T: Lane, S: Isa, K: Accumulate<T>, const R: usize, const V: usize>(
         }
         witnesses = *old;
     } else {
-        for p in 0..lhs.cols() {
-            let index = Vector::splat(isa, T::from_index((pass.start + p) as i64));
-            // SAFETY: `lhs` has `R` rows, and this is one of its columns and of the panel's rows.
-            let (left, right) = unsafe { terms.next::<S, R, V>(isa) };
-            for i in 0..R {
-                let left = Vector::splat(isa, *left[i]);
-                for v in 0..V {
-                    kernel.take(&mut sums[i][v], &mut witnesses[i][v], left, right[v], index);
+        macro_rules! term {
+            ($p:expr) => {
+                let index = Vector::splat(isa, T::from_index((pass.start + $p) as i64));
+                // SAFETY: `lhs` has `R` rows, and this is one of its columns and of the panel's rows.
+                let (left, right) = unsafe { terms.next::<S, V>(isa) };
+                for i in 0..R {
+                    let left = Vector::splat(isa, *left[i]);
+                    for v in 0..V {
+                        kernel.take(&mut sums[i][v], &mut witnesses[i][v], left, right[v], index);
+                    }
                 }
+            };
+        }
+        // A real tile has so few other instructions that the loop's own count. With the usual strides
+        // as constants, four terms share them.
+        let (width, mut done) = (panel_width_of::<T, S>(isa) as isize, 0);
+        if const { K::Algebra::FUSED && R >= 4 } && (terms.step, terms.rhs_stride) == (1, width) {
+            terms = Terms { step: 1, rhs_stride: width, ..terms };
+            while done + 4 <= lhs.cols() {
+                term!(done);
+                term!(done + 1);
+                term!(done + 2);
+                term!(done + 3);
+                done += 4;
             }
+        }
+        for p in done..lhs.cols() {
+            term!(p);
         }
     }
 

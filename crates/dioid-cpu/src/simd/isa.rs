@@ -104,6 +104,33 @@ macro_rules! inlined {
 }
 pub(super) use inlined;
 
+/// `address`, which the optimiser then cannot relate to any other.
+///
+/// A tile's rows lie evenly apart. Knowing that, the compiler steps from one to the next in every term,
+/// by a chain of additions that crowds the multiply-adds out of a narrow core's front end.
+#[inline(always)]
+#[allow(clippy::pointers_in_nomem_asm_block, reason = "the assembly is a comment")]
+pub fn opaque<T>(mut address: *const T) -> *const T {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    // SAFETY: the template is a comment, so the pointer comes out as it went in.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
+    }
+    let _ = &mut address;
+    address
+}
+
+/// As [`prefetch`], into L2, for a line that is not needed soon.
+#[inline(always)]
+pub fn prefetch_far<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    let _ = address;
+}
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {

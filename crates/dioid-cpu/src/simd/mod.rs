@@ -13,7 +13,7 @@ mod math;
 mod portable;
 mod vector;
 
-pub use isa::{Isa, prefetch};
+pub use isa::{Isa, opaque, prefetch, prefetch_far};
 pub use lane::{Lane, Real};
 pub use level::{Level, Token};
 pub use vector::{MAX_LANES, Mask, Vector};
