@@ -78,8 +78,9 @@ impl<'a, T: Copy> MatRef<'a, T> {
         [self.row_stride, self.col_stride]
     }
 
+    /// The address of the first element.
     #[inline(always)]
-    pub(crate) fn as_ptr(&self) -> *const T {
+    pub fn as_ptr(&self) -> *const T {
         self.ptr
     }
 
@@ -96,6 +97,15 @@ impl<'a, T: Copy> MatRef<'a, T> {
             .ptr
             .wrapping_offset((self.rows.saturating_sub(1) as isize * self.row_stride).max(0));
         self.has_rows() && (cols <= self.cols || last_row.wrapping_add(cols).addr() <= self.end)
+    }
+
+    /// The matrix that starts `offset` elements further on and has `cols` columns.
+    ///
+    /// # Safety
+    /// Its elements are readable for `'a`.
+    #[inline(always)]
+    pub(crate) unsafe fn moved(self, offset: usize, cols: usize) -> Self {
+        Self { ptr: self.ptr.wrapping_add(offset), cols, end: 0, ..self }
     }
 
     /// The transpose.

@@ -4,9 +4,6 @@ use crate::dispatch;
 use crate::memory::{Result, Scratch};
 use crate::simd::{self, Isa, Level, Real, Vector};
 
-/// The vectors that go through a long formula side by side.
-const WAYS: usize = 4;
-
 /// An elementwise function of floats. Truth values are 1 and 0.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs, reason = "each is the tensor method of that name")]
@@ -71,27 +68,34 @@ impl Function {
         }
         macro_rules! side_by_side {
             ($function:ident) => {{
-                let (lanes, all) = (isa.lanes::<T>(), argument(0));
-                let (mut from, mut to) =
-                    (all.chunks_exact(WAYS * lanes), out.chunks_exact_mut(WAYS * lanes));
-                for (from, to) in from.by_ref().zip(&mut to) {
-                    let mut x = [Vector::of(isa, 0.0); WAYS];
-                    for i in 0..WAYS {
-                        x[i] = Vector::load(isa, &from[i * lanes..]);
-                    }
-                    let y = Vector::$function(x);
-                    for i in 0..WAYS {
-                        y[i].store(&mut to[i * lanes..]);
-                    }
+                let (lanes, from, mut at) = (isa.lanes::<T>(), &argument(0)[..out.len()], 0);
+                // As many vectors go through a long formula together as the registers have room for.
+                if const { S::REGISTERS >= 32 } {
+                    side_by_side!($function, 8, lanes, from, at);
                 }
+                side_by_side!($function, 4, lanes, from, at);
                 simd::map(
                     isa,
-                    [from.remainder()],
-                    to.into_remainder(),
+                    [&from[at..]],
+                    &mut out[at..],
                     #[inline(always)]
                     |x| Vector::$function(x)[0],
                 )
             }};
+            ($function:ident, $ways:literal, $lanes:ident, $from:ident, $at:ident) => {
+                let groups = $from[$at..].chunks_exact($ways * $lanes);
+                for (from, to) in groups.zip(out[$at..].chunks_exact_mut($ways * $lanes)) {
+                    let mut x = [Vector::of(isa, 0.0); $ways];
+                    for i in 0..$ways {
+                        x[i] = Vector::load(isa, &from[i * $lanes..]);
+                    }
+                    let y = Vector::$function(x);
+                    for i in 0..$ways {
+                        y[i].store(&mut to[i * $lanes..]);
+                    }
+                    $at += $ways * $lanes;
+                }
+            };
         }
         macro_rules! scalars {
             (|$x:ident| $body:expr) => {

@@ -29,9 +29,9 @@ pub use algebra::{
     Algebra, Arithmetic, IntegerMaxPlus, MaxMin, MaxPlus, MaxTimes, MinPlus, Selective,
 };
 pub use blocks::scratch_per_thread;
-pub use kernel::{Kernel, Plain, Witnessed};
+pub use kernel::{Kernel, Pass, Plain, Witnessed};
 pub use output::{Epilogue, Rounded, Sums, Times};
-pub use pack::{Packed, panel_width};
+pub use pack::{DEPTH, Packed, Panels, panel_width};
 pub use repeated::Accum;
 pub use runs::{ByRuns, Search, suits_runs};
 pub use scalar::{Scalar, ScalarAlgebra};

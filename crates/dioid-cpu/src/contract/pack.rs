@@ -62,14 +62,29 @@ impl<'a, T: Lane> Panels<'a, T> {
         Self { first: MatRef::new(buffer, depth, width), panel_stride, cols, width }
     }
 
+    /// The rows and the columns of the block.
     #[inline(always)]
-    pub(super) fn shape(&self) -> [usize; 2] {
+    pub fn shape(&self) -> [usize; 2] {
         [self.first.rows(), self.cols]
     }
 
+    /// The columns of a whole panel.
     #[inline(always)]
-    pub(super) fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         self.width
+    }
+
+    /// One panel, to the end of its last vector.
+    #[inline(always)]
+    pub fn padded<S: Isa>(&self, isa: S, panel: usize) -> MatRef<'a, T> {
+        assert!(
+            self.width == panel_width_of::<T, S>(isa) && panel < self.cols.div_ceil(self.width)
+        );
+        let cols =
+            self.width.min(self.cols - panel * self.width).next_multiple_of(isa.lanes::<T>());
+        // SAFETY: the panel exists, and the constructors proved it readable in these vectors, which
+        // the width tells.
+        unsafe { self.first.moved(panel * self.panel_stride, cols) }
     }
 
     /// One row of a panel, without its padding.
