@@ -1,5 +1,6 @@
 //! Checks of arguments. NaN is outside every range.
 
+use dioid_tensor::internal::describe;
 use dioid_tensor::{DynTree, Result, Tree, bail};
 
 pub fn non_negative(op: &str, name: &str, value: f64) -> Result<()> {
@@ -30,8 +31,7 @@ fn require(op: &str, name: &str, value: f64, holds: bool, range: &str) -> Result
 /// Refuses a tree with a stand-in among its leaves.
 pub fn has_data(op: &str, name: &str, tree: &DynTree) -> Result<()> {
     match tree.named_leaves().iter().find(|(_, leaf)| leaf.is_stand_in()) {
-        Some((path, _)) if path.is_empty() => bail!(NoData, op, "{name} is a stand-in"),
-        Some((path, _)) => bail!(NoData, op, "{name} at {path:?} is a stand-in"),
+        Some((path, _)) => bail!(NoData, op, "{} is a stand-in", describe(name, path)),
         None => Ok(()),
     }
 }

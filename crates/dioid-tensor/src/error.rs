@@ -41,6 +41,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A file could not be read or written, or is damaged.
     File,
+    /// A file, or its folder, does not exist.
+    FileNotFound,
     /// An [`Op`](crate::Op) broke the trait's rules.
     Op,
 }

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 use dioid_cpu::memory;
 use safetensors::tensor::Metadata;
@@ -169,7 +169,7 @@ impl TensorFile {
         let draft = tempfile::Builder::new()
             .prefix(".dioid")
             .make_in(folder, create)
-            .map_err(|e| failed(&e))?;
+            .map_err(|e| io_error("save", path, &e))?;
         let permissions = old
             .map_or_else(|| draft.as_file().metadata(), Ok)
             .map_err(|e| failed(&e))?
@@ -188,12 +188,15 @@ impl TensorFile {
     /// # Errors
     /// If it cannot be read, is damaged, or holds a dtype that this build lacks.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load_from(path.as_ref())
+        Self::load_under(path.as_ref(), "")
     }
 
-    fn load_from(path: &Path) -> Result<Self> {
+    /// As [`load`](Self::load), but tensors whose names do not start with `prefix` are not decoded, and
+    /// stand there as empty ones.
+    #[doc(hidden)]
+    pub fn load_under(path: &Path, prefix: &str) -> Result<Self> {
         let failed = |why: &dyn Display| file_error("load", path, why);
-        if !fs::metadata(path).map_err(|e| failed(&e))?.is_file() {
+        if !fs::metadata(path).map_err(|e| io_error("load", path, &e))?.is_file() {
             return Err(failed(&"it is not a regular file"));
         }
         let bytes = fs::read(path).map_err(|e| failed(&e))?;
@@ -207,6 +210,10 @@ impl TensorFile {
         })?;
         let mut tensors = BTreeMap::new();
         for (name, info) in header.tensors() {
+            if !name.starts_with(prefix) {
+                tensors.insert(name, Tensor::zeros([0], DType::F32)?);
+                continue;
+            }
             let in_tensor = |why: &dyn Display| failed(&format!("tensor {name:?}: {why}"));
             let Some(&(dtype, _)) = DTYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
                 let hint = if matches!(info.dtype, Dtype::F16 | Dtype::BF16) {
@@ -247,6 +254,13 @@ fn split_header(bytes: &[u8]) -> Result<(Metadata, &[u8]), String> {
 
 fn file_error(op: &str, path: &Path, why: &dyn Display) -> Error {
     Error::new(ErrorKind::File, op, format!("{}: {why}", path.display()))
+}
+
+fn io_error(op: &str, path: &Path, error: &io::Error) -> Error {
+    if error.kind() == io::ErrorKind::NotFound {
+        return Error::new(ErrorKind::FileNotFound, op, format!("{}: {error}", path.display()));
+    }
+    file_error(op, path, error)
 }
 
 const DTYPES: &[(DType, Dtype)] = &[

@@ -57,14 +57,14 @@ pub use tree::{DynTree, Tree};
 pub mod internal {
     pub use crate::cpu::matrices::Matrices;
     pub use crate::cpu::products::{Operands, by_item};
-    pub use crate::cpu::strided::{CHUNK, Cursor, Reader};
+    pub use crate::cpu::strided::{CHUNK, Cursor, Reader, map as map_chunks};
     pub use crate::cpu::wide::{Elements, wide_values, write_wide};
     pub use crate::dtype::{Buffer, FloatElement, Slice, SliceMut};
     pub use crate::layout::{Dims, Layout, broadcast_shapes, resolve_axis};
     pub use crate::op::apply::{adopt, apply_shared};
     pub use crate::op::batch::{BatchContext, Batched, move_axis};
-    pub use crate::ops::{ProductPlan, real_product, same_dtype};
+    pub use crate::ops::{ProductPlan, broadcast, real_product, same_dtype};
     pub use crate::random::uniform_at;
     pub use crate::record::{Record, Recorder, Step};
-    pub use crate::tree::{describe, take_field};
+    pub use crate::tree::{Comparable, Incomparable, Settings, describe, take_field};
 }

@@ -11,10 +11,6 @@ use crate::dtype::FloatElement;
 use crate::op::Input;
 use crate::{Element, Result, bail};
 
-/// More elements than any memory holds. Only a broadcast view has so many, and a product, which
-/// reads its operands without copying them, would run for days.
-const MOST_ELEMENTS: u64 = 1 << 44;
-
 /// The matrices in the last two axes of a view, in row-major order of the others.
 pub struct Matrices<'a, T> {
     data: &'a [T],
@@ -33,9 +29,7 @@ impl<'a, T: Element> Matrices<'a, T> {
         else {
             bail!(Shape, "", "shape {:?} has rank below 2", layout.shape());
         };
-        if layout.len() as u64 > MOST_ELEMENTS {
-            bail!(OutOfMemory, "", "an operand has {} elements; the limit is 2^44", layout.len());
-        }
+        input.check_readable()?;
         let batch = batch
             .iter()
             .copied()

@@ -37,7 +37,8 @@ impl SaveContext<'_> {
     }
 
     /// Keeps each of two factors if the other one is tracked.
-    pub(crate) fn keep_factors(&mut self) {
+    #[doc(hidden)]
+    pub fn keep_factors(&mut self) {
         for input in 0..2 {
             if self.is_tracked(1 - input) {
                 self.keep_input(input);

@@ -86,6 +86,18 @@ impl<'a> Input<'a> {
         Ok(())
     }
 
+    /// Refuses more elements than any memory holds. Only a broadcast view has so many, and an operation
+    /// that reads it without a copy would run for days.
+    #[doc(hidden)]
+    #[inline]
+    pub fn check_readable(&self) -> Result<()> {
+        let (shape, len) = (self.shape(), self.layout.len());
+        if len as u64 > 1 << 44 {
+            bail!(OutOfMemory, "", "an operand {shape:?} has {len} elements; the limit is 2^44");
+        }
+        Ok(())
+    }
+
     /// The size of each axis.
     #[inline]
     pub fn shape(&self) -> &'a [usize] {

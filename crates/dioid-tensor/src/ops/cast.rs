@@ -14,7 +14,7 @@ impl Tensor {
     ///
     /// Floats are rounded to nearest. A float becomes an integer by rounding toward zero and
     /// saturating, with NaN as 0; integers wrap around; whatever is not 0 is `true`.
-    /// Gradients pass between float dtypes.
+    /// Gradients pass between float dtypes. With its own dtype, the tensor itself is returned.
     ///
     /// # Errors
     /// If the result is too large to allocate.

@@ -34,7 +34,7 @@ pub fn same_dtype(op: &str, a: (&str, DType), b: (&str, DType)) -> Result<DType>
 }
 
 /// The shape that two named arguments broadcast to.
-fn broadcast(a: (&str, &[usize]), b: (&str, &[usize])) -> Result<Dims> {
+pub fn broadcast(a: (&str, &[usize]), b: (&str, &[usize])) -> Result<Dims> {
     match broadcast_shapes(a.1, b.1) {
         Ok(shape) => Ok(shape),
         Err((x, y)) => bail!(

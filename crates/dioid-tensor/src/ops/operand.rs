@@ -90,13 +90,20 @@ macro_rules! numbers {
     )+};
 }
 
-numbers!(f64 => Float, f32 => Float, i64 => Int, i32 => Int);
+numbers!(f64 => Float, f32 => Float, i64 => Int, i32 => Int, i16 => Int, i8 => Int);
+numbers!(u32 => Int, u16 => Int, u8 => Int);
 
-impl Sealed for usize {
-    fn value(&self) -> Result<Value<'_>> {
-        Ok(Value::Number(i64::try_from(*self).map_or(Number::Float(*self as f64), Number::Int)))
-    }
+macro_rules! large_numbers {
+    ($($t:ty),+) => {$(
+        impl Sealed for $t {
+            fn value(&self) -> Result<Value<'_>> {
+                Ok(Value::Number(i64::try_from(*self).map_or(Number::Float(*self as f64), Number::Int)))
+            }
+        }
+    )+};
 }
+
+large_numbers!(u64, usize, isize);
 
 macro_rules! operators {
     ($($name:ident $method:ident),+) => {$(

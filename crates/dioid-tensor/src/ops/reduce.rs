@@ -113,7 +113,7 @@ impl Tensor {
 
     fn sum_to_shape(&self, shape: &[usize]) -> Result<Self> {
         if shape == self.shape() && self.dtype() != DType::Bool {
-            return Ok(self.clone());
+            return self.reshape(shape);
         }
         if broadcast_shapes(shape, self.shape()).as_deref() != Ok(self.shape()) {
             bail!(Shape, "sum_to", "shape {shape:?} does not broadcast to {:?}", self.shape());

@@ -87,6 +87,7 @@ impl Op for Normalise {
         let (g, along) = (cx.cotangent(0)?.to_dtype(dtype.wide())?, Axis::keepdim(axis));
         let gradient = if self.form == Form::Weights {
             let y = cx.output(0)?.to_dtype(dtype.wide())?;
+            let g = y.detach().sum(along)?.ne(0)?.select(g, 0)?;
             (&y * (&g - (&g * &y)?.sum(along)))?
         } else {
             // Weights come from the input: those from the rounded output would be far less accurate.

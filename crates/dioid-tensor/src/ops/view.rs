@@ -21,7 +21,7 @@ impl Tensor {
     /// If the number of elements differs.
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         let shape = shape.as_ref();
-        if shape == self.shape() {
+        if shape == self.shape() && !self.is_tracked() {
             Ok(self.clone())
         } else {
             Self::apply(View::Reshape(Dims::from_slice(shape)), &[self])
@@ -67,7 +67,7 @@ impl Tensor {
         if axes.len() != rank || !(0..rank).all(|axis| axes.contains(&axis)) {
             bail!(Shape, "permute", "axes {axes:?} do not name each axis of rank {rank} once");
         }
-        if axes.is_sorted() {
+        if axes.is_sorted() && !self.is_tracked() {
             Ok(self.clone())
         } else {
             Self::apply(View::Permute(Dims::from_slice(axes)), &[self])
@@ -90,7 +90,7 @@ impl Tensor {
     /// If it does not broadcast to `shape`.
     pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         let shape = shape.as_ref();
-        if shape == self.shape() {
+        if shape == self.shape() && !self.is_tracked() {
             Ok(self.clone())
         } else {
             Self::apply(View::Broadcast(Dims::from_slice(shape)), &[self])
@@ -143,7 +143,7 @@ impl Tensor {
         };
         if start > end || end > size {
             bail!(
-                Shape,
+                Value,
                 "slice",
                 "range {start}..{end} does not lie in axis {axis} of size {size}"
             );
@@ -164,7 +164,7 @@ impl Tensor {
         let axis = resolve_axis("index", axis, self.rank())?;
         if index >= self.shape()[axis] {
             bail!(
-                Shape,
+                Value,
                 "index",
                 "index {index} is out of range for axis {axis} of size {}",
                 self.shape()[axis]

@@ -31,6 +31,10 @@ impl<T: Tree> Tree for Option<T> {
             None => tree.into_sequence(0).map(|_| None),
         }
     }
+
+    fn same_settings(&self, other: &Self) -> bool {
+        self.iter().zip(other).all(|(own, other)| own.same_settings(other))
+    }
 }
 
 impl<T: Tree> Tree for Box<T> {
@@ -40,6 +44,10 @@ impl<T: Tree> Tree for Box<T> {
 
     fn rebuild(&self, tree: DynTree) -> Result<Self> {
         T::rebuild(self, tree).map(Box::new)
+    }
+
+    fn same_settings(&self, other: &Self) -> bool {
+        T::same_settings(self, other)
     }
 }
 
@@ -59,6 +67,10 @@ impl<T: Tree> Tree for Vec<T> {
     fn rebuild(&self, tree: DynTree) -> Result<Self> {
         rebuild_items(self, tree)
     }
+
+    fn same_settings(&self, other: &Self) -> bool {
+        self.iter().zip(other).all(|(own, other)| own.same_settings(other))
+    }
 }
 
 impl<T: Tree, const N: usize> Tree for [T; N] {
@@ -68,6 +80,10 @@ impl<T: Tree, const N: usize> Tree for [T; N] {
 
     fn rebuild(&self, tree: DynTree) -> Result<Self> {
         Ok(rebuild_items(self, tree)?.try_into().ok().expect("the length was checked"))
+    }
+
+    fn same_settings(&self, other: &Self) -> bool {
+        self.iter().zip(other).all(|(own, other)| own.same_settings(other))
     }
 }
 
@@ -82,6 +98,11 @@ macro_rules! tuple {
             fn rebuild(&self, tree: DynTree) -> Result<Self> {
                 let mut items = tree.into_sequence($len)?.into_iter();
                 Ok(($(self.$index.rebuild(items.next().expect("the length was checked"))?,)*))
+            }
+
+            #[allow(unused_variables)]
+            fn same_settings(&self, other: &Self) -> bool {
+                true $(&& self.$index.same_settings(&other.$index))*
             }
         }
     };
@@ -118,6 +139,11 @@ macro_rules! map_methods {
                     Ok((name.clone(), entry.rebuild(take_field(&mut entries, name)?)?))
                 })
                 .collect()
+        }
+
+        fn same_settings(&self, other: &Self) -> bool {
+            self.iter()
+                .all(|(name, own)| other.get(name).is_some_and(|other| own.same_settings(other)))
         }
     };
 }

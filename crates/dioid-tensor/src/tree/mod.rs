@@ -2,10 +2,12 @@
 
 mod dynamic;
 mod impls;
+mod settings;
 
 pub use dynamic::DynTree;
 pub use dynamic::describe;
 pub use impls::take_field;
+pub use settings::{Comparable, Incomparable, Settings};
 
 use crate::{Result, Tensor, bail};
 
@@ -41,6 +43,13 @@ pub trait Tree: Sized {
     /// # Errors
     /// If `tree` lacks the structure of [`self.to_dyn()`](Self::to_dyn), and only then.
     fn rebuild(&self, tree: DynTree) -> Result<Self>;
+
+    /// Whether all that is not a leaf, such as a layer's options, is the same in `other`, a tree of this
+    /// one's structure. Loops pass on only leaves, so they refuse a result whose settings have changed.
+    fn same_settings(&self, other: &Self) -> bool {
+        let _ = other;
+        true
+    }
 
     /// The leaves, in order.
     fn leaves(&self) -> Vec<Tensor> {
@@ -100,7 +109,8 @@ pub trait Tree: Sized {
 
 /// Implements [`Tree`] for a struct with named fields.
 ///
-/// List the fields that are trees. After a `;`, list the others, which are cloned.
+/// List the fields that are trees. After a `;`, list the others, its *settings*. They are cloned, and
+/// those that are `PartialEq` are compared by [`Tree::same_settings`].
 ///
 /// ```
 /// use dioid_tensor::{Tensor, impl_tree};
@@ -133,6 +143,13 @@ macro_rules! impl_tree {
                     )?,)*
                     $($($other: ::std::clone::Clone::clone(&self.$other),)*)?
                 })
+            }
+
+            #[allow(unused_imports, unused_variables)]
+            fn same_settings(&self, other: &Self) -> bool {
+                use $crate::internal::{Comparable, Incomparable};
+                true $(&& $crate::Tree::same_settings(&self.$field, &other.$field))*
+                    $($(&& (&$crate::internal::Settings(&self.$other, &other.$other)).agree())*)?
             }
         }
     };

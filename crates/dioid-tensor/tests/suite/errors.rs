@@ -47,10 +47,10 @@ fn of_views() {
     fails(x.permute([0]), Shape, "permute", "rank 2");
     fails(x.broadcast_to([3]), Shape, "broadcast_to", "[2, 3] does not broadcast to [3]");
     fails(x.broadcast_to([2, 1]), Shape, "broadcast_to", "to [2, 1]");
-    fails(x.slice(1, 1..4), Shape, "slice", "range 1..4 does not lie in axis 1 of size 3");
-    fails(x.slice(1, 4..), Shape, "slice", "range 4..3");
+    fails(x.slice(1, 1..4), Value, "slice", "range 1..4 does not lie in axis 1 of size 3");
+    fails(x.slice(1, 4..), Value, "slice", "range 4..3");
     fails(x.slice_step(0, .., 0), Value, "slice", "step is 0");
-    fails(x.index(0, 2), Shape, "index", "index 2 is out of range for axis 0 of size 2");
+    fails(x.index(0, 2), Value, "index", "index 2 is out of range for axis 0 of size 2");
 }
 
 #[test]
@@ -208,5 +208,5 @@ fn of_keys() {
     fails(key.normal([2], Bool), DType, "normal", "floats, not bool");
     fails(key.fold_in(0.5), Value, "fold_in", "0.5 does not fit i64");
     fails(key.fold_in(Tensor::zeros([], F32)), DType, "fold_in", "step is f32");
-    fails(key.split(2).and_then(|keys| keys.index(2)), Shape, "index", "index 2");
+    fails(key.split(2).and_then(|keys| keys.index(2)), Value, "index", "index 2");
 }

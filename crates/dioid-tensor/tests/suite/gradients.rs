@@ -220,3 +220,21 @@ fn a_million_operations_fit_a_small_stack() {
     let thread = std::thread::Builder::new().stack_size(2 << 20).spawn(body).unwrap();
     assert_eq!(thread.join().unwrap(), Ok(3.0));
 }
+
+#[test]
+fn a_view_that_changes_nothing_is_still_a_target_of_its_own() {
+    let x = tensor(&[1.0], &[1, 1], F64).tracked();
+    for y in [x.broadcast_to([1, 1]), x.reshape([1, 1]), x.transpose(0, 0), x.sum_to([1, 1])] {
+        let y = y.unwrap();
+        let loss = ((&y * 2).unwrap() + &x * 3).unwrap();
+        assert_close(&grad(&loss, &y).unwrap(), &[2.0], 0.0);
+        assert_close(&grad(&loss, &x).unwrap(), &[5.0], 0.0);
+    }
+}
+
+#[test]
+fn a_softmax_without_weights_stops_an_infinite_cotangent() {
+    let x = tensor(&[-INF, -INF], &[2], F64).tracked();
+    let loss = x.softmax(0).unwrap().sqrt().unwrap().sum_all().unwrap();
+    assert_close(&grad(&loss, &x).unwrap(), &[0.0; 2], 0.0);
+}
