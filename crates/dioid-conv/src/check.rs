@@ -76,8 +76,22 @@ impl Call<'_> {
         (0..self.axes.len()).try_for_each(|index| self.axis(index).options())
     }
 
+    /// The channels of one group, from all those on a `side`.
+    pub fn per_group(&self, channels: usize, side: &str) -> Result<usize> {
+        self.options()?;
+        let groups = self.groups;
+        if !channels.is_multiple_of(groups) {
+            bail!(
+                Shape,
+                self.op,
+                "groups = {groups} does not divide the {channels} {side} channels"
+            );
+        }
+        Ok(channels / groups)
+    }
+
     /// `side` names the channels along the weight's first axis.
-    fn weight(&self, weight: &Tensor, side: &str) -> Result<()> {
+    pub fn weight(&self, weight: &Tensor, side: &str) -> Result<()> {
         self.options()?;
         let (op, shape, rank, groups) = (self.op, weight.shape(), self.axes.len() + 2, self.groups);
         if shape.len() != rank {

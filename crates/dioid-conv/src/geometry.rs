@@ -49,6 +49,11 @@ impl Axis {
         inside(self.meeting(cell, 0) as i128, self.dilation, self.kernel, self.fine)
     }
 
+    /// The coarse cells whose `tap` lands inside the fine image.
+    pub fn cells_inside(&self, tap: usize) -> Range<usize> {
+        inside(self.meeting(0, tap) as i128, self.stride, self.coarse, self.fine)
+    }
+
     /// The coarse cells whose stamps are not wholly before or after the fine image.
     pub(crate) fn cells_in_reach(&self) -> Range<usize> {
         let reach = (self.kernel - 1) * self.dilation;

@@ -47,27 +47,11 @@ impl<const N: usize> ConvTranspose<N> {
         dtype: DType,
     ) -> Result<ConvTransposeLayer<N>> {
         let call = self.call();
-        call.options()?;
-        let (op, groups) = (call.op, call.groups);
-        if !out_channels.is_multiple_of(groups) {
-            bail!(
-                Shape,
-                op,
-                "groups = {groups} does not divide the {out_channels} output channels"
-            );
-        } else if !key.shape().is_empty() {
-            bail!(Shape, op, "key has shape {:?}, but must be a single key", key.shape());
-        }
-        let shape = [&[in_channels, out_channels / groups][..], &kernel.each()].concat();
+        let shape =
+            [&[in_channels, call.per_group(out_channels, "output")?][..], &kernel.each()].concat();
         call.transposed_parameters(&Tensor::stand_in(&shape, dtype)?, None)?;
-
-        let bound = (shape[1..].iter().product::<usize>() as f64).sqrt().recip();
-        let keys = key.split(2)?;
-        let draw = |index, shape: &[usize]| {
-            let unit = keys.index(index)?.uniform(shape, dtype.wide())?;
-            ((unit * (2.0 * bound))? - bound)?.to_dtype(dtype)
-        };
-        self.layer(draw(0, &shape)?, Some(draw(1, &[out_channels])?))
+        let (weight, bias) = kaiming(call.op, key, &shape, out_channels, dtype)?;
+        self.layer(weight, Some(bias))
     }
 
     /// A layer with the given parameters.
@@ -86,6 +70,27 @@ impl<const N: usize> ConvTranspose<N> {
         self.call().transposed_parameters(&weight, bias.as_ref())?;
         Ok(ConvTransposeLayer { options: *self, weight, bias, kept: None })
     }
+}
+
+/// A weight of `shape` and a bias of `biases`, uniform within `1 / sqrt(fan)` of zero, where `fan` is the
+/// product of the weight's later sizes. If that is 0, so is the bias.
+pub fn kaiming(
+    op: &str,
+    key: &Key,
+    shape: &[usize],
+    biases: usize,
+    dtype: DType,
+) -> Result<(Tensor, Tensor)> {
+    if !key.shape().is_empty() {
+        bail!(Shape, op, "key has shape {:?}, but must be a single key", key.shape());
+    }
+    let fan: f64 = shape[1..].iter().map(|&size| size as f64).product();
+    let (bound, keys) = (if fan > 0.0 { fan.sqrt().recip() } else { 0.0 }, key.split(2)?);
+    let draw = |index, shape: &[usize]| {
+        let unit = keys.index(index)?.uniform(shape, dtype.wide())?;
+        ((unit * (2.0 * bound))? - bound)?.to_dtype(dtype)
+    };
+    Ok((draw(0, shape)?, draw(1, &[biases])?))
 }
 
 impl<const N: usize> ConvTransposeLayer<N> {
@@ -179,6 +184,10 @@ impl<const N: usize> Tree for ConvTransposeLayer<N> {
         let bias = self.bias.rebuild(take_field(&mut fields, "bias")?)?;
         let weight = self.weight.rebuild(take_field(&mut fields, "weight")?)?;
         Ok(Self { options: self.options, weight, bias, kept: None })
+    }
+
+    fn same_settings(&self, other: &Self) -> bool {
+        self.options == other.options
     }
 }
 

@@ -45,5 +45,6 @@ pub use transposed::{ConvTranspose, ConvTranspose1d, ConvTranspose2d};
 pub mod internal {
     pub use crate::cpu::Route;
     pub use crate::geometry::{Axis, Geometry};
+    pub use crate::layer::kaiming;
     pub use crate::ops::bias_gradient;
 }

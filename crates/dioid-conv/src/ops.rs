@@ -12,10 +12,6 @@ use dioid_tensor::{Op, Result, Tensor, bail, with_float};
 use crate::cpu::{self, Images, Kept, Operands};
 use crate::geometry::Geometry;
 
-/// More elements than any memory holds. Only a broadcast view has so many, and reading them would
-/// take days.
-const MOST_ELEMENTS: u64 = 1 << 44;
-
 impl Geometry {
     /// The transposed convolution of `coarse`: the gradient of a convolution's input.
     pub fn fine(&self, coarse: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
@@ -110,7 +106,7 @@ impl Op for Convolve {
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
-        keep_factors(cx);
+        cx.keep_factors();
     }
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
@@ -166,7 +162,7 @@ impl Op for WeightGradient {
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
-        keep_factors(cx);
+        cx.keep_factors();
     }
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
@@ -239,23 +235,11 @@ fn declare(cx: &mut ShapeContext<'_>, factors: [[usize; 4]; 2], output: [usize; 
     cx.output(&output, cx.input(0)?.dtype())
 }
 
-/// Keeps each of the first two inputs if the other one is tracked.
-fn keep_factors(cx: &mut SaveContext<'_>) {
-    for (input, other) in [(0, 1), (1, 0)] {
-        if cx.is_tracked(other) {
-            cx.keep_input(input);
-        }
-    }
-}
-
 fn images<F: FloatElement>(input: Input<'_>) -> Result<Images<'_, F>> {
     let (data, offset, strides) = input.strided()?;
     let (Ok(shape), Ok(strides)) = (input.shape().try_into(), strides.try_into()) else {
         bail!(Shape, "", "shape {:?} does not have rank 4", input.shape());
     };
-    let len: usize = input.shape().iter().product();
-    if len as u64 > MOST_ELEMENTS {
-        bail!(OutOfMemory, "", "the input {shape:?} has {len} elements; the limit is 2^44");
-    }
+    input.check_readable()?;
     Ok(Images { data, offset, shape, strides })
 }

@@ -90,7 +90,30 @@ impl<const N: usize> Conv<N> {
         weight: &Tensor,
         bias: Option<&Tensor>,
     ) -> Result<Geometry> {
-        Call { op, axes: &self.axes, groups: self.groups }.ordinary(input, weight, bias)
+        self.call(op).ordinary(input, weight, bias)
+    }
+
+    /// Checks the options and a weight, without an input.
+    #[doc(hidden)]
+    pub fn check_weight(&self, op: &str, weight: &Tensor) -> Result<()> {
+        self.call(op).weight(weight, "output")
+    }
+
+    /// The shape of a layer's weight.
+    #[doc(hidden)]
+    pub fn weight_shape(
+        &self,
+        op: &str,
+        in_channels: usize,
+        out_channels: usize,
+        kernel: impl PerAxis<N>,
+    ) -> Result<Vec<usize>> {
+        let per_group = self.call(op).per_group(in_channels, "input")?;
+        Ok([&[out_channels, per_group][..], &kernel.each()].concat())
+    }
+
+    fn call<'a>(&'a self, op: &'a str) -> Call<'a> {
+        Call { op, axes: &self.axes, groups: self.groups }
     }
 
     fn run(&self, input: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {

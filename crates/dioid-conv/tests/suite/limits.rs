@@ -119,7 +119,7 @@ fn huge_broadcast_views() {
         assert_close(&Conv2d::new().stride(side / 2).apply(&x, &w).unwrap(), &[4.0; 4], 0.0);
 
         let x = ones(&[1, 1 << 30, 1 << 30], dtype);
-        assert_error(cut.padding(1 << 29).apply(&x, &w), &["conv_transpose2d", "input", "limit"]);
+        assert_error(cut.padding(1 << 29).apply(&x, &w), &["conv_transpose2d", "operand", "2^44"]);
         let (x, w) = (ones(&[1 << 42, 1, 1], dtype), ones(&[1 << 42, 1, 2, 2], dtype));
         assert_error(ConvTranspose2d::new().apply(&x, &w), &["allocate"]);
         let (x, w) = (ones(&[1, 1, 1], dtype), ones(&[1, 1, 1 << 45, 1], dtype));
