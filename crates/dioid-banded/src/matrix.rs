@@ -102,6 +102,10 @@ impl Tree for Banded {
     fn rebuild(&self, tree: DynTree) -> Result<Self> {
         Ok(Self { data: self.data.rebuild(tree)?, band: self.band })
     }
+
+    fn same_settings(&self, other: &Self) -> bool {
+        self.band == other.band
+    }
 }
 
 /// The last two sizes of the argument `name`, which must be a batch of float matrices.

@@ -164,6 +164,9 @@ pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
 /// `I ⊕ x ⊕ x² ⊕ ...` for `x [.., n, n]`, in an idempotent semiring: the best walk of any length
 /// between each pair of nodes. It takes the arithmetic of one product.
 ///
+/// Going round a cycle of weight `c` must gain nothing: `one ⊕ c = one`. Any other cycle counts as
+/// improving without end, even in a semiring of your own where its powers would settle.
+///
 /// Where ⊕ picks a term, a result's gradient goes to the edges of one best walk. That is a simple
 /// path, unless a cycle ties with staying put, as one of weight 0 does in min-plus.
 ///

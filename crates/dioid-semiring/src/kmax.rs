@@ -112,8 +112,12 @@ impl KMax {
                 [m, k.saturating_mul(4 * components), n],
             );
             Ok(for_products(batch, size, out, |items, (mut y, mut witnesses), threads| {
+                if items.is_empty() {
+                    return Ok(());
+                }
+                let mut packed = Packed::new(level, components, [m, k, n])?;
                 items.enumerate().try_for_each(|(slot, item)| {
-                    let mut packed = Packed::new(level, components, [m, k, n])?;
+                    packed.poison.fill(Default::default());
                     for component in 0..components {
                         packed.take::<F>(
                             component,

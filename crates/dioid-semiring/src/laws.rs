@@ -7,7 +7,8 @@ use crate::{Semiring, add, mul};
 /// The most samples: each law is tried on every triple of them.
 const MOST_SAMPLES: usize = 128;
 
-/// Checks the semiring laws on every triple of `samples`, a vector after the component axis.
+/// Checks the semiring laws on every triple of the zero, the one and `samples`, a vector after the
+/// component axis.
 ///
 /// ⊕ must be associative and commutative, with the zero as its identity. ⊗ must be associative, have
 /// the one as its identity, distribute over ⊕ from both sides, and be annihilated by the zero. If the
@@ -43,7 +44,10 @@ pub fn check_laws(samples: &Tensor, tolerance: f64, semiring: &Semiring) -> Resu
     if tolerance.is_nan() || tolerance < 0.0 {
         bail!(Value, OP, "tolerance is {tolerance}, but must be at least 0");
     }
-    let samples = samples.detach();
+    // Every sum starts from the zero, so it must obey the laws whether or not the user thought of it.
+    let constants = [semiring.zero([1], samples.dtype())?, semiring.one([1], samples.dtype())?];
+    let (samples, count) =
+        (Tensor::concat(&[&[samples.detach()], &constants[..]].concat(), -1)?, count + 2);
     let along = |shape: [usize; 3]| samples.reshape([leading, &shape].concat());
     let (a, b, c) = (&along([count, 1, 1])?, &along([1, count, 1])?, &along([1, 1, count])?);
     let (zero, one) =

@@ -39,7 +39,7 @@ pub use contract::{Argmax, matmul, matmul_argmax, sum, sum_argmax};
 pub use custom::{Algebra, Value};
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    Axis, DType, Error, ErrorKind, Key, Result, Tensor, grad, grad_detached, vjp,
+    Axis, DType, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached, vjp,
 };
 pub use laws::check_laws;
 pub use semiring::Semiring;

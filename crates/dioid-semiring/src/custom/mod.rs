@@ -102,6 +102,8 @@ pub trait Algebra: Send + Sync + 'static {
 }
 
 /// `f32`, `f64`, `i32` or `i64`: what an [`Algebra`] can compute on.
+///
+/// Generic code may count on no more than [`Element`] gives; the sealed supertrait can change.
 pub trait Value: Element + Sealed {}
 
 pub trait Sealed: dioid_cpu::simd::Lane + num_traits::NumAssign {}

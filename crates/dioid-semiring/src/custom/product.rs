@@ -9,7 +9,7 @@ use dioid_cpu::contract::{Contraction, Scalar, for_products, read_rows};
 use dioid_cpu::dispatch;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::Scratch;
-use dioid_cpu::parallel::Threads;
+use dioid_cpu::parallel::{Cut, Threads};
 use dioid_cpu::simd::{Isa, Level, MAX_LANES, Vector};
 use dioid_tensor::internal::{BatchContext, Batched, Matrices, Operands, ProductPlan, by_item};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
@@ -125,30 +125,40 @@ impl<A: Algebra> CustomGradient<A> {
     fn item(
         &self,
         [a, b, g]: [MatRef<'_, A::Value>; 3],
-        (mut da, db): Gradients<'_, A::Value>,
+        (mut da, mut db): Gradients<'_, A::Value>,
         bands: usize,
         threads: Threads,
     ) -> Result<()> {
         let ([m, k, n], zero) = ([a.rows(), a.cols(), b.cols()], A::Value::zero());
         let height = m.div_ceil(bands);
-        let mut shares = Scratch::filled(m.div_ceil(height).saturating_mul(k * n), zero)?;
+        if height == m && da.is_none() {
+            // A sum's gradient has one row, and its columns owe each other nothing.
+            return threads.runs(Cut::Cols, n, WIDTH, work([m, k, 1]), db, |cols, db, _| {
+                self.band(
+                    [a, b.block(0..k, cols.clone()), g.block(0..m, cols)],
+                    0..m,
+                    &mut None,
+                    db,
+                )
+            });
+        }
+        // The first band adds to `db` itself, and each later one to a share of its own.
+        let later = if db.is_some() { m.div_ceil(height) - 1 } else { 0 };
+        let mut shares = Scratch::filled(later.saturating_mul(k * n), zero)?;
+        let others = shares.chunks_exact_mut(k * n).map(|share| MatMut::new(share, k, n));
+        let mut targets = db.as_mut().map(MatMut::reborrow).into_iter().chain(others);
         let mut parts = Vec::new();
-        for (start, share) in (0..m).step_by(height).zip(shares.chunks_exact_mut(k * n)) {
+        for start in (0..m).step_by(height) {
             let (rows, own);
             rows = start..m.min(start + height);
             (own, da) = da.map(|da| da.split_rows(rows.len())).unzip();
-            parts.push((rows, own, share));
+            parts.push((rows, own, targets.next()));
         }
-        threads.rows(
-            parts.len(),
-            (height * k).saturating_mul(n * WORK),
-            &mut parts[..],
-            |_, parts, _| {
-                parts.iter_mut().try_for_each(|(rows, da, share)| {
-                    self.band([a, b, g], rows.clone(), da, MatMut::new(share, k, n))
-                })
-            },
-        )?;
+        threads.rows(parts.len(), work([height, k, n]), &mut parts[..], |_, parts, _| {
+            parts
+                .iter_mut()
+                .try_for_each(|(rows, da, db)| self.band([a, b, g], rows.clone(), da, db.take()))
+        })?;
         if let Some(mut db) = db {
             for (p, share) in shares.chunks_exact(n).enumerate() {
                 db.row(p % k).iter_mut().zip(share).for_each(|(sum, &share)| *sum += share);
@@ -162,7 +172,7 @@ impl<A: Algebra> CustomGradient<A> {
         [a, b, g]: [MatRef<'_, A::Value>; 3],
         rows: Range<usize>,
         da: &mut Option<MatMut<'_, A::Value>>,
-        mut db: MatMut<'_, A::Value>,
+        mut db: Option<MatMut<'_, A::Value>>,
     ) -> Result<()> {
         let (level, [k, n]) = (Level::current(), [a.cols(), b.cols()]);
         let mut buffer = Scratch::matrix(2 * k, WIDTH.min(n))?;
@@ -174,14 +184,17 @@ impl<A: Algebra> CustomGradient<A> {
                 let mut missing = [false; 2];
                 for (slot, i) in rows.clone().enumerate() {
                     let cotangents = std::array::from_fn(|lane| g.get(i, j + lane.min(width - 1)));
-                    let out = (da.as_mut().map(|da| da.row(slot)), db.block(0..k, j..j + width));
+                    let (da, db) = (
+                        da.as_mut().map(|da| da.row(slot)),
+                        db.as_mut().map(|db| db.block(0..k, j..j + width)),
+                    );
                     let (algebra, operands) =
                         ((isa, &*self.semiring.0), (a.row_block(i..i + 1), &*panel));
                     // A whole panel's loops have a length that the compiler knows.
                     let lacks = if width == WIDTH {
-                        pull_back(algebra, operands, cotangents, sums, out, WIDTH)
+                        pull_back(algebra, operands, cotangents, sums, da, db, WIDTH)
                     } else {
-                        pull_back(algebra, operands, cotangents, sums, out, width)
+                        pull_back(algebra, operands, cotangents, sums, da, db, width)
                     };
                     missing = [missing[0] | lacks[0], missing[1] | lacks[1]];
                 }
@@ -203,7 +216,8 @@ fn pull_back<A: Algebra, S: Isa>(
     (a, panel): (MatRef<'_, A::Value>, &[A::Value]),
     mut g: [A::Value; WIDTH],
     sums: &mut [A::Value],
-    (mut da, mut db): (Option<&mut [A::Value]>, MatMut<'_, A::Value>),
+    mut da: Option<&mut [A::Value]>,
+    mut db: Option<MatMut<'_, A::Value>>,
     width: usize,
 ) -> [bool; 2] {
     let (width, zero, mut missing) = (width.min(WIDTH), A::Value::zero(), [false; 2]);
@@ -233,15 +247,21 @@ fn pull_back<A: Algebra, S: Isa>(
                 (g[lane], to_term[lane]) = (chain(g[lane], earlier), chain(g[lane], own));
             }
         }
-        sum[..width].copy_from_slice(&db.row(p)[..width]);
+        // Where ⊕ picks a term, nearly all others get nothing. The first is always seen, so that
+        // missing derivatives are.
+        if p > 0 && to_term[..width].iter().fold(true, |none, g| none & g.is_zero()) {
+            continue;
+        }
         for lane in 0..width {
             let slopes = algebra.mul_derivatives(left, right[lane]);
             missing[1] |= slopes.is_none();
             let [by_left, by_right] = slopes.unwrap_or([zero; 2]);
             to_left[lane] = chain(to_term[lane], by_left);
-            sum[lane] += chain(to_term[lane], by_right);
+            sum[lane] = chain(to_term[lane], by_right);
         }
-        db.row(p)[..width].copy_from_slice(&sum[..width]);
+        if let Some(db) = &mut db {
+            db.row(p)[..width].iter_mut().zip(sum).for_each(|(total, share)| *total += share);
+        }
         if let Some(da) = &mut da {
             let mut total = Vector::splat(isa, zero);
             for lanes in to_left.chunks_exact(isa.lanes::<A::Value>()) {

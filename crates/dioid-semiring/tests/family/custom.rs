@@ -232,3 +232,11 @@ fn bits_do_not_depend_on_threads() {
         check_threads(&Semiring::custom(REAL), &a, &b);
     }
 }
+
+#[test]
+fn threads_share_the_columns_of_a_sums_gradient() {
+    let x = Rng::new(1).normal(&[600, 700], 1.0, F64).tracked();
+    let slopes = |s: &Semiring| grad(&sum(&x, 0, s)?.square()?.sum_all()?, &x);
+    let own = testkit::with_threads(3, || slopes(&Semiring::custom(Tempered(1.0))).unwrap());
+    assert_close(&own, &values(&slopes(&Semiring::LOG).unwrap()), 1e-9);
+}

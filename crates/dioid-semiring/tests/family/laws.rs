@@ -54,6 +54,10 @@ fn each_broken_law_is_named() {
     fn unless_trivial(a: f64, b: f64, product: f64) -> f64 {
         if a.min(b) <= 1.0 { a * b } else { product }
     }
+    /// Monotone in its right factor alone, so that it distributes over max from one side.
+    fn lopsided(a: f64, b: f64) -> f64 {
+        unless_trivial(a, b, if a == 2.0 { 7.0 } else { a })
+    }
     let with_mul = |mul| Table { mul, ..REAL };
     let broken = [
         ("a ⊕ zero = a", Table { zero: 1.0, ..REAL }),
@@ -65,8 +69,7 @@ fn each_broken_law_is_named() {
         ("zero ⊗ a = zero", with_mul(|a, b| if a == 0.0 && b > 1.0 { b } else { a * b })),
         ("(a ⊗ b) ⊗ c = a ⊗ (b ⊗ c)", with_mul(|a, b| unless_trivial(a, b, a * b + 1.0))),
         ("a ⊗ (b ⊕ c) = a ⊗ b ⊕ a ⊗ c", with_mul(|a, b| unless_trivial(a, b, a + b))),
-        // Keeping the right factor is additive in that factor alone.
-        ("(a ⊕ b) ⊗ c = a ⊗ c ⊕ b ⊗ c", with_mul(|a, b| if a == 0.0 || b == 1.0 { a } else { b })),
+        ("(a ⊕ b) ⊗ c = a ⊗ c ⊕ b ⊗ c", Table { add: f64::max, ..with_mul(lopsided) }),
         ("a ⊕ a = a", Table { idempotent: true, ..REAL }),
     ];
     let samples = tensor(&[2.0, 3.0, 5.0], &[3], F64);
@@ -91,4 +94,11 @@ fn samples_must_be_a_short_vector() {
         assert_error(check_laws(&repeated(shape, F32), 0.0, &Semiring::LOG), &["samples", "128"]);
     }
     assert_error(check_laws(&repeated(&[3, 4], F32), 0.0, &Semiring::ENTROPY), &["3", "2"]);
+}
+
+#[test]
+fn the_zero_is_always_among_the_samples() {
+    let careless = Table::new(-INF, 0.0, |a: f64, b| a + (b - a).exp().ln_1p(), |a, b| a + b);
+    let samples = tensor(&[0.0, 1.0, 2.0], &[3], F64);
+    assert_error(check_laws(&samples, 1e-12, &Semiring::custom(careless)), &["a = -inf"]);
 }
