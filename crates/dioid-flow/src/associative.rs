@@ -3,6 +3,8 @@
 use dioid_tensor::internal::{describe, resolve_axis};
 use dioid_tensor::{Result, Tensor, Tree, bail};
 
+use crate::steps::check_successor;
+
 const OP: &str = "associative_scan";
 
 /// The running combination of `xs` along the first axis: `ys[0] = xs[0]`, `ys[i] = op(ys[i - 1], xs[i])`.
@@ -21,7 +23,7 @@ const OP: &str = "associative_scan";
 ///
 /// # Errors
 /// If `xs` has no leaf, a leaf lacks the axis, or their sizes on it differ; if a result is unlike its
-/// operands in structure, shape or dtype; and those of `op`.
+/// operands in structure, shape, dtype or [settings](Tree::same_settings); and those of `op`.
 pub fn associative_scan<X: Tree>(xs: &X, op: impl Fn(X, X) -> Result<X>) -> Result<X> {
     AssociativeScan::new().run(xs, op)
 }
@@ -59,9 +61,9 @@ impl AssociativeScan {
         let axis = self.checked_axis(&xs.named_leaves())?;
         let combine = |left, right| {
             let left = xs.with_leaves(left)?;
-            let like = left.to_dyn();
-            let result = op(left, xs.with_leaves(right)?)?.to_dyn();
-            like.check_like(OP, "an operand", &result, "the result")?;
+            let like = left.rebuild(left.to_dyn())?;
+            let result = op(left, xs.with_leaves(right)?)?;
+            check_successor(OP, ["an operand", "the result"], &like, &result)?;
             Ok(result.leaves())
         };
         let turn = |leaves: Vec<Tensor>| {

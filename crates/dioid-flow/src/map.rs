@@ -44,7 +44,8 @@ impl Map {
         Self::default()
     }
 
-    /// Whether to call the body for every slice, even if it reads no values. It is far slower.
+    /// Whether to call the body for every slice, even if it reads no values. It is far slower, and
+    /// whatever the body computes from captured tensors alone is kept once for each slice.
     pub fn stepwise(self, stepwise: bool) -> Self {
         Self { stepwise }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dioid_graph::internal::Scheduler;
 use dioid_tensor::{Result, Tree, bail};
 
-use crate::steps::{Steps, common_length};
+use crate::steps::{Steps, check_successor, common_length};
 
 /// Runs `f` along the first axis of `xs`, carrying a state, and gives the last carry and the stacked
 /// outputs.
@@ -31,7 +31,8 @@ use crate::steps::{Steps, common_length};
 ///
 /// # Errors
 /// If `xs` has no leaf, a leaf of rank 0, or first axes that differ; if a carry differs from `init`, or
-/// two outputs from each other, in structure, shape or dtype; and those of `f`.
+/// two outputs from each other, in structure, shape or dtype; if a carry's
+/// [settings](Tree::same_settings) change; and those of `f`.
 pub fn scan<C: Tree + Sync, X: Tree + Sync, Y: Tree>(
     init: C,
     xs: &X,
@@ -124,7 +125,7 @@ impl Scan {
             (Some(length), _) | (_, Some(length)) => length,
             (None, None) => bail!(Value, "scan", "xs has no leaf, so `length` must be given"),
         };
-        let (like, leaves) = (init.to_dyn(), [init.leaves(), xs.leaves(), args.leaves()]);
+        let leaves = [init.leaves(), xs.leaves(), args.leaves()];
         let Self { reverse, stepwise, on_stand_ins, .. } = *self;
         let steps = Steps {
             op: "scan",
@@ -138,7 +139,7 @@ impl Scan {
         let (carry, ys) = steps.run(&|[carry, x, given]| {
             let (carry, y) =
                 f(init.with_leaves(carry)?, xs.with_leaves(x)?, args.with_leaves(given)?)?;
-            like.check_like("scan", "init", &carry.to_dyn(), "the new carry")?;
+            check_successor("scan", ["init", "the new carry"], &init, &carry)?;
             Ok((carry.leaves(), y))
         })?;
         Ok((init.with_leaves(carry)?, ys))

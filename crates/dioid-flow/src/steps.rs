@@ -26,6 +26,20 @@ pub fn common_length(op: &str, xs: &[(String, Tensor)]) -> Result<Option<usize>>
     Ok(xs.first().map(|(_, first)| first.shape()[0]))
 }
 
+/// Checks that a body's result can stand where `old` did.
+pub fn check_successor<T: Tree>(
+    op: &str,
+    [name, new_name]: [&str; 2],
+    old: &T,
+    new: &T,
+) -> Result<()> {
+    old.to_dyn().check_like(op, name, &new.to_dyn(), new_name)?;
+    if !old.same_settings(new) {
+        bail!(Structure, op, "{new_name} differs from {name} in something that is not a tensor");
+    }
+    Ok(())
+}
+
 /// A body on leaves: from the carry, the slice and the arguments, to the new carry and `y`.
 pub type Call<'a, Y> = dyn Fn([Vec<Tensor>; 3]) -> Result<(Vec<Tensor>, Y)> + Sync + 'a;
 
@@ -48,8 +62,8 @@ impl Steps<'_> {
         let ([init, xs, _], first) = (&self.leaves, self.index(0));
         let (body, y) = self.record(init, first, f)?;
         let inputs = self.leaves.concat();
-        let stepwise = body.read_values()
-            || (self.stepwise && self.length > 0 && !body.meets_stand_ins(&inputs));
+        let stepwise = self.length > 0
+            && (body.read_values() || (self.stepwise && !body.meets_stand_ins(&inputs)));
         if stepwise && self.scheduler.is_some() {
             let reason = if body.read_values() { "reads a value" } else { "is stepwise" };
             bail!(

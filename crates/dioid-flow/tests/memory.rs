@@ -76,3 +76,11 @@ fn a_million_steps_take_memory_linear_in_the_carries() {
     assert!(gradient.unwrap().iter().all(|slope| (0.1..1.0).contains(slope)));
     assert!(usage.peak < 8 * STEPS + (1 << 20), "the peak is {} bytes", usage.peak);
 }
+
+#[test]
+fn outputs_that_nothing_reads_still_bound_a_chunk() {
+    let (starts, steps) = (normal(&[64, 64]), 4000);
+    let last = |h| Ok(Scan::new().length(steps).run(h, &(), |h: Tensor, ()| Ok((h.tanh()?, h)))?.0);
+    let one_loops_outputs = steps * 64 * 4;
+    assert!(usage(|| map(&starts, last)).peak < 3 * one_loops_outputs);
+}

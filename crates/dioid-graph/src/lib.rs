@@ -31,7 +31,9 @@ mod records;
 mod run;
 
 #[doc(no_inline)]
-pub use dioid_tensor::{DType, DynTree, Error, Result, Tensor, Tree, grad, grad_detached, vjp};
+pub use dioid_tensor::{
+    DType, DynTree, Error, ErrorKind, Result, Tensor, Tree, grad, grad_detached, vjp,
+};
 pub use function::{Function, trace};
 pub use listing::{Graph, Node, Value};
 

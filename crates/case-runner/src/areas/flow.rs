@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use dioid_flow::{AssociativeScan, Map, Scan, map, scan, trace};
+use dioid_flow::{AssociativeScan, Map, Scan, map, scan};
 use dioid_graph::Graph;
+use dioid_graph::trace;
 use dioid_tensor::{DynTree, Error, ErrorKind, Tensor, Tree};
 
 use crate::case::{Case, Failure, Outputs, Result};

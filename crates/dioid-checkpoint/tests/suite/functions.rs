@@ -2,7 +2,8 @@
 
 use dioid_checkpoint::DType::F64;
 use dioid_checkpoint::{Result, Tensor, checkpoint};
-use dioid_flow::{scan, trace};
+use dioid_flow::scan;
+use dioid_graph::trace;
 use testkit::{Rng, assert_error, check_gradients, check_second_derivatives};
 
 use crate::{assert_same, with_gradients};

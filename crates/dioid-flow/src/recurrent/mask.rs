@@ -4,8 +4,6 @@
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{DType, Error, ErrorKind, Op, Result, Tensor, bail};
 
-use super::OP;
-
 /// A mask of rank 2 and any dtype, whose non-zero entries are the *live* steps of a padded batch.
 ///
 /// ```
@@ -132,11 +130,13 @@ impl Op for Question {
 }
 
 /// The same i64 lengths, once they are found to lie from 0 to `steps`.
-pub fn checked_lengths(lengths: &Tensor, steps: usize) -> Result<Tensor> {
-    Tensor::apply(CheckLengths { steps }, &[lengths])
+pub fn checked_lengths(names: [&'static str; 2], lengths: &Tensor, steps: usize) -> Result<Tensor> {
+    Tensor::apply(CheckLengths { names, steps }, &[lengths])
 }
 
 struct CheckLengths {
+    /// The operation and the argument, as the user knows them.
+    names: [&'static str; 2],
     steps: usize,
 }
 
@@ -152,12 +152,8 @@ impl Op for CheckLengths {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let (lengths, steps) = (cx.input(0)?.values::<i64>()?, self.steps);
         if let Some(row) = lengths.iter().position(|length| !(0..=steps as i64).contains(length)) {
-            bail!(
-                Value,
-                OP,
-                "input_lengths[{row}] is {}, but there are {steps} steps",
-                lengths[row]
-            );
+            let [op, name] = self.names;
+            bail!(Value, op, "{name}[{row}] is {}, but there are {steps} steps", lengths[row]);
         }
         cx.output(0)?.copy_from_slice(&lengths);
         Ok(())

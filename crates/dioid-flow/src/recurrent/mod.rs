@@ -9,6 +9,7 @@ use dioid_tensor::{Result, Tensor, Tree};
 pub use mask::StepMask;
 
 use self::sequences::Sequences;
+use crate::steps::check_successor;
 
 /// The name that errors show.
 const OP: &str = "rnn";
@@ -43,6 +44,7 @@ const OP: &str = "rnn";
 pub struct Recurrent {
     mask: Option<Tensor>,
     input_lengths: Option<Tensor>,
+    layer: Option<&'static str>,
     input_length: Option<usize>,
     go_backwards: bool,
     time_major: bool,
@@ -83,6 +85,12 @@ impl Recurrent {
     /// time, whichever the direction, and the outputs keep all their steps.
     pub fn input_lengths(self, lengths: &Tensor) -> Self {
         Self { input_lengths: Some(lengths.clone()), ..self }
+    }
+
+    /// As [`input_lengths`](Self::input_lengths), for the option `lengths` of the named layer.
+    #[doc(hidden)]
+    pub fn lengths_of(self, layer: &'static str, lengths: &Tensor) -> Self {
+        Self { layer: Some(layer), ..self.input_lengths(lengths) }
     }
 
     /// Stops after `min(length, T)` steps, and the outputs have that many.
@@ -160,15 +168,14 @@ impl Recurrent {
         constants: &C,
         step: impl Fn(X, S, C) -> Result<(Y, S)> + Sync,
     ) -> Result<RecurrentOutput<Y, S>> {
-        let like = states.to_dyn();
-        let sequences = Sequences::new(self, &inputs.named_leaves(), &like)?;
+        let sequences = Sequences::new(self, &inputs.named_leaves(), &states.to_dyn())?;
         let on_leaves = |[old, x, given]: [Vec<Tensor>; 3]| {
             let (output, new) = step(
                 inputs.with_leaves(x)?,
                 states.with_leaves(old)?,
                 constants.with_leaves(given)?,
             )?;
-            like.check_like(OP, "states", &new.to_dyn(), "the step's new states")?;
+            check_successor(OP, ["states", "the step's new states"], &states, &new)?;
             Ok((new.leaves(), output))
         };
         let (initial, constants) = (states.leaves(), constants.leaves());

@@ -76,9 +76,11 @@ impl Sequences {
             if !dtype.is_integer() {
                 bail!(DType, OP, "input_lengths has dtype {dtype}, but must hold integers");
             }
-            checked_lengths(&lengths.to_dtype(DType::I64)?, steps)
+            let names = options.layer.map_or([OP, "input_lengths"], |layer| [layer, "lengths"]);
+            checked_lengths(names, &lengths.to_dtype(DType::I64)?, steps)
         });
-        let (mask, lengths) = (mask.transpose()?, lengths.transpose()?);
+        // Without rows there is no reason to count the steps, however many they are.
+        let (mask, lengths) = (mask.transpose()?, lengths.transpose()?.filter(|_| rows > 0));
         let inputs = inputs.iter().map(|(_, leaf)| in_order(leaf)).collect::<Result<_>>()?;
         let sequences = Self { rows, steps, visits, inputs, mask, lengths };
         sequences.check_rows("states", states)?;

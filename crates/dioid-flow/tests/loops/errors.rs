@@ -110,3 +110,34 @@ fn slices_of_the_highest_rank_run_unbatched() {
             .unwrap();
     testkit::assert_close(&ys, &[1.0; 3], 1e-6);
 }
+
+#[test]
+fn a_result_may_not_change_what_is_not_a_tensor() {
+    struct Opaque;
+    impl Clone for Opaque {
+        fn clone(&self) -> Self {
+            Self
+        }
+    }
+    struct State {
+        h: Tensor,
+        step: f32,
+        tag: Opaque,
+    }
+    dioid_tensor::impl_tree!(State { h; step, tag });
+
+    let state = |step| (vec![Some(State { h: zeros(&[2]), step, tag: Opaque })],);
+    let run =
+        |first, next| Scan::new().length(2).run(state(first), &(), |_, ()| Ok((state(next), ())));
+    assert_error(run(0.0, 1.0), &["scan", "the new carry", "not a tensor"]);
+    assert!(run(1.0, 1.0).is_ok() && run(f32::NAN, f32::NAN).is_ok());
+    let halves = |left: (Vec<Option<State>>,), _| state(1.0).with_leaves(left.leaves());
+    assert_error(dioid_flow::associative_scan(&state(0.0), halves), &["not a tensor"]);
+}
+
+#[test]
+fn a_failed_read_at_zero_steps_runs_no_step() {
+    let peek = |h: Tensor, ()| Ok((h.clone(), h.item::<f32>().map_or(h, Tensor::scalar)));
+    let (last, ys) = Scan::new().length(0).run(Tensor::scalar(3f32), &(), peek).unwrap();
+    assert_eq!((last.item::<f32>().unwrap(), ys.shape()), (3.0, &[0][..]));
+}

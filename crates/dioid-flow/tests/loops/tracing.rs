@@ -1,7 +1,8 @@
 //! Loops on stand-ins, and in graphs.
 
 use dioid_flow::DType::{F32, F64};
-use dioid_flow::{Map, Scan, Tensor, Tree, associative_scan, grad, map, scan, trace};
+use dioid_flow::{Map, Scan, Tensor, Tree, associative_scan, grad, map, scan};
+use dioid_graph::trace;
 use testkit::assert_error;
 
 use crate::bodies::cell;

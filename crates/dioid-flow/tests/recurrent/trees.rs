@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use dioid_flow::{DType, Recurrent, Result, Tensor, Tree, trace};
+use dioid_flow::{DType, Recurrent, Result, Tensor, Tree};
+use dioid_graph::trace;
 use testkit::{assert_close, assert_error, tensor, values};
 
 fn running_sum(x: Tensor, sum: Tensor) -> Result<(Tensor, Tensor)> {

@@ -58,6 +58,9 @@ pub trait Scheduler: std::fmt::Debug + Send + Sync {
     fn apply(&self, steps: Loop, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
 }
 
+/// Without and with the history.
+type Plans = [OnceLock<Result<Arc<Plan>>>; 2];
+
 /// A loop. Its extra outputs are its *history*: the carries that each step was given, stacked.
 #[derive(Clone)]
 pub struct Loop {
@@ -72,8 +75,8 @@ pub struct Loop {
     pub reverse: bool,
     /// Whether the planner made this loop, of what must run step by step.
     pub(crate) is_residue: bool,
-    /// Without and with the history.
-    plans: [OnceLock<Result<Arc<Plan>>>; 2],
+    /// For the whole loop, for its segments, and for those of its carries alone.
+    plans: [Plans; 3],
 }
 
 impl Loop {
@@ -124,7 +127,7 @@ impl Loop {
     }
 
     /// The same loop, giving only its last carries.
-    pub fn carries_only(&self) -> Self {
+    fn carries_only(&self) -> Self {
         let (mut body, mut roles) = self.with_history(false);
         body.results.truncate(roles.carries);
         roles.results.truncate(roles.carries);
@@ -151,15 +154,26 @@ impl Loop {
 
     /// A runner for any range of steps, which holds little. The first `local` sequences start at the
     /// range's first step, as the stacked outputs do.
-    pub fn stepper(&self, inputs: &[Input<'_>], history: bool, local: usize) -> Result<Runner> {
-        Runner::new(&Plan::for_segments(self, history)?, inputs, local)
+    pub fn stepper(&self, inputs: &[Input<'_>], local: usize) -> Result<Runner> {
+        Runner::new(kept(&self.plans[1], false, || Plan::for_segments(self, false))?, inputs, local)
+    }
+
+    /// As [`stepper`](Self::stepper), giving only the last carries and perhaps the history.
+    pub fn advancer(&self, inputs: &[Input<'_>], history: bool) -> Result<Runner> {
+        let plan = || Plan::for_segments(&self.carries_only(), history);
+        Runner::new(kept(&self.plans[2], history, plan)?, inputs, 0)
     }
 
     fn runner(&self, inputs: &[Input<'_>], history: bool) -> Result<Runner> {
-        let plan =
-            self.plans[usize::from(history)].get_or_init(|| Plan::new(self, history).map(Arc::new));
-        Runner::new(plan.as_ref().map_err(Clone::clone)?, inputs, 0)
+        Runner::new(kept(&self.plans[0], history, || Plan::new(self, history))?, inputs, 0)
     }
+}
+
+fn kept(plans: &Plans, history: bool, plan: impl FnOnce() -> Result<Plan>) -> Result<&Plan> {
+    plans[usize::from(history)]
+        .get_or_init(|| plan().map(Arc::new))
+        .as_deref()
+        .map_err(Clone::clone)
 }
 
 impl Op for Loop {

@@ -179,6 +179,13 @@ impl<'a> Phases<'a> {
             body.steps.iter().filter(|step| matches!(self.of(step), Phase::Before | Phase::After))
         {
             let layout = |value: usize| body.values[value].as_input().layout();
+            // An operation makes all of its outputs, and its extra ones too if any of those is read.
+            let (outputs, extras) = (step.outputs.clone(), step.outputs.end..step.made().end);
+            for (wanted, made) in [(step.made(), outputs), (extras.clone(), extras)] {
+                if counted[wanted].contains(&true) {
+                    counted[made].fill(true);
+                }
+            }
             counted[step.outputs.start] &=
                 step.op.view(layout(step.inputs[0]), layout(step.outputs.start)).is_none();
             nested = nested.saturating_add(step.op.body().map_or(0, all_bytes));
