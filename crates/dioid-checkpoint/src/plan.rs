@@ -16,7 +16,8 @@ use crate::shard::{Cut, Pass, Shard};
 pub struct Plan {
     /// The operation, as a graph shows it.
     pub name: String,
-    /// The pieces of a product, or the steps of a loop.
+    /// The pieces of a product, or the steps of a loop. A product whose pieces must be copied, as in a
+    /// loop or with a transposed left operand, may take more.
     pub pieces: u64,
     /// For a product, a bound on its scratch memory, on any number of threads. For a loop, the carries
     /// that it holds at once, without the scratch memory of the steps in progress.
@@ -78,8 +79,11 @@ fn collect(record: &Record, plans: &mut Vec<Plan>) {
 fn figures(op: &dyn Op) -> Option<(u64, usize, u64)> {
     let any: &dyn Any = op;
     if let Some(Shard(product)) = any.downcast_ref() {
-        let cut = Cut::new(product, Pass::Backward, false);
-        return Some((cut.pieces(), product.room().max(cut.bytes), product.recomputed(&cut)));
+        let [cut, copied] = [false, true].map(|copies| Cut::new(product, Pass::Backward, copies));
+        let peak = cut.peak_bytes(product.room()).max(copied.peak_bytes(product.room()));
+        // Draws are made in place, in whatever room there is.
+        let peak = if product.is_sampled() { product.room() } else { peak };
+        return Some((cut.pieces(), peak, product.recomputed(&cut)));
     }
     if let Some(Scheduled { steps, keep }) = any.downcast_ref() {
         let held = keep.kept(steps.length).saturating_add(keep.slots);

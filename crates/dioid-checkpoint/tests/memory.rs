@@ -6,7 +6,7 @@ use common::{BANDED, SEMIRINGS, operand, semiring};
 use dioid_banded::Banded;
 use dioid_checkpoint::DType::F32;
 use dioid_checkpoint::{
-    Result, Scan, Schedule, Semiring, Strategy, Tensor, Tree, chain, checkpoint, vjp,
+    Result, Scan, Schedule, Semiring, Strategy, Tensor, Tree, chain, checkpoint, plan, vjp,
 };
 use dioid_semiring::{matmul, matmul_argmax};
 use peak_alloc::PeakAlloc;
@@ -92,6 +92,8 @@ fn dense_products_stay_within_the_budget() {
                 forward.peak.max(backward.peak) <= budget + SPARE && forward.kept < 16 << 10,
                 "{forward:?} {backward:?}"
             );
+            let plans = plan(&operands, |[a, b]| matmul(&a, &b, &sharded)).unwrap();
+            assert!(backward.peak <= plans[0].peak_bytes.max(SPARE), "{backward:?} {plans:?}");
         },
     );
 }

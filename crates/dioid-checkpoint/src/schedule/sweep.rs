@@ -94,8 +94,7 @@ fn segment(
 /// The forward pass. The extra outputs follow the others, if they will be read.
 pub fn forward(op: &Scheduled, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'_>>) -> Result<()> {
     let (steps, length) = (&*op.steps, op.steps.length);
-    let (runner, (init, rest)) =
-        (steps.stepper(inputs, false, 0)?, inputs.split_at(steps.roles.carries));
+    let (runner, (init, rest)) = (steps.stepper(inputs, 0)?, inputs.split_at(steps.roles.carries));
     let (outputs, kept) = outputs.split_at_mut(steps.roles.results.len());
     let (every, kept) =
         if op.keep.kept(length) > 0 { (op.keep.every, kept) } else { (length, &mut [][..]) };
@@ -236,12 +235,11 @@ pub fn backward(op: &Reversed, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'
         (&inputs[..reverse.roles.carries], &inputs[reverse.roles.carries + carries..]);
     let slots = init.iter().map(|init| Carry::new(init, keep.slots)).collect::<Result<Vec<_>>>()?;
 
-    let (advance, history) =
-        (steps.carries_only(), slots.iter().map(|carry| carry.sequence(0)).collect::<Vec<_>>());
+    let history: Vec<_> = slots.iter().map(|carry| carry.sequence(0)).collect();
     let runners = [
-        advance.stepper(&forward_inputs, false, 0)?,
-        advance.stepper(&forward_inputs, true, 0)?,
-        reverse.stepper(&[cotangents, &history, rest].concat(), false, carries)?,
+        steps.advancer(&forward_inputs, false)?,
+        steps.advancer(&forward_inputs, true)?,
+        reverse.stepper(&[cotangents, &history, rest].concat(), carries)?,
     ];
     let mut sweep = Sweep {
         op,

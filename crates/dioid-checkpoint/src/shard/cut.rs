@@ -71,6 +71,15 @@ impl Cut {
         suited.next().map_or(alone, |(cut, _)| cut)
     }
 
+    /// The most that the pieces in progress hold, on any number of threads.
+    pub fn peak_bytes(&self, room: usize) -> usize {
+        let threads = (self.work as usize / WORK_PER_THREAD).max(1);
+        let workers = threads.min(self.pieces().try_into().unwrap_or(usize::MAX)).max(1);
+        let further = (threads - workers).saturating_mul(self.thread_bytes);
+        let all = workers.saturating_mul(self.bytes).saturating_add(further);
+        all.saturating_add(SPARE_BYTES).min(room).max(self.bytes)
+    }
+
     /// The pieces of the result.
     pub fn tiles(&self) -> usize {
         self.counts[..self.counts.len() - 1].iter().product()
@@ -92,6 +101,10 @@ impl Cut {
 }
 
 impl Product {
+    pub fn is_sampled(&self) -> bool {
+        self.direct.semiring.key().is_some()
+    }
+
     /// The bytes that a pass may hold in pieces.
     pub fn room(&self) -> usize {
         self.budget.saturating_add(SPARE_BYTES)

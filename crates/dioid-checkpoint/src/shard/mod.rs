@@ -135,7 +135,7 @@ impl Op for ShardGradient {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let (inputs, mut sums) = (cx.all_inputs(), cx.all_outputs().collect::<Vec<_>>());
         sums.iter_mut().for_each(|sum| sum.clear());
-        if self.product.direct.semiring.key().is_some() {
+        if self.product.is_sampled() {
             return sampled::gradients(&self.product, inputs, &self.wanted, sums);
         }
         Job::new(&self.product, Pass::Backward, inputs)?.backward(&self.wanted, &mut sums)

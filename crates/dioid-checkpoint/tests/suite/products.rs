@@ -247,3 +247,11 @@ fn errors_are_those_of_the_direct_product() {
         assert_error(matmul(&long, &long.transpose(0, 1).unwrap(), &log), &["elements"]);
     }
 }
+
+#[test]
+fn a_small_products_plan_is_not_its_budget() {
+    let x = Tensor::stand_in([2, 2], dioid_checkpoint::DType::F32).unwrap();
+    let log = Strategy::shard(1 << 30).unwrap().wrap(&Semiring::LOG);
+    let plans = dioid_checkpoint::plan(&x, |x| matmul(&x, &x, &log)).unwrap();
+    assert!(plans[0].pieces == 1 && plans[0].peak_bytes < 128 << 10, "{plans:?}");
+}
