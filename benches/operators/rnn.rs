@@ -10,7 +10,7 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
     let mut group = criterion.benchmark_group("rnn");
     for (name, cell, gates) in [("lstm", Cell::LSTM, 4), ("gru", Cell::GRU, 3)] {
         for shape @ [rows, steps, units] in [[1, 512, 128], [32, 64, 256], [256, 32, 50]] {
-            let stack = Init::torch().stack(&StackConfig::new(cell), units, units, &Key::new(0))?;
+            let stack = Init::torch().stack(&Key::new(0), &StackConfig::new(cell), units, units)?;
             let (x, cotangent) = (normal(1, &shape)?, normal(2, &shape)?);
             let (prepared, tracked) = (stack.prepare()?, (x.clone(), stack).tracked());
             let (name, terms) = (format!("{name} {shape:?}"), 2 * gates * units * x.len());
@@ -28,7 +28,7 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
                 });
             }
         }
-        let stream = Init::torch().layer(cell, 128, 128, &Key::new(0))?.stream(&Options::new())?;
+        let stream = Init::torch().layer(&Key::new(0), cell, 128, 128)?.stream(&Options::new())?;
         let xs = normal(1, &[64, 1, 128])?.unbind(0)?;
         time_on(
             1,

@@ -6,7 +6,7 @@ use dioid_tensor::{DType, Device, Result, Tensor, bail};
 use crate::fused::{Form, Recurrence};
 use crate::layer::Layer;
 use crate::looped;
-use crate::options::{Options, Path};
+use crate::options::{Options, Route};
 
 /// `h`, and `c` for an LSTM: each `[D, B, H]` in the wide type, or absent for zeros.
 pub type States = [Option<Tensor>; 2];
@@ -15,7 +15,7 @@ pub type States = [Option<Tensor>; 2];
 pub struct Call<'a> {
     pub op: &'static str,
     pub options: &'a Options,
-    pub path: Path,
+    pub route: Route,
     /// `B` and `T`.
     pub rows: usize,
     pub steps: usize,
@@ -39,8 +39,8 @@ impl<'a> Call<'a> {
             );
         };
         let kernel = first.layout().names()[0];
-        if width != first.inputs() {
-            let (shape, inputs) = (x.shape(), first.inputs());
+        if width != first.input_size() {
+            let (shape, inputs) = (x.shape(), first.input_size());
             bail!(Shape, op, "x {shape:?} has {width} features, but {kernel} takes {inputs}");
         }
         same_dtype(op, ("x", x.dtype()), (kernel, first.dtype()))?;
@@ -72,8 +72,8 @@ impl<'a> Call<'a> {
         });
         let (mask, lengths) = (mask.transpose()?, lengths.transpose()?);
         let looped = options.force_loop || options.unroll || *x.device() != Device::CPU;
-        let path = if looped { Path::Loop } else { Path::Fused };
-        Ok(Self { op, options, path, rows, steps, mask, lengths })
+        let route = if looped { Route::Loop } else { Route::Fused };
+        Ok(Self { op, options, route, rows, steps, mask, lengths })
     }
 
     /// The options' initial states as `[count, B, H]`. `accepts` tells the other shapes that `shapes`
@@ -105,7 +105,7 @@ impl<'a> Call<'a> {
 
     /// Runs one layer, or the two directions of one, and gives the outputs and the final states.
     pub fn run(&self, layers: &[Layer], x: &Tensor, states: &States) -> Result<(Tensor, States)> {
-        if self.path == Path::Loop {
+        if self.route == Route::Loop {
             return looped::run(self, layers, x, states);
         }
         let optional = [&states[0], &states[1], &self.mask, &self.lengths];
@@ -118,7 +118,7 @@ impl<'a> Call<'a> {
             directions: layers.len(),
             rows: self.rows,
             steps: self.steps,
-            inputs: first.inputs(),
+            inputs: first.input_size(),
             units: first.units(),
             time_major: options.time_major,
             backwards: options.go_backwards,

@@ -15,7 +15,7 @@ const OP: &str = "rnn_init";
 /// ```
 /// use dioid_rnn::{Cell, DType, Init, Key, Layout};
 ///
-/// let layer = Init::torch().bias(false).dtype(DType::F64).layer(Cell::GRU, 5, 2, &Key::new(0))?;
+/// let layer = Init::torch().bias(false).dtype(DType::F64).layer(&Key::new(0), Cell::GRU, 5, 2)?;
 /// assert_eq!((layer.layout(), layer.weight("bias_ih").is_some()), (Layout::Torch, false));
 /// # Ok::<(), dioid_rnn::Error>(())
 /// ```
@@ -54,7 +54,7 @@ impl Init {
     /// # Errors
     /// If `units` is 0, the dtype is not a float, `key` is a batch, the weights are too large to
     /// allocate, or PyTorch's layout is asked for a [`Cell::GRU_RESET_BEFORE`].
-    pub fn layer(&self, cell: Cell, inputs: usize, units: usize, key: &Key) -> Result<Layer> {
+    pub fn layer(&self, key: &Key, cell: Cell, inputs: usize, units: usize) -> Result<Layer> {
         check_sizes(OP, inputs, units)?;
         if !self.dtype.is_float() {
             bail!(DType, OP, "dtype is {}, but must be a float", self.dtype);
@@ -90,10 +90,10 @@ impl Init {
     /// As [`layer`](Self::layer), and if `num_layers` is 0.
     pub fn stack(
         &self,
+        key: &Key,
         config: &StackConfig,
         inputs: usize,
         units: usize,
-        key: &Key,
     ) -> Result<Stack> {
         let StackConfig { cell, num_layers, directions } = *config;
         let count = num_layers.saturating_mul(directions);
@@ -101,7 +101,7 @@ impl Init {
             memory::with_capacity(count).map_err(|error| Error::from(error).in_op(OP))?;
         for index in 0..count {
             let inputs = if index < directions { inputs } else { directions * units };
-            layers.push(self.layer(cell, inputs, units, &key.fold_in(index as i64)?)?);
+            layers.push(self.layer(&key.fold_in(index as i64)?, cell, inputs, units)?);
         }
         Stack::new(layers, directions == 2)
     }

@@ -9,7 +9,7 @@ use crate::call::{Call, States, narrow};
 use crate::cell::Cell;
 use crate::fused::{self, Prepared};
 use crate::layout::Layout;
-use crate::options::{Options, Path};
+use crate::options::{Options, Route};
 
 /// An LSTM or GRU layer: a [`Cell`], and its weights in a [`Layout`].
 ///
@@ -19,7 +19,7 @@ use crate::options::{Options, Path};
 /// ```
 /// use dioid_rnn::{Cell, DType, Init, Key, Options, Tree, grad};
 ///
-/// let layer = Init::keras().layer(Cell::LSTM, 8, 16, &Key::new(0))?.tracked();
+/// let layer = Init::keras().layer(&Key::new(0), Cell::LSTM, 8, 16)?.tracked();
 /// let x = Key::new(1).normal([4, 10, 8], DType::F32)?;
 ///
 /// let y = layer.run(&x, &Options::new().return_sequences(true))?;
@@ -65,7 +65,7 @@ impl Layer {
     ///
     /// let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32);
     /// let gru = Layer::keras(Cell::GRU, &zeros(&[5, 6])?, &zeros(&[2, 6])?, Some(&zeros(&[2, 6])?))?;
-    /// assert_eq!((gru.inputs(), gru.units()), (5, 2));
+    /// assert_eq!((gru.input_size(), gru.units()), (5, 2));
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     ///
@@ -87,7 +87,7 @@ impl Layer {
     ///
     /// let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32);
     /// let lstm = Layer::torch(Cell::LSTM, &zeros(&[8, 5])?, &zeros(&[8, 2])?, None)?;
-    /// assert_eq!((lstm.inputs(), lstm.units()), (5, 2));
+    /// assert_eq!((lstm.input_size(), lstm.units()), (5, 2));
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     ///
@@ -111,7 +111,7 @@ impl Layer {
     ///
     /// let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32);
     /// let gru = Layer::onnx(Cell::GRU_RESET_BEFORE, &zeros(&[1, 6, 5])?, &zeros(&[1, 6, 2])?, None)?;
-    /// assert_eq!((gru.inputs(), gru.units()), (5, 2));
+    /// assert_eq!((gru.input_size(), gru.units()), (5, 2));
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     ///
@@ -152,7 +152,7 @@ impl Layer {
     }
 
     /// `I`.
-    pub fn inputs(&self) -> usize {
+    pub fn input_size(&self) -> usize {
         self.size[0]
     }
 
@@ -203,7 +203,7 @@ impl Layer {
     /// ```
     /// use dioid_rnn::{Cell, Init, Key, Layout};
     ///
-    /// let onnx = Init::torch().layer(Cell::GRU, 5, 2, &Key::new(0))?.to_layout(Layout::Onnx)?;
+    /// let onnx = Init::torch().layer(&Key::new(0), Cell::GRU, 5, 2)?.to_layout(Layout::Onnx)?;
     /// assert_eq!(onnx.weight("B").map(|bias| bias.shape()), Some(&[1, 12][..]));
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
@@ -222,12 +222,13 @@ impl Layer {
     /// The same layer with a packed copy of its weights, which its calls then need not make.
     ///
     /// This pays for short sequences and small batches. Gradients work as before. A layer rebuilt
-    /// from other leaves, as by an optimiser or by `tracked`, has no such copy.
+    /// from other leaves, as by an optimiser or by `tracked`, has no such copy. In a loop's body,
+    /// preparing counts as reading the weights.
     ///
     /// ```
     /// use dioid_rnn::{Cell, DType, Init, Key, Options};
     ///
-    /// let layer = Init::torch().layer(Cell::GRU, 5, 2, &Key::new(0))?.prepare()?;
+    /// let layer = Init::torch().layer(&Key::new(0), Cell::GRU, 5, 2)?.prepare()?;
     /// let x = Key::new(1).normal([1, 3, 5], DType::F32)?;
     /// assert_eq!(layer.run(&x, &Options::new())?.h.shape(), [1, 2]);
     /// # Ok::<(), dioid_rnn::Error>(())
@@ -245,7 +246,7 @@ impl Layer {
         Ok(layer)
     }
 
-    /// Runs the [`Cell`] over `x`, which is `[B, T, I]`. `B` and `T` may be 0.
+    /// Runs the [`Cell`] over `x`, which is `[B, T, I]`. `B` may be 0, and so may `T` unless unrolled.
     ///
     /// Gradients reach `x`, the initial states and the weights. f16 and bf16 hold their states and
     /// sums in f32. Rows never affect each other's outputs.
@@ -283,19 +284,19 @@ impl Layer {
     /// The path that [`run`](Self::run) takes with these arguments.
     ///
     /// ```
-    /// use dioid_rnn::{Cell, DType, Init, Key, Options, Path, Tensor};
+    /// use dioid_rnn::{Cell, DType, Init, Key, Options, Route, Tensor};
     ///
-    /// let layer = Init::keras().layer(Cell::LSTM, 5, 2, &Key::new(0))?;
+    /// let layer = Init::keras().layer(&Key::new(0), Cell::LSTM, 5, 2)?;
     /// let x = Tensor::stand_in([1, 3, 5], DType::F32)?;
-    /// assert_eq!(layer.path(&x, &Options::new())?, Path::Fused);
-    /// assert_eq!(layer.path(&x, &Options::new().unroll(true))?, Path::Loop);
+    /// assert_eq!(layer.route(&x, &Options::new())?, Route::Fused);
+    /// assert_eq!(layer.route(&x, &Options::new().unroll(true))?, Route::Loop);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     ///
     /// # Errors
     /// Those of `run` that concern shapes and dtypes.
-    pub fn path(&self, x: &Tensor, options: &Options) -> Result<Path> {
-        Ok(self.call(x, options)?.0.path)
+    pub fn route(&self, x: &Tensor, options: &Options) -> Result<Route> {
+        Ok(self.call(x, options)?.0.route)
     }
 
     pub(crate) fn call<'a>(&self, x: &Tensor, options: &'a Options) -> Result<(Call<'a>, States)> {
@@ -319,6 +320,10 @@ impl Tree for Layer {
         let mut entries = tree.into_map(self.tensors.len())?;
         let tensors = self.named().map(|(name, old)| old.rebuild(take_field(&mut entries, name)?));
         Ok(self.with_tensors(tensors.collect::<Result<_>>()?))
+    }
+
+    fn same_settings(&self, other: &Self) -> bool {
+        (self.cell, self.layout) == (other.cell, other.layout)
     }
 }
 

@@ -13,7 +13,7 @@
 //! ```
 //! use dioid_rnn::{Cell, DType, Init, Key, Options, Tensor};
 //!
-//! let gru = Init::keras().layer(Cell::GRU, 8, 16, &Key::new(0))?;
+//! let gru = Init::keras().layer(&Key::new(0), Cell::GRU, 8, 16)?;
 //! let x = Key::new(1).normal([2, 10, 8], DType::F32)?;
 //! let lengths = Tensor::from_vec(vec![10i64, 4], [2])?;
 //! assert_eq!(gru.run(&x, &Options::new().lengths(&lengths))?.last_output.shape(), [2, 16]);
@@ -45,6 +45,6 @@ pub use dioid_tensor::{
 pub use init::Init;
 pub use layer::{Layer, Output};
 pub use layout::Layout;
-pub use options::{Options, Path, StackOptions};
+pub use options::{Options, Route, StackOptions};
 pub use stack::{Stack, StackConfig, StackOutput};
-pub use stream::Stream;
+pub use stream::{Stream, StreamStates};

@@ -27,7 +27,7 @@ pub fn run(
         general = general.mask(mask);
     }
     if let Some(lengths) = &call.lengths {
-        general = general.input_lengths(lengths);
+        general = general.lengths_of(call.op, lengths);
     }
 
     let (mut outputs, mut finals) = (Vec::new(), Vec::new());

@@ -5,7 +5,7 @@ use dioid_tensor::Tensor;
 /// How a call is computed. Both paths give the same results up to rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Path {
+pub enum Route {
     /// One operation for the whole sequence. It has first derivatives only.
     Fused,
     /// The general recurrent loop over basic operations. It has derivatives of any order.
@@ -85,12 +85,12 @@ impl Options {
         Self { return_sequences, ..self }
     }
 
-    /// Takes [`Path::Loop`], and puts one copy of the step in a trace for each time step.
+    /// Takes [`Route::Loop`], and puts one copy of the step in a trace for each time step.
     pub fn unroll(self, unroll: bool) -> Self {
         Self { unroll, ..self }
     }
 
-    /// Takes [`Path::Loop`].
+    /// Takes [`Route::Loop`].
     pub fn force_loop(self, force_loop: bool) -> Self {
         Self { force_loop, ..self }
     }
@@ -146,7 +146,7 @@ impl StackOptions {
         Self(self.0.time_major(time_major))
     }
 
-    /// Takes [`Path::Loop`].
+    /// Takes [`Route::Loop`].
     pub fn force_loop(self, force_loop: bool) -> Self {
         Self(self.0.force_loop(force_loop))
     }

@@ -7,7 +7,7 @@ use crate::call::{Call, States, narrow};
 use crate::cell::Cell;
 use crate::layer::Layer;
 use crate::layout::Layout;
-use crate::options::{Path, StackOptions};
+use crate::options::{Route, StackOptions};
 
 /// The name that a stack's errors show.
 pub const OP: &str = "rnn_stack";
@@ -24,7 +24,7 @@ pub const OP: &str = "rnn_stack";
 /// use dioid_rnn::{Cell, DType, Init, Key, StackConfig, StackOptions, Tensor};
 ///
 /// let config = StackConfig::new(Cell::LSTM).num_layers(2).bidirectional(true);
-/// let stack = Init::torch().stack(&config, 8, 16, &Key::new(0))?;
+/// let stack = Init::torch().stack(&Key::new(0), &config, 8, 16)?;
 ///
 /// let x = Key::new(1).normal([3, 10, 8], DType::F32)?;
 /// let lengths = Tensor::from_vec(vec![10i64, 0, 7], [3])?;
@@ -96,7 +96,7 @@ impl Stack {
     /// ```
     /// use dioid_rnn::{Cell, Init, Key, Stack};
     ///
-    /// let layer = |seed| Init::keras().layer(Cell::GRU, 5, 2, &Key::new(seed));
+    /// let layer = |seed| Init::keras().layer(&Key::new(seed), Cell::GRU, 5, 2);
     /// assert!(Stack::new(vec![layer(0)?, layer(1)?], true)?.is_bidirectional());
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
@@ -143,9 +143,9 @@ impl Stack {
                 let (own, other) = (name(1, index), name(1, 0));
                 bail!(Shape, OP, "{own} has {} units, but {other} has {units}", layer.units());
             }
-            let width = if index < self.directions { first.inputs() } else { below };
-            if layer.inputs() != width {
-                let (own, inputs) = (name(0, index), layer.inputs());
+            let width = if index < self.directions { first.input_size() } else { below };
+            if layer.input_size() != width {
+                let (own, inputs) = (name(0, index), layer.input_size());
                 bail!(Shape, OP, "{own} takes {inputs} features, but its input has {width}");
             }
         }
@@ -234,8 +234,8 @@ impl Stack {
     ///
     /// # Errors
     /// Those of `run` that concern shapes and dtypes.
-    pub fn path(&self, x: &Tensor, options: &StackOptions) -> Result<Path> {
-        Ok(self.call(x, options)?.0.path)
+    pub fn route(&self, x: &Tensor, options: &StackOptions) -> Result<Route> {
+        Ok(self.call(x, options)?.0.route)
     }
 
     /// Checks the arguments, and gives the initial states of each level.
@@ -303,5 +303,9 @@ impl Tree for Stack {
             Ok(layer.with_tensors(tensors.collect::<Result<_>>()?))
         });
         Ok(Self { layers: layers.collect::<Result<_>>()?, ..*self })
+    }
+
+    fn same_settings(&self, other: &Self) -> bool {
+        self.layers.same_settings(&other.layers)
     }
 }

@@ -75,7 +75,8 @@ impl Stack {
     }
 
     /// The `torch.nn.LSTM` or `torch.nn.GRU` under `prefix` in a safetensors file. The keys and shapes
-    /// tell its cell, depth and directions.
+    /// tell its cell, depth and directions. A file holds no activations, so they are PyTorch's; for
+    /// others, use [`from_state_dict`](Self::from_state_dict).
     ///
     /// ```
     /// use dioid_rnn::{Cell, Init, Key, Stack, StackConfig, TensorFile};
@@ -83,7 +84,7 @@ impl Stack {
     /// # let folder = tempfile::tempdir().unwrap();
     /// # let path = folder.path().join("gru.safetensors");
     /// let config = StackConfig::new(Cell::GRU).num_layers(2);
-    /// TensorFile::new(&Init::torch().stack(&config, 5, 2, &Key::new(0))?)?.save(&path)?;
+    /// TensorFile::new(&Init::torch().stack(&Key::new(0), &config, 5, 2)?)?.save(&path)?;
     ///
     /// let stack = Stack::load(&path, "")?;
     /// assert_eq!((stack.layers().len(), stack.layers()[0].cell()), (2, Cell::GRU));
@@ -94,7 +95,7 @@ impl Stack {
     /// If the file cannot be read, and as [`from_state_dict`](Self::from_state_dict).
     #[cfg(feature = "safetensors")]
     pub fn load(path: impl AsRef<std::path::Path>, prefix: &str) -> Result<Self> {
-        let file = dioid_tensor::TensorFile::load(path)?;
+        let file = dioid_tensor::TensorFile::load_under(path.as_ref(), prefix)?;
         Self::from_state_dict(&infer(file.tensors(), prefix)?, file.tensors(), prefix)
     }
 }
@@ -129,7 +130,9 @@ fn infer(dict: &BTreeMap<String, Tensor>, prefix: &str) -> Result<StackConfig> {
         ),
     };
     let level = |key: &str| key.trim_end_matches("_reverse").rsplit_once("_l")?.1.parse().ok();
-    let top: usize = keys().filter_map(level).max().unwrap_or(0);
-    let bidirectional = keys().any(|key| key.ends_with("_reverse"));
+    let known =
+        || keys().filter(|key| Layout::Torch.names().iter().any(|name| key.starts_with(name)));
+    let top: usize = known().filter_map(level).max().unwrap_or(0);
+    let bidirectional = known().any(|key| key.ends_with("_reverse"));
     Ok(StackConfig::new(cell).num_layers(top.saturating_add(1)).bidirectional(bidirectional))
 }

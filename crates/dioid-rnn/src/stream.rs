@@ -18,7 +18,7 @@ const OP: &str = "rnn_stream";
 /// ```
 /// use dioid_rnn::{Cell, DType, Init, Key, Options};
 ///
-/// let layer = Init::keras().layer(Cell::LSTM, 8, 16, &Key::new(0))?;
+/// let layer = Init::keras().layer(&Key::new(0), Cell::LSTM, 8, 16)?;
 /// let x = Key::new(1).normal([1, 10, 8], DType::F32)?;
 ///
 /// let mut stream = layer.stream(&Options::new())?;
@@ -38,13 +38,23 @@ pub struct Stream {
     progress: Option<Progress>,
 }
 
+/// The states that a [`Stream`] has reached.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StreamStates {
+    /// The hidden state.
+    pub h: Tensor,
+    /// An LSTM's cell state.
+    pub c: Option<Tensor>,
+}
+
 /// What the chunks so far have left.
 #[derive(Clone, Debug)]
 struct Progress {
     rows: usize,
     /// In the wide type, so that 16-bit layers lose nothing between chunks.
     states: Vec<States>,
-    /// The latest outputs that had a step. A step that is not live may repeat their last.
+    /// The latest step's outputs, which a step that is not live may repeat.
     outputs: Option<Tensor>,
 }
 
@@ -80,7 +90,7 @@ impl Stream {
             bail!(
                 Value,
                 OP,
-                "the options have a mask or lengths; give each chunk's to `feed_masked`"
+                "the options have a mask or lengths; give `feed_masked` a mask for each chunk"
             );
         }
         let layers = stack.layers().iter().map(|layer| {
@@ -108,7 +118,7 @@ impl Stream {
     /// ```
     /// use dioid_rnn::{Cell, DType, Init, Key, Options, Tensor};
     ///
-    /// let mut stream = Init::keras().layer(Cell::GRU, 3, 2, &Key::new(0))?.stream(&Options::new())?;
+    /// let mut stream = Init::keras().layer(&Key::new(0), Cell::GRU, 3, 2)?.stream(&Options::new())?;
     /// let x = Tensor::ones([1, 1, 3], DType::F32)?;
     /// let before = stream.feed(&x)?;
     /// let skipped = stream.feed_masked(&x, &Tensor::from_vec(vec![false], [1, 1])?)?;
@@ -139,21 +149,21 @@ impl Stream {
     /// ```
     /// use dioid_rnn::{Cell, DType, Init, Key, Options, Tensor};
     ///
-    /// let mut stream = Init::keras().layer(Cell::GRU, 3, 2, &Key::new(0))?.stream(&Options::new())?;
+    /// let mut stream = Init::keras().layer(&Key::new(0), Cell::GRU, 3, 2)?.stream(&Options::new())?;
     /// let output = stream.step(&Tensor::ones([1, 3], DType::F32)?)?;
-    /// let (h, _) = stream.states()?;
-    /// assert_eq!(h.to_vec::<f32>()?, output.to_vec::<f32>()?);
+    /// assert_eq!(stream.states()?.h.to_vec::<f32>()?, output.to_vec::<f32>()?);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     ///
     /// # Errors
     /// Before the first chunk, which sets `B`.
-    pub fn states(&self) -> Result<(Tensor, Option<Tensor>)> {
+    pub fn states(&self) -> Result<StreamStates> {
         let Some(progress) = &self.progress else {
             bail!(NoData, OP, "there are no states before the first chunk");
         };
         let shape = |state: &Tensor| if self.single { state.squeeze(0) } else { Ok(state.clone()) };
-        narrow(&join(&progress.states)?, self.stack.layers()[0].dtype(), shape)
+        let (h, c) = narrow(&join(&progress.states)?, self.stack.layers()[0].dtype(), shape)?;
+        Ok(StreamStates { h, c })
     }
 
     /// Goes back to the initial states, for another sequence.
@@ -184,13 +194,18 @@ impl Stream {
         if let (Some(earlier), Some(mask), true) = (earlier, &call.mask, repeats) {
             outputs = fill_start(&call, mask, earlier, &outputs)?;
         }
-        let latest = if repeats { Some(outputs.clone()) } else { earlier.cloned() };
+        let latest = match call.steps {
+            _ if !repeats => earlier.cloned(),
+            1 => Some(outputs.clone()),
+            // A view would keep the whole chunk.
+            steps => Some(outputs.take(call.time_axis(), &Tensor::full([1], steps as i64 - 1)?)?),
+        };
         self.progress = Some(Progress { rows, states, outputs: latest });
         Ok(outputs)
     }
 }
 
-/// Puts the last step of `earlier` in `outputs` before each row's first live step.
+/// Puts the step `earlier` in `outputs` before each row's first live step.
 fn fill_start(
     call: &Call<'_>,
     mask: &Tensor,
@@ -202,6 +217,5 @@ fn fill_start(
     let live = if call.options.go_backwards { live.flip(axis)? } else { live };
     let positions = Tensor::arange(call.steps)?.unsqueeze(1 - axis)?;
     let first = live.select(&positions, call.steps as i64)?.min(axis)?.unsqueeze(axis)?;
-    let last = earlier.slice(axis, earlier.shape()[axis as usize] - 1..)?;
-    positions.lt(first)?.unsqueeze(2)?.select(last, outputs)
+    positions.lt(first)?.unsqueeze(2)?.select(earlier, outputs)
 }

@@ -9,7 +9,7 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 #[test]
 fn without_gradients_or_sequences_memory_does_not_grow_with_the_steps() {
     for (cell, force) in [(Cell::LSTM, false), (Cell::GRU_RESET_BEFORE, false), (Cell::GRU, true)] {
-        let layer = Init::keras().layer(cell, 8, 16, &Key::new(0)).unwrap();
+        let layer = Init::keras().layer(&Key::new(0), cell, 8, 16).unwrap();
         let peak = |steps: usize| {
             let x = Key::new(1).normal([4, steps, 8], DType::F32).unwrap();
             let lengths = Tensor::full([4], steps as i64 - 1).unwrap();
@@ -24,7 +24,7 @@ fn without_gradients_or_sequences_memory_does_not_grow_with_the_steps() {
 
 #[test]
 fn a_stream_packs_nothing_and_keeps_nothing_at_a_step() {
-    let layer = Init::torch().layer(Cell::LSTM, 128, 128, &Key::new(0)).unwrap();
+    let layer = Init::torch().layer(&Key::new(0), Cell::LSTM, 128, 128).unwrap();
     let (mut stream, x) =
         (layer.stream(&Options::new()).unwrap(), Tensor::ones([1, 128], DType::F32).unwrap());
     let (_, first) = CountingAllocator::measure(|| stream.step(&x).unwrap());

@@ -113,7 +113,7 @@ impl Case {
         let (mut rng, [outer, inner]) = (Rng::new(self.seed), self.axes());
         let possible = self.kind != Kind::ResetBefore || self.layout != Layout::Torch;
         let shaped =
-            Init::keras().bias(self.bias).layer(self.cell(), self.inputs, self.units, &Key::new(0));
+            Init::keras().bias(self.bias).layer(&Key::new(0), self.cell(), self.inputs, self.units);
         let shaped = shaped.unwrap().to_layout(if possible { self.layout } else { Layout::Onnx });
         let scale = 0.8 / ((self.inputs + self.units) as f64).sqrt();
         let layer =

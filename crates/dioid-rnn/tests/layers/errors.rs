@@ -11,7 +11,7 @@ fn zeros(shape: &[usize]) -> Tensor {
 }
 
 fn fresh(cell: Cell, inputs: usize, units: usize) -> Layer {
-    Init::keras().layer(cell, inputs, units, &Key::new(0)).unwrap()
+    Init::keras().layer(&Key::new(0), cell, inputs, units).unwrap()
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn arguments_that_do_not_fit_the_layer() {
         assert_error(run(options.clone().lengths(&zeros(&[4]))), &["lengths", "f32"]);
         assert_error(
             run(options.clone().lengths(&lengths(&[1, 6, 0, 0]))),
-            &["lengths[1] is 6", "5"],
+            &[": lengths[1] is 6", "5"],
         );
         assert_error(run(options.clone().lengths(&lengths(&[1, 2, -1, 0]))), &["lengths[2] is -1"]);
     }
@@ -105,11 +105,11 @@ fn sizes_beyond_memory() {
     assert_error(huge.prepare(), &["allocate"]);
 
     let key = Key::new(0);
-    assert_error(Init::keras().layer(Cell::LSTM, usize::MAX, usize::MAX, &key), &["too many"]);
-    assert_error(Init::torch().dtype(DType::I64).layer(Cell::GRU, 1, 1, &key), &["i64"]);
-    assert_error(Init::torch().layer(Cell::GRU, 1, 1, &key.split(2).unwrap()), &["key", "[2]"]);
+    assert_error(Init::keras().layer(&key, Cell::LSTM, usize::MAX, usize::MAX), &["too many"]);
+    assert_error(Init::torch().dtype(DType::I64).layer(&key, Cell::GRU, 1, 1), &["i64"]);
+    assert_error(Init::torch().layer(&key.split(2).unwrap(), Cell::GRU, 1, 1), &["key", "[2]"]);
     let deep = StackConfig::new(Cell::GRU).num_layers(usize::MAX);
-    assert_error(Init::torch().stack(&deep, 1, 1, &key), &["allocate"]);
+    assert_error(Init::torch().stack(&key, &deep, 1, 1), &["allocate"]);
 }
 
 #[test]
@@ -119,4 +119,14 @@ fn the_fused_path_refuses_a_second_derivative() {
     let slope = grad(&layer.run(&x, &Options::new()).unwrap().h.sum_all().unwrap(), &x).unwrap();
     assert_error(grad(&slope.sum_all().unwrap(), &x), &["gru", "second derivative", "force_loop"]);
     assert_error(grad(&slope.sum_all().unwrap(), &layer), &["second derivative"]);
+}
+
+#[test]
+fn an_empty_batch_with_lengths_takes_no_time_however_long_it_is() {
+    let lengths = Tensor::zeros([0], DType::I64).unwrap();
+    for looped in [false, true] {
+        let options = Options::new().lengths(&lengths).force_loop(looped);
+        let y = fresh(Cell::LSTM, 1, 2).run(&zeros(&[0, 1 << 50, 1]), &options).unwrap();
+        assert_eq!(y.last_output.shape(), [0, 2]);
+    }
 }

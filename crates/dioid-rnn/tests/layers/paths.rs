@@ -1,7 +1,8 @@
 //! The fused path against the general loop, and layers inside loops and traces.
 
-use dioid_flow::{map, trace};
-use dioid_rnn::{DType, Path, Tensor, Tree};
+use dioid_flow::map;
+use dioid_graph::trace;
+use dioid_rnn::{DType, Route, Tensor, Tree};
 use proptest::prelude::*;
 use testkit::{check_second_derivatives, property};
 
@@ -12,12 +13,12 @@ fn both_paths_agree_for_any_mask_and_options() {
     property(300, (Case::any(), any::<[bool; 2]>()), |(case, [single, unroll])| {
         let case = Case { dtype: if single { DType::F32 } else { DType::F64 }, ..case };
         let (arguments, unroll) = (case.arguments(), unroll && case.steps > 0);
-        let [fused, looped] = [Path::Fused, Path::Loop].map(|path| {
+        let [fused, looped] = [Route::Fused, Route::Loop].map(|path| {
             case.with_gradients(&arguments, |(x, layer, states)| {
-                let general = path == Path::Loop;
+                let general = path == Route::Loop;
                 let options = case.options(states).unroll(general && unroll);
                 let options = options.force_loop(general && !unroll);
-                assert_eq!(layer.path(x, &options)?, path);
+                assert_eq!(layer.route(x, &options)?, path);
                 results(layer, x, &options)
             })
         });

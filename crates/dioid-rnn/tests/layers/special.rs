@@ -108,7 +108,7 @@ fn sixteen_bit_layers_hold_their_states_in_f32() {
     }
     let mut stream = layer.stream(&Options::new()).unwrap();
     x.unbind(1).unwrap().iter().for_each(|x| drop(stream.step(x).unwrap()));
-    assert_close(&stream.states().unwrap().0, &[512.0], 0.0);
+    assert_close(&stream.states().unwrap().h, &[512.0], 0.0);
 }
 
 #[test]

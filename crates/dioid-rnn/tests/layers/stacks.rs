@@ -46,7 +46,7 @@ fn whole(case: &Case, (x, stack, states): &Arguments, force: bool) -> Result<Vec
 fn arguments(case: &Case, num_layers: usize, bidirectional: bool) -> Arguments {
     let ((x, layer, states), mut rng) = (case.arguments(), Rng::new(case.seed));
     let config = StackConfig::new(case.cell()).num_layers(num_layers).bidirectional(bidirectional);
-    let stack = Init::keras().bias(case.bias).stack(&config, case.inputs, case.units, &Key::new(1));
+    let stack = Init::keras().bias(case.bias).stack(&Key::new(1), &config, case.inputs, case.units);
     let stack = stack.unwrap().to_layout(layer.layout()).unwrap();
     let stack = stack.map_leaves(|leaf| Ok(rng.normal(leaf.shape(), 0.15, case.dtype))).unwrap();
     let shape = [stack.layers().len(), case.rows, case.units];
@@ -87,7 +87,7 @@ fn threads_share_the_directions_without_changing_a_bit() {
 }
 
 fn state_dict(config: &StackConfig, prefix: &str) -> BTreeMap<String, Tensor> {
-    let stack = Init::torch().stack(config, 3, 2, &Key::new(0)).unwrap();
+    let stack = Init::torch().stack(&Key::new(0), config, 3, 2).unwrap();
     stack.named_leaves().into_iter().map(|(key, leaf)| (format!("{prefix}{key}"), leaf)).collect()
 }
 
@@ -147,6 +147,21 @@ fn a_file_tells_its_cell_depth_and_directions() {
         assert!(stack.leaves().iter().map(bits).eq(dict.values().map(bits)));
         assert_error(Stack::load(&path, ""), &["weight_hh_l0", "\"enc.\""]);
     }
+
+    // A tensor outside the prefix may be of a dtype that nothing here reads.
+    let mut dict = state_dict(&StackConfig::new(Cell::GRU), "enc.");
+    dict.insert("counts".to_owned(), Tensor::scalar(1i32));
+    dioid_rnn::TensorFile::new(&dict).unwrap().save(&path).unwrap();
+    let mut bytes = std::fs::read(&path).unwrap();
+    let dtype = bytes.windows(3).position(|name| name == b"I32").unwrap();
+    bytes[dtype] = b'U';
+    std::fs::write(&path, bytes).unwrap();
+    assert_error(dioid_rnn::TensorFile::load(&path), &["U32"]);
+    assert_eq!(Stack::load(&path, "enc.").unwrap().layers().len(), 1);
+
+    dict.insert("enc.scale_l3_reverse".to_owned(), Tensor::scalar(1f32));
+    dioid_rnn::TensorFile::new(&dict).unwrap().save(&path).unwrap();
+    assert_error(Stack::load(&path, "enc."), &["enc.scale_l3_reverse", "no place"]);
 }
 
 #[test]

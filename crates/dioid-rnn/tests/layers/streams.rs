@@ -24,7 +24,8 @@ fn any_chunks_give_the_results_of_one_call() {
             );
             done += len;
         }
-        let got = (Tensor::concat(&outputs, axis).unwrap(), stream.states().unwrap()).leaves();
+        let last = stream.states().unwrap();
+        let got = (Tensor::concat(&outputs, axis).unwrap(), last.h, last.c).leaves();
         let want = &case.run(&(x, layer, states)).unwrap()[1..];
         assert_eq!(got.len(), want.len());
         for (got, want) in got.iter().zip(want) {
@@ -37,7 +38,7 @@ fn any_chunks_give_the_results_of_one_call() {
 #[test]
 fn a_stack_streams_step_by_step_and_starts_over() {
     let config = StackConfig::new(Cell::LSTM).num_layers(3);
-    let stack = Init::torch().stack(&config, 4, 9, &Key::new(0)).unwrap();
+    let stack = Init::torch().stack(&Key::new(0), &config, 4, 9).unwrap();
     let mut rng = Rng::new(0);
     let [x, h0] = [[6, 2, 4], [3, 2, 9]].map(|shape| rng.normal(&shape, 1.0, DType::F32));
     let options = StackOptions::new().time_major(true).h0(&h0);
@@ -46,7 +47,7 @@ fn a_stack_streams_step_by_step_and_starts_over() {
         let steps = x.unbind(0).unwrap().map_leaves(|x| stream.step(x)).unwrap();
         assert_close(&Tensor::stack(&steps, 0).unwrap(), &values(&want.output), 1e-6);
         assert_close(
-            &stream.states().unwrap().1.unwrap(),
+            &stream.states().unwrap().c.unwrap(),
             &values(want.c_n.as_ref().unwrap()),
             1e-6,
         );
@@ -56,7 +57,7 @@ fn a_stack_streams_step_by_step_and_starts_over() {
 
 #[test]
 fn a_refused_chunk_leaves_the_states() {
-    let layer = Init::keras().layer(Cell::GRU, 3, 2, &Key::new(0)).unwrap();
+    let layer = Init::keras().layer(&Key::new(0), Cell::GRU, 3, 2).unwrap();
     let ones = |shape: &[usize]| Tensor::ones(shape, DType::F32).unwrap();
     let mut stream = layer.stream(&Options::new()).unwrap();
     assert_error(stream.states(), &["first chunk"]);
@@ -64,10 +65,10 @@ fn a_refused_chunk_leaves_the_states() {
     assert_error(stream.step(&ones(&[5, 3])), &["5 rows", "had 2"]);
     assert_error(stream.step(&ones(&[2, 1, 3])), &["[B, I]"]);
     assert_error(stream.feed(&ones(&[2, 1, 4])), &["4 features", "3"]);
-    assert_eq!(bits(&stream.states().unwrap().0), bits(&h));
+    assert_eq!(bits(&stream.states().unwrap().h), bits(&h));
 
     assert_error(layer.stream(&Options::new().mask(&ones(&[2, 1]))), &["mask", "feed_masked"]);
     let both =
-        Init::keras().stack(&StackConfig::new(Cell::GRU).bidirectional(true), 3, 2, &Key::new(0));
+        Init::keras().stack(&Key::new(0), &StackConfig::new(Cell::GRU).bidirectional(true), 3, 2);
     assert_error(both.unwrap().stream(&StackOptions::new()), &["bidirectional"]);
 }

@@ -33,7 +33,7 @@ fn biases_keep_their_sides() {
     let onnx = keras.to_layout(Layout::Onnx).unwrap();
     assert_close(onnx.weight("B").unwrap(), &[1., 4., 2., 3., 0., 0., 0., 0.], 0.0);
 
-    let torch = Init::torch().layer(Cell::LSTM, 3, 2, &Key::new(0)).unwrap();
+    let torch = Init::torch().layer(&Key::new(0), Cell::LSTM, 3, 2).unwrap();
     let back = torch.to_layout(Layout::Onnx).unwrap().to_layout(Layout::Torch).unwrap();
     assert!(back.leaves().iter().map(bits).eq(torch.leaves().iter().map(bits)));
 }
@@ -54,7 +54,7 @@ fn assert_uniform(weight: &Tensor, limit: f64) {
 #[test]
 fn keras_starts_with_glorot_orthogonal_and_an_open_forget_gate() {
     for (cell, gates, bias) in [(Cell::LSTM, 4, &[0., 1., 0., 0.][..]), (Cell::GRU, 3, &[0.; 6])] {
-        let layer = Init::keras().layer(cell, 20, 37, &Key::new(3)).unwrap();
+        let layer = Init::keras().layer(&Key::new(3), cell, 20, 37).unwrap();
         assert_uniform(layer.weight("kernel").unwrap(), (6.0 / f64::from(20 + gates * 37)).sqrt());
         let rows = layer.weight("recurrent_kernel").unwrap();
         let identity: Vec<_> = (0..37 * 37).map(|index| f64::from(index % 38 == 0)).collect();
@@ -67,7 +67,7 @@ fn keras_starts_with_glorot_orthogonal_and_an_open_forget_gate() {
 #[test]
 fn pytorch_starts_uniform_and_each_tensor_has_its_own_draw() {
     let config = StackConfig::new(Cell::LSTM).num_layers(2).bidirectional(true);
-    let leaves = |seed| Init::torch().stack(&config, 64, 64, &Key::new(seed)).unwrap().leaves();
+    let leaves = |seed| Init::torch().stack(&Key::new(seed), &config, 64, 64).unwrap().leaves();
     leaves(0).iter().for_each(|leaf| assert_uniform(leaf, 0.125));
     assert!(leaves(0).iter().map(bits).eq(leaves(0).iter().map(bits)));
     let firsts = leaves(0).into_iter().chain(leaves(1)).map(|leaf| bits(&leaf)[0]);

@@ -38,7 +38,7 @@ impl Encoder {
         let seen = (keys.index(2)?.normal([features - 1, WIDTH], DType::F32)? * SPREAD)?;
         Ok(Self {
             embeddings: Tensor::concat(&[Tensor::zeros([1, WIDTH], DType::F32)?, seen], 0)?,
-            lstm: Init::torch().stack(&config(), WIDTH, UNITS, &keys.index(0)?)?,
+            lstm: Init::torch().stack(&keys.index(0)?, &config(), WIDTH, UNITS)?,
             projection: (keys.index(1)?.normal([2 * UNITS, tags], DType::F32)? * scale)?,
         })
     }
@@ -46,7 +46,7 @@ impl Encoder {
     /// The shapes that the encoder in `file` must have, given its LSTM.
     pub fn template(file: &TensorFile, features: usize, tags: usize) -> Result<Self> {
         let lstm = Stack::from_state_dict(&config(), file.tensors(), "encoder.lstm.")?;
-        let (width, units) = (lstm.layers()[0].inputs(), lstm.layers()[0].units());
+        let (width, units) = (lstm.layers()[0].input_size(), lstm.layers()[0].units());
         Ok(Self {
             embeddings: Tensor::stand_in([features, width], DType::F32)?,
             lstm,
