@@ -10,4 +10,4 @@ mod lengths;
 
 pub use chain::{BestPath, LinearChain};
 #[doc(no_inline)]
-pub use dioid_tensor::{DType, Error, ErrorKind, Result, Tensor, grad, grad_detached, vjp};
+pub use dioid_tensor::{DType, Error, ErrorKind, Result, Tensor, Tree, grad, grad_detached, vjp};

@@ -74,9 +74,7 @@ impl Op for Inference {
             bail!(Gradient, "", "has no gradient rule; detach it if none should pass");
         }
         let wanted = SCORED.map(|part| self.form.input(part).is_some_and(|input| cx.wants(input)));
-        let mut inputs = (0..self.form.input_count())
-            .map(|input| cx.input(input))
-            .collect::<Result<Vec<_>>>()?;
+        let mut inputs = cx.all_inputs()?;
         let form = if self.quantity == Quantity::Viterbi {
             inputs.extend([cx.output(1)?, cx.cotangent(0)?, cx.extra(0)?]);
             self.form.with_tags()
@@ -223,6 +221,13 @@ impl Counts {
                 weights.iter().map(|&weight| if negated { -weight } else { weight }).collect();
             let saved = cx.input(first + 2)?.values()?;
             expected(&scores, &saved, &weights, &mut gradients, &mut tallies)?;
+            // The sweeps keep a NaN row out of what all rows share, but a NaN cotangent must show there.
+            if weights.iter().zip(&*results).any(|(g, y)| g.as_f64().is_nan() && y.is_finite()) {
+                let moves = self.form.is_factored().then_some(Part::Moves);
+                for part in [Part::Start, Part::End].into_iter().chain(moves) {
+                    gradients[part as usize].fill(Real::of(f64::NAN));
+                }
+            }
         }
         if let Some(input) = self.form.input(Part::Tags) {
             let paths = cx.input(input)?.values::<i64>()?;

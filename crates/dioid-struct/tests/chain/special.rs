@@ -157,3 +157,15 @@ fn any_mixture_of_special_values_gives_tags_in_range() {
         assert!(values(&path).iter().all(|tag| (-1.0..model.size[2] as f64).contains(tag)));
     }
 }
+
+#[test]
+fn a_nan_cotangent_reaches_the_shared_gradients() -> dioid_struct::Result<()> {
+    let emissions = Rng::new(1).normal(&[2, 3, 4], 1.0, F32);
+    let transitions = Rng::new(2).normal(&[4, 4], 1.0, F32).tracked();
+    let totals = dioid_struct::LinearChain::new(&emissions, &transitions)?.log_partition()?;
+    let cotangent = testkit::tensor(&[1.0, NAN], &[2], F32);
+    assert!(
+        values(&dioid_struct::vjp(&totals, &cotangent, &transitions)?).iter().all(|g| g.is_nan())
+    );
+    Ok(())
+}
