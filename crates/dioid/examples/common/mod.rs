@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 /// Reports the error, if there is one. A closed pipe is no failure.
 pub fn exit_code(outcome: Result<()>) -> ExitCode {
@@ -34,9 +34,14 @@ pub fn check_destination(
     inputs: impl IntoIterator<Item = impl AsRef<Path>>,
 ) -> Result<()> {
     let shown = path.display();
-    ensure!(!path.is_dir(), "{option} {shown}: it is a folder");
+    let names_a_folder = path.to_string_lossy().ends_with(std::path::is_separator);
+    ensure!(!path.is_dir() && !names_a_folder, "{option} {shown}: it is a folder");
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     ensure!(folder.is_none_or(Path::is_dir), "{option} {shown}: its folder does not exist");
+    if !path.exists() {
+        tempfile::tempfile_in(folder.unwrap_or(Path::new(".")))
+            .with_context(|| format!("{option} {shown}: cannot write in its folder"))?;
+    }
     if let Ok(existing) = fs::canonicalize(path) {
         let is_input =
             inputs.into_iter().any(|input| fs::canonicalize(input).is_ok_and(|i| i == existing));

@@ -57,6 +57,7 @@ pub fn parse(text: &str, options: &Options) -> Result<(Graph, Vec<String>)> {
         if layout.has_header && row.fields == layout.first.fields {
             continue;
         }
+        check_header(&row, &layout, options)?;
         if row.is_comment {
             check_comment(&row, &layout)?;
         } else if row.line < layout.first.line {
@@ -79,6 +80,26 @@ pub fn parse(text: &str, options: &Options) -> Result<(Graph, Vec<String>)> {
         format!("The weights have too many digits to add exactly, and were rounded to {step}.")
     }));
     Ok((graph, notes))
+}
+
+/// Without weights, a header such as `u v` may be an edge, if an edge stands above it or `row` names
+/// one of its nodes.
+fn check_header(
+    row: &Row<'_>,
+    Layout { first, has_header, .. }: &Layout<'_>,
+    options: &Options,
+) -> Result<()> {
+    let is_guess =
+        *has_header && !first.is_comment && !options.header && options.columns.is_empty();
+    let is_pair = !row.is_comment && row.fields.len() == 2 && first.fields.len() == 2;
+    let is_akin =
+        row.line < first.line || row.fields.iter().any(|name| first.fields.contains(name));
+    ensure!(
+        !(is_guess && is_pair && is_akin),
+        "{}: it could be a header or an edge; pass --header or --no-header",
+        first.place()
+    );
+    Ok(())
 }
 
 /// `#rust,#go,1` may be a comment, or an edge between two tags.
