@@ -2,6 +2,7 @@
 //!
 //! They use one thread unless their name says otherwise. Throughput counts terms, or elements.
 
+mod approx;
 mod basic;
 mod chain;
 mod checkpoint;
@@ -27,6 +28,7 @@ fn main() -> Result<()> {
     flow::run(&mut criterion)?;
     checkpoint::run(&mut criterion)?;
     conv::run(&mut criterion)?;
+    approx::run(&mut criterion)?;
     rnn::run(&mut criterion)?;
     basic::run(&mut criterion)?;
     criterion.final_summary();

@@ -10,6 +10,7 @@
 //! | `checkpoint` | the module `checkpoint`: products and scans within a memory budget | yes |
 //! | `struct` | the module `structured`: distributions over structures, such as the linear-chain CRF | yes |
 //! | `conv` | the module `conv`: transposed and ordinary convolution | yes |
+//! | `approx` | the module `approx`: layers on approximate hardware multipliers | yes |
 //! | `flow` | the module `flow`: map, scan and other loops whose bodies are closures | yes |
 //! | `graph` | the module `graph`: tracing a function, to list, print, run and differentiate it | yes |
 //! | `rnn` | the module `rnn`: fused LSTM and GRU layers, stacks and streams | yes |
@@ -28,6 +29,9 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "approx")]
+#[doc(inline)]
+pub use dioid_approx as approx;
 #[cfg(feature = "banded")]
 #[doc(inline)]
 pub use dioid_banded as banded;
@@ -70,6 +74,9 @@ pub use dioid_tensor::{bf16, f16};
 /// The manual's examples, run as tests.
 #[cfg(doctest)]
 mod manual {
+    #[cfg(feature = "approx")]
+    #[doc = include_str!("../../../docs/approx.md")]
+    mod approx {}
     #[cfg(feature = "banded")]
     #[doc = include_str!("../../../docs/banded.md")]
     mod banded {}

@@ -1,5 +1,6 @@
 //! The operations that cases name, one file an area.
 
+mod approx;
 mod banded;
 mod chain;
 mod checkpoint;
@@ -34,6 +35,11 @@ pub fn forward(case: &Case) -> Result<Outputs> {
         "chain" | "chain_edges" => named(chain::quantity(case)),
         "checkpoint.chain" => named(checkpoint::chain(case)),
         "conv.transpose2d" => named(conv::transpose2d(case)),
+        "approx.multiply" => named(approx::multiply(case)),
+        "approx.linear" | "approx.conv2d" => named(approx::layer(case)),
+        "approx.matmul8" => named(approx::matmul8(case)),
+        "approx.metrics" | "approx.metrics8" => named(approx::metrics(case)),
+        "approx.read_table" => named(approx::read_table(case)),
         "map" | "scan" | "associative_scan" => flow::run(case),
         "rnn" => rnn::general(case),
         "mask_info" | "packed_lengths" => named(rnn::mask(case)),

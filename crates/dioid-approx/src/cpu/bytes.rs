@@ -1,0 +1,140 @@
+//! Sums over an 8-bit table.
+//!
+//! A lane of a layout holds two columns' products, one in each half. Adding whole lanes, and their upper
+//! halves apart, gives both sums modulo 2³² in three instructions.
+
+use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::memory::Result;
+use dioid_cpu::parallel::Threads;
+use dioid_cpu::simd::{Isa, MAX_LANES, Vector};
+use dioid_cpu::transpose::transposed;
+
+use super::Factors;
+use super::lookup::{self, Lookup};
+
+#[derive(PartialEq, Eq)]
+pub struct ByteTable {
+    pub signed: bool,
+    /// The table, and its transpose.
+    sides: [Entries; 2],
+}
+
+#[derive(PartialEq, Eq)]
+struct Entries {
+    rows: Box<[Row]>,
+    /// What was added to each entry, so that none is negative.
+    offset: i32,
+}
+
+/// Word `c` holds the entries `c` and `c + 128`, the first in its lower half.
+#[derive(PartialEq, Eq)]
+#[repr(align(64))]
+struct Row([i32; 128]);
+
+impl ByteTable {
+    /// From each entry's bits, by its row-major place.
+    pub fn new(signed: bool, bits: impl FnMut(usize) -> u16) -> Self {
+        let offset = if signed { 1 << 15 } else { 0 };
+        let all: Vec<_> = (0..1 << 16).map(bits).map(|bits| i32::from(bits) ^ offset).collect();
+        let sides = [[256, 1], [1, 256]].map(|[down, across]| {
+            let word = |row: usize, c: usize| {
+                all[row * down + c * across] | all[row * down + (c + 128) * across] << 16
+            };
+            let rows = (0..256).map(|row| Row(std::array::from_fn(|c| word(row, c)))).collect();
+            Entries { rows, offset }
+        });
+        Self { signed, sides }
+    }
+
+    #[inline(always)]
+    pub fn product(&self, x: u8, w: u8) -> i32 {
+        self.sides[0].entry(x, w)
+    }
+
+    /// The sums, modulo 2³².
+    pub fn sums(
+        &self,
+        factors: Factors<'_, u8>,
+        out: MatMut<'_, i32>,
+        threads: Threads,
+    ) -> Result<()> {
+        lookup::sums(self.sides.each_ref(), factors, out, threads)
+    }
+}
+
+impl Entries {
+    #[inline(always)]
+    fn entry(&self, first: u8, second: u8) -> i32 {
+        let word = self.rows[usize::from(first)].0[usize::from(second & 127)];
+        (word >> (second >> 7 << 4) & 0xFFFF) - self.offset
+    }
+}
+
+impl Lookup for Entries {
+    type Operand = u8;
+    type Sum = i32;
+    const PER_LANE: usize = 2;
+
+    #[inline(always)]
+    fn codes(&self) -> usize {
+        256
+    }
+
+    #[inline(always)]
+    fn lay_out<S: Isa>(&self, isa: S, columns: &[u8; 2 * MAX_LANES], mut to: MatMut<'_, i32>) {
+        let (lanes, lower) = (isa.lanes::<i32>(), Vector::splat(isa, 0xFFFF));
+        let (upper, mut rows) = (lower << 16, [&self.rows[0].0; 2 * MAX_LANES]);
+        for column in 0..2 * lanes {
+            rows[column] = &self.rows[usize::from(columns[column])].0;
+        }
+        for first in (0..128 / lanes).map(|square| square * lanes) {
+            for half in [0, 128] {
+                let mut square = [lower; MAX_LANES];
+                for lane in 0..lanes {
+                    let a = Vector::load(isa, &rows[lane][first..][..lanes]);
+                    let b = Vector::load(isa, &rows[lanes + lane][first..][..lanes]);
+                    square[lane] =
+                        if half == 0 { a & lower | b << 16 } else { a >> 16 | b & upper };
+                }
+                let (square, mut to) =
+                    (transposed(square), to.block(half + first..half + first + lanes, 0..lanes));
+                for code in 0..lanes {
+                    square[code].store(to.row(code));
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add<S: Isa, const V: usize>(
+        &self,
+        isa: S,
+        row: MatRef<'_, u8>,
+        layouts: &[i32],
+        sums: &mut [i32],
+    ) {
+        let lanes = isa.lanes::<i32>();
+        let [mut whole, mut upper] = [[Vector::splat(isa, 0); V]; 2];
+        for (p, layout) in (0..row.cols()).zip(layouts.chunks_exact(256 * V * lanes)) {
+            let products = &layout[usize::from(row.get(0, p)) * V * lanes..][..V * lanes];
+            for v in 0..V {
+                let pairs = Vector::load(isa, &products[v * lanes..]);
+                (whole[v], upper[v]) = (whole[v] + pairs, upper[v] + (pairs >> 16));
+            }
+        }
+        let offsets = Vector::splat(isa, self.offset * row.cols() as i32);
+        for v in 0..V {
+            let halves = [whole[v] - (upper[v] << 16), upper[v]];
+            for half in 0..2 {
+                let sums = &mut sums[(2 * v + half) * lanes..][..lanes];
+                (Vector::load(isa, sums) + halves[half] - offsets).store(sums);
+            }
+        }
+    }
+
+    fn dot(&self, row: MatRef<'_, u8>, column: MatRef<'_, u8>) -> i32 {
+        assert_eq!(row.cols(), column.cols());
+        let terms = (0..row.cols()).map(|p| self.entry(column.get(0, p), row.get(0, p)));
+        terms.fold(0, i32::wrapping_add)
+    }
+}

@@ -1,0 +1,89 @@
+//! The truncated array multiplier.
+//!
+//! Bit `i` of one significand meets the bits of the other from `t - i` up. So a product is a short sum of
+//! real products: one for each bit that loses a different number of partners, and one for all higher
+//! bits together. Each factor is exact in f32, and the terms share their sign, so none cancel.
+
+use dioid_cpu::contract::{Arithmetic, Contraction, Plain, Transposed, gather_rows};
+use dioid_cpu::dispatch;
+use dioid_cpu::matrix::MatMut;
+use dioid_cpu::memory::Result;
+use dioid_cpu::parallel::Threads;
+use dioid_cpu::simd::{Level, Real};
+
+use super::expanded::{Expanded, Term};
+use super::float::{assemble, bits, from_bits, leading, significand};
+use super::{Factors, Unit};
+
+#[derive(PartialEq)]
+pub struct Truncated {
+    /// The terms of one operand, and their partners in the other. The roles may be exchanged.
+    terms: [Vec<Term>; 2],
+    /// Whether a product of significands fits in an f32.
+    narrow: bool,
+}
+
+impl Truncated {
+    pub fn new(frac_bits: u32, trunc_bits: u32) -> Self {
+        // The columns below an f32's own bits hold zeros.
+        let f = frac_bits.min(24);
+        let t = trunc_bits.saturating_sub(2 * (frac_bits - f));
+        let (low, high) = ((t + 1).saturating_sub(f), t.min(f - 1));
+        let from_bit = |i: u32| leading(f - i);
+        let own = (low..high).map(|i| Term { upto: from_bit(i), above: from_bit(i + 1) });
+        let own = own.chain([Term::head(from_bit(high))]).collect();
+        let partners = (low..=high).map(|i| Term::head(from_bit(t - i))).collect();
+        Self { terms: [own, partners], narrow: f <= 12 }
+    }
+
+    /// The products of the significands, summed exactly in `T` and rounded once.
+    #[inline(always)]
+    fn significands<T: Real>(&self, x: &[f32], w: &[f32], out: &mut [f32]) {
+        const LEN: usize = 128;
+
+        for ((x, w), out) in x.chunks(LEN).zip(w.chunks(LEN)).zip(out.chunks_mut(LEN)) {
+            let mut sums = [T::zero(); LEN];
+            for (own, partner) in self.terms[0].iter().zip(&self.terms[1]) {
+                for ((sum, &x), &w) in sums.iter_mut().zip(x).zip(w) {
+                    let (x, w) = (bits(significand(x)), bits(significand(w)));
+                    let u = from_bits(x & own.upto) - from_bits(x & own.above);
+                    *sum += T::of(u.into()) * T::of(from_bits(w & partner.upto).into());
+                }
+            }
+            out.iter_mut().zip(&sums).for_each(|(out, sum)| *out = sum.as_f64() as f32);
+        }
+    }
+}
+
+impl Unit for Truncated {
+    fn work(&self) -> usize {
+        self.terms[0].len()
+    }
+
+    fn products(&self, x: &[f32], w: &[f32], out: &mut [f32]) {
+        dispatch!(Level::current(), |_isa| {
+            match self.narrow {
+                true => self.significands::<f32>(x, w, out),
+                false => self.significands::<f64>(x, w, out),
+            }
+            assemble(x, w, out);
+        });
+    }
+
+    fn ordinary_sums(
+        &self,
+        Factors { lhs, mut rhs, .. }: Factors<'_, f32>,
+        _: bool,
+        out: MatMut<'_, f32>,
+        threads: Threads,
+    ) -> Result<()> {
+        // Tiles take `rhs` by columns. Turning it once costs less than turning each of its terms.
+        let (turned, mut store) = (rhs.t(), None);
+        if self.work() > 1 && lhs.rows().min(rhs.rows()) > 4 {
+            rhs = gather_rows(&turned, &mut store, threads)?.t();
+        }
+        let lhs = Expanded { matrix: lhs, terms: &self.terms[0] };
+        let rhs = Expanded { matrix: rhs, terms: &self.terms[1] };
+        Contraction::new(&Plain(Arithmetic), &lhs, &Transposed(&rhs)).threads(threads).write(out)
+    }
+}

@@ -1,0 +1,97 @@
+//! From floats to the codes of an 8-bit circuit.
+
+use dioid_cpu::dispatch;
+use dioid_cpu::simd::Level;
+use dioid_tensor::internal::{CHUNK, Reader};
+use dioid_tensor::op::Input;
+use dioid_tensor::{Result, bail};
+
+use crate::cpu::Scale;
+
+/// How one operand of a [quantised](crate::Multiplier::quantised) multiplier becomes codes:
+/// `x / scale` is rounded, ties to even, the zero point is added, and the sum is clamped to 8 bits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Quantiser(Kind);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Fixed { scale: f32, zero_point: i32 },
+    Range([f32; 2]),
+    Dynamic,
+}
+
+impl Quantiser {
+    /// The [`range`](Self::range) of the operand's finite values, anew in each call. So a sample's
+    /// result depends on the rest of its batch.
+    pub const DYNAMIC: Self = Self(Kind::Dynamic);
+
+    /// Code `q` stands for `scale · (q - zero_point)`.
+    ///
+    /// # Errors
+    /// Unless `scale` is a positive normal number.
+    pub fn new(scale: f32, zero_point: i32) -> Result<Self> {
+        if !(scale.is_normal() && scale > 0.0) {
+            bail!(Value, "Quantiser::new", "scale is {scale}, but must be positive and normal");
+        }
+        Ok(Self(Kind::Fixed { scale, zero_point }))
+    }
+
+    /// The codes that cover `min` to `max`, and 0. An unsigned circuit spreads them over 0 to 255. A
+    /// signed one has zero point 0, and gives the larger size code 127.
+    ///
+    /// # Errors
+    /// Unless both are finite, and `min <= max`.
+    pub fn range(min: f32, max: f32) -> Result<Self> {
+        if !(min.is_finite() && max.is_finite() && min <= max) {
+            bail!(
+                Value,
+                "Quantiser::range",
+                "min is {min} and max is {max}, but they must be finite and in order"
+            );
+        }
+        Ok(Self(Kind::Range([min, max])))
+    }
+
+    pub(crate) fn check(self, op: &str, name: &str, signed: bool) -> Result<()> {
+        let [least, most] = Scale::limits(signed);
+        match self.0 {
+            Kind::Fixed { zero_point, .. } if !(least..=most).contains(&zero_point) => bail!(
+                Value,
+                op,
+                "the {name}'s zero_point is {zero_point}, but this table's codes are {least} to {most}"
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn resolve(self, operand: Input<'_>, signed: bool) -> Result<Scale> {
+        let [min, max] = match self.0 {
+            Kind::Fixed { scale, zero_point } => return Ok(Scale { scale, zero_point, signed }),
+            Kind::Range(range) => range,
+            Kind::Dynamic => finite_range(operand)?,
+        };
+        let (min, max) = (f64::from(min.min(0.0)), f64::from(max.max(0.0)));
+        let step = if signed { max.max(-min) / 127.0 } else { (max - min) / 255.0 };
+        let scale = (step as f32).max(f32::MIN_POSITIVE);
+        let zero_point =
+            if signed { 0 } else { (-min / f64::from(scale)).round_ties_even() as i32 };
+        Ok(Scale { scale, zero_point, signed })
+    }
+}
+
+/// The least and the largest of an operand's finite values and 0.
+fn finite_range(operand: Input<'_>) -> Result<[f32; 2]> {
+    operand.check_readable()?;
+    let (reader, len) = (Reader::<f32>::new(operand)?, operand.layout().len());
+    let (mut cursor, mut sizes) = (reader.cursor(), [0; 2]);
+    for start in (0..len).step_by(CHUNK) {
+        let values = cursor.chunk(start, CHUNK.min(len - start));
+        // Floats of one sign are ordered as their bits are, and maxima of integers vectorise.
+        sizes =
+            dispatch!(Level::current(), |_isa| values.iter().fold(sizes, |[low, high], value| {
+                let bits = if value.is_finite() { value.to_bits() as i32 } else { 0 };
+                [low.max(bits ^ i32::MIN), high.max(bits)]
+            }));
+    }
+    Ok([-f32::from_bits(sizes[0] as u32), f32::from_bits(sizes[1] as u32)])
+}

@@ -1,0 +1,153 @@
+//! What a truncated multiplier does to a digit classifier, width by width.
+//!
+//! ```sh
+//! cargo run --release --example approx_sweep
+//! cargo run --release --example approx_sweep -- --mnist FOLDER --frac-bits 2,4,8
+//! ```
+//!
+//! Start reading at [`network`], which is where dioid is used.
+
+#[path = "../common/mod.rs"]
+#[expect(dead_code, reason = "this example reads no text")]
+mod common;
+mod digits;
+mod idx;
+mod network;
+mod report;
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, value_parser};
+use dioid::Key;
+use dioid::approx::Multiplier;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::network::Network;
+use crate::report::Cell;
+
+/// Trains a small classifier with exact products, tests it with each truncated multiplier of a grid, and
+/// fine-tunes it for the one that does worst.
+#[derive(Debug, Parser)]
+#[command(name = "approx_sweep")]
+struct Arguments {
+    /// A folder with MNIST's four IDX files, which may be gzipped. Without it, digits are generated
+    #[arg(long, value_name = "FOLDER")]
+    mnist: Option<PathBuf>,
+
+    /// The significands' widths, with the leading one. Each is tried with every truncation
+    #[arg(long, value_delimiter = ',', default_value = "1,2,3,4,6,8", value_parser = value_parser!(u32).range(1..=24))]
+    frac_bits: Vec<u32>,
+
+    /// Training steps with exact products
+    #[arg(long, default_value_t = 1500)]
+    steps: u32,
+
+    /// Further steps with the worst multiplier
+    #[arg(long, default_value_t = 500)]
+    tuning_steps: u32,
+
+    /// Sets the first weights and the order of training
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+
+    /// The CSV file to write
+    #[arg(long, value_name = "FILE", default_value = "approx_sweep.csv")]
+    table: PathBuf,
+
+    /// The SVG file to write
+    #[arg(long, value_name = "FILE", default_value = "approx_sweep.svg")]
+    heat_map: PathBuf,
+}
+
+fn main() -> ExitCode {
+    let bar = ProgressBar::new(0);
+    let outcome = run(Arguments::parse(), &bar, &mut io::stdout());
+    bar.finish_and_clear();
+    common::exit_code(outcome)
+}
+
+fn run(arguments: Arguments, bar: &ProgressBar, out: &mut impl Write) -> Result<()> {
+    let Arguments { mnist, mut frac_bits, steps, tuning_steps, seed, table, heat_map } = arguments;
+    let files = mnist.as_deref().map(idx::find).transpose()?;
+    common::check_destination("--table", &table, files.iter().flatten())?;
+    common::check_destination("--heat-map", &heat_map, files.iter().flatten())?;
+    ensure!(table != heat_map, "--table and --heat-map name the same file");
+    let [train, test] = match &files {
+        Some(files) => idx::read_sets(files)?,
+        None => [digits::generate(&Key::new(1), 6000)?, digits::generate(&Key::new(2), 2000)?],
+    };
+    frac_bits.sort_unstable();
+    frac_bits.dedup();
+
+    bar.set_style(ProgressStyle::with_template("{prefix} {wide_bar} {eta} left")?);
+    let start = |name, len: u64| {
+        bar.reset();
+        bar.set_prefix(name);
+        bar.set_length(len);
+    };
+    let keys = Key::new(seed).split(3)?;
+    start("training", steps.into());
+    let network = Network::new(&keys.index(0)?, &train)?;
+    let network = network.train(&train, steps, &keys.index(1)?, bar)?;
+    let exact = network.accuracy(&test)?;
+
+    let settings: Vec<_> =
+        frac_bits.iter().flat_map(|&f| (0..=2 * f - 2).map(move |t| (f, t))).collect();
+    start("sweeping", settings.len() as u64);
+    let cells = bar.wrap_iter(settings.into_iter()).map(|(frac_bits, trunc_bits)| {
+        let multiplier = Multiplier::truncated(frac_bits, trunc_bits)?;
+        let accuracy = network.with_multiplier(&multiplier).accuracy(&test)?;
+        Ok(Cell { frac_bits, trunc_bits, accuracy, tuned: None })
+    });
+    let mut cells = cells.collect::<Result<Vec<_>>>()?;
+
+    let worst = cells.iter_mut().min_by(|a, b| a.accuracy.total_cmp(&b.accuracy));
+    let worst = worst.context("--frac-bits names no width")?;
+    let multiplier = Multiplier::truncated(worst.frac_bits, worst.trunc_bits)?;
+    start("fine-tuning", tuning_steps.into());
+    let tuned =
+        network.with_multiplier(&multiplier).train(&train, tuning_steps, &keys.index(2)?, bar)?;
+    let (before, after) = (worst.accuracy, tuned.accuracy(&test)?);
+    worst.tuned = Some(after);
+    bar.finish_and_clear();
+
+    for (path, text) in
+        [(&table, report::csv(&cells)), (&heat_map, report::heat_map(&cells, exact))]
+    {
+        fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    writeln!(out, "Exact products: {exact:.1}% of {} test digits right\n", test.labels.len())?;
+    writeln!(out, "{}", report::grid(&cells))?;
+    writeln!(out, "Fine-tuning with {multiplier}: {before:.1}% -> {after:.1}%")?;
+    writeln!(out, "Wrote {} and {}", table.display(), heat_map.display())?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sweep_of_idx_files_writes_every_setting() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        idx::tests::write_sets(folder.path(), &digits::generate(&Key::new(0), 40)?)?;
+        let [table, picture] = ["t.csv", "h.svg"].map(|name| folder.path().join(name));
+        let paths = [("--mnist", folder.path()), ("--table", &table), ("--heat-map", &picture)];
+        let paths = paths.iter().flat_map(|(option, path)| [*option, path.to_str().unwrap()]);
+        let options = "approx_sweep --frac-bits 3,1,3 --steps 2 --tuning-steps 1".split(' ');
+        let mut out = Vec::new();
+        run(Arguments::try_parse_from(options.chain(paths))?, &ProgressBar::hidden(), &mut out)?;
+
+        assert!(String::from_utf8(out)?.contains("of 40 test digits"));
+        let table = fs::read_to_string(table)?;
+        let settings: Vec<_> = table.lines().skip(1).map(|line| &line[..3]).collect();
+        assert_eq!(settings, ["1,0", "3,0", "3,1", "3,2", "3,3", "3,4"]);
+        assert_eq!(table.lines().skip(1).filter(|line| !line.ends_with(',')).count(), 1);
+        assert_eq!(fs::read_to_string(picture)?.matches("<rect class").count(), 6);
+        Ok(())
+    }
+}
