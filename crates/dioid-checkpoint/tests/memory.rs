@@ -171,5 +171,5 @@ fn memory_is_bounded() {
     each_level(dense_products_stay_within_the_budget);
     banded_products_stay_within_the_budget();
     checkpoints_keep_only_their_inputs();
-    schedules_hold_their_states_and_little_more();
+    each_level(schedules_hold_their_states_and_little_more);
 }

@@ -58,8 +58,19 @@ pub trait Scheduler: std::fmt::Debug + Send + Sync {
     fn apply(&self, steps: Loop, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
 }
 
-/// Without and with the history.
-type Plans = [OnceLock<Result<Arc<Plan>>>; 2];
+/// A plan, kept from its second use on: a loop that runs once, perhaps under a budget, holds none.
+#[derive(Clone, Default)]
+struct Kept {
+    used: OnceLock<()>,
+    plan: OnceLock<Result<Arc<Plan>>>,
+}
+
+impl Kept {
+    fn get(&self, plan: impl FnOnce() -> Result<Plan>) -> Result<Arc<Plan>> {
+        let plan = || plan().map(Arc::new);
+        if self.used.set(()).is_ok() { plan() } else { self.plan.get_or_init(plan).clone() }
+    }
+}
 
 /// A loop. Its extra outputs are its *history*: the carries that each step was given, stacked.
 #[derive(Clone)]
@@ -75,8 +86,9 @@ pub struct Loop {
     pub reverse: bool,
     /// Whether the planner made this loop, of what must run step by step.
     pub(crate) is_residue: bool,
-    /// For the whole loop, for its segments, and for those of its carries alone.
-    plans: [Plans; 3],
+    /// For the whole loop, for its segments, and for those of its carries alone; each without and with
+    /// the history.
+    plans: [[Kept; 2]; 3],
 }
 
 impl Loop {
@@ -155,25 +167,19 @@ impl Loop {
     /// A runner for any range of steps, which holds little. The first `local` sequences start at the
     /// range's first step, as the stacked outputs do.
     pub fn stepper(&self, inputs: &[Input<'_>], local: usize) -> Result<Runner> {
-        Runner::new(kept(&self.plans[1], false, || Plan::for_segments(self, false))?, inputs, local)
+        Runner::new(&*self.plans[1][0].get(|| Plan::for_segments(self, false))?, inputs, local)
     }
 
     /// As [`stepper`](Self::stepper), giving only the last carries and perhaps the history.
     pub fn advancer(&self, inputs: &[Input<'_>], history: bool) -> Result<Runner> {
         let plan = || Plan::for_segments(&self.carries_only(), history);
-        Runner::new(kept(&self.plans[2], history, plan)?, inputs, 0)
+        Runner::new(&*self.plans[2][usize::from(history)].get(plan)?, inputs, 0)
     }
 
     fn runner(&self, inputs: &[Input<'_>], history: bool) -> Result<Runner> {
-        Runner::new(kept(&self.plans[0], history, || Plan::new(self, history))?, inputs, 0)
+        let plan = self.plans[0][usize::from(history)].get(|| Plan::new(self, history))?;
+        Runner::new(&plan, inputs, 0)
     }
-}
-
-fn kept(plans: &Plans, history: bool, plan: impl FnOnce() -> Result<Plan>) -> Result<&Plan> {
-    plans[usize::from(history)]
-        .get_or_init(|| plan().map(Arc::new))
-        .as_deref()
-        .map_err(Clone::clone)
 }
 
 impl Op for Loop {
