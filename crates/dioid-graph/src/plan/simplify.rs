@@ -24,7 +24,7 @@ fn inline(body: &Record, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
         let inputs = values.get(&step.inputs);
         if let Some(call) = (&*step.op as &dyn Any).downcast_ref::<Call>() {
             values.set(step.made(), inline(&call.body, &inputs)?);
-        } else if step.op.detaches() {
+        } else if step.op.detaches() || changes_nothing(body, step) {
             values.set(step.made(), inputs);
         } else if step.op.pointwise() == Some(Function::Select) && is_fusable(inputs[1].dtype()) {
             // A mask of ones and zeros can stay in a register with the values that it picks from.
@@ -47,4 +47,31 @@ fn inline(body: &Record, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
         }
     }
     Ok(values.get(&body.results))
+}
+
+/// Whether a step is a view of its input as it is, which a tracked tensor's `sum_to` may leave.
+fn changes_nothing(body: &Record, step: &Step) -> bool {
+    let [input] = step.inputs[..] else { return false };
+    let [from, to] =
+        [input, step.outputs.start].map(|value| body.values[value].as_input().layout());
+    step.op.view(from, to).as_ref() == Some(from)
+}
+
+#[cfg(test)]
+mod tests {
+    use dioid_tensor::DType;
+
+    use super::*;
+
+    #[test]
+    fn views_that_change_nothing_do_not_part_elementwise_steps() -> Result<()> {
+        let body = record([&Tensor::stand_in([3, 3], DType::F32)?], |x| {
+            let same = x[0].tracked().exp()?.sum_to([3, 3])?.broadcast_to([3, 3])?;
+            Ok(vec![same.tanh()?.transpose(0, 1)?])
+        })?;
+        let steps = simplify(&body)?.steps;
+        let names: Vec<_> = steps.iter().map(|step| step.op.name()).collect();
+        assert_eq!(names, ["exp", "tanh", "permute"]);
+        Ok(())
+    }
 }
