@@ -1,0 +1,346 @@
+//! The driver's C functions, and three of the simulator's own.
+//!
+//! Handles are integers and results are references, which have the ABI of the real ones' pointers.
+
+#![allow(non_snake_case)]
+
+use std::ffi::{CStr, CString, c_char};
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use crate::machine::{self, Launch};
+use crate::memory::Use;
+use crate::state::*;
+
+pub type Out<'a, T> = &'a mut MaybeUninit<T>;
+
+fn call(f: impl FnOnce(&mut State) -> Result<()>) -> u32 {
+    let state = &mut *lock();
+    let ready = ensure(state.initialised, NOT_INITIALIZED, || "cuInit was not called".into());
+    let Err(Failure(code, message)) = ready.and_then(|()| f(state)) else { return 0 };
+    state.message = CString::new(message).unwrap_or_default();
+    code
+}
+
+fn give<T>(out: Out<'_, T>, f: impl FnOnce(&mut State) -> Result<T>) -> u32 {
+    call(|state| f(state).map(|value| _ = out.write(value)))
+}
+
+impl State {
+    fn device(&self, ordinal: i32) -> Result<usize> {
+        let exists = (ordinal as usize) < self.devices;
+        ensure(exists, INVALID_DEVICE, || format!("there is no device {ordinal}"))
+            .map(|()| ordinal as usize)
+    }
+
+    fn pools(&self) -> Result<()> {
+        ensure(self.has_pools, NOT_SUPPORTED, || "the device has no memory pools".into())
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuInit(_flags: u32) -> u32 {
+    lock().initialised = true;
+    call(|state| {
+        ensure(state.devices > 0, NO_DEVICE, || "no CUDA-capable device is detected".into())
+    })
+}
+
+/// Gives the message of the last failure, whatever the code.
+#[unsafe(no_mangle)]
+extern "C" fn cuGetErrorString(_code: u32, text: Out<'_, *const c_char>) -> u32 {
+    // Callers may keep the text for good.
+    text.write(lock().message.clone().into_raw());
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetCount(count: Out<'_, i32>) -> u32 {
+    give(count, |state| Ok(state.devices as i32))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGet(device: Out<'_, i32>, ordinal: i32) -> u32 {
+    give(device, |state| state.device(ordinal).map(|_| ordinal))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuDeviceGetName(name: *mut c_char, room: i32, device: i32) -> u32 {
+    const NAME: &CStr = c"Simulated device";
+    call(|state| {
+        state.device(device)?;
+        ensure(room as usize > NAME.count_bytes(), INVALID_VALUE, || {
+            "the name does not fit".into()
+        })?;
+        // SAFETY: the caller has `room` bytes there.
+        unsafe { name.copy_from(NAME.as_ptr(), NAME.count_bytes() + 1) };
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetAttribute(value: Out<'_, i32>, attribute: u32, device: i32) -> u32 {
+    give(value, |state| match (state.device(device)?, attribute) {
+        // The compute capability, and memory pools.
+        (_, 75) => Ok(8),
+        (_, 76) => Ok(0),
+        (_, 115) => Ok(state.has_pools.into()),
+        _ => Err(Failure(INVALID_VALUE, format!("attribute {attribute} is not simulated"))),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDevicePrimaryCtxRetain(context: Out<'_, usize>, device: i32) -> u32 {
+    give(context, |state| Ok(state.device(device)? + 1))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxSetCurrent(context: usize) -> u32 {
+    call(|state| {
+        ensure(context <= state.devices, INVALID_CONTEXT, || {
+            format!("there is no context {context}")
+        })?;
+        CONTEXT.set(context);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamCreate(stream: Out<'_, usize>, _flags: u32) -> u32 {
+    give(stream, |state| {
+        state.streams.push(Stream { context: state.context()?, clock: state.host.clone() });
+        Ok(state.streams.len())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamSynchronize(stream: usize) -> u32 {
+    call(|state| {
+        state.stream(stream).map(|stream| stream.clock.clone()).map(|clock| state.host.join(&clock))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuEventCreate(event: Out<'_, usize>, _flags: u32) -> u32 {
+    give(event, |state| {
+        state.context()?;
+        state.events.push(Some(Default::default()));
+        Ok(state.events.len())
+    })
+}
+
+fn event(state: &mut State, handle: usize) -> Result<&mut crate::streams::Clock> {
+    let event = entry(&mut state.events, handle, "event")?.as_mut();
+    event.ok_or_else(|| Failure(INVALID_HANDLE, format!("event {handle} was destroyed")))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuEventRecord(handle: usize, stream: usize) -> u32 {
+    call(|state| {
+        *event(state, handle)? = state.stream(stream)?.clock.clone();
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamWaitEvent(stream: usize, handle: usize, _flags: u32) -> u32 {
+    call(|state| {
+        let clock = event(state, handle)?.clone();
+        state.stream(stream).map(|stream| stream.clock.join(&clock))
+    })
+}
+
+/// No time passes on the simulator.
+#[unsafe(no_mangle)]
+extern "C" fn cuEventElapsedTime(milliseconds: Out<'_, f32>, start: usize, end: usize) -> u32 {
+    give(milliseconds, |state| event(state, start).map(drop).and(event(state, end)).map(|_| 0.0))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuEventDestroy_v2(handle: usize) -> u32 {
+    call(|state| event(state, handle).map(drop).map(|()| state.events[handle - 1] = None))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetDefaultMemPool(pool: Out<'_, usize>, device: i32) -> u32 {
+    give(pool, |state| state.pools().and(state.device(device)).map(|ordinal| ordinal + 1))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemPoolSetAttribute(_pool: usize, _attribute: u32, _value: usize) -> u32 {
+    call(|state| state.pools())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemPoolTrimTo(_pool: usize, _bytes: usize) -> u32 {
+    call(|state| state.pools())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAlloc_v2(address: Out<'_, u64>, bytes: usize) -> u32 {
+    give(address, |state| {
+        ensure(bytes > 0, INVALID_VALUE, || "an allocation of 0 bytes".into())?;
+        state.allocate(bytes)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAllocAsync(address: Out<'_, u64>, bytes: usize, stream: usize) -> u32 {
+    give(address, |state| {
+        state.pools().and(state.stream(stream))?;
+        let address = state.allocate(bytes)?;
+        state.enqueue(stream, |state| state.access(address, 0, Use::Write).map(drop))?;
+        Ok(address)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFree_v2(address: u64) -> u32 {
+    call(|state| state.context().map(|_| state.fault = state.free(address, None).err()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFreeAsync(address: u64, stream: usize) -> u32 {
+    call(|state| {
+        state
+            .pools()
+            .and_then(|()| state.enqueue(stream, |state| state.free(address, Some(stream))))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: usize) -> u32 {
+    call(|state| {
+        state.launch(stream, |state| {
+            let to = state.access(address, bytes, Use::Write);
+            to.map(|to| to.fill(value)).map_err(|message| format!("a fill: {message}"))
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
+    address: u64,
+    from: *const u8,
+    bytes: usize,
+    stream: usize,
+) -> u32 {
+    call(|state| {
+        state.counts.uploads += 1;
+        state.enqueue(stream, |state| {
+            let to = state
+                .access(address, bytes, Use::Write)
+                .map_err(|fault| format!("an upload: {fault}"))?;
+            // SAFETY: the caller has that many bytes there, and so has `to`.
+            unsafe { to.as_mut_ptr().copy_from(from, bytes) };
+            Ok(())
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
+    to: *mut u8,
+    address: u64,
+    bytes: usize,
+    stream: usize,
+) -> u32 {
+    call(|state| {
+        state.counts.downloads += 1;
+        state.counts.downloaded_bytes += bytes as u64;
+        state.enqueue(stream, |state| {
+            let from = state
+                .access(address, bytes, Use::Read)
+                .map_err(|fault| format!("a download: {fault}"))?;
+            // SAFETY: the caller has that many bytes there, and so has `from`.
+            unsafe { to.copy_from(from.as_ptr(), bytes) };
+            Ok(())
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuModuleLoadData(module: Out<'_, usize>, text: *const c_char) -> u32 {
+    // SAFETY: PTX is passed as a C string.
+    let text = unsafe { CStr::from_ptr(text) }.to_string_lossy();
+    give(module, |state| state.load_module(&text))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuModuleGetFunction(
+    kernel: Out<'_, usize>,
+    module: usize,
+    name: *const c_char,
+) -> u32 {
+    // SAFETY: the name is a C string.
+    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    give(kernel, |state| {
+        state.context()?;
+        let found = entry(&mut state.modules, module, "module")?.get(&*name).copied();
+        found.ok_or_else(|| Failure(NOT_FOUND, format!("there is no kernel {name}")))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuLaunchKernel(
+    kernel: usize,
+    grid_x: u32,
+    grid_y: u32,
+    grid_z: u32,
+    block_x: u32,
+    block_y: u32,
+    block_z: u32,
+    dynamic_bytes: u32,
+    stream: usize,
+    arguments: *const *const u8,
+    _extra: usize,
+) -> u32 {
+    let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+    call(|state| {
+        let (context, (own, program)) =
+            (state.context()?, entry(&mut state.kernels, kernel, "kernel")?);
+        let (program, dynamic_bytes) = (Arc::clone(program), dynamic_bytes as usize);
+        let name = &program.name;
+        ensure(*own == context, INVALID_CONTEXT, || {
+            format!("{name} is not of the current context")
+        })?;
+        let within =
+            |sizes: [u32; 3], limits: [u32; 3]| (0..3).all(|i| (1..=limits[i]).contains(&sizes[i]));
+        ensure(within(grid, [i32::MAX as u32, 65_535, 65_535]), INVALID_VALUE, || {
+            format!("{name}: the grid {grid:?} is outside the limits")
+        })?;
+        let fits = within(block, [1024, 1024, 64])
+            && u64::from(block.iter().product::<u32>()) <= program.max_threads.unwrap_or(1024);
+        ensure(fits, INVALID_VALUE, || {
+            format!("{name}: the block {block:?} is outside the limits")
+        })?;
+        let shared = dynamic_bytes + program.shared.iter().sum::<usize>();
+        ensure(shared <= 48 << 10, INVALID_VALUE, || {
+            format!("{name}: {shared} bytes of shared memory are outside the limits")
+        })?;
+        let arguments = program.parameters.iter().enumerate().map(|(index, &bytes)| {
+            // SAFETY: the caller gives a pointer to a value of each parameter's size.
+            unsafe { std::slice::from_raw_parts(*arguments.add(index), bytes) }.to_vec()
+        });
+        let launch = Launch { grid, block, dynamic_bytes, arguments: arguments.collect() };
+        state.launch(stream, |state| machine::run(state, &program, &launch))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cudaSimCounts() -> Counts {
+    let counts = &mut lock().counts;
+    std::mem::replace(counts, Counts { peak_bytes: counts.live_bytes, ..*counts })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cudaSimAllow(allocations: u64) {
+    lock().allowance = allocations;
+}
+
+/// Clears the fault, and gives its text or null. The text is never freed.
+#[unsafe(no_mangle)]
+extern "C" fn cudaSimTakeFault() -> *const c_char {
+    let text = lock().fault.take().map(|text| CString::new(text).unwrap_or_default());
+    text.map_or(std::ptr::null(), |text| text.into_raw())
+}

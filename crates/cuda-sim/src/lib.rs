@@ -1,0 +1,19 @@
+//! A stand-in for the CUDA driver and cuBLAS. It interprets PTX, and checks every access.
+//!
+//! As a shared library it exports the C functions. As a Rust library it gives tests a [`Rig`], which
+//! starts a process that finds the shared library in place of the real ones. `docs/cuda.md` says what
+//! it checks and what it cannot show.
+
+mod blas;
+mod driver;
+mod machine;
+mod memory;
+mod ptx;
+#[cfg(unix)]
+mod rig;
+mod state;
+mod streams;
+
+#[cfg(unix)]
+pub use rig::{Rig, counts, fail_allocations_after, is_simulated, take_fault};
+pub use state::Counts;

@@ -1,0 +1,136 @@
+//! Starting a process on the simulator, and asking the simulator from inside it.
+
+use std::ffi::{CStr, c_char};
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+use std::sync::LazyLock;
+use std::{env, fs, thread};
+
+use libloading::Library;
+
+use crate::Counts;
+
+/// Holds the rig of a process that runs on the simulator.
+const MARK: &str = "CUDA_SIM_RIG";
+
+/// What a simulated machine has.
+#[derive(Clone, Copy, Debug)]
+pub struct Rig {
+    /// Whether the driver's library is installed.
+    pub driver: bool,
+    /// Whether cuBLAS is.
+    pub cublas: bool,
+    /// The number of devices.
+    pub devices: usize,
+    /// Whether they have memory pools.
+    pub pools: bool,
+}
+
+impl Rig {
+    /// Everything, and two devices.
+    pub const FULL: Self = Self { driver: true, cublas: true, devices: 2, pools: true };
+
+    /// Runs a command on this machine.
+    ///
+    /// # Errors
+    /// If the shared library is not beside this program, or the command cannot start.
+    pub fn output(self, command: &mut Command) -> io::Result<Output> {
+        let (library, folder) = (shared_library()?, tempfile::tempdir()?);
+        for (name, present) in [("libcuda.so", self.driver), ("libcublas.so", self.cublas)] {
+            if present {
+                symlink(&library, folder.path().join(name))?;
+                continue;
+            }
+            // An empty file ends the loader's search, and so hides a real library.
+            for version in ["", ".1", ".9", ".10", ".11", ".12", ".13"] {
+                fs::write(folder.path().join(format!("{name}{version}")), "")?;
+            }
+        }
+        let others = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let others = env::split_paths(&others).filter(|path| !path.as_os_str().is_empty());
+        let paths = env::join_paths([folder.path().to_owned()].into_iter().chain(others));
+        command
+            .env("LD_LIBRARY_PATH", paths.map_err(io::Error::other)?)
+            .env("CUDA_SIM_DEVICES", self.devices.to_string())
+            .env("CUDA_SIM_POOLS", u8::from(self.pools).to_string())
+            .env(MARK, format!("{self:?}"))
+            .output()
+    }
+
+    /// Runs the calling test again on this machine, in a process of its own, where this call runs `body`.
+    ///
+    /// # Panics
+    /// If `body` does, or leaves a fault.
+    pub fn test(self, body: impl FnOnce()) {
+        if let Ok(rig) = env::var(MARK) {
+            if rig == format!("{self:?}") {
+                body();
+                assert_eq!(self.driver.then(take_fault).flatten(), None);
+            }
+            return;
+        }
+        let name = thread::current().name().expect("a test's thread has its name").to_owned();
+        let mut command = Command::new(env::current_exe().expect("the test has a path"));
+        let output =
+            self.output(command.args([&name, "--exact", "--nocapture"])).expect("the rig starts");
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+        assert!(
+            output.status.success() && stdout.contains(" 1 passed"),
+            "on {self:?}:\n{stdout}{stderr}"
+        );
+    }
+}
+
+/// Cargo leaves it among the dependencies. A copy beside a program may be older.
+fn shared_library() -> io::Result<PathBuf> {
+    let program = env::current_exe()?;
+    let mut places = ["deps/libcuda_sim.so", "libcuda_sim.so"]
+        .into_iter()
+        .map(|name| program.with_file_name(name));
+    places
+        .find(|path| path.is_file())
+        .ok_or_else(|| io::Error::other("libcuda_sim.so is not beside the program"))
+}
+
+/// Whether a [`Rig`] started this process.
+pub fn is_simulated() -> bool {
+    env::var_os(MARK).is_some()
+}
+
+/// A function of the loaded simulator, whose state is not that of this Rust library.
+///
+/// # Safety
+/// `F` is its type.
+unsafe fn function<F: Copy>(name: &str) -> F {
+    static LOADED: LazyLock<Library> = LazyLock::new(|| {
+        assert!(is_simulated(), "only a process that a rig started has a simulator");
+        // SAFETY: this is the simulator, which does nothing as it loads.
+        unsafe { Library::new("libcuda.so") }.expect("the rig links it")
+    });
+    // SAFETY: the caller's promise, and the library is never unloaded.
+    *unsafe { LOADED.get::<F>(name) }.expect("the simulator exports it")
+}
+
+/// What the simulator has done so far.
+pub fn counts() -> Counts {
+    // SAFETY: that is its type.
+    (unsafe { function::<extern "C" fn() -> Counts>("cudaSimCounts") })()
+}
+
+/// Lets this many allocations succeed, and no more.
+pub fn fail_allocations_after(successes: u64) {
+    // SAFETY: that is its type.
+    (unsafe { function::<extern "C" fn(u64)>("cudaSimAllow") })(successes);
+}
+
+/// The fault that has stopped the devices, if any. They then work again, as real ones would not.
+pub fn take_fault() -> Option<String> {
+    // SAFETY: that is its type, and it gives null or a C string that is never freed.
+    unsafe {
+        let text = function::<extern "C" fn() -> *const c_char>("cudaSimTakeFault")();
+        (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+    }
+}

@@ -1,0 +1,268 @@
+//! The simulated devices.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+
+use crate::memory::{Moment, Region, Use};
+use crate::ptx::{self, Program};
+use crate::streams::{Clock, History};
+
+/// The memory of all devices together.
+pub const CAPACITY: u64 = 1 << 30;
+
+/// An address is its allocation's number, above this many bits of offset.
+const OFFSET_BITS: u32 = 32;
+
+/// What has been asked of the simulator since the process began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Counts {
+    /// Kernels, products and fills.
+    pub launches: u64,
+    /// The products among them.
+    pub products: u64,
+    /// The launches on any stream but the one that was created first.
+    pub side_launches: u64,
+    /// Copies to a device.
+    pub uploads: u64,
+    /// Copies to the host.
+    pub downloads: u64,
+    /// Their bytes.
+    pub downloaded_bytes: u64,
+    /// Modules loaded.
+    pub modules: u64,
+    /// Allocations that succeeded.
+    pub allocations: u64,
+    /// The bytes that are allocated now.
+    pub live_bytes: u64,
+    /// The most that were allocated at once, since the counts were last read.
+    pub peak_bytes: u64,
+}
+
+/// A `CUresult`, and what led to it.
+#[derive(Clone)]
+pub struct Failure(pub u32, pub String);
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+pub const INVALID_VALUE: u32 = 1;
+pub const OUT_OF_MEMORY: u32 = 2;
+pub const NOT_INITIALIZED: u32 = 3;
+pub const NO_DEVICE: u32 = 100;
+pub const INVALID_DEVICE: u32 = 101;
+pub const INVALID_CONTEXT: u32 = 201;
+pub const INVALID_PTX: u32 = 218;
+pub const INVALID_HANDLE: u32 = 400;
+pub const NOT_FOUND: u32 = 500;
+pub const ILLEGAL_ADDRESS: u32 = 700;
+pub const NOT_SUPPORTED: u32 = 801;
+
+pub fn ensure(holds: bool, code: u32, message: impl FnOnce() -> String) -> Result<()> {
+    if holds { Ok(()) } else { Err(Failure(code, message())) }
+}
+
+/// Handles are places in a table, counted from 1.
+pub fn entry<'a, T>(table: &'a mut [T], handle: usize, what: &str) -> Result<&'a mut T> {
+    let entry = table.get_mut(handle.wrapping_sub(1));
+    entry.ok_or_else(|| Failure(INVALID_HANDLE, format!("there is no {what} {handle}")))
+}
+
+struct Allocation {
+    region: Region,
+    context: usize,
+    history: History,
+    /// The last launches that were noted as reading and as writing it.
+    noted: [u64; 2],
+}
+
+pub struct Stream {
+    pub context: usize,
+    pub clock: Clock,
+}
+
+pub struct State {
+    pub devices: usize,
+    pub has_pools: bool,
+    pub initialised: bool,
+    pub counts: Counts,
+    /// How many more allocations may succeed.
+    pub allowance: u64,
+    /// What a launch did wrong. Every later call reports it.
+    pub fault: Option<String>,
+    /// The message of the last call that failed.
+    pub message: CString,
+    pub now: Moment,
+    /// What the host has waited for.
+    pub host: Clock,
+    pub streams: Vec<Stream>,
+    pub events: Vec<Option<Clock>>,
+    /// The handles of each module's kernels, and each kernel with its context.
+    pub modules: Vec<HashMap<String, usize>>,
+    pub kernels: Vec<(usize, Arc<Program>)>,
+    /// The context, stream and math mode of each cuBLAS handle.
+    pub handles: Vec<(usize, usize, u32)>,
+    allocations: Vec<Option<Box<Allocation>>>,
+    /// The stream of the operation in progress.
+    running: usize,
+}
+
+thread_local! {
+    /// The thread's context: its device's ordinal plus 1, or 0.
+    pub static CONTEXT: Cell<usize> = const { Cell::new(0) };
+}
+
+pub fn lock() -> MutexGuard<'static, State> {
+    static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
+        let setting = |name| std::env::var(name).ok().and_then(|text| text.parse().ok());
+        Mutex::new(State {
+            devices: setting("CUDA_SIM_DEVICES").unwrap_or(2),
+            has_pools: setting("CUDA_SIM_POOLS") != Some(0),
+            initialised: false,
+            counts: Counts::default(),
+            allowance: u64::MAX,
+            fault: None,
+            message: CString::default(),
+            now: Moment::FIRST,
+            host: Clock::default(),
+            streams: Vec::new(),
+            events: Vec::new(),
+            modules: Vec::new(),
+            kernels: Vec::new(),
+            handles: Vec::new(),
+            allocations: vec![None],
+            running: 0,
+        })
+    });
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl State {
+    /// The current context, if it is usable.
+    pub fn context(&self) -> Result<usize> {
+        if let Some(fault) = &self.fault {
+            return Err(Failure(ILLEGAL_ADDRESS, fault.clone()));
+        }
+        ensure(CONTEXT.get() != 0, INVALID_CONTEXT, || {
+            "this thread has no current context".into()
+        })?;
+        Ok(CONTEXT.get())
+    }
+
+    /// A stream of the current context. The default stream is not simulated.
+    pub fn stream(&mut self, handle: usize) -> Result<&mut Stream> {
+        let (context, stream) = (self.context()?, entry(&mut self.streams, handle, "stream")?);
+        ensure(stream.context == context, INVALID_CONTEXT, || {
+            format!("stream {handle} is not of the current context")
+        })?;
+        Ok(stream)
+    }
+
+    /// Runs one operation on a stream. As on a real device, its fault is reported by later calls.
+    pub fn enqueue(
+        &mut self,
+        stream: usize,
+        operation: impl FnOnce(&mut Self) -> std::result::Result<(), String>,
+    ) -> Result<()> {
+        let host = self.host.clone();
+        let clock = &mut self.stream(stream)?.clock;
+        clock.join(&host);
+        clock.tick(stream);
+        self.running = stream;
+        self.now.next_launch();
+        self.fault = operation(self).err();
+        Ok(())
+    }
+
+    /// Counts a launch, and runs it.
+    pub fn launch(
+        &mut self,
+        stream: usize,
+        operation: impl FnOnce(&mut Self) -> std::result::Result<(), String>,
+    ) -> Result<()> {
+        self.counts.launches += 1;
+        self.counts.side_launches += u64::from(stream != 1);
+        self.enqueue(stream, operation)
+    }
+
+    /// Checks an access by the operation in progress, and gives its bytes.
+    #[inline]
+    pub fn access(
+        &mut self,
+        address: u64,
+        len: usize,
+        how: Use,
+    ) -> std::result::Result<&mut [u8], String> {
+        let Some(Some(allocation)) = self.allocations.get_mut((address >> OFFSET_BITS) as usize)
+        else {
+            return Err(format!("out of bounds: address {address:#x} is in no live allocation"));
+        };
+        let writes = matches!(how, Use::Write | Use::Atomic);
+        if std::mem::replace(&mut allocation.noted[usize::from(writes)], self.now.launch)
+            != self.now.launch
+        {
+            let stream = &self.streams[self.running - 1];
+            if allocation.context != stream.context {
+                return Err(format!("address {address:#x} is on another device"));
+            }
+            allocation.history.note(self.running, &stream.clock, writes)?;
+        }
+        allocation.region.access(address as u32 as usize, len, how, &self.now)
+    }
+
+    fn insert(&mut self, region: Region) -> Result<u64> {
+        let (context, history) = (self.context()?, History::default());
+        self.allocations.push(Some(Box::new(Allocation {
+            region,
+            context,
+            history,
+            noted: [0; 2],
+        })));
+        Ok((self.allocations.len() as u64 - 1) << OFFSET_BITS)
+    }
+
+    pub fn allocate(&mut self, bytes: usize) -> Result<u64> {
+        let fits = bytes as u64 <= CAPACITY - self.counts.live_bytes && self.allowance > 0;
+        ensure(fits, OUT_OF_MEMORY, || "out of memory".into())?;
+        let address = self.insert(Region::unwritten(bytes))?;
+        self.allowance -= 1;
+        self.counts.allocations += 1;
+        self.counts.live_bytes += bytes as u64;
+        self.counts.peak_bytes = self.counts.peak_bytes.max(self.counts.live_bytes);
+        Ok(address)
+    }
+
+    /// Frees on a stream, or for `None` as the host.
+    pub fn free(&mut self, address: u64, stream: Option<usize>) -> std::result::Result<(), String> {
+        let slot = self.allocations.get_mut((address >> OFFSET_BITS) as usize);
+        let Some(mut allocation) = slot.filter(|_| address as u32 == 0).and_then(Option::take)
+        else {
+            return Err(format!("freeing {address:#x}, which starts no live allocation"));
+        };
+        self.counts.live_bytes -= allocation.region.len() as u64;
+        let clock = stream.map_or(&self.host, |stream| &self.streams[stream - 1].clock);
+        let noted = allocation.history.note(stream.unwrap_or(0), clock, true);
+        noted.map_err(|message| format!("freeing {address:#x}: {message}"))
+    }
+
+    pub fn load_module(&mut self, text: &str) -> Result<usize> {
+        let invalid = |message| Failure(INVALID_PTX, message);
+        let (context, module) = (self.context()?, ptx::parse(text).map_err(invalid)?);
+        let mut globals = Vec::new();
+        for variable in &module.variables {
+            let mut bytes = variable.initial.clone();
+            bytes.resize(variable.bytes.unwrap_or(0), 0);
+            globals.push(self.insert(Region::holding(bytes))?);
+        }
+        let mut kernels = HashMap::new();
+        for kernel in module.functions.iter().filter(|function| function.is_kernel) {
+            let program = ptx::decode(&module, kernel, &globals).map_err(invalid)?;
+            self.kernels.push((context, Arc::new(program)));
+            kernels.insert(kernel.name.to_owned(), self.kernels.len());
+        }
+        self.modules.push(kernels);
+        self.counts.modules += 1;
+        Ok(self.modules.len())
+    }
+}
