@@ -41,7 +41,11 @@ pub fn run(root: &Path, arguments: impl Iterator<Item = OsString>) -> Result<Exi
     }
 
     let tools = Tools::find_or_install(root)?;
-    let mut problems = in_parallel(&sources, |source| build(&tools, source, check));
+    if let [source] = &sources[..] {
+        build(&tools, source, check).with_context(|| format!("{}.cu", source.name))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut problems = in_processes(&sources, check);
     if names.is_empty() {
         problems.extend(orphans(root, &sources)?);
     }
@@ -97,26 +101,26 @@ fn build(tools: &Tools, source: &Source, check: bool) -> Result<()> {
     Ok(())
 }
 
-/// Does the job for every source, and returns what went wrong.
-fn in_parallel(sources: &[Source], job: impl Fn(&Source) -> Result<()> + Sync) -> Vec<String> {
+/// Builds each source in a process of its own, because NVRTC numbers its calls from the start of
+/// the process. Returns what went wrong.
+fn in_processes(sources: &[Source], check: bool) -> Vec<String> {
     let next = AtomicUsize::new(0);
-    let work = || {
-        std::iter::from_fn(|| sources.get(next.fetch_add(1, Ordering::Relaxed)))
-            .filter_map(|source| Some(format!("{}.cu: {:#}", source.name, job(source).err()?)))
-            .collect::<Vec<_>>()
+    let fails = |source: &&Source| {
+        let status = std::env::current_exe().and_then(|xtask| {
+            let arguments = ["build-kernels", &source.name].into_iter();
+            Command::new(xtask).args(arguments.chain(check.then_some("--check"))).status()
+        });
+        !status.is_ok_and(|status| status.success())
     };
-    let mut problems: Vec<String> = thread::scope(|scope| {
+    let work = || {
+        let own = std::iter::from_fn(|| sources.get(next.fetch_add(1, Ordering::Relaxed)));
+        own.filter(fails).map(|source| format!("{}.cu failed", source.name)).collect::<Vec<_>>()
+    };
+    thread::scope(|scope| {
         let count = thread::available_parallelism().map_or(1, usize::from);
-        // NVRTC recurses deeply into templates, on the caller's stack.
-        let spawn = |_| thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, work);
-        let workers: Vec<_> = (0..count).map(spawn).collect();
-        workers
-            .into_iter()
-            .flat_map(|worker| worker.expect("a thread starts").join().expect("no job panics"))
-            .collect()
-    });
-    problems.sort();
-    problems
+        let workers: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().expect("no job panics")).collect()
+    })
 }
 
 fn orphans(root: &Path, sources: &[Source]) -> Result<Vec<String>> {
@@ -195,6 +199,8 @@ impl Tools {
         let options = [
             "--gpu-architecture=compute_75".into(),
             "-std=c++17".into(),
+            // Generic lambdas are device functions too.
+            "-default-device".into(),
             format!("-I{}", root.join("kernels").display()),
             format!("-I{}", nvidia.join("cuda_runtime/include").display()),
         ];

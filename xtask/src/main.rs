@@ -1,9 +1,10 @@
 //! The project's automation. It depends on no dioid crate, so it starts quickly.
 
 mod build_kernels;
+mod gpu_bundle;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
@@ -12,17 +13,22 @@ const USAGE: &str = "\
 Usage: cargo xtask <COMMAND>
 
 Commands:
-  build-kernels [--check] [NAME...]
-      Compile kernels/*.cu, or just kernels/NAME.cu, to the committed PTX.
-      With --check, write nothing and fail on stale, missing or orphaned PTX
   run-cases IN_DIR OUT_DIR [--device DEVICE] [--time]
-      Answer each case file in IN_DIR, with an optimised build";
+      Answer each case file in IN_DIR, with an optimised build
+  build-kernels [--check] [NAME...]
+      Compile kernels/*.cu to PTX, or with --check fail if the PTX is stale
+  gpu-bundle [FOLDER]
+      Build the device tests, the case runner and the benchmark for a machine without Rust";
 
 fn main() -> Result<ExitCode> {
+    // Cargo sets this when it runs us, which stays right if the checkout has moved since the build.
+    let here = std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    let root = Path::new(&here).parent().context("xtask is not in a workspace")?;
     let mut arguments = std::env::args_os().skip(1);
     match arguments.next().as_deref().and_then(|command| command.to_str()) {
-        Some("build-kernels") => build_kernels::run(&repository(), arguments),
-        Some("run-cases") => run_cases(arguments),
+        Some("run-cases") => run_cases(root, arguments.collect()),
+        Some("build-kernels") => build_kernels::run(root, arguments),
+        Some("gpu-bundle") => gpu_bundle::run(root, arguments.next().map(PathBuf::from)),
         Some("help" | "--help" | "-h") => {
             println!("{USAGE}");
             Ok(ExitCode::SUCCESS)
@@ -34,18 +40,19 @@ fn main() -> Result<ExitCode> {
     }
 }
 
-fn repository() -> PathBuf {
-    // Cargo sets this when it runs us, which stays right if the checkout has moved since the build.
-    let here = std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
-    let mut root = PathBuf::from(here);
-    root.pop();
-    root
+fn cargo(root: &Path, verb: &str) -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.args([verb, "--manifest-path"]).arg(root.join("Cargo.toml"));
+    command
 }
 
-fn run_cases(arguments: impl Iterator<Item = OsString>) -> Result<ExitCode> {
-    let status = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
-        .args(["run", "--quiet", "--release", "--package", "case-runner", "--manifest-path"])
-        .arg(repository().join("Cargo.toml"))
+fn run_cases(root: &Path, arguments: Vec<OsString>) -> Result<ExitCode> {
+    let names_cuda =
+        |word: &str| ["cuda", "cuda-sim"].contains(&word.trim_start_matches("--device="));
+    let needs_cuda = arguments.iter().filter_map(|word| word.to_str()).any(names_cuda);
+    let status = cargo(root, "run")
+        .args(["--quiet", "--release", "--package", "case-runner"])
+        .args(needs_cuda.then_some("--features=cuda"))
         .arg("--")
         .args(arguments)
         .status()

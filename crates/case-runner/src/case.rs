@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use dioid_tensor::{DynTree, Tensor, TensorFile, vjp};
+use dioid_tensor::{Device, DynTree, Tensor, TensorFile, Tree, vjp};
 use serde_json::Value;
 
 /// Why a case has no tensors for an answer.
@@ -16,7 +16,12 @@ pub enum Failure {
 
 impl<E: std::error::Error> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self::Error(error.to_string())
+        let message = error.to_string();
+        if message.contains("has no path on") {
+            Self::Unsupported(message)
+        } else {
+            Self::Error(message)
+        }
     }
 }
 
@@ -37,7 +42,7 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path, device: &Device) -> Result<Self> {
         let file = TensorFile::load(path)?;
         let text = |key: &str, absent| file.metadata().get(key).map_or(absent, String::as_str);
         let under = |prefix: &str| -> Tensors {
@@ -48,14 +53,16 @@ impl Case {
                 })
                 .collect()
         };
-        let (mut inputs, wrt) =
-            (under("in."), serde_json::from_str::<Vec<String>>(text("wrt", "[]"))?);
+        let (mut inputs, wrt) = (
+            under("in.").to_device(device)?,
+            serde_json::from_str::<Vec<String>>(text("wrt", "[]"))?,
+        );
         inputs
             .iter_mut()
             .filter(|(name, _)| wrt.contains(name))
             .for_each(|(_, input)| *input = input.tracked());
         let attrs = serde_json::from_str(text("attrs", "{}"))?;
-        let (op, cotangents) = (text("op", "").to_owned(), under("cot."));
+        let (op, cotangents) = (text("op", "").to_owned(), under("cot.").to_device(device)?);
         Ok(Self { op, attrs, inputs, cotangents, wrt, setup: OnceLock::new() })
     }
 

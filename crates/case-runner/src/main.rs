@@ -38,6 +38,14 @@ enum Device {
 
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
+    #[cfg(all(feature = "cuda", unix))]
+    if options.device == Device::CudaSim && !cuda_sim::is_simulated() {
+        let mut again = std::process::Command::new(std::env::current_exe()?);
+        again.args(std::env::args_os().skip(1)).stderr(std::process::Stdio::inherit());
+        let status =
+            cuda_sim::Rig::FULL.output(&mut again).context("cannot start the simulator")?.status;
+        return Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    }
     let entries = fs::read_dir(&options.in_dir)
         .with_context(|| format!("cannot list {}", options.in_dir.display()))?;
     let mut names = entries.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
@@ -52,6 +60,12 @@ fn main() -> Result<ExitCode> {
     for name in names {
         let answer =
             panic::catch_unwind(AssertUnwindSafe(|| answer(&options.in_dir.join(&name), &options)));
+        // A fault is the library's, whatever it answered, and must not stop the other cases.
+        #[cfg(all(feature = "cuda", unix))]
+        let answer = match cuda_sim::is_simulated().then(cuda_sim::take_fault).flatten() {
+            Some(fault) => Err(Box::new(fault) as _),
+            None => answer,
+        };
         let note = |key, message| TensorFile::new(&()).map(|file| file.with_metadata(key, message));
         let file = match answer {
             Ok(Ok(file)) => Ok(file),
@@ -68,11 +82,17 @@ fn main() -> Result<ExitCode> {
 }
 
 fn answer(path: &Path, options: &Options) -> Result<TensorFile, Failure> {
-    if options.device != Device::Cpu {
-        return Err(Failure::Unsupported("this build has no CUDA backend".to_owned()));
-    }
-    let case = Case::read(path)?;
-    let run = || case.answer(areas::forward(&case)?);
+    let device = match options.device {
+        Device::Cpu => dioid_tensor::Device::CPU,
+        _ => dioid_tensor::Device::cuda(0)
+            .map_err(|error| Failure::Unsupported(error.to_string()))?,
+    };
+    let case = Case::read(path, &device)?;
+    let run = || {
+        let answer = case.answer(areas::forward(&case)?)?;
+        device.synchronize()?;
+        Ok::<_, Failure>(answer)
+    };
     let mut file = TensorFile::new(&run()?)?;
     if options.time {
         file = file.with_metadata("seconds", measure::seconds(run)?.to_string());

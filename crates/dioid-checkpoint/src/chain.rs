@@ -46,9 +46,12 @@ pub fn chain(
     };
     let start = match init {
         Some(init) => spread(init)?,
-        None if length == 0 && !xs.is_stand_in() => spread(&semiring.identity(n, xs.dtype())?)?,
-        None => semiring.zero(&shape[leading..], xs.dtype())?,
+        None if length == 0 && !xs.is_stand_in() => {
+            spread(&semiring.identity(n, xs.dtype())?.to_device(xs.device())?)?
+        }
+        None => semiring.zero(&shape[leading..], xs.dtype())?.to_device(xs.device())?,
     };
+    let number = |index: usize| Tensor::scalar(index as i64).to_device(xs.device());
     let multiply =
         |state: &Tensor, x: &Tensor, index: &Tensor| matmul(state, x, &semiring.for_step(index)?);
 
@@ -61,12 +64,12 @@ pub fn chain(
         let first = init.map_or_else(|| xs.index(0, 0), |init| Ok(init.clone()))?;
         let mut rest = usize::from(init.is_none())..length;
         return rest.try_fold(first, |state, index| {
-            multiply(&state, &xs.index(0, index)?, &Tensor::scalar(index as i64))
+            multiply(&state, &xs.index(0, index)?, &number(index)?)
         });
     }
 
     // Cutting `xs[0]` off instead of selecting it would copy the whole gradient of `xs`.
-    let counter = (init.is_none() || semiring.key().is_some()).then(|| Tensor::scalar(0i64));
+    let counter = (init.is_none() || semiring.key().is_some()).then(|| number(0)).transpose()?;
     let scan = schedule
         .for_carries_of(start.len().saturating_mul(start.dtype().size()))
         .wrap(Scan::new().on_stand_ins());

@@ -33,7 +33,9 @@ pub use dioid_flow::Scan;
 #[doc(no_inline)]
 pub use dioid_semiring::Semiring;
 #[doc(no_inline)]
-pub use dioid_tensor::{DType, Error, ErrorKind, Result, Tensor, Tree, grad, grad_detached, vjp};
+pub use dioid_tensor::{
+    DType, Device, Error, ErrorKind, Result, Tensor, Tree, grad, grad_detached, vjp,
+};
 pub use function::checkpoint;
 pub use plan::{Plan, plan};
 pub use schedule::Schedule;

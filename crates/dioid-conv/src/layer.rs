@@ -142,7 +142,7 @@ impl<const N: usize> ConvTransposeLayer<N> {
     /// # Errors
     /// If the weight belongs to a loop's body that has returned.
     pub fn prepare(&self) -> Result<Self> {
-        if self.weight.is_stand_in() {
+        if self.weight.is_stand_in() || !self.weight.device().is_cpu() {
             return Ok(self.clone());
         }
         // A record that has seen a read is never replayed on another weight.

@@ -24,6 +24,8 @@
 
 mod check;
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod geometry;
 mod layer;
 mod ops;
@@ -33,7 +35,7 @@ mod transposed;
 
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    DType, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached, vjp,
+    DType, Device, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached, vjp,
 };
 pub use layer::ConvTransposeLayer;
 pub use options::PerAxis;

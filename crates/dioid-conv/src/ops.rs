@@ -5,6 +5,8 @@
 use std::sync::Arc;
 
 use dioid_cpu::memory::Scratch;
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
 use dioid_tensor::internal::{BatchContext, Batched, FloatElement, wide_values, write_wide};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor, bail, with_float};
@@ -105,12 +107,24 @@ impl Op for Convolve {
         with_float!(dtype, F => self.run::<F>(cx), else => bail!(DType, "", "cannot take {dtype}"))
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let ([images, weight], bias) = (cx.inputs()?, cx.all_inputs().get(2));
+        crate::cuda::convolve(&self.geometry, self.direction, images, weight, bias)
+    }
+
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_factors();
     }
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let (geometry, g) = (&self.geometry, &cx.cotangent(0)?);
+        cx.set_gradient_with(2, |_| bias_gradient(g))?;
+        // A loop's planner needs the two apart, to batch one and sum the other.
+        #[cfg(feature = "cuda")]
+        if cx.wants(0) && cx.wants(1) && !g.device().is_cpu() && !g.is_stand_in() {
+            return crate::cuda::both_gradients(geometry, self.direction, cx);
+        }
         cx.set_gradient_with(0, |cx| match self.direction {
             Direction::Enlarge => geometry.coarse(g, &cx.input(1)?),
             Direction::Reduce => geometry.fine(g, &cx.input(1)?, None),
@@ -118,8 +132,7 @@ impl Op for Convolve {
         cx.set_gradient_with(1, |cx| match self.direction {
             Direction::Enlarge => geometry.weight(&cx.input(0)?, g),
             Direction::Reduce => geometry.weight(g, &cx.input(0)?),
-        })?;
-        cx.set_gradient_with(2, |_| bias_gradient(g))
+        })
     }
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
@@ -161,6 +174,11 @@ impl Op for WeightGradient {
         }), else => bail!(DType, "", "cannot take {}", coarse.dtype()))
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::weight_gradient(&self.0, cx.inputs()?)
+    }
+
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_factors();
     }
@@ -199,6 +217,12 @@ impl Op for BiasGradient {
         with_float!(g.dtype(), F => write_wide(cx.output::<F>(0)?, |out| {
             Ok(cpu::channel_sums::<F>(images(g)?, out)?)
         }), else => bail!(DType, "", "cannot take {}", g.dtype()))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let [g] = cx.inputs()?;
+        cx.finish(vec![g.sum_to([g.shape()[1], 1, 1])?])
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}

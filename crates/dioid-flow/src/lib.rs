@@ -36,7 +36,7 @@ mod steps;
 pub use associative::{AssociativeScan, associative_scan};
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    DType, DynTree, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached, vjp,
+    DType, Device, DynTree, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached, vjp,
 };
 pub use map::{Map, map};
 pub use recurrent::{Recurrent, RecurrentOutput, StepMask};

@@ -102,7 +102,7 @@ impl Steps<'_> {
         for (at, Argument { value, .. }) in arguments.iter_mut().enumerate() {
             let sliced = (carry.len()..carry.len() + xs.len()).contains(&at);
             if self.length == 0 || self.on_stand_ins {
-                let like = Tensor::stand_in(&value.shape()[usize::from(sliced)..], value.dtype())?;
+                let like = value.stand_in_like(&value.shape()[usize::from(sliced)..])?;
                 *value = if value.is_tracked() { like.tracked() } else { like };
             } else if sliced {
                 *value = value.index(0, index)?;

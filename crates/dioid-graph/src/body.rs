@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dioid_cpu::parallel::ELEMENT_WORK;
 use dioid_tensor::internal::{Record, Recorder, adopt};
-use dioid_tensor::{Result, Tensor};
+use dioid_tensor::{Result, Tensor, bail};
 
 use crate::call::Call;
 use crate::records::{borrowed, close, like};
@@ -55,6 +55,16 @@ impl Body {
             .map(|Argument { origin, value }| recorder.stand_for(op, origin, &value));
         let (results, other) = f(arguments.collect::<Result<_>>()?)?;
         let (mut record, results) = recorder.finish(op, &results)?;
+        let mut devices = record.values.iter().map(Tensor::device);
+        if let Some(first) = devices.next()
+            && let Some(other) = devices.find(|other| *other != first)
+        {
+            bail!(
+                Device,
+                op,
+                "the body has tensors on {first} and on {other}; it must keep to one device"
+            );
+        }
         let (captures, results) = (close(&mut record), results.iter().map(Tensor::bare).collect());
         Ok((Self { record, captures, results }, other))
     }

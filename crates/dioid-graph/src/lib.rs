@@ -32,7 +32,7 @@ mod run;
 
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    DType, DynTree, Error, ErrorKind, Result, Tensor, Tree, grad, grad_detached, vjp,
+    DType, Device, DynTree, Error, ErrorKind, Result, Tensor, Tree, grad, grad_detached, vjp,
 };
 pub use function::{Function, trace};
 pub use listing::{Graph, Node, Value};
@@ -43,6 +43,8 @@ pub mod internal {
     pub use crate::body::{Argument, Body};
     pub use crate::call::{apply_as_call, differentiate};
     pub use crate::loops::{Collect, Loop, Reversal, Roles, Scheduler};
+    #[cfg(feature = "cuda")]
+    pub use crate::plan::Replay;
     pub use crate::pullback::pull_back;
     pub use crate::run::Runner;
 }

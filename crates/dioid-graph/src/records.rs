@@ -48,7 +48,7 @@ pub fn like<'a>(
 
 /// A stand-in for `steps` tensors like this one, stacked.
 pub fn stacked(like: &Tensor, steps: usize) -> Result<Tensor> {
-    Tensor::stand_in([&[steps], like.shape()].concat(), like.dtype())
+    like.stand_in_like(&[&[steps], like.shape()].concat())
 }
 
 /// The memory that a contiguous tensor like this one takes.

@@ -141,4 +141,15 @@ impl Rule<2> for Step {
         let direction = m / v.sqrt().mul_add(Vector::of(isa, self.root_scale), epsilon);
         (direction.mul_add(Vector::of(isa, -self.size), p * Vector::of(isa, self.shrink)), [m, v])
     }
+
+    #[cfg(feature = "cuda")]
+    fn of_tensors(self, p: Tensor, g: Tensor, moments: &[Tensor]) -> Result<Vec<Tensor>> {
+        let [beta1, beta2] = self.betas;
+        let m = ((&moments[0] * beta1)? + &g * (1.0 - beta1))?;
+        let v = ((&moments[1] * beta2)? + (&g * (1.0 - beta2))? * &g)?;
+        let least =
+            if p.dtype().size() == 4 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+        let direction = (&m / ((v.sqrt()? * self.root_scale)? + self.epsilon.max(least)))?;
+        Ok(vec![((p * self.shrink)? - direction * self.size)?, m, v])
+    }
 }

@@ -33,6 +33,8 @@ mod update;
 pub use adamw::AdamW;
 pub use clip::{Clipped, clip_by_norm, clip_by_value};
 #[doc(no_inline)]
-pub use dioid_tensor::{DType, Error, ErrorKind, Result, Tensor, Tree, grad_detached, impl_tree};
+pub use dioid_tensor::{
+    DType, Device, Error, ErrorKind, Result, Tensor, Tree, grad_detached, impl_tree,
+};
 pub use optimiser::Optimiser;
 pub use sgd::Sgd;

@@ -6,6 +6,8 @@ use dioid_cpu::parallel::{ELEMENT_WORK, Threads};
 use dioid_cpu::reduce::{MAX, Sum, fold_with};
 use dioid_cpu::simd::{Level, Real};
 use dioid_cpu::{dispatch, memory};
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
 use dioid_tensor::internal::{FloatElement, wide_values};
 use dioid_tensor::op::{ForwardContext, Input, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail, with_float};
@@ -39,6 +41,17 @@ impl Op for Norm {
             bail!(DType, self.name(), "the tensor is {}, not a float", x.dtype())
         });
         Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let x = cx.inputs::<1>()?[0].to_dtype(DType::F64)?;
+        if x.is_empty() {
+            return Ok(vec![x.sum_all()?]);
+        }
+        let largest = x.abs()?.max_all()?;
+        let scaled = (&largest * (x / &largest)?.square()?.sum_all()?.sqrt())?;
+        Ok(vec![largest.gt(0)?.and(largest.is_finite())?.select(scaled, &largest)?])
     }
 }
 

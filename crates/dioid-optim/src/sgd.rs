@@ -139,4 +139,16 @@ impl<const N: usize> Rule<N> for Step {
         }
         (g.mul_add(Vector::of(isa, -self.learning_rate), p), moments)
     }
+
+    #[cfg(feature = "cuda")]
+    fn of_tensors(self, p: Tensor, mut g: Tensor, moments: &[Tensor]) -> Result<Vec<Tensor>> {
+        if self.weight_decay != 0.0 {
+            g = (g + &p * self.weight_decay)?;
+        }
+        let velocity = moments.first().map(|old| (old * self.momentum)? + &g).transpose()?;
+        if let Some(velocity) = &velocity {
+            g = if self.nesterov { (g + velocity * self.momentum)? } else { velocity.clone() };
+        }
+        Ok([(p - g * self.learning_rate)?].into_iter().chain(velocity).collect())
+    }
 }

@@ -7,6 +7,8 @@ use std::ops::Range;
 use dioid_cpu::dispatch;
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Split, Threads};
 use dioid_cpu::simd::{Isa, Level, Real, Vector, for_vectors};
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
 use dioid_tensor::internal::FloatElement;
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor, bail, with_float};
@@ -26,6 +28,15 @@ pub trait Rule<const N: usize>: Copy + Send + Sync + 'static {
         gradient: Vector<T, S>,
         moments: [Vector<T, S>; N],
     ) -> (Vector<T, S>, [Vector<T, S>; N]);
+
+    /// The same by basic operations on wide tensors, for a device: the parameter, then the moments.
+    #[cfg(feature = "cuda")]
+    fn of_tensors(
+        self,
+        parameter: Tensor,
+        gradient: Tensor,
+        moments: &[Tensor],
+    ) -> Result<Vec<Tensor>>;
 }
 
 /// A float parameter and its moments, which have its shape and its wide dtype.
@@ -67,6 +78,12 @@ impl<R: Rule<N>, const N: usize> Op for Update<R, N> {
         with_float!(dtype, F => self.run::<F>(cx), else => {
             bail!(DType, R::NAME, "the parameter is {dtype}, not a float")
         })
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let [parameter, gradient] = cx.inputs()?.map(|x| x.to_dtype(x.dtype().wide()));
+        cx.finish(self.0.of_tensors(parameter?, gradient?, &cx.all_inputs()[2..])?)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Elementwise operations, and what is built from products: inner products, powers and closures.
 
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
 use dioid_tensor::internal::{Dims, broadcast_shapes, same_dtype};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{DType, Error, ErrorKind, Op, Result, Tensor, bail};
@@ -148,7 +150,8 @@ pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
         let mut aligned = Dims::from_slice(x.shape());
         aligned[semiring.leading()..x.rank() - 2].fill(1);
         // Selecting keeps the result tracked, with a zero gradient.
-        return Tensor::scalar(true).select(semiring.identity(n, x.dtype())?.reshape(aligned), x);
+        let identity = semiring.identity(n, x.dtype())?.reshape(aligned)?.to_device(x.device());
+        return Tensor::scalar(true).to_device(x.device())?.select(identity, x);
     }
     let base = x.to_dtype(x.dtype().wide())?;
     let mut result = base.clone();
@@ -208,7 +211,7 @@ pub fn closure(x: &Tensor, semiring: &Semiring) -> Result<Tensor> {
 fn star(x: &Tensor, first: usize, s: &Semiring) -> Result<Tensor> {
     let n = x.shape()[x.rank() - 1];
     if n == 1 {
-        let one = s.one([], x.dtype())?;
+        let one = s.one([], x.dtype())?.to_device(x.device())?;
         let best = add(&one, x, s)?;
         let gains = best.ne(&one)?.and(best.eq(&best))?;
         return Tensor::apply(RefuseGain { node: first }, &[&gains])?.select(one, best);
@@ -250,5 +253,12 @@ impl Op for RefuseGain {
         }
         cx.output::<bool>(0)?.fill(false);
         Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let [gains] = cx.inputs()?;
+        let faulty = cuda::any(gains, |gains| Ok(gains.clone()))?;
+        Ok(vec![if faulty { cuda::refusal(Self { ..*self }, gains)? } else { gains.clone() }])
     }
 }

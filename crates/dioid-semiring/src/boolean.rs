@@ -6,6 +6,8 @@ use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::Level;
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
 use dioid_tensor::internal::{BatchContext, Batched, Operands, ProductPlan, by_item};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{Axis, DType, Op, Result, Tensor};
@@ -73,6 +75,11 @@ impl Op for BooleanProduct {
                 })
             },
         )?)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::selective::boolean(cx)
     }
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {

@@ -2,6 +2,8 @@
 
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::parallel::{Cut, Split};
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
 use dioid_tensor::internal::{BatchContext, Batched, Dims, FloatElement, by_item, write_wide};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result, Tensor, with_float};
@@ -95,6 +97,10 @@ pub trait Backward: Copy + Send + Sync + 'static {
 
     /// Writes the wanted gradients, of the operands' type `F`.
     fn run<F: FloatElement>(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()>;
+
+    /// The same on a device, for the operands in `sides`. No size is 0.
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, inputs: &[Tensor], terms: usize, sides: &[usize]) -> Result<Vec<Tensor>>;
 }
 
 /// Runs `kernel` on `inputs` as an operation, and sets the gradients that it gives.
@@ -123,6 +129,15 @@ impl<K: Backward> Op for GradientOp<K> {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = self.wanted.dtype;
         with_float!(dtype, F => self.kernel.run::<F>(&self.wanted, cx), else => unchecked_dtype(dtype))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        if self.wanted.size().contains(&0) {
+            return cx.outputs().iter().map(|like| cuda::zeroed_like(like, like.shape())).collect();
+        }
+        let sides: Vec<_> = (0..2).filter(|&side| self.wanted.operands[side]).collect();
+        cx.finish(self.kernel.cuda(cx.all_inputs(), self.wanted.size()[1], &sides)?)
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}

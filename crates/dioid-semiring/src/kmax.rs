@@ -9,6 +9,8 @@ use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{Isa, Level, MAX_LANES, Real, Vector};
 use dioid_cpu::{dispatch, reduce};
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
 use dioid_tensor::internal::{
     BatchContext, Batched, Dims, FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide,
 };
@@ -86,6 +88,11 @@ impl Op for KMax {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
         with_float!(dtype, F => self.product::<F>(cx), else => unchecked_dtype(dtype))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::winners::kmax(self.pairs().count(), cx)
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}
@@ -353,5 +360,17 @@ impl Backward for KMaxGradient {
                 Ok(())
             })?)
         })
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, inputs: &[Tensor], terms: usize, sides: &[usize]) -> Result<Vec<Tensor>> {
+        let pairs = KMax(inputs[0].shape()[0]).pairs().count();
+        crate::cuda::winners::gradients(
+            crate::selective::Selective::MaxPlus,
+            Some(pairs),
+            inputs,
+            terms,
+            sides,
+        )
     }
 }

@@ -21,6 +21,8 @@ mod algebra;
 mod batch;
 mod boolean;
 mod contract;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod custom;
 mod expectation;
 mod gradients;
@@ -39,7 +41,8 @@ pub use contract::{Argmax, matmul, matmul_argmax, sum, sum_argmax};
 pub use custom::{Algebra, Value};
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    Axis, DType, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached, vjp,
+    Axis, DType, Device, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached,
+    vjp,
 };
 pub use laws::check_laws;
 pub use semiring::Semiring;

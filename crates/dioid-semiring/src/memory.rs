@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dioid_cpu::simd::MAX_LANES;
 use dioid_tensor::internal::ProductPlan;
-use dioid_tensor::{Key, Result, Tensor};
+use dioid_tensor::{Key, Result, Tensor, Tree};
 
 use crate::Semiring;
 
@@ -76,7 +76,8 @@ impl Semiring {
     /// The semiring for one step of a loop: a sampled one folds the i64 `index` into its key.
     pub fn for_step(&self, index: &Tensor) -> Result<Self> {
         self.key().map_or(Ok(self.clone()), |key| {
-            Ok(Self::sampled(&key.fold_in(index)?)?.with_memory(self.memory.clone()))
+            Ok(Self::sampled(&key.to_device(index.device())?.fold_in(index)?)?
+                .with_memory(self.memory.clone()))
         })
     }
 

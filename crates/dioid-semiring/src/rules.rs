@@ -63,7 +63,7 @@ pub trait Rules: Send + Sync {
         } else {
             (vec![outer, 1, len], x.reshape([leading, &[outer, len, inner]].concat())?)
         };
-        let ones = self.filled(Constant::One, &ones, x.dtype())?;
+        let ones = self.filled(Constant::One, &ones, x.dtype())?.to_device(x.device())?;
         self.matmul(&ProductPlan::new("sum", &ones, &terms, leading.len())?)?.reshape(shape)
     }
 
@@ -145,11 +145,11 @@ pub fn widen(both @ [a, b]: [&Tensor; 2], shape: &[usize]) -> Result<[Tensor; 2]
     let wide = a.dtype().wide();
     if a.lacks_values() || b.lacks_values() {
         // Selecting keeps an operand tracked.
-        let unknown = Tensor::stand_in([], DType::Bool)?;
+        let unknown = Tensor::stand_in([], DType::Bool)?.to_device(a.device())?;
         let [a, b] = both.map(|x| unknown.select(x, x)?.to_dtype(wide));
         return Ok([a?, b?]);
     }
-    if a.dtype() != wide && !a.is_stand_in() && !b.is_stand_in() {
+    if a.dtype() != wide && a.device().is_cpu() && !a.is_stand_in() && !b.is_stand_in() {
         Tensor::zeros(shape, DType::Bool)?;
     }
     Ok([a.to_dtype(wide)?, b.to_dtype(wide)?])

@@ -6,9 +6,11 @@ use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{Isa, Level, Real};
 use dioid_cpu::{dispatch, logspace, memory};
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
 use dioid_tensor::internal::{FloatElement, Matrices, Operands, ProductPlan, by_item};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{DType, Key, Op, Result, Tensor, with_float};
+use dioid_tensor::{DType, Key, Op, Result, Tensor, Tree, with_float};
 
 use crate::gradients::{check_witnesses, unchecked_dtype};
 use crate::log::{self, EXACT_WORK, Log};
@@ -28,10 +30,11 @@ impl Rules for Sampled {
     }
 
     fn matmul(&self, plan: &ProductPlan) -> Result<Tensor> {
+        let device = plan.lhs.device();
         let uniform = plan.fold(&if plan.lhs.lacks_values() || plan.rhs.lacks_values() {
-            Tensor::stand_in(plan.shape(), DType::F64)?
+            Tensor::stand_in(plan.shape(), DType::F64)?.to_device(device)?
         } else {
-            self.0.uniform(plan.shape(), DType::F64)?
+            self.0.to_device(device)?.uniform(plan.shape(), DType::F64)?
         })?;
         Tensor::apply(SampledProduct, &[&plan.lhs, &plan.rhs, &uniform])
     }
@@ -68,6 +71,11 @@ impl Op for SampledProduct {
         with_float!(dtype, F => log::product::<F>(cx, None), else => unchecked_dtype(dtype))
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::log::product(cx)
+    }
+
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_inputs();
     }
@@ -95,6 +103,11 @@ impl Op for Draw {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
         with_float!(dtype, F => draw_all::<F>(cx), else => unchecked_dtype(dtype))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::winners::draw(cx)
     }
 }
 

@@ -228,7 +228,10 @@ impl Semiring {
         if self.components().is_none() {
             return Ok(first.clone());
         }
-        let rest = self.one(first.shape(), first.dtype())?.slice(0, needed..)?;
+        let rest = self
+            .one(first.shape(), first.dtype())?
+            .slice(0, needed..)?
+            .to_device(first.device())?;
         Tensor::concat(&[Tensor::stack(scores, 0)?, rest], 0)
     }
 

@@ -1,13 +1,38 @@
 //! Memory whose dtype is known only at run time.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use dioid_cpu::memory;
 
 use crate::dtype::{Buffer, Slice, SliceMut, Stored, Values};
 use crate::{DType, Element, Result, bail, with_element, with_float};
 
+/// What a tensor's views share.
+pub enum Storage {
+    /// On a device, this is a single element, which kernels take as an argument. So a number needs no
+    /// allocation there, and no copy.
+    Host(Buffer),
+    #[cfg(feature = "cuda")]
+    Device(dioid_cuda::Memory),
+}
+
+impl Storage {
+    #[inline]
+    pub fn host(&self) -> Option<&Buffer> {
+        match self {
+            Self::Host(buffer) => Some(buffer),
+            #[cfg(feature = "cuda")]
+            Self::Device(_) => None,
+        }
+    }
+}
+
 impl Buffer {
+    pub(crate) fn shared(self) -> Option<Arc<Storage>> {
+        Some(Arc::new(Storage::Host(self)))
+    }
+
     /// `len` values to be overwritten.
     pub fn unspecified(dtype: DType, len: usize) -> Result<Self> {
         if Self::starts_zeroed(dtype, len) {

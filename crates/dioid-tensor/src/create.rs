@@ -1,7 +1,5 @@
 //! Making tensors.
 
-use std::sync::Arc;
-
 use dioid_cpu::memory;
 
 use crate::dtype::{Buffer, Number, Stored, Values};
@@ -43,7 +41,7 @@ impl Tensor {
                 values.len()
             );
         }
-        Ok(Self::new(Some(Arc::new(T::wrap(values))), layout, T::DTYPE, Device::CPU))
+        Ok(Self::new(T::wrap(values).shared(), layout, T::DTYPE, Device::CPU))
     }
 
     /// The tensor of rank 0 that holds `value`.
@@ -58,7 +56,7 @@ impl Tensor {
     pub fn zeros(shape: impl AsRef<[usize]>, dtype: DType) -> Result<Self> {
         let layout = Layout::contiguous("zeros", shape.as_ref())?;
         let buffer = Buffer::zeroed(dtype, layout.len()).map_err(|error| error.in_op("zeros"))?;
-        Ok(Self::new(Some(Arc::new(buffer)), layout, dtype, Device::CPU))
+        Ok(Self::new(buffer.shared(), layout, dtype, Device::CPU))
     }
 
     /// A tensor of ones, or of `true`.
@@ -111,10 +109,16 @@ impl Tensor {
         Self::new(None, layout, self.dtype, self.device.clone())
     }
 
+    /// A stand-in of another shape, with this tensor's dtype and device.
+    #[doc(hidden)]
+    pub fn stand_in_like(&self, shape: &[usize]) -> Result<Self> {
+        Ok(Self::new(None, Layout::contiguous("stand_in", shape)?, self.dtype, self.device.clone()))
+    }
+
     /// Zeros with this tensor's shape, dtype and device, as a view of one element.
     #[must_use]
     pub fn zeros_like(&self) -> Self {
-        let zeros = Self::constant(self.shape(), self.dtype, Number::Int(0));
+        let zeros = Self::constant(self.shape(), self.dtype, &self.device, Number::Int(0));
         if self.lacks_values() { self.to_stand_in() } else { zeros }
     }
 
@@ -126,9 +130,9 @@ impl Tensor {
     }
 
     /// One number, broadcast to a shape that was checked before.
-    pub(crate) fn constant(shape: &[usize], dtype: DType, value: Number) -> Self {
+    pub(crate) fn constant(shape: &[usize], dtype: DType, device: &Device, value: Number) -> Self {
         let mut scalar = with_element!(dtype, T => Self::scalar(T::from_number(value)));
-        scalar.layout = scalar.layout.broadcast(shape);
+        (scalar.layout, scalar.device) = (scalar.layout.broadcast(shape), device.clone());
         scalar
     }
 }

@@ -6,7 +6,8 @@ use dioid_cpu::float::Float;
 use dioid_cpu::simd::Real;
 
 use crate::dtype::{Number, Stored};
-use crate::{DType, Tensor, with_element, with_float};
+use crate::layout::Layout;
+use crate::{DType, Element, Result, Tensor, with_element, with_float};
 
 /// A tensor with more elements shows only [`EDGE`] at each end of each axis.
 const THRESHOLD: usize = 1000;
@@ -35,7 +36,10 @@ impl fmt::Debug for Tensor {
             render(self, f.precision(), ",", 7)
         };
         let tracked = if self.is_tracked() { ", tracked" } else { "" };
-        write!(f, "Tensor({values}, shape={:?}, dtype={}{tracked})", self.shape(), self.dtype())
+        let device = self.device();
+        let device = if device.is_cpu() { String::new() } else { format!(", device={device}") };
+        let (shape, dtype) = (self.shape(), self.dtype());
+        write!(f, "Tensor({values}, shape={shape:?}, dtype={dtype}{device}{tracked})")
     }
 }
 
@@ -55,10 +59,13 @@ fn render(tensor: &Tensor, precision: Option<usize>, comma: &str, indent: usize)
             |&at: &usize| indices.clone().map(move |i| at.wrapping_add_signed(i as isize * stride));
         places = places.iter().flat_map(below).collect();
     }
-    let numbers: Vec<_> = with_element!(tensor.dtype(), T => {
-        let data = tensor.as_input().data::<T>().expect("the tensor has data of its dtype");
-        places.iter().map(|&at| data[at].to_number()).collect()
+    let numbers: Result<Vec<_>> = with_element!(tensor.dtype(), T => {
+        elements::<T>(tensor, &places).map(|values| values.into_iter().map(T::to_number).collect())
     });
+    let numbers = match numbers {
+        Ok(numbers) => numbers,
+        Err(error) => return format!("<unreadable: {error}>"),
+    };
     let words = words(&numbers, tensor.dtype(), precision.unwrap_or(PRECISION).min(32));
     let mut printer = Printer {
         text: String::new(),
@@ -71,6 +78,18 @@ fn render(tensor: &Tensor, precision: Option<usize>, comma: &str, indent: usize)
     };
     printer.block(tensor.shape(), indent);
     printer.text
+}
+
+/// The elements at these places in the tensor's storage. No others leave a device.
+fn elements<T: Element>(tensor: &Tensor, places: &[usize]) -> Result<Vec<T>> {
+    if tensor.device().is_cpu() {
+        let data = tensor.as_input().data::<T>()?;
+        return Ok(places.iter().map(|&at| data[at]).collect());
+    }
+    let len = places.iter().max().map_or(0, |last| last + 1);
+    let flat = Tensor { layout: Layout::contiguous("", &[len])?, ..tensor.bare() };
+    let indices = Tensor::from_vec(places.iter().map(|&at| at as i64).collect(), [places.len()])?;
+    flat.take(0, &indices.to_device(tensor.device())?)?.into_vec()
 }
 
 struct Printer<'a> {

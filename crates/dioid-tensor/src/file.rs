@@ -147,7 +147,7 @@ impl TensorFile {
             if tensor.is_stand_in() {
                 bail!(NoData, "save", "{} is a stand-in", describe("the tensor", name));
             }
-            entries.push((name, tensor.contiguous()?));
+            entries.push((name, tensor.to_device(&crate::Device::CPU)?.contiguous()?));
         }
         let views = entries
             .iter()

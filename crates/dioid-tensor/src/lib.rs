@@ -24,6 +24,9 @@ mod autograd;
 mod buffer;
 mod cpu;
 mod create;
+#[cfg(feature = "cuda")]
+#[doc(hidden)]
+pub mod cuda;
 mod device;
 mod display;
 mod dtype;

@@ -2,6 +2,8 @@
 
 use dioid_cpu::parallel::{Cut, Threads};
 
+#[cfg(feature = "cuda")]
+use crate::cuda;
 use crate::dtype::{Number, Stored};
 use crate::layout::Dims;
 use crate::op::batch::{BatchContext, Batched, move_axis};
@@ -51,7 +53,7 @@ impl Key {
 
     /// An independent key for an integer `step`, or for each element of an i64 tensor.
     pub fn fold_in(&self, step: impl Operand) -> Result<Self> {
-        let step = step.value()?.tensor("fold_in", DType::I64)?;
+        let step = step.value()?.tensor("fold_in", DType::I64, self.0.device())?;
         Tensor::apply(FoldIn, &[&self.0, &step]).map(Self)
     }
 
@@ -165,6 +167,13 @@ impl Op for Draw {
         })
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let ([keys], out) = (cx.inputs()?, cx.unwritten(0)?);
+        cuda::random::draw(&out, keys, self.stream as i32, self.stream == Stream::Permutation)?;
+        Ok(vec![out])
+    }
+
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         cx.apply_stacked(Self { shape: self.shape.clone(), ..*self })
     }
@@ -222,6 +231,13 @@ impl Op for FoldIn {
             *slot = Stream::FoldIn.words(key, step as u64)[0] as i64;
         }
         Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let out = cx.unwritten(0)?;
+        cuda::random::fold_in(&out, cx.inputs()?)?;
+        Ok(vec![out])
     }
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {

@@ -49,6 +49,7 @@ struct Identity {
     buffer: Option<usize>,
     layout: Layout,
     dtype: crate::DType,
+    device: crate::Device,
     edge: Option<(usize, usize)>,
     tag: Option<(u64, usize)>,
 }
@@ -77,6 +78,7 @@ impl Open {
             buffer: tensor.buffer.as_ref().map(|buffer| Arc::as_ptr(buffer).addr()),
             layout: tensor.layout.clone(),
             dtype: tensor.dtype,
+            device: tensor.device.clone(),
             edge: tensor.edge.as_ref().map(Edge::identity),
             tag,
         };

@@ -1,8 +1,10 @@
 //! The tensor itself: what it is, and how its values are read.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::autograd::{Edge, Node};
+use crate::buffer::Storage;
 use crate::dtype::Buffer;
 use crate::layout::Layout;
 use crate::op::Input;
@@ -28,7 +30,7 @@ use crate::{DType, Device, Element, Result, bail};
 #[derive(Clone)]
 pub struct Tensor {
     /// Absent in a stand-in.
-    pub(crate) buffer: Option<Arc<Buffer>>,
+    pub(crate) buffer: Option<Arc<Storage>>,
     pub(crate) layout: Layout,
     pub(crate) dtype: DType,
     pub(crate) device: Device,
@@ -40,7 +42,7 @@ pub struct Tensor {
 
 impl Tensor {
     pub(crate) fn new(
-        buffer: Option<Arc<Buffer>>,
+        buffer: Option<Arc<Storage>>,
         layout: Layout,
         dtype: DType,
         device: Device,
@@ -161,7 +163,7 @@ impl Tensor {
     #[doc(hidden)]
     pub fn from_buffer(buffer: Buffer, shape: &[usize]) -> Result<Self> {
         let dtype = buffer.slice().dtype();
-        Ok(Self::new(Some(Arc::new(buffer)), Layout::contiguous("", shape)?, dtype, Device::CPU))
+        Ok(Self::new(buffer.shared(), Layout::contiguous("", shape)?, dtype, Device::CPU))
     }
 
     /// The tensor as an operation sees it. This does not count as a body reading it.
@@ -184,7 +186,10 @@ impl Tensor {
     /// # Errors
     /// If `T` is not the tensor's dtype, or the tensor is a stand-in.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.read("to_vec")?.to_vec().map_err(|error| error.in_op("to_vec"))
+        self.read("to_vec")?;
+        self.on_host()
+            .and_then(|host| host.as_input().to_vec())
+            .map_err(|error| error.in_op("to_vec"))
     }
 
     /// The elements in row-major order, without a copy if the tensor is contiguous, covers its whole
@@ -196,7 +201,11 @@ impl Tensor {
         self.read("into_vec")?;
         // The tensor's own history may hold the buffer too.
         self.edge = None;
-        if let Some(values) = self.buffer.as_mut().and_then(Arc::get_mut).and_then(T::values_mut)
+        if let Cow::Owned(host) = self.on_host().map_err(|error| error.in_op("into_vec"))? {
+            self = host;
+        }
+        if let Some(Storage::Host(buffer)) = self.buffer.as_mut().and_then(Arc::get_mut)
+            && let Some(values) = T::values_mut(buffer)
             && self.layout.range() == Some(0..values.len())
         {
             return Ok(std::mem::take(values).into_vec());
@@ -209,6 +218,14 @@ impl Tensor {
     /// # Errors
     /// As [`Tensor::to_vec`], and if the tensor is not [contiguous](Self::contiguous).
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        if !self.device.is_cpu() {
+            bail!(
+                Device,
+                "as_slice",
+                "the tensor is on {}; call `to_vec` or `to_device`",
+                self.device
+            );
+        }
         let data = self.read("as_slice")?.data().map_err(|error| error.in_op("as_slice"))?;
         match self.layout.range() {
             Some(range) => Ok(&data[range]),
@@ -229,17 +246,16 @@ impl Tensor {
         if self.len() != 1 {
             bail!(Shape, "item", "shape {:?} has {} elements, not 1", self.shape(), self.len());
         }
-        Ok(self.read("item")?.data().map_err(|error| error.in_op("item"))?[self.layout.offset()])
+        self.read("item")?;
+        let element = |host: Cow<'_, Self>| Ok(host.as_input().data()?[host.layout.offset()]);
+        self.on_host().and_then(element).map_err(|error| error.in_op("item"))
     }
 
-    /// The tensor on `device`.
-    ///
-    /// # Errors
-    /// If there is no path between the two devices.
-    pub fn to_device(&self, device: &Device) -> Result<Self> {
-        if self.device != *device {
-            bail!(Device, "to_device", "there is no path from {} to {device}", self.device);
+    /// The tensor, or a bare copy of it in main memory.
+    pub(crate) fn on_host(&self) -> Result<Cow<'_, Self>> {
+        if self.device.is_cpu() {
+            return Ok(Cow::Borrowed(self));
         }
-        Ok(self.clone())
+        self.bare().to_device(&Device::CPU).map(Cow::Owned)
     }
 }

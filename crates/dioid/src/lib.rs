@@ -92,6 +92,9 @@ mod manual {
     #[cfg(feature = "checkpoint")]
     #[doc = include_str!("../../../docs/checkpoint.md")]
     mod checkpoint {}
+    #[cfg(feature = "semiring")]
+    #[doc = include_str!("../../../docs/cuda.md")]
+    mod cuda {}
     #[cfg(feature = "flow")]
     #[doc = include_str!("../../../docs/flow.md")]
     mod flow {}

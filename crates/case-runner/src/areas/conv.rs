@@ -47,7 +47,8 @@ fn laid_out(case: &Case, name: &str) -> Result<Tensor> {
 
 /// `x` inside a border of NaN.
 fn interior(x: &Tensor) -> Result<Tensor> {
-    let (nan, mut stored) = (Tensor::scalar(f32::NAN).to_dtype(x.dtype())?, x.clone());
+    let (nan, mut stored) =
+        (Tensor::scalar(f32::NAN).to_dtype(x.dtype())?.to_device(x.device())?, x.clone());
     for axis in 0..x.rank() {
         let mut shape = stored.shape().to_vec();
         shape[axis] = 1;

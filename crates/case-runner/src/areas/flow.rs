@@ -215,7 +215,7 @@ pub fn run(case: &Case) -> Result<Outputs> {
             inputs[0] = inputs[0].map_leaves(|leaf| {
                 let mut shape = leaf.shape().to_vec();
                 shape.iter_mut().zip(leading).for_each(|(size, leading)| *size = leading);
-                Tensor::stand_in(shape, leaf.dtype())
+                Tensor::stand_in(shape, leaf.dtype())?.to_device(leaf.device())
             })?;
             let shape = |(name, leaf): (String, Tensor)| {
                 Ok((

@@ -48,6 +48,10 @@ pub fn decode(
     }
     decoder.body(kernel)?;
     decoder.emit(Action::Exit, SINK, &[]);
+    // The module's shared arrays count only for the kernels that name them.
+    for (index, bytes) in decoder.program.shared.iter_mut().enumerate() {
+        *bytes *= usize::from(decoder.constants.contains_key(&Space::Shared.address(index)));
+    }
     Ok(decoder.program)
 }
 

@@ -184,6 +184,9 @@ impl<'a> Parser<'a> {
             }
             max_threads = Some(threads);
         }
+        if self.eat(".minnctapersm") {
+            self.number()?;
+        }
         if self.eat(";") {
             return Ok(None);
         }

@@ -8,15 +8,13 @@ use crate::Session;
 const PTX: &str = include_str!("../ptx/sim_math.ptx");
 
 /// Runs a kernel on each pair of `values`, and compares its row of results.
-fn compare<T: Copy + std::fmt::Debug, const N: usize>(
+fn compare<T: Copy + Default + std::fmt::Debug, const N: usize>(
     session: &Session,
     name: &str,
     values: &[T],
     due: impl Fn(T, T) -> [T; N],
     agree: impl Fn(T, T) -> bool,
-) where
-    T: Default,
-{
+) {
     let pairs = values.iter().flat_map(|&x| values.iter().map(move |&y| (x, y)));
     let (x, y): (Vec<_>, Vec<_>) = pairs.clone().unzip();
     let (out, side) = (session.allocate(N * size_of_val(&x[..])), values.len() as u32);

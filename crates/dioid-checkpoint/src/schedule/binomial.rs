@@ -3,6 +3,10 @@
 //! With `s` snapshots, the start among them, and no step run more than `r` times, `binom(s + r, s)`
 //! steps can be reversed.
 
+use std::ops::Range;
+
+use dioid_tensor::Result;
+
 /// `binom(a + b, a)`, or `u128::MAX` if that is too large to work out.
 fn reach(a: u128, b: u128) -> u128 {
     let grow = |product: u128, i| product.checked_mul(a.max(b) + i).map(|product| product / i);
@@ -39,6 +43,37 @@ pub fn recomputed(steps: usize, snapshots: usize) -> u64 {
         .checked_sub(reach(snapshots + 1, fewer))
         .and_then(|count| count.try_into().ok())
         .unwrap_or(u64::MAX)
+}
+
+/// What to do with some turns, from the carry in a slot.
+pub enum Move {
+    /// Run them, and hold the carry after them in the next slot.
+    Advance,
+    /// Reverse them. All their carries fit in the slots from this one on, which are then free.
+    Reverse,
+}
+
+/// The moves that reverse `turns`, whose first carry is in slot 0.
+pub fn revolve(
+    turns: Range<usize>,
+    slots: usize,
+    mut make: impl FnMut(Move, Range<usize>, usize) -> Result<()>,
+) -> Result<()> {
+    // The turn whose carry each slot holds, and the first turn that has been reversed.
+    let (mut held, mut end) = (vec![turns.start], turns.end);
+    while let Some(&start) = held.last() {
+        let (slot, free) = (held.len() - 1, slots - held.len());
+        if end - start <= free + 1 {
+            make(Move::Reverse, start..end, slot)?;
+            end = start;
+            held.pop();
+        } else {
+            let next = start + advance(end - start, free);
+            make(Move::Advance, start..next, slot)?;
+            held.push(next);
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
 //! How a long loop uses memory.
 
 mod binomial;
+#[cfg(feature = "cuda")]
+mod device;
 mod op;
 mod sweep;
 

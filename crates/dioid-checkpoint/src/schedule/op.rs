@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use dioid_graph::internal::{Loop, Reversal, differentiate};
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
 use dioid_tensor::internal::Record;
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
@@ -66,6 +68,11 @@ impl Op for Scheduled {
         sweep::forward(self, cx.all_inputs(), cx.all_outputs().collect())
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        super::device::forward(self, cx)
+    }
+
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_inputs();
     }
@@ -122,6 +129,11 @@ impl Op for Reversed {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         sweep::backward(self, cx.all_inputs(), cx.all_outputs().collect())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        super::device::backward(self, cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

@@ -7,11 +7,11 @@ use dioid_tensor::internal::{Buffer, Layout, SliceMut};
 use dioid_tensor::op::Input;
 use dioid_tensor::{DType, Result};
 
-use super::binomial;
+use super::binomial::{self, Move};
 use super::op::{Reversed, Scheduled};
 
 /// The indices of some of `length` turns, or of some of as many slots.
-fn oriented(reverse: bool, length: usize, turns: Range<usize>) -> Range<usize> {
+pub fn oriented(reverse: bool, length: usize, turns: Range<usize>) -> Range<usize> {
     if reverse { length - turns.end..length - turns.start } else { turns }
 }
 
@@ -194,25 +194,6 @@ impl Sweep<'_> {
         )
     }
 
-    /// Passes the cotangents back through any `turns`, whose first carry is in the first slot.
-    fn revolve(&mut self, turns: Range<usize>, outputs: &mut [SliceMut<'_>]) -> Result<()> {
-        // The turn whose carry each slot holds, and the first turn that has been reversed.
-        let (mut held, mut end) = (vec![turns.start], turns.end);
-        while let Some(&start) = held.last() {
-            let (slot, free) = (held.len() - 1, self.op.forward.keep.slots - held.len());
-            if end - start <= free + 1 {
-                self.reverse(start..end, slot, outputs)?;
-                end = start;
-                held.pop();
-            } else {
-                let next = start + binomial::advance(end - start, free);
-                self.advance(start..next, slot, false)?;
-                held.push(next);
-            }
-        }
-        Ok(())
-    }
-
     /// Fills the first slot from row `row` of row-major `values`.
     fn load(&mut self, values: &[Input<'_>], row: Option<usize>) -> Result<()> {
         let first = self.rows(0..1);
@@ -261,7 +242,11 @@ pub fn backward(op: &Reversed, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'
         } else {
             sweep.load(kept, Some(index))?
         };
-        sweep.revolve(first..length.min(first.saturating_add(keep.every)), &mut outputs)?;
+        let turns = first..length.min(first.saturating_add(keep.every));
+        binomial::revolve(turns, keep.slots, |next, turns, slot| match next {
+            Move::Advance => sweep.advance(turns, slot, false),
+            Move::Reverse => sweep.reverse(turns, slot, &mut outputs),
+        })?;
     }
     Ok(())
 }

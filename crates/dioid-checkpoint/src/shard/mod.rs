@@ -36,7 +36,9 @@ impl Direct {
             );
             inputs.push(operand.reshape(shape)?);
         }
-        inputs.extend(semiring.key().into_iter().flat_map(Tree::leaves));
+        if let Some(key) = semiring.key() {
+            inputs.extend(key.to_device(request.lhs.device())?.leaves());
+        }
         Ok((Self { semiring, argmax: request.argmax }, inputs))
     }
 

@@ -1,6 +1,8 @@
 //! Questions about masks, and the check of lengths. They read values only when they run, so they
 //! work on stand-ins and in traces.
 
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{DType, Error, ErrorKind, Op, Result, Tensor, bail};
 
@@ -127,6 +129,24 @@ impl Op for Question {
         }
         Ok(())
     }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let [mask] = cx.inputs()?;
+        let (counts, steps) = (mask.to_dtype(DType::I64)?.sum(1)?, mask.shape()[1]);
+        let any = |flags: Tensor| flags.to_dtype(DType::I64)?.sum_all()?.gt(0);
+        let has_gap =
+            || any(mask.slice(1, steps.min(1)..)?.gt(mask.slice(1, ..steps.max(1) - 1))?);
+        Ok(vec![match self {
+            Self::RightPadded => has_gap()?.not()?,
+            Self::HasFullyMasked => any(counts.eq(0)?)?,
+            // The mask comes to the host only to name the faulty row.
+            Self::PackedLengths if has_gap()?.or(any(counts.eq(0)?))?.item()? => {
+                cuda::refusal(*self, mask)?
+            }
+            Self::Lengths | Self::PackedLengths => counts,
+        }])
+    }
 }
 
 /// The same i64 lengths, once they are found to lie from 0 to `steps`.
@@ -157,5 +177,12 @@ impl Op for CheckLengths {
         }
         cx.output(0)?.copy_from_slice(&lengths);
         Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let [lengths] = cx.inputs()?;
+        let faulty = cuda::any(lengths, |lengths| lengths.lt(0)?.or(lengths.gt(self.steps)))?;
+        Ok(vec![if faulty { cuda::refusal(Self { ..*self }, lengths)? } else { lengths.clone() }])
     }
 }

@@ -47,7 +47,8 @@ pub fn run(
 
     let first_time = if options.go_backwards { *steps as i64 - 1 } else { 0 };
     let previous = if carries_output { zero_outputs.clone() } else { Vec::new() };
-    let init = (states, previous, lengths.as_ref().map(|_| Tensor::scalar(first_time)));
+    let time = lengths.as_ref().map(|own| Tensor::scalar(first_time).to_device(own.device()));
+    let init = (states, previous, time.transpose()?);
     let xs = (inputs.clone(), mask.clone());
     let ((states, previous, _), outputs) = if options.unroll && *visits > 0 {
         unrolled(*visits, init, &xs, &|carry, x| masked_step(carry, x, constants.clone()))?
@@ -70,7 +71,7 @@ pub fn run(
 
 /// Zeros that have values, even for a stand-in, as a view of one element.
 fn zeros(like: &Tensor) -> Result<Tensor> {
-    Tensor::zeros([], like.dtype())?.broadcast_to(like.shape())
+    Tensor::zeros([], like.dtype())?.to_device(like.device())?.broadcast_to(like.shape())
 }
 
 /// Where a step is live, as bools `[B]` or `[B, W]`, unless it is everywhere.

@@ -5,6 +5,8 @@ mod start;
 
 use std::sync::{Arc, OnceLock};
 
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
 use dioid_tensor::internal::{BatchContext, Batched, Record, SliceMut, move_axis};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
@@ -139,7 +141,7 @@ impl Loop {
     }
 
     /// The same loop, giving only its last carries.
-    fn carries_only(&self) -> Self {
+    pub fn carries_only(&self) -> Self {
         let (mut body, mut roles) = self.with_history(false);
         body.results.truncate(roles.carries);
         roles.results.truncate(roles.carries);
@@ -193,6 +195,14 @@ impl Op for Loop {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         self.run(cx.all_inputs(), cx.all_outputs().collect())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        /// Chunks are large, since each of their operations is one launch.
+        const CHUNK_BYTES: usize = 64 << 20;
+        let history = cx.outputs().len() > self.roles.results.len();
+        plan::Replay::new(self, history, CHUNK_BYTES)?.whole(cx, self.length)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

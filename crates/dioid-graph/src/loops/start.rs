@@ -23,8 +23,9 @@ impl Loop {
         /// From this much work, a step that was computed as it was recorded is not computed again.
         const HEAVY: usize = 1 << 22;
 
-        let resumes =
-            length > 0 && body.work() >= HEAVY && !body.results.iter().any(Tensor::is_stand_in);
+        let resumes = length > 0
+            && body.work() >= HEAVY
+            && body.results.iter().all(|one| !one.is_stand_in() && one.device().is_cpu());
         let (inputs, steps) = (
             [inputs, &body.captures].concat(),
             Arc::new(Self::new(name, body.record, roles, length, reverse)),

@@ -9,6 +9,8 @@ mod elementwise;
 mod fuse;
 mod phases;
 mod recurrence;
+#[cfg(feature = "cuda")]
+mod replay;
 mod simplify;
 
 use dioid_tensor::Result;
@@ -17,6 +19,8 @@ use dioid_tensor::internal::Record;
 pub use self::chunk::batch_all;
 use self::fuse::fuse;
 use self::phases::Phases;
+#[cfg(feature = "cuda")]
+pub use self::replay::Replay;
 use crate::loops::{Collect, Loop, Roles};
 use crate::records::{bytes, like};
 

@@ -40,6 +40,7 @@ impl Recurrence {
             like(body, before).chain(all.iter().map(|step| &body.values[step.outputs.start]));
         if form.len() > SMALL
             || !is_fusable(form.dtype())
+            || !form.device().is_cpu()
             || roles.results.contains(&Collect::Sum)
             || made.any(|value| (value.shape(), value.dtype()) != (form.shape(), form.dtype()))
             || all.iter().any(|step| function_of(body, step).is_none())

@@ -26,7 +26,10 @@ fn inline(body: &Record, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
             values.set(step.made(), inline(&call.body, &inputs)?);
         } else if step.op.detaches() || changes_nothing(body, step) {
             values.set(step.made(), inputs);
-        } else if step.op.pointwise() == Some(Function::Select) && is_fusable(inputs[1].dtype()) {
+        } else if step.op.pointwise() == Some(Function::Select)
+            && is_fusable(inputs[1].dtype())
+            && inputs[1].device().is_cpu()
+        {
             // A mask of ones and zeros can stay in a register with the values that it picks from.
             let dtype = inputs[1].dtype();
             let comparison = makers[step.inputs[0]].and_then(|maker| {

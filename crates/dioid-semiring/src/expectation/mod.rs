@@ -12,6 +12,8 @@ mod sides;
 
 use dioid_cpu::contract::{Widened, for_products};
 use dioid_cpu::matrix::MatRef;
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
 use dioid_tensor::internal::{
     BatchContext, Batched, FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide,
 };
@@ -123,6 +125,11 @@ impl Op for ExpectationProduct {
         with_float!(dtype, F => self.run::<F>(cx), else => unchecked_dtype(dtype))
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::expectation::product(self.0.own_weight(), cx)
+    }
+
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_inputs();
     }
@@ -206,5 +213,10 @@ impl Backward for ExpectationGradient {
                 },
             )?)
         })
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, inputs: &[Tensor], _: usize, sides: &[usize]) -> Result<Vec<Tensor>> {
+        crate::cuda::expectation::gradients(self.0.own_weight(), inputs, sides)
     }
 }

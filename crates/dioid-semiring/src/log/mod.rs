@@ -13,6 +13,8 @@ use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads};
 use dioid_cpu::reduce;
 use dioid_cpu::simd::{Level, Real};
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
 use dioid_tensor::internal::{
     BatchContext, Batched, FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide,
 };
@@ -78,6 +80,11 @@ impl Op for LogProduct {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
         with_float!(dtype, F => cx.extra(0).and_then(|sums| product::<F>(cx, sums)), else => unchecked_dtype(dtype))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::log::product(cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -196,6 +203,11 @@ impl Backward for LogGradient {
                 Ok(())
             })?)
         })
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, inputs: &[Tensor], _: usize, sides: &[usize]) -> Result<Vec<Tensor>> {
+        crate::cuda::log::gradients(inputs, sides)
     }
 }
 

@@ -80,6 +80,11 @@ impl Backward for SelectiveGradient {
             })
         })
     }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, inputs: &[Tensor], terms: usize, sides: &[usize]) -> Result<Vec<Tensor>> {
+        crate::cuda::winners::gradients(self.semiring, None, inputs, terms, sides)
+    }
 }
 
 struct Item<'a, F> {

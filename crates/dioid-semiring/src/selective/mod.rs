@@ -42,7 +42,7 @@ impl Rules for Selective {
     fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
         if x.is_empty() {
             // The empty sum ties the result to `x`, which then gets its empty gradient.
-            return x.sum(axis)? + self.constant(Constant::Zero, x.dtype());
+            return x.sum(axis)? + self.zero_like(x);
         }
         self.gate(if *self == Self::MinPlus { x.min(axis)? } else { x.max(axis)? })
     }
@@ -53,9 +53,7 @@ impl Rules for Selective {
 
     fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         match self {
-            _ if a.dtype().is_integer() => {
-                integer::mul(a, b, &self.constant(Constant::Zero, a.dtype())?)
-            }
+            _ if a.dtype().is_integer() => integer::mul(a, b, &self.zero_like(a)?),
             Self::MaxPlus | Self::MinPlus => absorbing_sum(a, b, self.zero()),
             Self::MaxMin => self.gate(a.minimum(b)?),
             Self::MaxTimes => {
@@ -78,6 +76,10 @@ impl Rules for Selective {
 }
 
 impl Selective {
+    fn zero_like(self, x: &Tensor) -> Result<Tensor> {
+        self.constant(Constant::Zero, x.dtype())?.to_device(x.device())
+    }
+
     fn zero(self) -> f64 {
         match self {
             Self::MaxPlus | Self::MaxMin => f64::NEG_INFINITY,
@@ -108,10 +110,7 @@ impl Selective {
             Self::MinPlus => x.argmin(axis)?,
             _ => x.argmax(axis)?,
         };
-        let argmax = values
-            .eq(self.constant(Constant::Zero, x.dtype()))?
-            .or(values.is_nan())?
-            .select(-1, first)?;
+        let argmax = values.eq(self.zero_like(x))?.or(values.is_nan())?.select(-1, first)?;
         Ok(Argmax { values, argmax })
     }
 }

@@ -16,6 +16,8 @@ use dioid_cpu::{dispatch, reduce};
 use dioid_tensor::internal::{BatchContext, Batched, FloatElement, Operands, ProductPlan, by_item};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, with_float};
+#[cfg(feature = "cuda")]
+use dioid_tensor::{Tensor, cuda};
 
 use super::gradient::SelectiveGradient;
 use super::{Selective, integer};
@@ -51,6 +53,11 @@ impl Op for SelectiveProduct {
             DType::I32 => integer::product::<i32>(self, cx),
             _ => integer::product::<i64>(self, cx),
         })
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::selective::product(self.semiring, self.argmax, cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

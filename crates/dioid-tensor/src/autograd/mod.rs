@@ -75,7 +75,7 @@ fn of_loss(loss: &Tensor, targets: Vec<(String, Tensor)>, track: bool) -> Result
             loss.shape()
         );
     }
-    let one = Tensor::constant(loss.shape(), loss.dtype(), Number::Int(1));
+    let one = Tensor::constant(loss.shape(), loss.dtype(), loss.device(), Number::Int(1));
     pull_back("grad", vec![(loss.clone(), one)], targets, track)
 }
 

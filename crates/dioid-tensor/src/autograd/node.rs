@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::layout::Dims;
 use crate::op::SaveContext;
-use crate::{DType, Op, Tensor};
+use crate::{DType, Device, Op, Tensor};
 
 /// One output of a node.
 #[derive(Clone)]
@@ -26,13 +26,15 @@ impl Edge {
 pub struct Slot {
     pub shape: Dims,
     pub dtype: DType,
+    pub device: Device,
     /// Without its edge, so that [`Node::inputs`] holds the only links between nodes.
     pub kept: Option<Box<Tensor>>,
 }
 
 impl Slot {
     fn of(tensor: &Tensor) -> Self {
-        Self { shape: Dims::from_slice(tensor.shape()), dtype: tensor.dtype(), kept: None }
+        let (dtype, device) = (tensor.dtype(), tensor.device().clone());
+        Self { shape: Dims::from_slice(tensor.shape()), dtype, device, kept: None }
     }
 
     pub fn keep(&mut self, tensor: &Tensor) {

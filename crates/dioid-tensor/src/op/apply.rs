@@ -106,7 +106,12 @@ fn remember(
 fn device(inputs: &[&Tensor]) -> Result<Device> {
     let device = inputs.first().map_or(Device::CPU, |first| first.device.clone());
     if let Some(other) = inputs.iter().find(|input| input.device != device) {
-        bail!(Device, "", "the inputs are on {device} and on {}", other.device);
+        bail!(
+            Device,
+            "",
+            "the inputs are on {device} and on {}; move one with `to_device`",
+            other.device
+        );
     }
     Ok(device)
 }
@@ -131,7 +136,8 @@ fn declare(op: &dyn Op, inputs: &[Input<'_>], device: &Device) -> Result<Outputs
 /// Whatever is not computed stays a stand-in.
 fn run(op: &dyn Op, tensors: &[&Tensor], single: bool, with_extras: bool) -> Result<Outputs> {
     let inputs = views(tensors);
-    let mut outputs = declare(op, &inputs, &device(tensors)?)?;
+    let device = device(tensors)?;
+    let mut outputs = declare(op, &inputs, op.destination().unwrap_or(&device))?;
     let (all, visible) = (outputs.tensors.len(), outputs.visible);
     if single && visible != 1 {
         bail!(Op, "", "has {visible} outputs; run it with `apply_many`");
@@ -145,6 +151,12 @@ fn run(op: &dyn Op, tensors: &[&Tensor], single: bool, with_extras: bool) -> Res
         (output.layout, output.buffer) = (view, input.buffer.clone());
     } else if let Some(values) = op.evaluate(tensors, with_extras)? {
         outputs.replace(values);
+    } else if !device.is_cpu() {
+        #[cfg(feature = "cuda")]
+        {
+            let wanted = &outputs.tensors[..if with_extras { all } else { visible }];
+            outputs.replace(crate::cuda::run(op, tensors, wanted)?);
+        }
     } else {
         let declared: SmallVec<[_; 2]> =
             outputs.tensors.iter().map(|output| (output.layout.clone(), output.dtype)).collect();
@@ -158,7 +170,7 @@ fn run(op: &dyn Op, tensors: &[&Tensor], single: bool, with_extras: bool) -> Res
         op.forward(&mut cx)?;
         drop(cx);
         for (output, buffer) in outputs.tensors.iter_mut().zip(fresh) {
-            output.buffer = Some(Arc::new(buffer));
+            output.buffer = buffer.shared();
         }
     }
     Ok(outputs)

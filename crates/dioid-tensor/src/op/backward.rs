@@ -121,9 +121,9 @@ impl<'a> BackwardContext<'a> {
 
     /// The cotangent of an output: zeros if the result does not depend on it.
     pub fn cotangent(&self, output: usize) -> Result<Tensor> {
-        let Slot { shape, dtype, .. } = self.output_slot(output)?;
+        let Slot { shape, dtype, device, .. } = self.output_slot(output)?;
         let given = self.cotangents[output].clone();
-        Ok(given.unwrap_or_else(|| Tensor::constant(shape, *dtype, Number::Int(0))))
+        Ok(given.unwrap_or_else(|| Tensor::constant(shape, *dtype, device, Number::Int(0))))
     }
 
     /// The cotangents of the outputs and then of the extra outputs, where any arrived.

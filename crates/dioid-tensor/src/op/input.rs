@@ -6,6 +6,7 @@ use std::sync::Arc;
 use dioid_cpu::memory;
 
 use super::ForwardContext;
+use crate::buffer::Storage;
 use crate::cpu::strided::Reader;
 use crate::dtype::{Buffer, Slice, SliceMut};
 use crate::layout::Layout;
@@ -19,7 +20,7 @@ pub struct Input<'a> {
     layout: &'a Layout,
     dtype: DType,
     /// The buffer of `data`, unless that is a loop's memory.
-    owner: Option<&'a Arc<Buffer>>,
+    owner: Option<&'a Arc<Storage>>,
 }
 
 impl<'a> Input<'a> {
@@ -31,8 +32,13 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-    pub(crate) fn owned(owner: Option<&'a Arc<Buffer>>, layout: &'a Layout, dtype: DType) -> Self {
-        Self { data: owner.map(|buffer| buffer.slice()), layout, dtype, owner }
+    pub(crate) fn owned(owner: Option<&'a Arc<Storage>>, layout: &'a Layout, dtype: DType) -> Self {
+        Self {
+            data: owner.and_then(|storage| storage.host()).map(Buffer::slice),
+            layout,
+            dtype,
+            owner,
+        }
     }
 
     /// Whether [`to_tensor`](Self::to_tensor) needs no copy.

@@ -59,7 +59,7 @@ use dioid_cpu::pointwise::Function;
 use self::batch::{BatchContext, Batched};
 use crate::layout::Layout;
 use crate::record::Record;
-use crate::{Result, Tensor, bail};
+use crate::{Device, Result, Tensor, bail};
 
 /// An operation on tensors, with any number of inputs and outputs. See the [module](self) for an example.
 pub trait Op: std::any::Any + Send + Sync {
@@ -106,6 +106,19 @@ pub trait Op: std::any::Any + Send + Sync {
     #[doc(hidden)]
     fn evaluate(&self, _inputs: &[&Tensor], _extras: bool) -> Result<Option<Vec<Tensor>>> {
         Ok(None)
+    }
+
+    /// Computes the wanted outputs on a CUDA device. Not all of them are empty.
+    #[cfg(feature = "cuda")]
+    #[doc(hidden)]
+    fn cuda(&self, cx: &crate::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        Err(cx.no_path())
+    }
+
+    /// The outputs' device, if it is not the inputs'.
+    #[doc(hidden)]
+    fn destination(&self) -> Option<&Device> {
+        None
     }
 
     /// Whether `backward` passes on the cotangents of the extra outputs too.

@@ -7,6 +7,8 @@ use num_traits::{PrimInt, WrappingAdd, WrappingMul, WrappingSub};
 
 use super::{Operand, broadcast, same_dtype, unsuited};
 use crate::cpu::{strided, wide::map_wide};
+#[cfg(feature = "cuda")]
+use crate::cuda;
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use crate::{Op, Result, Tensor, bail, with_float, with_integer};
@@ -53,7 +55,7 @@ impl Tensor {
 
     #[inline]
     pub(super) fn binary(&self, op: impl Op, rhs: impl Operand) -> Result<Self> {
-        let rhs = rhs.value()?.tensor(op.name(), self.dtype())?;
+        let rhs = rhs.value()?.tensor(op.name(), self.dtype(), self.device())?;
         Self::apply(op, &[self, &rhs])
     }
 }
@@ -97,6 +99,16 @@ impl Op for Arithmetic {
         }, else => with_integer!(dtype, T => {
             strided::map::<T, T, 2>(inputs, shape, cx.output(0)?, ELEMENT_WORK, &|[a, b], out| self.integers(a, b, out))
         }, else => unsuited(dtype, "numbers")))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let ([a, b], out) = (cx.inputs()?, cx.unwritten(0)?);
+        if *self == Self::Div && b.dtype().is_integer() && cuda::any(b, |b| b.eq(0))? {
+            return by_zero();
+        }
+        cuda::map::function(self.function(), &out, &[a, b])?;
+        Ok(vec![out])
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -161,6 +173,10 @@ pub fn zip<T: Copy, O>(a: &[T], b: &[T], out: &mut [O], f: impl Fn(T, T) -> O) {
     }
 }
 
+fn by_zero<T>() -> Result<T> {
+    bail!(Value, "", "rhs holds an integer 0")
+}
+
 impl Arithmetic {
     fn function(self) -> Function {
         match self {
@@ -183,7 +199,7 @@ impl Arithmetic {
             Self::Add => zip(a, b, out, |a, b| a.wrapping_add(&b)),
             Self::Sub => zip(a, b, out, |a, b| a.wrapping_sub(&b)),
             Self::Mul => zip(a, b, out, |a, b| a.wrapping_mul(&b)),
-            Self::Div if b.contains(&T::zero()) => bail!(Value, "", "rhs holds an integer 0"),
+            Self::Div if b.contains(&T::zero()) => return by_zero(),
             // Only the least integer over -1 overflows, and it wraps to itself.
             Self::Div => zip(a, b, out, |a, b| a.checked_div(&b).unwrap_or(a)),
             Self::Maximum => zip(a, b, out, T::max),

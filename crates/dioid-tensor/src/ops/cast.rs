@@ -5,6 +5,8 @@ use dioid_cpu::parallel::ELEMENT_WORK;
 use dioid_cpu::pointwise::Function;
 
 use crate::cpu::strided::{self, CHUNK};
+#[cfg(feature = "cuda")]
+use crate::cuda;
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use crate::{DType, Element, Op, Result, Tensor, with_element, with_float};
@@ -43,6 +45,13 @@ impl Op for Cast {
         }
         // Through i64 or f64, which hold every value: two conversions a dtype instead of one a pair.
         if x.dtype().is_float() { through::<f64>(x, cx, to) } else { through::<i64>(x, cx, to) }
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let ([x], out) = (cx.inputs()?, cx.unwritten(0)?);
+        cuda::map::copy(&out, x)?;
+        Ok(vec![out])
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}

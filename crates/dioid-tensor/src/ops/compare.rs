@@ -6,6 +6,8 @@ use dioid_cpu::pointwise::Function;
 use super::arithmetic::zip;
 use super::{Operand, broadcast, same_dtype, unsuited};
 use crate::cpu::strided::{self, Reader};
+#[cfg(feature = "cuda")]
+use crate::cuda;
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use crate::{DType, Element, Op, Result, Tensor, bail, with_element};
@@ -94,7 +96,8 @@ impl Tensor {
                 "yes and no are both numbers, so the result has no dtype; make one a `Tensor::scalar`"
             );
         };
-        Self::apply(Select, &[self, &*yes.tensor("select", dtype)?, &*no.tensor("select", dtype)?])
+        let [yes, no] = [yes, no].map(|choice| choice.tensor("select", dtype, self.device()));
+        Self::apply(Select, &[self, &*yes?, &*no?])
     }
 }
 
@@ -133,6 +136,13 @@ impl Op for Compare {
                 Ok(())
             })
         })
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let out = cx.unwritten(0)?;
+        cuda::map::compare(*self as i32, &out, cx.inputs()?)?;
+        Ok(vec![out])
     }
 
     fn pointwise(&self) -> Option<Function> {
@@ -193,6 +203,13 @@ impl Op for Select {
                 Ok(())
             })
         })
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let out = cx.unwritten(0)?;
+        cuda::map::select(&out, cx.inputs()?)?;
+        Ok(vec![out])
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

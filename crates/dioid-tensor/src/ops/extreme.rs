@@ -7,6 +7,8 @@ use dioid_cpu::reduce;
 use super::Axis;
 use super::gather::scatter_into_zeros;
 use crate::cpu::wide::{wide_values, write_wide};
+#[cfg(feature = "cuda")]
+use crate::cuda;
 use crate::layout::around;
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
@@ -109,6 +111,14 @@ impl Op for Extreme {
             winners.into_iter().for_each(|winners| first_equal(&values, sizes, best, winners));
             Ok(())
         }))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let [x] = cx.inputs()?;
+        let sizes = around(x.shape(), self.axis.resolve("", x.shape())?.0);
+        let [best, winners] = cuda::reduce::extreme(x, sizes, self.largest)?;
+        cx.finish(if self.indices { vec![winners] } else { vec![best, winners] })
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}

@@ -3,6 +3,8 @@
 use super::{same_dtype, unsuited};
 use crate::cpu::strided::Reader;
 use crate::cpu::wide::{elements, wide_values, write_wide};
+#[cfg(feature = "cuda")]
+use crate::cuda;
 use crate::layout::{Dims, around, resolve_axis};
 use crate::op::batch::{BatchContext, Batched, merge_steps, move_axis};
 use crate::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
@@ -68,6 +70,7 @@ pub fn scatter_into_zeros(
         picked: Dims::from_slice(values.shape()),
         axis,
         slices: false,
+        in_range: true,
     };
     Tensor::apply(Scatter(place), &[values, indices])
 }
@@ -80,9 +83,35 @@ struct Place {
     axis: usize,
     /// Whether an index names a whole slice, or one element.
     slices: bool,
+    /// Whether the indices are known to be in range, which saves a device the wait for a check.
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    in_range: bool,
 }
 
 impl Place {
+    fn check(&self, indices: &[i64]) -> Result<()> {
+        let len = self.source[self.axis];
+        if let Some(index) = indices.iter().find(|&&index| index as u64 >= len as u64) {
+            bail!(Value, "", "index {index} is out of range for axis {} of size {len}", self.axis);
+        }
+        Ok(())
+    }
+
+    /// The indices come to the host only if one is out of range.
+    #[cfg(feature = "cuda")]
+    fn check_on_device(&self, indices: &Tensor) -> Result<()> {
+        let outside = |indices: &Tensor| indices.lt(0)?.or(indices.ge(self.source[self.axis]));
+        if !self.in_range && cuda::any(indices, outside)? {
+            self.check(&indices.to_vec()?)?;
+        }
+        Ok(())
+    }
+
+    /// The place for a gradient. A forward pass on real indices has checked them.
+    fn after(&self, indices: &Tensor) -> Self {
+        Self { in_range: self.in_range || !indices.is_stand_in(), ..self.clone() }
+    }
+
     /// Also gives the indices as i64, and broadcast if they name elements.
     fn new(
         op: &str,
@@ -116,13 +145,13 @@ impl Place {
             picked[axis] = indices.shape()[axis];
             indices = indices.broadcast_to(&picked)?;
         }
-        Ok((Self { source, picked, axis, slices }, indices))
+        Ok((Self { source, picked, axis, slices, in_range: false }, indices))
     }
 
     /// The same place in each of many steps. Input 1 holds the indices, which are also given.
     fn batched(&self, cx: &BatchContext<'_>) -> Result<(Self, Tensor)> {
         let (source, picked) = (cx.with_steps(&self.source), cx.with_steps(&self.picked));
-        let mut place = Self { source, picked, axis: self.axis + 1, slices: self.slices };
+        let mut place = Self { source, picked, axis: self.axis + 1, ..*self };
         if !self.slices {
             return Ok((place, cx.stacked(1)?));
         }
@@ -143,9 +172,7 @@ impl Place {
     fn runs(&self, indices: Input<'_>, mut f: impl FnMut(usize, usize, usize)) -> Result<()> {
         let (indices, [outer, len, inner]) =
             (elements::<i64>(indices)?, around(&self.source, self.axis));
-        if let Some(index) = indices.iter().find(|&&index| index as u64 >= len as u64) {
-            bail!(Value, "", "index {index} is out of range for axis {} of size {len}", self.axis);
-        }
+        self.check(&indices)?;
         if self.picked.contains(&0) {
             return Ok(());
         }
@@ -208,13 +235,22 @@ impl Op for Gather {
         })
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let ([x, indices], out) = (cx.inputs()?, cx.unwritten(0)?);
+        self.0.check_on_device(indices)?;
+        cuda::index::gather(&out, x, self.0.axis, indices, self.0.slices)?;
+        Ok(vec![out])
+    }
+
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_input(1);
     }
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         cx.set_gradient_with(0, |cx| {
-            Tensor::apply(Scatter(self.0.clone()), &[&cx.cotangent(0)?, &cx.input(1)?])
+            let indices = cx.input(1)?;
+            Tensor::apply(Scatter(self.0.after(&indices)), &[&cx.cotangent(0)?, &indices])
         })
     }
 
@@ -283,13 +319,24 @@ impl Op for Scatter {
         }, else => unsuited(dtype, "numbers")))
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let (Place { source, axis, slices, .. }, inputs) = (&self.0, cx.all_inputs());
+        self.0.check_on_device(&inputs[1])?;
+        let (sizes, base) = (around(source, *axis), inputs.get(2));
+        cx.finish(vec![cuda::index::scatter(base, sizes, &inputs[1], &inputs[0], *slices)?])
+    }
+
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_input(1);
     }
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let g = cx.cotangent(0)?;
-        cx.set_gradient_with(0, |cx| Tensor::apply(Gather(self.0.clone()), &[&g, &cx.input(1)?]))?;
+        cx.set_gradient_with(0, |cx| {
+            let indices = cx.input(1)?;
+            Tensor::apply(Gather(self.0.after(&indices)), &[&g, &indices])
+        })?;
         cx.set_gradient_with(2, |_| Ok(g.clone()))
     }
 

@@ -7,6 +7,8 @@ use dioid_cpu::float::Float;
 use super::{same_dtype, unsuited};
 use crate::cpu::strided::Reader;
 use crate::cpu::wide::wide_values;
+#[cfg(feature = "cuda")]
+use crate::cuda;
 use crate::layout::{Dims, Region, around, resolve_axis};
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
@@ -119,6 +121,19 @@ impl Op for Join {
         Ok(())
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let (out, mut start) = (cx.unwritten(0)?, 0);
+        let axis = resolve_axis("", self.axis, out.rank())?;
+        for input in cx.all_inputs() {
+            let len = if self.stack { 1 } else { input.shape()[axis] };
+            let place = out.region(Region { axis, start, step: 1, len })?;
+            cuda::map::copy(&place, &input.reshape(place.shape())?)?;
+            start += len;
+        }
+        Ok(vec![out])
+    }
+
     fn save(&self, _: &mut SaveContext<'_>) {}
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
@@ -186,6 +201,15 @@ impl Op for Assemble {
             }
             Ok(())
         }, else => unsuited(dtype, "floats"))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let out = cuda::zeroed_like(&cx.outputs()[0], &self.shape)?;
+        for (part, &region) in cx.all_inputs().iter().zip(&self.regions) {
+            cuda::map::add(&out.region(region)?, &part.to_dtype(self.dtype)?)?;
+        }
+        Ok(vec![out])
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}

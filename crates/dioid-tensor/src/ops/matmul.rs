@@ -9,6 +9,8 @@ use dioid_cpu::simd::MAX_LANES;
 use super::{ProductPlan, unsuited};
 use crate::cpu::matrices::Matrices;
 use crate::cpu::products::{Operands, by_item};
+#[cfg(feature = "cuda")]
+use crate::cuda;
 use crate::dtype::FloatElement;
 use crate::op::batch::{BatchContext, Batched, merge_steps};
 use crate::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
@@ -65,6 +67,12 @@ impl Op for Matmul {
                 operands.multiply(&Plain(Arithmetic), items, out, threads)
             })?)
         }, else => unsuited(a.dtype(), "floats"))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let [a, b] = cx.inputs()?;
+        Ok(vec![cuda::product(a, b)?])
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

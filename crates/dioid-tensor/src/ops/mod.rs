@@ -11,6 +11,7 @@ mod operand;
 mod product_plan;
 mod reduce;
 mod softmax;
+mod transfer;
 mod unary;
 mod view;
 

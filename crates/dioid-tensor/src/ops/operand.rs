@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use crate::dtype::{Number, Stored};
-use crate::{DType, Result, Tensor, bail, with_element};
+use crate::{DType, Device, Result, Tensor, bail, with_element};
 
 /// A tensor, a reference to one, a `Result<Tensor>`, or a number.
 ///
@@ -38,7 +38,7 @@ impl<'a> Value<'a> {
     }
 
     /// The tensor, or the number as a scalar of `dtype`.
-    pub fn tensor(self, op: &str, dtype: DType) -> Result<Cow<'a, Tensor>> {
+    pub fn tensor(self, op: &str, dtype: DType, device: &Device) -> Result<Cow<'a, Tensor>> {
         let number = match self {
             Self::Tensor(tensor) => return Ok(Cow::Borrowed(tensor)),
             Self::Number(number) => number,
@@ -57,7 +57,7 @@ impl<'a> Value<'a> {
             Number::Float(given) if !exact => {
                 bail!(Value, op, "the number {given} does not fit {dtype}")
             }
-            _ => Ok(Cow::Owned(Tensor::constant(&[], dtype, number))),
+            _ => Ok(Cow::Owned(Tensor::constant(&[], dtype, device, number))),
         }
     }
 }
@@ -127,7 +127,7 @@ macro_rules! operators {
             type Output = Result<Tensor>;
 
             fn $method(self, rhs: &Tensor) -> Result<Tensor> {
-                Tensor::$method(&*self.value()?.tensor(stringify!($method), rhs.dtype())?, rhs)
+                Tensor::$method(&*self.value()?.tensor(stringify!($method), rhs.dtype(), rhs.device())?, rhs)
             }
         }
 

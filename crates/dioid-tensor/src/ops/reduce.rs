@@ -7,6 +7,8 @@ use dioid_cpu::simd::Real;
 
 use super::unsuited;
 use crate::cpu::wide::{wide_values, write_wide};
+#[cfg(feature = "cuda")]
+use crate::cuda;
 use crate::layout::{Dims, around, broadcast_shapes, resolve_axis};
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
@@ -139,6 +141,17 @@ struct Total {
 }
 
 impl Total {
+    /// Reduces the first run of axes that `shape` has yet to lose, and gives the sizes around them.
+    fn next_axes(&self, shape: &mut Dims) -> Option<[usize; 3]> {
+        let first = (0..shape.len()).find(|&axis| shape[axis] != self.kept[axis])?;
+        for next in (first + 1..shape.len()).take_while(|&axis| self.kept[axis] == 1) {
+            shape[first] *= std::mem::replace(&mut shape[next], 1);
+        }
+        let sizes = around(shape, first);
+        shape[first] = 1;
+        Some(sizes)
+    }
+
     /// The number of elements in each sum.
     fn count(&self, from: &[usize]) -> usize {
         from.iter().zip(&self.kept).filter(|(from, to)| from != to).map(|(from, _)| from).product()
@@ -154,16 +167,11 @@ impl Total {
     ) -> Result<()> {
         let (mut shape, mut partial) = (Dims::from_slice(from), None::<Scratch<T>>);
         loop {
-            let first = (0..shape.len()).find(|&axis| shape[axis] != self.kept[axis]);
-            let Some(first) = first else {
+            let Some(sizes) = self.next_axes(&mut shape) else {
                 out.copy_from_slice(values);
                 return Ok(());
             };
-            for next in (first + 1..shape.len()).take_while(|&axis| self.kept[axis] == 1) {
-                shape[first] *= std::mem::replace(&mut shape[next], 1);
-            }
-            let (sizes, values) = (around(&shape, first), partial.as_deref().unwrap_or(values));
-            shape[first] = 1;
+            let values = partial.as_deref().unwrap_or(values);
             if shape == self.kept {
                 return reduce(values, sizes, out);
             }
@@ -216,6 +224,17 @@ impl Op for Total {
                 Ok(())
             })
         }, else => unsuited(dtype, "numbers")))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let [x] = cx.inputs()?;
+        let divisor = if self.mean { self.count(x.shape()) as f64 } else { 1.0 };
+        let (mut shape, mut sums) = (Dims::from_slice(x.shape()), x.clone());
+        while let Some(sizes) = self.next_axes(&mut shape) {
+            sums = cuda::reduce::sum(&sums, sizes, if shape == self.kept { divisor } else { 1.0 })?;
+        }
+        cx.finish(vec![sums])
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}

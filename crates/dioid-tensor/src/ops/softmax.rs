@@ -9,6 +9,8 @@ use dioid_cpu::simd::{self, Isa, Level, Real, Vector};
 
 use super::{Axis, unsuited};
 use crate::cpu::wide::{wide_values, write_wide};
+#[cfg(feature = "cuda")]
+use crate::cuda;
 use crate::layout::around;
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
@@ -75,6 +77,14 @@ impl Op for Normalise {
         with_float!(x.dtype(), F => {
             write_wide(cx.output::<F>(0)?, |out| Ok(self.form.run(&wide_values::<F>(x)?, sizes, out)?))
         }, else => unsuited(x.dtype(), "floats"))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let ([x], out) = (cx.inputs()?, cx.unwritten(0)?);
+        let sizes = around(x.shape(), self.axis.resolve("", x.shape())?.0);
+        cuda::reduce::normalise(self.form as i32, &out, x, sizes)?;
+        Ok(vec![out])
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

@@ -6,6 +6,8 @@ use dioid_cpu::simd::Level;
 
 use super::unsuited;
 use crate::cpu::wide::map_wide;
+#[cfg(feature = "cuda")]
+use crate::cuda;
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use crate::{Op, Result, Tensor, with_float};
@@ -120,6 +122,13 @@ impl Op for Unary {
         with_float!(x.dtype(), F => {
             map_wide::<F, 1>([x], x.shape(), cx.output(0)?, 2 * ELEMENT_WORK, &|[x], out| self.function().apply(level, &[x], out))
         }, else => unsuited(x.dtype(), "floats"))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let out = cx.unwritten(0)?;
+        cuda::map::function(self.function(), &out, &cx.inputs::<1>()?)?;
+        Ok(vec![out])
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

@@ -5,6 +5,8 @@ use std::ops::{Bound, RangeBounds};
 use dioid_cpu::memory;
 
 use crate::cpu::strided::Reader;
+#[cfg(feature = "cuda")]
+use crate::cuda;
 use crate::layout::{Dims, Layout, Region, broadcast_shapes, resolve_axis};
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, Gradient, SaveContext, ShapeContext};
@@ -265,6 +267,15 @@ impl Op for View {
         let x = view.as_ref().map_or(x, |view| x.with_layout(view));
         with_element!(x.dtype(), T => Reader::<T>::new(x)?.copy_all(cx.output(0)?));
         Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        // Only a reshape and `contiguous` ever copy, and both keep the order of the elements.
+        let [x] = cx.inputs()?;
+        let copy = cuda::unwritten_like(x, x.shape())?;
+        cuda::map::copy(&copy, x)?;
+        Ok(vec![copy.reshape(cx.shape(0))?])
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}

@@ -204,7 +204,7 @@ pub fn describe(tree: &str, path: &str) -> String {
 }
 
 impl Tensor {
-    /// Checks that `other` has this tensor's shape and dtype.
+    /// Checks that `other` has this tensor's shape, dtype and device.
     pub(crate) fn check_like(
         &self,
         op: &str,
@@ -229,6 +229,10 @@ impl Tensor {
                 other.dtype(),
                 self.dtype()
             );
+        }
+        if self.device() != other.device() {
+            let (found, due) = (other.device(), self.device());
+            bail!(Device, op, "{other_name} is on {found} but {name} is on {due}");
         }
         Ok(())
     }

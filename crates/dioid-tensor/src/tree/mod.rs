@@ -9,7 +9,7 @@ pub use dynamic::describe;
 pub use impls::take_field;
 pub use settings::{Comparable, Incomparable, Settings};
 
-use crate::{Result, Tensor, bail};
+use crate::{Device, Result, Tensor, bail};
 
 /// A tensor, or a nested collection of tensors: the *leaves*.
 ///
@@ -104,6 +104,14 @@ pub trait Tree: Sized {
     fn detach(&self) -> Self {
         self.map_leaves(|leaf| Ok(leaf.detach()))
             .expect("`Tree::rebuild` takes the tree's own structure")
+    }
+
+    /// The tree with every leaf [on `device`](Tensor::to_device).
+    ///
+    /// # Errors
+    /// As [`Tensor::to_device`].
+    fn to_device(&self, device: &Device) -> Result<Self> {
+        self.map_leaves(|leaf| leaf.to_device(device))
     }
 }
 

@@ -33,7 +33,19 @@ fn of_making_and_reading() -> Result<()> {
     fails(x.to_stand_in().as_slice::<f32>(), NoData, "as_slice", "stand-in");
     fails(x.to_stand_in().into_vec::<f32>(), NoData, "into_vec", "stand-in");
     fails(x.to_stand_in().sum_all()?.item::<f32>(), NoData, "item", "stand-in");
-    fails(Device::cuda(1), ErrorKind::Device, "Device::cuda", "cuda:1 needs the `cuda` feature");
+    #[cfg(not(feature = "cuda"))]
+    fails(
+        Device::cuda(1),
+        ErrorKind::Device,
+        "Device::cuda",
+        "cuda:1 needs dioid's `cuda` feature",
+    );
+    fails(
+        "gpu".parse::<Device>(),
+        ErrorKind::Value,
+        "Device",
+        "\"gpu\" is not cpu, cuda or cuda:N",
+    );
     Ok(())
 }
 

@@ -1,0 +1,70 @@
+"""The GPU benchmark's peer: PyTorch on the same jobs, by device events, with TF32 off.
+
+PyTorch has no semiring products, so those rows form every term, where that fits in memory.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+
+
+def milliseconds(run: Callable[[], object]) -> float:
+    """Return the fastest of ten runs, after one to warm up."""
+    run()
+    times: list[float] = []
+    for _ in range(10):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        run()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end))
+    return min(times)
+
+
+def time(name: str, shapes: Sequence[Sequence[int]], f: Callable[..., torch.Tensor]) -> None:
+    """Print the times of the forward pass, and of both."""
+    inputs = [torch.randn(shape, device="cuda") for shape in shapes]
+    tracked = [x.clone().requires_grad_() for x in inputs]
+    cotangent = torch.randn_like(f(*inputs))
+    print(f"{name},{milliseconds(lambda: f(*inputs)):.4f}")
+    both = milliseconds(lambda: torch.autograd.grad(f(*tracked), tracked, cotangent))
+    print(f"{name}-grad,{both:.4f}")
+
+
+def terms(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """Return every a[i, k] + b[k, j]."""
+    return a.unsqueeze(-1) + b.unsqueeze(-3)
+
+
+def scan(xs: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+    """Return the last state of a plain recurrent layer."""
+    h = xs[0]
+    for x in xs.unbind():
+        h = torch.tanh(x + h @ w)
+    return h
+
+
+def main() -> None:
+    """Time every job."""
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False
+    print(f"job,milliseconds of PyTorch {torch.__version__}")
+    for batch, side in [(1, 2048), (16, 256), (4096, 17)]:
+        pair = [(batch, side, side)] * 2
+        time(f"real-{batch}x{side}", pair, torch.matmul)
+        if batch * side**3 <= 1 << 28:
+            time(f"log-{batch}x{side}", pair, lambda a, b: terms(a, b).logsumexp(-2))
+            time(f"max_plus-{batch}x{side}", pair, lambda a, b: terms(a, b).max(-2).values)
+    layers = [("dcgan", 256, 128, 8, 1), ("to-rgb", 64, 3, 32, 1), ("depthwise", 64, 1, 64, 64)]
+    for name, channels, outputs, side, groups in layers:
+        layer = partial(torch.nn.functional.conv_transpose2d, stride=2, padding=1, groups=groups)
+        time(f"conv-{name}", [(128, channels, side, side), (channels, outputs, 4, 4)], layer)
+    time("add", [(8192, 4096)] * 2, torch.add)
+    time("softmax", [(8192, 4096)], lambda x: x.softmax(-1))
+    time("scan", [(256, 64, 512), (512, 512)], scan)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,324 @@
+//! The basic operations.
+
+use dioid::DType::{self, Bool, F32, F64, I64};
+use dioid::optim::{AdamW, Sgd, clip_by_norm};
+use dioid::{Axis, Device, Key, Result, Tensor, TensorFile, Tree, grad};
+use testkit::{DTYPES, FLOATS, INTEGERS, Rng, bits, tensor, views};
+
+use crate::{SPECIALS, agree, each_device, refuse};
+
+type Unary = fn(&Tensor) -> Result<Tensor>;
+type Binary = fn(&Tensor, &Tensor) -> Result<Tensor>;
+
+fn any_values(rng: &mut Rng, shape: &[usize], dtype: DType) -> Tensor {
+    rng.normal(shape, 4.0, F64).round().unwrap().to_dtype(dtype).unwrap()
+}
+
+#[test]
+fn transfers_keep_every_bit_of_any_view() {
+    each_device(|device| {
+        for (dtype, shape) in DTYPES
+            .into_iter()
+            .flat_map(|dtype| [&[][..], &[0, 3], &[1], &[2, 3, 4]].map(|shape| (dtype, shape)))
+        {
+            let x = any_values(&mut Rng::new(1), shape, dtype);
+            for view in views(&x) {
+                let moved = view.to_device(device).unwrap();
+                assert_eq!((bits(&moved), moved.device()), (bits(&x), device));
+                assert_eq!(moved.to_string(), x.to_string());
+            }
+        }
+        let huge = Tensor::arange(3).unwrap().broadcast_to([1 << 40, 3]).unwrap();
+        assert_eq!(huge.to_device(device).unwrap().to_string(), huge.to_string());
+
+        let x = tensor(&[1.0, -2.0], &[2], F32).tracked();
+        let y = x.to_device(device).unwrap().square().unwrap();
+        let slope = grad(&y.sum_all().unwrap(), &x).unwrap();
+        assert_eq!(
+            (slope.as_slice::<f32>().unwrap(), y.clone().into_vec::<f32>().unwrap()),
+            (&[2.0, -4.0][..], vec![1.0, 4.0])
+        );
+        let file = tempfile::NamedTempFile::new().unwrap();
+        TensorFile::new(&vec![y.clone()]).unwrap().save(file.path()).unwrap();
+        assert_eq!(bits(&TensorFile::load(file.path()).unwrap().tensors()["0"]), bits(&y));
+    });
+}
+
+#[test]
+fn functions_of_one_tensor() {
+    let functions: [Unary; 20] = [
+        Tensor::neg,
+        Tensor::abs,
+        Tensor::exp,
+        Tensor::expm1,
+        Tensor::log,
+        Tensor::log1p,
+        Tensor::sqrt,
+        Tensor::square,
+        Tensor::recip,
+        Tensor::sin,
+        Tensor::cos,
+        Tensor::tanh,
+        Tensor::sigmoid,
+        Tensor::relu,
+        Tensor::sign,
+        Tensor::floor,
+        Tensor::ceil,
+        Tensor::round,
+        |x| x.powf(3.0),
+        |x| x.powf(-0.5),
+    ];
+    each_device(|device| {
+        for (dtype, (index, function)) in FLOATS
+            .into_iter()
+            .flat_map(|dtype| functions.iter().enumerate().map(move |f| (dtype, f)))
+        {
+            let specials =
+                tensor(&[&SPECIALS[..], &[-0.0, 2.5, -1.0, 100.0, -6e4]].concat(), &[9], dtype);
+            for x in [Rng::new(2).normal(&[3, 47], 2.0, dtype), specials] {
+                agree(device, &format!("function {index}"), &[x], |x| Ok(vec![function(&x[0])?]));
+            }
+        }
+    });
+}
+
+#[test]
+fn arithmetic_comparisons_and_selection() {
+    let functions: [Binary; 14] = [
+        |a, b| a + b,
+        |a, b| a - b,
+        |a, b| a * b,
+        |a, b| a / b.eq(0)?.select(3, b),
+        |a, b| a.maximum(b),
+        |a, b| a.minimum(b),
+        |a, b| a.eq(b),
+        |a, b| a.ne(b),
+        |a, b| a.lt(b),
+        |a, b| a.le(b),
+        |a, b| a.gt(b),
+        |a, b| a.ge(b),
+        |a, b| a.gt(1)?.and(b.gt(0))?.or(b.lt(2)?.not())?.select(a, b),
+        |a, _| 100.0 - (a * 100)?.abs()?,
+    ];
+    each_device(|device| {
+        let mut rng = Rng::new(3);
+        for dtype in FLOATS.into_iter().chain(INTEGERS) {
+            for (index, function) in functions.iter().enumerate() {
+                let mut pair =
+                    [&[2, 1, 19][..], &[5, 1]].map(|shape| any_values(&mut rng, shape, dtype));
+                agree(device, &format!("function {index}"), &pair, |x| {
+                    Ok(vec![function(&x[0], &x[1])?])
+                });
+                pair = pair.map(|x| rng.sprinkle(&x, &[&SPECIALS[..], &[-1.0]].concat(), 0.5));
+                agree(device, &format!("special {index}"), &pair, |x| {
+                    Ok(vec![function(&x[0], &x[1])?.detach()])
+                });
+            }
+        }
+        let numbers = [Tensor::arange(4).unwrap()];
+        refuse(device, &numbers, |x| &x[0] / &x[0]);
+        refuse(device, &numbers, |x| &x[0] / 0);
+    });
+}
+
+#[test]
+fn conversions_keep_every_bit() {
+    // Among them are ties of each 16-bit type that a second rounding would spoil.
+    let edges = [
+        0.0,
+        -0.0,
+        0.7,
+        -1.5,
+        200.0,
+        -129.0,
+        7e4,
+        -3e9,
+        1e19,
+        1e300,
+        1e-42,
+        1.0 + 2f64.powi(-11) + 1e-12,
+        1.0 + 2f64.powi(-8) + 1e-12,
+    ];
+    let wide =
+        Tensor::from_vec(vec![i64::MIN, i64::MAX, (1 << 60) + (1 << 52) + 1, 2049], [4]).unwrap();
+    each_device(|device| {
+        let all = DTYPES.map(|from| tensor(&[&edges[..], &SPECIALS].concat(), &[17], from));
+        for (x, to) in all.iter().chain([&wide]).flat_map(|x| DTYPES.map(|to| (x, to))) {
+            let [found, due] = [device, &Device::CPU].map(|device| {
+                let y = x.to_device(device).unwrap().to_dtype(to).unwrap();
+                (
+                    bits(&y.is_nan().unwrap()),
+                    bits(&y.eq(&y).unwrap().select(&y, y.zeros_like()).unwrap()),
+                )
+            });
+            assert_eq!(found, due, "{} to {to}", x.dtype());
+        }
+    });
+}
+
+#[test]
+fn copies_joins_and_slices() {
+    each_device(|device| {
+        let mut rng = Rng::new(4);
+        for dtype in DTYPES {
+            let inputs = [&[2, 33, 17][..], &[2, 0, 17], &[2; 10]]
+                .map(|shape| any_values(&mut rng, shape, dtype));
+            agree(device, "copies", &inputs, |x| {
+                Ok(vec![
+                    x[0].permute([2, 0, 1])?.contiguous()?,
+                    x[0].transpose(1, 2)?.reshape([34, 33])?,
+                    x[2].permute([9, 8, 7, 6, 5, 4, 3, 2, 1, 0])?.contiguous()?,
+                    Tensor::concat(&[&x[0].slice_step(1, 1.., 5)?, &x[1], &x[0].zeros_like()], 1)?,
+                    Tensor::stack(&[x[0].index(2, 3)?, x[0].flip(1)?.index(2, 3)?], 1)?,
+                ])
+            });
+        }
+    });
+}
+
+#[test]
+fn reductions_and_softmaxes() {
+    each_device(|device| {
+        let mut rng = Rng::new(5);
+        for (index, shape) in [
+            [1, 1, 1],
+            [3, 0, 2],
+            [300, 5, 1],
+            [2, 37, 33],
+            [3, 9, 3],
+            [1, 17_000, 1],
+            [2, 600, 17],
+        ]
+        .iter()
+        .enumerate()
+        {
+            for dtype in [F32, DTYPES[1 + index], DTYPES[10 - index]] {
+                let x = any_values(&mut rng, shape, dtype);
+                for x in
+                    [rng.sprinkle(&x, &SPECIALS[..2], 0.05), rng.sprinkle(&x, &SPECIALS, 0.01), x]
+                {
+                    agree(device, "reductions", &[x], |x| {
+                        let (x, mut results) = (&x[0], Vec::new());
+                        if shape[1] > 0 {
+                            results.extend([
+                                x.max(1)?,
+                                x.min(Axis::keepdim(1))?,
+                                x.argmax(1)?,
+                                x.argmin(1)?,
+                            ]);
+                        }
+                        if dtype != Bool {
+                            results.extend([x.sum(1)?, x.sum_to([shape[1], 1])?]);
+                        }
+                        if dtype.is_float() {
+                            results.extend([
+                                x.mean(1)?,
+                                x.logsumexp(1)?,
+                                x.softmax(1)?,
+                                x.log_softmax(1)?,
+                            ]);
+                        }
+                        Ok(results)
+                    });
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn indices() {
+    each_device(|device| {
+        let mut rng = Rng::new(6);
+        for dtype in FLOATS.into_iter().chain(INTEGERS) {
+            let picks =
+                [&[4, 10][..], &[2, 21, 3], &[0]].map(|shape| rng.integers(shape, 0..7, I64));
+            agree(
+                device,
+                "indices",
+                &[&[any_values(&mut rng, &[2, 7, 3], dtype)], &picks[..]].concat(),
+                |x| {
+                    let (taken, gathered) = (x[0].take(1, &x[1])?, x[0].gather(1, &x[2])?);
+                    let (one, none) = (x[0].take(-1, &x[1].zeros_like())?, x[0].take(0, &x[3])?);
+                    Ok(vec![
+                        x[0].index_add(1, &x[1], &taken)?,
+                        x[0].scatter_add(1, &x[2], &gathered)?,
+                        one,
+                        none,
+                    ])
+                },
+            );
+        }
+        let inputs =
+            [Tensor::arange(3).unwrap(), Tensor::from_vec(vec![0i64, 3, -1], [3]).unwrap()];
+        refuse(device, &inputs, |x| x[0].take(0, &x[1]));
+        refuse(device, &inputs, |x| x[0].scatter_add(0, &x[1].flip(0)?, &x[0]));
+    });
+}
+
+#[test]
+fn products_and_second_derivatives() {
+    let shapes: [[&[usize]; 2]; 6] = [
+        [&[5, 7], &[7, 3]],
+        [&[2, 1, 4, 6], &[3, 6, 1]],
+        [&[1, 9], &[2, 9, 8]],
+        [&[3, 0], &[0, 2]],
+        [&[0, 4], &[4, 2]],
+        [&[2, 6, 1], &[2, 1, 5]],
+    ];
+    each_device(|device| {
+        let mut rng = Rng::new(7);
+        for (dtype, shapes) in
+            FLOATS.into_iter().flat_map(|dtype| shapes.map(|shapes| (dtype, shapes)))
+        {
+            let pair = shapes.map(|shape| rng.normal(shape, 1.0, dtype));
+            for layout in ["a", "b", "c"] {
+                agree(device, layout, &pair, |x| Ok(vec![x[0].matmul(&x[1])?]));
+            }
+        }
+        agree(device, "broadcast views", &[rng.normal(&[4], 1.0, F64)], |x| {
+            let rows = x[0].broadcast_to([2, 4, 4])?;
+            let loss =
+                (rows.matmul(&rows)?.tanh()? + rows.zeros_like().matmul(&rows))?.sum_all()?;
+            Ok(vec![grad(&loss, &x[0])?])
+        });
+    });
+}
+
+#[test]
+fn keys_draw_the_same_numbers() {
+    each_device(|device| {
+        let draws = |device: &Device| -> Result<_> {
+            let keys = Key::new(8)
+                .to_device(device)?
+                .split(3)?
+                .fold_in(Tensor::arange(2)?.to_device(device))?;
+            let mut draws = vec![keys.permutation(9)?, keys.fold_in(5)?.leaves().remove(0)];
+            draws.extend(FLOATS.map(|dtype| keys.uniform([7], dtype).unwrap()));
+            Ok(draws.iter().map(bits).collect::<Vec<_>>())
+        };
+        assert_eq!(draws(device).unwrap(), draws(&Device::CPU).unwrap());
+        agree(device, "normal", &Key::new(8).leaves(), |x| {
+            let key = Key::new(0).with_leaves(x.to_vec())?;
+            FLOATS.iter().map(|&dtype| key.normal([33], dtype)).collect()
+        });
+    });
+}
+
+#[test]
+fn optimisers_step_alike() {
+    each_device(|device| {
+        for dtype in FLOATS {
+            let pair = [1, 2].map(|seed| Rng::new(seed).normal(&[3, 5], 1.0, dtype));
+            agree(device, "steps", &pair, |x| {
+                let (mut p, g) = (x[0].detach(), clip_by_norm(&x[1], 2.0)?.gradients);
+                let sgd =
+                    Sgd::new().learning_rate(0.1).momentum(0.9).nesterov(true).weight_decay(0.1);
+                for mut optimiser in [sgd.init(&p)?, AdamW::new().learning_rate(0.1).init(&p)?] {
+                    p = (0..3).try_fold(p, |p, _| optimiser.step(&p, &g))?;
+                }
+                Ok(vec![p.detach()])
+            });
+        }
+    });
+}

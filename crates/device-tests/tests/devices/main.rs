@@ -1,0 +1,123 @@
+//! One test body for all devices. Each runs on the CPU and twice on the simulator, or, with
+//! `DIOID_TEST_DEVICE=cuda:0`, on that hardware. The reference is the CPU path on contiguous inputs,
+//! which each crate's own tests compare with naive code.
+#![cfg(target_os = "linux")]
+
+mod basic;
+mod conv;
+mod loops;
+mod resources;
+mod semiring;
+
+use cuda_sim::Rig;
+use dioid::{DType, Device, Result, Tensor, Tree, vjp};
+use testkit::{Rng, values};
+
+fn each_device(body: impl Fn(&Device)) {
+    if let Ok(name) = std::env::var("DIOID_TEST_DEVICE") {
+        return body(&name.parse().unwrap());
+    }
+    if !cuda_sim::is_simulated() {
+        body(&Device::CPU);
+    }
+    for pools in [true, false] {
+        Rig { pools, ..Rig::FULL }.test(|| {
+            let device = Device::cuda(0).unwrap();
+            // A fresh workspace shows reads of what was never written, and a small one is cut into parts.
+            if !pools {
+                set_workspace(&device, 40_000, false);
+            }
+            body(&device);
+            device.release_memory().unwrap();
+            assert_eq!(cuda_sim::counts().live_bytes, 0, "a leak");
+        });
+    }
+}
+
+fn set_workspace(device: &Device, cap: usize, reused: bool) {
+    dioid_tensor::cuda::gpu(device).unwrap().set_workspace(cap, reused);
+}
+
+/// `x` on a device: contiguous, with its last two axes exchanged in memory, or flipped and with gaps.
+fn laid_out(x: &Tensor, device: &Device, layout: usize) -> Result<Tensor> {
+    match layout % 3 {
+        1 if x.rank() > 1 => {
+            x.transpose(-1, -2)?.contiguous()?.to_device(device)?.transpose(-1, -2)
+        }
+        2 if x.rank() > 0 => {
+            let gaps = Tensor::scalar(f64::NAN).to_dtype(x.dtype())?.broadcast_to(x.shape())?;
+            Tensor::stack(&[gaps, x.flip(0)?], -1)?.to_device(device)?.index(-1, 1)?.flip(0)
+        }
+        _ => x.to_device(device),
+    }
+}
+
+/// The outputs of `f`, then the gradients of its float inputs for fixed cotangents.
+fn passes(
+    inputs: Vec<Tensor>,
+    with_gradients: bool,
+    f: &dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
+    let inputs = if with_gradients { inputs.tracked() } else { inputs };
+    let outputs = f(&inputs)?;
+    if !outputs.iter().any(Tensor::is_tracked) {
+        return Ok(outputs);
+    }
+    let cotangents = outputs
+        .map_leaves(|y| Rng::new(9).normal(y.shape(), 1.0, y.dtype()).to_device(y.device()))?;
+    Ok([vjp(&outputs, &cotangents, &inputs)?, outputs].concat())
+}
+
+/// Asserts that `f` gives on `device`, in any layout, what it gives on the CPU. Gradients are compared
+/// unless an input holds NaN.
+#[track_caller]
+fn agree(
+    device: &Device,
+    what: &str,
+    inputs: &[Tensor],
+    f: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+) {
+    let clean = !inputs.iter().flat_map(values).any(f64::is_nan);
+    let due = passes(inputs.to_vec(), clean, &f).unwrap();
+    let seed = what.bytes().map(usize::from).sum::<usize>()
+        + inputs.iter().map(Tensor::len).sum::<usize>();
+    let moved =
+        inputs.iter().enumerate().map(|(index, x)| laid_out(x, device, seed + index).unwrap());
+    let found =
+        passes(moved.collect(), clean, &f).unwrap_or_else(|error| panic!("{what}: {error}"));
+    assert_eq!(found.len(), due.len(), "{what}");
+    for (index, (found, due)) in found.iter().zip(&due).enumerate() {
+        assert_eq!(
+            (found.shape(), found.dtype(), found.device()),
+            (due.shape(), due.dtype(), device),
+            "{what}"
+        );
+        let tolerance = match due.dtype() {
+            DType::F64 => 1e-11,
+            DType::F32 => 1e-4,
+            DType::F16 => 4e-3,
+            DType::BF16 => 3e-2,
+            _ => {
+                assert_eq!(testkit::bits(found), testkit::bits(due), "{what}, result {index}");
+                continue;
+            }
+        };
+        for (at, (found, due)) in values(found).into_iter().zip(values(due)).enumerate() {
+            let close = due.is_finite() && (found - due).abs() <= tolerance * due.abs().max(1.0);
+            let same = found == due || (found.is_nan() && due.is_nan());
+            assert!(
+                close || same,
+                "{what} of {inputs:?}\nresult {index}, element {at}: {found}, not {due}"
+            );
+        }
+    }
+}
+
+/// Asserts that `f` fails on `device` just as it does on the CPU.
+#[track_caller]
+fn refuse<T>(device: &Device, inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<T>) {
+    let due = f(inputs).err().expect("it fails on the cpu");
+    assert_eq!(f(&inputs.to_vec().to_device(device).unwrap()).err(), Some(due));
+}
+
+const SPECIALS: [f64; 4] = [f64::NEG_INFINITY, f64::INFINITY, 0.0, f64::NAN];

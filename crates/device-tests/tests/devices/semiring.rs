@@ -1,0 +1,189 @@
+//! Every built-in semiring.
+
+use dioid::DType::{self, Bool, F32, F64, I32, I64};
+use dioid::semiring::{Semiring, add, closure, matmul, matmul_argmax, mul, power, sum, sum_argmax};
+use dioid::{Key, Tensor};
+use testkit::{FLOATS, Rng, tensor};
+
+use crate::{SPECIALS, agree, each_device, refuse};
+
+/// Batch, `m`, `k` and `n`: empty, and on both sides of each tile's edges.
+const SIZES: [[usize; 4]; 7] = [
+    [1, 1, 1, 1],
+    [2, 3, 0, 2],
+    [1, 0, 2, 3],
+    [3, 5, 17, 2],
+    [1, 17, 8, 33],
+    [1, 65, 5, 63],
+    [1, 2, 70, 16],
+];
+
+fn operand(
+    rng: &mut Rng,
+    semiring: &Semiring,
+    shape: &[usize],
+    specials: &[f64],
+    dtype: DType,
+) -> Tensor {
+    // Halves give ties, and sums that are exact in every dtype.
+    let mut scores = || {
+        let x = (rng.integers(shape, -6..7, F64) * 0.5).unwrap();
+        let x = if specials.is_empty() {
+            x
+        } else {
+            rng.sprinkle(&x, specials, 0.4 / specials.len().pow(2) as f64)
+        };
+        if *semiring == Semiring::MAX_TIMES { x.abs().unwrap() } else { x }
+    };
+    let mut parts: Vec<_> = (0..semiring.components().unwrap_or(1)).map(|_| scores()).collect();
+    if semiring.name() == "kmax" {
+        // Each rank is at most the one before.
+        (1..parts.len())
+            .for_each(|rank| parts[rank] = parts[rank].minimum(&parts[rank - 1]).unwrap());
+    } else if let [_, .., h] = &mut parts[..] {
+        *h = h.maximum(-3).unwrap();
+    }
+    let all = if semiring.components().is_some() {
+        Tensor::stack(&parts, 0).unwrap()
+    } else {
+        parts.remove(0)
+    };
+    all.to_dtype(dtype).unwrap()
+}
+
+fn products_agree(semirings: &[Semiring], dtypes: &[DType], specials: &[&[f64]]) {
+    each_device(|device| {
+        let (mut rng, mut turn) = (Rng::new(1), 0);
+        for (semiring, [batch, m, k, n]) in
+            semirings.iter().flat_map(|own| SIZES.map(|size| (own, size)))
+        {
+            for specials in specials {
+                turn += 1;
+                let dtype = dtypes[turn % dtypes.len()];
+                let pair = [&[batch, m, k][..], &[batch, k, n][turn % 2..]]
+                    .map(|shape| operand(&mut rng, semiring, shape, specials, dtype));
+                agree(device, semiring.name(), &pair, |x| {
+                    let mut results = vec![
+                        matmul(&x[0], &x[1], semiring)?,
+                        matmul(&x[0].detach(), &x[1].detach(), semiring)?,
+                    ];
+                    results.extend([sum(&x[0], -1, semiring)?, sum(&x[1], -2, semiring)?]);
+                    if semiring.name().starts_with('m') {
+                        let (product, total) = (
+                            matmul_argmax(&x[0], &x[1], semiring)?,
+                            sum_argmax(&x[0], -1, semiring)?,
+                        );
+                        results.extend([product.values, product.argmax, total.argmax]);
+                    }
+                    Ok(results)
+                });
+            }
+        }
+    });
+}
+
+const ALL_SPECIALS: [&[f64]; 3] = [&[], SPECIALS.split_at(3).0, &SPECIALS];
+
+#[test]
+fn selective_products() {
+    products_agree(
+        &[Semiring::MAX_PLUS, Semiring::MIN_PLUS, Semiring::MAX_TIMES, Semiring::MAX_MIN],
+        &FLOATS,
+        &ALL_SPECIALS,
+    );
+}
+
+#[test]
+fn integer_and_boolean_products() {
+    products_agree(
+        &[Semiring::MAX_PLUS, Semiring::MIN_PLUS],
+        &[I32, I64],
+        &[&[], &SPECIALS[..2], &[2e9, -2e9, 9e18, -9e18]],
+    );
+    each_device(|device| {
+        let mut rng = Rng::new(2);
+        for [batch, m, k, n] in SIZES {
+            let pair = [[batch, m, k], [batch, k, n]]
+                .map(|shape| rng.integers(&shape, 0..5, I64).eq(0).unwrap());
+            assert_eq!(pair[0].dtype(), Bool);
+            agree(device, "boolean", &pair, |x| {
+                Ok(vec![
+                    matmul(&x[0], &x[1], &Semiring::BOOLEAN)?,
+                    sum(&x[0], -1, &Semiring::BOOLEAN)?,
+                ])
+            });
+        }
+    });
+}
+
+#[test]
+fn real_log_and_sampled_products() {
+    products_agree(&[Semiring::REAL], &FLOATS, &[&[]]);
+    products_agree(
+        &[Semiring::LOG, Semiring::sampled(&Key::new(3)).unwrap()],
+        &FLOATS,
+        &ALL_SPECIALS,
+    );
+}
+
+#[test]
+fn expectation_products() {
+    products_agree(
+        &[Semiring::ENTROPY, Semiring::CROSS_ENTROPY, Semiring::KL],
+        &FLOATS,
+        &[&[], &SPECIALS[..1], &[f64::NEG_INFINITY, 0.0, f64::NAN]],
+    );
+}
+
+#[test]
+fn k_best_products() {
+    products_agree(&[1, 2, 5].map(|k| Semiring::kmax(k).unwrap()), &FLOATS, &ALL_SPECIALS);
+}
+
+#[test]
+fn log_products_recompute_what_the_shift_spoils() {
+    each_device(|device| {
+        let mut rng = Rng::new(4);
+        for (dtype, scale) in [(F32, 30), (F32, 3000), (F64, 300)] {
+            let pair = [[2, 35, 11], [2, 11, 34]].map(|shape| {
+                let x = (rng.integers(&shape, -9..10, dtype) * scale).unwrap();
+                rng.sprinkle(&x, &[-1e5, f64::NEG_INFINITY], 0.3)
+            });
+            agree(device, "wide ranges", &pair, |x| {
+                Ok(vec![matmul(&x[0], &x[1], &Semiring::LOG)?])
+            });
+        }
+        // The shifted sum is normal, and the cotangent over it is not.
+        let pair = [tensor(&[0.0, -55.0], &[1, 2], F32), tensor(&[-55.0, 0.0], &[2, 1], F32)];
+        agree(device, "a huge cotangent", &pair, |x| {
+            Ok(vec![(matmul(&x[0], &x[1], &Semiring::LOG)? * 1e20)?])
+        });
+    });
+}
+
+#[test]
+fn what_is_built_from_products() {
+    each_device(|device| {
+        let mut rng = Rng::new(5);
+        for semiring in &[
+            Semiring::LOG,
+            Semiring::MAX_TIMES,
+            Semiring::MIN_PLUS,
+            Semiring::ENTROPY,
+            Semiring::kmax(2).unwrap(),
+        ] {
+            agree(device, semiring.name(), &[rng.normal(&[5, 5], 1.0, F64).abs().unwrap()], |x| {
+                let x = &semiring.lift(&x[0])?;
+                let y = add(
+                    &power(x, 0, semiring)?,
+                    &mul(x, &power(x, 3, semiring)?, semiring)?,
+                    semiring,
+                )?;
+                Ok(vec![semiring.read(&y)?])
+            });
+        }
+        let costs = [rng.normal(&[5, 5], 1.0, F32).abs().unwrap()];
+        agree(device, "closure", &costs, |x| Ok(vec![closure(&x[0], &Semiring::MIN_PLUS)?]));
+        refuse(device, &costs, |x| closure(&x[0], &Semiring::MAX_PLUS));
+    });
+}

@@ -1,0 +1,103 @@
+//! The three sums on a CUDA device.
+
+mod sums;
+
+use dioid_tensor::cuda::Context;
+use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use dioid_tensor::{Op, Result, Tensor};
+
+use self::sums::{Images, Sums};
+use crate::geometry::Geometry;
+use crate::ops::Direction;
+
+pub fn convolve(
+    geometry: &Geometry,
+    direction: Direction,
+    images: &Tensor,
+    weight: &Tensor,
+    bias: Option<&Tensor>,
+) -> Result<Vec<Tensor>> {
+    let images = Some(Images { direction, source: images, weight, bias });
+    Sums { geometry, images, weight_factors: None }.run()
+}
+
+pub fn weight_gradient(geometry: &Geometry, factors: [&Tensor; 2]) -> Result<Vec<Tensor>> {
+    Sums { geometry, images: None, weight_factors: Some(factors) }.run()
+}
+
+/// Sets the gradients of a convolution's images and weight, which share a sheet of the cotangent.
+pub fn both_gradients(
+    geometry: &Geometry,
+    forward: Direction,
+    cx: &mut BackwardContext<'_>,
+) -> Result<()> {
+    let inputs = [cx.input(0)?, cx.input(1)?, cx.cotangent(0)?];
+    let gradients =
+        Tensor::apply_many(Gradients { geometry: *geometry, forward }, &inputs.each_ref())?;
+    gradients
+        .into_iter()
+        .enumerate()
+        .try_for_each(|(input, gradient)| cx.set_gradient(input, gradient))
+}
+
+/// From a convolution's images, weight and cotangent to the gradients of the first two.
+struct Gradients {
+    geometry: Geometry,
+    forward: Direction,
+}
+
+impl Gradients {
+    /// The coarse images and the fine ones, of an input and an output of the convolution.
+    fn by_size<'a>(&self, input: &'a Tensor, output: &'a Tensor) -> [&'a Tensor; 2] {
+        if self.forward == Direction::Enlarge { [input, output] } else { [output, input] }
+    }
+
+    fn back(&self) -> Direction {
+        if self.forward == Direction::Enlarge { Direction::Reduce } else { Direction::Enlarge }
+    }
+
+    fn convolve(&self, direction: Direction, images: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        match direction {
+            Direction::Enlarge => self.geometry.fine(images, weight, None),
+            Direction::Reduce => self.geometry.coarse(images, weight),
+        }
+    }
+}
+
+impl Op for Gradients {
+    fn name(&self) -> &str {
+        "conv_gradients"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let [images, weight, _] = cx.inputs()?;
+        [images, weight].iter().try_for_each(|like| cx.output(like.shape(), like.dtype()))
+    }
+
+    /// A graph that was traced on a device stays there.
+    fn forward(&self, _: &mut ForwardContext<'_>) -> Result<()> {
+        dioid_tensor::bail!(Device, "", "has no path on the cpu")
+    }
+
+    fn cuda(&self, cx: &Context<'_>) -> Result<Vec<Tensor>> {
+        let [x, weight, g] = cx.inputs()?;
+        let images = Some(Images { direction: self.back(), source: g, weight, bias: None });
+        Sums { geometry: &self.geometry, images, weight_factors: Some(self.by_size(x, g)) }.run()
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_inputs();
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let (x, weight, g) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
+        let (of_images, of_weight) = (cx.cotangent(0)?, cx.cotangent(1)?);
+        cx.set_gradient_with(0, |_| self.convolve(self.back(), &g, &of_weight))?;
+        let [coarse, fine] = self.by_size(&of_images, &g);
+        cx.set_gradient_with(1, |_| self.geometry.weight(coarse, fine))?;
+        cx.set_gradient_with(2, |_| {
+            self.convolve(self.forward, &of_images, &weight)?
+                + self.convolve(self.forward, &x, &of_weight)
+        })
+    }
+}

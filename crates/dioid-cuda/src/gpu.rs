@@ -1,0 +1,120 @@
+//! A device. Once opened, it stays open for the life of the process.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use cudarc::cublas::sys::cublasHandle_t;
+use cudarc::driver::result::{self, device, stream::StreamKind};
+use cudarc::driver::sys::{
+    CUcontext, CUdevice_attribute, CUmemPool_attribute, CUmemoryPool, CUstream,
+};
+
+use crate::launch::Kernels;
+use crate::memory::Spare;
+use crate::{Error, Result, library};
+
+/// What the embedded PTX needs.
+const LEAST_CAPABILITY: [i32; 2] = [7, 5];
+
+/// A device, with its primary context.
+pub struct Gpu {
+    ordinal: usize,
+    name: String,
+    context: CUcontext,
+    pub(crate) pool: Option<CUmemoryPool>,
+    /// The main stream and the side one, and the cuBLAS handle of each, once it has needed one.
+    pub(crate) streams: [CUstream; 2],
+    pub(crate) handles: [Mutex<Option<cublasHandle_t>>; 2],
+    pub(crate) modules: Mutex<HashMap<&'static str, Kernels>>,
+    pub(crate) spare: Mutex<Spare>,
+}
+
+// SAFETY: the driver's handles may be used from any thread whose context is current, which `bind`
+// sees to before each call. A cuBLAS handle is used under its lock.
+unsafe impl Send for Gpu {}
+// SAFETY: as above.
+unsafe impl Sync for Gpu {}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Gpu {
+    /// The device with this ordinal.
+    pub fn open(ordinal: usize) -> Result<&'static Self> {
+        static OPEN: Mutex<Vec<&'static Gpu>> = Mutex::new(Vec::new());
+        let mut open = lock(&OPEN);
+        if let Some(gpu) = open.iter().find(|gpu| gpu.ordinal == ordinal) {
+            return Ok(gpu);
+        }
+        let gpu = Box::leak(Box::new(Self::new(ordinal)?));
+        open.push(gpu);
+        Ok(gpu)
+    }
+
+    fn new(ordinal: usize) -> Result<Self> {
+        use CUdevice_attribute::*;
+        library::driver()?;
+        result::init()?;
+        let count = device::get_count()?;
+        let Some(index) = i32::try_from(ordinal).ok().filter(|&index| index < count) else {
+            return Err(Error::Device(format!(
+                "there is no device {ordinal} among the driver's {count}"
+            )));
+        };
+        let device = device::get(index)?;
+        let name = device::get_name(device)?;
+        // SAFETY: the driver has just given the device.
+        let attribute = |which| unsafe { device::get_attribute(device, which) };
+        let capability @ [major, minor] = [
+            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        ];
+        if capability < LEAST_CAPABILITY {
+            return Err(Error::Device(format!(
+                "{name} has compute capability {major}.{minor}; 7.5 is the least"
+            )));
+        }
+        let has_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
+        // SAFETY: the context is never released, and the threshold is the u64 that the attribute takes.
+        let (context, pool) = unsafe {
+            let context = result::primary_ctx::retain(device)?;
+            result::ctx::set_current(context)?;
+            let pool = has_pools.then(|| device::get_default_mem_pool(device)).transpose()?;
+            if let Some(pool) = pool {
+                // Or the pool would give its memory back at every synchronisation.
+                let (which, mut threshold) =
+                    (CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
+                result::mem_pool::set_attribute(pool, which, (&raw mut threshold).cast())?;
+            }
+            (context, pool)
+        };
+        let stream = || result::stream::create(StreamKind::NonBlocking);
+        Ok(Self {
+            ordinal,
+            name,
+            context,
+            pool,
+            streams: [stream()?, stream()?],
+            handles: Default::default(),
+            modules: Mutex::default(),
+            spare: Mutex::default(),
+        })
+    }
+
+    /// Its number among the driver's devices.
+    pub fn ordinal(&self) -> usize {
+        self.ordinal
+    }
+
+    /// Its model.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Makes its context that of the calling thread.
+    pub(crate) fn bind(&self) -> Result<()> {
+        // SAFETY: the context is never released.
+        Ok(unsafe { result::ctx::set_current(self.context) }?)
+    }
+}

@@ -1,0 +1,197 @@
+//! Allocations, copies and the workspace.
+
+use std::ops::Deref;
+
+use cudarc::driver::result;
+
+use crate::gpu::lock;
+use crate::{Error, Gpu, Result};
+
+/// An allocation. Freeing it waits for the work that is on the main stream by then.
+pub struct Memory {
+    gpu: &'static Gpu,
+    address: u64,
+    bytes: usize,
+}
+
+/// The buffers that are kept: one that both streams read, and one that the main stream writes.
+const KEPT: usize = 2;
+
+/// The workspace between its uses.
+pub(crate) struct Spare {
+    /// The smallest first.
+    buffers: Vec<Memory>,
+    cap: usize,
+    reused: bool,
+}
+
+impl Default for Spare {
+    fn default() -> Self {
+        Self { buffers: Vec::new(), cap: 256 << 20, reused: true }
+    }
+}
+
+/// Scratch memory, which goes back to its device for the next operation.
+pub struct Workspace(Option<Memory>);
+
+impl Gpu {
+    /// Memory with unspecified contents, from the driver's pool if the device has one.
+    pub fn allocate(&'static self, bytes: usize) -> Result<Memory> {
+        let attempt = || {
+            let stream = self.main().bound()?;
+            // SAFETY: the stream is live, and the memory is never read from the host uninitialised as
+            // anything but bytes.
+            Ok(unsafe {
+                if self.pool.is_some() {
+                    result::malloc_async(stream, bytes)
+                } else {
+                    result::malloc_sync(bytes)
+                }
+            }?)
+        };
+        let full = || {
+            Error::OutOfMemory(format!("cannot allocate {bytes} bytes on cuda:{}", self.ordinal()))
+        };
+        let address = match bytes {
+            0 => Ok(0),
+            _ if isize::try_from(bytes).is_err() => Err(full()),
+            _ => match attempt() {
+                Err(Error::OutOfMemory(_)) => self.release().and_then(|()| attempt()),
+                outcome => outcome,
+            },
+        };
+        match address {
+            Err(Error::OutOfMemory(_)) => Err(full()),
+            address => Ok(Memory { gpu: self, address: address?, bytes }),
+        }
+    }
+
+    /// Gives the workspace, and what the pool holds idle, back to the driver.
+    pub fn release(&'static self) -> Result<()> {
+        lock(&self.spare).buffers.clear();
+        self.main().synchronize()?;
+        // SAFETY: the device's pool is never destroyed.
+        Ok(self.pool.map_or(Ok(()), |pool| unsafe { result::mem_pool::trim_to(pool, 0) })?)
+    }
+
+    /// The most workspace that an operation should ask for, if it can work in parts.
+    pub fn workspace_cap(&self) -> usize {
+        lock(&self.spare).cap
+    }
+
+    /// Sets that cap, and whether the workspace is kept. A fresh one shows reads of unwritten memory.
+    pub fn set_workspace(&self, cap: usize, reused: bool) {
+        *lock(&self.spare) = Spare { buffers: Vec::new(), cap, reused };
+    }
+
+    /// A buffer of at least this many bytes, which is the caller's until it is dropped.
+    pub fn workspace(&'static self, bytes: usize) -> Result<Workspace> {
+        let kept = {
+            let buffers = &mut lock(&self.spare).buffers;
+            let fit = buffers.iter().position(|memory| memory.bytes >= bytes);
+            fit.filter(|_| bytes > 0).map(|at| buffers.remove(at))
+        };
+        Ok(Workspace(Some(kept.map_or_else(|| self.allocate(bytes), Ok)?)))
+    }
+}
+
+impl Memory {
+    /// Where it starts.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// Its size.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The address of a range of bytes that lies inside it.
+    pub(crate) fn locate(&self, start: usize, len: usize) -> Result<u64> {
+        if start.checked_add(len).is_none_or(|end| end > self.bytes) {
+            return Err(Error::Device(format!(
+                "{len} bytes at {start} do not lie in a buffer of {}",
+                self.bytes
+            )));
+        }
+        Ok(self.address + start as u64)
+    }
+
+    /// Sets every byte to 0.
+    pub fn clear(&self) -> Result<()> {
+        if self.bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: the range is the allocation.
+        Ok(unsafe {
+            result::memset_d8_async(self.address, 0, self.bytes, self.gpu.main().bound()?)
+        }?)
+    }
+
+    /// Copies to its start, and waits.
+    pub fn upload(&self, from: &[u8]) -> Result<()> {
+        if from.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the range is checked, and `from` outlives the wait.
+        unsafe {
+            result::memcpy_htod_async(self.locate(0, from.len())?, from, self.gpu.main().bound()?)
+        }?;
+        self.gpu.main().synchronize()
+    }
+
+    /// Copies from `start` on, and waits.
+    pub fn download(&self, start: usize, to: &mut [u8]) -> Result<()> {
+        if to.is_empty() {
+            return Ok(());
+        }
+        let from = self.locate(start, to.len())?;
+        // SAFETY: the range is checked, and `to` outlives the wait.
+        unsafe { result::memcpy_dtoh_async(to, from, self.gpu.main().bound()?) }?;
+        self.gpu.main().synchronize()
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // A failure here is a fault of the device, which the next call reports.
+        let main = self.gpu.main();
+        if self.bytes > 0
+            && let Ok(stream) = main.bound()
+        {
+            // SAFETY: this is the allocation's one owner, and the free follows all queued work.
+            let _ = unsafe {
+                match self.gpu.pool {
+                    Some(_) => result::free_async(self.address, stream),
+                    None => result::stream::synchronize(stream)
+                        .and_then(|()| result::free_sync(self.address)),
+                }
+            };
+        }
+    }
+}
+
+impl Deref for Workspace {
+    type Target = Memory;
+
+    fn deref(&self) -> &Memory {
+        self.0.as_ref().expect("only the drop takes it")
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        let Some(memory) = self.0.take() else { return };
+        let spare = &mut *lock(&memory.gpu.spare);
+        if !spare.reused || !(1..=spare.cap).contains(&memory.bytes) {
+            return;
+        }
+        spare.buffers.push(memory);
+        spare.buffers.sort_by_key(Memory::bytes);
+        while spare.buffers.len() > KEPT
+            || spare.buffers.iter().map(Memory::bytes).sum::<usize>() > spare.cap
+        {
+            spare.buffers.remove(0);
+        }
+    }
+}

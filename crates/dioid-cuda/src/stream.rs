@@ -1,0 +1,92 @@
+//! The two streams of a device.
+
+use cudarc::driver::result::{self, event};
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUevent_wait_flags, CUresult, CUstream};
+
+use crate::{Error, Gpu, Result, library};
+
+/// Where launches queue.
+#[derive(Clone, Copy)]
+pub struct Stream {
+    pub(crate) gpu: &'static Gpu,
+    pub(crate) index: usize,
+}
+
+struct Event(CUevent);
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: this is its one owner. The driver keeps an event until its waiters have passed.
+        let _ = unsafe { event::destroy(self.0) };
+    }
+}
+
+impl Stream {
+    /// The handle, with its context current.
+    pub(crate) fn bound(self) -> Result<CUstream> {
+        self.gpu.bind().map(|()| self.gpu.streams[self.index])
+    }
+
+    /// Waits until everything on it has ended.
+    pub fn synchronize(self) -> Result<()> {
+        // SAFETY: streams are never destroyed.
+        Ok(unsafe { result::stream::synchronize(self.bound()?) }?)
+    }
+
+    fn mark(self, flags: CUevent_flags) -> Result<Event> {
+        let (stream, event) = (self.bound()?, Event(event::create(flags)?));
+        // SAFETY: both handles are live.
+        unsafe { event::record(event.0, stream) }?;
+        Ok(event)
+    }
+
+    /// Makes later work on this stream wait for all that is now on `other`.
+    fn join(self, other: Self) -> Result<()> {
+        let (event, flags) = (
+            other.mark(CUevent_flags::CU_EVENT_DISABLE_TIMING)?,
+            CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT,
+        );
+        // SAFETY: both handles are live.
+        Ok(unsafe { result::stream::wait_event(self.bound()?, event.0, flags) }?)
+    }
+}
+
+impl Gpu {
+    /// The stream on which memory is allocated and freed, and nearly all work runs.
+    pub fn main(&'static self) -> Stream {
+        Stream { gpu: self, index: 0 }
+    }
+
+    /// Runs `side` on the second stream while `main` runs on the first, which then waits for it, even
+    /// after an error. `side` may use only memory that outlives this call.
+    pub fn side_by_side<E: From<Error>>(
+        &'static self,
+        side: impl FnOnce(Stream) -> std::result::Result<(), E>,
+        main: impl FnOnce() -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let second = Stream { gpu: self, index: 1 };
+        second.join(self.main())?;
+        let outcome = side(second).and_then(|()| main());
+        let joined = self.main().join(second).or_else(|_| second.synchronize());
+        outcome.and(joined.map_err(E::from))
+    }
+
+    /// The seconds between device events before and after `work`.
+    pub fn time<E: From<Error>>(
+        &'static self,
+        work: impl FnOnce() -> std::result::Result<(), E>,
+    ) -> std::result::Result<f64, E> {
+        type Elapsed = unsafe extern "C" fn(&mut f32, CUevent, CUevent) -> CUresult;
+        let mark = || self.main().mark(CUevent_flags::CU_EVENT_DEFAULT);
+        let (start, (), end, mut milliseconds) = (mark()?, work()?, mark()?, 0.0);
+        self.main().synchronize()?;
+        // SAFETY: that is the function's type, and the events are live. cudarc would call a later
+        // version of it, which drivers before 570 lack.
+        let status = unsafe {
+            let elapsed = library::driver()?.get::<Elapsed>("cuEventElapsedTime");
+            elapsed.expect("loading found it")(&mut milliseconds, start.0, end.0)
+        };
+        status.result().map_err(Error::from)?;
+        Ok(f64::from(milliseconds) / 1e3)
+    }
+}

@@ -1,0 +1,53 @@
+//! Reading and adding at indices, which have been checked.
+
+use dioid_cuda::{Grid, arguments};
+
+use super::map::{self, MOVES, WAYS};
+use super::{address, class, dense, gpu, strides, unwritten, zeroed_like};
+use crate::layout::Dims;
+use crate::{DType, Result, Tensor};
+
+/// With `slices`, the axes of `indices` take the place of `axis`. Otherwise they have the output's shape.
+pub fn gather(out: &Tensor, x: &Tensor, axis: usize, indices: &Tensor, slices: bool) -> Result<()> {
+    let (mut first, mut indices) = (x.slice(axis as isize, ..1)?, indices.clone());
+    if slices {
+        let (before, after) = (&x.shape()[..axis], &x.shape()[axis + 1..]);
+        let ones = |count| Dims::from_elem(1, count);
+        first = first.reshape([before, &ones(indices.rank()), after].concat())?;
+        indices = indices.reshape([indices.shape(), &ones(after.len())].concat())?;
+    }
+    let (gpu, stride) = (gpu(out.device())?, strides(x)[axis]);
+    map::walks(out, &[&first, &indices], map::raw, |walk| {
+        Ok(gpu.launch(&MOVES, "gather", walk.grid(WAYS), arguments![*walk, stride])?)
+    })
+}
+
+/// The wide sums of `base`, or of zeros, and the values.
+pub fn scatter(
+    base: Option<&Tensor>,
+    sizes @ [outer, len, inner]: [usize; 3],
+    indices: &Tensor,
+    values: &Tensor,
+    slices: bool,
+) -> Result<Tensor> {
+    /// About as many threads as a device runs at once.
+    const THREADS: usize = 1 << 17;
+    let wide = if values.dtype.is_float() { values.dtype.wide() } else { DType::I64 };
+    let (values, indices) = (dense(&values.to_dtype(wide)?)?, dense(indices)?);
+    let sums = base.map_or_else(
+        || zeroed_like(&values, &sizes),
+        |base| {
+            let sums = unwritten(base.device(), base.shape(), wide)?;
+            map::copy(&sums, base).map(|()| sums)
+        },
+    )?;
+    let count = values.len() / (outer * inner);
+    // Every part reads all of its line's indices.
+    let parts = 1usize << (THREADS / (outer * inner)).min(len).min(count / 4).max(1).ilog2();
+    let [by_outer, by_count, by_inner] = if slices { [0, 1, 0] } else { [count * inner, inner, 1] };
+    let scatter = [outer, count, len, inner, parts, by_outer, by_count, by_inner];
+    let (name, grid) = (format!("scatter_{}", class(wide)), Grid::over(outer * parts * inner));
+    let arguments = arguments![scatter, address(&values)?, address(&indices)?, address(&sums)?];
+    gpu(sums.device())?.launch(&MOVES, &name, grid, arguments)?;
+    Ok(sums)
+}

@@ -1,0 +1,220 @@
+//! Elementwise kernels, which take views with any strides. The structs are those of `kernels/map.cuh`.
+
+use bytemuck::{Pod, Zeroable};
+use dioid_cpu::pointwise::Function;
+use dioid_cuda::{Grid, Module, arguments, module};
+use smallvec::SmallVec;
+
+use super::{address, class, gpu};
+use crate::buffer::Storage;
+use crate::{DType, Result, Tensor, bail, with_element};
+
+const ELEMENTWISE: Module = module!("elementwise");
+const LONG_FUNCTIONS: Module = module!("long_functions");
+pub(super) const MOVES: Module = module!("moves");
+
+const MOST_AXES: usize = 8;
+
+/// The elements that each thread of an unrolled kernel takes.
+pub(super) const WAYS: usize = 4;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Operand {
+    data: u64,
+    kind: i32,
+    is_constant: i32,
+    strides: [i64; MOST_AXES],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Walk {
+    len: usize,
+    rank: usize,
+    sizes: [usize; MOST_AXES],
+    operands: [Operand; 4],
+}
+
+pub(super) fn kind(dtype: DType) -> i32 {
+    let names = ["f32", "f64", "f16", "bf16", "bool", "i64", "i32", "i16", "u16", "i8", "u8"];
+    names.iter().position(|name| *name == dtype.name()).expect("every dtype is there") as i32
+}
+
+/// The integer type that moves a dtype's bits.
+pub(super) fn raw(dtype: DType) -> DType {
+    [DType::U8, DType::U16, DType::I32, DType::I64][dtype.size().ilog2() as usize]
+}
+
+impl Operand {
+    fn new(x: &Tensor, dtype: DType) -> Result<Self> {
+        let Some(buffer) = x.buffer.as_deref().and_then(Storage::host) else {
+            return Ok(Self { data: address(x)?, kind: kind(dtype), ..Self::zeroed() });
+        };
+        let mut bits = [0; 8];
+        with_element!(x.dtype, T => bits[..size_of::<T>()].copy_from_slice(bytemuck::cast_slice(buffer.slice().typed::<T>()?)));
+        Ok(Self {
+            data: u64::from_le_bytes(bits),
+            kind: kind(dtype),
+            is_constant: 1,
+            ..Self::zeroed()
+        })
+    }
+}
+
+/// Calls `launch` with the walk over `out` and the inputs, which broadcast to it; or with several, if
+/// they have too many axes for one. `view` gives the dtype that the kernel is to see.
+pub(super) fn walks(
+    out: &Tensor,
+    inputs: &[&Tensor],
+    view: fn(DType) -> DType,
+    launch: impl Fn(&Walk) -> Result<()>,
+) -> Result<()> {
+    if out.is_empty() {
+        return Ok(());
+    }
+    let tensors: SmallVec<[_; 4]> = [out].into_iter().chain(inputs.iter().copied()).collect();
+    let layouts: SmallVec<[_; 4]> =
+        tensors.iter().map(|x| x.layout.broadcast(out.shape())).collect();
+    // From the innermost axis out, joining those that every operand steps through evenly.
+    let mut axes = SmallVec::<[(usize, [i64; 4]); MOST_AXES]>::new();
+    for (axis, &size) in out.shape().iter().enumerate().rev().filter(|(_, size)| **size > 1) {
+        let strides =
+            std::array::from_fn(|i| layouts.get(i).map_or(0, |own| own.strides()[axis] as i64));
+        match axes.last_mut() {
+            Some((len, inner))
+                if inner.map(|stride| stride.wrapping_mul(*len as i64)) == strides =>
+            {
+                *len *= size
+            }
+            _ => axes.push((size, strides)),
+        }
+    }
+    axes.resize(axes.len().max(1), (1, [0; 4]));
+    let (inner, outer) = axes.split_at(axes.len().min(MOST_AXES));
+    let mut walk = Walk {
+        len: inner.iter().map(|axis| axis.0).product(),
+        rank: inner.len(),
+        ..Walk::zeroed()
+    };
+    for (i, x) in tensors.iter().enumerate() {
+        walk.operands[i] = Operand::new(x, view(x.dtype))?;
+        for (axis, (size, strides)) in inner.iter().enumerate() {
+            (walk.sizes[axis], walk.operands[i].strides[axis]) = (*size, strides[i]);
+        }
+    }
+    (0..out.len() / walk.len).try_for_each(|mut index| {
+        let mut own = walk;
+        for (size, strides) in outer {
+            for ((operand, x), stride) in own.operands.iter_mut().zip(&tensors).zip(strides) {
+                operand.data = operand
+                    .data
+                    .wrapping_add_signed((index % size * x.dtype.size()) as i64 * stride);
+            }
+            index /= size;
+        }
+        launch(&own)
+    })
+}
+
+impl Walk {
+    pub fn grid(&self, ways: usize) -> Grid {
+        Grid::over(self.len.div_ceil(ways))
+    }
+
+    /// The walk with the input's contiguous axis second, if that is not the output's and both are long.
+    fn transposing(mut self) -> Option<Self> {
+        let along = self.operands[1].strides.iter().position(|&stride| stride == 1)?;
+        if along == 0
+            || self.operands[0].strides[0] != 1
+            || self.sizes[0].min(self.sizes[along]) < 16
+        {
+            return None;
+        }
+        self.sizes.swap(1, along);
+        self.operands.iter_mut().for_each(|operand| operand.strides.swap(1, along));
+        Some(self)
+    }
+}
+
+pub(super) fn unchanged(dtype: DType) -> DType {
+    dtype
+}
+
+/// Runs an unrolled kernel that takes the number of its function.
+pub(super) fn numbered(
+    module: &Module,
+    family: &str,
+    number: i32,
+    out: &Tensor,
+    inputs: &[&Tensor],
+) -> Result<()> {
+    let (gpu, name) = (gpu(out.device())?, format!("{family}_{}", class(inputs[0].dtype)));
+    walks(out, inputs, unchanged, |walk| {
+        Ok(gpu.launch(module, &name, walk.grid(WAYS), arguments![*walk, number])?)
+    })
+}
+
+/// Writes a function of the inputs, which have the dtype of `out`.
+pub(crate) fn function(function: Function, out: &Tensor, inputs: &[&Tensor]) -> Result<()> {
+    use Function::*;
+    let among = |functions: &[Function]| {
+        functions.iter().position(|own| *own == function).map(|at| at as i32)
+    };
+    let quick =
+        [Neg, Abs, Exp, Log, Sqrt, Square, Recip, Tanh, Sigmoid, Relu, Sign, Floor, Ceil, Round];
+    if let Some(number) = among(&quick) {
+        return numbered(&ELEMENTWISE, "unary", number, out, inputs);
+    }
+    if let Some(number) = among(&[Add, Sub, Mul, Div, Maximum, Minimum]) {
+        return numbered(&ELEMENTWISE, "binary", number, out, inputs);
+    }
+    let (number, exponent) = match (function, among(&[Expm1, Log1p, Sin, Cos])) {
+        (Power(exponent), _) => (4, exponent),
+        (_, Some(number)) => (number, 0.0),
+        _ => bail!(Op, "", "has no kernel"),
+    };
+    let (gpu, name) = (gpu(out.device())?, format!("long_function_{}", out.dtype));
+    walks(out, inputs, unchanged, |walk| {
+        Ok(gpu.launch(&LONG_FUNCTIONS, &name, walk.grid(1), arguments![*walk, number, exponent])?)
+    })
+}
+
+/// Adds to `sum` in place.
+pub fn add(sum: &Tensor, term: &Tensor) -> Result<()> {
+    function(Function::Add, sum, &[sum, term])
+}
+
+pub(crate) fn compare(number: i32, out: &Tensor, inputs: [&Tensor; 2]) -> Result<()> {
+    numbered(&ELEMENTWISE, "compare", number, out, &inputs)
+}
+
+pub(crate) fn select(out: &Tensor, inputs: [&Tensor; 3]) -> Result<()> {
+    let gpu = gpu(out.device())?;
+    walks(out, &inputs, raw, |walk| {
+        Ok(gpu.launch(&MOVES, "select", walk.grid(WAYS), arguments![*walk])?)
+    })
+}
+
+/// Writes `x`, broadcast and converted, to a view.
+pub fn copy(out: &Tensor, x: &Tensor) -> Result<()> {
+    let gpu = gpu(out.device())?;
+    let run = |name: &str, walk: &Walk| {
+        Ok(gpu.launch(&MOVES, name, walk.grid(WAYS), arguments![*walk])?)
+    };
+    if out.dtype != x.dtype {
+        return walks(out, &[x], unchanged, |walk| run(&format!("cast_{}", class(x.dtype)), walk));
+    }
+    walks(out, &[x], raw, |walk| {
+        let Some(walk @ Walk { sizes: [cols, rows, ..], len, .. }) = walk.transposing() else {
+            return run("copy", walk);
+        };
+        let blocks = len / (cols * rows) * cols.div_ceil(32) * rows.div_ceil(32);
+        Ok(gpu.launch(
+            &MOVES,
+            "transpose",
+            Grid { blocks, threads: 256 },
+            arguments![walk, blocks],
+        )?)
+    })
+}

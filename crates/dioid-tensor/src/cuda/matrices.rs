@@ -1,0 +1,48 @@
+//! The ordinary product, by cuBLAS.
+
+use dioid_cuda::{Kind, Matrix, Product};
+
+use super::{dense, gpu, memory, resident, strides, unwritten_like, zeroed_like};
+use crate::ops::ProductPlan;
+use crate::{DType, Result, Tensor};
+
+/// What cuBLAS calls a float dtype.
+pub fn kind(dtype: DType) -> Kind {
+    match dtype.name() {
+        "f32" => Kind::F32,
+        "f64" => Kind::F64,
+        "f16" => Kind::F16,
+        _ => Kind::BF16,
+    }
+}
+
+/// A resident tensor of rank 3, without negative strides, as cuBLAS takes it.
+pub fn matrix(x: &Tensor) -> Result<Matrix<'_>> {
+    let strides =
+        [0, 1, 2].map(|axis| if x.shape()[axis] > 1 { strides(x)[axis] as usize } else { 0 });
+    Ok(Matrix { memory: memory(x)?, kind: kind(x.dtype), offset: x.layout.offset(), strides })
+}
+
+/// `[items, rows, columns]`, copied only if cuBLAS cannot read it as it lies.
+fn readable(x: &Tensor, shape @ [_, rows, cols]: [usize; 3]) -> Result<Tensor> {
+    let x = resident(&x.reshape(shape)?)?;
+    let [_, down, across] = matrix(&x)?.strides;
+    let forwards = strides(&x).iter().all(|&stride| stride >= 0);
+    if forwards && Matrix::suits([rows, cols], [down, across]) { Ok(x) } else { dense(&x) }
+}
+
+/// The product of two float tensors with the same batch axes.
+pub fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let shape = ProductPlan::folded_shape(a.shape(), b.shape());
+    let (batch, &[m, n]) = shape.split_last_chunk().expect("they are matrices");
+    let sizes @ [items, _, k, _] = [batch.iter().product(), m, a.shape()[a.rank() - 1], n];
+    if sizes.contains(&0) {
+        return zeroed_like(a, &shape);
+    }
+    let out = unwritten_like(a, &[items, m, n])?;
+    let (a, b) = (readable(a, [items, m, k])?, readable(b, [items, k, n])?);
+    let product =
+        Product { sizes, lhs: matrix(&a)?, rhs: matrix(&b)?, out: matrix(&out)?, adds: false };
+    product.run(gpu(out.device())?.main())?;
+    out.reshape(shape)
+}

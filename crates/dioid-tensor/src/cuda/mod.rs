@@ -1,0 +1,174 @@
+//! The basic operations on a CUDA device, and what other crates' operations need there.
+//!
+//! An operation allocates its outputs as tensors, and kernels write them before anyone else sees them.
+
+pub(crate) mod index;
+pub mod map;
+mod matrices;
+pub(crate) mod random;
+pub(crate) mod reduce;
+mod transfer;
+
+use std::sync::Arc;
+
+pub use dioid_cuda::{
+    Arguments, Gpu, Grid, Kind, Matrix, Memory, Module, Product, Stream, arguments, module,
+};
+
+pub use self::matrices::{kind, matrix, product};
+pub(crate) use self::transfer::transfer;
+use crate::buffer::Storage;
+use crate::layout::Layout;
+use crate::{DType, Device, Error, ErrorKind, Op, Result, Tensor, bail};
+
+#[doc(hidden)]
+impl From<dioid_cuda::Error> for Error {
+    #[cold]
+    fn from(error: dioid_cuda::Error) -> Self {
+        match error {
+            dioid_cuda::Error::OutOfMemory(message) => {
+                Self::new(ErrorKind::OutOfMemory, "", message)
+            }
+            dioid_cuda::Error::Device(message) => Self::new(ErrorKind::Device, "", message),
+        }
+    }
+}
+
+/// What an operation sees on a device.
+pub struct Context<'a> {
+    inputs: Vec<Tensor>,
+    outputs: &'a [Tensor],
+}
+
+pub(crate) fn run(op: &dyn Op, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let cx = Context { inputs: inputs.iter().map(|input| input.bare()).collect(), outputs };
+    if outputs.iter().all(Tensor::is_empty) {
+        return (0..outputs.len()).map(|output| cx.unwritten(output)).collect();
+    }
+    op.cuda(&cx)
+}
+
+impl Context<'_> {
+    /// The inputs, without their history.
+    pub fn all_inputs(&self) -> &[Tensor] {
+        &self.inputs
+    }
+
+    /// The first `N` of them.
+    pub fn inputs<const N: usize>(&self) -> Result<[&Tensor; N]> {
+        match self.inputs.first_chunk() {
+            Some(inputs) => Ok(inputs.each_ref()),
+            None => bail!(Op, "", "takes {N} inputs, not {}", self.inputs.len()),
+        }
+    }
+
+    /// Stand-ins for the wanted outputs, which end with the extra ones if those are wanted.
+    pub fn outputs(&self) -> &[Tensor] {
+        self.outputs
+    }
+
+    /// The shape of an output.
+    pub fn shape(&self, output: usize) -> &[usize] {
+        self.outputs[output].shape()
+    }
+
+    /// Memory for an output.
+    pub fn unwritten(&self, output: usize) -> Result<Tensor> {
+        unwritten_like(&self.outputs[output], self.shape(output))
+    }
+
+    /// Gives values the wanted outputs' shapes and dtypes, and drops any others.
+    pub fn finish(&self, values: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let pairs = values.iter().zip(self.outputs);
+        pairs.map(|(value, like)| value.to_dtype(like.dtype())?.reshape(like.shape())).collect()
+    }
+
+    /// The error of an operation that does not run on a device.
+    pub fn no_path(&self) -> Error {
+        let message = format!(
+            "has no path on {}; enable its crate's `cuda` feature if it has one, or move its inputs to the cpu",
+            self.inputs[0].device()
+        );
+        Error::new(ErrorKind::Device, "", message)
+    }
+}
+
+/// The backend's handle.
+pub fn gpu(device: &Device) -> Result<&'static Gpu> {
+    device.gpu.ok_or_else(|| Error::new(ErrorKind::Device, "", "the cpu is no CUDA device"))
+}
+
+/// A contiguous tensor with unspecified values.
+pub fn unwritten(device: &Device, shape: &[usize], dtype: DType) -> Result<Tensor> {
+    let layout = Layout::contiguous("", shape)?;
+    let memory = gpu(device)?.allocate(layout.len().saturating_mul(dtype.size()))?;
+    Ok(Tensor::new(Some(Arc::new(Storage::Device(memory))), layout, dtype, device.clone()))
+}
+
+/// The same, with the device and dtype of `like`.
+pub fn unwritten_like(like: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    unwritten(like.device(), shape, like.dtype())
+}
+
+/// The same, of zeros.
+pub fn zeroed_like(like: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    let zeros = unwritten_like(like, shape)?;
+    memory(&zeros)?.clear()?;
+    Ok(zeros)
+}
+
+/// The allocation of a [`resident`] tensor.
+pub fn memory(x: &Tensor) -> Result<&Memory> {
+    match x.buffer.as_deref() {
+        Some(Storage::Device(memory)) => Ok(memory),
+        _ => bail!(Op, "", "a tensor of shape {:?} is not in a device's memory", x.shape()),
+    }
+}
+
+/// The address of its first element.
+pub fn address(x: &Tensor) -> Result<u64> {
+    Ok(memory(x)?.address() + (x.layout.offset() * x.dtype.size()) as u64)
+}
+
+/// Its strides.
+pub fn strides(x: &Tensor) -> &[isize] {
+    x.layout.strides()
+}
+
+/// The tensor in the device's memory, where a number or a broadcast of one is not.
+pub fn resident(x: &Tensor) -> Result<Tensor> {
+    x.as_input().check_readable()?;
+    if memory(x).is_ok() {
+        return Ok(x.clone());
+    }
+    let element = unwritten_like(x, &[])?;
+    map::copy(&element, &Tensor { layout: element.layout.clone(), ..x.bare() })?;
+    Ok(Tensor { layout: element.layout.broadcast(x.shape()), ..element })
+}
+
+/// The tensor resident and contiguous.
+pub fn dense(x: &Tensor) -> Result<Tensor> {
+    resident(&x.contiguous()?)
+}
+
+/// Whether `test` holds anywhere. This waits for the device and reads one byte, unless `x` is a number.
+pub fn any(x: &Tensor, test: impl Fn(&Tensor) -> Result<Tensor>) -> Result<bool> {
+    if x.is_empty() {
+        return Ok(false);
+    }
+    let mut distinct = if memory(x).is_ok() { x.clone() } else { x.to_device(&Device::CPU)? };
+    for axis in (0..x.rank()).filter(|&axis| strides(x)[axis] == 0) {
+        distinct = distinct.slice(axis as isize, ..1)?;
+    }
+    test(&distinct)?.max_all()?.item()
+}
+
+/// The error with which a checking operation refuses `x`, which is known to be faulty, on the host.
+pub fn refusal(check: impl Op, x: &Tensor) -> Result<Tensor> {
+    Tensor::apply(check, &[&x.to_device(&Device::CPU)?])?.to_device(x.device())
+}
+
+/// The suffix of a kernel that has one form for all integers and bool.
+fn class(dtype: DType) -> &'static str {
+    if dtype.is_float() { dtype.name() } else { "integer" }
+}
