@@ -17,6 +17,7 @@
 //! | `optim` | the module `optim`: SGD, AdamW and gradient clipping | yes |
 //! | `safetensors` | `TensorFile`, which saves and loads trees of tensors | yes |
 //! | `f16` | the dtypes f16 and bf16, in every operator | no |
+//! | `cuda` | `Device::cuda`: tensors on an NVIDIA GPU | no |
 //!
 //! ```
 //! use dioid::{Tensor, grad};
