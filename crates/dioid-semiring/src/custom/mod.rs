@@ -2,6 +2,7 @@
 
 mod elementwise;
 mod product;
+mod pull_back;
 
 use std::sync::Arc;
 
@@ -178,7 +179,7 @@ impl<A: Algebra> Rules for Custom<A> {
         }
         (
             a + b * (1 + product::bands([m, k, n], 1)) as f64,
-            2.0 * k as f64 * n.min(product::WIDTH) as f64,
+            pull_back::scratch_rows(k) as f64 * n.min(pull_back::WIDTH) as f64,
         )
     }
 }

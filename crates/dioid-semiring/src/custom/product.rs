@@ -1,22 +1,16 @@
 //! A product over a user's algebra, and its gradient.
-//!
-//! The backward pass sums each result again from left to right, keeping the running sums of a few
-//! results at a time, and then takes the chain rule back through them.
 
-use std::ops::Range;
-
-use dioid_cpu::contract::{Contraction, Scalar, for_products, read_rows};
-use dioid_cpu::dispatch;
+use dioid_cpu::contract::{Contraction, Scalar, for_products};
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::Scratch;
 use dioid_cpu::parallel::{Cut, Threads};
-use dioid_cpu::simd::{Isa, Level, MAX_LANES, Vector};
 use dioid_tensor::internal::{BatchContext, Batched, Matrices, Operands, ProductPlan, by_item};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 use num_traits::Zero;
 
-use super::{Algebra, Borrowed, Custom, chain};
+use super::pull_back::{Band, WIDTH};
+use super::{Algebra, Borrowed, Custom};
 use crate::gradients::{Gradients, Wanted, gradients_of};
 
 pub struct CustomProduct<A>(pub Custom<A>);
@@ -64,8 +58,6 @@ impl<A: Algebra> Op for CustomProduct<A> {
 
 /// The work of one term's gradient.
 const WORK: usize = 32;
-/// The results that go back together.
-pub const WIDTH: usize = 2 * MAX_LANES;
 
 fn work([m, k, n]: [usize; 3]) -> usize {
     m.saturating_mul(k).saturating_mul(n).saturating_mul(WORK)
@@ -134,12 +126,7 @@ impl<A: Algebra> CustomGradient<A> {
         if height == m && da.is_none() {
             // A sum's gradient has one row, and its columns owe each other nothing.
             return threads.runs(Cut::Cols, n, WIDTH, work([m, k, 1]), db, |cols, db, _| {
-                self.band(
-                    [a, b.block(0..k, cols.clone()), g.block(0..m, cols)],
-                    0..m,
-                    &mut None,
-                    db,
-                )
+                self.band([a, b.block(0..k, cols.clone()), g.block(0..m, cols)], (None, db))
             });
         }
         // The first band adds to `db` itself, and each later one to a share of its own.
@@ -155,9 +142,10 @@ impl<A: Algebra> CustomGradient<A> {
             parts.push((rows, own, targets.next()));
         }
         threads.rows(parts.len(), work([height, k, n]), &mut parts[..], |_, parts, _| {
-            parts
-                .iter_mut()
-                .try_for_each(|(rows, da, db)| self.band([a, b, g], rows.clone(), da, db.take()))
+            parts.iter_mut().try_for_each(|(rows, da, db)| {
+                let [a, g] = [a, g].map(|all| all.row_block(rows.clone()));
+                self.band([a, b, g], (da.take(), db.take()))
+            })
         })?;
         if let Some(mut db) = db {
             for (p, share) in shares.chunks_exact(n).enumerate() {
@@ -169,106 +157,15 @@ impl<A: Algebra> CustomGradient<A> {
 
     fn band(
         &self,
-        [a, b, g]: [MatRef<'_, A::Value>; 3],
-        rows: Range<usize>,
-        da: &mut Option<MatMut<'_, A::Value>>,
-        mut db: Option<MatMut<'_, A::Value>>,
+        [a, b, cotangent]: [MatRef<'_, A::Value>; 3],
+        (da, db): Gradients<'_, A::Value>,
     ) -> Result<()> {
-        let (level, [k, n]) = (Level::current(), [a.cols(), b.cols()]);
-        let mut buffer = Scratch::matrix(2 * k, WIDTH.min(n))?;
-        for j in (0..n).step_by(WIDTH) {
-            let width = WIDTH.min(n - j);
-            let (panel, sums) = buffer[..2 * k * width].split_at_mut(k * width);
-            read_rows(level, &b, 0, j, MatMut::new(panel, k, width))?;
-            let missing = dispatch!(level, |isa| {
-                let mut missing = [false; 2];
-                for (slot, i) in rows.clone().enumerate() {
-                    let cotangents = std::array::from_fn(|lane| g.get(i, j + lane.min(width - 1)));
-                    let (da, db) = (
-                        da.as_mut().map(|da| da.row(slot)),
-                        db.as_mut().map(|db| db.block(0..k, j..j + width)),
-                    );
-                    let (algebra, operands) =
-                        ((isa, &*self.semiring.0), (a.row_block(i..i + 1), &*panel));
-                    // A whole panel's loops have a length that the compiler knows.
-                    let lacks = if width == WIDTH {
-                        pull_back(algebra, operands, cotangents, sums, da, db, WIDTH)
-                    } else {
-                        pull_back(algebra, operands, cotangents, sums, da, db, width)
-                    };
-                    missing = [missing[0] | lacks[0], missing[1] | lacks[1]];
-                }
-                missing
-            });
-            if let Some(which) = missing.iter().position(|&missing| missing) {
-                return self.semiring.no_derivatives(["add_derivatives", "mul_derivatives"][which]);
+        let missing = Band { algebra: &*self.semiring.0, a, b, cotangent, da, db }.pull_back()?;
+        match missing.iter().position(|&missing| missing) {
+            Some(which) => {
+                self.semiring.no_derivatives(["add_derivatives", "mul_derivatives"][which])
             }
-        }
-        Ok(())
-    }
-}
-
-/// Passes back the cotangents of one row of `a` against a panel of `b`. `sums` is scratch as large as
-/// the panel. Tells whether the derivatives of ⊕, and of ⊗, were missing.
-#[inline(always)]
-fn pull_back<A: Algebra, S: Isa>(
-    (isa, algebra): (S, &A),
-    (a, panel): (MatRef<'_, A::Value>, &[A::Value]),
-    mut g: [A::Value; WIDTH],
-    sums: &mut [A::Value],
-    mut da: Option<&mut [A::Value]>,
-    mut db: Option<MatMut<'_, A::Value>>,
-    width: usize,
-) -> [bool; 2] {
-    let (width, zero, mut missing) = (width.min(WIDTH), A::Value::zero(), [false; 2]);
-    // Row `p` of `sums` gets the sum of the terms before `p`. The first term needs none.
-    let (mut sum, mut right) = ([zero; WIDTH], [zero; WIDTH]);
-    for lane in 0..width {
-        sum[lane] = algebra.mul(a.get(0, 0), panel[lane]);
-    }
-    for p in 1..a.cols() {
-        let left = a.get(0, p);
-        right[..width].copy_from_slice(&panel[p * width..][..width]);
-        sums[p * width..][..width].copy_from_slice(&sum[..width]);
-        for lane in 0..width {
-            sum[lane] = algebra.add(sum[lane], algebra.mul(left, right[lane]));
+            None => Ok(()),
         }
     }
-    // The loops work on local copies, which the compiler knows not to overlap.
-    for p in (0..a.cols()).rev() {
-        let (left, mut to_term, mut to_left) = (a.get(0, p), g, [zero; WIDTH]);
-        right[..width].copy_from_slice(&panel[p * width..][..width]);
-        if p > 0 {
-            sum[..width].copy_from_slice(&sums[p * width..][..width]);
-            for lane in 0..width {
-                let slopes = algebra.add_derivatives(sum[lane], algebra.mul(left, right[lane]));
-                missing[0] |= slopes.is_none();
-                let [earlier, own] = slopes.unwrap_or([zero; 2]);
-                (g[lane], to_term[lane]) = (chain(g[lane], earlier), chain(g[lane], own));
-            }
-        }
-        // Where ⊕ picks a term, nearly all others get nothing. The first is always seen, so that
-        // missing derivatives are.
-        if p > 0 && to_term[..width].iter().fold(true, |none, g| none & g.is_zero()) {
-            continue;
-        }
-        for lane in 0..width {
-            let slopes = algebra.mul_derivatives(left, right[lane]);
-            missing[1] |= slopes.is_none();
-            let [by_left, by_right] = slopes.unwrap_or([zero; 2]);
-            to_left[lane] = chain(to_term[lane], by_left);
-            sum[lane] = chain(to_term[lane], by_right);
-        }
-        if let Some(db) = &mut db {
-            db.row(p)[..width].iter_mut().zip(sum).for_each(|(total, share)| *total += share);
-        }
-        if let Some(da) = &mut da {
-            let mut total = Vector::splat(isa, zero);
-            for lanes in to_left.chunks_exact(isa.lanes::<A::Value>()) {
-                total = total + Vector::load(isa, lanes);
-            }
-            da[p] += total.reduce_sum();
-        }
-    }
-    missing
 }

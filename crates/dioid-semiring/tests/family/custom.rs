@@ -123,6 +123,18 @@ fn gradients_are_right_on_every_route() {
 }
 
 #[test]
+fn gradients_are_right_around_every_block_and_panel() {
+    let mut rng = Rng::new(8);
+    for (k, n) in (1..=9).chain([16, 21]).flat_map(|k| [1, 7, 8, 31, 32, 41].map(|n| (k, n))) {
+        let [a, b] = [[3, k], [k, n]].map(|shape| rng.normal(&shape, 1.0, F64));
+        check_product(&Own::Tempered(0.5), &a, &b);
+        // Ties within a block and between blocks go to the first term.
+        let [a, b] = [a, b].map(|x| rng.sprinkle(&x.to_dtype(F32).unwrap(), &[2.0], 0.5));
+        check_product(&Own::MaxPlus, &a, &b);
+    }
+}
+
+#[test]
 fn factors_are_never_exchanged() {
     check_exactly(MATRICES, |word| (word & 0x7fff_7fff_7fff_7fff) as i64);
     check_exactly(RELATIONS, |word| (word & word >> 16 & word >> 32 & 0xffff) as i32);
@@ -172,9 +184,9 @@ fn gradients_match_differences() {
 #[test]
 fn terms_that_are_the_zero_leave_gradients_finite() {
     let mut rng = Rng::new(5);
-    let both = [[9, 6], [6, 7]].map(|shape| {
+    let both = [[9, 14], [14, 41]].map(|shape| {
         let x = rng.normal(&shape, 1.0, F64);
-        rng.sprinkle(&x, &[-INF], 0.5).tracked()
+        rng.sprinkle(&x, &[-INF], 0.6).tracked()
     });
     let [got, want] = [Semiring::custom(Tempered(1.0)), Semiring::LOG].map(|semiring| {
         let y = matmul(&both[0], &both[1], &semiring).unwrap();
