@@ -253,6 +253,9 @@ fn indices() {
             [Tensor::arange(3).unwrap(), Tensor::from_vec(vec![0i64, 3, -1], [3]).unwrap()];
         refuse(device, &inputs, |x| x[0].take(0, &x[1]));
         refuse(device, &inputs, |x| x[0].scatter_add(0, &x[1].flip(0)?, &x[0]));
+        // Indices are checked even if the result is empty.
+        refuse(device, &inputs, |x| x[0].slice(0, ..0)?.scatter_add(0, &x[1], &x[0]));
+        refuse(device, &inputs, |x| x[0].broadcast_to([0, 3])?.take(1, &x[1]));
     });
 }
 

@@ -42,6 +42,7 @@ pub struct Context<'a> {
 
 pub(crate) fn run(op: &dyn Op, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let cx = Context { inputs: inputs.iter().map(|input| input.bare()).collect(), outputs };
+    op.cuda_check(&cx)?;
     if outputs.iter().all(Tensor::is_empty) {
         return (0..outputs.len()).map(|output| cx.unwritten(output)).collect();
     }

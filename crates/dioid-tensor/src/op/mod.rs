@@ -108,6 +108,13 @@ pub trait Op: std::any::Any + Send + Sync {
         Ok(None)
     }
 
+    /// Refuses faulty values on a CUDA device, even if every output is empty.
+    #[cfg(feature = "cuda")]
+    #[doc(hidden)]
+    fn cuda_check(&self, _cx: &crate::cuda::Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// Computes the wanted outputs on a CUDA device. Not all of them are empty.
     #[cfg(feature = "cuda")]
     #[doc(hidden)]

@@ -84,7 +84,6 @@ struct Place {
     /// Whether an index names a whole slice, or one element.
     slices: bool,
     /// Whether the indices are known to be in range, which saves a device the wait for a check.
-    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     in_range: bool,
 }
 
@@ -236,9 +235,13 @@ impl Op for Gather {
     }
 
     #[cfg(feature = "cuda")]
+    fn cuda_check(&self, cx: &cuda::Context<'_>) -> Result<()> {
+        self.0.check_on_device(&cx.all_inputs()[1])
+    }
+
+    #[cfg(feature = "cuda")]
     fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
         let ([x, indices], out) = (cx.inputs()?, cx.unwritten(0)?);
-        self.0.check_on_device(indices)?;
         cuda::index::gather(&out, x, self.0.axis, indices, self.0.slices)?;
         Ok(vec![out])
     }
@@ -320,9 +323,13 @@ impl Op for Scatter {
     }
 
     #[cfg(feature = "cuda")]
+    fn cuda_check(&self, cx: &cuda::Context<'_>) -> Result<()> {
+        self.0.check_on_device(&cx.all_inputs()[1])
+    }
+
+    #[cfg(feature = "cuda")]
     fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
         let (Place { source, axis, slices, .. }, inputs) = (&self.0, cx.all_inputs());
-        self.0.check_on_device(&inputs[1])?;
         let (sizes, base) = (around(source, *axis), inputs.get(2));
         cx.finish(vec![cuda::index::scatter(base, sizes, &inputs[1], &inputs[0], *slices)?])
     }
