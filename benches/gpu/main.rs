@@ -43,7 +43,7 @@ impl Bench {
     }
 
     fn run(&self) -> Result<()> {
-        println!("job,milliseconds on {}", self.device.name());
+        println!("job,milliseconds on {}", dioid_tensor::cuda::gpu(&self.device)?.name());
         let size = |full: usize| if self.quick { full.min(3) } else { full };
         for (batch, side) in [(1, 2048), (16, 256), (4096, 17)] {
             let shape = [size(batch), size(side), size(side)];

@@ -56,15 +56,6 @@ impl Device {
         None
     }
 
-    /// The model of a CUDA device, or `cpu`.
-    pub fn name(&self) -> &str {
-        #[cfg(feature = "cuda")]
-        if let Some(gpu) = self.gpu {
-            return gpu.name();
-        }
-        "cpu"
-    }
-
     /// Waits until all queued work has ended. Reading a tensor's values waits too.
     ///
     /// # Errors

@@ -184,7 +184,8 @@ fn nothing_changes_device_by_itself() {
     simulated(|device| {
         let ([x, _], [host, _], other) =
             (inputs(device, 2), inputs(&Device::CPU, 2), "cuda:1".parse().unwrap());
-        assert!(device.name().contains("Simulated") && format!("{x:?}").contains("device=cuda:0"));
+        assert!(cuda::gpu(device).unwrap().name().contains("Simulated"));
+        assert!(format!("{x:?}").contains("device=cuda:0"));
         assert_error(&x + &host, &["add", "cuda:0 and on cpu"]);
         assert_error(x.as_slice::<f32>(), &["as_slice", "cuda:0"]);
         assert_error(
