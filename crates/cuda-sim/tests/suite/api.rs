@@ -6,7 +6,7 @@ use cudarc::driver::result::{self, event};
 use cudarc::driver::sys::{CUevent_flags, CUevent_wait_flags, CUstream};
 
 use crate::faults::PTX;
-use crate::{Session, load, message, stream};
+use crate::{Fixture, load, message, stream};
 
 fn wait(waiter: CUstream, other: CUstream) {
     let event = event::create(CUevent_flags::CU_EVENT_DISABLE_TIMING).unwrap();
@@ -21,8 +21,8 @@ fn wait(waiter: CUstream, other: CUstream) {
 #[test]
 fn streams_must_wait_for_each_other() {
     Rig::FULL.test(|| {
-        let main = Session::new(PTX);
-        let side = Session { stream: stream(), ..main };
+        let main = Fixture::new(PTX);
+        let side = Fixture { stream: stream(), ..main };
         let faulted =
             |due: &str| assert!(take_fault().is_some_and(|fault| fault.contains(due)), "{due}");
         // SAFETY: the simulator checks the address.
@@ -50,7 +50,7 @@ fn streams_must_wait_for_each_other() {
 #[test]
 fn contexts_modules_and_memory_are_checked() {
     Rig::FULL.test(|| {
-        let session = Session::new(PTX);
+        let fixture = Fixture::new(PTX);
         let unbound = std::thread::spawn(|| load(PTX).map(drop).map_err(message)).join().unwrap();
         assert_eq!(unbound.unwrap_err(), "this thread has no current context");
         for (known, unknown) in
@@ -60,7 +60,7 @@ fn contexts_modules_and_memory_are_checked() {
             assert!(message.contains(unknown.trim_end_matches(';')), "{message}");
         }
 
-        let address = session.allocate(100);
+        let address = fixture.allocate(100);
         fail_allocations_after(1);
         // SAFETY: the simulator checks the handles.
         unsafe {
@@ -69,8 +69,8 @@ fn contexts_modules_and_memory_are_checked() {
             result::ctx::set_current(result::primary_ctx::retain(1).unwrap()).unwrap();
         }
         assert_eq!((counts().allocations, counts().live_bytes), (2, 120));
-        assert!(session.synchronize().unwrap_err().contains("not of the current context"));
-        Session { module: load(PTX).unwrap(), stream: stream() }.run(
+        assert!(fixture.synchronize().unwrap_err().contains("not of the current context"));
+        Fixture { module: load(PTX).unwrap(), stream: stream() }.run(
             "write_at",
             1,
             1,
@@ -83,13 +83,13 @@ fn contexts_modules_and_memory_are_checked() {
 #[test]
 fn products_are_column_major_and_checked() {
     Rig::FULL.test(|| {
-        let (session, handle) = (Session::new(PTX), blas::create_handle().unwrap());
-        let a = session.upload(&[1f32, 2.0, 3.0, 4.0, 5.0, 6.0]);
+        let (fixture, handle) = (Fixture::new(PTX), blas::create_handle().unwrap());
+        let a = fixture.upload(&[1f32, 2.0, 3.0, 4.0, 5.0, 6.0]);
         let (plain, turned) =
             (sys::cublasOperation_t::CUBLAS_OP_N, sys::cublasOperation_t::CUBLAS_OP_T);
         // A times its transpose, for each item.
         let product = |k, lda, beta: f32, items, stride| {
-            let (c, kind) = (session.allocate(32), sys::cudaDataType::CUDA_R_32F);
+            let (c, kind) = (fixture.allocate(32), sys::cudaDataType::CUDA_R_32F);
             let (compute, algorithm) = (
                 sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
                 sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
@@ -98,7 +98,7 @@ fn products_are_column_major_and_checked() {
             // SAFETY: the scalars are f32, and the simulator checks the rest.
             #[rustfmt::skip]
             let status = unsafe {
-                blas::set_stream(handle, session.stream.cast()).unwrap();
+                blas::set_stream(handle, fixture.stream.cast()).unwrap();
                 blas::gemm_strided_batched_ex(
                     handle, plain, turned, 2, 2, k, alpha, a as _, kind, lda, 0, a as _, kind, 2, 0,
                     beta, c as _, kind, 2, stride, items, compute, algorithm,
@@ -109,7 +109,7 @@ fn products_are_column_major_and_checked() {
                 .and_then(|()| take_fault().map_or(Ok(c), Err))
         };
         assert_eq!(
-            session.download::<f32>(product(3, 2, 0.0, 2, 4).unwrap(), 8),
+            fixture.download::<f32>(product(3, 2, 0.0, 2, 4).unwrap(), 8),
             [35.0, 44.0, 44.0, 56.0].repeat(2)
         );
         for (outcome, due) in [

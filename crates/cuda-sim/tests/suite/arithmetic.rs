@@ -3,13 +3,13 @@
 use cuda_sim::Rig;
 use half::f16;
 
-use crate::Session;
+use crate::Fixture;
 
 const PTX: &str = include_str!("../ptx/sim_math.ptx");
 
 /// Runs a kernel on each pair of `values`, and compares its row of results.
 fn compare<T: Copy + Default + std::fmt::Debug, const N: usize>(
-    session: &Session,
+    fixture: &Fixture,
     name: &str,
     values: &[T],
     due: impl Fn(T, T) -> [T; N],
@@ -17,9 +17,9 @@ fn compare<T: Copy + Default + std::fmt::Debug, const N: usize>(
 ) {
     let pairs = values.iter().flat_map(|&x| values.iter().map(move |&y| (x, y)));
     let (x, y): (Vec<_>, Vec<_>) = pairs.clone().unzip();
-    let (out, side) = (session.allocate(N * size_of_val(&x[..])), values.len() as u32);
-    session.run(name, side, side, &[session.upload(&x), session.upload(&y), out, N as u64]);
-    for (row, (x, y)) in session.download::<T>(out, N * x.len()).chunks(N).zip(pairs) {
+    let (out, side) = (fixture.allocate(N * size_of_val(&x[..])), values.len() as u32);
+    fixture.run(name, side, side, &[fixture.upload(&x), fixture.upload(&y), out, N as u64]);
+    for (row, (x, y)) in fixture.download::<T>(out, N * x.len()).chunks(N).zip(pairs) {
         for (column, (&found, due)) in row.iter().zip(due(x, y)).enumerate() {
             assert!(
                 agree(found, due),
@@ -51,7 +51,7 @@ const FLOATS: [f64; 16] = [
 #[test]
 fn functions_of_floats() {
     macro_rules! check {
-        ($session:expr, $T:ty) => {{
+        ($fixture:expr, $T:ty) => {{
             let due = |x: $T, y: $T| {
                 let tests = [
                     x.is_nan(),
@@ -92,7 +92,7 @@ fn functions_of_floats() {
                 a == b || (a.is_nan() && b.is_nan()) || (b.is_finite() && (a - b).abs() <= slack)
             };
             compare(
-                $session,
+                $fixture,
                 concat!("functions_", stringify!($T)),
                 &FLOATS.map(|x| x as $T),
                 due,
@@ -101,9 +101,9 @@ fn functions_of_floats() {
         }};
     }
     Rig::FULL.test(|| {
-        let session = Session::new(PTX);
-        check!(&session, f32);
-        check!(&session, f64);
+        let fixture = Fixture::new(PTX);
+        check!(&fixture, f32);
+        check!(&fixture, f64);
     });
 }
 
@@ -112,7 +112,7 @@ const WORDS: [u64; 9] = [0, 1, 7, 100, !0, !20, 1 << 63, 0x8000_0080, 0x9e37_79b
 #[test]
 fn integers_and_bits() {
     macro_rules! check {
-        ($session:expr, $($T:ty),+) => {$({
+        ($fixture:expr, $($T:ty),+) => {$({
             let due = |x: $T, y: $T| {
                 let shift = y as u32 % <$T>::BITS;
                 let divisible = y != 0 && y as i128 != -1;
@@ -122,7 +122,7 @@ fn integers_and_bits() {
                     x.min(y), x.max(y), x >> shift, x << shift, x & !y, x | y, x ^ y, x >> 2 & 7,
                 ]
             };
-            compare($session, concat!("integers_", stringify!($T)), &WORDS.map(|x| x as $T), due, |a, b| a == b);
+            compare($fixture, concat!("integers_", stringify!($T)), &WORDS.map(|x| x as $T), due, |a, b| a == b);
         })+};
     }
     let tricks = |x: u64, y: u64| {
@@ -156,9 +156,9 @@ fn integers_and_bits() {
         ]
     };
     Rig::FULL.test(|| {
-        let session = Session::new(PTX);
-        check!(&session, i8, u16, i32, u32, i64, u64);
-        compare(&session, "bit_tricks", &WORDS, tricks, |a, b| a == b);
+        let fixture = Fixture::new(PTX);
+        check!(&fixture, i8, u16, i32, u32, i64, u64);
+        compare(&fixture, "bit_tricks", &WORDS, tricks, |a, b| a == b);
     });
 }
 
@@ -197,9 +197,9 @@ fn conversions_and_directed_rounding() {
         <[f32; 6]>::try_from([x + y, x * y, x * y + y].map(neighbours).as_flattened()).unwrap()
     };
     Rig::FULL.test(|| {
-        let session = Session::new(PTX);
-        compare(&session, "convert", &FLOATS[..15], conversions, |a, b| a == b);
-        compare(&session, "directed_rounding", &[0.3, -1.7, 2.0, 11.1, -0.9], directed, |a, b| {
+        let fixture = Fixture::new(PTX);
+        compare(&fixture, "convert", &FLOATS[..15], conversions, |a, b| a == b);
+        compare(&fixture, "directed_rounding", &[0.3, -1.7, 2.0, 11.1, -0.9], directed, |a, b| {
             a == b
         });
     });

@@ -2,14 +2,14 @@
 
 use cuda_sim::{Rig, take_fault};
 
-use crate::Session;
+use crate::Fixture;
 
 pub const PTX: &str = include_str!("../ptx/sim_faults.ptx");
 
 /// Runs a kernel on 256 integers that are all 1.
-fn fault(session: &Session, name: &str, blocks: u32, threads: u32, n: i64) -> Option<String> {
-    let arguments = [&[session.upload(&[1; 256])][..], &[n as u64], &[0, 0]];
-    session.launch(name, [[blocks, 1, 1], [threads, 1, 1]], 128, &arguments).unwrap();
+fn fault(fixture: &Fixture, name: &str, blocks: u32, threads: u32, n: i64) -> Option<String> {
+    let arguments = [&[fixture.upload(&[1; 256])][..], &[n as u64], &[0, 0]];
+    fixture.launch(name, [[blocks, 1, 1], [threads, 1, 1]], 128, &arguments).unwrap();
     take_fault()
 }
 
@@ -46,14 +46,14 @@ fn each_fault_is_found_and_its_harmless_neighbour_is_not() {
         ("trapping", 1, 4, 3, Some(4), "thread [3, 0, 0]: it traps"),
     ];
     Rig::FULL.test(|| {
-        let session = Session::new(PTX);
+        let fixture = Fixture::new(PTX);
         for (name, blocks, threads, faulty, harmless, due) in table {
-            let found = fault(&session, name, blocks, threads, faulty).unwrap_or_default();
+            let found = fault(&fixture, name, blocks, threads, faulty).unwrap_or_default();
             assert!(
                 found.starts_with(&format!("{name}, PTX line ")) && found.contains(due),
                 "{name}: {found}"
             );
-            assert_eq!(harmless.and_then(|n| fault(&session, name, blocks, threads, n)), None);
+            assert_eq!(harmless.and_then(|n| fault(&fixture, name, blocks, threads, n)), None);
         }
     });
 }
@@ -61,16 +61,16 @@ fn each_fault_is_found_and_its_harmless_neighbour_is_not() {
 #[test]
 fn a_fault_names_its_line_and_comes_out_of_every_later_call() {
     Rig::FULL.test(|| {
-        let session = Session::new(PTX);
-        let address = session.allocate(8);
-        session.run("write_at", 1, 1, &[address, 0]);
-        session.run("read_at", 1, 1, &[address, 1]);
-        let message = session.synchronize().unwrap_err();
+        let fixture = Fixture::new(PTX);
+        let address = fixture.allocate(8);
+        fixture.run("write_at", 1, 1, &[address, 0]);
+        fixture.run("read_at", 1, 1, &[address, 1]);
+        let message = fixture.synchronize().unwrap_err();
         assert!(
             message.ends_with("it reads 4 bytes at offset 4 that were never written"),
             "{message}"
         );
-        assert_eq!(session.synchronize().err(), take_fault());
+        assert_eq!(fixture.synchronize().err(), take_fault());
         let line: usize = message.split([' ', ',']).nth(4).unwrap().parse().unwrap();
         assert!(PTX.lines().nth(line - 1).unwrap().contains("ld.global"));
     });
@@ -79,8 +79,8 @@ fn a_fault_names_its_line_and_comes_out_of_every_later_call() {
 #[test]
 fn launch_limits_hold() {
     Rig::FULL.test(|| {
-        let session = Session::new(PTX);
-        let arguments = [&[session.upload(&[0; 1024])][..], &[0]];
+        let fixture = Fixture::new(PTX);
+        let arguments = [&[fixture.upload(&[0; 1024])][..], &[0]];
         for (name, grid, block, shared, due) in [
             ("write_at", [0, 1, 1], [1, 1, 1], 0, "the grid"),
             ("write_at", [1 << 31, 1, 1], [1, 1, 1], 0, "the grid"),
@@ -92,10 +92,10 @@ fn launch_limits_hold() {
             ("large_shared", [1, 1, 1], [1, 1, 1], 16_385, "49153 bytes"),
             ("absent", [1, 1, 1], [1, 1, 1], 0, "no kernel"),
         ] {
-            let message = session.launch(name, [grid, block], shared, &arguments).unwrap_err();
+            let message = fixture.launch(name, [grid, block], shared, &arguments).unwrap_err();
             assert!(message.contains(due), "{message}");
         }
-        session.launch("large_shared", [[1; 3]; 2], 16_384, &arguments).unwrap();
-        session.run("write_at", 1, 1024, &[arguments[0][0], 0]);
+        fixture.launch("large_shared", [[1; 3]; 2], 16_384, &arguments).unwrap();
+        fixture.run("write_at", 1, 1024, &[arguments[0][0], 0]);
     });
 }

@@ -12,7 +12,7 @@ use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys::{CUmodule, CUstream};
 
 /// A context with one module and one stream.
-struct Session {
+struct Fixture {
     module: CUmodule,
     stream: CUstream,
 }
@@ -31,7 +31,7 @@ fn message(error: DriverError) -> String {
 }
 
 /// The simulator checks every handle and device address, so only host pointers need care here.
-impl Session {
+impl Fixture {
     fn new(ptx: &str) -> Self {
         result::init().unwrap();
         // SAFETY: the simulator checks the handles.

@@ -2,36 +2,36 @@
 
 use cuda_sim::Rig;
 
-use crate::Session;
+use crate::Fixture;
 
 const PTX: &str = include_str!("../ptx/sim_threads.ptx");
 
 #[test]
 fn tiles_and_reductions() {
     Rig::FULL.test(|| {
-        let (session, n) = (Session::new(PTX), 32);
+        let (fixture, n) = (Fixture::new(PTX), 32);
         let a: Vec<_> = (0..n * n).map(|i| (i % 7) as f32).collect();
         let [left, right, out] =
-            [session.upload(&a), session.allocate(4096), session.allocate(4096)];
-        session.run("fill", 3, 50, &[right, 1024, 2f32.to_bits().into()]);
-        session
+            [fixture.upload(&a), fixture.allocate(4096), fixture.allocate(4096)];
+        fixture.run("fill", 3, 50, &[right, 1024, 2f32.to_bits().into()]);
+        fixture
             .launch("matmul", [[2, 2, 1], [16, 16, 1]], 0, &[&[left], &[right], &[out], &[32]])
             .unwrap();
         let due = a.chunks(n).flat_map(|row| vec![2.0 * row.iter().sum::<f32>(); n]);
-        assert_eq!(session.download::<f32>(out, n * n), due.collect::<Vec<_>>());
+        assert_eq!(fixture.download::<f32>(out, n * n), due.collect::<Vec<_>>());
 
-        session.run("block_sum", 2, 128, &[session.upload(&(0..256).collect::<Vec<i32>>()), out]);
-        assert_eq!(session.download::<i32>(out, 2), [(0..128).sum::<i32>(), (128..256).sum()]);
+        fixture.run("block_sum", 2, 128, &[fixture.upload(&(0..256).collect::<Vec<i32>>()), out]);
+        assert_eq!(fixture.download::<i32>(out, 2), [(0..128).sum::<i32>(), (128..256).sum()]);
     });
 }
 
 #[test]
 fn shuffles_votes_and_counting_barriers() {
     Rig::FULL.test(|| {
-        let session = Session::new(PTX);
-        let out = session.allocate(64 * 12 * 4);
-        session.run("collectives", 1, 64, &[out]);
-        for (found, t) in session.download::<u32>(out, 64 * 12).chunks(12).zip(0u32..) {
+        let fixture = Fixture::new(PTX);
+        let out = fixture.allocate(64 * 12 * 4);
+        fixture.run("collectives", 1, 64, &[out]);
+        for (found, t) in fixture.download::<u32>(out, 64 * 12).chunks(12).zip(0u32..) {
             let (first, lane) = (t / 32 * 32, t % 32);
             let sources = [
                 if lane < 29 { t + 3 } else { t },
@@ -51,26 +51,26 @@ fn shuffles_votes_and_counting_barriers() {
 #[test]
 fn atomics_calls_and_constants() {
     Rig::FULL.test(|| {
-        let session = Session::new(PTX);
+        let fixture = Fixture::new(PTX);
         let sums @ [single, double, small, large] =
-            [4, 8, 28, 8].map(|bytes| session.upload(&vec![0u8; bytes]));
-        session.run("atomics", 2, 10, &sums);
+            [4, 8, 28, 8].map(|bytes| fixture.upload(&vec![0u8; bytes]));
+        fixture.run("atomics", 2, 10, &sums);
         assert_eq!(
-            (session.download::<f32>(single, 1)[0], session.download::<f64>(double, 1)[0]),
+            (fixture.download::<f32>(single, 1)[0], fixture.download::<f64>(double, 1)[0]),
             (10.0, 5.0)
         );
-        assert_eq!(session.download::<i32>(small, 7), [-14, 19, 255, 9, 1, 1, 20]);
-        assert_eq!(session.download::<u64>(large, 1), [190 << 32]);
+        assert_eq!(fixture.download::<i32>(small, 7), [-14, 19, 255, 9, 1, 1, 20]);
+        assert_eq!(fixture.download::<u64>(large, 1), [190 << 32]);
 
         // The last word holds a shift of -1, and asks to negate.
-        let out = session.allocate(48);
-        session
+        let out = fixture.allocate(48);
+        fixture
             .launch("lookup", [[1; 3], [6, 1, 1]], 0, &[&[1, 2, 3, 4, 5, 6, 0x1_ffff], &[out]])
             .unwrap();
         let due = [2, 3, 5, 7, 11, 13]
             .into_iter()
             .zip(0..)
             .map(|(prime, t)| -(t * prime + (1 << t) * (t + prime)));
-        assert_eq!(session.download::<i64>(out, 6), due.collect::<Vec<i64>>());
+        assert_eq!(fixture.download::<i64>(out, 6), due.collect::<Vec<i64>>());
     });
 }
