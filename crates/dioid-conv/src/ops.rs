@@ -48,6 +48,25 @@ pub enum Direction {
     Reduce,
 }
 
+impl Direction {
+    pub fn opposite(self) -> Self {
+        if self == Self::Enlarge { Self::Reduce } else { Self::Enlarge }
+    }
+
+    /// The coarse one and the fine one, of a convolution's input and output.
+    pub fn by_size<T>(self, input: T, output: T) -> [T; 2] {
+        if self == Self::Enlarge { [input, output] } else { [output, input] }
+    }
+
+    /// The convolution this way, without a bias.
+    pub fn apply(self, geometry: &Geometry, images: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        match self {
+            Self::Enlarge => geometry.fine(images, weight, None),
+            Self::Reduce => geometry.coarse(images, weight),
+        }
+    }
+}
+
 /// Takes images, the weight and perhaps a bias.
 #[derive(Clone)]
 pub struct Convolve {
@@ -125,13 +144,10 @@ impl Op for Convolve {
         if cx.wants(0) && cx.wants(1) && !g.device().is_cpu() && !g.is_stand_in() {
             return crate::cuda::both_gradients(geometry, self.direction, cx);
         }
-        cx.set_gradient_with(0, |cx| match self.direction {
-            Direction::Enlarge => geometry.coarse(g, &cx.input(1)?),
-            Direction::Reduce => geometry.fine(g, &cx.input(1)?, None),
-        })?;
-        cx.set_gradient_with(1, |cx| match self.direction {
-            Direction::Enlarge => geometry.weight(&cx.input(0)?, g),
-            Direction::Reduce => geometry.weight(g, &cx.input(0)?),
+        cx.set_gradient_with(0, |cx| self.direction.opposite().apply(geometry, g, &cx.input(1)?))?;
+        cx.set_gradient_with(1, |cx| {
+            let [coarse, fine] = self.direction.by_size(cx.input(0)?, g.clone());
+            geometry.weight(&coarse, &fine)
         })
     }
 

@@ -1,7 +1,5 @@
 //! The [sweeps](super::sweep) on a device, where each held carry is a tensor.
 
-use std::ops::Range;
-
 use dioid_graph::internal::Replay;
 use dioid_tensor::cuda::{self, Context};
 use dioid_tensor::{Result, Tensor};
@@ -13,20 +11,13 @@ use super::sweep::oriented;
 /// What a chunk may hold beside the budget.
 const CHUNK_BYTES: usize = 256 << 10;
 
-fn segments(length: usize, every: usize) -> impl DoubleEndedIterator<Item = (usize, Range<usize>)> {
-    (0..length)
-        .step_by(every)
-        .map(move |first| first..length.min(first.saturating_add(every)))
-        .enumerate()
-}
-
 pub fn forward(op: &Scheduled, cx: &Context<'_>) -> Result<Vec<Tensor>> {
     let (steps, length, inputs) = (&*op.steps, op.steps.length, cx.all_inputs());
     let mut replay = Replay::new(steps, false, CHUNK_BYTES)?;
     let mut outputs = replay.start(inputs, cx.outputs())?;
     let kept = (outputs.len()..cx.outputs().len()).map(|extra| cx.unwritten(extra));
     let kept = kept.collect::<Result<Vec<_>>>()?;
-    for (index, turns) in segments(length, op.keep.every) {
+    for (index, turns) in op.keep.segments(length) {
         for (kept, carry) in kept.iter().zip(&outputs).filter(|_| op.keep.kept(length) > 0) {
             cuda::map::copy(&kept.index(0, index)?, carry)?;
         }
@@ -54,7 +45,7 @@ pub fn backward(op: &Reversed, cx: &Context<'_>) -> Result<Vec<Tensor>> {
     let (mut outputs, indices) =
         (back.start(inputs, cx.outputs())?, |turns| oriented(steps.reverse, length, turns));
 
-    for (index, turns) in segments(length, keep.every).rev() {
+    for (index, turns) in keep.segments(length).rev() {
         let first = |(init, kept): (&Tensor, &Tensor)| {
             if index == 0 { Ok(init.clone()) } else { kept.index(0, index) }
         };

@@ -1,5 +1,6 @@
 //! A loop under a schedule, and its gradient, as operations.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use dioid_graph::internal::{Loop, Reversal, differentiate};
@@ -32,6 +33,12 @@ impl Keep {
             .min_by_key(|keep| keep.recomputed(length));
         let Self { every, slots } = best.expect("there is a first");
         Self { every, slots: slots.min(every.max(2)) }
+    }
+
+    /// The turns of each segment of `length`, with its number.
+    pub fn segments(self, length: usize) -> impl DoubleEndedIterator<Item = (usize, Range<usize>)> {
+        let turns = move |first: usize| first..length.min(first.saturating_add(self.every));
+        (0..length).step_by(self.every).map(turns).enumerate()
     }
 
     /// The carries that the forward pass keeps, of `length`.

@@ -96,10 +96,9 @@ pub fn forward(op: &Scheduled, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'
     let (steps, length) = (&*op.steps, op.steps.length);
     let (runner, (init, rest)) = (steps.stepper(inputs, 0)?, inputs.split_at(steps.roles.carries));
     let (outputs, kept) = outputs.split_at_mut(steps.roles.results.len());
-    let (every, kept) =
-        if op.keep.kept(length) > 0 { (op.keep.every, kept) } else { (length, &mut [][..]) };
+    let kept = if op.keep.kept(length) > 0 { kept } else { &mut [] };
     let mut carries = Carry::copies(init)?;
-    for (index, first) in (0..length).step_by(every).enumerate() {
+    for (index, turns) in op.keep.segments(length) {
         for (kept, carry) in kept.iter_mut().zip(&carries) {
             kept.borrow(scaled(&(index..index + 1), carry.one.len()))
                 .copy_from(carry.values.slice());
@@ -110,7 +109,7 @@ pub fn forward(op: &Scheduled, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'
             &mut carries,
             rest,
             outputs,
-            oriented(steps.reverse, length, first..length.min(first.saturating_add(every))),
+            oriented(steps.reverse, length, turns),
         )?;
     }
     Ok(())
@@ -236,13 +235,12 @@ pub fn backward(op: &Reversed, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'
         .filter(|(_, role)| **role == Collect::Sum)
         .for_each(|(sum, _)| sum.clear());
 
-    for (index, first) in (0..length).step_by(keep.every).enumerate().rev() {
+    for (index, turns) in keep.segments(length).rev() {
         if index == 0 {
             sweep.load(init, None)?
         } else {
             sweep.load(kept, Some(index))?
         };
-        let turns = first..length.min(first.saturating_add(keep.every));
         binomial::revolve(turns, keep.slots, |next, turns, slot| match next {
             Move::Advance => sweep.advance(turns, slot, false),
             Move::Reverse => sweep.reverse(turns, slot, &mut outputs),

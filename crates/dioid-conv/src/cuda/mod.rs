@@ -46,24 +46,6 @@ struct Gradients {
     forward: Direction,
 }
 
-impl Gradients {
-    /// The coarse images and the fine ones, of an input and an output of the convolution.
-    fn by_size<'a>(&self, input: &'a Tensor, output: &'a Tensor) -> [&'a Tensor; 2] {
-        if self.forward == Direction::Enlarge { [input, output] } else { [output, input] }
-    }
-
-    fn back(&self) -> Direction {
-        if self.forward == Direction::Enlarge { Direction::Reduce } else { Direction::Enlarge }
-    }
-
-    fn convolve(&self, direction: Direction, images: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        match direction {
-            Direction::Enlarge => self.geometry.fine(images, weight, None),
-            Direction::Reduce => self.geometry.coarse(images, weight),
-        }
-    }
-}
-
 impl Op for Gradients {
     fn name(&self) -> &str {
         "conv_gradients"
@@ -81,8 +63,10 @@ impl Op for Gradients {
 
     fn cuda(&self, cx: &Context<'_>) -> Result<Vec<Tensor>> {
         let [x, weight, g] = cx.inputs()?;
-        let images = Some(Images { direction: self.back(), source: g, weight, bias: None });
-        Sums { geometry: &self.geometry, images, weight_factors: Some(self.by_size(x, g)) }.run()
+        let images =
+            Some(Images { direction: self.forward.opposite(), source: g, weight, bias: None });
+        Sums { geometry: &self.geometry, images, weight_factors: Some(self.forward.by_size(x, g)) }
+            .run()
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -92,12 +76,12 @@ impl Op for Gradients {
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let (x, weight, g) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
         let (of_images, of_weight) = (cx.cotangent(0)?, cx.cotangent(1)?);
-        cx.set_gradient_with(0, |_| self.convolve(self.back(), &g, &of_weight))?;
-        let [coarse, fine] = self.by_size(&of_images, &g);
+        cx.set_gradient_with(0, |_| self.forward.opposite().apply(&self.geometry, &g, &of_weight))?;
+        let [coarse, fine] = self.forward.by_size(&of_images, &g);
         cx.set_gradient_with(1, |_| self.geometry.weight(coarse, fine))?;
         cx.set_gradient_with(2, |_| {
-            self.convolve(self.forward, &of_images, &weight)?
-                + self.convolve(self.forward, &x, &of_weight)
+            self.forward.apply(&self.geometry, &of_images, &weight)?
+                + self.forward.apply(&self.geometry, &x, &of_weight)
         })
     }
 }

@@ -73,8 +73,7 @@ impl Part {
 
     /// The kernels' `Images`.
     fn view(&self, images: &Tensor) -> Result<[i64; 5]> {
-        let (address, strides) = (address(&self.samples(images)?)? as i64, cuda::strides(images));
-        Ok([address, strides[0] as i64, strides[1] as i64, strides[2] as i64, strides[3] as i64])
+        cuda::view(&self.samples(images)?)
     }
 
     /// Writes the target's samples with a kernel whose last arguments are the bias and the output.

@@ -7,7 +7,7 @@ pub mod log;
 pub mod selective;
 pub mod winners;
 
-use dioid_tensor::cuda::{self, Arguments, Grid, Module};
+use dioid_tensor::cuda::{self, Arguments, Grid, Module, view};
 use dioid_tensor::{Result, Tensor};
 
 /// The tiles of `kernels/tile.cuh`: their threads, and their results a side.
@@ -42,13 +42,7 @@ fn operands(inputs: &[Tensor], leading: usize) -> Result<(Tensor, Tensor, Sizes)
     Ok((a, b, [items, m, k, n]))
 }
 
-/// The kernels' `Matrices`.
-fn view(x: &Tensor) -> Result<[i64; 5]> {
-    let (address, strides) = (cuda::address(x)? as i64, cuda::strides(x));
-    Ok([address, strides[0] as i64, strides[1] as i64, strides[2] as i64, strides[3] as i64])
-}
-
-/// The same, transposed for side 1. The right operand's gradient is the left one's of the transposed product.
+/// The kernels' `Matrices`, transposed for side 1. The right operand's gradient is the left one's of the transposed product.
 fn turned(x: &Tensor, side: usize) -> Result<[i64; 5]> {
     let mut view = view(x)?;
     view.swap(3, 3 + side);

@@ -3,9 +3,9 @@
 use dioid_cuda::{Grid, arguments};
 
 use super::map::{self, MOVES, WAYS};
-use super::{address, class, dense, gpu, strides, unwritten, zeroed_like};
+use super::{address, class, computed, dense, gpu, strides, unwritten, zeroed_like};
 use crate::layout::Dims;
-use crate::{DType, Result, Tensor};
+use crate::{Result, Tensor};
 
 /// With `slices`, the axes of `indices` take the place of `axis`. Otherwise they have the output's shape.
 pub fn gather(out: &Tensor, x: &Tensor, axis: usize, indices: &Tensor, slices: bool) -> Result<()> {
@@ -32,7 +32,7 @@ pub fn scatter(
 ) -> Result<Tensor> {
     /// About as many threads as a device runs at once.
     const THREADS: usize = 1 << 17;
-    let wide = if values.dtype.is_float() { values.dtype.wide() } else { DType::I64 };
+    let wide = computed(values.dtype);
     let (values, indices) = (dense(&values.to_dtype(wide)?)?, dense(indices)?);
     let sums = base.map_or_else(
         || zeroed_like(&values, &sizes),

@@ -132,8 +132,14 @@ pub fn address(x: &Tensor) -> Result<u64> {
 }
 
 /// Its strides.
-pub fn strides(x: &Tensor) -> &[isize] {
+fn strides(x: &Tensor) -> &[isize] {
     x.layout.strides()
+}
+
+/// The address and the strides of a [`resident`] tensor of rank 4, as kernels take them.
+pub fn view(x: &Tensor) -> Result<[i64; 5]> {
+    let [a, b, c, d] = std::array::from_fn(|axis| strides(x)[axis] as i64);
+    Ok([address(x)? as i64, a, b, c, d])
 }
 
 /// The tensor in the device's memory, where a number or a broadcast of one is not.
@@ -167,6 +173,11 @@ pub fn any(x: &Tensor, test: impl Fn(&Tensor) -> Result<Tensor>) -> Result<bool>
 /// The error with which a checking operation refuses `x`, which is known to be faulty, on the host.
 pub fn refusal(check: impl Op, x: &Tensor) -> Result<Tensor> {
     Tensor::apply(check, &[&x.to_device(&Device::CPU)?])?.to_device(x.device())
+}
+
+/// The dtype in which kernels sum and compare.
+fn computed(dtype: DType) -> DType {
+    if dtype.is_float() { dtype.wide() } else { DType::I64 }
 }
 
 /// The suffix of a kernel that has one form for all integers and bool.

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use dioid_cuda::{Grid, Module, arguments, module};
 
-use super::{address, class, dense, gpu, map, unwritten};
+use super::{address, class, computed, dense, gpu, map, unwritten};
 use crate::dtype::Number;
 use crate::{DType, Result, Tensor};
 
@@ -59,8 +59,7 @@ fn reduce(
     let parts = len.div_ceil(len.div_ceil(parts).max(1)).max(1);
 
     let (shape, is_extreme) = ([outer, parts, inner], matches!(mode, Mode::Max | Mode::Min));
-    let out =
-        unwritten(device, &shape, if x.dtype.is_float() { x.dtype.wide() } else { DType::I64 })?;
+    let out = unwritten(device, &shape, computed(x.dtype))?;
     let winners = is_extreme.then(|| unwritten(device, &shape, DType::I64)).transpose()?;
     let (given, blocks) = (given.map_or(Ok(0), address)?, whole * parts);
     let reduction = Reduction {
