@@ -55,6 +55,15 @@ fn long_sequences_and_large_batches_take_several_chunks() {
 }
 
 #[test]
+fn a_lone_row_projects_its_next_chunk_as_it_steps() {
+    for kind in KINDS {
+        for (size, mask) in [([1, 39, 70, 48], None), ([1, 55, 5, 70], Some(0.9))] {
+            Case { mask, ..Case::new(kind, size) }.check_each_level();
+        }
+    }
+}
+
+#[test]
 fn every_activation_in_every_dtype() {
     for (index, activation) in ACTIVATIONS.into_iter().enumerate() {
         for (kind, dtype) in KINDS.into_iter().flat_map(|kind| FLOATS.map(|dtype| (kind, dtype))) {
