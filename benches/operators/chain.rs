@@ -2,7 +2,7 @@
 
 use criterion::Criterion;
 use dioid::Result;
-use dioid::structured::LinearChain;
+use dioid::structured::{Distribution, LinearChain};
 
 use crate::{normal, time_on, time_passes};
 
@@ -19,7 +19,7 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
             &[&emissions, &transitions],
             |x| LinearChain::new(&x[0], &x[1])?.log_partition(),
         )?;
-        time_on(1, &mut group, &format!("viterbi {shape:?}"), terms, || chain.viterbi());
+        time_on(1, &mut group, &format!("viterbi {shape:?}"), terms, || chain.best());
     }
     let edges = normal(3, &[32, 127, 17, 17])?;
     time_passes(&mut group, "log_partition of edges", edges.len(), &[&edges], |x| {

@@ -40,3 +40,10 @@ pub use function::checkpoint;
 pub use plan::{Plan, plan};
 pub use schedule::Schedule;
 pub use strategy::Strategy;
+
+/// What dioid's other crates need and users do not. It is outside the compatibility promise.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::schedule::binomial::{Move, revolve};
+    pub use crate::schedule::{Kind, kind_of};
+}

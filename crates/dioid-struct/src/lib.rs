@@ -1,13 +1,42 @@
 //! Exact, differentiable inference in structured models.
 //!
 //! A model gives each structure `y` a score `s(y)` in log space, and so the probability
-//! `exp(s(y) - log Z)`. [`LinearChain`] covers linear-chain CRFs and HMMs.
+//! `exp(s(y) - log Z)`. Every model is a [`Distribution`], which has the log-partition, marginals, the
+//! best structure, log-probabilities, entropy and samples.
+//!
+//! | Model | Structures |
+//! | --- | --- |
+//! | [`LinearChain`] | a tag for each step: linear-chain CRFs and HMMs |
+//! | [`SemiMarkov`] | labelled segments |
+//! | [`BinaryTree`] | labelled binary trees, by CKY |
+//! | [`DependencyTree`] | projective dependency trees |
+//! | [`Ctc`] | a symbol for each frame, which together spell a target |
+//! | [`Alignment`] | global alignments of two sequences |
 
 #![forbid(unsafe_code)]
 
+mod alignment;
+mod arguments;
+mod binary_tree;
 mod chain;
-mod lengths;
+mod ctc;
+mod dependency_tree;
+mod distribution;
+mod engine;
+mod semi_markov;
 
-pub use chain::{BestPath, LinearChain};
+pub use alignment::Alignment;
+pub use binary_tree::BinaryTree;
+pub use chain::LinearChain;
+pub use ctc::{Ctc, Reduction};
+pub use dependency_tree::DependencyTree;
 #[doc(no_inline)]
-pub use dioid_tensor::{DType, Error, ErrorKind, Result, Tensor, Tree, grad, grad_detached, vjp};
+pub use dioid_banded::Banded;
+#[doc(no_inline)]
+pub use dioid_checkpoint::Schedule;
+#[doc(no_inline)]
+pub use dioid_tensor::{
+    DType, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached, vjp,
+};
+pub use distribution::{Best, Distribution};
+pub use semi_markov::SemiMarkov;

@@ -1,7 +1,7 @@
 //! What a factored chain holds while it runs.
 
 use dioid_struct::DType::{BF16, F32, I64};
-use dioid_struct::{LinearChain, Result, Tensor, vjp};
+use dioid_struct::{Distribution, LinearChain, Result, Tensor, vjp};
 use testkit::{CountingAllocator, Rng};
 
 #[global_allocator]
@@ -15,7 +15,7 @@ fn no_pass_holds_the_moves_of_every_step() {
     let quantities: [fn(&LinearChain, &Tensor) -> Result<Tensor>; 4] = [
         |chain, _| chain.log_partition(),
         |chain, gold| chain.log_prob(gold),
-        |chain, _| Ok(chain.viterbi()?.score),
+        |chain, _| Ok(chain.best()?.score),
         |chain, _| chain.marginals(),
     ];
     for (scale, dtype) in [(1.0, F32), (1.0, BF16), (300.0, F32)] {

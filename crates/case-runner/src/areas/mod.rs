@@ -2,12 +2,12 @@
 
 mod approx;
 mod banded;
-mod chain;
 mod checkpoint;
 mod conv;
 mod flow;
 mod rnn;
 mod semiring;
+mod structured;
 
 use dioid_tensor::Tensor;
 
@@ -32,7 +32,12 @@ pub fn forward(case: &Case) -> Result<Outputs> {
         }
         "banded.matmul_dense" => named(banded::matmul_dense(case)),
         "banded.dense_matmul" => named(banded::dense_matmul(case)),
-        "chain" | "chain_edges" => named(chain::quantity(case)),
+        "chain" | "chain_edges" => named(structured::chain(case)),
+        "semi_markov" => named(structured::semi_markov(case)),
+        "cky" => named(structured::cky(case)),
+        "dependency" => named(structured::dependency(case)),
+        "ctc" => named(structured::ctc(case)),
+        "alignment" => named(structured::alignment(case)),
         "checkpoint.chain" => named(checkpoint::chain(case)),
         "conv.transpose2d" => named(conv::transpose2d(case)),
         "approx.multiply" => named(approx::multiply(case)),

@@ -1,6 +1,6 @@
 //! How a long loop uses memory.
 
-mod binomial;
+pub mod binomial;
 #[cfg(feature = "cuda")]
 mod device;
 mod op;
@@ -38,13 +38,23 @@ pub use self::op::{Keep, Scheduled};
 #[must_use]
 pub struct Schedule(Kind);
 
+/// What a [`Schedule`] asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Kind {
+pub enum Kind {
+    /// No limit.
     #[default]
     Direct,
+    /// A carry at every so many steps.
     Every(usize),
+    /// So many bytes of carries.
     Budget(usize),
+    /// So many carries. No schedule that users hold is of this kind.
     Snapshots(usize),
+}
+
+/// For loops that follow a schedule by themselves.
+pub fn kind_of(schedule: Schedule) -> Kind {
+    schedule.0
 }
 
 impl Schedule {

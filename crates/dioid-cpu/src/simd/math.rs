@@ -129,6 +129,21 @@ impl<T: Real, S: Isa> Vector<T, S> {
         self.gt(lowest).keep(lowest.max(self).exp_in_range(0))
     }
 
+    /// Splits `e^self` into `4^h · m`, and gives `h`, a multiple of ½, and `m`, between ⅔ and 1½.
+    ///
+    /// No finite argument overflows, and `h` is -inf for -inf. The product is within 2 ulp for
+    /// arguments below 20,000 in size, and beyond that as if the argument were rounded once more.
+    #[inline(always)]
+    pub fn exp_split(self) -> (Self, Self) {
+        let (head, tail) = Self::LN_2_PARTS;
+        let rounder = Self::splat(self.isa(), T::power_of_two(T::FRACTION_BITS as i32 - 1));
+        let h = (self.abs().mul_add(self.constant(LOG2_E / 2.0), rounder) - rounder).copysign(self);
+        let r = h.mul_add(self.constant(-2.0 * tail), h.mul_add(self.constant(-2.0 * head), self));
+        let r = self.constant(0.4).min(self.constant(-0.4).max(r));
+        let q = if Self::SINGLE { r.polynomial(&EXP_F32) } else { r.polynomial(&EXP_F64) };
+        (h, q.mul_add(r * r, r) + self.constant(1.0))
+    }
+
     /// `e^self` within 1.5 ulp.
     #[inline(always)]
     pub fn exp(self) -> Self {

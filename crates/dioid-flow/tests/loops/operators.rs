@@ -67,11 +67,11 @@ fn banded_products() {
 
 #[test]
 fn linear_chains() {
-    use dioid_struct::LinearChain;
+    use dioid_struct::{Distribution, LinearChain};
     let mut inputs = normals(4, [&[], &[&[4, 2, 5, 3]], &[&[3, 3]]], F64);
     inputs[1].push(testkit::Rng::new(1).integers(&[4, 2], 1..=5, dioid_flow::DType::I64));
     check(&inputs, &|_, x, w| {
         let chain = LinearChain::new(&x[0], &w[0])?.lengths(&x[1])?;
-        Ok((vec![], vec![chain.log_partition()?, chain.viterbi()?.path]))
+        Ok((vec![], vec![chain.log_partition()?, chain.best()?.indices]))
     });
 }

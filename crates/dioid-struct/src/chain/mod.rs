@@ -2,71 +2,56 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `ops` | the operations, and their gradients |
-//! | `inference` | sums over paths for a whole batch |
-//! | `scores` | the inputs as slices, and sums along a given path |
-//! | `trellis` | the two sweeps over a group of rows, given a rule for one step |
-//! | `shared`, `stepwise`, `viterbi` | those rules: one transition matrix, one for each step, and `max` |
-//! | `viterbi_lanes` | the best paths of many rows with few tags |
+//! | `recurrence` | the chain for the engine, which has every form and quantity |
+//! | `dense` | faster sweeps for dense moves, in which rows step together as matrix products |
 
-mod inference;
-mod ops;
-mod scores;
-mod shared;
-mod stepwise;
-mod trellis;
-mod viterbi;
-mod viterbi_lanes;
+mod dense;
+mod recurrence;
 
+use dioid_banded::{Banded, Semiring};
+use dioid_checkpoint::Schedule;
 use dioid_tensor::{DType, Result, Tensor, bail};
 
-use self::ops::{Inference, Quantity};
-use self::scores::Form;
-use crate::lengths::check_argument;
+use self::dense::{Form, Inference};
+use self::recurrence::{Moves, Recurrence};
+use crate::arguments::{
+    check_argument, check_not_empty, check_scores, checked_boundary, checked_lengths, or_zeros,
+};
+use crate::distribution::{Best, Distribution, Sealed};
+use crate::engine::{Batch, Problem, Quantity, rounded};
 
-/// A batch of distributions over sequences of tags: a linear-chain CRF, or an HMM.
+/// A batch of [`Distribution`]s over sequences of tags: a linear-chain CRF, or an HMM.
 ///
-/// There are `B` rows, padded to `T` steps, and `C` tags. Scores are in log space and need not be
-/// normalised. Results hold for scores of any spread, and have the scores' dtype.
-///
-/// - A score of -inf forbids its part. A row with no path left is *infeasible*, which is no error.
-/// - A row whose result is infinite passes no gradient.
-/// - Entries past a row's length may hold anything, and no row affects another.
+/// There are `B` rows, padded to `T` steps, and `C` tags. The indices are the tags, `[B, T]`, and the
+/// marginals are theirs, `[B, T, C]`. Of paths that tie, the better is the one with the lower last tag,
+/// then the lower tag before that, and so on. With dense moves a row takes `O(T·C²)` time.
 ///
 /// ```
-/// use dioid_struct::{LinearChain, Tensor, grad};
+/// use dioid_struct::{Distribution, LinearChain, Tensor, grad};
 ///
 /// // One row of three steps and two tags, where changing tags costs 1.
 /// let emissions = Tensor::from_vec(vec![2.0f32, 0.0, 0.0, 0.5, 2.0, 0.0], [1, 3, 2])?.tracked();
 /// let transitions = Tensor::from_vec(vec![0.0f32, -1.0, -1.0, 0.0], [2, 2])?;
 /// let chain = LinearChain::new(&emissions, &transitions)?;
-/// assert_eq!(chain.viterbi()?.path.to_vec::<i64>()?, [0, 0, 0]);
+/// assert_eq!(chain.best()?.indices.to_vec::<i64>()?, [0, 0, 0]);
 ///
 /// let gold = Tensor::from_vec(vec![0i64, 1, 0], [1, 3])?;
 /// let loss = chain.log_prob(&gold)?.neg()?.sum_all()?;
 /// assert_eq!(grad(&loss, &emissions)?.shape(), [1, 3, 2]);
 /// # Ok::<(), dioid_struct::Error>(())
 /// ```
+#[doc(alias = "CRF", alias = "HMM")]
 #[derive(Clone, Debug)]
 pub struct LinearChain {
     /// `[B, T, C]`.
     size: [usize; 3],
-    /// `transitions` or `edges`.
+    form: Moves,
     moves: Tensor,
     emissions: Option<Tensor>,
     start: Option<Tensor>,
     end: Option<Tensor>,
     lengths: Option<Tensor>,
-}
-
-/// The result of [`LinearChain::viterbi`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct BestPath {
-    /// Each row's best score, `[B]`; -inf if the row is infeasible. It is not a log-probability.
-    pub score: Tensor,
-    /// The tags, i64 `[B, T]`, with -1 in padding and in infeasible rows.
-    pub path: Tensor,
+    schedule: Schedule,
 }
 
 const OP: &str = "LinearChain";
@@ -78,25 +63,38 @@ impl LinearChain {
     /// # Errors
     /// If a shape is wrong, `C` is 0, or the dtypes differ or are not floats.
     pub fn new(emissions: &Tensor, transitions: &Tensor) -> Result<Self> {
-        let Ok(size @ [_, _, tags]) = emissions.dims() else {
-            bail!(
-                Shape,
-                OP,
-                "emissions has shape {:?}, of rank {}, but must be [B, T, C]",
-                emissions.shape(),
-                emissions.rank()
-            );
-        };
-        check_scores("emissions", emissions)?;
+        let size @ [_, _, tags] = check_emissions(emissions)?;
         check_argument(OP, "transitions", transitions, "[C, C]", &[tags, tags], emissions.dtype())?;
-        Ok(Self {
-            size,
-            moves: transitions.clone(),
-            emissions: Some(emissions.clone()),
-            start: None,
-            end: None,
-            lengths: None,
-        })
+        Ok(Self::of(size, Moves::Shared, transitions, Some(emissions)))
+    }
+
+    /// As [`new`](Self::new), where the moves outside the band of `transitions` are forbidden. With `W`
+    /// diagonals a row takes `O(T·C·W)` time. A tag can move up by at most `lu`, and down by at most `ld`.
+    ///
+    /// ```
+    /// use dioid_struct::{Banded, DType, Distribution, LinearChain, Tensor};
+    ///
+    /// // Each of 1000 tags can stay, or move up by 1.
+    /// let transitions = Banded::new(Tensor::zeros([1000, 2], DType::F64)?, 1, 0)?;
+    /// let chain = LinearChain::from_banded(&Tensor::zeros([1, 2, 1000], DType::F64)?, &transitions)?;
+    /// assert!((chain.log_partition()?.item::<f64>()? - 1999f64.ln()).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`new`](Self::new). `transitions` must be one matrix of size `C`.
+    pub fn from_banded(emissions: &Tensor, transitions: &Banded) -> Result<Self> {
+        let (size, lu, ld) = (check_emissions(emissions)?, transitions.lu(), transitions.ld());
+        let (layout, shape) = ("[C, lu + ld + 1]", [size[2], (lu + ld + 1) as usize]);
+        check_argument(
+            OP,
+            "the data of transitions",
+            transitions.data(),
+            layout,
+            &shape,
+            emissions.dtype(),
+        )?;
+        Ok(Self::of(size, Moves::Banded { lu, ld }, transitions.data(), Some(emissions)))
     }
 
     /// The chain with `s(y) = Σ edges[b, t, y[t], y[t + 1]]`, for `edges [B, T - 1, C, C]`.
@@ -104,32 +102,16 @@ impl LinearChain {
     /// # Errors
     /// If the shape is wrong, `C` is 0, or the dtype is not a float.
     pub fn from_edges(edges: &Tensor) -> Result<Self> {
-        let Ok([rows, moves, tags, _]) = edges.dims() else {
-            bail!(
-                Shape,
-                OP,
-                "edges has shape {:?}, of rank {}, but must be [B, T - 1, C, C]",
-                edges.shape(),
-                edges.rank()
-            );
-        };
-        check_argument(
-            OP,
-            "edges",
-            edges,
-            "[B, T - 1, C, C]",
-            &[rows, moves, tags, tags],
-            edges.dtype(),
-        )?;
-        check_scores("edges", edges)?;
-        Ok(Self {
-            size: [rows, moves + 1, tags],
-            moves: edges.clone(),
-            emissions: None,
-            start: None,
-            end: None,
-            lengths: None,
-        })
+        let layout = "[B, T - 1, C, C]";
+        let [rows, moves, tags, _] = check_scores(OP, "edges", edges, layout)?;
+        check_argument(OP, "edges", edges, layout, &[rows, moves, tags, tags], edges.dtype())?;
+        check_not_empty(OP, "edges", edges, "C", tags)?;
+        Ok(Self::of([rows, moves + 1, tags], Moves::Stepwise, edges, None))
+    }
+
+    fn of(size: [usize; 3], form: Moves, moves: &Tensor, emissions: Option<&Tensor>) -> Self {
+        let (moves, emissions, schedule) = (moves.clone(), emissions.cloned(), Schedule::DIRECT);
+        Self { size, form, moves, emissions, start: None, end: None, lengths: None, schedule }
     }
 
     /// Adds `start[y[0]]` to each score, for `start [C]`.
@@ -137,8 +119,7 @@ impl LinearChain {
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn start(self, start: &Tensor) -> Result<Self> {
-        check_argument(OP, "start", start, "[C]", &self.size[2..], self.moves.dtype())?;
-        Ok(Self { start: Some(start.clone()), ..self })
+        Ok(Self { start: checked_boundary(OP, "start", start, &self.moves, self.size[2])?, ..self })
     }
 
     /// Adds `end[y[n - 1]]` to each score, for `end [C]` and a row of length `n`.
@@ -146,56 +127,108 @@ impl LinearChain {
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn end(self, end: &Tensor) -> Result<Self> {
-        check_argument(OP, "end", end, "[C]", &self.size[2..], self.moves.dtype())?;
-        Ok(Self { end: Some(end.clone()), ..self })
+        Ok(Self { end: checked_boundary(OP, "end", end, &self.moves, self.size[2])?, ..self })
     }
 
-    /// Sets each row's number of tags, as i64 `[B]`, in any order. A row of length 0 has one path,
-    /// of score 0.
+    /// Sets each row's number of tags, as i64 `[B]`.
     ///
     /// # Errors
-    /// If the shape or the dtype is wrong. A length outside `0..=T` is an error of each quantity.
+    /// If the shape or the dtype is wrong.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
-        check_argument(OP, "lengths", lengths, "[B]", &self.size[..1], DType::I64)?;
-        Ok(Self { lengths: Some(lengths.clone()), ..self })
+        Ok(Self { lengths: checked_lengths(OP, "lengths", lengths, self.size[0])?, ..self })
     }
 
-    /// `log Z = log Σ exp s(y)`, of shape `[B]`: an HMM's log-likelihood. It is -inf for an
-    /// infeasible row. Its gradient is each part's expected number of uses.
-    pub fn log_partition(&self) -> Result<Tensor> {
-        Ok(self.infer(Quantity::LogPartition, None)?.swap_remove(0))
-    }
-
-    /// `s(tags) - log Z`, of shape `[B]`, for i64 `tags [B, T]`. It is -inf if the tags use a
-    /// forbidden part or the row is infeasible. Padded tags may be any integer.
-    ///
-    /// # Errors
-    /// If the shape or the dtype of `tags` is wrong, or a tag is outside `0..C`.
-    pub fn log_prob(&self, tags: &Tensor) -> Result<Tensor> {
-        check_argument("log_prob", "tags", tags, "[B, T]", &self.size[..2], DType::I64)?;
-        Ok(self.infer(Quantity::LogProb, Some(tags))?.swap_remove(0))
-    }
-
-    /// `P(y[t] = c)`, of shape `[B, T, C]`; 0 in padding and in infeasible rows. Differentiating it is
-    /// an error.
-    pub fn marginals(&self) -> Result<Tensor> {
-        Ok(self.infer(Quantity::Marginals, None)?.swap_remove(0))
+    /// Holds only the states that `schedule` allows, and recomputes the others. Under a budget, memory
+    /// besides the scores, the results and the gradients does not grow with `T`.
+    /// [`topk`](Self::topk) and [`edge_marginals`](Self::edge_marginals) do not follow it.
+    #[must_use]
+    pub fn schedule(self, schedule: Schedule) -> Self {
+        Self { schedule, ..self }
     }
 
     /// `P(y[t] = i and y[t + 1] = j)`, of shape `[B, max(T - 1, 0), C, C]`. Otherwise it is as
-    /// [`marginals`](Self::marginals).
+    /// [`marginals`](Distribution::marginals).
     pub fn edge_marginals(&self) -> Result<Tensor> {
-        Ok(self.infer(Quantity::EdgeMarginals, None)?.swap_remove(0))
+        let mut dense = self.clone();
+        if let Moves::Banded { lu, ld } = self.form {
+            dense.moves = Banded::new(dense.moves, lu, ld)?.to_dense(&Semiring::LOG)?;
+        }
+        Ok(dense.dense(dense::Quantity::EdgeMarginals, None)?.swap_remove(0))
     }
 
-    /// The path of the highest score. Of equal paths it is the one with the lowest last tag, then
-    /// the lowest tag before that, and so on. The score's gradient counts each part's uses.
-    pub fn viterbi(&self) -> Result<BestPath> {
-        let mut outputs = self.infer(Quantity::Viterbi, None)?;
-        Ok(BestPath { path: outputs.swap_remove(1), score: outputs.swap_remove(0) })
+    /// The `k` best paths of finite score, best first: scores `[B, k]`, with gradients, and tags
+    /// `[B, k, T]`. Spare slots have a score of -inf and tags of -1. Each path after the first adds
+    /// `O(T·C)` time.
+    ///
+    /// # Errors
+    /// If `k` is 0, or a length is out of range.
+    pub fn topk(&self, k: usize) -> Result<Best> {
+        if k == 0 {
+            bail!(Value, "topk", "k is 0, but must be at least 1");
+        }
+        self.problem()?.best(Some(k))
     }
 
-    fn infer(&self, quantity: Quantity, tags: Option<&Tensor>) -> Result<Vec<Tensor>> {
+    /// `-Σ p(y) log q(y)`, of shape `[B]`, where `p` is this chain. It has gradients for both.
+    ///
+    /// It is 0 where `p` is infeasible, and +inf where `q` forbids a path that `p` allows.
+    ///
+    /// # Errors
+    /// If the chains differ in form, band, sizes, dtype or lengths.
+    pub fn cross_entropy(&self, q: &Self) -> Result<Tensor> {
+        self.against("cross_entropy", Quantity::CrossEntropy, q)
+    }
+
+    /// `Σ p(y) (log p(y) - log q(y))`. Otherwise it is as [`cross_entropy`](Self::cross_entropy).
+    ///
+    /// # Errors
+    /// As [`cross_entropy`](Self::cross_entropy).
+    pub fn kl(&self, q: &Self) -> Result<Tensor> {
+        self.against("kl", Quantity::Kl, q)
+    }
+
+    fn against(&self, op: &'static str, quantity: Quantity, q: &Self) -> Result<Tensor> {
+        if self.form != q.form {
+            bail!(Shape, op, "this chain has {}, but q has {}", self.form, q.form);
+        }
+        if self.size != q.size {
+            bail!(Shape, op, "this chain has [B, T, C] = {:?}, but q has {:?}", self.size, q.size);
+        }
+        if self.moves.dtype() != q.moves.dtype() {
+            bail!(
+                DType,
+                op,
+                "this chain has dtype {}, but q has {}",
+                self.moves.dtype(),
+                q.moves.dtype()
+            );
+        }
+        self.problem_with(Some(q))?.value(op, quantity)
+    }
+
+    /// The engine's inputs: this chain's, and then those of `q`.
+    fn problem_with(&self, q: Option<&Self>) -> Result<Problem> {
+        let ([_, steps, tags], mut scores) = (self.size, Vec::new());
+        let moves = if self.form == Moves::Stepwise { Batch::First } else { Batch::Absent };
+        for chain in std::iter::once(self).chain(q) {
+            scores.push((or_zeros(&chain.emissions, &self.size, &self.moves)?, Batch::First));
+            scores.push((chain.moves.clone(), moves));
+            for boundary in [&chain.start, &chain.end] {
+                scores.push((or_zeros(boundary, &[tags], &self.moves)?, Batch::Absent));
+            }
+        }
+        let scores: Vec<_> = scores.iter().map(|(scores, batch)| (scores, *batch)).collect();
+        let model = Recurrence { steps, tags, moves: self.form, is_paired: q.is_some() };
+        let lengths = [self.lengths.as_ref(), q.and_then(|q| q.lengths.as_ref()), None];
+        Ok(Problem::new(model, &scores, lengths)?.under(self.schedule))
+    }
+
+    /// Whether the dense sweeps serve this chain.
+    fn is_dense(&self) -> bool {
+        !matches!(self.form, Moves::Banded { .. }) && self.schedule == Schedule::DIRECT
+    }
+
+    fn dense(&self, quantity: dense::Quantity, tags: Option<&Tensor>) -> Result<Vec<Tensor>> {
         let parts = [
             Some(&self.moves),
             self.emissions.as_ref(),
@@ -212,17 +245,52 @@ impl LinearChain {
     }
 }
 
-fn check_scores(name: &str, scores: &Tensor) -> Result<()> {
-    if !scores.dtype().is_float() {
-        bail!(DType, OP, "{name} has dtype {}, but must be a float", scores.dtype());
+impl Sealed for LinearChain {
+    fn problem(&self) -> Result<Problem> {
+        self.problem_with(None)
     }
-    if scores.shape().last() == Some(&0) {
-        bail!(
-            Shape,
-            OP,
-            "{name} has shape {:?}, so C is 0, but a chain needs at least 1 tag",
-            scores.shape()
-        );
+}
+
+impl Distribution for LinearChain {
+    fn log_partition(&self) -> Result<Tensor> {
+        if !self.is_dense() {
+            return self.problem()?.value("log_partition", Quantity::LogPartition);
+        }
+        rounded(self.dense(dense::Quantity::LogPartition, None)?.swap_remove(0), self.moves.dtype())
     }
-    Ok(())
+
+    fn log_prob(&self, tags: &Tensor) -> Result<Tensor> {
+        if !self.is_dense() || tags.rank() == 3 {
+            return self.problem()?.log_prob(tags);
+        }
+        check_argument("log_prob", "tags", tags, "[B, T]", &self.size[..2], DType::I64)?;
+        rounded(
+            self.dense(dense::Quantity::LogProb, Some(tags))?.swap_remove(0),
+            self.moves.dtype(),
+        )
+    }
+
+    fn marginals(&self) -> Result<Tensor> {
+        if !self.is_dense() {
+            return self.problem()?.marginals("marginals", [0]).map(|[marginals]| marginals);
+        }
+        Ok(self.dense(dense::Quantity::Marginals, None)?.swap_remove(0))
+    }
+
+    fn best(&self) -> Result<Best> {
+        if !self.is_dense() {
+            return self.problem()?.best(None);
+        }
+        let mut outputs = self.dense(dense::Quantity::Viterbi, None)?;
+        Ok(Best {
+            indices: outputs.swap_remove(1),
+            score: rounded(outputs.swap_remove(0), self.moves.dtype())?,
+        })
+    }
+}
+
+fn check_emissions(emissions: &Tensor) -> Result<[usize; 3]> {
+    let size @ [_, _, tags] = check_scores(OP, "emissions", emissions, "[B, T, C]")?;
+    check_not_empty(OP, "emissions", emissions, "C", tags)?;
+    Ok(size)
 }

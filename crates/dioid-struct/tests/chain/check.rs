@@ -1,6 +1,6 @@
 //! Every quantity and gradient of a chain, against the reference.
 
-use dioid_struct::{DType, LinearChain, Result, Tensor, vjp};
+use dioid_struct::{DType, Distribution, LinearChain, Result, Tensor, vjp};
 use testkit::{Rng, bits, each_level, tensor, values};
 
 use crate::model::{INF, Model, NAN};
@@ -53,7 +53,7 @@ impl Total {
         match self {
             Self::LogPartition => chain.log_partition(),
             Self::LogProb => chain.log_prob(tags),
-            Self::Viterbi => Ok(chain.viterbi()?.score),
+            Self::Viterbi => Ok(chain.best()?.score),
         }
     }
 }
@@ -142,7 +142,7 @@ impl Expected {
             let chain = model.chain(inputs).unwrap();
             nodes.hold(&chain.marginals().unwrap(), &format!("the marginals of {case}"));
             edges.hold(&chain.edge_marginals().unwrap(), &format!("the edge marginals of {case}"));
-            let path = chain.viterbi().unwrap().path;
+            let path = chain.best().unwrap().indices;
             assert_eq!(path.shape(), best.shape());
             assert_eq!(path.to_vec::<i64>().unwrap(), best.to_vec::<i64>().unwrap(), "{case}");
 
@@ -187,7 +187,7 @@ pub fn everything(model: &Model, dtype: DType) -> Vec<Tensor> {
         all.extend([result].into_iter().chain(gradients));
     }
     all.extend([chain.marginals(), chain.edge_marginals()].map(Result::unwrap));
-    all.push(chain.viterbi().unwrap().path);
+    all.push(chain.best().unwrap().indices);
     all
 }
 

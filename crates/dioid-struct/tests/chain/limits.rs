@@ -1,7 +1,7 @@
 //! Wrong arguments, stand-ins, and sizes at the edge of what can be counted.
 
 use dioid_struct::DType::{self, Bool, F16, F32, F64, I32, I64};
-use dioid_struct::{ErrorKind, LinearChain, Result, Tensor, vjp};
+use dioid_struct::{Distribution, ErrorKind, LinearChain, Result, Tensor, vjp};
 use testkit::{Rng, assert_error, values};
 
 use crate::check::TOTALS;

@@ -1,7 +1,7 @@
 //! Scores far apart, and rows so long that errors could add up.
 
 use dioid_struct::DType::{BF16, F32, F64};
-use dioid_struct::{Tensor, vjp};
+use dioid_struct::{Distribution, Tensor, vjp};
 use testkit::{Rng, assert_close, tensor, values};
 
 use crate::check::{TOTALS, check, check_within};
@@ -48,10 +48,10 @@ fn a_mask_that_every_path_uses_is_an_ordinary_score() {
         model.part(part).fill(-1e30);
         for dtype in [F32, F64] {
             let chain = model.chain(&model.tensors(dtype)).unwrap();
-            let best = chain.viterbi().unwrap();
+            let best = chain.best().unwrap();
             assert_close(&chain.log_partition().unwrap(), &[-1e30; 2], 1e-6);
             assert_close(&best.score, &[-1e30; 2], 1e-6);
-            assert!(values(&best.path).iter().all(|&tag| tag >= 0.0));
+            assert!(values(&best.indices).iter().all(|&tag| tag >= 0.0));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Ordinary scores, in every size, layout and combination of inputs.
 
 use dioid_struct::DType::{BF16, F16, F32, F64};
-use dioid_struct::{LinearChain, Tensor, grad};
+use dioid_struct::{Distribution, LinearChain, Tensor, grad};
 use testkit::{
     FLOATS, Rng, assert_close, assert_error, bits, check_gradients, property, tensor, values,
     views, with_threads,

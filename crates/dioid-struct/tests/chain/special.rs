@@ -1,6 +1,7 @@
 //! Forbidden parts, infeasible rows, ties and NaN.
 
 use dioid_struct::DType::{BF16, F32, F64};
+use dioid_struct::Distribution;
 use testkit::{FLOATS, Rng, bits, each_level, values};
 
 use crate::check::{check, everything};

@@ -1,6 +1,6 @@
 //! The conditional random field, and tagging with it.
 
-use dioid::structured::LinearChain;
+use dioid::structured::{Distribution, LinearChain};
 use dioid::{DType, Key, Result, Tensor, Tree, impl_tree};
 
 use crate::corpus::Sentence;
@@ -171,7 +171,7 @@ impl Model {
     /// Tags one sentence.
     pub fn tag(&self, words: &[String]) -> Result<Vec<Guess<'_>>> {
         let chain = self.weights.chain(&Batch::new(&[&self.encode(words)])?, None)?;
-        let path = chain.viterbi()?.path;
+        let path = chain.best()?.indices;
         let probabilities = chain.marginals()?.gather(2, &path.unsqueeze(2)?)?.to_vec()?;
         let guess = |(tag, probability): (i64, f32)| Guess {
             tag: &self.tags.names()[tag as usize],
@@ -186,7 +186,7 @@ impl Model {
         for sentences in sentences.chunks(TAGGING_BATCH) {
             let encoded: Vec<_> = sentences.iter().map(|s| self.encode(&s.words)).collect();
             let batch = Batch::new(&encoded.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
-            let paths = self.weights.chain(&batch, None)?.viterbi()?.path.unbind(0)?;
+            let paths = self.weights.chain(&batch, None)?.best()?.indices.unbind(0)?;
             for (sentence, path) in sentences.iter().zip(paths) {
                 for (tag, guess) in sentence.tags.iter().zip(path.into_vec::<i64>()?) {
                     let right = self.tags.number(tag);

@@ -34,8 +34,7 @@ pub struct Inference {
 
 impl Op for Inference {
     fn name(&self) -> &str {
-        ["log_partition", "log_prob", "viterbi", "marginals", "edge_marginals"]
-            [self.quantity as usize]
+        ["log_partition", "log_prob", "best", "marginals", "edge_marginals"][self.quantity as usize]
     }
 
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
@@ -131,16 +130,16 @@ impl Inference {
                 .input(Part::Tags)
                 .map(|input| cx.input(input)?.values::<i64>())
                 .transpose()?;
-            paths.iter().try_for_each(|paths| scores.check_tags(paths))?;
             Sweeps::new(&scores, true)?
                 .log_partitions(&mut results, cx.extra(1)?.unwrap_or_default())?;
             if let Some(paths) = paths {
-                for (row, result) in results
-                    .iter_mut()
-                    .enumerate()
-                    .filter(|(_, result)| **result != f64::NEG_INFINITY)
-                {
-                    *result = scores.of_path(row, &paths) - *result;
+                scores.check_tags(&paths, &results)?;
+                for (row, result) in results.iter_mut().enumerate() {
+                    *result = match *result {
+                        f64::INFINITY => f64::NAN,
+                        log_z if log_z.is_finite() => scores.of_path(row, &paths) - log_z,
+                        other => other,
+                    };
                 }
             }
         }

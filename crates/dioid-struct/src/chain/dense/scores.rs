@@ -7,7 +7,7 @@ use dioid_tensor::internal::{Elements, FloatElement, wide_values};
 use dioid_tensor::op::ForwardContext;
 use dioid_tensor::{Result, bail};
 
-use crate::lengths::read_lengths;
+use crate::arguments::read_lengths;
 
 /// The inputs of a chain's operations, in their order. All but the first may be absent.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,7 +71,7 @@ pub struct Scores<'a, T> {
 impl<'a, T: Real> Scores<'a, T> {
     pub fn read<F: FloatElement<Wide = T>>(form: Form, cx: &ForwardContext<'a>) -> Result<Self> {
         let input = |part| form.input(part).map(|index| cx.input(index)).transpose();
-        let lengths = read_lengths(input(Part::Lengths)?, form.rows, form.steps)?;
+        let lengths = read_lengths("lengths", input(Part::Lengths)?, form.rows, form.steps)?;
         let mut parts: [Elements<'a, T>; 4] = Default::default();
         let mut zeros = Vec::new();
         // With nothing to score, sizes may be huge and tensors still empty.
@@ -126,11 +126,14 @@ impl<'a, T: Real> Scores<'a, T> {
         if self.form.is_factored() { 0 } else { (row * (steps - 1) + step - 1) * tags * tags }
     }
 
-    /// Checks every tag outside the padding.
-    pub fn check_tags(&self, paths: &[i64]) -> Result<()> {
+    /// Checks every tag outside the padding. A row without a finite total may have the path of -1s.
+    pub fn check_tags(&self, paths: &[i64], totals: &[f64]) -> Result<()> {
         let Form { steps, tags, .. } = self.form;
         for (row, &length) in self.lengths.iter().enumerate() {
             let path = &paths[row * steps..][..length];
+            if !totals[row].is_finite() && path.iter().all(|&tag| tag == -1) {
+                continue;
+            }
             if let Some(step) = path.iter().position(|&tag| tag as u64 >= tags as u64) {
                 bail!(
                     Value,

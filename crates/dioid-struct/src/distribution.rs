@@ -1,0 +1,105 @@
+//! What every model can do.
+
+use dioid_tensor::{Key, Result, Tensor};
+
+use crate::engine::{Problem, Quantity};
+
+/// The part of [`Distribution`] that is outside the compatibility promise.
+pub trait Sealed {
+    #[doc(hidden)]
+    fn problem(&self) -> Result<Problem>;
+}
+
+/// A batch of `B` distributions over structures.
+///
+/// A structure `y` uses some of the scores, its *parts*. Its score `s(y)` is their sum, and its
+/// probability is `exp(s(y) - log Z)`. Each model says how a structure is written as i64 *indices*.
+///
+/// - Results hold for scores of any spread, and have the scores' dtype.
+/// - Padding may hold anything, and no row affects another. A row of length 0 has one structure, of
+///   score 0.
+/// - A score of -inf forbids its part. A row with no structure left is *infeasible*, which is no error.
+/// - A row whose result is infinite passes no gradient.
+///
+/// Every method is an error if a length or a target is out of range, or if memory runs out.
+///
+/// ```
+/// use dioid_struct::{DType, DependencyTree, Distribution, Key, Tensor};
+///
+/// // Three words have 7 trees with one root.
+/// let trees = DependencyTree::new(&Tensor::zeros([1, 3, 3], DType::F64)?)?;
+/// assert!((trees.entropy()?.item::<f64>()? - 7f64.ln()).abs() < 1e-12);
+///
+/// let heads = trees.sample(&Key::new(0), 5)?;
+/// assert_eq!(heads.shape(), [1, 5, 3]);
+/// assert!((trees.log_prob(&heads)?.mean_all()?.item::<f64>()? + 7f64.ln()).abs() < 1e-12);
+/// # Ok::<(), dioid_struct::Error>(())
+/// ```
+pub trait Distribution: Sealed {
+    /// `log Z = log Σ exp s(y)`, of shape `[B]`. It is -inf for an infeasible row. Its gradient is
+    /// each part's expected number of uses.
+    fn log_partition(&self) -> Result<Tensor> {
+        self.problem()?.value("log_partition", Quantity::LogPartition)
+    }
+
+    /// `s(y) - log Z`, of shape `[B]` for indices `[B, ..]`, or `[B, k]` for indices `[B, k, ..]`.
+    ///
+    /// It is -inf if the row is infeasible, or `y` uses a forbidden part or is none of the model's
+    /// structures, as a tree with crossing arcs is not.
+    ///
+    /// # Errors
+    /// If the shape or the dtype is wrong, or the indices are out of range or malformed outside their
+    /// padding. Those of an infeasible row may be all -1.
+    fn log_prob(&self, indices: &Tensor) -> Result<Tensor> {
+        self.problem()?.log_prob(indices)
+    }
+
+    /// The probability that a structure uses each of the model's main scores, in their shape. It is 0
+    /// in padding and in infeasible rows. Differentiating it is an error.
+    fn marginals(&self) -> Result<Tensor> {
+        self.problem()?.marginals("marginals", [0]).map(|[marginals]| marginals)
+    }
+
+    /// The structure of the highest score. A tie gives one whole structure, the same on every run.
+    /// The score's gradient counts each part's uses.
+    #[doc(alias = "viterbi", alias = "argmax", alias = "forced_align")]
+    fn best(&self) -> Result<Best> {
+        self.problem()?.best(None)
+    }
+
+    /// 1 on the parts of the structures with these indices `[B, ..]` and 0 elsewhere, in the shape of
+    /// the [`marginals`](Self::marginals). Indices that are all -1 have no parts. It has no gradient.
+    ///
+    /// # Errors
+    /// If the shape or the dtype is wrong, or the indices are none of the model's structures.
+    fn indicator(&self, indices: &Tensor) -> Result<Tensor> {
+        self.problem()?.indicators("indicator", indices, [0]).map(|[indicator]| indicator)
+    }
+
+    /// `-Σ p(y) log p(y)` in nats, of shape `[B]`, with gradients. It is 0 for an infeasible row.
+    fn entropy(&self) -> Result<Tensor> {
+        self.problem()?.value("entropy", Quantity::Entropy)
+    }
+
+    /// The indices of `count` independent, exact draws for each row, as `[B, count, ..]`. Those of an
+    /// infeasible row are all -1.
+    ///
+    /// A draw depends on the key, its row's scores and its place in the result alone.
+    ///
+    /// # Errors
+    /// If `key` is a batch of keys.
+    fn sample(&self, key: &Key, count: usize) -> Result<Tensor> {
+        self.problem()?.sample(key, count)
+    }
+}
+
+/// The result of [`Distribution::best`], and with an axis of `k` after the batch that of
+/// [`LinearChain::topk`](crate::LinearChain::topk).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Best {
+    /// `s(y)`, of shape `[B]`; -inf if the row is infeasible. It is not a log-probability.
+    pub score: Tensor,
+    /// The structures, as i64 `[B, ..]`, with -1 in padding and in infeasible rows.
+    pub indices: Tensor,
+}

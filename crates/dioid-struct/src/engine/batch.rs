@@ -1,0 +1,147 @@
+//! The inputs that the engine's operations share, and how rows are spread over threads.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use dioid_checkpoint::internal::Kind;
+use dioid_cpu::matrix::MatRef;
+use dioid_cpu::memory;
+use dioid_cpu::parallel::{self, Threads};
+use dioid_cpu::simd::Real;
+use dioid_tensor::op::ForwardContext;
+use dioid_tensor::{Element, Result};
+
+use super::circuit::Circuit;
+use super::sweep::Subject;
+use super::{Model, Row};
+
+/// The work of one term, in multiply-adds of a tuned product.
+const TERM_WORK: usize = 24;
+/// A budget is shared by as many rows at once as can each have this much.
+const LEAST_SHARE: usize = 256 << 10;
+
+/// Where an input has the batch.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Batch {
+    First,
+    /// After an axis of lines.
+    Second,
+    /// All rows share the input.
+    Absent,
+}
+
+impl Batch {
+    /// The lines of a row of an input that has `shape`, and the scores of a line.
+    pub fn lines(self, shape: &[usize]) -> [usize; 2] {
+        match self {
+            Self::First => [1, product(&shape[1..])],
+            Self::Second => [shape[0], product(&shape[2..])],
+            Self::Absent => [1, product(shape)],
+        }
+    }
+}
+
+/// A model, and what an operation takes for it: its scores, and then the integers that are present.
+#[derive(Clone)]
+pub struct Setup {
+    pub model: Arc<dyn Model>,
+    pub rows: usize,
+    /// For each input of scores. With a second distribution, its inputs follow the first's.
+    pub batches: Vec<Batch>,
+    pub integers: [bool; 3],
+    pub schedule: Kind,
+}
+
+impl Setup {
+    pub fn input_count(&self) -> usize {
+        self.batches.len() + self.integers.iter().filter(|&&present| present).count()
+    }
+}
+
+/// The values of a [`Setup`]'s inputs.
+pub struct Inputs<'a, I: Clone> {
+    setup: &'a Setup,
+    rows: Vec<Row>,
+    scores: Vec<(Cow<'a, [I]>, [usize; 2])>,
+}
+
+impl<'a, I: Real + Element> Inputs<'a, I> {
+    pub fn read<'cx: 'a>(setup: &'a Setup, cx: &ForwardContext<'cx>) -> Result<Self> {
+        let mut next = setup.batches.len()..;
+        let [a, b, c] = setup.integers.map(|present| {
+            present.then(|| next.next()).flatten().map(|at| cx.input(at)).transpose()
+        });
+        let rows = setup.model.rows(setup.rows, [a?, b?, c?])?;
+        // With nothing to score, a shared input may be a huge view.
+        let is_empty = rows.iter().all(|row| row.len == 0 && row.second_len == 0);
+        let scores = setup.batches.iter().enumerate().map(|(index, batch)| {
+            let input = cx.input(index)?;
+            Ok(if is_empty {
+                (Cow::default(), [0, 0])
+            } else {
+                (input.values()?, batch.lines(input.shape()))
+            })
+        });
+        Ok(Self { setup, rows, scores: scores.collect::<Result<_>>()? })
+    }
+
+    /// Calls `f` with each row's number, the row, its scores and its task. A row takes about `passes`
+    /// over its circuit.
+    pub fn for_rows<Task: Send>(
+        &self,
+        tasks: &mut [Task],
+        passes: usize,
+        f: impl Fn(usize, Subject<'_>, &[MatRef<'_, I>], &mut Task, &mut Circuit) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (Setup { model, rows, .. }, mut schedule) = (self.setup, self.setup.schedule);
+        let work = model.terms().saturating_mul(passes).saturating_mul(TERM_WORK);
+        let mut shares = None;
+        if let Kind::Budget(bytes) = &mut schedule {
+            // The shares depend on the sizes alone, as the pieces decide the order of some sums.
+            *bytes /= *shares.insert((*bytes / LEAST_SHARE).clamp(1, (*rows).max(1)));
+        }
+        let mut run = || {
+            Threads::ALL.rows(*rows, work, &mut *tasks, |rows, tasks, _| {
+                let (mut circuit, mut scores) = (Circuit::default(), Vec::new());
+                rows.zip(tasks).try_for_each(|(index, task)| {
+                    scores.clear();
+                    scores.extend((0..self.scores.len()).map(|input| self.scores_of(input, index)));
+                    let subject = Subject { model: &**model, row: &self.rows[index], schedule };
+                    f(index, subject, &scores, task, &mut circuit)
+                })
+            })
+        };
+        match shares {
+            Some(threads) => parallel::confined(threads, run),
+            None => run(),
+        }
+    }
+
+    fn scores_of(&self, input: usize, row: usize) -> MatRef<'_, I> {
+        let (values, [lines, len]) = &self.scores[input];
+        let first = if self.setup.batches[input] == Batch::Absent || values.is_empty() {
+            0
+        } else {
+            row * len
+        };
+        MatRef::strided(values, first, [*lines, *len], [(values.len() / lines.max(&1)) as isize, 1])
+    }
+}
+
+/// `values` in `count` equal parts.
+pub fn parts<T>(values: &mut [T], count: usize) -> impl Iterator<Item = &mut [T]> {
+    let len = values.len() / count.max(1);
+    values.chunks_mut(len.max(1)).chain(std::iter::repeat_with(Default::default)).take(count)
+}
+
+/// Collects `count` items, unless there is no room for them.
+pub fn collected<T>(count: usize, items: impl Iterator<Item = T>) -> memory::Result<Vec<T>> {
+    let mut all = memory::with_capacity(count)?;
+    all.extend(items.take(count));
+    Ok(all)
+}
+
+/// The product of `sizes`, or `usize::MAX`.
+pub fn product(sizes: &[usize]) -> usize {
+    sizes.iter().fold(1, |product, &size| product.saturating_mul(size))
+}

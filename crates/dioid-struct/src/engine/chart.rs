@@ -1,0 +1,311 @@
+//! The values of a circuit's cells: from a row's scores, and back to their gradients.
+
+use std::f64::consts::LN_2;
+
+use dioid_cpu::dispatch;
+use dioid_cpu::matrix::MatRef;
+use dioid_cpu::memory::{Result, Scratch};
+use dioid_cpu::simd::{self, Isa, Level, Mask, Real, Vector};
+
+use super::circuit::{Circuit, Leaves};
+use super::kernel::{self, BLOCK, MAX, MEAN, SUM, headroom, least_flow};
+use super::slopes::Slopes;
+
+/// What a row's leaves hold. Each slice has a matrix of lines for each input of the model.
+#[derive(Clone, Copy)]
+pub enum Source<'a, I> {
+    /// The scores, which are also the costs.
+    Own(&'a [MatRef<'a, I>]),
+    /// The first scores, with the second as their costs.
+    Costed([&'a [MatRef<'a, I>]; 2]),
+    /// The first scores, with their excess over the second as their costs.
+    Compared([&'a [MatRef<'a, I>]; 2]),
+    /// Where the first scores allow a part: 1 if the second forbid it, and otherwise 0.
+    Forbidden([&'a [MatRef<'a, I>]; 2]),
+}
+
+/// What the leaves pass to the gradient.
+#[derive(Clone, Copy)]
+pub enum Flow {
+    Marginal,
+    Covariance,
+}
+
+/// The value of a whole row.
+#[derive(Clone, Copy, Default)]
+pub struct Total {
+    /// The best score or `log Z`. It is NaN if a score is NaN or +inf.
+    pub score: f64,
+    /// The mean cost.
+    pub mean: f64,
+}
+
+/// `P` planes of values, as [`kernel`] describes, and one fewer of flows.
+pub struct Chart<T, const P: usize> {
+    level: Level,
+    cells: Scratch<T>,
+    /// The cells of a plane.
+    pitch: usize,
+    /// Whether some score so far was NaN or +inf.
+    is_spoiled: bool,
+}
+
+impl<T: Real, const P: usize> Chart<T, P> {
+    pub fn new() -> Result<Self> {
+        Ok(Self { level: Level::current(), cells: Scratch::new(0)?, pitch: 0, is_spoiled: false })
+    }
+
+    pub fn lanes(&self) -> usize {
+        self.level.lanes::<T>()
+    }
+
+    pub fn plane(&self, index: usize) -> &[T] {
+        &self.cells[index * self.pitch..][..self.pitch]
+    }
+
+    /// The values, the flows, and what lies behind them.
+    fn planes(&mut self) -> (kernel::Planes<'_, T>, [&mut [T]; 2], &mut [T]) {
+        let (mut rest, pitch) = (&mut self.cells[..], self.pitch);
+        let mut next = |exists: bool| {
+            exists.then(|| rest.split_off_mut(..pitch)).flatten().unwrap_or_default()
+        };
+        let values = [MAX, SUM, MEAN].map(|plane| next(P >= plane));
+        let flows = [SUM, MEAN].map(|plane| next(P >= plane));
+        (values, flows, rest)
+    }
+
+    /// Computes every cell. `entry` holds the planes of the circuit's entry, one after another.
+    /// With `for_flows` there is room for [`retreat`](Self::retreat).
+    pub fn evaluate<I: Real>(
+        &mut self,
+        circuit: &Circuit,
+        source: Source<'_, I>,
+        entry: &[T],
+        for_flows: bool,
+    ) -> Result<()> {
+        // Rules read whole vectors. An odd number of lines keeps the planes in different cache sets.
+        let line = 64 / size_of::<T>();
+        self.pitch = ((circuit.size.div_ceil(line) + 1) | 1) * line;
+        let (planes, room) =
+            if for_flows { (2 * P - 1, circuit.most_terms * BLOCK * line) } else { (P, 0) };
+        let len = self.pitch.saturating_mul(planes).saturating_add(room);
+        if self.cells.len() < len {
+            self.cells = Scratch::new(0)?;
+            self.cells = Scratch::new(len)?;
+        }
+
+        let (level, ([exponents, mantissas, means], ..)) = (self.level, self.planes());
+        exponents.fill(T::neg_infinity());
+        circuit.ones.iter().for_each(|cells| exponents[cells.clone()].fill(T::zero()));
+        means.fill(T::zero());
+        read(circuit, source, exponents, means);
+        let mut planes = [exponents, mantissas, means];
+        let is_spoiled = lift::<T, P>(level, &mut planes, circuit.padded(circuit.leaf_count));
+        for (plane, entry) in planes.iter_mut().zip(entry.chunks_exact(circuit.entry.len().max(1)))
+        {
+            plane[circuit.entry.clone()].copy_from_slice(entry);
+        }
+        run::<T, P>(level, circuit, planes);
+        self.is_spoiled |= is_spoiled;
+        Ok(())
+    }
+
+    /// Replaces `state` with the planes of the circuit's exit.
+    pub fn save_exit(&self, circuit: &Circuit, state: &mut [T]) {
+        for (plane, state) in state.chunks_exact_mut(circuit.exit.len()).enumerate() {
+            state.copy_from_slice(&self.plane(plane)[circuit.exit.clone()]);
+        }
+    }
+
+    /// The value of a row whose last circuit this is.
+    pub fn total(&self, circuit: &Circuit) -> Total {
+        let of = |plane: usize| self.plane(plane)[circuit.exit.start].as_f64();
+        let score = if P == MAX { of(0) } else { of(0) * (2.0 * LN_2) + of(1).ln() };
+        Total {
+            score: if self.is_spoiled { f64::NAN } else { score },
+            mean: if P == MEAN { of(2) } else { 0.0 },
+        }
+    }
+
+    /// Passes flows back to the leaves and the entry. `carried` holds the planes of the exit's flows,
+    /// or is empty for a row's last circuit. It is left with those of the entry.
+    pub fn retreat(&mut self, circuit: &Circuit, carried: &mut Vec<T>) {
+        let (level, (values, mut flows, room)) = (self.level, self.planes());
+        flows.iter_mut().for_each(|plane| plane.fill(T::zero()));
+        let certain = T::power_of_two(headroom::<T>());
+        if carried.is_empty() {
+            flows[0][circuit.exit.start] = certain;
+        }
+        // Each structure passes through one cell of the exit. Saying so stops roundings from adding up.
+        let width = circuit.exit.len();
+        let sum: f64 = carried.iter().take(width).map(|flow| flow.as_f64()).sum();
+        let scale = T::of(if sum > 0.0 { certain.as_f64() / sum } else { 0.0 });
+        for (plane, carried) in flows.iter_mut().zip(carried.chunks_exact(width)) {
+            plane[circuit.exit.clone()]
+                .iter_mut()
+                .zip(carried)
+                .for_each(|(to, &flow)| *to = flow * scale);
+        }
+        let [first, second] = &mut flows;
+        dispatch!(level, |isa| kernel::backward::<T, _, P>(
+            isa,
+            circuit,
+            values,
+            [first, second],
+            room
+        ));
+        carried.clear();
+        flows[..P - 1]
+            .iter()
+            .for_each(|plane| carried.extend_from_slice(&plane[circuit.entry.clone()]));
+    }
+
+    /// Adds `weight` times one kind of flow to the slopes of the leaves' inputs, and uses that flow up.
+    pub fn scatter<I: Real>(
+        &mut self,
+        circuit: &Circuit,
+        flow: Flow,
+        weight: f64,
+        slopes: &mut [Slopes<'_, I>],
+    ) {
+        if !slopes.iter().any(Slopes::is_wanted) {
+            return;
+        }
+        let (level, (_, flows, _)) = (self.level, self.planes());
+        let flows = &mut flows[flow as usize][..circuit.padded(circuit.leaf_count)];
+        unscale(level, flows, T::of(weight));
+        for (at, leaves) in &circuit.leaves {
+            let flows = &flows[*at..][..leaves.len];
+            match &mut slopes[leaves.first.input] {
+                Slopes::Unwanted => {}
+                Slopes::Own(lines) => add(circuit, leaves, flows, lines.row(leaves.first.line)),
+                Slopes::Shared(line) => add(circuit, leaves, flows, line),
+            }
+        }
+    }
+}
+
+/// Adds each leaf's flow to its place in `line`.
+#[inline(always)]
+fn add<T: Real, U: Real>(circuit: &Circuit, leaves: &Leaves, flows: &[T], line: &mut [U]) {
+    let (first, add) =
+        (leaves.first.offset, |slope: &mut U, flow: &T| *slope += U::of(flow.as_f64()));
+    match leaves.stride {
+        Some(1) => {
+            line[first..][..flows.len()].iter_mut().zip(flows).for_each(|(to, flow)| add(to, flow))
+        }
+        Some(stride) => {
+            offsets(first, stride).zip(flows).for_each(|(at, flow)| add(&mut line[at], flow))
+        }
+        None => circuit.picks[first..]
+            .iter()
+            .zip(flows)
+            .for_each(|(&at, flow)| add(&mut line[at], flow)),
+    }
+}
+
+#[inline(always)]
+fn offsets(first: usize, stride: isize) -> impl Iterator<Item = usize> {
+    (0..isize::MAX).map(move |index| first.wrapping_add_signed(index * stride))
+}
+
+/// Puts the leaves' scores in `scores`, and their costs in `costs` unless that is empty.
+fn read<I: Real, T: Real>(
+    circuit: &Circuit,
+    source: Source<'_, I>,
+    scores: &mut [T],
+    costs: &mut [T],
+) {
+    let (Source::Own(first)
+    | Source::Costed([first, _])
+    | Source::Compared([first, _])
+    | Source::Forbidden([first, _])) = source;
+    gather(circuit, first, scores, |_, score| score);
+    if !costs.is_empty() {
+        costs[..circuit.leaf_count].copy_from_slice(&scores[..circuit.leaf_count]);
+    }
+    match source {
+        Source::Own(_) => {}
+        Source::Costed([_, second]) => gather(circuit, second, costs, |_, score| score),
+        Source::Compared([_, second]) => gather(circuit, second, costs, |own, score| own - score),
+        Source::Forbidden([_, second]) => gather(circuit, second, scores, |own, score| match own {
+            _ if own == T::neg_infinity() => own,
+            _ if score == T::neg_infinity() => T::one(),
+            _ => T::zero(),
+        }),
+    }
+}
+
+/// Updates each leaf from its score.
+fn gather<I: Real, T: Real>(
+    circuit: &Circuit,
+    inputs: &[MatRef<'_, I>],
+    plane: &mut [T],
+    update: impl Fn(T, T) -> T,
+) {
+    for &(at, Leaves { first, len, stride }) in &circuit.leaves {
+        let (line, cells) = (inputs[first.input].row(first.line), plane[at..at + len].iter_mut());
+        let set = |cell: &mut T, score: I| *cell = update(*cell, T::of(score.as_f64()));
+        match stride {
+            Some(1) => {
+                cells.zip(&line[first.offset..][..len]).for_each(|(cell, &score)| set(cell, score))
+            }
+            Some(stride) => {
+                cells.zip(offsets(first.offset, stride)).for_each(|(cell, at)| set(cell, line[at]))
+            }
+            None => cells
+                .zip(&circuit.picks[first.offset..])
+                .for_each(|(cell, &at)| set(cell, line[at])),
+        }
+    }
+}
+
+/// Turns the scores in the first `len` cells into values. Tells whether one was NaN or +inf.
+#[inline(never)]
+fn lift<T: Real, const P: usize>(
+    level: Level,
+    [exponents, mantissas, means]: &mut kernel::Planes<'_, T>,
+    len: usize,
+) -> bool {
+    if P >= SUM {
+        mantissas[len..].fill(T::one());
+    }
+    dispatch!(level, |isa| {
+        let (lanes, mut is_spoiled) = (isa.lanes::<T>(), Mask::none(isa));
+        for (index, cells) in exponents[..len].chunks_exact_mut(lanes).enumerate() {
+            let (score, here) = (Vector::load(isa, cells), index * lanes..(index + 1) * lanes);
+            is_spoiled = is_spoiled | !score.lt(Vector::splat(isa, T::infinity()));
+            if P >= SUM {
+                let (exponent, mantissa) = score.exp_split();
+                exponent.store(cells);
+                mantissa.store(&mut mantissas[here.clone()]);
+            }
+            if P == MEAN {
+                let cost = Vector::load(isa, &means[here.clone()]);
+                cost.is_finite().keep(cost).store(&mut means[here]);
+            }
+        }
+        is_spoiled.any()
+    })
+}
+
+#[inline(never)]
+fn run<T: Real, const P: usize>(level: Level, circuit: &Circuit, planes: kernel::Planes<'_, T>) {
+    dispatch!(level, |isa| kernel::forward::<T, _, P>(isa, circuit, planes));
+}
+
+/// Takes the headroom off `flows`, and multiplies them by `weight`. A flow of 0 stays 0.
+#[inline(never)]
+fn unscale<T: Real>(level: Level, flows: &mut [T], weight: T) {
+    let down = T::power_of_two(-headroom::<T>());
+    dispatch!(level, |isa| simd::update(
+        isa,
+        [],
+        flows,
+        #[inline(always)]
+        |flow, []| {
+            let counts = flow.abs().gt(Vector::splat(isa, least_flow()));
+            counts.keep(counts.keep(flow) * Vector::splat(isa, down) * Vector::splat(isa, weight))
+        },
+    ));
+}
