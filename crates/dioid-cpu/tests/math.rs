@@ -294,6 +294,37 @@ fn the_forms_for_a_known_range_meet_their_bounds() {
 }
 
 #[test]
+fn a_split_exponential_meets_its_bound_and_never_overflows() {
+    fn check<T: Real>(level: Level) {
+        let mut rng = Rng::new(3);
+        let draw = |i: usize| T::of([1.0, 1000.0, 1e6][i % 3] * (2.0 * rng.fraction() - 1.0));
+        let extremes = [T::min_value(), T::max_value(), T::of(-1e30), T::neg_infinity()];
+        let xs: Vec<_> = (0..6000).map(draw).chain(extremes).collect();
+        let (powers, mantissas) =
+            (mapped!(level, xs, |x| x.exp_split().0), mapped!(level, xs, |x| x.exp_split().1));
+        for (i, x) in xs.iter().map(|x| x.as_f64()).enumerate() {
+            let (power, mantissa) = (powers[i].as_f64(), mantissas[i]);
+            assert!((2.0 / 3.0..=1.5).contains(&mantissa.as_f64()), "the mantissa of {x}");
+            if x.abs() <= 1000.0 {
+                let (p, n) = exp_parts(x);
+                assert!(
+                    ulps(mantissa, (p + 1.0, n - (2.0 * power) as i32)) <= 2.0,
+                    "exp_split({x})"
+                );
+            } else {
+                let quarter_ln = power * (LN_2 / 2.0) + mantissa.as_f64().ln() / 4.0;
+                let error = (quarter_ln / (x / 4.0) - 1.0).abs();
+                assert!(power == x || error <= 2.0 * T::epsilon().as_f64(), "exp_split({x})");
+            }
+        }
+    }
+    for level in Level::present() {
+        check::<f32>(level);
+        check::<f64>(level);
+    }
+}
+
+#[test]
 fn the_quick_forms_meet_their_bounds() {
     fn check<T: Real>(level: Level) {
         let (mut rng, lowest) = (Rng::new(3), f64::from(3 - T::MAX_EXPONENT) * LN_2 + 0.01);

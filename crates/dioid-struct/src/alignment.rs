@@ -236,7 +236,7 @@ impl Model for Size {
         Ok(())
     }
 
-    fn encode(&self, _: &Row, parts: &mut [Part], indices: &mut [i64]) {
+    fn encode(&self, parts: &[Part], indices: &mut [i64]) {
         for (step, part) in indices.as_chunks_mut().0.iter_mut().zip(parts.iter().rev()) {
             *step = match part.input {
                 MATCHES => [part.offset / self.items[1], part.offset % self.items[1]]

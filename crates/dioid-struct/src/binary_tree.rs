@@ -146,7 +146,7 @@ impl Model for Size {
         Ok(())
     }
 
-    fn encode(&self, _: &Row, parts: &mut [Part], indices: &mut [i64]) {
+    fn encode(&self, parts: &[Part], indices: &mut [i64]) {
         let nodes = &mut indices.as_chunks_mut().0[..parts.len()];
         for (node, part) in nodes.iter_mut().zip(parts) {
             let (span, label) = (part.offset / self.labels, part.offset % self.labels);

@@ -287,7 +287,7 @@ impl Model for Size {
         Ok(())
     }
 
-    fn encode(&self, _: &Row, parts: &mut [Part], symbols: &mut [i64]) {
+    fn encode(&self, parts: &[Part], symbols: &mut [i64]) {
         parts.iter().for_each(|part| symbols[part.line] = part.offset as i64);
     }
 

@@ -167,7 +167,7 @@ impl Model for Size {
         .times(words)])
     }
 
-    fn encode(&self, _: &Row, parts: &mut [Part], heads: &mut [i64]) {
+    fn encode(&self, parts: &[Part], heads: &mut [i64]) {
         parts
             .iter()
             .for_each(|arc| heads[arc.offset % self.words] = (arc.offset / self.words) as i64);

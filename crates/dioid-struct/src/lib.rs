@@ -23,6 +23,7 @@ mod ctc;
 mod dependency_tree;
 mod distribution;
 mod engine;
+mod pieces;
 mod semi_markov;
 
 pub use alignment::Alignment;

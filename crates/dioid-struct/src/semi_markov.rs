@@ -207,7 +207,7 @@ impl Model for Size {
     }
 
     /// Each segment goes to the entry of its first position, until they are closed up.
-    fn encode(&self, _: &Row, parts: &mut [Part], indices: &mut [i64]) {
+    fn encode(&self, parts: &[Part], indices: &mut [i64]) {
         for part in parts.iter().filter(|part| part.input == SEGMENTS) {
             let (segment, label) = (part.offset / self.labels, part.offset % self.labels);
             let (first, k) = (segment / self.widths, segment % self.widths);

@@ -1,7 +1,7 @@
 //! What a factored chain holds while it runs.
 
 use dioid_struct::DType::{BF16, F32, I64};
-use dioid_struct::{Distribution, LinearChain, Result, Tensor, vjp};
+use dioid_struct::{Banded, Distribution, LinearChain, Result, Schedule, Tensor, vjp};
 use testkit::{CountingAllocator, Rng};
 
 #[global_allocator]
@@ -28,6 +28,39 @@ fn no_pass_holds_the_moves_of_every_step() {
                 (result.rank() == 1).then(|| vjp(&result, &result.detach(), &inputs).unwrap())
             });
             assert!(usage.peak <= limit, "quantity {index} in {dtype}: {usage:?} is over {limit}");
+        }
+    }
+}
+
+#[test]
+fn under_a_budget_memory_does_not_grow_with_the_steps() {
+    const BUDGET: usize = 100 << 10;
+    let ([rows, tags], mut rng) = ([2, 24], Rng::new(2));
+    let (dense, band) =
+        (rng.normal(&[tags, tags], 1.0, F32).tracked(), rng.normal(&[tags, 3], 1.0, F32).tracked());
+    for steps in [2000, 8000] {
+        let emissions = rng.normal(&[rows, steps, tags], 1.0, F32);
+        let banded =
+            LinearChain::from_banded(&emissions, &Banded::new(band.clone(), 1, 1).unwrap());
+        for (chain, moves) in [(LinearChain::new(&emissions, &dense), &dense), (banded, &band)] {
+            let chain = chain.unwrap().schedule(Schedule::budget(BUDGET).unwrap());
+            let quantities: [fn(&LinearChain) -> Result<Tensor>; 3] = [
+                |chain| chain.log_partition(),
+                |chain| chain.entropy(),
+                |chain| Ok(chain.best()?.score),
+            ];
+            for (index, quantity) in quantities.into_iter().enumerate() {
+                let (_, usage) = CountingAllocator::measure(|| {
+                    let result = quantity(&chain).unwrap();
+                    vjp(&result, &result.detach(), moves).unwrap()
+                });
+                // Besides the budget there are the transitions' copies, and the best path.
+                let limit = BUDGET + (48 << 10) + if index == 2 { rows * steps * 8 } else { 0 };
+                assert!(
+                    usage.peak <= limit,
+                    "quantity {index} of {steps} steps: {usage:?} is over {limit}"
+                );
+            }
         }
     }
 }

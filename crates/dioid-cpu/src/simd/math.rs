@@ -132,7 +132,7 @@ impl<T: Real, S: Isa> Vector<T, S> {
     /// Splits `e^self` into `4^h · m`, and gives `h`, a multiple of ½, and `m`, between ⅔ and 1½.
     ///
     /// No finite argument overflows, and `h` is -inf for -inf. The product is within 2 ulp for
-    /// arguments below 20,000 in size, and beyond that as if the argument were rounded once more.
+    /// arguments below 1000 in size, and beyond that as if the argument were rounded once more.
     #[inline(always)]
     pub fn exp_split(self) -> (Self, Self) {
         let (head, tail) = Self::LN_2_PARTS;

@@ -10,6 +10,7 @@ mod recurrence;
 
 use dioid_banded::{Banded, Semiring};
 use dioid_checkpoint::Schedule;
+use dioid_checkpoint::internal::kind_of;
 use dioid_tensor::{DType, Result, Tensor, bail};
 
 use self::dense::{Form, Inference};
@@ -140,7 +141,7 @@ impl LinearChain {
 
     /// Holds only the states that `schedule` allows, and recomputes the others. Under a budget, memory
     /// besides the scores, the results and the gradients does not grow with `T`.
-    /// [`topk`](Self::topk) and [`edge_marginals`](Self::edge_marginals) do not follow it.
+    /// [`topk`](Self::topk) does not follow it.
     #[must_use]
     pub fn schedule(self, schedule: Schedule) -> Self {
         Self { schedule, ..self }
@@ -225,7 +226,7 @@ impl LinearChain {
 
     /// Whether the dense sweeps serve this chain.
     fn is_dense(&self) -> bool {
-        !matches!(self.form, Moves::Banded { .. }) && self.schedule == Schedule::DIRECT
+        !matches!(self.form, Moves::Banded { .. })
     }
 
     fn dense(&self, quantity: dense::Quantity, tags: Option<&Tensor>) -> Result<Vec<Tensor>> {
@@ -237,7 +238,7 @@ impl LinearChain {
             self.lengths.as_ref(),
             tags,
         ];
-        let form = Form::new(self.size, parts.map(|part| part.is_some()));
+        let form = Form::new(self.size, kind_of(self.schedule), parts.map(|part| part.is_some()));
         Tensor::apply_many(
             Inference { form, quantity },
             &parts.into_iter().flatten().collect::<Vec<_>>(),
@@ -278,7 +279,7 @@ impl Distribution for LinearChain {
     }
 
     fn best(&self) -> Result<Best> {
-        if !self.is_dense() {
+        if !self.is_dense() || self.schedule != Schedule::DIRECT {
             return self.problem()?.best(None);
         }
         let mut outputs = self.dense(dense::Quantity::Viterbi, None)?;

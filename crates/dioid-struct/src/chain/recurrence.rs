@@ -182,7 +182,7 @@ impl Model for Recurrence {
         Ok(())
     }
 
-    fn encode(&self, _: &Row, parts: &mut [Part], tags: &mut [i64]) {
+    fn encode(&self, parts: &[Part], tags: &mut [i64]) {
         for part in parts.iter().filter(|part| part.input == EMISSIONS) {
             tags[part.offset / self.tags] = (part.offset % self.tags) as i64;
         }

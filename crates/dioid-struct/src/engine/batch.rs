@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dioid_checkpoint::internal::Kind;
 use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory;
-use dioid_cpu::parallel::{self, Threads};
+use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::Real;
 use dioid_tensor::op::ForwardContext;
 use dioid_tensor::{Element, Result};
@@ -14,11 +14,10 @@ use dioid_tensor::{Element, Result};
 use super::circuit::Circuit;
 use super::sweep::Subject;
 use super::{Model, Row};
+use crate::pieces::sharing;
 
 /// The work of one term, in multiply-adds of a tuned product.
 const TERM_WORK: usize = 24;
-/// A budget is shared by as many rows at once as can each have this much.
-const LEAST_SHARE: usize = 256 << 10;
 
 /// Where an input has the batch.
 #[derive(Clone, Copy, PartialEq)]
@@ -93,14 +92,11 @@ impl<'a, I: Real + Element> Inputs<'a, I> {
         passes: usize,
         f: impl Fn(usize, Subject<'_>, &[MatRef<'_, I>], &mut Task, &mut Circuit) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (Setup { model, rows, .. }, mut schedule) = (self.setup, self.setup.schedule);
+        let Setup { model, rows, schedule, .. } = self.setup;
         let work = model.terms().saturating_mul(passes).saturating_mul(TERM_WORK);
-        let mut shares = None;
-        if let Kind::Budget(bytes) = &mut schedule {
-            // The shares depend on the sizes alone, as the pieces decide the order of some sums.
-            *bytes /= *shares.insert((*bytes / LEAST_SHARE).clamp(1, (*rows).max(1)));
-        }
-        let mut run = || {
+        let steps = self.rows.iter().find_map(|row| model.steps(row));
+        let step_bytes = steps.map_or(0, |steps| steps.cells.saturating_mul(3 * size_of::<I>()));
+        sharing(*schedule, *rows, step_bytes, |schedule| {
             Threads::ALL.rows(*rows, work, &mut *tasks, |rows, tasks, _| {
                 let (mut circuit, mut scores) = (Circuit::default(), Vec::new());
                 rows.zip(tasks).try_for_each(|(index, task)| {
@@ -110,11 +106,7 @@ impl<'a, I: Real + Element> Inputs<'a, I> {
                     f(index, subject, &scores, task, &mut circuit)
                 })
             })
-        };
-        match shares {
-            Some(threads) => parallel::confined(threads, run),
-            None => run(),
-        }
+        })
     }
 
     fn scores_of(&self, input: usize, row: usize) -> MatRef<'_, I> {

@@ -131,7 +131,8 @@ pub struct Circuit {
     pub exit: Range<usize>,
 }
 
-fn push<T>(list: &mut Vec<T>, item: T) -> Result<()> {
+/// Adds an item, unless there is no room for it.
+pub fn push<T>(list: &mut Vec<T>, item: T) -> Result<()> {
     list.try_reserve(1).map_err(|_| OutOfMemory { bytes: 2 * size_of_val(&list[..]) })?;
     list.push(item);
     Ok(())
@@ -153,11 +154,6 @@ impl Circuit {
     /// `len`, rounded up to whole vectors.
     pub fn padded(&self, len: usize) -> usize {
         (len + self.lanes - 1) & !(self.lanes - 1)
-    }
-
-    /// `len`, rounded down to whole vectors.
-    pub fn whole(&self, len: usize) -> usize {
-        len & !(self.lanes - 1)
     }
 
     /// For `count` tables with rows of `len` that lie side by side: the cells of one row, and the step
@@ -194,7 +190,7 @@ impl Circuit {
         at
     }
 
-    /// Adds a rule, whose cells follow those of the last. It also zeroes the rest of its last vector.
+    /// Adds a rule, whose cells start a vector after those of the last. It zeroes the rest of its last vector.
     pub fn sum(
         &mut self,
         at: usize,
@@ -210,6 +206,7 @@ impl Circuit {
                 .last()
                 .is_none_or(|last| last.cells.start + self.padded(last.cells.len()) <= at)
         );
+        debug_assert_eq!(at % self.lanes, 0);
         let first = self.terms.len();
         terms.iter().try_for_each(|&terms| push(&mut self.terms, terms))?;
         self.most_terms = self.most_terms.max(terms.iter().map(|terms| terms.count).sum());
@@ -235,33 +232,29 @@ impl Circuit {
         &self.terms[rule.terms.clone()]
     }
 
-    /// The rule that sets a cell, and the cell's lane in it.
-    pub fn rule_of(&self, cell: usize) -> Option<(&Rule, usize)> {
-        let rules = if cell < self.leaf_count { &[] } else { &self.rules[..] };
-        let rule = rules.get(rules.partition_point(|rule| rule.cells.end <= cell))?;
-        Some((rule, cell.checked_sub(rule.cells.start)?))
+    /// Calls `f` with the cells of each term of a rule's lane.
+    #[inline(always)]
+    pub fn for_terms(&self, rule: &Rule, lane: usize, mut f: impl FnMut(Operands)) {
+        for &Terms { count, left, right } in self.terms(rule) {
+            match right {
+                Some(right) => {
+                    (0..count).for_each(|n| f((left.at(n, lane), Some(right.at(n, lane)))))
+                }
+                None => (0..count).for_each(|n| f((left.at(n, lane), None))),
+            }
+        }
     }
 
-    /// The cells of each term of a rule's lane.
-    pub fn operands(&self, rule: &Rule, lane: usize) -> impl Iterator<Item = Operands> + Clone {
-        self.terms(rule).iter().flat_map(move |&Terms { count, left, right }| {
-            (0..count)
-                .map(move |term| (left.at(term, lane), right.map(|right| right.at(term, lane))))
-        })
-    }
-
-    /// The score that a cell holds, if any.
-    pub fn part_of(&self, cell: usize) -> Option<Part> {
-        let (at, leaves) =
-            self.leaves[..self.leaves.partition_point(|(at, _)| *at <= cell)].last()?;
-        let (lane, first) = (cell - at, leaves.first);
-        (lane < leaves.len).then(|| Part {
-            offset: match leaves.stride {
-                Some(stride) => first.offset.wrapping_add_signed(lane as isize * stride),
-                None => self.picks[first.offset + lane],
-            },
-            ..first
-        })
+    /// The cells of one term of a rule's lane, if it has so many.
+    #[inline(always)]
+    pub fn term(&self, rule: &Rule, lane: usize, mut index: usize) -> Option<Operands> {
+        for &Terms { count, left, right } in self.terms(rule) {
+            if index < count {
+                return Some((left.at(index, lane), right.map(|right| right.at(index, lane))));
+            }
+            index -= count;
+        }
+        None
     }
 }
 

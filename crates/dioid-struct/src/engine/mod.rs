@@ -8,7 +8,7 @@
 //! | `circuit` | the language of recurrences |
 //! | `kernel` | the numbers, and one rule's SIMD code in both directions |
 //! | `chart` | a circuit's values: from scores, and back to their gradients |
-//! | `sweep` | a whole row, in pieces if it is long |
+//! | `sweep` | a whole row, piece by piece |
 //! | `quantity` | from sweeps to one row's numbers and their gradients |
 //! | `walk`, `ranked` | from a chart to structures: the best or a sample, and the k best |
 //! | `batch` | an operation's inputs, and the rows' threads |
@@ -61,7 +61,7 @@ pub trait Model: Send + Sync {
     fn circuit(&self, row: &Row, steps: Range<usize>, circuit: &mut Circuit) -> memory::Result<()>;
 
     /// Writes, over -1s, the indices of the parts that a walk met in one circuit, last step first.
-    fn encode(&self, row: &Row, parts: &mut [Part], indices: &mut [i64]);
+    fn encode(&self, parts: &[Part], indices: &mut [i64]);
 
     /// Completes the indices, after the walk's last circuit.
     fn tidy(&self, _: &mut [i64]) {}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dioid_checkpoint::Schedule;
 use dioid_checkpoint::internal::kind_of;
-use dioid_tensor::{DType, Key, Result, Tensor, Tree, bail};
+use dioid_tensor::{DType, Error, Key, Result, Tensor, Tree, bail};
 
 use super::batch::{Batch, Setup};
 use super::inference::{Inference, Mode};
@@ -121,7 +121,12 @@ impl Problem {
                 key.shape()
             );
         }
-        let keys = key.split(self.setup.rows)?.split(count)?.leaves();
+        let keys = key.split(self.setup.rows).and_then(|keys| keys.split(count));
+        let keys = keys
+            .map_err(|error| {
+                Error::new(error.kind(), "sample", format!("count is {count}: {error}"))
+            })?
+            .leaves();
         let inputs: Vec<_> = self.inputs.iter().map(Tensor::detach).chain(keys).collect();
         Tensor::apply(
             Search { setup: self.setup, goal: Goal::Samples(count) },

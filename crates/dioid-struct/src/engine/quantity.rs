@@ -81,7 +81,7 @@ impl<I: Real> Task<'_, I> {
                     f64::NEG_INFINITY => 0.0,
                     score => at_least_zero(score - total.mean),
                 };
-                let weigh = |total| self.weight(0, value(total));
+                let weigh = |total| self.weight_if_feasible(total, value(total));
                 vec![value(self.sweep::<f64, MEAN>(
                     own,
                     circuit,
@@ -114,6 +114,11 @@ impl<I: Real> Task<'_, I> {
         }
     }
 
+    /// The same for a sum over the structures, which is a constant 0 if there are none.
+    fn weight_if_feasible(&self, total: Total, value: f64) -> f64 {
+        if total.score == f64::NEG_INFINITY { 0.0 } else { self.weight(0, value) }
+    }
+
     /// Evaluates the row, and adds `shares` of its flows to the slopes, weighted by its total.
     fn sweep<T: Real, const P: usize>(
         &self,
@@ -136,6 +141,7 @@ impl<I: Real> Task<'_, I> {
                     chart.scatter(circuit, flow, sign * weight, &mut slopes[first..]);
                 }
             }
+            Ok(())
         })
     }
 
@@ -156,9 +162,7 @@ impl<I: Real> Task<'_, I> {
                 log_zq - total.mean
             }),
         };
-        let weigh = |total: Total| {
-            if total.score == f64::NEG_INFINITY { 0.0 } else { self.weight(0, value(total)) }
-        };
+        let weigh = |total| self.weight_if_feasible(total, value(total));
 
         let (source, sign) =
             if is_kl { (Source::Compared(both), 1.0) } else { (Source::Costed(both), -1.0) };

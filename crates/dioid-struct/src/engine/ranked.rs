@@ -4,12 +4,11 @@
 //! most one more derivation of one such operand, so each structure after the first costs one pass
 //! down a path. Of equal derivations, that of the earlier term comes first.
 
-use std::collections::HashMap;
+use dioid_cpu::memory::{self, Result};
 
-use super::chart::Chart;
-use super::circuit::{Circuit, Operands, Part};
+use super::circuit::{Operands, Part, push};
 use super::kernel::MAX;
-use super::walk::{exponent_of, first_best};
+use super::walk::Map;
 
 /// A term of a cell, with the derivation of its left operand that has this rank.
 #[derive(Clone, Copy)]
@@ -19,103 +18,117 @@ struct Derivation {
     rank: usize,
 }
 
-/// The derivations of a cell that are known, best first.
+/// The derivations of a cell that are known.
 struct Known {
-    found: Vec<Derivation>,
-    /// For the left operands in `found`, how many of their derivations it has used.
+    best: Derivation,
+    /// The others, best first.
+    later: Vec<Derivation>,
+    /// For the left operands that they have, in order, how many of its derivations are used.
     used: Vec<(usize, usize)>,
     is_complete: bool,
 }
 
 pub struct Ranked<'a> {
-    chart: &'a Chart<f64, MAX>,
-    circuit: &'a Circuit,
-    cells: HashMap<usize, Known>,
+    map: Map<'a, f64, MAX>,
+    /// For each cell after the leaves, 0 or one more than its place in `known`.
+    places: Vec<usize>,
+    known: Vec<Known>,
 }
 
 impl<'a> Ranked<'a> {
-    pub fn new(chart: &'a Chart<f64, MAX>, circuit: &'a Circuit) -> Self {
-        Self { chart, circuit, cells: HashMap::new() }
+    pub fn new(map: Map<'a, f64, MAX>) -> Result<Self> {
+        let places = memory::zeroed(map.circuit.size - map.circuit.leaf_count)?;
+        Ok(Self { map, places, known: Vec::new() })
     }
 
     /// Adds the parts of the structure of this rank to `parts` and gives its score, if there is one.
     /// Ranks are asked for in order.
-    pub fn next(&mut self, rank: usize, parts: &mut Vec<Part>) -> Option<f64> {
-        let total = self.circuit.exit.start;
+    pub fn next(&mut self, rank: usize, parts: &mut Vec<Part>) -> Result<Option<f64>> {
+        let (mut cell, mut rank) = (self.map.circuit.exit.start, rank);
         if rank > 0 {
-            self.extend(total);
+            self.extend(cell)?;
         }
-        let (score, mut here) = (self.derivation(total, rank)?.score, (total, rank));
-        while let Some((rule, lane)) = self.circuit.rule_of(here.0) {
-            let Derivation { term: (left, right), rank, .. } = self.derivation(here.0, here.1)?;
-            let leaves = [rule.factor.map(|factor| factor.at(0, lane)), right];
-            parts
-                .extend(leaves.into_iter().flatten().filter_map(|leaf| self.circuit.part_of(leaf)));
-            here = (left, rank);
+        let mut score = None;
+        while let Some((rule, lane)) = self.map.rule_of(cell) {
+            self.visit(cell)?;
+            let Some(derivation) = self.derivation(cell, rank) else { return Ok(None) };
+            score.get_or_insert(derivation.score);
+            let leaves = [rule.factor.map(|factor| factor.at(0, lane)), derivation.term.1];
+            parts.extend(leaves.into_iter().flatten().filter_map(|leaf| self.map.part_of(leaf)));
+            (cell, rank) = (derivation.term.0, derivation.rank);
         }
-        parts.extend(self.circuit.part_of(here.0));
-        Some(score)
+        parts.extend(self.map.part_of(cell));
+        Ok(score)
     }
 
-    /// A derivation that is the best, or has been found.
-    fn derivation(&self, cell: usize, rank: usize) -> Option<Derivation> {
-        if let Some(known) = self.cells.get(&cell) {
-            return known.found.get(rank).copied();
+    /// A cell's place in `known`, if it has been visited.
+    fn place(&self, cell: usize) -> Option<usize> {
+        self.places[cell.checked_sub(self.map.circuit.leaf_count)?].checked_sub(1)
+    }
+
+    /// Makes a cell's best derivation known, if it has one, and gives its place.
+    fn visit(&mut self, cell: usize) -> Result<Option<usize>> {
+        let best =
+            || self.map.rule_of(cell).and_then(|(rule, lane)| self.map.best_term(rule, lane));
+        if let Some(term) = self.place(cell).is_none().then(best).flatten() {
+            let best = Derivation { score: self.map.exponents[cell], term, rank: 0 };
+            push(&mut self.known, Known { best, later: vec![], used: vec![], is_complete: false })?;
+            self.places[cell - self.map.circuit.leaf_count] = self.known.len();
         }
-        let (rule, lane) = self.circuit.rule_of(cell).filter(|_| rank == 0)?;
-        let term =
-            first_best(self.circuit.operands(rule, lane), |term| exponent_of(self.chart, term))?;
-        Some(Derivation { score: self.chart.plane(0)[cell], term, rank })
+        Ok(self.place(cell))
+    }
+
+    /// A derivation that has been found.
+    fn derivation(&self, cell: usize, rank: usize) -> Option<Derivation> {
+        let known = &self.known[self.place(cell)?];
+        rank.checked_sub(1).map_or(Some(known.best), |at| known.later.get(at).copied())
     }
 
     /// Finds one more derivation of a cell, unless there is none.
-    fn extend(&mut self, mut cell: usize) {
+    fn extend(&mut self, mut cell: usize) -> Result<()> {
         let mut path = Vec::new();
-        while let Some(best) = self.derivation(cell, 0) {
-            let start =
-                || Known { found: vec![best], used: vec![(best.term.0, 1)], is_complete: false };
-            let known = self.cells.entry(cell).or_insert_with(start);
-            if known.is_complete {
-                break;
+        while let Some(place) = self.visit(cell)?.filter(|&place| !self.known[place].is_complete) {
+            let known = &mut self.known[place];
+            let Derivation { term: (left, _), rank, .. } =
+                *known.later.last().unwrap_or(&known.best);
+            match known.used.binary_search_by_key(&left, |&(cell, _)| cell) {
+                Ok(at) => known.used[at].1 = rank + 1,
+                Err(at) => known.used.insert(at, (left, rank + 1)),
             }
-            path.push(cell);
-            let last = known.found[known.found.len() - 1];
-            cell = last.term.0;
-            if self.derivation(cell, last.rank + 1).is_some() {
+            push(&mut path, (cell, place))?;
+            cell = left;
+            if self.derivation(cell, rank + 1).is_some() {
                 break;
             }
         }
-        for cell in path.into_iter().rev() {
-            let next = self.best_unused(cell);
-            let Some(known) = self.cells.get_mut(&cell) else { continue };
-            known.is_complete = next.is_none();
-            if let Some(next @ Derivation { term: (left, _), rank, .. }) = next {
-                known.found.push(next);
-                match known.used.binary_search_by_key(&left, |&(cell, _)| cell) {
-                    Ok(at) => known.used[at].1 = rank + 1,
-                    Err(at) => known.used.insert(at, (left, rank + 1)),
-                }
+        for (cell, place) in path.into_iter().rev() {
+            match self.best_unused(cell, &self.known[place].used) {
+                Some(next) => push(&mut self.known[place].later, next)?,
+                None => self.known[place].is_complete = true,
             }
         }
+        Ok(())
     }
 
-    fn best_unused(&self, cell: usize) -> Option<Derivation> {
-        let (scores, (rule, lane)) = (self.chart.plane(0), self.circuit.rule_of(cell)?);
-        let used = &self.cells.get(&cell)?.used;
-        let candidates = self.circuit.operands(rule, lane).filter_map(|term @ (left, right)| {
-            let (rank, before) = match used.binary_search_by_key(&left, |&(cell, _)| cell) {
-                Ok(at) => (used[at].1, self.derivation(left, used[at].1)?.score),
-                Err(_) => (0, scores[left]),
-            };
-            Some(Derivation {
-                score: right.map_or(before, |right| before + scores[right]),
-                term,
-                rank,
-            })
+    /// The left operands of a rule's terms rise, as those in `used` do.
+    fn best_unused(&self, cell: usize, mut used: &[(usize, usize)]) -> Option<Derivation> {
+        let (scores, (rule, lane)) = (self.map.exponents, self.map.rule_of(cell)?);
+        let mut best = Derivation { score: f64::NEG_INFINITY, term: (0, None), rank: 0 };
+        self.map.circuit.for_terms(rule, lane, |term @ (left, right)| {
+            let (mut rank, mut before) = (0, scores[left]);
+            if let Some(((_, count), rest)) =
+                used.split_first().filter(|(first, _)| first.0 == left)
+            {
+                (rank, used) = (*count, rest);
+                before = self.derivation(left, rank).map_or(f64::NEG_INFINITY, |found| found.score);
+            }
+            let score = right.map_or(before, |right| before + scores[right]);
+            if score > best.score {
+                best = Derivation { score, term, rank };
+            }
         });
-        let best = first_best(candidates, |candidate| candidate.score)?;
         let score =
             rule.factor.map_or(best.score, |factor| best.score + scores[factor.at(0, lane)]);
-        Some(Derivation { score, ..best })
+        (best.score > f64::NEG_INFINITY).then_some(Derivation { score, ..best })
     }
 }

@@ -12,7 +12,7 @@ use super::kernel::{MAX, SUM};
 use super::quantity::Quantity;
 use super::ranked::Ranked;
 use super::sweep::{Subject, Sweep};
-use super::walk::Walk;
+use super::walk::{Map, Trail, Walk};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
@@ -81,18 +81,18 @@ fn walk<I: Real, T: Real, const P: usize>(
     keys: &[i64],
     indices: &mut [i64],
 ) -> Result<f64> {
-    let (mut walks, mut met) =
-        (collected(keys.len(), keys.iter().map(|&key| Walk::new(key)))?, Vec::new());
+    let mut walks = collected(keys.len(), keys.iter().map(|&key| Walk::new(key)))?;
     let total = Sweep::<I, T, P>::new(subject, source, circuit)?.reverse(
         false,
         &mut |chart, circuit, total| {
             if I::of(total.score).is_finite() {
+                let (map, mut trail) = (Map::new(chart, circuit)?, Trail::new(circuit)?);
                 for (walk, indices) in walks.iter_mut().zip(parts(indices, keys.len())) {
-                    met.clear();
-                    walk.through(chart, circuit, &mut met);
-                    subject.model.encode(subject.row, &mut met, indices);
+                    walk.through(&map, &mut trail);
+                    subject.model.encode(&trail.parts, indices);
                 }
             }
+            Ok(())
         },
     )?;
     parts(indices, keys.len()).for_each(|indices| subject.model.tidy(indices));
@@ -112,14 +112,14 @@ fn rank<I: Real>(
         scores.fill(I::nan());
         return Ok(());
     }
-    let (mut ranked, mut met) = (Ranked::new(&chart, circuit), Vec::new());
+    let (mut ranked, mut met) = (Ranked::new(Map::new(&chart, circuit)?)?, Vec::new());
     for (rank, indices) in parts(indices, scores.len()).enumerate() {
         met.clear();
-        match ranked.next(rank, &mut met).map(I::of) {
+        match ranked.next(rank, &mut met)?.map(I::of) {
             Some(score) if score > I::neg_infinity() => scores[rank] = score,
             _ => break,
         }
-        subject.model.encode(subject.row, &mut met, indices);
+        subject.model.encode(&met, indices);
     }
     Ok(())
 }

@@ -6,8 +6,9 @@ use dioid_tensor::internal::{FloatElement, wide_values, write_wide};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail, with_float};
 
-use super::inference::{Sweeps, planes, weight};
+use super::inference::{Sweeps, kept_planes, weight};
 use super::scores::{Form, Part, SCORED, Scores};
+use super::trellis::{PLACES, place};
 use super::viterbi::viterbi;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,7 +27,7 @@ impl Quantity {
 }
 
 /// Takes the parts of its [`Form`]. A quantity with a gradient has as extra outputs its f64 results
-/// and, unless it is the best score, the forward sweep's planes.
+/// and, unless it is the best score, the planes that the forward sweep keeps.
 pub struct Inference {
     pub form: Form,
     pub quantity: Quantity,
@@ -52,7 +53,7 @@ impl Op for Inference {
             Quantity::LogPartition | Quantity::LogProb => {
                 cx.output(&[rows], dtype)?;
                 cx.extra(&[rows], DType::F64)?;
-                cx.extra(&[rows.saturating_mul(planes(&self.form)), steps, tags], dtype.wide())
+                cx.extra(&[rows.saturating_mul(kept_planes(&self.form)), steps, tags], dtype.wide())
             }
         }
     }
@@ -258,11 +259,11 @@ fn expected<T: Real>(
     gradients: &mut [&mut [T]; 4],
     tallies: &mut [Vec<f64>; 4],
 ) -> Result<()> {
-    let (Form { rows, steps, tags, .. }, [moves, emissions, start, end]) = (scores.form, gradients);
+    let (Form { rows, steps, tags, .. }, [moves, emissions, ..]) = (scores.form, gradients);
     // The first and the last tags' marginals are the gradients of `start` and `end`.
-    let for_ends = emissions.is_empty() && !(start.is_empty() && end.is_empty());
-    let mut own = memory::zeroed(if for_ends { rows * steps * tags } else { 0 })?;
-    let nodes = if for_ends { &mut own } else { &mut **emissions };
+    let held = if emissions.is_empty() { steps.min(PLACES) } else { steps };
+    let mut own = memory::zeroed(if emissions.is_empty() { rows * held * tags } else { 0 })?;
+    let nodes = if emissions.is_empty() { &mut own } else { &mut **emissions };
     Sweeps::new(scores, true)?.gradients(saved, weights, nodes, moves)?;
     for (row, &length) in scores
         .lengths
@@ -270,9 +271,10 @@ fn expected<T: Real>(
         .enumerate()
         .filter(|&(row, &length)| length > 0 && !weights[row].is_nan())
     {
-        for (part, step) in [(Part::Start, 0), (Part::End, length - 1)] {
+        let last = if held == steps { length - 1 } else { place(length - 1, true) };
+        for (part, step) in [(Part::Start, 0), (Part::End, last)] {
             for (tag, tally) in tallies[part as usize].iter_mut().enumerate() {
-                *tally += nodes[(row * steps + step) * tags + tag].as_f64();
+                *tally += nodes[(row * held + step) * tags + tag].as_f64();
             }
         }
     }

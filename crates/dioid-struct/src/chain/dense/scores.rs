@@ -1,5 +1,6 @@
 //! A chain's inputs as slices, and sums along a given path.
 
+use dioid_checkpoint::internal::Kind;
 use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory;
 use dioid_cpu::simd::Real;
@@ -30,12 +31,13 @@ pub struct Form {
     pub rows: usize,
     pub steps: usize,
     pub tags: usize,
+    pub schedule: Kind,
     present: [bool; 6],
 }
 
 impl Form {
-    pub fn new([rows, steps, tags]: [usize; 3], present: [bool; 6]) -> Self {
-        Self { rows, steps, tags, present }
+    pub fn new([rows, steps, tags]: [usize; 3], schedule: Kind, present: [bool; 6]) -> Self {
+        Self { rows, steps, tags, schedule, present }
     }
 
     pub fn with_tags(mut self) -> Self {

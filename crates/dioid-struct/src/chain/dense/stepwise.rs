@@ -45,7 +45,7 @@ impl<T: Real, const MAX_ONLY: bool> Forward<T> for StepwiseForward<'_, T, MAX_ON
         let (group, tags) = (self.0, self.0.tags());
         dispatch!(group.level, |isa| {
             for ((before, out), &row) in
-                before.chunks_exact(tags).zip(out.chunks_exact_mut(tags)).zip(&group.order)
+                before.chunks_exact(tags).zip(out.chunks_exact_mut(tags)).zip(group.order)
             {
                 let moves = group.scores.moves(row, step.index);
                 for_vectors::<T, _>(

@@ -23,7 +23,9 @@ pub struct Group<'a, T> {
     pub scores: &'a Scores<'a, T>,
     pub rows: Range<usize>,
     /// The rows, longest first. A row's place here is its *slot*.
-    pub order: Vec<usize>,
+    pub order: &'a [usize],
+    /// The steps at hand. If some come before, the trellis starts with the states that those left.
+    pub steps: Range<usize>,
     pub level: Level,
     pub threads: Threads,
 }
@@ -31,7 +33,7 @@ pub struct Group<'a, T> {
 /// One step of a sweep.
 #[derive(Clone)]
 pub struct Step {
-    /// At least 1.
+    /// At least 1, for a rule.
     pub index: usize,
     /// The number of rows that reach it.
     pub rows: usize,
@@ -72,8 +74,8 @@ pub const RARELY: usize = 8;
 pub fn for_groups<T: Real, P: Send>(
     scores: &Scores<'_, T>,
     parts: impl Iterator<Item = P>,
-    f: impl Fn(&Group<'_, T>, &mut P) -> Result<()> + Sync,
-) -> Result<()> {
+    f: impl Fn(&Group<'_, T>, &mut P) -> dioid_tensor::Result<()> + Sync,
+) -> dioid_tensor::Result<()> {
     let (Form { rows, steps, tags, .. }, level) = (scores.form, Level::current());
     let (size, mut parts) = (group_size(&scores.form), parts.collect::<Vec<_>>());
     let step_work = size.saturating_mul(tags).saturating_mul(tags + 128);
@@ -88,7 +90,8 @@ pub fn for_groups<T: Real, P: Send>(
                     let rows = index * size..rows.min((index + 1) * size);
                     let mut order: Vec<_> = rows.clone().collect();
                     order.sort_by_key(|&row| std::cmp::Reverse(scores.lengths[row]));
-                    f(&Group { scores, rows, order, level, threads }, part)
+                    let steps = 0..scores.lengths[order[0]];
+                    f(&Group { scores, rows, order: &order, steps, level, threads }, part)
                 })
             })
         },
@@ -106,38 +109,59 @@ impl<T: Real> Group<'_, T> {
         self.order.partition_point(|&row| self.scores.lengths[row] > step)
     }
 
-    /// The length of the trellis, which holds the steps one after another.
-    pub fn len(&self) -> usize {
-        self.scores.lengths[self.rows.clone()].iter().sum::<usize>().saturating_mul(self.tags())
+    /// The same rows, at other steps.
+    pub fn piece(&self, steps: Range<usize>) -> Self {
+        Self { steps, rows: self.rows.clone(), ..*self }
     }
 
-    /// Calls `f` for each step, last to first, with the rows that reach it and its place in the trellis.
+    /// The states that the steps before have left.
+    pub fn entry_len(&self) -> usize {
+        if self.steps.start > 0 { self.reaching(self.steps.start) * self.tags() } else { 0 }
+    }
+
+    /// The length of the trellis, which holds the steps one after another.
+    pub fn len(&self) -> usize {
+        let Range { start, end } = self.steps;
+        let within = |&length: &usize| length.min(end).saturating_sub(start);
+        let steps: usize = self.scores.lengths[self.rows.clone()].iter().map(within).sum();
+        steps.saturating_mul(self.tags()).saturating_add(self.entry_len())
+    }
+
+    /// The states that the steps after start from, in the trellis.
+    pub fn exit(&self) -> Range<usize> {
+        let start = self.len() - self.reaching(self.steps.end - 1) * self.tags();
+        start..start + self.reaching(self.steps.end) * self.tags()
+    }
+
+    /// Calls `f` for each step, last to first.
     #[inline(always)]
-    pub fn backwards(
-        &self,
-        mut f: impl FnMut(usize, usize, Range<usize>) -> Result<()>,
-    ) -> Result<()> {
-        let mut end = self.len();
-        for index in (0..self.scores.lengths[self.order[0]]).rev() {
-            let rows = self.reaching(index);
-            f(index, rows, end - rows * self.tags()..end)?;
-            end -= rows * self.tags();
+    pub fn backwards(&self, mut f: impl FnMut(Step) -> Result<()>) -> Result<()> {
+        let (tags, mut end) = (self.tags(), self.len());
+        let mut rows = self.reaching(self.steps.end.saturating_sub(1));
+        for index in self.steps.clone().rev() {
+            let (len, start) = (rows * tags, end - rows * tags);
+            let earlier = if index > self.steps.start { self.reaching(index - 1) } else { rows };
+            let before = start.saturating_sub(earlier * tags);
+            f(Step { index, rows, before: before..before + len, here: start..end })?;
+            (rows, end) = (earlier, start);
         }
         Ok(())
     }
 
-    /// Fills `states`, and gives for each row `last` of its sum of maxima and its last states.
+    /// Fills `states`, and adds the maxima to each row's total. That of a row that ends becomes `last`
+    /// of it and of the row's last states.
     pub fn forward(
         &self,
         rule: &mut dyn Forward<T>,
         states: &mut [T],
+        totals: &mut [f64],
         last: &dyn Fn(f64, &[T]) -> f64,
-    ) -> Result<Vec<f64>> {
-        let (tags, mut totals) = (self.tags(), vec![0.0; self.rows.len()]);
-        let always_centre = rule.needs_centring();
-        let (mut rows, mut before, mut start) = (self.reaching(0), 0, 0);
+    ) -> Result<()> {
+        let (tags, always_centre) = (self.tags(), rule.needs_centring());
+        let (mut rows, mut before, mut start) =
+            (self.reaching(self.steps.start), 0, self.entry_len());
         let mut incoming = Scratch::filled(rows.saturating_mul(tags), T::zero())?;
-        for index in 0..self.scores.lengths[self.order[0]] {
+        for index in self.steps.clone() {
             let (len, (earlier, here)) = (rows * tags, states.split_at_mut(start));
             let incoming = &mut incoming[..len];
             let offsets = if index == 0 {
@@ -169,7 +193,7 @@ impl<T: Real> Group<'_, T> {
                         incoming,
                         &offsets[..tags],
                         &mut here[..len],
-                        &mut totals,
+                        totals,
                     )
                 } else {
                     self.enter::<_, false>(
@@ -178,7 +202,7 @@ impl<T: Real> Group<'_, T> {
                         incoming,
                         &offsets[..tags],
                         &mut here[..len],
-                        &mut totals,
+                        totals,
                     )
                 },
             ));
@@ -188,7 +212,7 @@ impl<T: Real> Group<'_, T> {
             }
             (rows, before, start) = (going_on, start, start + len);
         }
-        Ok(totals)
+        Ok(())
     }
 
     /// Adds the emissions to `incoming`, and `offsets` to the rows that go on. If `CENTRE`, moves
@@ -250,9 +274,14 @@ impl<T: Real> Group<'_, T> {
         }
     }
 
-    /// The forward sweep in the log semiring. Gives each row's `log Z`.
-    pub fn log_partitions(&self, rule: &mut dyn Forward<T>, states: &mut [T]) -> Result<Vec<f64>> {
-        self.forward(rule, states, &|total, last| {
+    /// The forward sweep in the log semiring. The totals become each row's `log Z`.
+    pub fn log_partitions(
+        &self,
+        rule: &mut dyn Forward<T>,
+        states: &mut [T],
+        totals: &mut [f64],
+    ) -> Result<()> {
+        self.forward(rule, states, totals, &|total, last| {
             let sum = dispatch!(self.level, |isa| reduce::fold_with(
                 isa,
                 &Sum,
@@ -266,38 +295,27 @@ impl<T: Real> Group<'_, T> {
 
     /// The backward sweep. It writes each row's marginals, times its weight, to its row of `out`.
     /// A row of weight 0 or NaN has no marginals to pass back, and gets that weight everywhere.
+    ///
+    /// `raw` holds a step's marginals before they are normalised, from one piece to the next too. If `out`
+    /// has no room for all steps, it has the three of [`place`].
     pub fn backward(
         &self,
         rule: &mut dyn Backward<T>,
         states: &[T],
         weights: &[T],
-        mut out: MatMut<'_, T>,
+        raw: &mut [T],
+        out: &mut MatMut<'_, T>,
     ) -> Result<()> {
-        let (tags, mut later) = (self.tags(), None::<(usize, Range<usize>)>);
-        let mut buffer = Scratch::matrix(2 * self.reaching(0), tags)?;
-        let (raw, marginals) = buffer.split_at_mut(self.reaching(0) * tags);
-        self.backwards(|index, rows, here| {
-            let (states, mut going_on) = (&states[here.clone()], 0);
-            if let Some((rows, next)) = later.replace((rows, here.clone())) {
-                going_on = rows * tags;
-                let step = Step {
-                    index: index + 1,
-                    rows,
-                    before: here.start..here.start + going_on,
-                    here: next,
-                };
-                rule.retreat(
-                    &step,
-                    &states[..going_on],
-                    &marginals[..going_on],
-                    &mut raw[..going_on],
-                )?;
-            }
+        let (tags, mut marginals) = (self.tags(), Scratch::new(raw.len())?);
+        let (has_all, mut going_on) =
+            (out.cols() == self.scores.form.steps * tags, self.reaching(self.steps.end) * tags);
+        self.backwards(|step| {
+            let (index, rows, len) = (step.index, step.rows, step.here.len());
             dispatch!(self.level, |isa| {
                 simd::map(
                     isa,
-                    [&states[going_on..]],
-                    &mut raw[going_on..rows * tags],
+                    [&states[step.here.clone()][going_on..]],
+                    &mut raw[going_on..len],
                     #[inline(always)]
                     |[state]| state.exp_or_zero(),
                 );
@@ -308,23 +326,39 @@ impl<T: Real> Group<'_, T> {
                     |tags| {
                         for (slot, &row) in self.order[..rows].iter().enumerate() {
                             let (row, at) = (row - self.rows.start, slot * tags);
-                            let weighted = &mut out.row(row)[index * tags..][..tags];
-                            let rescale = at >= going_on || index % RARELY == 0;
+                            let place = if has_all { index } else { place(index, at >= going_on) };
                             normalise(
                                 isa,
                                 &raw[at..][..tags],
-                                rescale,
+                                at >= going_on || index % RARELY == 0,
                                 weights[row],
                                 &mut marginals[at..][..tags],
-                                weighted,
+                                &mut out.row(row)[place * tags..][..tags],
                             );
                         }
                     },
                 );
             });
-            Ok(())
+            going_on = len;
+            match index {
+                0 => Ok(()),
+                _ => rule.retreat(
+                    &step,
+                    &states[step.before.clone()],
+                    &marginals[..len],
+                    &mut raw[..len],
+                ),
+            }
         })
     }
+}
+
+/// The number of [`place`]s.
+pub const PLACES: usize = 3;
+
+/// Where a step's marginals go if only those of the first and the last are wanted.
+pub fn place(step: usize, is_last: bool) -> usize {
+    if step == 0 { 0 } else { 1 + usize::from(is_last) }
 }
 
 #[inline(always)]

@@ -16,7 +16,11 @@ use super::trellis::{Forward, Group, Step, for_groups, group_size};
 use super::viterbi_lanes::Lanes;
 
 /// Writes each row's best score, and its path to its row of `paths`.
-pub fn viterbi<T: Real>(scores: &Scores<'_, T>, best: &mut [f64], paths: &mut [i64]) -> Result<()> {
+pub fn viterbi<T: Real>(
+    scores: &Scores<'_, T>,
+    best: &mut [f64],
+    paths: &mut [i64],
+) -> dioid_tensor::Result<()> {
     let (size, steps) = (group_size(&scores.form), scores.form.steps);
     let transitions = scores.form.is_factored().then(|| Transitions::new(scores)).transpose()?;
     let shared = transitions.as_ref().map(SharedMaximum::new).transpose()?;
@@ -52,7 +56,8 @@ fn sweep<T: Real>(
     paths: &mut MatMut<'_, i64>,
 ) -> Result<Vec<f64>> {
     let mut states = Scratch::new(group.len())?;
-    let totals = group.forward(rule, &mut states, &best_of)?;
+    let mut totals = vec![0.0; group.rows.len()];
+    group.forward(rule, &mut states, &mut totals, &best_of)?;
     trace_back(group, columns, &states, paths)?;
     Ok(totals)
 }
@@ -109,14 +114,14 @@ fn trace_back<T: Real>(
     let (tags, scores) = (group.tags(), group.scores);
     let (mut column, mut next, mut going_on) = (Scratch::new(tags)?, vec![0; group.rows.len()], 0);
     let (columns, column) = (columns.and_then(|columns| columns.as_slice()), &mut *column);
-    group.backwards(|step, rows, here| {
+    group.backwards(|Step { index: step, rows, here, .. }| {
         let states = &states[here];
         dispatch!(group.level, |isa| simd::specialised::<T, _, _>(
             isa,
             tags,
             #[inline(always)]
             |tags| {
-                for (slot, (next, &row)) in next[..rows].iter_mut().zip(&group.order).enumerate() {
+                for (slot, (next, &row)) in next[..rows].iter_mut().zip(group.order).enumerate() {
                     let into_next = match columns {
                         _ if slot >= going_on => scores.zeros(),
                         Some(columns) => &columns[*next * tags..],

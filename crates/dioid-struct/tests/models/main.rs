@@ -1,0 +1,13 @@
+//! Every model, through [`Distribution`](dioid_struct::Distribution).
+
+mod case;
+mod chains;
+mod check;
+mod ctc;
+mod enumerated;
+mod forest;
+mod limits;
+mod listing;
+mod recurrences;
+mod sizes;
+mod special;
