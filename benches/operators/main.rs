@@ -10,6 +10,7 @@ mod conv;
 mod flow;
 mod rnn;
 mod semiring;
+mod structured;
 
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ fn main() -> Result<()> {
         .configure_from_args();
     semiring::run(&mut criterion)?;
     chain::run(&mut criterion)?;
+    structured::run(&mut criterion)?;
     flow::run(&mut criterion)?;
     checkpoint::run(&mut criterion)?;
     conv::run(&mut criterion)?;

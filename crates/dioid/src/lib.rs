@@ -8,7 +8,7 @@
 //! | `semiring` | the module `semiring`: products and sums over log, max-plus and other algebras | yes |
 //! | `banded` | the module `banded`: banded matrices and their products, in four semirings | yes |
 //! | `checkpoint` | the module `checkpoint`: products and scans within a memory budget | yes |
-//! | `struct` | the module `structured`: distributions over structures, such as the linear-chain CRF | yes |
+//! | `struct` | the module `structured`: chains, segments, trees, CTC and alignment | yes |
 //! | `conv` | the module `conv`: transposed and ordinary convolution | yes |
 //! | `approx` | the module `approx`: layers on approximate hardware multipliers | yes |
 //! | `flow` | the module `flow`: map, scan and other loops whose bodies are closures | yes |
@@ -116,6 +116,9 @@ mod manual {
     #[cfg(feature = "semiring")]
     #[doc = include_str!("../../../docs/semirings.md")]
     mod semirings {}
+    #[cfg(feature = "struct")]
+    #[doc = include_str!("../../../docs/structured.md")]
+    mod structured {}
     #[cfg(feature = "safetensors")]
     #[doc = include_str!("../../../docs/tensors.md")]
     mod tensors {}

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, ensure};
 use dioid::optim::AdamW;
+use dioid::structured::Distribution;
 use dioid::{Key, Tensor, Tree, grad_detached};
 use indicatif::{ProgressBar, ProgressStyle};
 

@@ -13,6 +13,8 @@ mod common;
 mod drawing;
 mod network;
 mod picture;
+#[path = "../common/png_writer.rs"]
+mod png_writer;
 mod training;
 
 use std::io::{self, Write};
@@ -82,7 +84,7 @@ fn run(arguments: &Arguments, bar: &ProgressBar, out: &mut impl Write) -> Result
         bar.inc(rows.len() as u64);
         Ok(Tensor::concat(&[bilinear(&band)?, network.enlarge(&band)?], -1)?)
     });
-    picture::write(output, [2 * height, 4 * width], pairs)
+    png_writer::write(output, [2 * height, 4 * width], pairs)
         .with_context(|| format!("cannot write {}", output.display()))?;
     bar.finish_and_clear();
 
@@ -108,7 +110,7 @@ mod tests {
         let folder = tempfile::tempdir()?;
         let [small, large] = ["small.png", "large.png"].map(|name| folder.path().join(name));
         let picture = drawing::shapes()?.slice(1, 100..117)?.slice(2, 100..123)?;
-        picture::write(&small, [17, 23], [Ok(picture)])?;
+        png_writer::write(&small, [17, 23], [Ok(picture)])?;
         let [from, to] = [&small, &large].map(|path| path.to_str().unwrap());
 
         let report = run_with(&[from, "--output", to, "--steps", "3"])?;
