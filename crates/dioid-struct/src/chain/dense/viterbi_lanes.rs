@@ -31,8 +31,11 @@ impl<'a, T: Real> Lanes<'a, T> {
         let (tags, lanes) = (group.tags(), group.level.lanes::<T>());
         let (width, steps) =
             (group.rows.len().next_multiple_of(lanes), group.scores.lengths[group.order[0]]);
-        let by_rows =
-            (group.len() / tags) as f64 * (1.5 * (tags * tags.div_ceil(lanes)) as f64 + 60.0);
+        // Without masks, the partial vector at a row's end is stored in pieces.
+        let is_pieced = !tags.is_multiple_of(lanes) && group.level.registers() < 32;
+        let by_row =
+            (1.5 * (tags * tags.div_ceil(lanes)) as f64 + 60.0) * if is_pieced { 1.5 } else { 1.0 };
+        let by_rows = (group.len() / tags) as f64 * by_row;
         let by_lanes = (steps * width / lanes) as f64 * (1.5 * tags as f64 + 40.0) * tags as f64;
         (tags <= 64 && by_lanes < by_rows).then_some(Self { group, columns, width, steps })
     }
