@@ -65,3 +65,15 @@ KERNEL fold_in(BY_VALUE Walk walk) {
         places.template store<i64>(key);
     });
 }
+
+// The uniform numbers that a key has at some indices.
+KERNEL uniform_at(BY_VALUE Walk walk) {
+    for_places<3, 1>(walk, [&](const auto& places) {
+        i64 key[1], index[1];
+        places.template load<i64>(1, key);
+        places.template load<i64>(2, index);
+        ulonglong2 words = philox(key[0], index[0] >> 1, UNIFORM);
+        f64 uniform[1] = {fraction(index[0] & 1 ? words.y : words.x, 53)};
+        places.template store<f64>(uniform);
+    });
+}

@@ -10,6 +10,8 @@ template <class T> struct Matrices {
 
     INLINE T& operator()(i64 p, i64 i, i64 r, i64 c) const { return data[p * plane + i * item + r * row + c * col]; }
     INLINE Matrices transposed() const { return {data, plane, item, col, row}; }
+    INLINE bool has(i64, i64) const { return true; }
+    INLINE bool has_rows() const { return col == 1; }
 };
 
 struct Sizes {
@@ -23,13 +25,15 @@ template <int THREADS, int EACH_, int DEPTH> struct Tile {
     static constexpr int EACH = EACH_, SIDE = THREADS * EACH, LOADS = SIDE * DEPTH / (THREADS * THREADS);
 
     const Sizes& sizes;
-    i64 item, first_row, first_col;
+    i64 item, first_row, first_col, first_term = 0;
     int y = threadIdx.x / THREADS * EACH, x = threadIdx.x % THREADS * EACH;
 
     INLINE Tile(const Sizes& sizes, i64 block) : sizes(sizes), item(block) {
         first_col = take_digit(item, div_ceil(sizes.n, SIDE)) * SIDE;
         first_row = take_digit(item, div_ceil(sizes.m, SIDE)) * SIDE;
     }
+
+    INLINE Tile(const Sizes& sizes, i64 row, i64 col, i64 term) : sizes(sizes), item(0), first_row(row), first_col(col), first_term(term) {}
 
     template <class F> static INLINE void for_all(const Sizes& sizes, F f) {
         FOR_BLOCKS(block, sizes.items * div_ceil(sizes.m, SIDE) * div_ceil(sizes.n, SIDE)) f(Tile(sizes, block));
@@ -43,31 +47,32 @@ template <int THREADS, int EACH_, int DEPTH> struct Tile {
         return matrices(plane, item, row(r), col(c));
     }
 
+    // The padding keeps threads that walk along the terms off each other's banks.
+    template <class T, int PLANES> using Staged = T[PLANES][DEPTH][SIDE + 16 / sizeof(T)];
+
     // One operand's lines, on their way from global memory through registers to shared memory.
-    template <class T, int PLANES> struct Panel {
-        // The padding keeps threads that walk along the terms off each other's banks.
-        using Staged = T[PLANES][DEPTH][SIDE + 16 / sizeof(T)];
-        Matrices<T> lines;
+    template <class T, int PLANES, class Lines> struct Panel {
+        Lines lines;
         i64 item, first, count;
         T held[LOADS][PLANES];
 
         // Neighbouring threads take whichever elements are neighbours in memory.
         INLINE int2 place(int load) const {
             int index = load * THREADS * THREADS + threadIdx.x;
-            return lines.col == 1 ? int2{index / DEPTH, index % DEPTH} : int2{index % SIDE, index / SIDE};
+            return lines.has_rows() ? int2{index / DEPTH, index % DEPTH} : int2{index % SIDE, index / SIDE};
         }
 
         INLINE void fetch(i64 start, i64 terms, T padding) {
             UNROLL for (int load = 0; load < LOADS; load++) {
                 int2 own = place(load);
-                bool inside = first + own.x < count && start + own.y < terms;
+                bool inside = first + own.x < count && start + own.y < terms && lines.has(first + own.x, start + own.y);
                 UNROLL for (int p = 0; p < PLANES; p++) {
                     held[load][p] = inside ? lines(p, item, first + own.x, start + own.y) : padding;
                 }
             }
         }
 
-        INLINE void stage(Staged& staged, u32* nans) const {
+        INLINE void stage(Staged<T, PLANES>& staged, u32* nans) const {
             UNROLL for (int load = 0; load < LOADS; load++) {
                 int2 own = place(load);
                 UNROLL for (int p = 0; p < PLANES; p++) {
@@ -92,20 +97,26 @@ template <int THREADS, int EACH_, int DEPTH> struct Tile {
     };
 
     template <class T, int LEFT, int RIGHT> struct __align__(16) Stage {
-        typename Panel<T, LEFT>::Staged left;
-        typename Panel<T, RIGHT>::Staged right;
+        Staged<T, LEFT> left;
+        Staged<T, RIGHT> right;
     };
 
     // Calls `f(r, c, term, left planes, right planes)` for each of the thread's results, in the order of the
     // terms. Some terms past the last, and lines past the edge, are `padding`. All threads must take part.
     template <int LEFT, int RIGHT, int UNROLLED = 1, class T, class F>
     INLINE void sweep(Matrices<T> lhs, Matrices<T> rhs, T padding, Nans* nans, F f) const {
+        sweep_rows<LEFT, RIGHT, UNROLLED>(lhs, rhs.transposed(), padding, nans, f);
+    }
+
+    // The same, where both operands have their terms along their rows. What they do not have is `padding` too.
+    template <int LEFT, int RIGHT, int UNROLLED = 1, class Lines, class T, class F>
+    INLINE void sweep_rows(Lines lhs, Lines rhs, T padding, Nans* nans, F f) const {
         Stage<T, LEFT, RIGHT>& stage = shared<Stage<T, LEFT, RIGHT>>();
-        Panel<T, LEFT> left{lhs, item, first_row, sizes.m};
-        Panel<T, RIGHT> right{rhs.transposed(), item, first_col, sizes.n};
+        Panel<T, LEFT, Lines> left{lhs, item, first_row, sizes.m};
+        Panel<T, RIGHT, Lines> right{rhs, item, first_col, sizes.n};
         // Each round fetches the next terms before it works on those that the round before fetched.
-        NO_UNROLL for (i64 start = -DEPTH; start < sizes.k; start += DEPTH) {
-            if (start >= 0) {
+        NO_UNROLL for (i64 start = first_term - DEPTH; start < sizes.k; start += DEPTH) {
+            if (start >= first_term) {
                 __syncthreads();
                 left.stage(stage.left, nans ? nans->lines[0] : nullptr);
                 right.stage(stage.right, nans ? nans->lines[1] : nullptr);
@@ -115,7 +126,7 @@ template <int THREADS, int EACH_, int DEPTH> struct Tile {
                 left.fetch(start + DEPTH, sizes.k, padding);
                 right.fetch(start + DEPTH, sizes.k, padding);
             }
-            int depth = start >= 0 && has(0, 0) ? min(sizes.k - start, i64(DEPTH)) : 0;
+            int depth = start >= first_term && has(0, 0) ? min(sizes.k - start, i64(DEPTH)) : 0;
             NO_UNROLL for (int group = 0; group < depth; group += UNROLLED) {
                 UNROLL for (int term = group; term < group + UNROLLED; term++) {
                     T a[EACH][LEFT], b[EACH][RIGHT];

@@ -227,6 +227,7 @@ unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
 ) -> u32 {
     call(|state| {
         state.counts.uploads += 1;
+        state.counts.side_uploads += u64::from(stream != 1);
         state.enqueue(stream, |state| {
             let to = state
                 .access(address, bytes, Use::Write)
@@ -336,6 +337,11 @@ extern "C" fn cudaSimCounts() -> Counts {
 #[unsafe(no_mangle)]
 extern "C" fn cudaSimAllow(allocations: u64) {
     lock().allowance = allocations;
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cudaSimCap(bytes: u64) {
+    lock().capacity = bytes.min(crate::state::CAPACITY);
 }
 
 /// Clears the fault, and gives its text or null. The text is never freed.

@@ -87,7 +87,7 @@ impl Rig {
 /// Cargo leaves it among the dependencies. A copy beside a program may be older.
 fn shared_library() -> io::Result<PathBuf> {
     let program = env::current_exe()?;
-    let mut places = ["deps/libcuda_sim.so", "libcuda_sim.so"]
+    let mut places = ["deps/libcuda_sim.so", "../deps/libcuda_sim.so", "libcuda_sim.so"]
         .into_iter()
         .map(|name| program.with_file_name(name));
     places
@@ -124,6 +124,12 @@ pub fn counts() -> Counts {
 pub fn fail_allocations_after(successes: u64) {
     // SAFETY: that is its type.
     (unsafe { function::<extern "C" fn(u64)>("cudaSimAllow") })(successes);
+}
+
+/// Refuses any allocation that would leave more than this many bytes live.
+pub fn cap_memory(bytes: u64) {
+    // SAFETY: that is its type.
+    (unsafe { function::<extern "C" fn(u64)>("cudaSimCap") })(bytes);
 }
 
 /// The fault that has stopped the devices, if any. They then work again, as real ones would not.

@@ -9,7 +9,7 @@ use crate::memory::{Moment, Region, Use};
 use crate::ptx::{self, Program};
 use crate::streams::{Clock, History};
 
-/// The memory of all devices together.
+/// The most memory of all devices together.
 pub const CAPACITY: u64 = 1 << 30;
 
 /// An address is its allocation's number, above this many bits of offset.
@@ -27,6 +27,8 @@ pub struct Counts {
     pub side_launches: u64,
     /// Copies to a device.
     pub uploads: u64,
+    /// Those on any stream but the one that was created first.
+    pub side_uploads: u64,
     /// Copies to the host.
     pub downloads: u64,
     /// Their bytes.
@@ -89,6 +91,8 @@ pub struct State {
     pub counts: Counts,
     /// How many more allocations may succeed.
     pub allowance: u64,
+    /// How many bytes may be live.
+    pub capacity: u64,
     /// What a launch did wrong. Every later call reports it.
     pub fault: Option<String>,
     /// The message of the last call that failed.
@@ -122,6 +126,7 @@ pub fn lock() -> MutexGuard<'static, State> {
             initialised: false,
             counts: Counts::default(),
             allowance: u64::MAX,
+            capacity: CAPACITY,
             fault: None,
             message: CString::default(),
             now: Moment::FIRST,
@@ -223,7 +228,8 @@ impl State {
     }
 
     pub fn allocate(&mut self, bytes: usize) -> Result<u64> {
-        let fits = bytes as u64 <= CAPACITY - self.counts.live_bytes && self.allowance > 0;
+        let fits = bytes as u64 <= self.capacity.saturating_sub(self.counts.live_bytes)
+            && self.allowance > 0;
         ensure(fits, OUT_OF_MEMORY, || "out of memory".into())?;
         let address = self.insert(Region::unwritten(bytes))?;
         self.allowance -= 1;

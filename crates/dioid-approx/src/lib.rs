@@ -27,6 +27,8 @@
 #![forbid(unsafe_code)]
 
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod files;
 mod layer;
 mod linear;

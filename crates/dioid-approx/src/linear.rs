@@ -183,6 +183,11 @@ impl Op for Sums {
         })
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::layer(&self.multiplier, self.geometry.as_ref(), cx)
+    }
+
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_factors();
     }

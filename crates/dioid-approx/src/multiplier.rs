@@ -228,6 +228,20 @@ impl Multiplier {
             }
         }
     }
+
+    /// What the kernels on a device take for an activation and a weight.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn on_device(&self, operands @ [x, _]: [&Tensor; 2]) -> Result<crate::cuda::Unit> {
+        use crate::cuda::Unit;
+        match &*self.0 {
+            Kind::Truncated { unit, .. } => Ok(Unit::truncated(unit)),
+            Kind::Mitchell { unit, .. } => Ok(Unit::mitchell(unit)),
+            Kind::Table { unit, .. } => Unit::table(unit, x.device()),
+            Kind::Quantised { table, quantisers } => {
+                Unit::circuit(table.kernels(), x.device())?.quantising(quantisers, operands)
+            }
+        }
+    }
 }
 
 /// Every significand of a width, in order.

@@ -54,6 +54,11 @@ impl Op for Multiply {
         })
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::multiply(&self.0, cx)
+    }
+
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_factors();
     }

@@ -64,19 +64,27 @@ impl Quantiser {
         }
     }
 
-    pub(crate) fn resolve(self, operand: Input<'_>, signed: bool) -> Result<Scale> {
-        let [min, max] = match self.0 {
-            Kind::Fixed { scale, zero_point } => return Ok(Scale { scale, zero_point, signed }),
-            Kind::Range(range) => range,
-            Kind::Dynamic => finite_range(operand)?,
-        };
-        let (min, max) = (f64::from(min.min(0.0)), f64::from(max.max(0.0)));
-        let step = if signed { max.max(-min) / 127.0 } else { (max - min) / 255.0 };
-        let scale = (step as f32).max(f32::MIN_POSITIVE);
-        let zero_point =
-            if signed { 0 } else { (-min / f64::from(scale)).round_ties_even() as i32 };
-        Ok(Scale { scale, zero_point, signed })
+    /// The scale, unless it depends on the operand.
+    pub(crate) fn fixed(self, signed: bool) -> Option<Scale> {
+        match self.0 {
+            Kind::Fixed { scale, zero_point } => Some(Scale { scale, zero_point, signed }),
+            Kind::Range(range) => Some(covering(range, signed)),
+            Kind::Dynamic => None,
+        }
     }
+
+    pub(crate) fn resolve(self, operand: Input<'_>, signed: bool) -> Result<Scale> {
+        self.fixed(signed).map_or_else(|| Ok(covering(finite_range(operand)?, signed)), Ok)
+    }
+}
+
+/// The scale whose codes cover a range and 0. The kernel `resolve` does the same on a device.
+fn covering([min, max]: [f32; 2], signed: bool) -> Scale {
+    let (min, max) = (f64::from(min.min(0.0)), f64::from(max.max(0.0)));
+    let step = if signed { max.max(-min) / 127.0 } else { (max - min) / 255.0 };
+    let scale = (step as f32).max(f32::MIN_POSITIVE);
+    let zero_point = if signed { 0 } else { (-min / f64::from(scale)).round_ties_even() as i32 };
+    Scale { scale, zero_point, signed }
 }
 
 /// The least and the largest of an operand's finite values and 0.

@@ -143,6 +143,11 @@ impl Op for Matmul8 {
         Ok(self.0.kernels().sums(factors, out, Threads::ALL)?)
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::matmul8(self.0.kernels(), cx)
+    }
+
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         batch_rows(cx, |_| self.clone())
     }

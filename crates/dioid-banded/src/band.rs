@@ -25,6 +25,12 @@ impl Band {
         }
     }
 
+    /// The band of a product.
+    pub fn of_product(op: &str, lhs: Self, rhs: Self) -> Result<Self> {
+        let ([a_lu, a_ld], [b_lu, b_ld]) = (lhs.sides(), rhs.sides());
+        Self::new(op, a_lu + b_lu, a_ld + b_ld)
+    }
+
     pub fn lu(self) -> isize {
         self.lu
     }

@@ -5,7 +5,7 @@ use dioid_tensor::Result;
 
 use crate::Banded;
 use crate::band::{Band, overlap};
-use crate::cpu::copy::Mapping;
+use crate::route::Mapping;
 
 /// `Y[r, c] = lhs[r, c] ⊕ rhs[r, c]`, in the narrowest band that holds both. Batch axes broadcast.
 ///

@@ -7,8 +7,8 @@ use dioid_tensor::{Result, Tensor, bail};
 
 use crate::Banded;
 use crate::band::Band;
-use crate::cpu::copy::Mapping;
 use crate::matrix::matrix_shape;
+use crate::route::Mapping;
 
 impl Banded {
     /// The matrices that `scipy.linalg.solve_banded((l, u), ab, ..)` reads from `ab [.., l + u + 1, n]`:

@@ -29,12 +29,15 @@
 mod band;
 mod batch;
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod elementwise;
 mod foreign;
 mod matrix;
 mod moves;
 mod product;
 mod ring;
+mod route;
 
 #[doc(no_inline)]
 pub use dioid_semiring::Semiring;

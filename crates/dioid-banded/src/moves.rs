@@ -7,9 +7,10 @@ use dioid_tensor::{Op, Result, Tensor, bail, with_float};
 
 use crate::Banded;
 use crate::band::Band;
-use crate::cpu::copy::{Mapping, Route, Storage, copy};
+use crate::cpu::copy::copy;
 use crate::matrix::matrix_shape;
 use crate::ring::Ring;
+use crate::route::{Mapping, Route, Storage};
 
 impl Banded {
     /// The band of dense matrices `x [.., n, n]`. What lies outside it is dropped unchecked.
@@ -173,6 +174,11 @@ impl Op for Move {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
         with_float!(dtype, F => self.run::<F>(cx), else => bail!(DType, "", "cannot move {dtype}"))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::copy(&self.route, self.fill, cx)
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}

@@ -8,7 +8,7 @@ use dioid_tensor::internal::Record;
 use dioid_tensor::{Op, Result, Tensor, Tree};
 
 use crate::schedule::Scheduled;
-use crate::shard::{Cut, Pass, Shard};
+use crate::shard::{Cut, Pass, Shard, Site};
 
 /// What the backward pass of one sharded product, scan or chain will take.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub struct Plan {
     /// The pieces of a product, or the steps of a loop. A product whose pieces must be copied, as in a
     /// loop or with a transposed left operand, may take more.
     pub pieces: u64,
-    /// For a product, a bound on its scratch memory, on any number of threads. For a loop, the carries
+    /// For a product, a bound on its scratch memory, on its device or on any number of threads. For a loop, the carries
     /// that it holds at once, without the scratch memory of the steps in progress.
     pub peak_bytes: usize,
     /// The pieces or steps that are run again, besides once each for its own gradient.
@@ -79,10 +79,16 @@ fn collect(record: &Record, plans: &mut Vec<Plan>) {
 fn figures(op: &dyn Op) -> Option<(u64, usize, u64)> {
     let any: &dyn Any = op;
     if let Some(Shard(product)) = any.downcast_ref() {
-        let [cut, copied] = [false, true].map(|copies| Cut::new(product, Pass::Backward, copies));
-        let peak = cut.peak_bytes(product.room()).max(copied.peak_bytes(product.room()));
-        // Draws are made in place, in whatever room there is.
-        let peak = if product.is_sampled() { product.room() } else { peak };
+        let [cut, copied] =
+            [false, true].map(|copies| Cut::new(product, Pass::Backward, product.site(copies)));
+        let peak = match product.site(false) {
+            // Draws are made in place, in whatever room there is.
+            Site::Host { .. } if product.is_sampled() => product.room(),
+            Site::Host { .. } => {
+                cut.peak_bytes(product.room()).max(copied.peak_bytes(product.room()))
+            }
+            Site::Device { .. } => cut.bytes,
+        };
         return Some((cut.pieces(), peak, product.recomputed(&cut)));
     }
     if let Some(Scheduled { steps, keep }) = any.downcast_ref() {

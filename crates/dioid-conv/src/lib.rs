@@ -46,6 +46,8 @@ pub use transposed::{ConvTranspose, ConvTranspose1d, ConvTranspose2d};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cpu::Route;
+    #[cfg(feature = "cuda")]
+    pub use crate::cuda::patches;
     pub use crate::geometry::{Axis, Geometry};
     pub use crate::layer::kaiming;
     pub use crate::ops::bias_gradient;

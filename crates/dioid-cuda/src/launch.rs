@@ -30,7 +30,7 @@ macro_rules! module {
 }
 
 /// A kernel's arguments.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Arguments {
     /// Each argument starts a word.
     words: Vec<u64>,
@@ -63,6 +63,12 @@ impl Arguments {
         self.words.extend(others.words);
         self.sizes.extend(others.sizes);
         self
+    }
+
+    /// All of them as one: a struct whose every field starts a word.
+    #[must_use]
+    pub fn into_struct(self) -> Self {
+        Self { sizes: vec![size_of_val(&self.words[..])], ..self }
     }
 }
 

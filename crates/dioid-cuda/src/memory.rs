@@ -5,7 +5,7 @@ use std::ops::Deref;
 use cudarc::driver::result;
 
 use crate::gpu::lock;
-use crate::{Error, Gpu, Result};
+use crate::{Error, Gpu, Result, Stream};
 
 /// An allocation. Freeing it waits for the work that is on the main stream by then.
 pub struct Memory {
@@ -128,16 +128,14 @@ impl Memory {
         }?)
     }
 
-    /// Copies to its start, and waits.
-    pub fn upload(&self, from: &[u8]) -> Result<()> {
+    /// Copies to its start on a stream, and waits for that stream.
+    pub fn upload(&self, from: &[u8], stream: Stream) -> Result<()> {
         if from.is_empty() {
             return Ok(());
         }
         // SAFETY: the range is checked, and `from` outlives the wait.
-        unsafe {
-            result::memcpy_htod_async(self.locate(0, from.len())?, from, self.gpu.main().bound()?)
-        }?;
-        self.gpu.main().synchronize()
+        unsafe { result::memcpy_htod_async(self.locate(0, from.len())?, from, stream.bound()?) }?;
+        stream.synchronize()
     }
 
     /// Copies from `start` on, and waits.

@@ -57,18 +57,19 @@ impl Gpu {
         Stream { gpu: self, index: 0 }
     }
 
-    /// Runs `side` on the second stream while `main` runs on the first, which then waits for it, even
-    /// after an error. `side` may use only memory that outlives this call.
-    pub fn side_by_side<E: From<Error>>(
+    /// Queues `main` on the first stream and then `side` on the second, so `side` may block the host.
+    /// The first then waits for the second, even after an error. `side` may use only memory that was
+    /// allocated before this call and outlives it.
+    pub fn side_by_side<T, E: From<Error>>(
         &'static self,
+        main: impl FnOnce() -> std::result::Result<T, E>,
         side: impl FnOnce(Stream) -> std::result::Result<(), E>,
-        main: impl FnOnce() -> std::result::Result<(), E>,
-    ) -> std::result::Result<(), E> {
+    ) -> std::result::Result<T, E> {
         let second = Stream { gpu: self, index: 1 };
         second.join(self.main())?;
-        let outcome = side(second).and_then(|()| main());
+        let outcome = main().and_then(|value| side(second).map(|()| value));
         let joined = self.main().join(second).or_else(|_| second.synchronize());
-        outcome.and(joined.map_err(E::from))
+        outcome.and_then(|value| joined.map(|()| value).map_err(E::from))
     }
 
     /// The seconds between device events before and after `work`.

@@ -1,7 +1,7 @@
 //! The checks that layers, stacks and streams share, and the choice of a path.
 
 use dioid_tensor::internal::same_dtype;
-use dioid_tensor::{DType, Device, Result, Tensor, bail};
+use dioid_tensor::{DType, Result, Tensor, bail};
 
 use crate::fused::{Form, Recurrence};
 use crate::layer::Layer;
@@ -71,7 +71,7 @@ impl<'a> Call<'a> {
             lengths.to_dtype(DType::I64)
         });
         let (mask, lengths) = (mask.transpose()?, lengths.transpose()?);
-        let looped = options.force_loop || options.unroll || *x.device() != Device::CPU;
+        let looped = options.force_loop || options.unroll;
         let route = if looped { Route::Loop } else { Route::Fused };
         Ok(Self { op, options, route, rows, steps, mask, lengths })
     }

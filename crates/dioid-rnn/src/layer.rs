@@ -223,7 +223,7 @@ impl Layer {
     ///
     /// This pays for short sequences and small batches. Gradients work as before. A layer rebuilt
     /// from other leaves, as by an optimiser or by `tracked`, has no such copy. In a loop's body,
-    /// preparing counts as reading the weights.
+    /// preparing counts as reading the weights. On a CUDA device there is nothing to pack.
     ///
     /// ```
     /// use dioid_rnn::{Cell, DType, Init, Key, Options};
@@ -239,7 +239,8 @@ impl Layer {
     pub fn prepare(&self) -> Result<Self> {
         self.check("prepare", &str::to_owned)?;
         let mut layer = self.clone();
-        if layer.prepared.is_none() && !self.tensors.iter().any(Tensor::is_stand_in) {
+        let is_packable = |x: &Tensor| !x.is_stand_in() && x.device().is_cpu();
+        if layer.prepared.is_none() && self.tensors.iter().all(is_packable) {
             let prepared = fused::prepare(self.cell, self.layout, &self.tensors);
             layer.prepared = Some(prepared.map_err(|error| error.in_op("prepare"))?);
         }

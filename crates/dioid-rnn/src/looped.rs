@@ -35,7 +35,9 @@ pub fn run(
         let (step, wide) = (Step::new(layer)?, x.dtype().wide());
         let state = |given: &Option<Tensor>| match given {
             Some(all) => all.index(0, direction),
-            None => Tensor::zeros([], wide)?.broadcast_to([call.rows, layer.units()]),
+            None => Tensor::zeros([], wide)?
+                .to_device(x.device())?
+                .broadcast_to([call.rows, layer.units()]),
         };
         let c = layer.cell().is_lstm().then(|| state(&initial[1])).transpose()?;
         let general = general.clone().go_backwards(options.go_backwards || direction == 1);

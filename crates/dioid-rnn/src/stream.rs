@@ -198,7 +198,7 @@ impl Stream {
             _ if !repeats => earlier.cloned(),
             1 => Some(outputs.clone()),
             // A view would keep the whole chunk.
-            steps => Some(outputs.take(call.time_axis(), &Tensor::full([1], steps as i64 - 1)?)?),
+            steps => Some(outputs.slice(call.time_axis(), steps - 1..)?.mul(1)?),
         };
         self.progress = Some(Progress { rows, states, outputs: latest });
         Ok(outputs)
@@ -215,7 +215,7 @@ fn fill_start(
     let axis = call.time_axis();
     let live = mask.to_dtype(DType::Bool)?;
     let live = if call.options.go_backwards { live.flip(axis)? } else { live };
-    let positions = Tensor::arange(call.steps)?.unsqueeze(1 - axis)?;
+    let positions = Tensor::arange(call.steps)?.to_device(mask.device())?.unsqueeze(1 - axis)?;
     let first = live.select(&positions, call.steps as i64)?.min(axis)?.unsqueeze(axis)?;
     positions.lt(first)?.unsqueeze(2)?.select(earlier, outputs)
 }

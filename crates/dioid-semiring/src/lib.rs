@@ -52,5 +52,5 @@ pub use semiring::Semiring;
 pub mod internal {
     pub use crate::log::EXACT_WORK;
     pub use crate::memory::{Memory, Request, Sizes};
-    pub use crate::sampled::draw_in_place;
+    pub use crate::sampled::{draw_in_place, matmul_drawn_by};
 }

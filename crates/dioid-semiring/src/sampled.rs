@@ -52,6 +52,12 @@ impl Rules for Sampled {
     }
 }
 
+/// The sampled product whose draws come from `uniform`, which is f64 and has the result's shape.
+pub fn matmul_drawn_by(lhs: &Tensor, rhs: &Tensor, uniform: &Tensor) -> Result<Tensor> {
+    let plan = ProductPlan::new("matmul", lhs, rhs, 0)?;
+    plan.unfold(Tensor::apply(SampledProduct, &[&plan.lhs, &plan.rhs, &plan.fold(uniform)?])?)
+}
+
 /// Takes the operands, and one uniform number for each result.
 struct SampledProduct;
 

@@ -3,11 +3,17 @@
 //! which each crate's own tests compare with naive code.
 #![cfg(target_os = "linux")]
 
+mod approx;
+mod banded;
 mod basic;
 mod conv;
 mod loops;
 mod resources;
+mod rnn;
 mod semiring;
+mod sharding;
+mod structured;
+mod table;
 
 use cuda_sim::Rig;
 use dioid::{DType, Device, Result, Tensor, Tree, vjp};

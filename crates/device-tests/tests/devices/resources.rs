@@ -12,18 +12,19 @@ use testkit::{Rng, assert_error, bits};
 
 use crate::set_workspace;
 
-fn simulated(body: impl Fn(&Device)) {
+pub fn simulated(body: impl Fn(&Device)) {
     Rig::FULL.test(|| body(&Device::cuda(0).unwrap()));
 }
 
 /// The counts of `f` alone, and its peak above what was live before.
-fn counted<T>(f: impl FnOnce() -> Result<T>) -> Counts {
+pub fn counted<T>(f: impl FnOnce() -> Result<T>) -> Counts {
     let (before, _, after) = (counts(), f().map(drop).unwrap(), counts());
     Counts {
         launches: after.launches - before.launches,
         products: after.products - before.products,
         side_launches: after.side_launches - before.side_launches,
         uploads: after.uploads - before.uploads,
+        side_uploads: after.side_uploads - before.side_uploads,
         downloads: after.downloads - before.downloads,
         downloaded_bytes: after.downloaded_bytes - before.downloaded_bytes,
         modules: after.modules - before.modules,
@@ -192,8 +193,6 @@ fn nothing_changes_device_by_itself() {
             map(&host, |x| x.to_device(device)?.to_device(&Device::CPU)),
             &["map", "one device"],
         );
-        let sharded = dioid::checkpoint::Strategy::shard(1).unwrap().wrap(&Semiring::LOG);
-        assert_error(matmul(&x, &x, &sharded), &["shard_matmul", "no path on cuda:0"]);
         let moved = x.to_device(&other).unwrap();
         assert_error(&x * &moved, &["cuda:0 and on cuda:1"]);
         assert_eq!(bits(&moved.neg().unwrap()), bits(&host.neg().unwrap()));

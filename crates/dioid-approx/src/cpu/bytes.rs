@@ -17,6 +17,8 @@ pub struct ByteTable {
     pub signed: bool,
     /// The table, and its transpose.
     sides: [Entries; 2],
+    #[cfg(feature = "cuda")]
+    pub copies: crate::cuda::Copies,
 }
 
 #[derive(PartialEq, Eq)]
@@ -43,7 +45,12 @@ impl ByteTable {
             let rows = (0..256).map(|row| Row(std::array::from_fn(|c| word(row, c)))).collect();
             Entries { rows, offset }
         });
-        Self { signed, sides }
+        Self {
+            signed,
+            sides,
+            #[cfg(feature = "cuda")]
+            copies: Default::default(),
+        }
     }
 
     #[inline(always)]

@@ -23,7 +23,7 @@ const ROWS: usize = 4;
 #[derive(PartialEq)]
 pub struct Mitchell {
     /// The mask that chops an operand.
-    chop: i32,
+    pub chop: i32,
 }
 
 impl Mitchell {

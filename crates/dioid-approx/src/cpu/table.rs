@@ -12,8 +12,12 @@ use super::float::{FRACTION, assemble, bits, from_bits, scale};
 use super::lookup::{self, Lookup};
 use super::{Factors, Unit};
 
-/// The table, and its transpose.
-pub struct FloatTable([Entries; 2]);
+pub struct FloatTable {
+    /// The table, and its transpose.
+    sides: [Entries; 2],
+    #[cfg(feature = "cuda")]
+    pub copies: crate::cuda::Copies,
+}
 
 struct Entries {
     /// Row-major, with rows of at least one vector. They start on cache lines.
@@ -38,13 +42,24 @@ impl FloatTable {
             Ok(Entries { values, stride, shift })
         };
         let entries = MatRef::new(entries, side, side);
-        Ok(Self([pad(entries)?, pad(entries.t())?]))
+        Ok(Self {
+            sides: [pad(entries)?, pad(entries.t())?],
+            #[cfg(feature = "cuda")]
+            copies: Default::default(),
+        })
+    }
+
+    /// The padded rows, with their length and the bits of a fraction that are chopped.
+    #[cfg(feature = "cuda")]
+    pub fn padded(&self) -> (&[f32], [usize; 2]) {
+        let Entries { values, stride, shift } = &self.sides[0];
+        (values, [*stride, *shift as usize])
     }
 }
 
 impl PartialEq for FloatTable {
     fn eq(&self, other: &Self) -> bool {
-        self.0[0].values[..] == other.0[0].values[..]
+        self.sides[0].values[..] == other.sides[0].values[..]
     }
 }
 
@@ -55,7 +70,7 @@ impl Unit for FloatTable {
 
     fn products(&self, x: &[f32], w: &[f32], out: &mut [f32]) {
         for ((out, &x), &w) in out.iter_mut().zip(x).zip(w) {
-            *out = self.0[0].entry(x, w);
+            *out = self.sides[0].entry(x, w);
         }
         dispatch!(Level::current(), |_isa| assemble(x, w, out));
     }
@@ -67,7 +82,7 @@ impl Unit for FloatTable {
         out: MatMut<'_, f32>,
         threads: Threads,
     ) -> Result<()> {
-        lookup::sums(self.0.each_ref(), factors, out, threads)
+        lookup::sums(self.sides.each_ref(), factors, out, threads)
     }
 }
 

@@ -18,7 +18,7 @@ use super::{Factors, Unit};
 #[derive(PartialEq)]
 pub struct Truncated {
     /// The terms of one operand, and their partners in the other. The roles may be exchanged.
-    terms: [Vec<Term>; 2],
+    pub terms: [Vec<Term>; 2],
     /// Whether a product of significands fits in an f32.
     narrow: bool,
 }

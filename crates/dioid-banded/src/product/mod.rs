@@ -41,8 +41,7 @@ use crate::ring::Ring;
 pub fn matmul(lhs: &Banded, rhs: &Banded, semiring: &Semiring) -> Result<Banded> {
     let op = "banded_matmul";
     let ((n, batch), ring) = (lhs.beside(op, rhs)?, Ring::new(op, semiring)?);
-    let ([a_lu, a_ld], [b_lu, b_ld]) = (lhs.band.sides(), rhs.band.sides());
-    let band = Band::new(op, a_lu + b_lu, a_ld + b_ld)?;
+    let band = Band::of_product(op, lhs.band, rhs.band)?;
     let plan = plan(ring, batch, n, rhs.band, Form::Banded(lhs.band), semiring);
     Ok(Banded {
         data: Tensor::apply(Product { plan, dtype: lhs.data.dtype() }, &[&lhs.data, &rhs.data])?,

@@ -44,6 +44,11 @@ impl Op for Product {
         with_float!(dtype, F => self.run::<F>(cx), else => bail!(DType, "", "cannot take {dtype}"))
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::product(&self.plan, cx)
+    }
+
     /// Softmax weights and winners are found again, a tile at a time and in cache. Keeping them
     /// would take up to twice the result's memory.
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -114,6 +119,11 @@ impl Op for Gradients {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
         with_float!(dtype, F => self.run::<F>(cx), else => bail!(DType, "", "cannot take {dtype}"))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        crate::cuda::gradients(&self.plan, self.wanted, cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

@@ -24,6 +24,15 @@ pub enum Pass {
     Backward,
 }
 
+/// Where pieces are computed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Site {
+    /// With `copies`, pieces are copied even if their dtype stays.
+    Host { copies: bool },
+    /// If it `is_fed`, the operands are on the host.
+    Device { is_fed: bool },
+}
+
 /// A way to cut a product.
 #[derive(Clone)]
 pub struct Cut {
@@ -44,20 +53,19 @@ pub struct Cut {
 struct Cutter<'a> {
     product: &'a Product,
     pass: Pass,
-    /// Whether pieces must be copied even if their dtype stays.
-    copies: bool,
+    site: Site,
     /// The result's sizes, and then the inner one.
     whole: Dims,
 }
 
 impl Cut {
     /// The cut that is about the fastest, and leaves room for the most threads.
-    pub fn new(product: &Product, pass: Pass, copies: bool) -> Self {
+    pub fn new(product: &Product, pass: Pass, site: Site) -> Self {
         let [lhs, _, result] = &product.shapes;
         let whole = result.iter().chain(lhs.last()).copied().collect();
-        let (cutter, room) = (Cutter { product, pass, copies, whole }, product.room() as f64);
+        let (cutter, room) = (Cutter { product, pass, site, whole }, product.room() as f64);
         let alone = cutter.best(0.95 * room);
-        if alone.work < (2 * WORK_PER_THREAD) as f64 {
+        if alone.work < (2 * WORK_PER_THREAD) as f64 || matches!(site, Site::Device { .. }) {
             return alone;
         }
         let threads_within = alone.work > (2 * WORK_PER_THREAD) as f64 * alone.pieces() as f64
@@ -128,7 +136,7 @@ impl Cutter<'_> {
         let mut halves = self.whole.clone();
         halves[inner] = halves[inner].div_ceil(2);
         let fits = |cut: &Cut| cut.bytes as f64 <= room;
-        if fits(&whole) && whole.tiles() == 1 {
+        if (fits(&whole) && whole.tiles() == 1) || self.draws_whole_sums() {
             return whole;
         }
         let split = self.shrink(halves, room, true);
@@ -137,6 +145,22 @@ impl Cutter<'_> {
             _ => split.bytes < whole.bytes,
         };
         if better { split } else { whole }
+    }
+
+    /// A draw may not depend on the pieces, and on a device it is made within one.
+    fn draws_whole_sums(&self) -> bool {
+        let is_drawn = self.product.is_sampled() && self.pass == Pass::Backward;
+        is_drawn && matches!(self.site, Site::Device { .. })
+    }
+
+    /// A bound on the wide elements that a piece holds on a device, from those of its operands and its
+    /// result, and its rows and columns. It serves every semiring: each has a few copies or planes of both.
+    fn on_device(&self, is_fed: bool, [operands, result, lines]: [f64; 3]) -> f64 {
+        let [per_operand, per_result] =
+            if self.pass == Pass::Forward { [3.0, 8.0] } else { [6.0, 14.0] };
+        (per_operand + if is_fed { 2.0 } else { 0.0 }) * operands
+            + per_result * result
+            + 6.0 * lines
     }
 
     /// Shrinks one axis at a time: the one that saves the most memory for the work that it adds.
@@ -193,7 +217,7 @@ impl Cutter<'_> {
         let (items, all) = (matrices[0] * matrices[1] / matrices[2], lhs + rhs + result);
         let [rows, cols] = [(matrices[0], m), (matrices[1], n)]
             .map(|(count, size)| (count / items * size as f64) as usize);
-        let copies = u8::from(self.copies || cut.dtype != *dtype)
+        let copies = u8::from(self.site == Site::Host { copies: true } || cut.dtype != *dtype)
             + if items < matrices[2] { 1 + u8::from(backward) } else { 0 };
         let width = cut.dtype.size().max(4);
         let mut thread =
@@ -219,6 +243,11 @@ impl Cutter<'_> {
         cut.bytes = cut
             .thread_bytes
             .saturating_add(((scratch + f64::from(copies) * all + tree) * width as f64) as usize);
+
+        if let Site::Device { is_fed } = self.site {
+            let held = self.on_device(is_fed, [lhs + rhs, result, items * (rows + cols) as f64]);
+            cut.bytes = ((held + tree) * width as f64) as usize;
+        }
 
         let pieces = cut.counts.iter().map(|&count| count as f64).product::<f64>();
         let padded = items * rows as f64 * k as f64 * (cols as f64 + 2.0);

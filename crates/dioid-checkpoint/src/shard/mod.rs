@@ -1,6 +1,10 @@
 //! A dense product in pieces. Each piece is an ordinary product, so every semiring works.
 
 mod cut;
+#[cfg(feature = "cuda")]
+mod device;
+#[cfg(feature = "cuda")]
+mod feed;
 mod job;
 mod sampled;
 mod tree;
@@ -12,10 +16,10 @@ use dioid_semiring::internal::Request;
 use dioid_semiring::{Argmax, Key, Semiring, matmul, matmul_argmax};
 use dioid_tensor::internal::Dims;
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{DType, Op, Result, Tensor, Tree};
+use dioid_tensor::{DType, Device, Op, Result, Tensor, Tree, with_element, with_float};
 
-pub use self::cut::{Cut, Pass};
-use self::job::Job;
+pub use self::cut::{Cut, Pass, Site};
+use self::job::{Job, Operands, add_slice, place};
 
 /// The product that a strategy stands for. Its inputs are the operands, of one rank, and then the key
 /// of a sampled semiring.
@@ -71,16 +75,29 @@ pub struct Product {
     shapes: [Dims; 3],
     dtype: DType,
     budget: usize,
+    /// Where the operands were when it was made, and where pieces of operands on the host are computed.
+    devices: [Device; 2],
+}
+
+impl Product {
+    /// Where it expects its pieces to be computed. `copies` tells whether the host must copy them.
+    pub fn site(&self, copies: bool) -> Site {
+        match self.devices.each_ref().map(Device::is_cpu) {
+            [true, true] => Site::Host { copies },
+            [is_fed, _] => Site::Device { is_fed },
+        }
+    }
 }
 
 pub fn product(
     direct: Direct,
     shape: &[usize],
-    budget: usize,
+    (budget, device): (usize, &Device),
     inputs: &[Tensor],
 ) -> Result<Vec<Tensor>> {
     let shapes = [inputs[0].shape(), inputs[1].shape(), shape].map(Dims::from_slice);
-    let product = Product { direct, shapes, dtype: inputs[0].dtype(), budget };
+    let devices = [inputs[0].device().clone(), device.clone()];
+    let product = Product { direct, shapes, dtype: inputs[0].dtype(), budget, devices };
     Tensor::apply_many(Shard(Arc::new(product)), &inputs.iter().collect::<Vec<_>>())
 }
 
@@ -97,8 +114,16 @@ impl Op for Shard {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        Job::new(&self.0, Pass::Forward, cx.all_inputs())?
-            .forward(&mut cx.all_outputs().collect::<Vec<_>>())
+        let job = Job::new(&self.0, Pass::Forward, Operands::Host(cx.all_inputs()))?;
+        let (mut outputs, shape) = (cx.all_outputs().collect::<Vec<_>>(), &self.0.shapes[2]);
+        job.forward(&mut |output, block, piece| {
+            with_element!(piece.dtype(), T => place::<T>(piece, shape, block, &mut outputs[output], <[T]>::copy_from_slice))
+        })
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        device::forward(&self.0, cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -137,10 +162,19 @@ impl Op for ShardGradient {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let (inputs, mut sums) = (cx.all_inputs(), cx.all_outputs().collect::<Vec<_>>());
         sums.iter_mut().for_each(|sum| sum.clear());
-        if self.product.is_sampled() {
+        if self.product.is_sampled() && self.product.devices[1].is_cpu() {
             return sampled::gradients(&self.product, inputs, &self.wanted, sums);
         }
-        Job::new(&self.product, Pass::Backward, inputs)?.backward(&self.wanted, &mut sums)
+        let job = Job::new(&self.product, Pass::Backward, Operands::Host(inputs))?;
+        job.backward(&self.wanted, &mut |output, block, piece| {
+            let shape = &self.product.shapes[self.wanted[output]];
+            with_float!(piece.dtype(), F => place::<F>(piece, shape, block, &mut sums[output], add_slice), else => Ok(()))
+        })
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        device::backward(&self.product, &self.wanted, cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

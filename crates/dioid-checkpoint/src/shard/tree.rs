@@ -22,6 +22,16 @@ fn branches(parts: &Range<usize>) -> Vec<Range<usize>> {
     parts.clone().step_by(size).map(|start| start..parts.end.min(start + size)).collect()
 }
 
+/// The parts that [`Job::pull`] takes the operands of, in their order, unless the sum is linear.
+#[cfg(feature = "cuda")]
+pub fn order_of_pull(parts: Range<usize>) -> Vec<usize> {
+    let totals = parts.clone().filter(|_| parts.len() > 1);
+    if parts.len() <= FAN {
+        return totals.chain(parts.clone()).collect();
+    }
+    totals.chain(branches(&parts).into_iter().flat_map(order_of_pull)).collect()
+}
+
 impl Job<'_> {
     /// The semiring of the sums, and the axis along which they are stacked.
     fn adder(&self) -> (&Semiring, isize) {
@@ -35,7 +45,8 @@ impl Job<'_> {
     /// The sum of some parts of a tile, and its witnesses if they were asked for.
     pub fn total(&self, tile: &Block, parts: Range<usize>, workers: usize) -> Result<Vec<Tensor>> {
         if parts.len() == 1 {
-            let mut results = self.product.direct.product(&self.operands(tile, parts.start)?)?;
+            let mut results =
+                self.with_operands(tile, parts.start, |both| self.product.direct.product(&both))?;
             if let Some(argmax) = results.get_mut(1).filter(|_| parts.start > 0) {
                 *argmax = (&*argmax + self.terms(parts.start).start)?;
             }

@@ -6,6 +6,7 @@ use dioid_tensor::cuda::Context;
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 
+pub use self::sums::patches;
 use self::sums::{Images, Sums};
 use crate::geometry::Geometry;
 use crate::ops::Direction;

@@ -84,6 +84,18 @@ impl Part {
     }
 }
 
+/// The sheet of the geometry's fine images: `[groups, channels · taps, samples · coarse cells]`.
+pub fn patches(geometry: &Geometry, fine: &Tensor) -> Result<Tensor> {
+    let ([samples, _, height, width], fine) = (geometry.coarse_shape(), cuda::resident(fine)?);
+    let shape =
+        [geometry.groups, geometry.fine_channels * geometry.taps(), samples * height * width];
+    let (gpu, sheet) = (cuda::gpu(fine.device())?, cuda::unwritten_like(&fine, &shape)?);
+    let whole = Part { gpu, geometry: *geometry, first: 0, dtype: fine.dtype() };
+    let arguments = arguments![whole.view(&fine)?, address(&sheet)?];
+    whole.launch("unfold", sheet.len() / geometry.taps(), arguments)?;
+    Ok(sheet)
+}
+
 impl Sums<'_> {
     /// The images, then the weight, of those that are wanted.
     pub fn run(&self) -> Result<Vec<Tensor>> {
@@ -210,7 +222,7 @@ impl Sums<'_> {
                 )
             };
             match (target, &sums) {
-                (Some(_), Some(_)) => gpu.side_by_side(weight, images)?,
+                (Some(_), Some(_)) => gpu.side_by_side(images, weight)?,
                 _ => images().and_then(|()| weight(gpu.main()))?,
             }
         }

@@ -7,6 +7,8 @@
 
 mod activation;
 mod backward;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod forward;
 mod gates;
 mod gradients;

@@ -43,6 +43,16 @@ impl Op for Recurrence {
         with_float!(cx.input(0)?.dtype(), F => forward::run::<F>(&self.form, &self.prepared, cx), else => bail!(DType, "", "takes floats"))
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda_check(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        super::cuda::check(&self.form, cx)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        super::cuda::forward(&self.form, cx)
+    }
+
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_inputs();
     }
@@ -88,6 +98,11 @@ impl Op for Reverse {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         with_float!(cx.input(0)?.dtype(), F => backward::run::<F>(&self.form, &self.wanted, cx), else => bail!(DType, "", "takes floats"))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        super::cuda::backward(&self.form, &self.wanted, cx)
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}

@@ -13,6 +13,20 @@ use super::{Form, Optional};
 /// More steps than any memory holds. Only a broadcast or empty view has so many.
 const MOST_STEPS: u64 = 1 << 44;
 
+pub fn check_size(&Form { rows, steps, .. }: &Form) -> Result<()> {
+    if (rows as u64).saturating_mul(steps as u64) > MOST_STEPS {
+        bail!(OutOfMemory, "", "x has {rows} rows of {steps} steps; the limit is 2^44 in all");
+    }
+    Ok(())
+}
+
+pub fn checked_length(&Form { steps, .. }: &Form, row: usize, length: i64) -> Result<usize> {
+    match usize::try_from(length) {
+        Ok(length) if length <= steps => Ok(length),
+        _ => bail!(Value, "", "lengths[{row}] is {length}, but x has {steps} steps"),
+    }
+}
+
 /// Whether the mask is non-zero at a row and a time.
 type Mask<'a> = Box<dyn Fn(usize, usize) -> bool + Sync + 'a>;
 
@@ -27,18 +41,13 @@ pub struct Live<'a> {
 impl<'a> Live<'a> {
     pub fn read(form: &Form, cx: &ForwardContext<'a>) -> Result<Self> {
         let Form { rows, steps, .. } = *form;
-        if (rows as u64).saturating_mul(steps as u64) > MOST_STEPS {
-            bail!(OutOfMemory, "", "x has {rows} rows of {steps} steps; the limit is 2^44 in all");
-        }
+        check_size(form)?;
         let mut lengths = memory::with_capacity(rows)?;
         match form.input(Optional::Lengths) {
             None => lengths.resize(rows, steps),
             Some(input) => {
                 for (row, &length) in cx.input(input)?.values::<i64>()?.iter().enumerate() {
-                    if !usize::try_from(length).is_ok_and(|length| length <= steps) {
-                        bail!(Value, "", "lengths[{row}] is {length}, but x has {steps} steps");
-                    }
-                    lengths.push(length as usize);
+                    lengths.push(checked_length(form, row, length)?);
                 }
             }
         }

@@ -55,8 +55,7 @@ pub fn gradients(inputs: &[Tensor], sides: &[usize]) -> Result<Vec<Tensor>> {
     let (a, b, sizes @ [items, m, _, n]) = operands(inputs, 0)?;
     let (g, sums) = (planes(&inputs[2], 0)?, planes(&inputs[3], 0)?);
     let weights = cuda::unwritten_like(&a, &[3, items, m, n])?;
-    let marks = cuda::unwritten(a.device(), &[items * (m + n)], DType::I32)?;
-    cuda::memory(&marks)?.clear()?;
+    let marks = cuda::zeroed(a.device(), &[items * (m + n)], DType::I32)?;
     let arguments = arguments![
         sizes,
         view(&a)?,

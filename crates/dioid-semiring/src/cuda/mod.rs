@@ -7,7 +7,7 @@ pub mod log;
 pub mod selective;
 pub mod winners;
 
-use dioid_tensor::cuda::{self, Arguments, Grid, Module, view};
+use dioid_tensor::cuda::{self, Grid, launch, view};
 use dioid_tensor::{Result, Tensor};
 
 /// The tiles of `kernels/tile.cuh`: their threads, and their results a side.
@@ -52,20 +52,4 @@ fn turned(x: &Tensor, side: usize) -> Result<[i64; 5]> {
 /// The sizes of the product that gives an operand's gradient, turned like it.
 fn gradient_sizes([items, m, k, n]: Sizes, side: usize) -> Sizes {
     if side == 0 { [items, m, n, k] } else { [items, n, m, k] }
-}
-
-/// Launches the form of a kernel for the dtype of `like`.
-fn launch(
-    module: &Module,
-    family: &str,
-    like: &Tensor,
-    grid: Grid,
-    arguments: Arguments,
-) -> Result<()> {
-    Ok(cuda::gpu(like.device())?.launch(
-        module,
-        &format!("{family}_{}", like.dtype()),
-        grid,
-        arguments,
-    )?)
 }

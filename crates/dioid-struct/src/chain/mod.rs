@@ -4,7 +4,10 @@
 //! | --- | --- |
 //! | `recurrence` | the chain for the engine, which has every form and quantity |
 //! | `dense` | faster sweeps for dense moves, in which rows step together as matrix products |
+//! | `cuda` | the chain on a device |
 
+#[cfg(feature = "cuda")]
+mod cuda;
 mod dense;
 mod recurrence;
 
@@ -14,7 +17,7 @@ use dioid_checkpoint::internal::kind_of;
 use dioid_tensor::{DType, Result, Tensor, bail};
 
 use self::dense::{Form, Inference};
-use self::recurrence::{Moves, Recurrence};
+use self::recurrence::{MOVES, Moves, Recurrence};
 use crate::arguments::{
     check_argument, check_not_empty, check_scores, checked_boundary, checked_lengths, or_zeros,
 };
@@ -154,7 +157,14 @@ impl LinearChain {
         if let Moves::Banded { lu, ld } = self.form {
             dense.moves = Banded::new(dense.moves, lu, ld)?.to_dense(&Semiring::LOG)?;
         }
-        Ok(dense.dense(dense::Quantity::EdgeMarginals, None)?.swap_remove(0))
+        if self.moves.device().is_cpu() {
+            return Ok(dense.dense(dense::Quantity::EdgeMarginals, None)?.swap_remove(0));
+        }
+        // They are the marginals of the moves, once each step has its own.
+        let [rows, steps, tags] = self.size;
+        dense.moves = dense.moves.broadcast_to([rows, steps.saturating_sub(1), tags, tags])?;
+        dense.form = Moves::Stepwise;
+        dense.problem()?.marginals("edge_marginals", [MOVES]).map(|[marginals]| marginals)
     }
 
     /// The `k` best paths of finite score, best first: scores `[B, k]`, with gradients, and tags
@@ -226,7 +236,7 @@ impl LinearChain {
 
     /// Whether the dense sweeps serve this chain.
     fn is_dense(&self) -> bool {
-        !matches!(self.form, Moves::Banded { .. })
+        !matches!(self.form, Moves::Banded { .. }) && self.moves.device().is_cpu()
     }
 
     fn dense(&self, quantity: dense::Quantity, tags: Option<&Tensor>) -> Result<Vec<Tensor>> {

@@ -4,18 +4,22 @@ use std::fmt;
 use std::ops::Range;
 
 use dioid_cpu::memory;
+#[cfg(feature = "cuda")]
+use dioid_tensor::Tensor;
 use dioid_tensor::op::Input;
 use dioid_tensor::{Result, bail};
 
 use crate::arguments::{read_lengths, read_rows};
+#[cfg(feature = "cuda")]
+use crate::engine::cuda::Opened;
 use crate::engine::{
     Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Row, Steps, Terms, cell, product, run,
 };
 
-const EMISSIONS: usize = 0;
-const MOVES: usize = 1;
-const START: usize = 2;
-const END: usize = 3;
+pub const EMISSIONS: usize = 0;
+pub const MOVES: usize = 1;
+pub const START: usize = 2;
+pub const END: usize = 3;
 
 /// How the scores of moves are stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +53,7 @@ pub struct Recurrence {
 
 impl Recurrence {
     /// The values of `from - to` that a band stores inside the matrix.
-    fn diagonals(&self, lu: isize, ld: isize) -> Range<isize> {
+    pub fn diagonals(&self, lu: isize, ld: isize) -> Range<isize> {
         let tags = isize::try_from(self.tags).unwrap_or(isize::MAX);
         lu.saturating_neg().max(1 - tags)..ld.saturating_add(1).min(tags)
     }
@@ -207,5 +211,10 @@ impl Model for Recurrence {
         }
         before.into_iter().for_each(|tag| visit(Part::new(END, tag)));
         outside.map_or(Ok(()), Err)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn on_device(&self, scores: &[Tensor], [lengths, ..]: [Option<&Tensor>; 3]) -> Result<Opened> {
+        super::cuda::open(self, scores, lengths)
     }
 }

@@ -18,6 +18,7 @@ pub enum Mode {
 }
 
 /// Takes the inputs of its setup, and then indices if the quantity does.
+#[derive(Clone)]
 pub struct Inference {
     pub name: &'static str,
     pub setup: Setup,
@@ -41,7 +42,7 @@ impl Inference {
     }
 
     /// The inputs that have slopes among the outputs or the extra outputs.
-    fn sloped(&self) -> Vec<usize> {
+    pub fn sloped(&self) -> Vec<usize> {
         match &self.mode {
             Mode::Values { eager } => (0..self.setup.batches.len()).filter(|_| *eager).collect(),
             Mode::Slopes { inputs, .. } => inputs.clone(),
@@ -171,6 +172,19 @@ impl Op for Inference {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         if cx.input(0)?.dtype() == DType::F32 { self.run::<f32>(cx) } else { self.run::<f64>(cx) }
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda_check(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        if cx.outputs().iter().all(Tensor::is_empty) {
+            super::cuda::open(self, &self.setup, cx)?;
+        }
+        Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        super::cuda::infer(self, cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

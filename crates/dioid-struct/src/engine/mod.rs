@@ -14,11 +14,14 @@
 //! | `batch` | an operation's inputs, and the rows' threads |
 //! | `inference`, `search` | the operations that give numbers, and those that give structures |
 //! | `slopes` | a row's gradients, and their sum with a cotangent |
+//! | `cuda` | the operations on a device, for the models that have kernels |
 //! | `problem` | the quantities, on tensors of any float dtype |
 
 mod batch;
 mod chart;
 mod circuit;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod inference;
 mod kernel;
 mod problem;
@@ -34,6 +37,8 @@ use std::ops::Range;
 use dioid_cpu::memory;
 use dioid_cpu::simd::MAX_LANES;
 use dioid_tensor::Result;
+#[cfg(feature = "cuda")]
+use dioid_tensor::Tensor;
 use dioid_tensor::op::Input;
 
 pub use self::batch::{Batch, collected, product};
@@ -68,6 +73,12 @@ pub trait Model: Send + Sync {
 
     /// Calls `visit` for each use of a part by the structure with these indices.
     fn decode(&self, row: &Row, indices: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded;
+
+    /// Checks the integers on a device, and gives the kernels for them and the scores.
+    #[cfg(feature = "cuda")]
+    fn on_device(&self, _: &[Tensor], _: [Option<&Tensor>; 3]) -> Result<cuda::Opened> {
+        Ok(cuda::Opened::NoPath)
+    }
 }
 
 /// The sizes of one row.

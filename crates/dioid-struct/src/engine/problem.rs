@@ -121,7 +121,10 @@ impl Problem {
                 key.shape()
             );
         }
-        let keys = key.split(self.setup.rows).and_then(|keys| keys.split(count));
+        let keys = key
+            .to_device(self.inputs[0].device())?
+            .split(self.setup.rows)
+            .and_then(|keys| keys.split(count));
         let keys = keys
             .map_err(|error| {
                 Error::new(error.kind(), "sample", format!("count is {count}: {error}"))

@@ -25,6 +25,7 @@ pub enum Goal {
 /// Takes the inputs of its setup. Gives indices and, except for samples, their scores.
 ///
 /// Best scores are added in f64, so that a long row or a large mask does not blur the choice.
+#[derive(Clone)]
 pub struct Search {
     pub setup: Setup,
     pub goal: Goal,
@@ -144,6 +145,11 @@ impl Op for Search {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         if cx.input(0)?.dtype() == DType::F32 { self.run::<f32>(cx) } else { self.run::<f64>(cx) }
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<dioid_tensor::Tensor>> {
+        super::cuda::search(self, cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

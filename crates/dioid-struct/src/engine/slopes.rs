@@ -137,5 +137,13 @@ impl Op for Weighted {
         if cx.input(0)?.dtype() == DType::F32 { self.run::<f32>(cx) } else { self.run::<f64>(cx) }
     }
 
+    #[cfg(feature = "cuda")]
+    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+        let [slopes, weights] = cx.inputs()?;
+        let mut shape = vec![1; slopes.rank() - self.axis];
+        shape[0] = weights.len();
+        Ok(vec![slopes.eq(0)?.select(slopes, slopes * weights.reshape(shape))?])
+    }
+
     fn save(&self, _: &mut SaveContext<'_>) {}
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use dioid_cpu::pointwise::Function;
-use dioid_cuda::{Grid, Module, arguments, module};
+use dioid_cuda::{Arguments, Grid, Module, arguments, module};
 use smallvec::SmallVec;
 
 use super::{address, class, gpu};
@@ -137,8 +137,22 @@ impl Walk {
     }
 }
 
-pub(super) fn unchanged(dtype: DType) -> DType {
+fn unchanged(dtype: DType) -> DType {
     dtype
+}
+
+/// Runs a kernel that takes one element a thread, and has further arguments after its walk.
+pub fn launch(
+    module: &Module,
+    name: &str,
+    out: &Tensor,
+    inputs: &[&Tensor],
+    further: &Arguments,
+) -> Result<()> {
+    let gpu = gpu(out.device())?;
+    walks(out, inputs, unchanged, |walk| {
+        Ok(gpu.launch(module, name, walk.grid(1), arguments![*walk].then(further.clone()))?)
+    })
 }
 
 /// Runs an unrolled kernel that takes the number of its function.
@@ -174,10 +188,8 @@ pub(crate) fn function(function: Function, out: &Tensor, inputs: &[&Tensor]) -> 
         (_, Some(number)) => (number, 0.0),
         _ => bail!(Op, "", "has no kernel"),
     };
-    let (gpu, name) = (gpu(out.device())?, format!("long_function_{}", out.dtype));
-    walks(out, inputs, unchanged, |walk| {
-        Ok(gpu.launch(&LONG_FUNCTIONS, &name, walk.grid(1), arguments![*walk, number, exponent])?)
-    })
+    let name = format!("long_function_{}", out.dtype);
+    launch(&LONG_FUNCTIONS, &name, out, inputs, &arguments![number, exponent])
 }
 
 /// Adds to `sum` in place.

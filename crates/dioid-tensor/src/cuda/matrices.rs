@@ -2,7 +2,7 @@
 
 use dioid_cuda::{Kind, Matrix, Product};
 
-use super::{dense, gpu, memory, resident, strides, unwritten_like, zeroed_like};
+use super::{dense, fill, gpu, memory, resident, strides, unwritten_like, zeroed_like};
 use crate::ops::ProductPlan;
 use crate::{DType, Result, Tensor};
 
@@ -24,8 +24,8 @@ pub fn matrix(x: &Tensor) -> Result<Matrix<'_>> {
 }
 
 /// `[items, rows, columns]`, copied only if cuBLAS cannot read it as it lies.
-fn readable(x: &Tensor, shape @ [_, rows, cols]: [usize; 3]) -> Result<Tensor> {
-    let x = resident(&x.reshape(shape)?)?;
+fn readable(x: &Tensor) -> Result<Tensor> {
+    let ([_, rows, cols], x) = (x.dims()?, resident(x)?);
     let [_, down, across] = matrix(&x)?.strides;
     let forwards = strides(&x).iter().all(|&stride| stride >= 0);
     if forwards && Matrix::suits([rows, cols], [down, across]) { Ok(x) } else { dense(&x) }
@@ -40,9 +40,18 @@ pub fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
         return zeroed_like(a, &shape);
     }
     let out = unwritten_like(a, &[items, m, n])?;
-    let (a, b) = (readable(a, [items, m, k])?, readable(b, [items, k, n])?);
-    let product =
-        Product { sizes, lhs: matrix(&a)?, rhs: matrix(&b)?, out: matrix(&out)?, adds: false };
-    product.run(gpu(out.device())?.main())?;
+    product_into(&out, &a.reshape([items, m, k])?, &b.reshape([items, k, n])?, false)?;
     out.reshape(shape)
+}
+
+/// Writes or adds the product of two tensors of rank 3 to a view whose rows are contiguous.
+pub fn product_into(out: &Tensor, a: &Tensor, b: &Tensor, adds: bool) -> Result<()> {
+    let ([items, m, k], [.., n]) = (a.dims()?, b.dims::<3>()?);
+    let sizes = [items, m, k, n];
+    if sizes.contains(&0) {
+        return if adds { Ok(()) } else { fill(out, 0.0) };
+    }
+    let (a, b) = (readable(a)?, readable(b)?);
+    let product = Product { sizes, lhs: matrix(&a)?, rhs: matrix(&b)?, out: matrix(out)?, adds };
+    Ok(product.run(gpu(out.device())?.main())?)
 }

@@ -9,15 +9,19 @@ pub(crate) mod random;
 pub(crate) mod reduce;
 mod transfer;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use dioid_cuda::{
     Arguments, Gpu, Grid, Kind, Matrix, Memory, Module, Product, Stream, arguments, module,
 };
 
-pub use self::matrices::{kind, matrix, product};
+pub use self::matrices::{kind, matrix, product, product_into};
+pub use self::random::uniform_at;
 pub(crate) use self::transfer::transfer;
+pub use self::transfer::upload;
 use crate::buffer::Storage;
+use crate::dtype::Number;
 use crate::layout::Layout;
 use crate::{DType, Device, Error, ErrorKind, Op, Result, Tensor, bail};
 
@@ -87,7 +91,7 @@ impl Context<'_> {
     /// The error of an operation that does not run on a device.
     pub fn no_path(&self) -> Error {
         let message = format!(
-            "has no path on {}; enable its crate's `cuda` feature if it has one, or move its inputs to the cpu",
+            "has no path on {}; enable its crate's `cuda` feature if that adds one, or move its inputs to the cpu",
             self.inputs[0].device()
         );
         Error::new(ErrorKind::Device, "", message)
@@ -106,16 +110,26 @@ pub fn unwritten(device: &Device, shape: &[usize], dtype: DType) -> Result<Tenso
     Ok(Tensor::new(Some(Arc::new(Storage::Device(memory))), layout, dtype, device.clone()))
 }
 
-/// The same, with the device and dtype of `like`.
+/// The same, of zeros.
+pub fn zeroed(device: &Device, shape: &[usize], dtype: DType) -> Result<Tensor> {
+    let zeros = unwritten(device, shape, dtype)?;
+    memory(&zeros)?.clear()?;
+    Ok(zeros)
+}
+
+/// An [`unwritten`] tensor with the device and dtype of `like`.
 pub fn unwritten_like(like: &Tensor, shape: &[usize]) -> Result<Tensor> {
     unwritten(like.device(), shape, like.dtype())
 }
 
 /// The same, of zeros.
 pub fn zeroed_like(like: &Tensor, shape: &[usize]) -> Result<Tensor> {
-    let zeros = unwritten_like(like, shape)?;
-    memory(&zeros)?.clear()?;
-    Ok(zeros)
+    zeroed(like.device(), shape, like.dtype())
+}
+
+/// Writes one number all over a view.
+pub fn fill(out: &Tensor, value: f64) -> Result<()> {
+    map::copy(out, &Tensor::constant(&[], out.dtype, out.device(), Number::Float(value)))
 }
 
 /// The allocation of a [`resident`] tensor.
@@ -131,8 +145,13 @@ pub fn address(x: &Tensor) -> Result<u64> {
     Ok(memory(x)?.address() + (x.layout.offset() * x.dtype.size()) as u64)
 }
 
+/// The same, or null.
+pub fn address_or_null(x: Option<&Tensor>) -> Result<u64> {
+    x.map_or(Ok(0), address)
+}
+
 /// Its strides.
-fn strides(x: &Tensor) -> &[isize] {
+pub fn strides(x: &Tensor) -> &[isize] {
     x.layout.strides()
 }
 
@@ -151,6 +170,11 @@ pub fn resident(x: &Tensor) -> Result<Tensor> {
     let element = unwritten_like(x, &[])?;
     map::copy(&element, &Tensor { layout: element.layout.clone(), ..x.bare() })?;
     Ok(Tensor { layout: element.layout.broadcast(x.shape()), ..element })
+}
+
+/// The view of some ranges on the first axes.
+pub fn block(x: &Tensor, ranges: &[Range<usize>]) -> Result<Tensor> {
+    ranges.iter().zip(0..).try_fold(x.clone(), |x, (range, axis)| x.slice(axis, range.clone()))
 }
 
 /// The tensor resident and contiguous.
@@ -173,6 +197,17 @@ pub fn any(x: &Tensor, test: impl Fn(&Tensor) -> Result<Tensor>) -> Result<bool>
 /// The error with which a checking operation refuses `x`, which is known to be faulty, on the host.
 pub fn refusal(check: impl Op, x: &Tensor) -> Result<Tensor> {
     Tensor::apply(check, &[&x.to_device(&Device::CPU)?])?.to_device(x.device())
+}
+
+/// Launches the form of a kernel for the dtype of `like`, on its device.
+pub fn launch(
+    module: &Module,
+    family: &str,
+    like: &Tensor,
+    grid: Grid,
+    arguments: Arguments,
+) -> Result<()> {
+    Ok(gpu(like.device())?.launch(module, &format!("{family}_{}", like.dtype), grid, arguments)?)
 }
 
 /// The dtype in which kernels sum and compare.

@@ -2,9 +2,9 @@
 
 use dioid_cuda::{Grid, Module, arguments, module};
 
-use super::{address, class, dense, gpu, map};
+use super::{address, class, dense, gpu, map, unwritten};
 use crate::layout::Dims;
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 const RANDOM: Module = module!("random");
 
@@ -25,11 +25,13 @@ pub fn draw(out: &Tensor, keys: &Tensor, stream: i32, shuffled: bool) -> Result<
 }
 
 pub fn fold_in(out: &Tensor, [keys, steps]: [&Tensor; 2]) -> Result<()> {
-    let (gpu, keys) = (
-        gpu(out.device())?,
-        keys.reshape([keys.shape(), &Dims::from_elem(1, steps.rank())].concat())?,
-    );
-    map::walks(out, &[&keys, steps], map::unchanged, |walk| {
-        Ok(gpu.launch(&RANDOM, "fold_in", walk.grid(1), arguments![*walk])?)
-    })
+    let keys = keys.reshape([keys.shape(), &Dims::from_elem(1, steps.rank())].concat())?;
+    map::launch(&RANDOM, "fold_in", out, &[&keys, steps], &arguments![])
+}
+
+/// The elements at the i64 `indices` of what `Key::uniform` gives in f64, for the key whose leaf is `key`.
+pub fn uniform_at(key: &Tensor, indices: &Tensor) -> Result<Tensor> {
+    let out = unwritten(indices.device(), indices.shape(), DType::F64)?;
+    map::launch(&RANDOM, "uniform_at", &out, &[key, indices], &arguments![])?;
+    Ok(out)
 }

@@ -3,8 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use dioid_cuda::{Grid, Module, arguments, module};
 
-use super::{address, class, computed, dense, gpu, map, unwritten};
-use crate::dtype::Number;
+use super::{address, class, computed, dense, fill, gpu, map, unwritten};
 use crate::{DType, Result, Tensor};
 
 const REDUCE: Module = module!("reduce");
@@ -108,10 +107,7 @@ pub fn normalise(
     sizes @ [outer, len, inner]: [usize; 3],
 ) -> Result<()> {
     if len == 0 {
-        return map::copy(
-            out,
-            &Tensor::constant(&[], out.dtype, out.device(), Number::Float(f64::NEG_INFINITY)),
-        );
+        return fill(out, f64::NEG_INFINITY);
     }
     let x = dense(x)?.reshape(sizes)?;
     let [tops, _] = extreme(&x, sizes, true)?;

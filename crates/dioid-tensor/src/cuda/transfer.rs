@@ -1,6 +1,6 @@
 //! Copies between the host and a device.
 
-use super::{memory, unwritten};
+use super::{Stream, gpu, memory, unwritten};
 use crate::buffer::Storage;
 use crate::layout::Layout;
 use crate::{DType, Device, Result, Tensor, with_element};
@@ -25,19 +25,25 @@ pub fn transfer(x: &Tensor, to: &Device) -> Result<Tensor> {
     let start = x.layout.offset() - layout.offset();
     let flat = match x.buffer.as_deref().and_then(Storage::host) {
         Some(buffer) => {
-            with_element!(x.dtype, T => upload(&buffer.slice().typed::<T>()?[start..][..span], to)?)
+            with_element!(x.dtype, T => uploaded(&buffer.slice().typed::<T>()?[start..][..span], to)?)
         }
         None => download(x, start, span)?.to_device(to)?,
     };
     Ok(Tensor { layout, ..flat })
 }
 
-fn upload<T: crate::Element>(values: &[T], to: &Device) -> Result<Tensor> {
+/// Copies a tensor on the host to a fresh one of its shape and dtype, and waits for that stream alone.
+pub fn upload(from: &Tensor, to: &Tensor, stream: Stream) -> Result<()> {
+    let (from, to) = (from.contiguous()?, memory(to)?);
+    with_element!(from.dtype, T => Ok(to.upload(bytemuck::cast_slice(from.as_slice::<T>()?), stream)?))
+}
+
+fn uploaded<T: crate::Element>(values: &[T], to: &Device) -> Result<Tensor> {
     if let &[value] = values {
         return Ok(Tensor { device: to.clone(), ..Tensor::scalar(value) });
     }
     let flat = unwritten(to, &[values.len()], T::DTYPE)?;
-    memory(&flat)?.upload(bytemuck::cast_slice(values))?;
+    memory(&flat)?.upload(bytemuck::cast_slice(values), gpu(to)?.main())?;
     Ok(flat)
 }
 

@@ -1,5 +1,8 @@
 //! Connectionist temporal classification.
 
+#[cfg(feature = "cuda")]
+mod cuda;
+
 use std::ops::Range;
 
 use dioid_cpu::memory;
@@ -10,6 +13,8 @@ use crate::arguments::{
     check_argument, check_not_empty, check_scores, checked_lengths, read_lengths,
 };
 use crate::distribution::{Distribution, Sealed};
+#[cfg(feature = "cuda")]
+use crate::engine::cuda::Opened;
 use crate::engine::{
     Batch, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Problem, Quantity, Row, Steps,
     Terms, cell, collected, product, rounded, run,
@@ -313,5 +318,13 @@ impl Model for Size {
             )
         };
         wrong.or_else(|| (rest.len() > 0).then(missing)).map_or(Ok(()), Err)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn on_device(&self, scores: &[Tensor], integers: [Option<&Tensor>; 3]) -> Result<Opened> {
+        let [Some(targets), Some(frames), Some(lengths)] = integers else {
+            bail!(Op, "", "has no targets")
+        };
+        cuda::open(*self, &scores[0], [targets, frames, lengths])
     }
 }

@@ -1,0 +1,165 @@
+//! LSTM and GRU layers.
+
+use dioid::rnn::{Activation, Cell, Init, Layout, Options, Route, StackConfig, StackOptions};
+use dioid::{DType, Key, Result, Tensor, Tree, grad_detached};
+use testkit::{FLOATS, Rng};
+
+use crate::resources::{counted, simulated};
+use crate::{agree, each_device, refuse};
+
+const CELLS: [Cell; 3] = [Cell::LSTM, Cell::GRU, Cell::GRU_RESET_BEFORE];
+
+fn in_dtype<T: Tree>(weights: Result<T>, dtype: DType) -> T {
+    weights.and_then(|weights| weights.map_leaves(|leaf| (leaf + 0.1)?.to_dtype(dtype))).unwrap()
+}
+
+#[test]
+fn layers_with_any_options() {
+    use Activation::*;
+    const ACTIVATIONS: [Activation; 7] =
+        [Tanh, Sigmoid, Linear, Relu, Softsign, HardSigmoid, LegacyHardSigmoid];
+    each_device(|device| {
+        let mut rng = Rng::new(1);
+        for turn in 0..63 {
+            let cell = CELLS[turn % 3]
+                .activation(ACTIVATIONS[turn % 7])
+                .recurrent_activation(ACTIVATIONS[turn / 9]);
+            let layout = [Layout::Keras, Layout::Onnx, Layout::Torch]
+                [rng.below(if turn % 3 == 2 { 2 } else { 3 })];
+            let [rows, steps, inputs, units] = [
+                [3, 4, 2, 5],
+                [1, 1, 1, 1],
+                [2, 3, 0, 16],
+                [0, 2, 2, 2],
+                [2, 0, 2, 2],
+                [5, 3, 3, 2],
+            ][rng.below(6)];
+            let (dtype, flags) = (FLOATS[rng.below(4)], rng.word());
+            let flag = |bit: u32| flags >> bit & 1 == 1;
+            let layer = Init::keras().layer(&Key::new(turn as u64), cell, inputs, units);
+            let mut layer = in_dtype(layer.and_then(|layer| layer.to_layout(layout)), dtype);
+            if flag(9) && layout == Layout::Keras {
+                let [kernel, recurrent] =
+                    ["kernel", "recurrent_kernel"].map(|name| layer.weight(name).unwrap());
+                layer = dioid::rnn::Layer::keras(cell, kernel, recurrent, None).unwrap();
+            }
+            let outer = if flag(0) { [steps, rows] } else { [rows, steps] };
+            let given = vec![
+                rng.normal(&[outer[0], outer[1], inputs], 0.5, dtype),
+                rng.normal(&[rows, units], 0.5, dtype),
+                rng.normal(&[rows, units], 0.5, dtype),
+                rng.integers(&outer, 0..3, DType::I32),
+                rng.integers(&[rows], 0..steps as i64 + 1, DType::I64),
+            ];
+            agree(
+                device,
+                &format!("{layer:?}, flags {flags:b}"),
+                &[given, layer.leaves()].concat(),
+                |x| {
+                    let (layer, mut input) = (layer.with_leaves(x[5..].to_vec())?, x[0].clone());
+                    let mut options = Options::new()
+                        .time_major(flag(0))
+                        .go_backwards(flag(1))
+                        .zero_output_for_mask(flag(2))
+                        .return_sequences(flag(3))
+                        .force_loop(turn % 8 == 7);
+                    if flag(4) {
+                        options = options.h0(&x[1]);
+                    }
+                    if flag(5) && turn % 3 == 0 {
+                        options = options.c0(&x[2]);
+                    }
+                    if flag(6) {
+                        options = options.mask(&x[3]);
+                        input = x[3].unsqueeze(2)?.eq(0)?.select(f64::NAN, input)?;
+                    }
+                    if flag(7) {
+                        options = options.lengths(&x[4]);
+                    }
+                    assert_eq!(layer.route(&input, &options)? == Route::Loop, turn % 8 == 7);
+                    let y = if flag(8) { layer.prepare()? } else { layer }.run(&input, &options)?;
+                    Ok([y.outputs, y.last_output, y.h].into_iter().chain(y.c).collect())
+                },
+            );
+        }
+    });
+}
+
+#[test]
+fn stacks_in_both_directions_and_several_chunks() {
+    each_device(|device| {
+        let mut rng = Rng::new(2);
+        for (turn, cell) in CELLS.into_iter().enumerate() {
+            // A small workspace holds four of these steps.
+            let (rows, steps, units) = (9, 6, 7);
+            let config = StackConfig::new(cell).bidirectional(true).num_layers(2);
+            let init = if turn == 2 { Init::keras() } else { Init::torch() };
+            let stack = in_dtype(init.stack(&Key::new(0), &config, 3, units), DType::F64);
+            let given = vec![
+                rng.normal(&[rows, steps, 3], 1.0, DType::F64),
+                rng.normal(&[4, rows, units], 1.0, DType::F64),
+                rng.integers(&[rows], 0..steps as i64 + 1, DType::I64),
+            ];
+            agree(device, "a stack", &[given, stack.leaves()].concat(), |x| {
+                // Some gradients are not wanted.
+                let weights = x[3..]
+                    .iter()
+                    .enumerate()
+                    .map(|(at, w)| if at % 5 == turn { w.detach() } else { w.clone() });
+                let options = StackOptions::new().h0(&x[1]).lengths(&x[2]);
+                let y = stack.with_leaves(weights.collect())?.run(&x[0], &options)?;
+                Ok([y.output, y.h_n].into_iter().chain(y.c_n).collect())
+            });
+        }
+    });
+}
+
+#[test]
+fn streams_and_faulty_lengths() {
+    each_device(|device| {
+        let mut rng = Rng::new(3);
+        let layer = in_dtype(Init::torch().layer(&Key::new(0), Cell::LSTM, 2, 3), DType::F32);
+        let given =
+            vec![rng.normal(&[4, 6, 2], 1.0, DType::F32), rng.integers(&[4, 6], 0..2, DType::U8)];
+        let inputs = [given, layer.leaves()].concat();
+        agree(device, "a stream", &inputs, |x| {
+            let mut stream = layer.with_leaves(x[2..].to_vec())?.stream(&Options::new())?;
+            let chunks = [0..2, 2..3, 3..6].map(|steps| {
+                stream.feed_masked(&x[0].slice(1, steps.clone())?, &x[1].slice(1, steps)?)
+            });
+            chunks.into_iter().collect()
+        });
+        for length in [-1i64, 7] {
+            refuse(device, &inputs, |x| {
+                let lengths =
+                    Tensor::from_vec(vec![6, 0, length, 1], [4])?.to_device(x[0].device())?;
+                layer.with_leaves(x[2..].to_vec())?.run(&x[0], &Options::new().lengths(&lengths))
+            });
+        }
+    });
+}
+
+#[test]
+fn resources_are_a_product_and_a_kernel_a_step() {
+    simulated(|device| {
+        let config = StackConfig::new(Cell::LSTM).bidirectional(true);
+        let stack = Init::torch()
+            .stack(&Key::new(0), &config, 2, 3)
+            .unwrap()
+            .to_device(device)
+            .unwrap()
+            .tracked();
+        let [short, long] = [4, 9].map(|steps| {
+            let x = Rng::new(4).normal(&[2, steps, 2], 1.0, DType::F32).to_device(device).unwrap();
+            let run = || stack.run(&x, &StackOptions::new());
+            let (forward, both) =
+                (counted(run), counted(|| grad_detached(&run()?.output.sum_all()?, &stack)));
+            assert_eq!(
+                (forward.products, both.uploads, both.downloads, both.live_bytes),
+                (1 + steps as u64, 0, 0, 0)
+            );
+            [forward.launches, both.launches]
+        });
+        assert_eq!([long[0] - short[0], long[1] - short[1]], [5 * 2, 5 * 4]);
+    });
+}

@@ -1,0 +1,224 @@
+//! Linear chains and CTC.
+
+use dioid::DType::{F32, F64, I64};
+use dioid::structured::{Banded, Ctc, Distribution, LinearChain, Reduction};
+use dioid::{Result, Tensor, Tree, grad_detached};
+use testkit::{FLOATS, Rng, tensor, values};
+
+use crate::resources::{counted, simulated};
+use crate::{agree, each_device, refuse};
+
+/// All that a model has on a device. `others` are indices `[B, k, T]`.
+fn quantities(model: &dyn Distribution, others: &Tensor) -> Result<Vec<Tensor>> {
+    let best = model.best()?;
+    Ok(vec![
+        model.log_partition()?,
+        model.marginals()?.detach(),
+        model.indicator(&best.indices)?,
+        model.log_prob(&best.indices)?,
+        model.log_prob(others)?,
+        best.score,
+        best.indices,
+    ])
+}
+
+/// From the emissions, the moves, both boundaries and the lengths.
+fn chain(x: &[Tensor], band: Option<[isize; 2]>) -> Result<LinearChain> {
+    let chain = match band {
+        Some([lu, ld]) => LinearChain::from_banded(&x[0], &Banded::new(x[1].clone(), lu, ld)?)?,
+        None if x[1].rank() == 4 => LinearChain::from_edges(&x[1])?,
+        None => LinearChain::new(&x[0], &x[1])?,
+    };
+    chain.start(&x[2])?.end(&x[3])?.lengths(&x[4])
+}
+
+#[test]
+fn chains_of_every_form_with_ties_masks_and_padding() {
+    each_device(|device| {
+        let mut rng = Rng::new(1);
+        let sizes = [[3, 5, 4], [2, 1, 3], [2, 3, 33], [0, 2, 2], [4, 2, 1], [2, 0, 2], [3, 4, 7]];
+        for turn in 0..36 {
+            let ([rows, steps, tags], dtype) = (sizes[turn % 7], FLOATS[turn / 9]);
+            let band = (turn % 3 == 2).then(|| [[1, 2], [2, -1], [40, 0], [-50, 50]][turn / 3 % 4]);
+            let moves = match band {
+                Some([lu, ld]) => vec![tags, (lu + ld + 1) as usize],
+                None if turn % 3 == 1 && steps > 0 => vec![rows, steps - 1, tags, tags],
+                None => vec![tags, tags],
+            };
+            let scores = [&[rows, steps, tags][..], &moves, &[tags], &[tags]].map(|shape| {
+                let scores = (rng.integers(shape, -4..5, dtype) * 0.5).unwrap();
+                rng.sprinkle(&scores, &[f64::NEG_INFINITY], [0.0, 0.3][turn % 2])
+            });
+            let lengths = rng.integers(&[rows], (steps as i64 - 3).max(0)..steps as i64 + 1, I64);
+            let inputs = [
+                scores.to_vec(),
+                vec![lengths, rng.integers(&[rows, 2, steps], 0..tags as i64, I64)],
+            ]
+            .concat();
+            agree(device, &format!("a chain with {band:?}"), &inputs, |x| {
+                let is_padding =
+                    Tensor::arange(steps)?.to_device(x[0].device())?.ge(x[4].unsqueeze(1))?;
+                let padded =
+                    [vec![is_padding.unsqueeze(2)?.select(f64::NAN, &x[0])?], x[1..].to_vec()]
+                        .concat();
+                let chain = chain(&padded, band)?;
+                Ok([quantities(&chain, &x[5])?, vec![chain.edge_marginals()?.detach()]].concat())
+            });
+        }
+    });
+}
+
+#[test]
+fn chains_with_more_tags_than_threads() {
+    each_device(|device| {
+        let mut rng = Rng::new(2);
+        let mut inputs = [&[1, 3, 300][..], &[300, 3], &[300], &[300]]
+            .map(|shape| rng.normal(shape, 1.0, F64))
+            .to_vec();
+        inputs.extend([tensor(&[3.0], &[1], I64), tensor(&[290.0, 291.0, 290.0], &[1, 1, 3], I64)]);
+        agree(device, "many tags", &inputs, |x| quantities(&chain(x, Some([1, 1]))?, &x[5]));
+    });
+}
+
+#[test]
+fn long_rows_neither_drift_nor_lose_a_trailing_winner() {
+    each_device(|device| {
+        let mut rng = Rng::new(3);
+        let wide = [&[1, 1500, 3][..], &[3, 3]]
+            .map(|shape| rng.normal(shape, 1.0, F32).to_dtype(F64).unwrap());
+        let narrow = wide.map_leaves(|x| x.to_dtype(F32)?.to_device(device)).unwrap();
+        let [due, found] = [wide, narrow]
+            .map(|[x, moves]| LinearChain::new(&x, &moves).unwrap().marginals().unwrap());
+        assert!(
+            values(&due).iter().zip(values(&found)).all(|(due, found)| (due - found).abs() < 2e-5)
+        );
+
+        let never = f64::NEG_INFINITY;
+        let inputs = [
+            tensor(&[0.0, -1000.0, 0.0, 0.0, -3000.0, 0.0], &[1, 3, 2], F32),
+            tensor(&[0.0, never, never, 0.0], &[2, 2], F32),
+        ];
+        agree(device, "a trailing winner", &inputs, |x| {
+            Ok(vec![LinearChain::new(&x[0], &x[1])?.log_partition()?])
+        });
+    });
+}
+
+#[test]
+fn a_row_of_nan_spoils_no_other() {
+    each_device(|device| {
+        let emissions = tensor(&[0.5, f64::NAN, 1.0, 0.0, 0.25, 1.0, 2.0, 0.0], &[2, 2, 2], F64);
+        let [host, there] = [&dioid::Device::CPU, device].map(|device| {
+            let x = [emissions.clone(), tensor(&[0.0, 1.0, 2.0, 0.5], &[2, 2], F64)]
+                .to_device(device)
+                .unwrap()
+                .tracked();
+            let totals = LinearChain::new(&x[0], &x[1]).unwrap().log_partition().unwrap();
+            let [of_emissions, of_moves] = grad_detached(&totals.sum_all().unwrap(), &x).unwrap();
+            assert!(values(&totals)[0].is_nan() && values(&of_emissions)[0].is_nan());
+            [&values(&totals)[1..], &values(&of_emissions)[4..], &values(&of_moves)].concat()
+        });
+        assert!(
+            host.iter().zip(&there).all(|(host, there)| (host - there).abs() < 1e-12),
+            "{there:?}"
+        );
+    });
+}
+
+#[test]
+fn ctc_with_any_targets() {
+    each_device(|device| {
+        let mut rng = Rng::new(4);
+        let sizes = [
+            [7, 3, 4, 3],
+            [1, 2, 2, 1],
+            [0, 2, 3, 1],
+            [5, 0, 3, 2],
+            [6, 4, 3, 0],
+            [40, 1, 6, 20],
+            [3, 2, 3, 140],
+        ];
+        for turn in 0..28 {
+            let ([frames, rows, symbols, longest], dtype) = (sizes[turn % 7], FLOATS[turn / 7]);
+            let scores = (rng.integers(&[frames, rows, symbols], -6..1, dtype) * 0.5).unwrap();
+            let lengths = rng.integers(&[rows], longest as i64 / 2..longest as i64 + 1, I64);
+            let (is_flat, blank) = (turn % 2 == 1, [0, symbols - 1][turn / 2 % 2]);
+            let shape = if is_flat {
+                vec![values(&lengths).iter().sum::<f64>() as usize]
+            } else {
+                vec![rows, longest]
+            };
+            let inputs = [
+                rng.sprinkle(&scores, &[f64::NEG_INFINITY], [0.0, 0.0, 0.1][turn % 3]),
+                (rng.integers(&shape, 0..symbols as i64 - 1, I64) + i64::from(blank == 0)).unwrap(),
+                rng.integers(&[rows], frames as i64 * 3 / 4..frames as i64 + 1, I64),
+                lengths,
+                rng.integers(&[rows, 3, frames], 0..symbols as i64, I64),
+            ];
+            agree(device, "ctc", &inputs, |x| {
+                let ctc =
+                    Ctc::new(&x[0], &x[1], &x[2], &x[3])?.blank(blank)?.zero_infinity(turn % 4 > 0);
+                Ok([quantities(&ctc, &x[4])?, vec![ctc.loss(Reduction::Mean)?]].concat())
+            });
+        }
+    });
+}
+
+#[test]
+fn faulty_integers_are_named() {
+    each_device(|device| {
+        let zeros = |shape: &[usize]| Tensor::zeros(shape, F32).unwrap();
+        let integers = |values: &[f64], shape: &[usize]| tensor(values, shape, I64);
+        for (length, tags) in
+            [(3.0, [0.0, 0.0]), (-1.0, [0.0, 0.0]), (2.0, [0.0, 2.0]), (2.0, [-1.0, -1.0])]
+        {
+            let inputs = [
+                zeros(&[1, 2, 2]),
+                zeros(&[2, 2]),
+                zeros(&[2]),
+                zeros(&[2]),
+                integers(&[length], &[1]),
+                integers(&tags, &[1, 2]),
+            ];
+            refuse(device, &inputs, |x| chain(x, None)?.log_prob(&x[5]));
+        }
+        let cases: [(&[f64], &[usize], _, _); 6] = [
+            (&[1.0, 3.0], &[1, 2], 4.0, 2.0),
+            (&[1.0, 0.0], &[1, 2], 4.0, 2.0),
+            (&[1.0, 1.0], &[1, 2], 5.0, 2.0),
+            (&[1.0, 1.0], &[1, 2], 4.0, 1e18),
+            (&[1.0, 1.0], &[2], 4.0, 1.0),
+            (&[1.0, 2.0], &[2], 4.0, 2.0),
+        ];
+        for (targets, shape, frames, length) in cases {
+            let inputs = [
+                zeros(&[4, 1, 3]),
+                integers(targets, shape),
+                integers(&[frames], &[1]),
+                integers(&[length], &[1]),
+                integers(&[1.0; 4], &[1, 4]),
+            ];
+            refuse(device, &inputs, |x| Ctc::new(&x[0], &x[1], &x[2], &x[3])?.indicator(&x[4]));
+        }
+    });
+}
+
+#[test]
+fn resources_do_not_grow_with_the_steps() {
+    simulated(|device| {
+        let [short, long] = [3, 12].map(|steps| {
+            let x = [&[2, steps, 3][..], &[3, 3]]
+                .map(|shape| Rng::new(5).normal(shape, 1.0, F32))
+                .to_device(device)
+                .unwrap();
+            let total = |[emissions, moves]: &[Tensor; 2]| {
+                LinearChain::new(emissions, moves)?.log_partition()?.sum_all()
+            };
+            let tracked = x.tracked();
+            let both = counted(|| grad_detached(&total(&tracked)?, &tracked));
+            assert_eq!((both.uploads, both.downloads, both.live_bytes), (0, 0, 0));
+            (both.launches, counted(|| total(&x)).peak_bytes)
+        });
+        assert_eq!(short, long);
+    });
+}

@@ -1,0 +1,48 @@
+//! The forward pass.
+
+use dioid_tensor::cuda::{self, Context, product_into};
+use dioid_tensor::{Result, Tensor};
+
+use super::Call;
+use crate::fused::gates::{Stage, planes};
+use crate::fused::{Form, Optional};
+
+/// The outputs, the final states and, if they are wanted, the saved planes.
+pub fn forward(form: &Form, cx: &Context<'_>) -> Result<Vec<Tensor>> {
+    let Form { cell, directions, rows, steps, units, .. } = *form;
+    let (call, states) = (Call::new(form, cx.all_inputs())?, 1 + usize::from(cell.is_lstm()));
+    let initial = [Optional::Hidden, Optional::Memory];
+    let state =
+        call.state(initial.map(|which| form.input(which).map(|at| &cx.all_inputs()[at])))?;
+    let outputs = if steps == 0 { call.zeros(cx.shape(0))? } else { call.unwritten(cx.shape(0))? };
+    let saved = cx.outputs().get(1 + states).map(|like| {
+        // A loop may copy the planes, with their padding.
+        let is_padded = like.shape()[2] > planes(cell) * units;
+        if is_padded { cuda::zeroed_like(like, like.shape()) } else { cx.unwritten(1 + states) }
+    });
+    let saved = saved.transpose()?;
+
+    let ([width, direct], sweep) = (call.widths(), call.sweep(&state, &outputs, saved.as_ref())?);
+    let q = call.unwritten(&[directions, rows, width])?;
+    let mut stages = Vec::new();
+    for (stage, factor, columns) in
+        [(Stage::Direct, &state.h, 0..direct), (Stage::Candidate, &state.inner, direct..width)]
+    {
+        if !columns.is_empty() {
+            let kernel = call.recurrent_kernel.slice(2, columns.clone())?;
+            stages.push((stage, q.slice(2, columns)?, factor, kernel));
+        }
+    }
+    for positions in call.chunks()? {
+        let p = cuda::product(&call.inputs(&positions)?, &call.input_kernel)?;
+        for (index, position) in positions.enumerate() {
+            let p = call.rows_at(&p, index)?;
+            for (stage, sums, factor, kernel) in &stages {
+                product_into(sums, factor, kernel, false)?;
+                call.launch("gates", &sweep, (position, *stage), [&p, &q])?;
+            }
+        }
+    }
+    let finals = [state.h.clone(), state.inner.clone()].into_iter().take(states);
+    cx.finish([outputs].into_iter().chain(finals).chain(saved).collect())
+}

@@ -1,0 +1,228 @@
+// PTX: crates/dioid-struct/ptx
+// Linear chains with dense, stepwise or banded moves. In a sweep a block takes a row, and a thread some tags.
+// `dioid-struct/src/chain/cuda.rs` fills the structs.
+#include "structured.cuh"
+
+// A value for each move into a step after the first. `data` is null for slopes that are not wanted.
+template <class T> struct Moves {
+    T* data;
+    i64 row, step, from, to;
+
+    INLINE T& operator()(i64 b, i64 t, i64 i, i64 j) const { return data[b * row + (t - 1) * step + i * from + j * to]; }
+};
+
+template <class T> struct Chain {
+    i64 rows, steps, tags;
+    // The moves that exist have `from - to` from `low` to below `high`.
+    i64 low, high, is_banded;
+    const i64* lengths;
+    Matrices<T> emissions;
+    const T *start, *end;
+    Moves<T> moves;
+
+    INLINE i64 len(i64 row) const { return lengths ? lengths[row] : steps; }
+    INLINE bool has(i64 from, i64 to) const { return low <= from - to && from - to < high; }
+
+    template <class F> INLINE void for_sources(i64 to, F f) const {
+        _Pragma("unroll 4") for (i64 from = max(to + low, 0ll), end = min(to + high, tags); from < end; from++) f(from);
+    }
+
+    template <class F> INLINE void for_targets(i64 from, F f) const {
+        _Pragma("unroll 4") for (i64 to = max(from - high + 1, 0ll), end = min(from - low + 1, tags); to < end; to++) f(to);
+    }
+};
+
+// For the last `kept` steps of each row. Sweeps in log space take each step's maximum out, so that they do not drift.
+template <class T> struct Trellis {
+    T* data;
+    i64 kept, tags;
+
+    // The log weight of the paths that reach each tag.
+    INLINE T* reached(i64 row, i64 t) const { return data + (row * kept + (kept == 2 ? t & 1 : t)) * 3 * tags; }
+    // The shift of each tag's incoming terms, and the sum of their weights. The way back turns that into the
+    // tag's marginal over that sum.
+    INLINE T* shifts(i64 row, i64 t) const { return reached(row, t) + tags; }
+    INLINE T* sums(i64 row, i64 t) const { return reached(row, t) + 2 * tags; }
+
+    INLINE T flow(const Chain<T>& chain, i64 row, i64 t, i64 from, i64 to) const {
+        T share = sums(row, t)[to];
+        return share == 0 ? 0 : share * exp_or_zero(reached(row, t - 1)[from] + chain.moves(row, t, from, to) - shifts(row, t)[to]);
+    }
+};
+
+// What all rows share is summed in f64, for each row apart.
+template <class T> struct Slopes {
+    T* emissions;
+    Moves<T> stepwise;
+    Moves<f64> shared;
+    f64 *start, *end;
+
+    INLINE void add_tag(const Chain<T>& chain, i64 row, i64 t, i64 tag, f64 weight) const {
+        if (emissions) emissions[(row * chain.steps + t) * chain.tags + tag] += T(weight);
+        if (start && t == 0) start[row * chain.tags + tag] += weight;
+        if (end && t == chain.len(row) - 1) end[row * chain.tags + tag] += weight;
+    }
+};
+
+// Gives every thread of the block the same combination of all their values.
+template <class T, class F> INLINE T across_block(T value, F combine) {
+    __shared__ T warps[8];
+    UNROLL for (int apart = 16; apart > 0; apart /= 2) value = combine(value, __shfl_xor_sync(~0u, value, apart));
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = warps[0];
+    NO_UNROLL for (int warp = 1; warp < blockDim.x / 32; warp++) value = combine(value, warps[warp]);
+    return value;
+}
+
+template <class T> INLINE T block_shift(T top) { return shift_of(across_block(top, [](T a, T b) { return fmax(a, b); })); }
+
+// The shift and the sum of the weights of the ways to end.
+template <class T> struct Ending {
+    T shift, sum = 0;
+
+    INLINE Ending(const Chain<T>& chain, const T* last) {
+        T top = -infinity<T>();
+        FOR_OWN(tag, chain.tags) top = fmax(top, times(last[tag], chain.end[tag]));
+        shift = block_shift(top);
+        FOR_OWN(tag, chain.tags) sum += exp(times(last[tag], chain.end[tag]) - shift);
+        sum = across_block(sum, [](T a, T b) { return a + b; });
+    }
+};
+
+template <class T> INLINE void totals(const Chain<T>& chain, Trellis<T> trellis, f64* out) {
+    FOR_BLOCKS(row, chain.rows) {
+        i64 len = chain.len(row);
+        f64 total = 0;
+        NO_UNROLL for (i64 t = 0; t < len; t++) {
+            T *here = trellis.reached(row, t), best = -infinity<T>();
+            FOR_OWN(to, chain.tags) {
+                T incoming = chain.start[to];
+                if (t > 0) {
+                    const T* before = trellis.reached(row, t - 1);
+                    T top = -infinity<T>(), sum = 0;
+                    chain.for_sources(to, [&](i64 from) { top = fmax(top, before[from] + chain.moves(row, t, from, to)); });
+                    T shift = shift_of(top);
+                    chain.for_sources(to, [&](i64 from) { sum += exp(times(before[from], chain.moves(row, t, from, to)) - shift); });
+                    trellis.shifts(row, t)[to] = shift, trellis.sums(row, t)[to] = sum;
+                    incoming = shift + log(sum);
+                }
+                best = fmax(best, here[to] = times(incoming, chain.emissions(0, row, t, to)));
+            }
+            T shift = block_shift(best);
+            FOR_OWN(tag, chain.tags) here[tag] -= shift;
+            total += shift;
+            __syncthreads();
+        }
+        if (len > 0) {
+            Ending<T> ending(chain, trellis.reached(row, len - 1));
+            total += f64(ending.shift) + f64(log(ending.sum));
+        }
+        if (threadIdx.x == 0) out[row] = total;
+    }
+}
+
+// The way back carries marginals, which cannot overflow. A row of NaN spoils only its own slopes.
+template <class T> INLINE void tag_marginals(const Chain<T>& chain, Trellis<T> trellis, const f64* totals, const f64* weights, const Slopes<T>& slopes) {
+    FOR_BLOCKS(row, chain.rows) {
+        i64 len = chain.len(row);
+        if (is_nan(totals[row]) && slopes.emissions) FOR_OWN(at, len * chain.tags) slopes.emissions[row * chain.steps * chain.tags + at] = not_a_number<T>();
+        if (len == 0 || weights[row] == 0) continue;
+        Ending<T> ending(chain, trellis.reached(row, len - 1));
+        NO_UNROLL for (i64 t = len - 1; t >= 0; t--) {
+            FOR_OWN(tag, chain.tags) {
+                T marginal = 0;
+                if (t == len - 1) marginal = exp(times(trellis.reached(row, t)[tag], chain.end[tag]) - ending.shift) / ending.sum;
+                else chain.for_targets(tag, [&](i64 to) { marginal += trellis.flow(chain, row, t + 1, tag, to); });
+                if (t > 0) trellis.sums(row, t)[tag] = marginal == 0 ? 0 : marginal / trellis.sums(row, t)[tag];
+                slopes.add_tag(chain, row, t, tag, weighted(marginal, weights[row]));
+            }
+            __syncthreads();
+        }
+    }
+}
+
+// After the way back, no move waits for another. A thread takes one score, and all steps that use it.
+template <class T> INLINE void move_marginals(const Chain<T>& chain, Trellis<T> trellis, const f64* totals, const f64* weights, const Slopes<T>& slopes) {
+    i64 lines = chain.is_banded ? chain.high - chain.low : chain.tags, sheets = slopes.stepwise.data ? chain.steps - 1 : 1;
+    FOR_THREADS(thread, chain.rows * sheets * lines * chain.tags) {
+        i64 row = thread, to = take_digit(row, chain.tags), line = take_digit(row, lines), t = 1 + take_digit(row, sheets);
+        i64 from = chain.is_banded ? to + chain.low + line : line, len = chain.len(row);
+        if (u64(from) >= u64(chain.tags) || t >= len) continue;
+        if (slopes.stepwise.data) {
+            if (is_nan(totals[row])) slopes.stepwise(row, t, from, to) = not_a_number<T>();
+            else if (weights[row] != 0) slopes.stepwise(row, t, from, to) += T(weighted(trellis.flow(chain, row, t, from, to), weights[row]));
+        } else if (weights[row] != 0) {
+            f64 uses = 0;
+            _Pragma("unroll 2") for (; t < len; t++) uses += trellis.flow(chain, row, t, from, to);
+            slopes.shared(row, 1, from, to) += weighted(uses, weights[row]);
+        }
+    }
+}
+
+// Best scores are added in f64. `reached` is [rows, 2, tags], `sources` [rows, steps, tags], and `paths` starts as -1.
+template <class T> INLINE void best(const Chain<T>& chain, f64* reached, i32* sources, f64* out, i64* paths) {
+    FOR_BLOCKS(row, chain.rows) {
+        i64 len = chain.len(row);
+        auto at = [&](i64 t) { return reached + (2 * row + (t & 1)) * chain.tags; };
+        NO_UNROLL for (i64 t = 0; t < len; t++) {
+            FOR_OWN(to, chain.tags) {
+                Leader leader;
+                if (t == 0) leader.score = chain.start[to];
+                else chain.for_sources(to, [&](i64 from) { leader.meet(times<f64>(at(t - 1)[from], chain.moves(row, t, from, to)), from); });
+                at(t)[to] = times<f64>(leader.score, chain.emissions(0, row, t, to));
+                sources[(row * chain.steps + t) * chain.tags + to] = leader.index;
+            }
+            __syncthreads();
+        }
+        if (threadIdx.x > 0) continue;
+        Leader leader;
+        if (len > 0) NO_UNROLL for (i64 tag = 0; tag < chain.tags; tag++) leader.meet(times<f64>(at(len - 1)[tag], chain.end[tag]), tag);
+        out[row] = len > 0 ? leader.score : 0;
+        if (isfinite(T(leader.score))) NO_UNROLL for (i64 t = len - 1, tag = leader.index; t >= 0; t--) {
+            paths[row * chain.steps + t] = tag;
+            tag = sources[(row * chain.steps + t) * chain.tags + tag];
+        }
+    }
+}
+
+template <class T> INLINE void scores(const Chain<T>& chain, Structures paths, f64* out, Verdict* verdicts) {
+    FOR_THREADS(index, chain.rows * paths.count) {
+        i64 row = u64(index) / u64(paths.count), len = chain.len(row);
+        const i64* tags = paths.of(index);
+        Verdict verdict = paths.judge(index, len, chain.tags);
+        f64 score = verdict == STRUCTURE && len > 0 ? f64(chain.start[tags[0]]) + f64(chain.end[tags[len - 1]]) : 0;
+        NO_UNROLL for (i64 t = 0; t < len && verdict == STRUCTURE; t++) {
+            score += chain.emissions(0, row, t, tags[t]);
+            if (t > 0 && !chain.has(tags[t - 1], tags[t])) verdict = IMPOSSIBLE;
+            else if (t > 0) score += chain.moves(row, t, tags[t - 1], tags[t]);
+        }
+        out[index] = verdict == STRUCTURE ? score : -infinity<f64>(), verdicts[index] = verdict;
+    }
+}
+
+// A row's paths may use one score many times, so one thread adds them all.
+template <class T> INLINE void uses(const Chain<T>& chain, Structures paths, const f64* weights, const Slopes<T>& slopes) {
+    FOR_THREADS(row, chain.rows) NO_UNROLL for (i64 index = row * paths.count; index < (row + 1) * paths.count; index++) {
+        const i64* tags = paths.of(index);
+        f64 weight = weights[index];
+        if (weight != 0) NO_UNROLL for (i64 t = 0; t < chain.len(row); t++) {
+            slopes.add_tag(chain, row, t, tags[t], weight);
+            if (t > 0 && slopes.stepwise.data) slopes.stepwise(row, t, tags[t - 1], tags[t]) += T(weight);
+            if (t > 0 && slopes.shared.data) slopes.shared(row, t, tags[t - 1], tags[t]) += weight;
+        }
+    }
+}
+
+#define MARGINALS(family, T)                                                                                                         \
+    KERNEL family##_##T(BY_VALUE Chain<T> chain, Trellis<T> trellis, const f64* totals, const f64* weights, BY_VALUE Slopes<T> slopes) { \
+        family(chain, trellis, totals, weights, slopes);                                                                             \
+    }
+#define KERNELS(T)                                                                                                                   \
+    MARGINALS(tag_marginals, T) MARGINALS(move_marginals, T)                                                                         \
+    ROOMY_KERNEL totals_##T(BY_VALUE Chain<T> chain, Trellis<T> trellis, f64* out) { totals(chain, trellis, out); }                  \
+    KERNEL best_##T(BY_VALUE Chain<T> chain, f64* reached, i32* sources, f64* out, i64* paths) { best(chain, reached, sources, out, paths); } \
+    KERNEL scores_##T(BY_VALUE Chain<T> chain, Structures paths, f64* out, Verdict* verdicts) { scores(chain, paths, out, verdicts); } \
+    KERNEL uses_##T(BY_VALUE Chain<T> chain, Structures paths, const f64* weights, BY_VALUE Slopes<T> slopes) { uses(chain, paths, weights, slopes); }
+FOR_WIDE_FLOATS(KERNELS)
