@@ -5,9 +5,14 @@
 
 use std::process::ExitCode;
 
+use dioid::approx::{Multiplier, Quantiser, Table8, linear};
+use dioid::banded::{self, Banded};
+use dioid::checkpoint::Strategy;
 use dioid::conv::ConvTranspose2d;
 use dioid::flow::scan;
+use dioid::rnn::{Cell, Layer, Options};
 use dioid::semiring::{Semiring, matmul};
+use dioid::structured::{Ctc, Distribution, LinearChain, Reduction};
 use dioid::{DType, Device, Key, Result, Tensor, Tree, vjp};
 
 struct Bench {
@@ -16,15 +21,28 @@ struct Bench {
 }
 
 impl Bench {
-    /// Prints the fastest of ten runs of each pass, after one that loads the kernels.
+    fn size(&self, full: usize) -> usize {
+        if self.quick { full.min(3) } else { full }
+    }
+
     fn time(
         &self,
         name: &str,
         shapes: &[&[usize]],
         f: impl Fn(&[Tensor]) -> Result<Tensor>,
     ) -> Result<()> {
-        let (gpu, key) =
-            (dioid_tensor::cuda::gpu(&self.device)?, Key::new(0).to_device(&self.device)?);
+        self.time_from(&self.device, name, shapes, &f)
+    }
+
+    /// Prints the fastest of ten runs of each pass, after one that loads the kernels. The inputs are at `home`.
+    fn time_from(
+        &self,
+        home: &Device,
+        name: &str,
+        shapes: &[&[usize]],
+        f: &dyn Fn(&[Tensor]) -> Result<Tensor>,
+    ) -> Result<()> {
+        let (gpu, key) = (dioid_tensor::cuda::gpu(&self.device)?, Key::new(0).to_device(home)?);
         let input =
             |(shape, index): (&&[usize], i64)| key.fold_in(index)?.normal(shape, DType::F32);
         let inputs = shapes.iter().zip(0..).map(input).collect::<Result<Vec<_>>>()?;
@@ -44,7 +62,21 @@ impl Bench {
 
     fn run(&self) -> Result<()> {
         println!("job,milliseconds on {}", dioid_tensor::cuda::gpu(&self.device)?.name());
-        let size = |full: usize| if self.quick { full.min(3) } else { full };
+        let families = [
+            Self::products,
+            Self::budgets,
+            Self::bands,
+            Self::convolutions,
+            Self::multipliers,
+            Self::basics,
+            Self::layers,
+            Self::models,
+        ];
+        families.into_iter().try_for_each(|family| family(self))
+    }
+
+    fn products(&self) -> Result<()> {
+        let size = |full| self.size(full);
         for (batch, side) in [(1, 2048), (16, 256), (4096, 17)] {
             let shape = [size(batch), size(side), size(side)];
             for semiring in &[Semiring::REAL, Semiring::LOG, Semiring::MAX_PLUS, Semiring::ENTROPY]
@@ -55,6 +87,41 @@ impl Bench {
                 })?;
             }
         }
+        Ok(())
+    }
+
+    fn budgets(&self) -> Result<()> {
+        let (shape, budget) = ([self.size(8192); 2], self.size(256 << 20));
+        for (name, home, strategy) in [
+            ("direct", &self.device, Strategy::DIRECT),
+            ("shard", &self.device, Strategy::shard(budget)?),
+            ("offload", &Device::CPU, Strategy::offload(budget, &self.device)?),
+        ] {
+            let log = strategy.wrap(&Semiring::LOG);
+            self.time_from(home, &format!("log-8192-{name}"), &[&shape, &shape], &|x| {
+                matmul(&x[0], &x[1], &log)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn bands(&self) -> Result<()> {
+        let [batch, n, side, vectors] = [16, 16384, 16, 64].map(|full| self.size(full));
+        let band = |data: &Tensor| Banded::new(data.clone(), side as isize, side as isize);
+        let (stored, dense) = ([batch, n, 2 * side + 1], [batch, vectors, n]);
+        for semiring in &[Semiring::REAL, Semiring::LOG, Semiring::MAX_PLUS] {
+            self.time(&format!("banded-{semiring}"), &[&stored, &stored], |x| {
+                Ok(banded::matmul(&band(&x[0])?, &band(&x[1])?, semiring)?.data().clone())
+            })?;
+            self.time(&format!("banded-dense-{semiring}"), &[&dense, &stored], |x| {
+                banded::dense_matmul(&x[0], &band(&x[1])?, semiring)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn convolutions(&self) -> Result<()> {
+        let size = |full| self.size(full);
         for (name, channels, outputs, side, groups) in
             [("dcgan", 256, 128, 8, 1), ("to-rgb", 64, 3, 32, 1), ("depthwise", 64, 1, 64, 64)]
         {
@@ -65,6 +132,61 @@ impl Bench {
             let options = ConvTranspose2d::new().stride(2).padding(1).groups(size(groups));
             self.time(&format!("conv-{name}"), &shapes, |x| options.apply(&x[0], &x[1]))?;
         }
+        Ok(())
+    }
+
+    fn multipliers(&self) -> Result<()> {
+        let (shape, circuit) =
+            ([self.size(2048); 2], Table8::signed(|x, w| (i16::from(x) * i16::from(w)) & !15));
+        for (name, multiplier) in [
+            ("truncated", Multiplier::truncated(8, 6)?),
+            ("mitchell", Multiplier::mitchell(8)?),
+            ("table", Multiplier::from_fn(8, |x, w| x + w - 1.0)?),
+            ("circuit", Multiplier::quantised(&circuit, Quantiser::DYNAMIC, Quantiser::DYNAMIC)?),
+        ] {
+            self.time(&format!("approx-{name}"), &[&shape, &shape], |x| {
+                linear(&x[0], &x[1], None, &multiplier)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn layers(&self) -> Result<()> {
+        let [steps, rows, units] = [128, 64, 512].map(|full| self.size(full));
+        let options = Options::new().time_major(true).return_sequences(true);
+        for (name, cell, gates) in [("lstm", Cell::LSTM, 4), ("gru", Cell::GRU, 3)] {
+            let kernel = [gates * units, units];
+            self.time(name, &[&[steps, rows, units], &kernel, &kernel], |x| {
+                Ok(Layer::torch(cell, &x[1], &x[2], None)?.run(&x[0], &options)?.outputs)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn models(&self) -> Result<()> {
+        for (rows, tags) in [(256, 17), (64, 256)] {
+            let [batch, steps, size] = [rows, 128, tags].map(|full| self.size(full));
+            let shapes = [&[batch, steps, size][..], &[size, size]];
+            self.time(&format!("chain-{tags}"), &shapes, |x| {
+                LinearChain::new(&x[0], &x[1])?.log_partition()
+            })?;
+            self.time(&format!("viterbi-{tags}"), &shapes, |x| {
+                Ok(LinearChain::new(&x[0], &x[1])?.best()?.score)
+            })?;
+        }
+        let [frames, rows, symbols, len] = [400, 64, 32, 80].map(|full| self.size(full));
+        let targets = (0..rows * len).map(|at| (1 + at % (symbols - 1)) as i64).collect();
+        let counts = |count: usize| Tensor::full([rows], count as i64);
+        let [targets, counts, lengths] =
+            [Tensor::from_vec(targets, [rows, len])?, counts(frames)?, counts(len)?]
+                .to_device(&self.device)?;
+        self.time("ctc", &[&[frames, rows, symbols]], |x| {
+            Ctc::new(&x[0], &targets, &counts, &lengths)?.loss(Reduction::Sum)
+        })
+    }
+
+    fn basics(&self) -> Result<()> {
+        let size = |full| self.size(full);
         let large = [size(8192), size(4096)];
         self.time("add", &[&large, &large], |x| &x[0] + &x[1])?;
         self.time("softmax", &[&large], |x| x[0].softmax(-1))?;

@@ -1,6 +1,7 @@
 """The GPU benchmark's peer: PyTorch on the same jobs, by device events, with TF32 off.
 
-PyTorch has no semiring products, so those rows form every term, where that fits in memory.
+PyTorch has no semiring products, so those rows form every term, where that fits in memory. Its
+chains are loops of basic operations. Banded, sharded and approximate products have no peer here.
 """
 
 from collections.abc import Callable, Sequence
@@ -46,6 +47,28 @@ def scan(xs: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
     return h
 
 
+def recurrent(layer: torch.nn.RNNBase, x: torch.Tensor, *kernels: torch.Tensor) -> torch.Tensor:
+    """Return the outputs of a cuDNN layer that has these kernels."""
+    weights = dict(zip(("weight_ih_l0", "weight_hh_l0"), kernels, strict=True))
+    outputs: torch.Tensor = torch.func.functional_call(layer, weights, (x,))[0]
+    return outputs
+
+
+def chain(add: Callable[..., torch.Tensor], emissions: torch.Tensor, moves: torch.Tensor) -> torch.Tensor:
+    """Return each row's sum over its paths, where `add` sums along an axis."""
+    first, *rest = emissions.unbind(1)
+    for scores in rest:
+        first = add(first.unsqueeze(2) + moves, 1) + scores
+    return add(first, 1)
+
+
+def ctc(targets: torch.Tensor, log_probs: torch.Tensor) -> torch.Tensor:
+    """Return the summed loss of full rows."""
+    frames, rows, _ = log_probs.shape
+    lengths = ((frames,) * rows, (targets.shape[1],) * rows)
+    return torch.nn.functional.ctc_loss(log_probs, targets, *lengths, reduction="sum")
+
+
 def main() -> None:
     """Time every job."""
     torch.backends.cuda.matmul.allow_tf32 = False
@@ -64,6 +87,14 @@ def main() -> None:
     time("add", [(8192, 4096)] * 2, torch.add)
     time("softmax", [(8192, 4096)], lambda x: x.softmax(-1))
     time("scan", [(256, 64, 512), (512, 512)], scan)
+    for name, cell, gates in [("lstm", torch.nn.LSTM, 4), ("gru", torch.nn.GRU, 3)]:
+        shapes = [(128, 64, 512), (gates * 512, 512), (gates * 512, 512)]
+        time(name, shapes, partial(recurrent, cell(512, 512, bias=False).cuda()))
+    for rows, tags in [(256, 17), (64, 256)]:
+        time(f"chain-{tags}", [(rows, 128, tags), (tags, tags)], partial(chain, torch.logsumexp))
+        time(f"viterbi-{tags}", [(rows, 128, tags), (tags, tags)], partial(chain, torch.amax))
+    targets = 1 + torch.arange(64 * 80, device="cuda").reshape(64, 80) % 31
+    time("ctc", [(400, 64, 32)], partial(ctc, targets))
 
 
 if __name__ == "__main__":

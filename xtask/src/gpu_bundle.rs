@@ -1,10 +1,13 @@
 //! `gpu-bundle`: one folder with all that checks and times the library on a machine with a GPU.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 
 const PROGRAMS: [&str; 3] = ["devices", "case-runner", "gpu"];
 const MOST_BYTES: u64 = 50_000_000;
@@ -31,7 +34,11 @@ pub fn run(root: &Path, folder: Option<PathBuf>) -> Result<ExitCode> {
         fs::copy(built.with_context(|| format!("cargo built no {name}"))?, &copy)?;
         let stripped = Command::new("strip").arg(&copy).status().context("cannot start strip")?;
         ensure!(stripped.success(), "cannot strip {name}");
-        bytes += fs::metadata(&copy)?.len();
+        let mut packed =
+            GzEncoder::new(File::create(copy.with_extension("gz"))?, Compression::default());
+        io::copy(&mut File::open(&copy)?, &mut packed)?;
+        bytes += packed.finish()?.metadata()?.len();
+        fs::remove_file(&copy)?;
     }
     for (from, to) in [("xtask/src/gpu_bundle.sh", "run.sh"), ("benches/peers/gpu.py", "gpu.py")] {
         bytes += fs::copy(root.join(from), folder.join(to))?;

@@ -11,6 +11,12 @@ out=${1:-results}
 mkdir -p "$out"
 failed=0
 
+programs=$(mktemp -d)
+trap 'rm -r "$programs"' EXIT
+for name in devices case-runner gpu; do
+  gzip --decompress --stdout "$here/$name.gz" >"$programs/$name" && chmod +x "$programs/$name" || exit 1
+done
+
 step() {
   local log=$out/$1
   shift
@@ -20,7 +26,7 @@ step() {
 
 export DIOID_TEST_DEVICE=cuda:0
 # The tests of resources need the simulator.
-tests=("$here/devices" --skip resources::)
+tests=("$programs/devices" --skip resources)
 step tests.log "${tests[@]}"
 if command -v compute-sanitizer >/dev/null; then
   for tool in memcheck initcheck racecheck synccheck; do
@@ -30,10 +36,10 @@ else
   echo "compute-sanitizer is not on the path, so it was not run"
 fi
 if [ -d "$here/cases" ]; then
-  step cases.log "$here/case-runner" "$here/cases" "$out/answers" --device cuda
+  step cases.log "$programs/case-runner" "$here/cases" "$out/answers" --device cuda
 fi
 # shellcheck disable=SC2086
-step dioid.csv "$here/gpu" ${BENCH_OPTIONS:-}
+step dioid.csv "$programs/gpu" ${BENCH_OPTIONS:-}
 if python3 -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null; then
   step pytorch.csv python3 "$here/gpu.py"
 else

@@ -14,7 +14,7 @@ use anyhow::Result;
 use clap::Parser;
 use clap::builder::RangedU64ValueParser;
 use dioid::checkpoint::{Scan, Schedule, plan};
-use dioid::{Axis, DType, Key, Tensor, Tree, grad_detached, impl_tree};
+use dioid::{Axis, DType, Device, Key, Tensor, Tree, grad_detached, impl_tree};
 use peak_alloc::PeakAlloc;
 
 #[global_allocator]
@@ -41,6 +41,10 @@ struct Arguments {
     /// Only show the plan of a run that would hold more bytes, or recompute more steps, than this
     #[arg(long, value_name = "COUNT", default_value_t = 1_000_000_000)]
     limit: u64,
+
+    /// Where to compute: cpu, or with the `cuda` feature cuda or cuda:N
+    #[arg(long, default_value = "cpu")]
+    device: Device,
 }
 
 /// Unnormalised log-probabilities: `[from, to]` and `[symbol, state]`.
@@ -51,10 +55,10 @@ struct Model {
 impl_tree!(Model { transitions, emissions });
 
 impl Model {
-    fn random(states: usize) -> dioid::Result<Self> {
+    fn random(states: usize, device: &Device) -> dioid::Result<Self> {
         let transitions = Key::new(1).normal([states, states], DType::F64)?;
-        Ok(Self { transitions, emissions: Key::new(2).normal([SYMBOLS, states], DType::F64)? }
-            .tracked())
+        let emissions = Key::new(2).normal([SYMBOLS, states], DType::F64)?;
+        Ok(Self { transitions, emissions }.to_device(device)?.tracked())
     }
 
     /// The forward algorithm. The carry is the belief over states, and the log-likelihood so far.
@@ -62,7 +66,8 @@ impl Model {
         let (moves, emits) = (self.transitions.softmax(1)?, self.emissions.softmax(0)?);
         let states = moves.shape()[0];
         let start =
-            (Tensor::full([1, states], 1.0 / states as f64)?, Tensor::zeros([1, 1], DType::F64)?);
+            (Tensor::full([1, states], 1.0 / states as f64)?, Tensor::zeros([1, 1], DType::F64)?)
+                .to_device(moves.device())?;
         let ((_, total), ()) =
             schedule.wrap(Scan::new()).run(start, symbols, |(belief, total), symbol| {
                 let joint = (belief.matmul(&moves)? * emits.take(0, &symbol))?;
@@ -92,7 +97,7 @@ fn show_bytes(bytes: usize) -> String {
 }
 
 fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let Arguments { steps, states, limit, .. } = *arguments;
+    let Arguments { steps, states, limit, ref device, .. } = *arguments;
     let (mut schedules, mut budgets) = (Vec::new(), arguments.budget.clone());
     if budgets.is_empty() {
         let every = steps.isqrt();
@@ -105,7 +110,8 @@ fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     for budget in budgets {
         schedules.push((format!("budget {}", show_bytes(budget)), Schedule::budget(budget)?));
     }
-    let (model, symbols) = (Model::random(states)?, random_symbols(steps)?);
+    let (model, symbols) =
+        (Model::random(states, device)?, random_symbols(steps)?.to_device(device)?);
 
     writeln!(out, "An HMM of {states} states over {steps} steps.\n")?;
     writeln!(
@@ -129,12 +135,15 @@ fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         HEAP.reset_peak_usage();
         let (before, start) = (HEAP.current_usage(), Instant::now());
         let gradient = grad_detached(&model.log_likelihood(&symbols, schedule)?, &model)?;
+        device.synchronize()?;
         let (peak, seconds) =
             (HEAP.peak_usage().saturating_sub(before), start.elapsed().as_secs_f64());
         let norm = (gradient.transitions.square()?.sum_all()?
             + gradient.emissions.square()?.sum_all())?
         .sqrt()?;
-        writeln!(out, "{:>11}{seconds:>8.2} s{:>16.4}", show_bytes(peak), norm.item::<f64>()?)?;
+        // On a device the carries are not on the heap.
+        let peak = if device.is_cpu() { show_bytes(peak) } else { "-".to_owned() };
+        writeln!(out, "{peak:>11}{seconds:>8.2} s{:>16.4}", norm.item::<f64>()?)?;
     }
     Ok(())
 }
@@ -177,5 +186,18 @@ mod tests {
     fn bad_and_hopeless_budgets_are_not_run() {
         assert!(report("--budget 0").unwrap_err().to_string().contains("budget"));
         assert!(report("--steps 100000 --budget 1").unwrap().contains("not run"));
+    }
+
+    #[cfg(all(feature = "cuda", target_os = "linux"))]
+    #[test]
+    fn a_device_gives_the_same_gradient() {
+        cuda_sim::Rig::FULL.test(|| {
+            let [host, device] = ["cpu", "cuda"].map(|device| {
+                let report =
+                    report(&format!("--steps 20 --states 3 --budget 100 --device {device}"));
+                report.unwrap().split(' ').next_back().unwrap().trim().parse::<f64>().unwrap()
+            });
+            assert_eq!(host, device);
+        });
     }
 }

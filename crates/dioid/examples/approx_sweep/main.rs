@@ -22,8 +22,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
-use dioid::Key;
 use dioid::approx::Multiplier;
+use dioid::{Device, Key, Tree};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::network::Network;
@@ -61,6 +61,10 @@ struct Arguments {
     /// The SVG file to write
     #[arg(long, value_name = "FILE", default_value = "approx_sweep.svg")]
     heat_map: PathBuf,
+
+    /// Where to compute: cpu, or with the `cuda` feature cuda or cuda:N
+    #[arg(long, default_value = "cpu")]
+    device: Device,
 }
 
 fn main() -> ExitCode {
@@ -71,7 +75,8 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments, bar: &ProgressBar, out: &mut impl Write) -> Result<()> {
-    let Arguments { mnist, mut frac_bits, steps, tuning_steps, seed, table, heat_map } = arguments;
+    let Arguments { mnist, mut frac_bits, steps, tuning_steps, seed, table, heat_map, device } =
+        arguments;
     let files = mnist.as_deref().map(idx::find).transpose()?;
     common::check_destination("--table", &table, files.iter().flatten())?;
     common::check_destination("--heat-map", &heat_map, files.iter().flatten())?;
@@ -80,6 +85,7 @@ fn run(arguments: Arguments, bar: &ProgressBar, out: &mut impl Write) -> Result<
         Some(files) => idx::read_sets(files)?,
         None => [digits::generate(&Key::new(1), 6000)?, digits::generate(&Key::new(2), 2000)?],
     };
+    let (train, test) = (train.to_device(&device)?, test.to_device(&device)?);
     frac_bits.sort_unstable();
     frac_bits.dedup();
 
@@ -89,7 +95,7 @@ fn run(arguments: Arguments, bar: &ProgressBar, out: &mut impl Write) -> Result<
         bar.set_prefix(name);
         bar.set_length(len);
     };
-    let keys = Key::new(seed).split(3)?;
+    let keys = Key::new(seed).to_device(&device)?.split(3)?;
     start("training", steps.into());
     let network = Network::new(&keys.index(0)?, &train)?;
     let network = network.train(&train, steps, &keys.index(1)?, bar)?;
@@ -131,23 +137,38 @@ fn run(arguments: Arguments, bar: &ProgressBar, out: &mut impl Write) -> Result<
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_sweep_of_idx_files_writes_every_setting() -> Result<()> {
+    /// What a sweep of so many digits prints, its table and its heat map.
+    fn sweep(count: usize, options: &str) -> Result<[String; 3]> {
         let folder = tempfile::tempdir()?;
-        idx::tests::write_sets(folder.path(), &digits::generate(&Key::new(0), 40)?)?;
+        idx::tests::write_sets(folder.path(), &digits::generate(&Key::new(0), count)?)?;
         let [table, picture] = ["t.csv", "h.svg"].map(|name| folder.path().join(name));
         let paths = [("--mnist", folder.path()), ("--table", &table), ("--heat-map", &picture)];
         let paths = paths.iter().flat_map(|(option, path)| [*option, path.to_str().unwrap()]);
-        let options = "approx_sweep --frac-bits 3,1,3 --steps 2 --tuning-steps 1".split(' ');
+        let options = ["approx_sweep"].into_iter().chain(options.split(' '));
         let mut out = Vec::new();
         run(Arguments::try_parse_from(options.chain(paths))?, &ProgressBar::hidden(), &mut out)?;
+        Ok([String::from_utf8(out)?, fs::read_to_string(table)?, fs::read_to_string(picture)?])
+    }
 
-        assert!(String::from_utf8(out)?.contains("of 40 test digits"));
-        let table = fs::read_to_string(table)?;
+    #[test]
+    fn a_sweep_of_idx_files_writes_every_setting() -> Result<()> {
+        let [report, table, picture] = sweep(40, "--frac-bits 3,1,3 --steps 2 --tuning-steps 1")?;
+        assert!(report.contains("of 40 test digits"));
         let settings: Vec<_> = table.lines().skip(1).map(|line| &line[..3]).collect();
         assert_eq!(settings, ["1,0", "3,0", "3,1", "3,2", "3,3", "3,4"]);
         assert_eq!(table.lines().skip(1).filter(|line| !line.ends_with(',')).count(), 1);
-        assert_eq!(fs::read_to_string(picture)?.matches("<rect class").count(), 6);
+        assert_eq!(picture.matches("<rect class").count(), 6);
         Ok(())
+    }
+
+    #[cfg(all(feature = "cuda", target_os = "linux"))]
+    #[test]
+    fn a_device_gives_the_same_table() {
+        cuda_sim::Rig::FULL.test(|| {
+            let options =
+                |device| format!("--frac-bits 1 --steps 0 --tuning-steps 1 --device {device}");
+            let [host, device] = ["cpu", "cuda"].map(|device| sweep(3, &options(device)).unwrap());
+            assert_eq!(host[1], device[1]);
+        });
     }
 }

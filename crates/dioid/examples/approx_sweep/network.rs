@@ -18,6 +18,7 @@ pub struct Digits {
     /// One more than the largest label.
     pub classes: usize,
 }
+impl_tree!(Digits { images, labels; classes });
 
 pub struct Network {
     convolutions: [Conv2dLayer; 2],

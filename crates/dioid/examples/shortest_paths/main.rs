@@ -23,6 +23,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
+use dioid::Device;
 
 use crate::common::{encoding, excerpt};
 use crate::graph::Graph;
@@ -54,6 +55,10 @@ struct Arguments {
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
 
+    /// Where to compute: cpu, or with the `cuda` feature cuda or cuda:N
+    #[arg(long, default_value = "cpu")]
+    device: Device,
+
     #[command(flatten)]
     options: edge_list::Options,
 }
@@ -79,7 +84,7 @@ fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let from = arguments.from.as_deref().map(|name| find(&graph, "--from", name)).transpose()?;
     let to = arguments.to.as_deref().map(|name| find(&graph, "--to", name)).transpose()?;
 
-    let paths = Paths::new(&graph).with_context(|| source.clone())?;
+    let paths = Paths::new(&graph, &arguments.device).with_context(|| source.clone())?;
     let report = Report { graph: &graph, paths: &paths };
     // Nothing is printed before this, so that a closed pipe cannot cost the table.
     if let Some(path) = &arguments.output {
@@ -208,5 +213,15 @@ mod tests {
             let message = format!("{:#}", output_for(edges, arguments).unwrap_err());
             assert!(message.contains(cause), "{message}");
         }
+    }
+
+    #[cfg(all(feature = "cuda", target_os = "linux"))]
+    #[test]
+    fn a_device_gives_the_same_routes_and_names_a_cycle() {
+        cuda_sim::Rig::FULL.test(|| {
+            assert_eq!(output(&["--device", "cuda"]).unwrap(), output(&[]).unwrap());
+            let error = output_for("A,B,1\nB,B,-1", &["--device", "cuda"]).unwrap_err();
+            assert!(format!("{error:#}").contains("\"B\" lies on a negative cycle"), "{error:#}");
+        });
     }
 }

@@ -10,8 +10,8 @@
 use std::iter;
 
 use anyhow::{Result, anyhow};
-use dioid::Tensor;
 use dioid::semiring::{Semiring, closure, matmul_argmax};
+use dioid::{Device, Tensor};
 
 use crate::graph::Graph;
 
@@ -30,14 +30,14 @@ pub struct Paths {
 
 impl Paths {
     /// Fails if the graph has a negative cycle.
-    pub fn new(graph: &Graph) -> Result<Self> {
+    pub fn new(graph: &Graph, device: &Device) -> Result<Self> {
         let n = graph.names.len();
         let mut edges = vec![NO_PATH; n * n];
         for edge in &graph.edges {
             let cheapest = &mut edges[edge.from * n + edge.to];
             *cheapest = (edge.weight * base(n) + 1).min(*cheapest);
         }
-        let edges = Tensor::from_vec(edges, [n, n])?;
+        let edges = Tensor::from_vec(edges, [n, n])?.to_device(device)?;
 
         let costs = closure(&edges, &Semiring::MIN_PLUS).map_err(|error| named(error, graph))?;
         let next = matmul_argmax(&edges, &costs, &Semiring::MIN_PLUS)?.argmax;
@@ -132,7 +132,8 @@ mod tests {
     fn distances_match_floyd_warshall_and_routes_are_simple_paths_of_that_length() {
         for (seed, n) in (0..120).zip([1, 2, 3, 5, 8, 17, 33, 70].into_iter().cycle()) {
             let graph = random_graph(seed, n, 0);
-            let (paths, edges) = (Paths::new(&graph).unwrap(), cheapest_edges(&graph));
+            let (paths, edges) =
+                (Paths::new(&graph, &Device::CPU).unwrap(), cheapest_edges(&graph));
             let expected = floyd_warshall(edges.clone());
             for (from, to) in (0..n * n).map(|pair| (pair / n, pair % n)) {
                 assert_eq!(paths.distance(from, to), expected[from][to], "seed {seed}");
@@ -156,7 +157,7 @@ mod tests {
             let graph = random_graph(seed, 6, -1);
             let best = floyd_warshall(cheapest_edges(&graph));
             let has_cycle = (0..6).any(|node| best[node][node] < Some(0));
-            assert_eq!(Paths::new(&graph).is_err(), has_cycle, "seed {seed}");
+            assert_eq!(Paths::new(&graph, &Device::CPU).is_err(), has_cycle, "seed {seed}");
             refused += usize::from(has_cycle);
         }
         assert!((10..110).contains(&refused), "{refused}");
@@ -164,7 +165,7 @@ mod tests {
 
     #[test]
     fn the_named_node_is_on_the_cycle() {
-        let message = |graph| Paths::new(&graph).unwrap_err().to_string();
+        let message = |graph| Paths::new(&graph, &Device::CPU).unwrap_err().to_string();
         let beside_others = graph(3, [(0, 1, 5), (1, 1, -1), (1, 2, 5), (2, 1, 5)]);
         assert!(message(beside_others).starts_with("\"n1\" lies on a negative cycle"));
         let barely_negative = graph(3, [(0, 1, 0), (1, 2, 0), (2, 0, -1)]);
@@ -175,7 +176,7 @@ mod tests {
     fn the_largest_weights_do_not_overflow() {
         for weight in [i64::MAX, -i64::MAX] {
             let graph = graph(32, (0..31).map(|node| (node, node + 1, weight)));
-            let distance = Paths::new(&graph).unwrap().distance(0, 31);
+            let distance = Paths::new(&graph, &Device::CPU).unwrap().distance(0, 31);
             assert_eq!(distance, Some(31 * graph.edges[0].weight));
         }
     }

@@ -27,6 +27,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use dioid::{Device, Tree};
 use indicatif::ProgressBar;
 
 use crate::corpus::{Sentence, UNIVERSAL_TAGS};
@@ -62,6 +63,10 @@ struct Arguments {
     #[arg(long, value_name = "SENTENCE", allow_hyphen_values = true)]
     tag: Vec<String>,
 
+    /// Where to compute: cpu, or with the `cuda` feature cuda or cuda:N
+    #[arg(long, default_value = "cpu")]
+    device: Device,
+
     #[command(flatten)]
     options: training::Options,
 }
@@ -87,10 +92,11 @@ fn run(arguments: &Arguments, bar: &ProgressBar, out: &mut impl Write) -> Result
         _ => None,
     };
 
-    let model = match &arguments.load {
+    let mut model = match &arguments.load {
         Some(path) => model_file::load(path)?,
         None => train_and_reload(arguments, bar, out)?,
     };
+    model.weights = model.weights.to_device(&arguments.device)?;
     if let Some(test) = test {
         writeln!(
             out,
@@ -134,7 +140,7 @@ fn train_and_reload(
     };
 
     let started = Instant::now();
-    let model = training::train(&sentences, arguments.options, bar)?;
+    let model = training::train(&sentences, arguments.options, &arguments.device, bar)?;
     let seconds = started.elapsed().as_secs_f64();
     // Nothing is printed before this, so that a closed pipe cannot cost the model.
     model_file::save(&model, &path)?;
@@ -265,5 +271,24 @@ mod tests {
             let message = format!("{:#}", output(arguments).unwrap_err());
             assert!(message.contains(cause), "{message}");
         }
+    }
+
+    #[cfg(all(feature = "cuda", target_os = "linux"))]
+    #[test]
+    fn a_device_gives_the_same_tags() {
+        cuda_sim::Rig::FULL.test(|| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            fs::write(&file, "1\ta\t_\tDET\t_\t_\t_\t_\t_\t_\n2\tcat\t_\tNOUN\t_\t_\t_\t_\t_\t_")
+                .unwrap();
+            let path = file.path().to_str().unwrap();
+            let [host, device] = ["cpu", "cuda"].map(|device| {
+                let options =
+                    ["--model", "bilstm", "--epochs", "1", "--tag", "a cat", "--device", device];
+                let text =
+                    output(&[&["--train", path, "--test", path], &options[..]].concat()).unwrap();
+                text.split_once("Accuracy").unwrap().1.to_owned()
+            });
+            assert_eq!(host, device);
+        });
     }
 }

@@ -1,7 +1,7 @@
 //! The conditional random field, and tagging with it.
 
 use dioid::structured::{Distribution, LinearChain};
-use dioid::{DType, Key, Result, Tensor, Tree, impl_tree};
+use dioid::{DType, Device, Key, Result, Tensor, Tree, impl_tree};
 
 use crate::corpus::Sentence;
 use crate::encoder::Encoder;
@@ -59,6 +59,10 @@ impl Weights {
         Self { encoder, ..self }
     }
 
+    pub fn device(&self) -> &Device {
+        self.emissions.device()
+    }
+
     pub fn kind(&self) -> Kind {
         if self.encoder.is_some() { Kind::Bilstm } else { Kind::Crf }
     }
@@ -97,7 +101,7 @@ pub struct Batch {
 
 impl Batch {
     /// Takes each sentence as the numbers of its words' features, end to end.
-    pub fn new(sentences: &[&[i64]]) -> Result<Self> {
+    pub fn new(sentences: &[&[i64]], device: &Device) -> Result<Self> {
         let lengths: Vec<_> = sentences.iter().map(|numbers| numbers.len() / PER_WORD).collect();
         let longest = lengths.iter().copied().max().unwrap_or(0);
         let (mut places, mut words) = (Vec::new(), 0);
@@ -107,10 +111,10 @@ impl Batch {
         }
         let lengths = lengths.into_iter().map(|length| length as i64).collect();
         Ok(Self {
-            features: Tensor::from_vec(sentences.concat(), [words, PER_WORD])?,
+            features: Tensor::from_vec(sentences.concat(), [words, PER_WORD])?.to_device(device)?,
             kept: None,
-            places: Tensor::from_vec(places, [sentences.len(), longest])?,
-            lengths: Tensor::from_vec(lengths, [sentences.len()])?,
+            places: Tensor::from_vec(places, [sentences.len(), longest])?.to_device(device)?,
+            lengths: Tensor::from_vec(lengths, [sentences.len()])?.to_device(device)?,
         })
     }
 
@@ -170,7 +174,9 @@ impl Score {
 impl Model {
     /// Tags one sentence.
     pub fn tag(&self, words: &[String]) -> Result<Vec<Guess<'_>>> {
-        let chain = self.weights.chain(&Batch::new(&[&self.encode(words)])?, None)?;
+        let chain = self
+            .weights
+            .chain(&Batch::new(&[&self.encode(words)], self.weights.device())?, None)?;
         let path = chain.best()?.indices;
         let probabilities = chain.marginals()?.gather(2, &path.unsqueeze(2)?)?.to_vec()?;
         let guess = |(tag, probability): (i64, f32)| Guess {
@@ -185,8 +191,12 @@ impl Model {
         let mut score = Score::default();
         for sentences in sentences.chunks(TAGGING_BATCH) {
             let encoded: Vec<_> = sentences.iter().map(|s| self.encode(&s.words)).collect();
-            let batch = Batch::new(&encoded.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
-            let paths = self.weights.chain(&batch, None)?.best()?.indices.unbind(0)?;
+            let batch = Batch::new(
+                &encoded.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+                self.weights.device(),
+            )?;
+            let paths = self.weights.chain(&batch, None)?.best()?.indices;
+            let paths = paths.to_device(&Device::CPU)?.unbind(0)?;
             for (sentence, path) in sentences.iter().zip(paths) {
                 for (tag, guess) in sentence.tags.iter().zip(path.into_vec::<i64>()?) {
                     let right = self.tags.number(tag);

@@ -128,7 +128,9 @@ mod tests {
     #[test]
     fn a_bilstm_survives_a_file_and_is_not_read_as_a_crf() {
         let bar = indicatif::ProgressBar::hidden();
-        let model = crate::training::train(&corpus::parse("a/A b/B"), BILSTM, &bar).unwrap();
+        let model =
+            crate::training::train(&corpus::parse("a/A b/B"), BILSTM, &dioid::Device::CPU, &bar)
+                .unwrap();
         let file = encode(&model).unwrap();
         let loaded = decode(&file).unwrap();
         assert_eq!((loaded.weights.kind(), bits(&loaded)), (Kind::Bilstm, bits(&model)));

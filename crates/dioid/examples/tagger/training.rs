@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use anyhow::{Result, ensure};
 use dioid::optim::AdamW;
 use dioid::structured::Distribution;
-use dioid::{Key, Tensor, Tree, grad_detached};
+use dioid::{Device, Key, Tensor, Tree, grad_detached};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::corpus::Sentence;
@@ -59,14 +59,21 @@ struct Example {
 }
 
 /// Maximises the likelihood of the sentences' tags, and shows how it goes on `bar`.
-pub fn train(sentences: &[Sentence], options: Options, bar: &ProgressBar) -> Result<Model> {
+pub fn train(
+    sentences: &[Sentence],
+    options: Options,
+    device: &Device,
+    bar: &ProgressBar,
+) -> Result<Model> {
     let Options { model, epochs, batch_size, learning_rate, seed } = options;
     let epochs = epochs.map_or(if model == Kind::Crf { 5 } else { 10 }, NonZeroUsize::get);
     let (features, tags, examples) = number(sentences);
     let encoder = || Encoder::new(features.names().len(), tags.names().len(), &Key::new(seed));
     let encoder = (model == Kind::Bilstm).then(encoder).transpose()?;
-    let mut weights =
-        Weights::with(&features, &tags, Tensor::zeros)?.with_encoder(encoder).tracked();
+    let mut weights = Weights::with(&features, &tags, Tensor::zeros)?
+        .with_encoder(encoder)
+        .to_device(device)?
+        .tracked();
     let mut optimiser = AdamW::new().learning_rate(learning_rate).init(&weights)?;
 
     bar.set_style(ProgressStyle::with_template("{prefix} {wide_bar} {msg}, {eta} left")?);
@@ -82,7 +89,7 @@ pub fn train(sentences: &[Sentence], options: Options, bar: &ProgressBar) -> Res
         let order = key.permutation(examples.len())?;
         for (step, picks) in (0i64..).zip(order.as_slice::<i64>()?.chunks(batch_size.get())) {
             let batch: Vec<_> = picks.iter().map(|&pick| &examples[pick as usize]).collect();
-            let loss = loss(&weights, &batch, &key.fold_in(step)?)?;
+            let loss = loss(&weights, &batch, &key.fold_in(step)?.to_device(device)?)?;
             weights = optimiser.step(&weights, &grad_detached(&loss, &weights)?)?;
 
             bar.set_message(format!("loss {:6.2}", loss.item::<f32>()?));
@@ -114,11 +121,11 @@ fn number(sentences: &[Sentence]) -> (Vocabulary, Vocabulary, Vec<Example>) {
 fn loss(weights: &Weights, examples: &[&Example], key: &Key) -> dioid::Result<Tensor> {
     let (features, tags): (Vec<_>, Vec<_>) =
         examples.iter().map(|example| (&example.features[..], &example.tags[..])).unzip();
-    let (mut batch, tags) = (Batch::new(&features)?, tags.concat());
+    let (mut batch, tags) = (Batch::new(&features, weights.device())?, tags.concat());
     if weights.kind() == Kind::Bilstm {
         batch = batch.thinned(FEATURE_DROPOUT, key)?;
     }
-    let tags = batch.pad(&Tensor::from_slice(&tags, [tags.len()])?)?;
+    let tags = batch.pad(&Tensor::from_slice(&tags, [tags.len()])?.to_device(weights.device())?)?;
     weights.chain(&batch, Some(key))?.log_prob(&tags)?.mean_all()?.neg()
 }
 
@@ -128,7 +135,7 @@ pub mod tests {
     use crate::corpus;
 
     pub fn trained(sentences: &[Sentence]) -> Model {
-        train(sentences, Options::DEFAULT, &ProgressBar::hidden()).unwrap()
+        train(sentences, Options::DEFAULT, &Device::CPU, &ProgressBar::hidden()).unwrap()
     }
 
     pub const BILSTM: Options = Options { model: Kind::Bilstm, ..Options::DEFAULT };
@@ -149,7 +156,9 @@ pub mod tests {
 
     #[test]
     fn a_bilstm_learns_the_built_in_corpus() {
-        let model = train(&corpus::built_in_training(), BILSTM, &ProgressBar::hidden()).unwrap();
+        let model =
+            train(&corpus::built_in_training(), BILSTM, &Device::CPU, &ProgressBar::hidden())
+                .unwrap();
         let held_out = model.evaluate(&corpus::built_in_test()).unwrap().percent();
         assert!(held_out > 93.0, "{held_out}%");
     }
@@ -159,7 +168,7 @@ pub mod tests {
         // The last tags follow from the first word, which is beyond their features and the transitions.
         let sentences = corpus::parse(&"a/S x/X z/A z/A\nb/S x/X z/B z/B\n".repeat(100));
         let percents = [Options::DEFAULT, BILSTM].map(|options| {
-            let model = train(&sentences, options, &ProgressBar::hidden()).unwrap();
+            let model = train(&sentences, options, &Device::CPU, &ProgressBar::hidden()).unwrap();
             model.evaluate(&sentences).unwrap().percent()
         });
         assert_eq!(percents, [75.0, 100.0]);
@@ -171,7 +180,7 @@ pub mod tests {
         for options in [Options::DEFAULT, BILSTM] {
             let with_seed = |seed| {
                 let options = Options { seed, epochs: NonZeroUsize::new(2), ..options };
-                bits(&train(&sentences, options, &ProgressBar::hidden()).unwrap())
+                bits(&train(&sentences, options, &Device::CPU, &ProgressBar::hidden()).unwrap())
             };
             assert!(with_seed(1) == with_seed(1) && with_seed(1) != with_seed(2));
         }
@@ -187,7 +196,8 @@ pub mod tests {
     #[test]
     fn divergence_is_an_error() {
         let options = Options { learning_rate: 1e30, ..Options::DEFAULT };
-        let error = train(&corpus::built_in_test(), options, &ProgressBar::hidden()).unwrap_err();
+        let error = train(&corpus::built_in_test(), options, &Device::CPU, &ProgressBar::hidden())
+            .unwrap_err();
         assert!(error.to_string().contains("lower --learning-rate"), "{error}");
     }
 }

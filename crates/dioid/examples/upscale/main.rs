@@ -23,7 +23,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use dioid::Tensor;
+use dioid::{Device, Tensor};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::network::{bands, bilinear};
@@ -48,6 +48,10 @@ struct Arguments {
     /// Sets the first weights and the order of training
     #[arg(long, default_value_t = 0)]
     seed: u64,
+
+    /// Where to compute: cpu, or with the `cuda` feature cuda or cuda:N
+    #[arg(long, default_value = "cpu")]
+    device: Device,
 }
 
 fn main() -> ExitCode {
@@ -58,7 +62,7 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: &Arguments, bar: &ProgressBar, out: &mut impl Write) -> Result<()> {
-    let Arguments { file, output, steps, seed } = arguments;
+    let Arguments { file, output, steps, seed, device } = arguments;
     common::check_destination("--output", output, file)?;
     let (name, picture) = match file {
         Some(path) => {
@@ -67,7 +71,7 @@ fn run(arguments: &Arguments, bar: &ProgressBar, out: &mut impl Write) -> Result
         }
         None => ("the built-in picture".to_owned(), drawing::shapes()?),
     };
-    let [_, height, width] = picture.dims()?;
+    let ([_, height, width], picture) = (picture.dims()?, picture.to_device(device)?);
 
     bar.set_style(ProgressStyle::with_template("{prefix} {wide_bar} {msg}{eta} left")?);
     let lesson = Lesson::new(&picture)?;
@@ -82,7 +86,8 @@ fn run(arguments: &Arguments, bar: &ProgressBar, out: &mut impl Write) -> Result
     let pairs = bands(&surrounded).map(|band| {
         let (rows, band) = band?;
         bar.inc(rows.len() as u64);
-        Ok(Tensor::concat(&[bilinear(&band)?, network.enlarge(&band)?], -1)?)
+        Ok(Tensor::concat(&[bilinear(&band)?, network.enlarge(&band)?], -1)?
+            .to_device(&Device::CPU)?)
     });
     png_writer::write(output, [2 * height, 4 * width], pairs)
         .with_context(|| format!("cannot write {}", output.display()))?;
@@ -124,5 +129,22 @@ mod tests {
         let error = run_with(&[from, "--output", from]).unwrap_err();
         assert!(error.to_string().contains("overwrite"), "{error}");
         Ok(())
+    }
+
+    #[cfg(all(feature = "cuda", target_os = "linux"))]
+    #[test]
+    fn a_device_gives_the_same_report() {
+        cuda_sim::Rig::FULL.test(|| {
+            let folder = tempfile::tempdir().unwrap();
+            let [small, large] = ["small.png", "large.png"].map(|name| folder.path().join(name));
+            let picture =
+                drawing::shapes().and_then(|all| all.slice(1, 100..116)?.slice(2, 100..116));
+            png_writer::write(&small, [16, 16], [Ok(picture.unwrap())]).unwrap();
+            let [from, to] = [&small, &large].map(|path| path.to_str().unwrap());
+            let [host, device] = ["cpu", "cuda"].map(|device| {
+                run_with(&[from, "--output", to, "--steps", "1", "--device", device]).unwrap()
+            });
+            assert_eq!(host, device);
+        });
     }
 }

@@ -47,7 +47,8 @@ impl Network {
 
 /// Bilinear interpolation is a depthwise transposed convolution with a fixed kernel.
 pub fn bilinear(picture: &Tensor) -> Result<Tensor> {
-    let tent = Tensor::from_vec(vec![0.25f32, 0.75, 0.75, 0.25], [4])?;
+    let tent =
+        Tensor::from_vec(vec![0.25f32, 0.75, 0.75, 0.25], [4])?.to_device(picture.device())?;
     let kernel = (tent.unsqueeze(1)? * &tent)?.broadcast_to([3, 1, 4, 4])?;
     ConvTranspose2d::new().stride(2).padding(1 + 2 * MARGIN).groups(3).apply(picture, &kernel)
 }

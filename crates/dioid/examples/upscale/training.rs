@@ -29,17 +29,21 @@ impl Lesson {
     pub fn new(picture: &Tensor) -> Result<Self> {
         let [_, height, width] = picture.dims()?.map(|size| size / 2 * 2);
         let target = picture.slice(1, ..height)?.slice(2, ..width)?;
-        let mean = Tensor::full([3, 1, 2, 2], 0.25f32)?;
+        let mean = Tensor::full([3, 1, 2, 2], 0.25f32)?.to_device(picture.device())?;
         let half = with_margin(&Conv2d::new().stride(2).groups(3).apply(&target, &mean)?)?;
         let is_open =
             |pixel: usize| !(pixel % width / BLOCK + 2 * (pixel / width / BLOCK)).is_multiple_of(5);
         let open = (0..height * width).map(|pixel| f32::from(is_open(pixel))).collect();
-        Ok(Self { half, target, open: Tensor::from_vec(open, [1, height, width])? })
+        Ok(Self {
+            half,
+            target,
+            open: Tensor::from_vec(open, [1, height, width])?.to_device(picture.device())?,
+        })
     }
 
     pub fn train(&self, steps: u32, seed: u64, bar: &ProgressBar) -> Result<Network> {
         let keys = Key::new(seed).split(2)?;
-        let mut network = Network::new(&keys.index(0)?)?.tracked();
+        let mut network = Network::new(&keys.index(0)?)?.to_device(self.half.device())?.tracked();
         let mut optimiser = AdamW::new().weight_decay(0.0).init(&network)?;
         bar.set_prefix("training");
         bar.set_length(steps.into());
