@@ -182,6 +182,10 @@ fn faulty_integers_are_named() {
             ];
             refuse(device, &inputs, |x| chain(x, None)?.log_prob(&x[5]));
         }
+        let no_rows = [zeros(&[3, 0, 2]), integers(&[1.0], &[1]), integers(&[], &[0])];
+        refuse(device, &no_rows, |x| Ctc::new(&x[0], &x[1], &x[2], &x[2])?.best());
+        let no_edges = zeros(&[0, 0, 1 << 30, 1 << 30]).to_device(device).unwrap();
+        assert!(LinearChain::from_edges(&no_edges).unwrap().log_partition().unwrap().is_empty());
         let cases: [(&[f64], &[usize], _, _); 6] = [
             (&[1.0, 3.0], &[1, 2], 4.0, 2.0),
             (&[1.0, 0.0], &[1, 2], 4.0, 2.0),

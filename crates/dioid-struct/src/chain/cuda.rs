@@ -31,16 +31,18 @@ pub fn open(model: &Recurrence, scores: &[Tensor], lengths: Option<&Tensor>) -> 
         return Ok(Opened::Faulty);
     }
     let (emissions, given) = (cuda::resident(&scores[EMISSIONS])?, &scores[MOVES]);
+    // With nothing to score, a shared input may be a huge view.
+    let dense = if emissions.is_empty() { cuda::resident } else { cuda::dense };
     let all = model.diagonals(isize::MAX, isize::MAX);
     let (diagonals, moves) = match model.moves {
-        Moves::Shared => (all, cuda::dense(&given.unsqueeze(0)?.unsqueeze(0)?)?),
+        Moves::Shared => (all, dense(&given.unsqueeze(0)?.unsqueeze(0)?)?),
         Moves::Stepwise => (all, cuda::resident(given)?),
         Moves::Banded { lu, ld } => {
             let held = Some(model.diagonals(lu, ld)).filter(|held| !held.is_empty());
             let slots = held.as_ref().map_or(0..0, |held| held.start + lu..held.end + lu);
             let lines =
                 given.slice(1, slots.start as usize..slots.end as usize)?.transpose(0, 1)?;
-            (held.unwrap_or(0..0), cuda::dense(&lines)?)
+            (held.unwrap_or(0..0), dense(&lines)?)
         }
     };
     Ok(Opened::Ready(Box::new(Chain {
@@ -50,7 +52,7 @@ pub fn open(model: &Recurrence, scores: &[Tensor], lengths: Option<&Tensor>) -> 
         lengths: lengths.map(cuda::dense).transpose()?,
         emissions,
         moves,
-        boundaries: [cuda::dense(&scores[START])?, cuda::dense(&scores[END])?],
+        boundaries: [dense(&scores[START])?, dense(&scores[END])?],
     })))
 }
 

@@ -57,8 +57,13 @@ pub fn structures(indices: &Tensor) -> Result<[u64; 3]> {
     Ok([cuda::address(indices)?, count as u64, steps as u64])
 }
 
+/// Checks the inputs of an operation that will not run, because its outputs are empty.
+pub fn check(op: &(impl Op + Clone), setup: &Setup, cx: &Context<'_>) -> Result<()> {
+    if cx.outputs().iter().all(Tensor::is_empty) { open(op, setup, cx).map(drop) } else { Ok(()) }
+}
+
 /// Checks the inputs of `op`.
-pub fn open(op: &(impl Op + Clone), setup: &Setup, cx: &Context<'_>) -> Result<Box<dyn Kernels>> {
+fn open(op: &(impl Op + Clone), setup: &Setup, cx: &Context<'_>) -> Result<Box<dyn Kernels>> {
     if setup.schedule != Kind::Direct {
         let device = cx.all_inputs()[0].device();
         bail!(Device, "", "has no path on {device} under a schedule; move its inputs to the cpu");

@@ -176,10 +176,7 @@ impl Op for Inference {
 
     #[cfg(feature = "cuda")]
     fn cuda_check(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<()> {
-        if cx.outputs().iter().all(Tensor::is_empty) {
-            super::cuda::open(self, &self.setup, cx)?;
-        }
-        Ok(())
+        super::cuda::check(self, &self.setup, cx)
     }
 
     #[cfg(feature = "cuda")]

@@ -148,6 +148,11 @@ impl Op for Search {
     }
 
     #[cfg(feature = "cuda")]
+    fn cuda_check(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        super::cuda::check(self, &self.setup, cx)
+    }
+
+    #[cfg(feature = "cuda")]
     fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<dioid_tensor::Tensor>> {
         super::cuda::search(self, cx)
     }

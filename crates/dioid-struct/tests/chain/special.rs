@@ -126,6 +126,18 @@ fn rows_without_moves_do_not_read_the_transitions() {
 }
 
 #[test]
+fn a_row_of_one_step_passes_the_transitions_nothing_of_an_infinite_cotangent()
+-> dioid_struct::Result<()> {
+    use dioid_struct::{LinearChain, Tensor, vjp};
+    let moves = Tensor::zeros([2, 2], F64)?.tracked();
+    let chain = LinearChain::new(&Tensor::zeros([2, 2, 2], F64)?, &moves)?;
+    let totals = chain.lengths(&Tensor::from_vec(vec![2i64, 1], [2])?)?.log_partition()?;
+    let gradient = vjp(&totals, &Tensor::from_vec(vec![4.0, INF], [2])?, &moves)?;
+    assert!(values(&gradient).iter().all(|uses| (uses - 1.0).abs() < 1e-12), "{gradient}");
+    Ok(())
+}
+
+#[test]
 fn nan_and_infinity_stay_in_their_row() {
     let mut rng = Rng::new(8);
     for form in FORMS {

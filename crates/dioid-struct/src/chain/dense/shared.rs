@@ -193,11 +193,16 @@ impl<'a, T: Real> SharedBackward<'a, T> {
         const ROWS: usize = 512;
 
         let gradient = gradient.map(|(total, weights)| {
-            let larger = |largest: T, &weight: &T| {
+            let larger = |largest: T, weight: T| {
                 if weight.abs() > largest.abs() { weight } else { largest }
             };
-            let largest = weights.iter().fold(T::min_positive_value(), larger);
-            let of = |&row: &usize| weights[row - group.rows.start];
+            // A row without moves must not set the scale of the others.
+            let of = |&row: &usize| match group.scores.lengths[row] {
+                0 | 1 => T::zero(),
+                _ => weights[row - group.rows.start],
+            };
+            let largest =
+                group.rows.clone().map(|row| of(&row)).fold(T::min_positive_value(), larger);
             let weights = group
                 .order
                 .iter()
