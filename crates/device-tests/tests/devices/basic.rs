@@ -188,6 +188,7 @@ fn reductions_and_softmaxes() {
             [3, 9, 3],
             [1, 17_000, 1],
             [2, 600, 17],
+            [2, 3, 0],
         ]
         .iter()
         .enumerate()
@@ -208,7 +209,12 @@ fn reductions_and_softmaxes() {
                             ]);
                         }
                         if dtype != Bool {
-                            results.extend([x.sum(1)?, x.sum_to([shape[1], 1])?]);
+                            results.extend([
+                                x.sum(1)?,
+                                x.sum_to([shape[1], 1])?,
+                                x.sum_to([1, shape[2]])?,
+                                x.sum_to([shape[0], 1, 1])?,
+                            ]);
                         }
                         if dtype.is_float() {
                             results.extend([

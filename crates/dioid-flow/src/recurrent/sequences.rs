@@ -7,6 +7,9 @@ use super::mask::checked_lengths;
 use super::{OP, Recurrent};
 use crate::steps::{Call, Steps};
 
+/// Unrolled steps leave their records in small blocks, and running out of those would abort.
+const MOST_UNROLLED: usize = 1 << 20;
+
 /// Each sequence is a view `[visits, B, ...]`.
 pub struct Sequences {
     /// `B`, and the `T` of the inputs as they were given.
@@ -53,6 +56,9 @@ impl Sequences {
             bail!(Value, OP, "unroll needs a step, but the inputs have 0");
         }
         let visits = options.input_length.map_or(steps, |length| length.min(steps));
+        if options.unroll && visits > MOST_UNROLLED {
+            bail!(Value, OP, "unroll takes at most {MOST_UNROLLED} steps, but there are {visits}");
+        }
         let in_order = |sequence: &Tensor| {
             let sequence = sequence.transpose(0, isize::from(!options.time_major))?;
             let sequence = if options.go_backwards { sequence.flip(0)? } else { sequence };

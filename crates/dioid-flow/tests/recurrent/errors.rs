@@ -33,11 +33,11 @@ fn arguments_that_disagree() {
     assert_error(run(plain().input_lengths(&lengths(&[6, 0]))), &["input_lengths[0] is 6", "5"]);
     assert_error(run(plain().input_lengths(&lengths(&[0, -1]))), &["input_lengths[1] is -1"]);
     assert_error(plain().unroll(true).run(&zeros(&[2, 0]), h.clone(), echo), &["unroll", "0"]);
-    for unroll in [false, true] {
-        assert_error(
-            plain().unroll(unroll).run(&zeros(&[2, 1 << 50]), h.clone(), echo),
-            &["allocate"],
-        );
+    let endless = zeros(&[2, 1 << 50]);
+    assert_error(plain().run(&endless, h.clone(), echo), &["allocate"]);
+    for all in [false, true] {
+        let unrolled = plain().unroll(true).return_all_outputs(all);
+        assert_error(unrolled.run(&endless, h.clone(), echo), &["unroll", "at most 1048576"]);
     }
 }
 

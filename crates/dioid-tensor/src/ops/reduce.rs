@@ -230,6 +230,11 @@ impl Op for Total {
     fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
         let [x] = cx.inputs()?;
         let divisor = if self.mean { self.count(x.shape()) as f64 } else { 1.0 };
+        if x.is_empty() {
+            let out = cx.unwritten(0)?;
+            cuda::fill(&out, 0.0 / divisor)?;
+            return cx.finish(vec![out]);
+        }
         let (mut shape, mut sums) = (Dims::from_slice(x.shape()), x.clone());
         while let Some(sizes) = self.next_axes(&mut shape) {
             sums = cuda::reduce::sum(&sums, sizes, if shape == self.kept { divisor } else { 1.0 })?;
