@@ -115,6 +115,15 @@ impl Layout {
         regions.fold(self.clone(), |layout, region| layout.slice(region))
     }
 
+    /// This shape, at other places, all of which the caller knows to lie in the buffer.
+    #[cfg(feature = "ndarray-0_17")]
+    pub(crate) fn strided(&self, strides: &[isize], offset: usize) -> Self {
+        // ndarray allows any stride where no step is taken.
+        let strides =
+            strides.iter().zip(&self.shape).map(|(&by, &size)| if size > 1 { by } else { 0 });
+        Self { shape: self.shape.clone(), strides: strides.collect(), offset }
+    }
+
     pub(crate) fn permute(&self, axes: &[usize]) -> Self {
         Self {
             shape: axes.iter().map(|&axis| self.shape[axis]).collect(),

@@ -20,6 +20,8 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "ndarray-0_17")]
+mod arrays;
 mod autograd;
 mod buffer;
 mod cpu;
@@ -31,8 +33,8 @@ mod device;
 mod display;
 mod dtype;
 mod error;
-#[cfg(feature = "safetensors")]
-mod file;
+#[cfg(any(feature = "npy", feature = "safetensors"))]
+mod files;
 mod layout;
 pub mod op;
 mod ops;
@@ -46,7 +48,7 @@ pub use device::Device;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "safetensors")]
-pub use file::TensorFile;
+pub use files::TensorFile;
 #[cfg(feature = "f16")]
 pub use half::{bf16, f16};
 pub use op::Op;

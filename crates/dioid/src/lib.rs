@@ -16,6 +16,8 @@
 //! | `rnn` | the module `rnn`: fused LSTM and GRU layers, stacks and streams | yes |
 //! | `optim` | the module `optim`: SGD, AdamW and gradient clipping | yes |
 //! | `safetensors` | `TensorFile`, which saves and loads trees of tensors | yes |
+//! | `npy` | `Tensor::load_npy` and `save_npy`, for NumPy's files | no |
+//! | `ndarray-0_17` | `TryFrom` between tensors and the arrays of ndarray 0.17 | no |
 //! | `f16` | the dtypes f16 and bf16, in every operator | no |
 //! | `cuda` | `Device::cuda`: tensors on an NVIDIA GPU | no |
 //!

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use dioid_approx::{ErrorKind, Multiplier, Table8};
-use testkit::{Rng, assert_error, values};
+use testkit::{Rng, assert_error, fuzz, values};
 
 #[test]
 fn tfapprox_files_are_little_endian_rows_of_the_activation() {
@@ -60,6 +60,15 @@ fn damaged_files_are_refused() {
     }
     assert_error(Multiplier::read_approxtrain(Broken), &["the disk is gone"]);
     assert_error(Table8::unsigned(|_, _| 0).write_tfapprox(&mut [0; 9][..]), &["cannot write"]);
+}
+
+#[test]
+fn no_damage_makes_a_reader_panic() {
+    fuzz(&[vec![7; 1 << 17]], |bytes| Table8::read_tfapprox(bytes).is_ok());
+    let tables = [vec![0, 1, 1, 128], vec![131; 16], vec![5; 64]];
+    fuzz(&tables, |bytes| {
+        Multiplier::read_approxtrain(bytes).and_then(|own| own.to_table()).is_ok()
+    });
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use dioid_tensor::DType::{BF16, Bool, F16, F32, F64, I64};
 use dioid_tensor::{ErrorKind, Result, Tensor, TensorFile, Tree};
 use tempfile::TempDir;
-use testkit::{DTYPES, Rng, assert_error, bits, values, views};
+use testkit::{DTYPES, Rng, assert_error, bits, fuzz, values, views};
 
 use crate::reference::{INF, NAN, assert_is, vector, zeros};
 
@@ -152,6 +152,11 @@ fn a_file_of_the_wrong_length_is_an_error() {
     let (folder, path) = place();
     assert_error(TensorFile::load(path), &["load: ", "model.safetensors"]);
     assert_error(TensorFile::load(folder.path()), &["not a regular file"]);
+}
+
+#[test]
+fn no_damage_makes_the_reader_panic() {
+    fuzz(&[include_bytes!("../fixtures/torch.safetensors")], |bytes| load(bytes).is_ok());
 }
 
 #[test]

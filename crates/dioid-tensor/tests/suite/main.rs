@@ -1,5 +1,7 @@
 //! The tests of the public interface, a module a subject.
 
+#[cfg(feature = "ndarray-0_17")]
+mod arrays;
 mod custom_ops;
 mod display;
 mod elementwise;
@@ -9,6 +11,8 @@ mod gradients;
 mod indexing;
 mod limits;
 mod matmul;
+#[cfg(feature = "npy")]
+mod npy;
 mod random;
 mod records;
 mod reductions;

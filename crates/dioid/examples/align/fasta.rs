@@ -67,6 +67,13 @@ mod tests {
     }
 
     #[test]
+    fn no_damage_makes_the_reader_panic() {
+        testkit::fuzz(&["; note\n>a first\nACGT*\n 1 ac-g\n>b\r\nGG\r\n"], |bytes| {
+            crate::common::encoding::decode(bytes).and_then(|text| parse(&text)).is_ok()
+        });
+    }
+
+    #[test]
     fn faults_are_named() {
         let texts = [
             ("\n; only a note\n", "no sequence"),

@@ -137,6 +137,12 @@ pub mod tests {
     }
 
     #[test]
+    fn no_damage_makes_the_reader_panic() {
+        let plain = encode(&[2, 2, 3], &[9; 12]);
+        testkit::fuzz(&[gzip(&plain), plain], |bytes| read(bytes, 3).is_ok());
+    }
+
+    #[test]
     fn damaged_files_are_refused() {
         let whole = encode(&[2, 2, 2], &[9; 8]);
         let mut spoiled = gzip(&whole);

@@ -115,6 +115,13 @@ mod tests {
     }
 
     #[test]
+    fn no_damage_makes_the_reader_panic() {
+        testkit::fuzz(&[sample()], |bytes| {
+            encoding::decode(bytes).and_then(|text| parse(&text)).is_ok()
+        });
+    }
+
+    #[test]
     fn a_broken_line_is_named() {
         let cases = [
             ("2 cats _ NOUN _ _ _ _ _ _\n".to_owned(), "separated by tabs, but found 1"),

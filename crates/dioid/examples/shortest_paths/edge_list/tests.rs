@@ -33,6 +33,19 @@ fn every_form_gives_the_same_edges() {
 }
 
 #[test]
+fn no_damage_makes_the_reader_panic() {
+    let samples = [
+        "A,B,1.5\nB,C,-2",
+        "sep=;\nsrc;dst;w\nA;B;1,5\n;;\nB;C;−2e1;\n",
+        "# weight from to\n1.5 \"A a\" B # a note\ninf B C\n",
+        "source,note,target,weight\r\nA,\"two\n\"\"lines\"\"\",B,1.5\r\n",
+    ];
+    testkit::fuzz(&samples, |bytes| {
+        crate::common::encoding::decode(bytes).is_ok_and(|text| read(&text, "").is_ok())
+    });
+}
+
+#[test]
 fn names_are_any_text() {
     let cases = [
         ("\"Bay, North\",Pier # 4,1", "Bay, North|Pier # 4|1"),

@@ -4,15 +4,15 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::path::Path;
-use std::{fs, io};
 
 use dioid_cpu::memory;
 use safetensors::tensor::Metadata;
 use safetensors::{Dtype, View};
 
+use super::Place;
 use crate::dtype::Values;
 use crate::tree::describe;
-use crate::{DType, DynTree, Element, Error, ErrorKind, Result, Tensor, Tree, bail, with_element};
+use crate::{DType, DynTree, Element, Result, Tensor, Tree, bail, with_element};
 
 /// The contents of a [safetensors](https://huggingface.co/docs/safetensors) file: named tensors, and
 /// text entries. It needs the `safetensors` feature.
@@ -141,7 +141,6 @@ impl TensorFile {
     }
 
     fn save_to(&self, path: &Path) -> Result<()> {
-        let failed = |why: &dyn Display| file_error("save", path, why);
         let mut entries = Vec::new();
         for (name, tensor) in &self.tensors {
             if tensor.is_stand_in() {
@@ -154,33 +153,9 @@ impl TensorFile {
             .map(|(name, tensor)| Ok((name, Entry::new(tensor)?)))
             .collect::<Result<Vec<_>>>()?;
         let metadata: HashMap<_, _> = self.metadata.clone().into_iter().collect();
-
-        // The new file takes the place of the one that a link points to, and its permissions.
-        let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        let folder = target
-            .parent()
-            .filter(|folder| !folder.as_os_str().is_empty())
-            .unwrap_or(Path::new("."));
-        let old = fs::metadata(&target).ok();
-        if old.as_ref().is_some_and(|old| !old.is_file()) {
-            return Err(failed(&"it is not a regular file"));
-        }
-        let create = |path: &Path| fs::File::create_new(path);
-        let draft = tempfile::Builder::new()
-            .prefix(".dioid")
-            .make_in(folder, create)
-            .map_err(|e| io_error("save", path, &e))?;
-        let permissions = old
-            .map_or_else(|| draft.as_file().metadata(), Ok)
-            .map_err(|e| failed(&e))?
-            .permissions();
-        let draft = draft.into_temp_path();
-        safetensors::serialize_to_file(views, (!metadata.is_empty()).then_some(metadata), &draft)
-            .map_err(|e| failed(&e))?;
-        let flush =
-            fs::OpenOptions::new().write(true).open(&draft).and_then(|file| file.sync_all());
-        flush.and_then(|()| fs::set_permissions(&draft, permissions)).map_err(|e| failed(&e))?;
-        draft.persist(&target).map_err(|e| failed(&e))
+        let metadata = (!metadata.is_empty()).then_some(metadata);
+        Place { op: "save", path }
+            .replace(|draft| safetensors::serialize_to_file(views, metadata, draft))
     }
 
     /// Reads a file.
@@ -195,18 +170,15 @@ impl TensorFile {
     /// stand there as empty ones.
     #[doc(hidden)]
     pub fn load_under(path: &Path, prefix: &str) -> Result<Self> {
-        let failed = |why: &dyn Display| file_error("load", path, why);
-        if !fs::metadata(path).map_err(|e| io_error("load", path, &e))?.is_file() {
-            return Err(failed(&"it is not a regular file"));
-        }
-        let bytes = fs::read(path).map_err(|e| failed(&e))?;
+        let place = Place { op: "load", path };
+        let bytes = place.read()?;
         let (header, body) = split_header(&bytes).map_err(|error| {
             let hint = if bytes.starts_with(b"PK") {
                 "; convert a `torch.save` file with `safetensors.torch.save_file`"
             } else {
                 ""
             };
-            failed(&format!("it is damaged or not a safetensors file ({error}){hint}"))
+            place.error(format!("it is damaged or not a safetensors file ({error}){hint}"))
         })?;
         let mut tensors = BTreeMap::new();
         for (name, info) in header.tensors() {
@@ -214,7 +186,7 @@ impl TensorFile {
                 tensors.insert(name, Tensor::zeros([0], DType::F32)?);
                 continue;
             }
-            let in_tensor = |why: &dyn Display| failed(&format!("tensor {name:?}: {why}"));
+            let in_tensor = |why: &dyn Display| place.error(format!("tensor {name:?}: {why}"));
             let Some(&(dtype, _)) = DTYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
                 let hint = if matches!(info.dtype, Dtype::F16 | Dtype::BF16) {
                     " without the `f16` feature"
@@ -250,17 +222,6 @@ fn split_header(bytes: &[u8]) -> Result<(Metadata, &[u8]), String> {
         return Err(format!("it has {} bytes of data, not {}", body.len(), header.data_len()));
     }
     Ok((header, body))
-}
-
-fn file_error(op: &str, path: &Path, why: &dyn Display) -> Error {
-    Error::new(ErrorKind::File, op, format!("{}: {why}", path.display()))
-}
-
-fn io_error(op: &str, path: &Path, error: &io::Error) -> Error {
-    if error.kind() == io::ErrorKind::NotFound {
-        return Error::new(ErrorKind::FileNotFound, op, format!("{}: {error}", path.display()));
-    }
-    file_error(op, path, error)
 }
 
 const DTYPES: &[(DType, Dtype)] = &[

@@ -1,0 +1,176 @@
+"""Structured models. Each is its sum over structures, and PyTorch's derivatives give the other quantities."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+import torch
+import torch_struct
+from cases import Cases
+from products import LOG
+from torch import Tensor
+
+# Takes whether it is to maximise, and the arguments. Gives a total for each row.
+Total = Callable[..., Tensor]
+
+CHAIN = ["b t c", "c c", "c", "c"]
+
+torch.distributions.Distribution.set_default_validate_args(False)
+
+
+def summed(is_max: bool, terms: Sequence[Tensor]) -> Tensor:
+    """Return the largest of the terms, or their sum in log space."""
+    stacked = torch.stack(list(terms))
+    return stacked.amax(0) if is_max else stacked.logsumexp(0)
+
+
+def by_row(total: Callable[..., Tensor], scores: Tensor, lengths: Tensor | None) -> Tensor:
+    """Return `total` of each row's scores and length."""
+    sizes = [scores.shape[1]] * len(scores) if lengths is None else lengths.tolist()
+    return torch.stack([total(row, size) for row, size in zip(scores, sizes, strict=True)])
+
+
+def of(model: torch_struct.StructDistribution, is_max: bool) -> Tensor:
+    """Return a total of torch-struct's."""
+    total: Tensor = model.max if is_max else model.partition
+    return total.reshape(-1)
+
+
+def edges(is_max: bool, scores: Tensor) -> Tensor:
+    """Return the totals of a chain whose scores are [from, to]."""
+    return of(torch_struct.LinearChainCRF(scores.mT.contiguous()), is_max)
+
+
+def chain(is_max: bool, emissions: Tensor, moves: Tensor, start: Tensor, end: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """Return the totals of a factored chain."""
+
+    def total(row: Tensor, size: int) -> Tensor:
+        steps = [moves + row[t] for t in range(1, size)]
+        steps[0] = steps[0] + (start + row[0])[:, None]
+        steps[-1] = steps[-1] + end
+        return edges(is_max, torch.stack(steps)[None])[0]
+
+    return by_row(total, emissions, lengths)
+
+
+def banded(is_max: bool, emissions: Tensor, data: Tensor) -> Tensor:
+    """Return the totals of a chain with banded moves. torch-struct needs a finite zero."""
+    free = torch.zeros(len(data), dtype=data.dtype)
+    return chain(is_max, emissions, LOG.dense(data).clamp(min=-200), free, free)
+
+
+def segments(is_max: bool, scores: Tensor, moves: Tensor, lengths: Tensor) -> Tensor:
+    """Return the totals of a semi-Markov model."""
+
+    def total(row: Tensor, size: int) -> Tensor:
+        entering = [torch.zeros_like(moves[0])]
+        for end in range(1, size + 1):
+            firsts = range(max(0, end - row.shape[1]), end)
+            ending = summed(is_max, [entering[first] + row[first, end - first - 1] for first in firsts])
+            entering.append(summed(is_max, list(ending[:, None] + moves)))
+        return summed(is_max, list(ending))
+
+    return by_row(total, scores, lengths)
+
+
+def tree(model: Callable[[Tensor], torch_struct.StructDistribution], is_max: bool, scores: Tensor, lengths: Tensor) -> Tensor:
+    """Return the totals of one of torch-struct's trees."""
+    return by_row(lambda row, size: of(model(row[None, :size, :size].contiguous()), is_max)[0], scores, lengths)
+
+
+def ctc(is_max: bool, scores: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:
+    """Return the totals over all the frames' symbols that spell each target."""
+    totals = []
+    for row, (target, count, length) in enumerate(zip(targets.tolist(), frames.tolist(), lengths.tolist(), strict=True)):
+        paths = itertools.product(range(scores.shape[2]), repeat=count)
+        spelling = [path for path in paths if [symbol for symbol, _ in itertools.groupby(path) if symbol] == target[:length]]
+        totals.append(summed(is_max, [scores[range(count), row, path].sum() for path in spelling]))
+    return torch.stack(totals)
+
+
+def alignment(is_max: bool, matches: Tensor, gap_a: Tensor, gap_b: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """Return the totals of Needleman and Wunsch's recurrence."""
+    rows, n, m = matches.shape
+    gap_a, gap_b = gap_a.expand(rows, n), gap_b.expand(rows, m)
+
+    @cache
+    def total(row: int, i: int, j: int) -> Tensor:
+        terms = [total(row, i - 1, j - 1) + matches[row, i - 1, j - 1]] if i and j else []
+        terms += [total(row, i - 1, j) + gap_a[row, i - 1]] if i else []
+        terms += [total(row, i, j - 1) + gap_b[row, j - 1]] if j else []
+        return summed(is_max, terms) if terms else matches.new_zeros(())
+
+    return torch.stack([total(row, n if lengths is None else int(lengths[row]), m) for row in range(rows)])
+
+
+def uses(total: Total, is_max: bool, *inputs: Tensor) -> list[Tensor]:
+    """Return the gradients of the totals' sum: the marginals, or the best structures' indicators."""
+    floats = [x for x in inputs if x.requires_grad]
+    return [x.detach() for x in torch.autograd.grad(total(is_max, *inputs).sum(), floats)]
+
+
+def expected(total: Total, inputs: Sequence[Tensor], costs: Sequence[Tensor]) -> Tensor:
+    """Return each row's expected cost, where `costs` has the shapes of the scores."""
+    rows = []
+    for log_z in total(False, *inputs):
+        marginals = torch.autograd.grad(log_z, [x for x in inputs if x.requires_grad], create_graph=True)
+        pairs = zip(marginals, (cost for cost in costs if cost.is_floating_point()), strict=True)
+        rows.append(torch.stack([(marginal * cost).sum() for marginal, cost in pairs]).sum())
+    return torch.stack(rows)
+
+
+def cross_entropy(total: Total, p: Sequence[Tensor], q: Sequence[Tensor]) -> Tensor:
+    """Return the expectation under p of -log q."""
+    return total(False, *q) - expected(total, p, q)
+
+
+def add_model(cases: Cases, name: str, arguments: Sequence[str], total: Total) -> None:
+    """Add the quantities that all models have."""
+    cases.add(f"{name} log_partition", arguments, partial(total, False))
+    cases.add(f"{name} best", arguments, partial(total, True))
+    cases.add(f"{name} log_prob", arguments, lambda *x: total(True, *x) - total(False, *x))
+    cases.add(f"{name} entropy", arguments, lambda *x: cross_entropy(total, x, x))
+    for quantity, is_max in (("marginals", False), ("indicator", True)):
+        main = partial(lambda is_max, *x: uses(total, is_max, *x)[0], is_max)
+        cases.add(f"{name} {quantity}", arguments, partial(tags_of_edges, main) if name == "edges" else main)
+
+
+def tags_of_edges(of_edges: Callable[[Tensor], Tensor], scores: Tensor) -> Tensor:
+    """Return the tags' marginals, from their moves'."""
+    moves = of_edges(scores)
+    return torch.cat([moves[:, :1].sum(3), moves.sum(2)], 1)
+
+
+def as_edges(emissions: Tensor, moves: Tensor, start: Tensor, end: Tensor) -> torch_struct.LinearChainCRF:
+    """Return a factored chain as torch-struct's, whose scores are [to, from]."""
+    steps = list((moves + emissions[:, 1:, None]).unbind(1))
+    steps[0], steps[-1] = steps[0] + (start + emissions[:, 0])[..., None], steps[-1] + end
+    return torch_struct.LinearChainCRF(torch.stack(steps, 1).mT.contiguous())
+
+
+def add(cases: Cases) -> None:
+    """Add the family's cases."""
+    lengths, frames = "b:2..=t", ["t b c", "b s:1..c", "b:t..=t", "b:1..=s"]
+    add_model(cases, "chain", [*CHAIN, lengths], chain)
+    add_model(cases, "scheduled chain", CHAIN, chain)
+    add_model(cases, "edges", ["b t c c"], edges)
+    add_model(cases, "banded chain", ["b t n", "n w"], banded)
+    add_model(cases, "segments", ["b t s c", "c c", lengths], segments)
+    add_model(cases, "binary tree", ["b t t c", lengths], partial(tree, torch_struct.TreeCRF))
+    add_model(cases, "dependency tree", ["b t t", lengths], partial(tree, partial(torch_struct.DependencyCRF, multiroot=False)))
+    add_model(cases, "ctc", frames, ctc)
+    add_model(cases, "alignment", ["b t n", "", "n", lengths], alignment)
+
+    cases.add("chain edge_marginals", CHAIN, lambda *x: as_edges(*x).marginals.mT.detach())
+    cases.add("chain topk", CHAIN, lambda *x: as_edges(*x).kmax(3).T)
+    cases.add("chain cross_entropy", CHAIN * 2, lambda *x: as_edges(*x[:4]).cross_entropy(as_edges(*x[4:])))
+    cases.add("chain kl", CHAIN * 2, lambda *x: as_edges(*x[:4]).kl(as_edges(*x[4:])))
+    # The gradient of PyTorch's own loss holds only after a softmax.
+    cases.add("ctc loss", frames, lambda *x: torch.nn.functional.ctc_loss(*x).detach() + loss_change(*x))
+    cases.add("alignment gaps", ["b t n", "b t", "b n"], lambda *x: uses(alignment, False, *x)[1:] + uses(alignment, True, *x)[1:])
+
+
+def loss_change(*inputs: Tensor) -> Tensor:
+    """Return 0, with the true gradient of the mean loss."""
+    loss = -(ctc(False, *inputs) / inputs[3]).mean()
+    return loss - loss.detach()

@@ -1,0 +1,73 @@
+//! Results and gradients against those that `golden/make.py` took from PyTorch, JAX and Keras.
+
+use catalogue::{Arguments, Kind, Sizes};
+use dioid::{DType, Result, Tensor, TensorFile};
+use testkit::{each_level, values};
+
+/// The file holds `NAME/in/INDEX` and `NAME/out/INDEX`.
+const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/golden/cases.safetensors");
+
+struct Recorded {
+    sizes: Sizes,
+    inputs: Vec<Tensor>,
+    next: usize,
+}
+
+impl Arguments for Recorded {
+    fn sizes(&self) -> &Sizes {
+        &self.sizes
+    }
+
+    fn draw(&mut self, shape: &[usize], _: Kind) -> Result<Tensor> {
+        self.next += 1;
+        assert_eq!(self.inputs[self.next - 1].shape(), shape, "argument {}", self.next);
+        Ok(self.inputs[self.next - 1].clone())
+    }
+
+    fn drawn(&self) -> &[Tensor] {
+        &self.inputs
+    }
+}
+
+/// The cotangent that the script takes too.
+fn cosines(like: &Tensor) -> Result<Tensor> {
+    Tensor::arange(like.len())?.to_dtype(like.dtype())?.cos()?.reshape(like.shape())
+}
+
+#[test]
+fn every_operator_gives_its_peers_answers() {
+    let file = &TensorFile::load(FILE).unwrap();
+    // No other library makes the same draws, and a variation's operator has a case of its own.
+    let operators: Vec<_> = catalogue::all()
+        .into_iter()
+        .filter(|own| !["random", "varied"].iter().any(|word| own.name.starts_with(word)))
+        .collect();
+    assert_eq!(file.metadata()["cases"], operators.len().to_string());
+    each_level(|| {
+        let mut faults = Vec::new();
+        for operator in &operators {
+            let name = &operator.name;
+            let stored = |side: &'static str| {
+                (0..).map_while(move |index| file.get(&format!("{name}/{side}/{index}")).ok())
+            };
+            let (inputs, due): (_, Vec<_>) =
+                (stored("in").map(|x| x.tracked()).collect(), stored("out").collect());
+            let found =
+                operator.passes(&mut Recorded { sizes: Sizes::new(""), inputs, next: 0 }, cosines);
+            let found = found.unwrap_or_else(|error| panic!("{name}: {error}"));
+            assert_eq!(found.len(), due.len(), "{name}");
+            for (index, (found, due)) in found.iter().zip(&due).enumerate() {
+                let tolerance = if due.dtype() == DType::F64 { 1e-9 } else { 1e-5 };
+                let is_close = |(found, due): (f64, f64)| {
+                    found == due
+                        || (found - due).abs() <= tolerance * due.abs().clamp(1.0, f64::MAX)
+                };
+                let is_alike = (found.shape(), found.dtype()) == (due.shape(), due.dtype());
+                if !is_alike || !values(found).into_iter().zip(values(due)).all(is_close) {
+                    faults.push(format!("{name}, result {index}:\n{found:?}\nis not\n{due:?}"));
+                }
+            }
+        }
+        assert!(faults.is_empty(), "{}", faults.join("\n\n"));
+    });
+}
