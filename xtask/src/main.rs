@@ -1,13 +1,15 @@
 //! The project's automation. It depends on no dioid crate, so it starts quickly.
 
 mod build_kernels;
+mod check_packages;
+mod elsewhere;
 mod gpu_bundle;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 const USAGE: &str = "\
 Usage: cargo xtask <COMMAND>
@@ -18,7 +20,13 @@ Commands:
   build-kernels [--check] [NAME...]
       Compile kernels/*.cu to PTX, or with --check fail if the PTX is stale
   gpu-bundle [FOLDER]
-      Build the device tests, the case runner and the benchmark for a machine without Rust";
+      Build the device tests, the case runner and the benchmark for a machine without Rust
+  check-packages
+      Lint each crate alone with each feature, package all, and run an outside project
+  test-aarch64 [ARGUMENT...]
+      Run the tests for aarch64 under qemu-user; arguments go to cargo test
+  test-valgrind [ARGUMENT...]
+      Run the tests that reach unsafe code under valgrind, or those that the arguments choose";
 
 fn main() -> Result<ExitCode> {
     // Cargo sets this when it runs us, which stays right if the checkout has moved since the build.
@@ -29,6 +37,13 @@ fn main() -> Result<ExitCode> {
         Some("run-cases") => run_cases(root, arguments.collect()),
         Some("build-kernels") => build_kernels::run(root, arguments),
         Some("gpu-bundle") => gpu_bundle::run(root, arguments.next().map(PathBuf::from)),
+        Some("check-packages") => check_packages::run(root).map(|()| ExitCode::SUCCESS),
+        Some("test-aarch64") => {
+            elsewhere::aarch64(root, arguments.collect()).map(|()| ExitCode::SUCCESS)
+        }
+        Some("test-valgrind") => {
+            elsewhere::valgrind(root, arguments.collect()).map(|()| ExitCode::SUCCESS)
+        }
         Some("help" | "--help" | "-h") => {
             println!("{USAGE}");
             Ok(ExitCode::SUCCESS)
@@ -44,6 +59,13 @@ fn cargo(root: &Path, verb: &str) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     command.args([verb, "--manifest-path"]).arg(root.join("Cargo.toml"));
     command
+}
+
+fn run_to_end(command: &mut Command) -> Result<()> {
+    let status =
+        command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    ensure!(status.success(), "{command:?} failed");
+    Ok(())
 }
 
 fn run_cases(root: &Path, arguments: Vec<OsString>) -> Result<ExitCode> {
