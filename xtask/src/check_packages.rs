@@ -91,7 +91,9 @@ fn published(root: &Path) -> Result<Vec<Crate>> {
             .collect();
         Some(Crate { name: text("name")?, version: text("version")?, features })
     };
-    let published = packages.iter().filter(|package| package["publish"].is_null());
+    let published = packages
+        .iter()
+        .filter(|package| package["name"].as_str().is_some_and(|name| name.starts_with("dioid")));
     published
         .map(describe)
         .collect::<Option<_>>()

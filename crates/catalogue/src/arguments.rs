@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dioid::{DType, Result, Tensor};
-use testkit::Rng;
+use dioid::{DType, Key, Result, Tensor};
 
 /// What a tensor holds.
 #[derive(Clone, Copy, Debug)]
@@ -128,26 +127,25 @@ impl dyn Arguments + '_ {
 
 impl Kind {
     /// Valid values. `dtype` is that of floats in general.
-    pub fn draw(self, rng: &mut Rng, shape: &[usize], dtype: DType) -> Result<Tensor> {
-        Ok(match self {
-            Self::Real => rng.normal(shape, 1.0, dtype),
-            Self::Positive => {
-                rng.normal(shape, 1.0, DType::F64).abs()?.add(0.1)?.to_dtype(dtype)?
-            }
-            Self::Single => rng.normal(shape, 1.0, DType::F32),
-            Self::Bool => rng.integers(shape, 0..2, DType::Bool),
-            Self::Bytes => rng.integers(shape, 0..256, DType::U8),
+    pub fn draw(self, seed: u64, shape: &[usize], dtype: DType) -> Result<Tensor> {
+        let normal = || Key::new(seed).normal(shape, DType::F64);
+        let below = |end: i64| Key::new(seed).uniform(shape, DType::F64)?.mul(end as f64)?.floor();
+        match self {
+            Self::Real => normal()?.to_dtype(dtype),
+            Self::Positive => normal()?.abs()?.add(0.1)?.to_dtype(dtype),
+            Self::Single => normal()?.to_dtype(DType::F32),
+            Self::Bool => below(2)?.to_dtype(DType::Bool),
+            Self::Bytes => below(256)?.to_dtype(DType::U8),
             Self::Between(least, most) => {
-                rng.integers(shape, least..=most.min(least + (1 << 30)), DType::I64)
+                below((most - least).min(1 << 30) + 1)?.to_dtype(DType::I64)?.add(least)
             }
-        })
+        }
     }
 }
 
 /// Valid arguments in f32, which are the same each time.
 pub struct Usual {
     sizes: Sizes,
-    rng: Rng,
     drawn: Vec<Tensor>,
     next: usize,
 }
@@ -155,7 +153,7 @@ pub struct Usual {
 impl Usual {
     /// Arguments of these sizes.
     pub fn new(sizes: Sizes) -> Self {
-        Self { sizes, rng: Rng::new(0), drawn: Vec::new(), next: 0 }
+        Self { sizes, drawn: Vec::new(), next: 0 }
     }
 
     /// A source that gives the very tensors that this one has given.
@@ -171,7 +169,7 @@ impl Arguments for Usual {
 
     fn draw(&mut self, shape: &[usize], kind: Kind) -> Result<Tensor> {
         if self.next == self.drawn.len() {
-            self.drawn.push(kind.draw(&mut self.rng, shape, DType::F32)?.tracked());
+            self.drawn.push(kind.draw(self.next as u64, shape, DType::F32)?.tracked());
         }
         self.next += 1;
         Ok(self.drawn[self.next - 1].clone())

@@ -91,6 +91,8 @@ impl Arguments for Hostile<'_> {
             (true, 0) => shape.insert(axis, self.pick(&[0, 1, 2])),
             (true, 1) => shape.truncate(axis),
             (true, _) if shape.is_empty() => {}
+            // As above, it may count empty steps.
+            (true, _) if shape.contains(&0) && shape[axis] == self.sizes.0[&'t'] => shape[axis] = 7,
             (true, _) => shape[axis] = self.pick(&[0, 1, 7, HUGE[1]]),
         }
         let is_huge = |size: usize| size > 1 << 20;
@@ -99,7 +101,7 @@ impl Arguments for Hostile<'_> {
         }
         let stored: Vec<_> =
             shape.iter().map(|&size| if is_huge(size) { 1 } else { size }).collect();
-        let mut x = kind.draw(&mut self.rng, &stored, self.dtype)?;
+        let mut x = kind.draw(self.rng.word(), &stored, self.dtype)?;
         if self.spoils() {
             x = x.to_dtype(self.pick(&DTYPES))?;
         }
