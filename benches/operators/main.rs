@@ -1,4 +1,4 @@
-//! Criterion benchmarks. Run them with `cargo bench -p benches -- [FILTER]`.
+//! Criterion benchmarks. Run them with `cargo bench -p benches --bench operators -- [FILTER]`.
 //!
 //! They use one thread unless their name says otherwise. Throughput counts terms, or elements.
 
