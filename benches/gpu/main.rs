@@ -157,7 +157,7 @@ impl Bench {
         for (name, cell, gates) in [("lstm", Cell::LSTM, 4), ("gru", Cell::GRU, 3)] {
             let kernel = [gates * units, units];
             self.time(name, &[&[steps, rows, units], &kernel, &kernel], |x| {
-                Ok(Layer::torch(cell, &x[1], &x[2], None)?.run(&x[0], &options)?.outputs)
+                Ok(Layer::torch(cell, &x[1], &x[2], None)?.apply(&x[0], &options)?.outputs)
             })?;
         }
         Ok(())

@@ -18,13 +18,13 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
             let full = StackOptions::new();
             let ragged = full.clone().lengths(&Tensor::from_vec(lengths, [rows])?);
 
-            time_on(1, &mut group, &name, terms, || prepared.run(&x, &full));
+            time_on(1, &mut group, &name, terms, || prepared.apply(&x, &full));
             time_on(2, &mut group, &format!("{name} on 2 threads"), terms, || {
-                prepared.run(&x, &full)
+                prepared.apply(&x, &full)
             });
             for (kind, options) in [("", &full), (", ragged,", &ragged)] {
                 time_on(1, &mut group, &format!("{name}{kind} with gradients"), terms, || {
-                    vjp(&tracked.1.run(&tracked.0, options)?.output, &cotangent, &tracked)
+                    vjp(&tracked.1.apply(&tracked.0, options)?.outputs, &cotangent, &tracked)
                 });
             }
         }

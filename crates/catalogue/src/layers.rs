@@ -76,7 +76,7 @@ fn keras(
     let layer =
         Layer::keras(cell, &a.real(kernel)?, &(a.real(recurrent)? * 0.25)?, Some(&a.real(bias)?))?;
     let y =
-        layer.run(&x, &options.mask(&mask).return_sequences(true).zero_output_for_mask(true))?;
+        layer.apply(&x, &options.mask(&mask).return_sequences(true).zero_output_for_mask(true))?;
     Ok([y.outputs, y.h].into_iter().chain(y.c).collect())
 }
 
@@ -98,8 +98,8 @@ fn recurrent() -> Vec<Operator> {
             let (x, options) = (a.real("b t k")?, StackOptions::new().lengths(&a.lengths()?));
             let options = options.h0(&a.real("2 b h")?).c0(&a.real("2 b h")?);
             let stack = Stack::new(vec![torch(a, Cell::LSTM, 4)?, torch(a, Cell::LSTM, 4)?], true)?;
-            let y = stack.to_layout(Layout::Onnx)?.run(&x, &options)?;
-            (y.output, y.h_n, y.c_n)
+            let y = stack.to_layout(Layout::Onnx)?.apply(&x, &options)?;
+            (y.outputs, y.h, y.c)
         },
         "streamed gru" => {
             let (chunk, step) = (a.real("b t k")?, a.real("b k")?);

@@ -37,8 +37,8 @@ pub fn all() -> Vec<Operator> {
         },
         "recurrent" => {
             let (xs, start) = (a.real("b t h")?, a.real("b h")?);
-            let options = Recurrent::new().mask(&a.tensor("b t", Bool)?).input_lengths(&a.lengths()?);
-            let options = options.input_length(a.shape("t")[0]).zero_output_for_mask(true);
+            let options = Recurrent::new().mask(&a.tensor("b t", Bool)?).lengths(&a.lengths()?);
+            let options = options.max_steps(a.shape("t")[0]).zero_output_for_mask(true);
             let y = options.run(&xs, start, |x, h| (x + h)?.tanh().map(|h| (h.clone(), h)))?;
             [y.outputs, y.states]
         },

@@ -101,7 +101,7 @@ fn lifted(a: &mut dyn Arguments, ring: &Semiring) -> Result<Tensor> {
 }
 
 fn others() -> Vec<Operator> {
-    let winners = |best: semiring::Argmax| [best.values, best.argmax];
+    let winners = |best: semiring::Argmax| [best.values, best.indices];
     operators![a;
         "entropy matmul" => lifted(a, &Semiring::ENTROPY)?,
         "cross_entropy matmul" => lifted(a, &Semiring::CROSS_ENTROPY)?,

@@ -98,7 +98,7 @@ fn sequences() -> Vec<Operator> {
     operators![a;
         "recurrent" => {
             let (time_major, xs, mask) = sequence(a, "h")?;
-            let options = Recurrent::new().time_major(time_major).mask(&mask).go_backwards(a.flag()).return_all_outputs(keeps_all(a, &xs));
+            let options = Recurrent::new().time_major(time_major).mask(&mask).go_backwards(a.flag()).return_sequences(keeps_all(a, &xs));
             let y = options.unroll(a.flag()).run(&xs, a.real("b h")?, |x, h| (x * h)?.tanh().map(|h| (h.clone(), h)))?;
             [y.outputs, y.states]
         },
@@ -109,12 +109,12 @@ fn sequences() -> Vec<Operator> {
             let options = Options::new().time_major(time_major).mask(&mask).go_backwards(a.flag()).unroll(a.flag());
             let options = options.return_sequences(keeps_all(a, &x));
             layer.route(&x, &options)?;
-            layer.run(&x, &options)?.outputs
+            layer.apply(&x, &options)?.outputs
         },
         "stack" => {
             let (time_major, x, _) = sequence(a, "k")?;
             let stack = Stack::onnx(Cell::LSTM, &a.real("2 4h k")?, &a.real("2 4h h")?, None)?;
-            stack.run(&x, &StackOptions::new().time_major(time_major).force_loop(a.flag()))?.output
+            stack.apply(&x, &StackOptions::new().time_major(time_major).force_loop(a.flag()))?.outputs
         },
         "state dict" => {
             let dict = [("weight_ih_l0".to_owned(), a.real("4h k")?), ("weight_hh_l0".to_owned(), a.real("4h h")?)];

@@ -42,8 +42,12 @@ mod table8;
 pub use dioid_conv::{Conv2d, PerAxis};
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    DType, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached, vjp,
+    Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
+    grad_detached, impl_tree, vjp,
 };
+#[cfg(feature = "f16")]
+#[doc(no_inline)]
+pub use dioid_tensor::{bf16, f16};
 pub use layer::{Conv2dLayer, LinearLayer};
 pub use linear::{conv2d, linear};
 pub use metrics::Metrics;

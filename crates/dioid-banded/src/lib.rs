@@ -42,7 +42,13 @@ mod route;
 #[doc(no_inline)]
 pub use dioid_semiring::Semiring;
 #[doc(no_inline)]
-pub use dioid_tensor::{DType, Error, ErrorKind, Result, Tensor, Tree, grad, grad_detached, vjp};
+pub use dioid_tensor::{
+    Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
+    grad_detached, impl_tree, vjp,
+};
+#[cfg(feature = "f16")]
+#[doc(no_inline)]
+pub use dioid_tensor::{bf16, f16};
 pub use elementwise::{add, mul};
 pub use matrix::Banded;
 pub use product::{dense_matmul, matmul, matmul_dense};

@@ -34,8 +34,12 @@ pub use dioid_flow::Scan;
 pub use dioid_semiring::Semiring;
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    DType, Device, Error, ErrorKind, Result, Tensor, Tree, grad, grad_detached, vjp,
+    Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
+    grad_detached, impl_tree, vjp,
 };
+#[cfg(feature = "f16")]
+#[doc(no_inline)]
+pub use dioid_tensor::{bf16, f16};
 pub use function::checkpoint;
 pub use plan::{Plan, plan};
 pub use schedule::Schedule;

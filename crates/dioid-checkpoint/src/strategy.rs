@@ -95,6 +95,7 @@ impl Strategy {
     }
 }
 
+#[doc(hidden)]
 impl Memory for Strategy {
     fn budget(&self, terms: u64) -> Option<usize> {
         match self.kind {

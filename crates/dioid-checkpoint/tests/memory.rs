@@ -83,9 +83,8 @@ fn dense_products_stay_within_the_budget() {
                 if threads == 2 { operands.map(|x| x.flip(-1).unwrap()) } else { operands };
             let sharded = Strategy::shard(budget).unwrap().wrap(&semiring);
             let [forward, backward] = passes(threads, &operands, |x| match index {
-                2 | 5 => {
-                    matmul_argmax(&x[0], &x[1], &sharded).map(|best| vec![best.values, best.argmax])
-                }
+                2 | 5 => matmul_argmax(&x[0], &x[1], &sharded)
+                    .map(|best| vec![best.values, best.indices]),
                 _ => Ok(vec![matmul(&x[0], &x[1], &sharded)?]),
             });
             assert!(

@@ -35,8 +35,12 @@ mod transposed;
 
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    DType, Device, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached, vjp,
+    Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
+    grad_detached, impl_tree, vjp,
 };
+#[cfg(feature = "f16")]
+#[doc(no_inline)]
+pub use dioid_tensor::{bf16, f16};
 pub use layer::ConvTransposeLayer;
 pub use options::PerAxis;
 pub use ordinary::{Conv, Conv1d, Conv2d};

@@ -36,8 +36,12 @@ mod steps;
 pub use associative::{AssociativeScan, associative_scan};
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    DType, Device, DynTree, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached, vjp,
+    Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
+    grad_detached, impl_tree, vjp,
 };
+#[cfg(feature = "f16")]
+#[doc(no_inline)]
+pub use dioid_tensor::{bf16, f16};
 pub use map::{Map, map};
 pub use recurrent::{Recurrent, RecurrentOutput, StepMask};
 pub use scan::{Scan, scan};

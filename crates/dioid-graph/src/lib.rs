@@ -32,8 +32,12 @@ mod run;
 
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    DType, Device, DynTree, Error, ErrorKind, Result, Tensor, Tree, grad, grad_detached, vjp,
+    Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
+    grad_detached, impl_tree, vjp,
 };
+#[cfg(feature = "f16")]
+#[doc(no_inline)]
+pub use dioid_tensor::{bf16, f16};
 pub use function::{Function, trace};
 pub use listing::{Graph, Node, Value};
 

@@ -34,7 +34,11 @@ pub use adamw::AdamW;
 pub use clip::{Clipped, clip_by_norm, clip_by_value};
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    DType, Device, Error, ErrorKind, Result, Tensor, Tree, grad_detached, impl_tree,
+    Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
+    grad_detached, impl_tree, vjp,
 };
+#[cfg(feature = "f16")]
+#[doc(no_inline)]
+pub use dioid_tensor::{bf16, f16};
 pub use optimiser::Optimiser;
 pub use sgd::Sgd;

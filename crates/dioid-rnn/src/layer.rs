@@ -22,7 +22,7 @@ use crate::options::{Options, Route};
 /// let layer = Init::keras().layer(&Key::new(0), Cell::LSTM, 8, 16)?.tracked();
 /// let x = Key::new(1).normal([4, 10, 8], DType::F32)?;
 ///
-/// let y = layer.run(&x, &Options::new().return_sequences(true))?;
+/// let y = layer.apply(&x, &Options::new().return_sequences(true))?;
 /// assert_eq!((y.outputs.shape(), y.h.shape()), (&[4, 10, 16][..], &[4, 16][..]));
 ///
 /// let gradients = grad(&y.last_output.sum_all()?, &layer)?;
@@ -43,7 +43,7 @@ pub struct Layer {
     checked: bool,
 }
 
-/// The results of [`Layer::run`].
+/// The results of [`Layer::apply`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Output {
@@ -230,7 +230,7 @@ impl Layer {
     ///
     /// let layer = Init::torch().layer(&Key::new(0), Cell::GRU, 5, 2)?.prepare()?;
     /// let x = Key::new(1).normal([1, 3, 5], DType::F32)?;
-    /// assert_eq!(layer.run(&x, &Options::new())?.h.shape(), [1, 2]);
+    /// assert_eq!(layer.apply(&x, &Options::new())?.h.shape(), [1, 2]);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     ///
@@ -263,14 +263,14 @@ impl Layer {
     ///
     /// let x = Tensor::from_vec(vec![1.0f32, f32::NAN, 2.0], [1, 3, 1])?;
     /// let options = Options::new().mask(&x.is_finite()?).return_sequences(true);
-    /// assert_eq!(layer.run(&x, &options)?.outputs.to_vec::<f32>()?, [1.0, 1.0, 3.0]);
+    /// assert_eq!(layer.apply(&x, &options)?.outputs.to_vec::<f32>()?, [1.0, 1.0, 3.0]);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     ///
     /// # Errors
     /// If `x` or an option's tensor has another shape than [`Options`] gives, if `x` or a state has
     /// another dtype than the weights, if a length is out of range, or if a GRU is given a `c0`.
-    pub fn run(&self, x: &Tensor, options: &Options) -> Result<Output> {
+    pub fn apply(&self, x: &Tensor, options: &Options) -> Result<Output> {
         let (call, initial) = self.call(x, options)?;
         let (outputs, states) = call.run(std::slice::from_ref(self), x, &initial)?;
         let axis = call.time_axis();
@@ -282,7 +282,7 @@ impl Layer {
         Ok(Output { last_output, outputs, h, c })
     }
 
-    /// The path that [`run`](Self::run) takes with these arguments.
+    /// The path that [`apply`](Self::apply) takes with these arguments.
     ///
     /// ```
     /// use dioid_rnn::{Cell, DType, Init, Key, Options, Route, Tensor};
@@ -295,7 +295,7 @@ impl Layer {
     /// ```
     ///
     /// # Errors
-    /// Those of `run` that concern shapes and dtypes.
+    /// Those of `apply` that concern shapes and dtypes.
     pub fn route(&self, x: &Tensor, options: &Options) -> Result<Route> {
         Ok(self.call(x, options)?.0.route)
     }

@@ -16,7 +16,7 @@
 //! let gru = Init::keras().layer(&Key::new(0), Cell::GRU, 8, 16)?;
 //! let x = Key::new(1).normal([2, 10, 8], DType::F32)?;
 //! let lengths = Tensor::from_vec(vec![10i64, 4], [2])?;
-//! assert_eq!(gru.run(&x, &Options::new().lengths(&lengths))?.last_output.shape(), [2, 16]);
+//! assert_eq!(gru.apply(&x, &Options::new().lengths(&lengths))?.last_output.shape(), [2, 16]);
 //! # Ok::<(), dioid_rnn::Error>(())
 //! ```
 
@@ -40,8 +40,12 @@ pub use cell::{Activation, Cell};
 pub use dioid_tensor::TensorFile;
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    DType, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached, vjp,
+    Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
+    grad_detached, impl_tree, vjp,
 };
+#[cfg(feature = "f16")]
+#[doc(no_inline)]
+pub use dioid_tensor::{bf16, f16};
 pub use init::Init;
 pub use layer::{Layer, Output};
 pub use layout::Layout;

@@ -21,7 +21,7 @@ pub fn run(
         .time_major(options.time_major)
         .zero_output_for_mask(options.zero_output_for_mask)
         .zero_input_for_mask()
-        .return_all_outputs(options.return_sequences)
+        .return_sequences(options.return_sequences)
         .unroll(options.unroll);
     if let Some(mask) = &call.mask {
         general = general.mask(mask);

@@ -12,7 +12,7 @@ pub enum Route {
     Loop,
 }
 
-/// The options of [`Layer::run`](crate::Layer::run), which are those of Keras. All are off by default.
+/// The options of [`Layer::apply`](crate::Layer::apply), which are those of Keras. All are off by default.
 ///
 /// ```
 /// use dioid_rnn::{Options, Tensor};
@@ -96,7 +96,7 @@ impl Options {
     }
 }
 
-/// The options of [`Stack::run`](crate::Stack::run). All are off by default.
+/// The options of [`Stack::apply`](crate::Stack::apply). All are off by default.
 ///
 /// ```
 /// use dioid_rnn::{StackOptions, Tensor};

@@ -28,8 +28,8 @@ pub const OP: &str = "rnn_stack";
 ///
 /// let x = Key::new(1).normal([3, 10, 8], DType::F32)?;
 /// let lengths = Tensor::from_vec(vec![10i64, 0, 7], [3])?;
-/// let y = stack.run(&x, &StackOptions::new().lengths(&lengths))?;
-/// assert_eq!((y.output.shape(), y.h_n.shape()), (&[3, 10, 32][..], &[4, 3, 16][..]));
+/// let y = stack.apply(&x, &StackOptions::new().lengths(&lengths))?;
+/// assert_eq!((y.outputs.shape(), y.h.shape()), (&[3, 10, 32][..], &[4, 3, 16][..]));
 /// # Ok::<(), dioid_rnn::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -71,16 +71,19 @@ impl StackConfig {
     }
 }
 
-/// The results of [`Stack::run`].
+/// The results of [`Stack::apply`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StackOutput {
     /// The top layer's outputs: `[B, T, D·H]`, or `[T, B, D·H]` if time-major.
-    pub output: Tensor,
+    #[doc(alias = "output")]
+    pub outputs: Tensor,
     /// The final `h`: `[num_layers·D, B, H]`, at index `layer·D + direction`.
-    pub h_n: Tensor,
-    /// An LSTM's final `c`, shaped as `h_n`.
-    pub c_n: Option<Tensor>,
+    #[doc(alias = "h_n")]
+    pub h: Tensor,
+    /// An LSTM's final `c`, shaped as `h`.
+    #[doc(alias = "c_n")]
+    pub c: Option<Tensor>,
 }
 
 /// The key of a tensor of the layer at `index`.
@@ -222,18 +225,18 @@ impl Stack {
     /// live step. A row without one keeps its initial states.
     ///
     /// # Errors
-    /// As [`Layer::run`], with the shapes of [`StackOptions`].
-    pub fn run(&self, x: &Tensor, options: &StackOptions) -> Result<StackOutput> {
+    /// As [`Layer::apply`], with the shapes of [`StackOptions`].
+    pub fn apply(&self, x: &Tensor, options: &StackOptions) -> Result<StackOutput> {
         let (call, initial) = self.call(x, options)?;
         let (output, finals) = self.climb(&call, x, &initial)?;
-        let (h_n, c_n) = narrow(&join(&finals)?, x.dtype(), |state| Ok(state.clone()))?;
-        Ok(StackOutput { output, h_n, c_n })
+        let (h, c) = narrow(&join(&finals)?, x.dtype(), |state| Ok(state.clone()))?;
+        Ok(StackOutput { outputs: output, h, c })
     }
 
-    /// The path that [`run`](Self::run) takes with these arguments.
+    /// The path that [`apply`](Self::apply) takes with these arguments.
     ///
     /// # Errors
-    /// Those of `run` that concern shapes and dtypes.
+    /// Those of `apply` that concern shapes and dtypes.
     pub fn route(&self, x: &Tensor, options: &StackOptions) -> Result<Route> {
         Ok(self.call(x, options)?.0.route)
     }

@@ -25,7 +25,7 @@ const OP: &str = "rnn_stream";
 /// assert_eq!(stream.feed(&x.slice(1, ..9)?)?.shape(), [1, 9, 16]);
 /// let last = stream.step(&x.index(1, 9)?)?;
 ///
-/// let whole = layer.run(&x, &Options::new())?.last_output;
+/// let whole = layer.apply(&x, &Options::new())?.last_output;
 /// assert!((last - whole)?.abs()?.max_all()?.item::<f32>()? < 1e-6);
 /// # Ok::<(), dioid_rnn::Error>(())
 /// ```
@@ -108,7 +108,7 @@ impl Stream {
     /// time-major. See the [type](Self) for an example.
     ///
     /// # Errors
-    /// As [`Layer::run`], and if `B` is not that of the chunks before. The states are then unchanged.
+    /// As [`Layer::apply`], and if `B` is not that of the chunks before. The states are then unchanged.
     pub fn feed(&mut self, x: &Tensor) -> Result<Tensor> {
         self.advance(x, None)
     }
@@ -144,7 +144,7 @@ impl Stream {
         self.feed(&x.unsqueeze(axis)?)?.squeeze(axis)
     }
 
-    /// The current `h`, and `c` for an LSTM, shaped as the results of `run`.
+    /// The current `h`, and `c` for an LSTM, shaped as the results of `apply`.
     ///
     /// ```
     /// use dioid_rnn::{Cell, DType, Init, Key, Options, Tensor};

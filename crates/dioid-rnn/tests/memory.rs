@@ -15,7 +15,7 @@ fn without_gradients_or_sequences_memory_does_not_grow_with_the_steps() {
             let lengths = Tensor::full([4], steps as i64 - 1).unwrap();
             let mask = x.index(2, 0).unwrap().relu().unwrap();
             let options = Options::new().mask(&mask).lengths(&lengths).force_loop(force);
-            CountingAllocator::measure(|| layer.run(&x, &options).unwrap()).1.peak
+            CountingAllocator::measure(|| layer.apply(&x, &options).unwrap()).1.peak
         };
         let (short, long) = (peak(1000), peak(20_000));
         assert!(long <= short + 1024, "{short} bytes grew to {long}");

@@ -14,7 +14,7 @@ pub struct Argmax {
     /// The sums.
     pub values: Tensor,
     /// The i64 index of each sum's winner, or -1 where the sum is the semiring's zero or NaN.
-    pub argmax: Tensor,
+    pub indices: Tensor,
 }
 
 /// The product `y[i, j] = ⊕_p lhs[i, p] ⊗ rhs[p, j]` of `lhs [.., m, k]` and `rhs [.., k, n]`.
@@ -52,7 +52,7 @@ pub fn matmul(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Tensor>
 /// let a = Tensor::from_vec(vec![1.0f32, 5.0, 4.0], [1, 3])?;
 /// let b = Tensor::from_vec(vec![0.0f32, 0.0, 1.0], [3, 1])?;
 /// let best = matmul_argmax(&a, &b, &Semiring::MAX_PLUS)?;
-/// assert_eq!((best.values.item::<f32>()?, best.argmax.item::<i64>()?), (5.0, 1));
+/// assert_eq!((best.values.item::<f32>()?, best.indices.item::<i64>()?), (5.0, 1));
 /// # Ok::<(), dioid_semiring::Error>(())
 /// ```
 ///
@@ -65,11 +65,11 @@ pub fn matmul_argmax(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<
     if selective.is_ok()
         && let Some(mut outputs) = semiring.by_strategy(op, lhs, rhs, true)?
     {
-        return Ok(Argmax { argmax: outputs.swap_remove(1), values: outputs.swap_remove(0) });
+        return Ok(Argmax { indices: outputs.swap_remove(1), values: outputs.swap_remove(0) });
     }
     let plan = ProductPlan::new(op, lhs, rhs, semiring.leading())?;
-    let Argmax { values, argmax } = selective?.matmul_argmax(&plan.lhs, &plan.rhs)?;
-    Ok(Argmax { values: plan.unfold(values)?, argmax: plan.unfold(argmax)? })
+    let Argmax { values, indices: argmax } = selective?.matmul_argmax(&plan.lhs, &plan.rhs)?;
+    Ok(Argmax { values: plan.unfold(values)?, indices: plan.unfold(argmax)? })
 }
 
 /// ⊕ along an axis, which is dropped unless it is an [`Axis::keepdim`]. An empty axis gives the
@@ -95,7 +95,7 @@ pub fn sum(x: &Tensor, axis: impl Into<Axis>, semiring: &Semiring) -> Result<Ten
 /// use dioid_semiring::{Semiring, Tensor, sum_argmax};
 ///
 /// let x = Tensor::from_vec(vec![1.0f32, 7.0, 7.0], [3])?;
-/// assert_eq!(sum_argmax(&x, 0, &Semiring::MAX_PLUS)?.argmax.item::<i64>()?, 1);
+/// assert_eq!(sum_argmax(&x, 0, &Semiring::MAX_PLUS)?.indices.item::<i64>()?, 1);
 /// # Ok::<(), dioid_semiring::Error>(())
 /// ```
 ///

@@ -41,9 +41,12 @@ pub use contract::{Argmax, matmul, matmul_argmax, sum, sum_argmax};
 pub use custom::{Algebra, Value};
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    Axis, DType, Device, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached,
-    vjp,
+    Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
+    grad_detached, impl_tree, vjp,
 };
+#[cfg(feature = "f16")]
+#[doc(no_inline)]
+pub use dioid_tensor::{bf16, f16};
 pub use laws::check_laws;
 pub use semiring::Semiring;
 

@@ -37,7 +37,11 @@ pub use dioid_banded::Banded;
 pub use dioid_checkpoint::Schedule;
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    DType, Error, ErrorKind, Key, Result, Tensor, Tree, grad, grad_detached, vjp,
+    Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
+    grad_detached, impl_tree, vjp,
 };
+#[cfg(feature = "f16")]
+#[doc(no_inline)]
+pub use dioid_tensor::{bf16, f16};
 pub use distribution::{Best, Distribution};
 pub use semi_markov::SemiMarkov;

@@ -62,7 +62,7 @@ pub fn layer(case: &Case) -> Named {
         .unroll(case.flag("unroll"));
     let setters: [Setter<_>; 3] =
         [("h0", Options::h0), ("c0", Options::c0), ("mask", Options::mask)];
-    let y = layer.run(case.input("x")?, &with_inputs(case, options, &setters))?;
+    let y = layer.apply(case.input("x")?, &with_inputs(case, options, &setters))?;
     let outputs = [("last_output", y.last_output), ("outputs", y.outputs), ("h", y.h)];
     Ok(outputs.into_iter().chain(y.c.map(|c| ("c", c))).collect())
 }
@@ -97,9 +97,9 @@ pub fn stack(case: &Case) -> Named {
     ];
     let options =
         with_inputs(case, StackOptions::new().time_major(case.flag("time_major")), &setters);
-    let y = stack.run(case.input("x")?, &options)?;
-    let outputs = [("output", y.output), ("h_n", y.h_n)];
-    Ok(outputs.into_iter().chain(y.c_n.map(|c| ("c_n", c))).collect())
+    let y = stack.apply(case.input("x")?, &options)?;
+    let outputs = [("output", y.outputs), ("h_n", y.h)];
+    Ok(outputs.into_iter().chain(y.c.map(|c| ("c_n", c))).collect())
 }
 
 pub fn mask(case: &Case) -> Named {
@@ -147,11 +147,10 @@ pub fn general(case: &Case) -> Result<Outputs> {
         .go_backwards(case.flag("go_backwards"))
         .time_major(case.flag("time_major"))
         .zero_output_for_mask(case.flag("zero_output_for_mask"))
-        .return_all_outputs(case.flag_or_true("return_all_outputs"))
+        .return_sequences(case.flag_or_true("return_all_outputs"))
         .unroll(case.flag("unroll"))
-        .input_length(case.optional_integer("input_length")?.unwrap_or(usize::MAX));
-    let setters: [Setter<_>; 2] =
-        [("mask", Recurrent::mask), ("input_length", Recurrent::input_lengths)];
+        .max_steps(case.optional_integer("input_length")?.unwrap_or(usize::MAX));
+    let setters: [Setter<_>; 2] = [("mask", Recurrent::mask), ("input_length", Recurrent::lengths)];
     let (name, captured) = (case.text("step")?, case.tree("captured")?);
     let y = with_inputs(case, options, &setters).run_with(
         &case.tree("inputs")?,

@@ -34,7 +34,7 @@ pub fn plain(case: &Case) -> Result<Semiring> {
 }
 
 fn witnessed(result: Argmax) -> Vec<(&'static str, Tensor)> {
-    vec![("y", result.values), ("argmax", result.argmax)]
+    vec![("y", result.values), ("argmax", result.indices)]
 }
 
 pub fn matmul(case: &Case) -> Result<Vec<(&'static str, Tensor)>> {

@@ -93,11 +93,10 @@ fn the_recurrent_loop_and_masks() {
             [&[2, 3][..], &[2, 4, 3], &[3, 3]].map(|shape| Rng::new(4).normal(shape, 0.7, F32));
         let inputs = [&floats[..], &[mask.clone(), tensor(&[3.0, 4.0], &[2], I64)]].concat();
         let run = |x: &[Tensor], options: Recurrent| {
-            let out =
-                options
-                    .mask(&x[3])
-                    .input_lengths(&x[4])
-                    .run(&x[1], x[0].clone(), |own, h| cell(h, own, &x[2]))?;
+            let out = options
+                .mask(&x[3])
+                .lengths(&x[4])
+                .run(&x[1], x[0].clone(), |own, h| cell(h, own, &x[2]))?;
             Result::Ok(vec![out.last_output, out.outputs, out.states])
         };
         for options in [

@@ -77,7 +77,8 @@ fn layers_with_any_options() {
                         options = options.lengths(&x[4]);
                     }
                     assert_eq!(layer.route(&input, &options)? == Route::Loop, turn % 8 == 7);
-                    let y = if flag(8) { layer.prepare()? } else { layer }.run(&input, &options)?;
+                    let y =
+                        if flag(8) { layer.prepare()? } else { layer }.apply(&input, &options)?;
                     Ok([y.outputs, y.last_output, y.h].into_iter().chain(y.c).collect())
                 },
             );
@@ -107,8 +108,8 @@ fn stacks_in_both_directions_and_several_chunks() {
                     .enumerate()
                     .map(|(at, w)| if at % 5 == turn { w.detach() } else { w.clone() });
                 let options = StackOptions::new().h0(&x[1]).lengths(&x[2]);
-                let y = stack.with_leaves(weights.collect())?.run(&x[0], &options)?;
-                Ok([y.output, y.h_n].into_iter().chain(y.c_n).collect())
+                let y = stack.with_leaves(weights.collect())?.apply(&x[0], &options)?;
+                Ok([y.outputs, y.h].into_iter().chain(y.c).collect())
             });
         }
     });
@@ -133,7 +134,7 @@ fn streams_and_faulty_lengths() {
             refuse(device, &inputs, |x| {
                 let lengths =
                     Tensor::from_vec(vec![6, 0, length, 1], [4])?.to_device(x[0].device())?;
-                layer.with_leaves(x[2..].to_vec())?.run(&x[0], &Options::new().lengths(&lengths))
+                layer.with_leaves(x[2..].to_vec())?.apply(&x[0], &Options::new().lengths(&lengths))
             });
         }
     });
@@ -151,9 +152,9 @@ fn resources_are_a_product_and_a_kernel_a_step() {
             .tracked();
         let [short, long] = [4, 9].map(|steps| {
             let x = Rng::new(4).normal(&[2, steps, 2], 1.0, DType::F32).to_device(device).unwrap();
-            let run = || stack.run(&x, &StackOptions::new());
+            let run = || stack.apply(&x, &StackOptions::new());
             let (forward, both) =
-                (counted(run), counted(|| grad_detached(&run()?.output.sum_all()?, &stack)));
+                (counted(run), counted(|| grad_detached(&run()?.outputs.sum_all()?, &stack)));
             assert_eq!(
                 (forward.products, both.uploads, both.downloads, both.live_bytes),
                 (1 + steps as u64, 0, 0, 0)

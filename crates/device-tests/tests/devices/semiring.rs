@@ -73,7 +73,7 @@ fn products_agree(semirings: &[Semiring], dtypes: &[DType], specials: &[&[f64]])
                             matmul_argmax(&x[0], &x[1], semiring)?,
                             sum_argmax(&x[0], -1, semiring)?,
                         );
-                        results.extend([product.values, product.argmax, total.argmax]);
+                        results.extend([product.values, product.indices, total.indices]);
                     }
                     Ok(results)
                 });

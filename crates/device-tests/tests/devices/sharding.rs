@@ -36,7 +36,7 @@ fn operands(semiring: &Semiring, shapes: [&[usize]; 2], dtype: DType) -> [Tensor
 
 fn product(x: &[Tensor], semiring: &Semiring) -> Result<Vec<Tensor>> {
     match matmul_argmax(&x[0].to_stand_in(), &x[1].to_stand_in(), semiring) {
-        Ok(_) => matmul_argmax(&x[0], &x[1], semiring).map(|best| vec![best.values, best.argmax]),
+        Ok(_) => matmul_argmax(&x[0], &x[1], semiring).map(|best| vec![best.values, best.indices]),
         Err(_) => Ok(vec![matmul(&x[0], &x[1], semiring)?]),
     }
 }

@@ -153,7 +153,7 @@ fn calls(row: &str, ones: &Ones<'_>) -> Result<Vec<Result<Tensor>>> {
         "LSTM and GRU" => [(Cell::LSTM, 8), (Cell::GRU, 6)]
             .map(|(cell, width)| {
                 let kernel = ones.of(&[2, width])?;
-                Ok(Layer::keras(cell, &kernel, &kernel, None)?.run(&cube, &Options::new())?.h)
+                Ok(Layer::keras(cell, &kernel, &kernel, None)?.apply(&cube, &Options::new())?.h)
             })
             .into(),
         "chains and CTC: log-partition, loss, marginals, `log_prob`, `best`, `indicator`" => {

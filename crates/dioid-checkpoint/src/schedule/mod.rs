@@ -102,6 +102,7 @@ impl Schedule {
     }
 }
 
+#[doc(hidden)]
 impl Scheduler for Schedule {
     fn apply(&self, steps: Loop, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let (length, bytes) = (steps.length, steps.carry_bytes());

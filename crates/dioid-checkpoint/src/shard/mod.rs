@@ -56,7 +56,8 @@ impl Direct {
         if !self.argmax {
             return Ok(vec![matmul(&inputs[0], &inputs[1], semiring)?]);
         }
-        let Argmax { values, argmax, .. } = matmul_argmax(&inputs[0], &inputs[1], semiring)?;
+        let Argmax { values, indices: argmax, .. } =
+            matmul_argmax(&inputs[0], &inputs[1], semiring)?;
         Ok(vec![values, argmax])
     }
 

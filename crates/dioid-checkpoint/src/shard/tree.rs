@@ -56,7 +56,7 @@ impl Job<'_> {
         let Some(witnesses) = stacks.get(1) else {
             return Ok(vec![sum(&stacks[0], axis, semiring)?]);
         };
-        let Argmax { values, argmax: branch, .. } =
+        let Argmax { values, indices: branch, .. } =
             sum_argmax(&stacks[0], Axis::keepdim(0), semiring)?;
         let argmax = branch.lt(0)?.select(-1, witnesses.gather(0, &branch.maximum(0)?))?;
         Ok(vec![values.squeeze(0)?, argmax.squeeze(0)?])

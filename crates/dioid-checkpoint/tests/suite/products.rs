@@ -21,7 +21,7 @@ fn product(x: &[Tensor], semiring: &Semiring) -> Result<Vec<Tensor>> {
         return Ok(vec![matmul(&x[0], &x[1], semiring)?]);
     }
     let best = matmul_argmax(&x[0], &x[1], semiring)?;
-    Ok(vec![best.values, best.argmax, matmul(&x[0].detach(), &x[1].detach(), semiring)?])
+    Ok(vec![best.values, best.indices, matmul(&x[0].detach(), &x[1].detach(), semiring)?])
 }
 
 #[track_caller]

@@ -150,13 +150,13 @@ impl Op for Question {
 }
 
 /// The same i64 lengths, once they are found to lie from 0 to `steps`.
-pub fn checked_lengths(names: [&'static str; 2], lengths: &Tensor, steps: usize) -> Result<Tensor> {
-    Tensor::apply(CheckLengths { names, steps }, &[lengths])
+pub fn checked_lengths(op: &'static str, lengths: &Tensor, steps: usize) -> Result<Tensor> {
+    Tensor::apply(CheckLengths { op, steps }, &[lengths])
 }
 
 struct CheckLengths {
-    /// The operation and the argument, as the user knows them.
-    names: [&'static str; 2],
+    /// The operation, as the user knows it.
+    op: &'static str,
     steps: usize,
 }
 
@@ -172,8 +172,12 @@ impl Op for CheckLengths {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let (lengths, steps) = (cx.input(0)?.values::<i64>()?, self.steps);
         if let Some(row) = lengths.iter().position(|length| !(0..=steps as i64).contains(length)) {
-            let [op, name] = self.names;
-            bail!(Value, op, "{name}[{row}] is {}, but there are {steps} steps", lengths[row]);
+            bail!(
+                Value,
+                self.op,
+                "lengths[{row}] is {}, but there are {steps} steps",
+                lengths[row]
+            );
         }
         cx.output(0)?.copy_from_slice(&lengths);
         Ok(())

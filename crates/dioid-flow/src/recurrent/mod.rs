@@ -43,9 +43,9 @@ const OP: &str = "rnn";
 #[must_use]
 pub struct Recurrent {
     mask: Option<Tensor>,
-    input_lengths: Option<Tensor>,
+    lengths: Option<Tensor>,
     layer: Option<&'static str>,
-    input_length: Option<usize>,
+    max_steps: Option<usize>,
     go_backwards: bool,
     time_major: bool,
     zero_output_for_mask: bool,
@@ -83,19 +83,20 @@ impl Recurrent {
 
     /// Leaves only the steps `t < lengths[b]` live, for integers `[B]` from 0 to `T`. This is in input
     /// time, whichever the direction, and the outputs keep all their steps.
-    pub fn input_lengths(self, lengths: &Tensor) -> Self {
-        Self { input_lengths: Some(lengths.clone()), ..self }
+    pub fn lengths(self, lengths: &Tensor) -> Self {
+        Self { lengths: Some(lengths.clone()), ..self }
     }
 
-    /// As [`input_lengths`](Self::input_lengths), for the option `lengths` of the named layer.
+    /// As [`lengths`](Self::lengths), for the option `lengths` of the named layer.
     #[doc(hidden)]
     pub fn lengths_of(self, layer: &'static str, lengths: &Tensor) -> Self {
-        Self { layer: Some(layer), ..self.input_lengths(lengths) }
+        Self { layer: Some(layer), ..self.lengths(lengths) }
     }
 
     /// Stops after `min(length, T)` steps, and the outputs have that many.
-    pub fn input_length(self, length: usize) -> Self {
-        Self { input_length: Some(length), ..self }
+    #[doc(alias = "input_length")]
+    pub fn max_steps(self, length: usize) -> Self {
+        Self { max_steps: Some(length), ..self }
     }
 
     /// Visits the last step first. The outputs stay in the order computed.
@@ -121,8 +122,9 @@ impl Recurrent {
 
     /// Whether to keep every step's output, which is the default. Otherwise `outputs` is `last_output`
     /// with a time axis of size 1, and no earlier output is stored.
-    pub fn return_all_outputs(self, return_all_outputs: bool) -> Self {
-        Self { last_only: !return_all_outputs, ..self }
+    #[doc(alias = "return_all_outputs")]
+    pub fn return_sequences(self, return_sequences: bool) -> Self {
+        Self { last_only: !return_sequences, ..self }
     }
 
     /// Calls the step once for each time step, so that a trace holds its copies and no loop. It changes

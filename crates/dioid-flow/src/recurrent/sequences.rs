@@ -55,7 +55,7 @@ impl Sequences {
         if options.unroll && steps == 0 {
             bail!(Value, OP, "unroll needs a step, but the inputs have 0");
         }
-        let visits = options.input_length.map_or(steps, |length| length.min(steps));
+        let visits = options.max_steps.map_or(steps, |length| length.min(steps));
         if options.unroll && visits > MOST_UNROLLED {
             bail!(Value, OP, "unroll takes at most {MOST_UNROLLED} steps, but there are {visits}");
         }
@@ -74,16 +74,15 @@ impl Sequences {
                 "mask has shape {shape:?}, but must be [{axes}] = [{outer}, {inner}], or that and a width"
             ),
         });
-        let lengths = options.input_lengths.as_ref().map(|lengths| {
+        let lengths = options.lengths.as_ref().map(|lengths| {
             let (shape, dtype) = (lengths.shape(), lengths.dtype());
             if shape != [rows] {
-                bail!(Shape, OP, "input_lengths has shape {shape:?}, but must be [B] = [{rows}]");
+                bail!(Shape, OP, "lengths has shape {shape:?}, but must be [B] = [{rows}]");
             }
             if !dtype.is_integer() {
-                bail!(DType, OP, "input_lengths has dtype {dtype}, but must hold integers");
+                bail!(DType, OP, "lengths has dtype {dtype}, but must hold integers");
             }
-            let names = options.layer.map_or([OP, "input_lengths"], |layer| [layer, "lengths"]);
-            checked_lengths(names, &lengths.to_dtype(DType::I64)?, steps)
+            checked_lengths(options.layer.unwrap_or(OP), &lengths.to_dtype(DType::I64)?, steps)
         });
         // Without rows there is no reason to count the steps, however many they are.
         let (mask, lengths) = (mask.transpose()?, lengths.transpose()?.filter(|_| rows > 0));

@@ -45,7 +45,7 @@ fn witnesses_and_booleans() {
             vec![],
             vec![
                 best.values,
-                best.argmax,
+                best.indices,
                 matmul(&x[0].gt(0.3)?, &w[0].gt(0.3)?, &Semiring::BOOLEAN)?,
             ],
         ))

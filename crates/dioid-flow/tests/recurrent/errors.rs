@@ -28,15 +28,15 @@ fn arguments_that_disagree() {
     assert_error(run(plain().mask(&zeros(&[5, 2]))), &["mask", "[5, 2]", "[2, 5]"]);
     assert_error(run(plain().mask(&zeros(&[2, 5, 1, 1]))), &["mask", "[2, 5, 1, 1]"]);
     assert_error(run(plain().mask(&zeros(&[2, 5, 4]))), &["mask", "width 4", "states [2, 3]"]);
-    assert_error(run(plain().input_lengths(&lengths(&[1]))), &["input_lengths", "[1]", "[2]"]);
-    assert_error(run(plain().input_lengths(&zeros(&[2]))), &["input_lengths", "f32"]);
-    assert_error(run(plain().input_lengths(&lengths(&[6, 0]))), &["input_lengths[0] is 6", "5"]);
-    assert_error(run(plain().input_lengths(&lengths(&[0, -1]))), &["input_lengths[1] is -1"]);
+    assert_error(run(plain().lengths(&lengths(&[1]))), &["lengths", "[1]", "[2]"]);
+    assert_error(run(plain().lengths(&zeros(&[2]))), &["lengths", "f32"]);
+    assert_error(run(plain().lengths(&lengths(&[6, 0]))), &["lengths[0] is 6", "5"]);
+    assert_error(run(plain().lengths(&lengths(&[0, -1]))), &["lengths[1] is -1"]);
     assert_error(plain().unroll(true).run(&zeros(&[2, 0]), h.clone(), echo), &["unroll", "0"]);
     let endless = zeros(&[2, 1 << 50]);
     assert_error(plain().run(&endless, h.clone(), echo), &["allocate"]);
     for all in [false, true] {
-        let unrolled = plain().unroll(true).return_all_outputs(all);
+        let unrolled = plain().unroll(true).return_sequences(all);
         assert_error(unrolled.run(&endless, h.clone(), echo), &["unroll", "at most 1048576"]);
     }
 }

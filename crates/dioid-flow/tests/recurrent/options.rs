@@ -70,16 +70,16 @@ impl Case {
             .go_backwards(self.backwards)
             .time_major(self.time_major)
             .zero_output_for_mask(self.zero_output)
-            .return_all_outputs(self.all_outputs)
+            .return_sequences(self.all_outputs)
             .unroll(self.unroll);
         if let Some((rank, _)) = self.mask {
             general = general.mask(&turn(&if rank == 2 { mask.squeeze(2)? } else { mask })?);
         }
         if self.lengths {
-            general = general.input_lengths(&lengths);
+            general = general.lengths(&lengths);
         }
         if let Some(limit) = self.limit {
-            general = general.input_length(limit);
+            general = general.max_steps(limit);
         }
         let y = general.run_with(
             &turn(&floats[0])?,

@@ -56,7 +56,7 @@ fn stand_ins_take_no_time() {
     let [x, mask] =
         [DType::F32, DType::U8].map(|dtype| Tensor::stand_in([2, HUGE], dtype).unwrap());
     let lengths = Tensor::from_vec(vec![3i64, 0], [2]).unwrap();
-    let general = Recurrent::new().mask(&mask).input_lengths(&lengths).go_backwards(true);
+    let general = Recurrent::new().mask(&mask).lengths(&lengths).go_backwards(true);
     let y = general.run(&x, Tensor::zeros([2], DType::F32).unwrap(), running_sum).unwrap();
     assert_eq!(y.outputs.shape(), [2, HUGE]);
     assert!([y.outputs, y.last_output, y.states].iter().all(Tensor::is_stand_in));
@@ -70,7 +70,7 @@ fn a_trace_has_one_loop_or_copies_of_the_step_and_checks_lengths_when_it_runs() 
     for (unroll, loops, copies) in [(false, 1, 0), (true, 0, 3)] {
         let like = arguments.map_leaves(|leaf| Ok(leaf.to_stand_in())).unwrap();
         let traced = trace(&like, |(x, h, lengths)| {
-            let general = Recurrent::new().input_lengths(&lengths).unroll(unroll);
+            let general = Recurrent::new().lengths(&lengths).unroll(unroll);
             Ok(general.run(&x, h, |x, h| running_sum(x.abs()?, h))?.outputs)
         });
         let traced = traced.unwrap();
@@ -79,6 +79,6 @@ fn a_trace_has_one_loop_or_copies_of_the_step_and_checks_lengths_when_it_runs() 
         assert_eq!(graph.nodes().iter().filter(|node| node.name() == "abs").count(), copies);
         assert_eq!(values(&traced.run(&arguments).unwrap()), [1., 3., 3., 4., 9., 15.]);
         let beyond = (x.clone(), arguments.1.clone(), lengths([2, 4]));
-        assert_error(traced.run(&beyond), &["input_lengths[1] is 4", "3 steps"]);
+        assert_error(traced.run(&beyond), &["lengths[1] is 4", "3 steps"]);
     }
 }

@@ -236,6 +236,6 @@ impl Case {
 }
 
 pub fn results(layer: &Layer, x: &Tensor, options: &Options) -> Result<Vec<Tensor>> {
-    let y = layer.run(x, options)?;
+    let y = layer.apply(x, options)?;
     Ok([y.last_output, y.outputs, y.h].into_iter().chain(y.c).collect())
 }

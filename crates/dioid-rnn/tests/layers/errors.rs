@@ -49,10 +49,10 @@ fn arguments_that_do_not_fit_the_layer() {
     let (layer, x) = (fresh(Cell::LSTM, 3, 2), zeros(&[4, 5, 3]));
     let lengths = |values: &[i64]| Tensor::from_slice(values, [values.len()]).unwrap();
     for options in [Options::new(), Options::new().force_loop(true)] {
-        let run = |options: Options| layer.run(&x, &options);
-        assert_error(layer.run(&zeros(&[5, 3]), &options), &["lstm", "x", "rank 2"]);
-        assert_error(layer.run(&zeros(&[4, 5, 7]), &options), &["7 features", "takes 3"]);
-        assert_error(layer.run(&x.to_dtype(DType::F64).unwrap(), &options), &["x is f64", "f32"]);
+        let run = |options: Options| layer.apply(&x, &options);
+        assert_error(layer.apply(&zeros(&[5, 3]), &options), &["lstm", "x", "rank 2"]);
+        assert_error(layer.apply(&zeros(&[4, 5, 7]), &options), &["7 features", "takes 3"]);
+        assert_error(layer.apply(&x.to_dtype(DType::F64).unwrap(), &options), &["x is f64", "f32"]);
         assert_error(run(options.clone().h0(&zeros(&[2, 4]))), &["h0", "[2, 4]", "[1, 4, 2]"]);
         assert_error(
             run(options.clone().c0(&Tensor::zeros([4, 2], DType::F64).unwrap())),
@@ -69,7 +69,7 @@ fn arguments_that_do_not_fit_the_layer() {
         assert_error(run(options.clone().lengths(&lengths(&[1, 2, -1, 0]))), &["lengths[2] is -1"]);
     }
     assert_error(
-        fresh(Cell::GRU, 3, 2).run(&x, &Options::new().c0(&zeros(&[4, 2]))),
+        fresh(Cell::GRU, 3, 2).apply(&x, &Options::new().c0(&zeros(&[4, 2]))),
         &["gru", "c0"],
     );
 }
@@ -87,21 +87,27 @@ fn layers_that_do_not_make_a_stack() {
     assert_error(Stack::new(vec![lstm(3, 2), lstm(4, 2)], true), &["kernel_l0_reverse", "4", "3"]);
     let stack = Stack::new(vec![lstm(3, 2), lstm(2, 2)], false).unwrap();
     let options = StackOptions::new().h0(&zeros(&[1, 4, 2]));
-    assert_error(stack.run(&zeros(&[4, 5, 3]), &options), &["h0", "[1, 4, 2]", "[2, 4, 2]"]);
+    assert_error(stack.apply(&zeros(&[4, 5, 3]), &options), &["h0", "[1, 4, 2]", "[2, 4, 2]"]);
 }
 
 #[test]
 fn sizes_beyond_memory() {
     let (layer, all) = (fresh(Cell::LSTM, 1, 2), Options::new().return_sequences(true));
-    assert_error(layer.run(&zeros(&[1 << 20, 1 << 35, 1]), &all), &["lstm", "allocate"]);
-    assert_error(layer.run(&zeros(&[1, 1 << 50, 1]), &Options::new()), &["lstm", "2^44"]);
-    assert_error(layer.run(&zeros(&[1 << 55, 0, 1]), &all), &["lstm", "allocate"]);
-    assert_error(fresh(Cell::GRU, 0, 2).run(&zeros(&[2, 1 << 50, 0]), &Options::new()), &["2^44"]);
-    assert_eq!(layer.run(&zeros(&[0, 1 << 50, 1]), &all).unwrap().outputs.shape(), [0, 1 << 50, 2]);
+    assert_error(layer.apply(&zeros(&[1 << 20, 1 << 35, 1]), &all), &["lstm", "allocate"]);
+    assert_error(layer.apply(&zeros(&[1, 1 << 50, 1]), &Options::new()), &["lstm", "2^44"]);
+    assert_error(layer.apply(&zeros(&[1 << 55, 0, 1]), &all), &["lstm", "allocate"]);
+    assert_error(
+        fresh(Cell::GRU, 0, 2).apply(&zeros(&[2, 1 << 50, 0]), &Options::new()),
+        &["2^44"],
+    );
+    assert_eq!(
+        layer.apply(&zeros(&[0, 1 << 50, 1]), &all).unwrap().outputs.shape(),
+        [0, 1 << 50, 2]
+    );
 
     let huge =
         Layer::keras(Cell::LSTM, &zeros(&[1, 1 << 24]), &zeros(&[1 << 22, 1 << 24]), None).unwrap();
-    assert_error(huge.run(&zeros(&[1, 1, 1]), &all), &["lstm", "2^44"]);
+    assert_error(huge.apply(&zeros(&[1, 1, 1]), &all), &["lstm", "2^44"]);
     assert_error(huge.prepare(), &["allocate"]);
 
     let key = Key::new(0);
@@ -116,7 +122,7 @@ fn sizes_beyond_memory() {
 fn the_fused_path_refuses_a_second_derivative() {
     let (layer, x) =
         (fresh(Cell::GRU, 3, 2).tracked(), Tensor::ones([1, 2, 3], DType::F32).unwrap().tracked());
-    let slope = grad(&layer.run(&x, &Options::new()).unwrap().h.sum_all().unwrap(), &x).unwrap();
+    let slope = grad(&layer.apply(&x, &Options::new()).unwrap().h.sum_all().unwrap(), &x).unwrap();
     assert_error(grad(&slope.sum_all().unwrap(), &x), &["gru", "second derivative", "force_loop"]);
     assert_error(grad(&slope.sum_all().unwrap(), &layer), &["second derivative"]);
 }
@@ -126,7 +132,7 @@ fn an_empty_batch_with_lengths_takes_no_time_however_long_it_is() {
     let lengths = Tensor::zeros([0], DType::I64).unwrap();
     for looped in [false, true] {
         let options = Options::new().lengths(&lengths).force_loop(looped);
-        let y = fresh(Cell::LSTM, 1, 2).run(&zeros(&[0, 1 << 50, 1]), &options).unwrap();
+        let y = fresh(Cell::LSTM, 1, 2).apply(&zeros(&[0, 1 << 50, 1]), &options).unwrap();
         assert_eq!(y.last_output.shape(), [0, 2]);
     }
 }

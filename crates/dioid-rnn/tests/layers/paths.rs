@@ -47,7 +47,7 @@ fn the_loop_has_second_derivatives() {
         let arguments = case.arguments();
         check_second_derivatives(&arguments.leaves(), |leaves| {
             let (x, layer, states) = arguments.with_leaves(leaves.to_vec())?;
-            Ok(layer.run(&x, &case.options(&states).force_loop(true))?.outputs)
+            Ok(layer.apply(&x, &case.options(&states).force_loop(true))?.outputs)
         });
     }
 }

@@ -39,7 +39,7 @@ fn nan_stays_in_its_row() {
             spoiled[4] = f64::NAN;
             let spoiled = tensor(&spoiled, x.shape(), x.dtype());
             let [clean, got] =
-                [x, spoiled].map(|x| layer.run(&x, &case.options(&states)).unwrap().outputs);
+                [x, spoiled].map(|x| layer.apply(&x, &case.options(&states)).unwrap().outputs);
             let mut want = values(&clean);
             want[10..20].fill(f64::NAN);
             assert_close(&got, &want, 0.0);
@@ -62,7 +62,7 @@ fn huge_arguments_saturate_exactly() {
             {
                 let layer = one_unit(Cell::LSTM.recurrent_activation(sigma), dtype);
                 let x = tensor(&[huge, -huge], &[2, 1, 1], dtype).tracked();
-                let y = layer.run(&x, &Options::new()).unwrap();
+                let y = layer.apply(&x, &Options::new()).unwrap();
                 assert_close(&y.c.unwrap(), &[1.0, 0.0], 0.0);
                 assert_close(&grad(&y.h.sum_all().unwrap(), &x).unwrap(), &[0.0, 0.0], 0.0);
             }
@@ -88,7 +88,7 @@ fn the_slope_at_a_kink_is_zero() {
             let x = tensor(&points, &[2, 1, 1], dtype).tracked();
             let options =
                 Options::new().c0(&Tensor::ones([2, 1], dtype).unwrap()).force_loop(force);
-            let c = layer.run(&x, &options).unwrap().c.unwrap();
+            let c = layer.apply(&x, &options).unwrap().c.unwrap();
             assert_close(&c, &[f64::from(activation != Activation::Relu), 0.0], 0.0);
             assert_close(&grad(&c.sum_all().unwrap(), &x).unwrap(), &[0.0, 0.0], 0.0);
         }
@@ -104,7 +104,7 @@ fn sixteen_bit_layers_hold_their_states_in_f32() {
     let layer = Layer::keras(cell, &zeros, &zeros, Some(&ones)).unwrap();
     let x = Tensor::zeros([1, 512, 1], DType::BF16).unwrap();
     for force in FORCED {
-        assert_close(&layer.run(&x, &Options::new().force_loop(force)).unwrap().h, &[512.0], 0.0);
+        assert_close(&layer.apply(&x, &Options::new().force_loop(force)).unwrap().h, &[512.0], 0.0);
     }
     let mut stream = layer.stream(&Options::new()).unwrap();
     x.unbind(1).unwrap().iter().for_each(|x| drop(stream.step(x).unwrap()));
@@ -136,7 +136,7 @@ fn stand_ins_give_stand_ins_whatever_the_steps() {
         let x = Tensor::stand_in([2, 1 << 40, 3], DType::F64).unwrap();
         let lengths = Tensor::stand_in([2], DType::I32).unwrap();
         let options = Options::new().return_sequences(true).lengths(&lengths).force_loop(force);
-        let y = layer.prepare().unwrap().run(&x, &options).unwrap();
+        let y = layer.prepare().unwrap().apply(&x, &options).unwrap();
         assert!(y.outputs.is_stand_in() && y.outputs.shape() == [2, 1 << 40, 4]);
         let gradients = grad(&y.h.sum_all().unwrap(), &layer).unwrap();
         assert!(gradients.leaves().iter().all(Tensor::is_stand_in));

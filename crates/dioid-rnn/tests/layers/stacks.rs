@@ -24,7 +24,7 @@ fn by_layers(case: &Case, (x, stack, states): &Arguments) -> Result<Vec<Tensor>>
             let own = states.map_leaves(|state| state.index(0, level * directions + direction))?;
             let case =
                 Case { backwards: direction == 1, zero_output: true, sequences: true, ..*case };
-            let y = layer.run(&x, &case.options(&own))?;
+            let y = layer.apply(&x, &case.options(&own))?;
             outputs.push(if case.backwards { y.outputs.flip(axis)? } else { y.outputs });
             finals[0].push(y.h);
             finals[1].extend(y.c);
@@ -39,8 +39,8 @@ fn whole(case: &Case, (x, stack, states): &Arguments, force: bool) -> Result<Vec
     let options =
         StackOptions::new().time_major(case.time_major).mask(&case.live()).force_loop(force);
     let setters = [StackOptions::h0, StackOptions::c0].into_iter().zip(states);
-    let y = stack.run(x, &setters.fold(options, |options, (set, state)| set(options, state)))?;
-    Ok([y.output, y.h_n].into_iter().chain(y.c_n).collect())
+    let y = stack.apply(x, &setters.fold(options, |options, (set, state)| set(options, state)))?;
+    Ok([y.outputs, y.h].into_iter().chain(y.c).collect())
 }
 
 fn arguments(case: &Case, num_layers: usize, bidirectional: bool) -> Arguments {
@@ -172,8 +172,8 @@ fn onnx_holds_both_directions_in_one_tensor() {
     let stack = Stack::onnx(Cell::GRU_RESET_BEFORE, &w, &r, Some(&b)).unwrap();
     let [w1, r1, b1] = [&w, &r, &b].map(|both| both.slice(0, 1..).unwrap());
     let second = dioid_rnn::Layer::onnx(Cell::GRU_RESET_BEFORE, &w1, &r1, Some(&b1)).unwrap();
-    let want = second.run(&x, &Options::new().go_backwards(true)).unwrap().h;
-    let got = stack.run(&x, &StackOptions::new()).unwrap().h_n.index(0, 1).unwrap();
+    let want = second.apply(&x, &Options::new().go_backwards(true)).unwrap().h;
+    let got = stack.apply(&x, &StackOptions::new()).unwrap().h.index(0, 1).unwrap();
     assert_close(&got, &values(&want), 1e-14);
     assert_error(stack.to_layout(Layout::Torch), &["reset_after"]);
     assert_error(Stack::onnx(Cell::GRU, &w, &r1, None), &["R", "[1, 6, 2]", "2 directions"]);

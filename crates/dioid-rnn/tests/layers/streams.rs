@@ -42,15 +42,11 @@ fn a_stack_streams_step_by_step_and_starts_over() {
     let mut rng = Rng::new(0);
     let [x, h0] = [[6, 2, 4], [3, 2, 9]].map(|shape| rng.normal(&shape, 1.0, DType::F32));
     let options = StackOptions::new().time_major(true).h0(&h0);
-    let (want, mut stream) = (stack.run(&x, &options).unwrap(), stack.stream(&options).unwrap());
+    let (want, mut stream) = (stack.apply(&x, &options).unwrap(), stack.stream(&options).unwrap());
     for _ in 0..2 {
         let steps = x.unbind(0).unwrap().map_leaves(|x| stream.step(x)).unwrap();
-        assert_close(&Tensor::stack(&steps, 0).unwrap(), &values(&want.output), 1e-6);
-        assert_close(
-            &stream.states().unwrap().c.unwrap(),
-            &values(want.c_n.as_ref().unwrap()),
-            1e-6,
-        );
+        assert_close(&Tensor::stack(&steps, 0).unwrap(), &values(&want.outputs), 1e-6);
+        assert_close(&stream.states().unwrap().c.unwrap(), &values(want.c.as_ref().unwrap()), 1e-6);
         stream.reset();
     }
 }

@@ -79,7 +79,7 @@ fn new_leaves_replace_the_packed_weights() {
     let (x, layer, _) = Case::new(Kind::Gru, [2, 3, 4, 5]).arguments();
     let halve = |layer: &Layer| layer.map_leaves(|leaf| leaf * 0.5).unwrap();
     let [got, want] = [halve(&layer.prepare().unwrap()), halve(&layer)]
-        .map(|layer| layer.run(&x, &Options::new()).unwrap().h);
+        .map(|layer| layer.apply(&x, &Options::new()).unwrap().h);
     assert_eq!(bits(&got), bits(&want));
 }
 
@@ -88,7 +88,7 @@ fn a_tree_of_misfits_is_refused_only_when_it_is_used() {
     let (x, layer, _) = Case::new(Kind::Lstm, [2, 3, 4, 5]).arguments();
     let norms = layer.map_leaves(Tensor::sum_all).unwrap();
     assert_eq!(norms.leaves().len(), 3);
-    assert_error(norms.run(&x, &Options::new()), &["kernel", "rank 0"]);
+    assert_error(norms.apply(&x, &Options::new()), &["kernel", "rank 0"]);
     assert_error(norms.prepare(), &["kernel"]);
     assert_error(norms.to_layout(Layout::Onnx), &["kernel"]);
 }

@@ -100,7 +100,7 @@ impl Selective {
     pub fn matmul_argmax(self, lhs: &Tensor, rhs: &Tensor) -> Result<Argmax> {
         let mut outputs =
             Tensor::apply_many(SelectiveProduct { semiring: self, argmax: true }, &[lhs, rhs])?;
-        Ok(Argmax { argmax: outputs.swap_remove(1), values: outputs.swap_remove(0) })
+        Ok(Argmax { indices: outputs.swap_remove(1), values: outputs.swap_remove(0) })
     }
 
     pub fn sum_argmax(self, x: &Tensor, axis: Axis) -> Result<Argmax> {
@@ -111,6 +111,6 @@ impl Selective {
             _ => x.argmax(axis)?,
         };
         let argmax = values.eq(self.zero_like(x))?.or(values.is_nan())?.select(-1, first)?;
-        Ok(Argmax { values, argmax })
+        Ok(Argmax { values, indices: argmax })
     }
 }

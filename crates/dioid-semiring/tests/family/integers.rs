@@ -100,7 +100,7 @@ fn products_absorb_saturate_and_name_their_winners() {
                 );
                 assert_eq!((y.dtype(), y.shape()), (ring.dtype, &layout.shape[..]), "{case}");
                 assert_eq!(whole(&y), want.0, "{case}");
-                assert_eq!((whole(&best.values), whole(&best.argmax)), want, "{case}");
+                assert_eq!((whole(&best.values), whole(&best.indices)), want, "{case}");
             });
         }
     }
@@ -123,7 +123,7 @@ fn sums_name_their_winners() {
                     sum_argmax(&x, axis, &ring.semiring).unwrap(),
                 );
                 assert_eq!((y.dtype(), &whole(&y)), (ring.dtype, &want.0));
-                assert_eq!((whole(&best.values), whole(&best.argmax)), want);
+                assert_eq!((whole(&best.values), whole(&best.indices)), want);
             }
         }
     }

@@ -74,7 +74,7 @@ impl Expected {
                 let case = &format!("{} with {tracked:?} tracked", self.case);
                 self.check_values(&plain(&inputs).expect(case), &inputs, &tracked, case);
                 if let (Some(want), true) = (&self.argmax, subset == 0 || subset == subsets - 1) {
-                    let Argmax { values, argmax, .. } = witnessed(&inputs).expect(case);
+                    let Argmax { values, indices: argmax, .. } = witnessed(&inputs).expect(case);
                     self.check_values(&values, &inputs, &tracked, case);
                     assert_eq!(argmax.shape(), values.shape(), "{case}");
                     let got = argmax.to_vec::<i64>().unwrap();

@@ -96,9 +96,9 @@ fn stand_ins_give_stand_ins() {
         assert_eq!(describe(&y), (true, vec![1 << 30, 2, 3, 5], dtype));
         assert_eq!(describe(&total), (true, vec![1, 3, 4], dtype));
         if SELECTIVE.contains(&ring) {
-            let witnesses = matmul_argmax(&a, &b, semiring).unwrap().argmax;
+            let witnesses = matmul_argmax(&a, &b, semiring).unwrap().indices;
             assert_eq!(describe(&witnesses), (true, y.shape().to_vec(), I64));
-            let witnesses = sum_argmax(&a, -1, semiring).unwrap().argmax;
+            let witnesses = sum_argmax(&a, -1, semiring).unwrap().indices;
             assert_eq!(describe(&witnesses), (true, vec![1 << 30, 1, 3], I64));
         }
         if dtype.is_float() {
@@ -160,7 +160,7 @@ fn empty_sums_with_huge_axes_take_no_time() {
             assert_eq!(vjp(&y, &y.detach(), &x).unwrap().shape(), x.shape());
         }
         if SELECTIVE.contains(&ring) {
-            assert_eq!(sum_argmax(&x, 2, semiring).unwrap().argmax.shape(), [0, HUGE]);
+            assert_eq!(sum_argmax(&x, 2, semiring).unwrap().indices.shape(), [0, HUGE]);
         }
         assert_eq!(assert_error(sum(&x, 0, semiring), &[]).kind(), ErrorKind::OutOfMemory);
     }

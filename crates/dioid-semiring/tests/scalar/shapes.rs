@@ -222,7 +222,7 @@ fn all_bits(ring: Ring, both: &[Tensor; 2]) -> Vec<Vec<u64>> {
     let semiring = &ring.semiring();
     let mut results = vec![matmul(&both[0], &both[1], semiring).unwrap()];
     if SELECTIVE.contains(&ring) {
-        results.push(matmul_argmax(&both[0], &both[1], semiring).unwrap().argmax);
+        results.push(matmul_argmax(&both[0], &both[1], semiring).unwrap().indices);
     }
     results.extend([-1, -2].map(|axis| sum(&both[0], axis, semiring).unwrap()));
     if ring != Ring::Boolean {

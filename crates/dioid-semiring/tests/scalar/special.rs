@@ -135,7 +135,7 @@ fn half_precision_terms_are_compared_before_rounding() {
     for dtype in [F16, BF16] {
         let (a, b) = (tensor(&[4096.0; 2], &[1, 2], dtype), tensor(&[0.25, 0.5], &[2, 1], dtype));
         let best = matmul_argmax(&a, &b, &Semiring::MAX_PLUS).unwrap();
-        assert_eq!((values(&best.values), values(&best.argmax)), (vec![4096.0], vec![1.0]));
+        assert_eq!((values(&best.values), values(&best.indices)), (vec![4096.0], vec![1.0]));
     }
 }
 
@@ -153,6 +153,6 @@ fn a_result_that_only_rounds_to_infinity_passes_its_gradient() {
 fn negative_values_in_max_times_give_a_result() {
     let x = Rng::new(3).normal(&[20, 20], 1.0, F32).tracked();
     let best = matmul_argmax(&x, &x.abs().unwrap().neg().unwrap(), &Semiring::MAX_TIMES).unwrap();
-    assert!(values(&best.argmax).iter().all(|p| (-1.0..20.0).contains(p)));
+    assert!(values(&best.indices).iter().all(|p| (-1.0..20.0).contains(p)));
     assert_eq!(grad(&best.values.sum_all().unwrap(), &x).unwrap().shape(), [20, 20]);
 }

@@ -40,7 +40,7 @@ impl Paths {
         let edges = Tensor::from_vec(edges, [n, n])?.to_device(device)?;
 
         let costs = closure(&edges, &Semiring::MIN_PLUS).map_err(|error| named(error, graph))?;
-        let next = matmul_argmax(&edges, &costs, &Semiring::MIN_PLUS)?.argmax;
+        let next = matmul_argmax(&edges, &costs, &Semiring::MIN_PLUS)?.indices;
         Ok(Self { n, costs: costs.into_vec()?, next: next.into_vec()? })
     }
 

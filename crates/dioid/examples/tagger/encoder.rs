@@ -64,7 +64,8 @@ impl Encoder {
             None => Ok(x),
         };
         let words = batch.pad(&hide(batch.sum_of(&self.embeddings)?, 0)?)?;
-        let contexts = self.lstm.run(&words, &StackOptions::new().lengths(batch.lengths()))?.output;
+        let contexts =
+            self.lstm.apply(&words, &StackOptions::new().lengths(batch.lengths()))?.outputs;
         hide(contexts, 1)?.matmul(&self.projection)
     }
 }
