@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Result, ensure};
 
+use crate::published::{Crate, published};
 use crate::{cargo, run_to_end};
 
 const PROGRAM: &str = include_str!("../outside/src/main.rs");
@@ -14,12 +14,6 @@ const PROGRAM: &str = include_str!("../outside/src/main.rs");
 /// What the outside project depends on: a crate and its features, and whether that is the umbrella.
 const USES: [(&str, &str, bool); 2] =
     [("dioid-semiring", "", false), ("dioid", r#""cuda", "f16""#, true)];
-
-struct Crate {
-    name: String,
-    version: String,
-    features: Vec<String>,
-}
 
 pub fn run(root: &Path) -> Result<()> {
     let (crates, work) = (published(root)?, root.join("target/check-packages"));
@@ -74,28 +68,4 @@ pub fn run(root: &Path) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn published(root: &Path) -> Result<Vec<Crate>> {
-    let output = cargo(root, "metadata").args(["--no-deps", "--format-version=1"]).output()?;
-    let metadata: Value =
-        serde_json::from_slice(&output.stdout).context("cargo metadata failed")?;
-    let packages = metadata["packages"].as_array().context("cargo lists no packages")?;
-    let describe = |package: &Value| {
-        let text = |key: &str| package[key].as_str().map(str::to_owned);
-        let features = package["features"]
-            .as_object()?
-            .keys()
-            .filter(|&name| name != "default")
-            .cloned()
-            .collect();
-        Some(Crate { name: text("name")?, version: text("version")?, features })
-    };
-    let published = packages
-        .iter()
-        .filter(|package| package["name"].as_str().is_some_and(|name| name.starts_with("dioid")));
-    published
-        .map(describe)
-        .collect::<Option<_>>()
-        .context("cargo's list of packages has another form")
 }

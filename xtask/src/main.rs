@@ -1,9 +1,11 @@
 //! The project's automation. It depends on no dioid crate, so it starts quickly.
 
+mod api;
 mod build_kernels;
 mod check_packages;
 mod elsewhere;
 mod gpu_bundle;
+mod published;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -21,6 +23,8 @@ Commands:
       Compile kernels/*.cu to PTX, or with --check fail if the PTX is stale
   gpu-bundle [FOLDER]
       Build the device tests, the case runner and the benchmark for a machine without Rust
+  public-api [--check]
+      List the public API in api/, or with --check fail if it differs or a function has no example
   check-packages
       Lint each crate alone with each feature, package all, and run an outside project
   test-aarch64 [ARGUMENT...]
@@ -37,6 +41,7 @@ fn main() -> Result<ExitCode> {
         Some("run-cases") => run_cases(root, arguments.collect()),
         Some("build-kernels") => build_kernels::run(root, arguments),
         Some("gpu-bundle") => gpu_bundle::run(root, arguments.next().map(PathBuf::from)),
+        Some("public-api") => api::run(root, arguments.any(|word| word == "--check")),
         Some("check-packages") => check_packages::run(root).map(|()| ExitCode::SUCCESS),
         Some("test-aarch64") => {
             elsewhere::aarch64(root, arguments.collect()).map(|()| ExitCode::SUCCESS)
