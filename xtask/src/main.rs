@@ -3,6 +3,7 @@
 mod api;
 mod build_kernels;
 mod check_packages;
+mod compare;
 mod elsewhere;
 mod gpu_bundle;
 mod published;
@@ -19,6 +20,8 @@ Usage: cargo xtask <COMMAND>
 Commands:
   run-cases IN_DIR OUT_DIR [--device DEVICE] [--time]
       Answer each case file in IN_DIR, with an optimised build
+  compare [WORD...]
+      Time dioid beside its peers and write docs/performance.md, or print the jobs that hold a word
   build-kernels [--check] [NAME...]
       Compile kernels/*.cu to PTX, or with --check fail if the PTX is stale
   gpu-bundle [FOLDER]
@@ -39,6 +42,7 @@ fn main() -> Result<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     match arguments.next().as_deref().and_then(|command| command.to_str()) {
         Some("run-cases") => run_cases(root, arguments.collect()),
+        Some("compare") => compare::run(root, arguments.collect()).map(|()| ExitCode::SUCCESS),
         Some("build-kernels") => build_kernels::run(root, arguments),
         Some("gpu-bundle") => gpu_bundle::run(root, arguments.next().map(PathBuf::from)),
         Some("public-api") => api::run(root, arguments.any(|word| word == "--check")),

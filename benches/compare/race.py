@@ -1,0 +1,103 @@
+"""Times every job beside its peers on the same inputs, checks dioid's answers, and writes the times as JSON."""
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from workloads import Arrays, Workload
+
+ROUNDS = 3
+ROUND_SECONDS = 0.5
+
+
+def fastest(call: Callable[[], object]) -> float:
+    times: list[float] = []
+    while sum(times) < ROUND_SECONDS:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def run_dioid(work: "Workload", runner: Path) -> tuple[float, "Arrays"]:
+    from safetensors import safe_open
+    from safetensors.numpy import load_file, save_file
+
+    tensors = {f"in.{k}": v for k, v in work.inputs.items()} | {f"cot.{k}": v for k, v in work.cotangents.items()}
+    metadata = {"op": work.op, "attrs": json.dumps(work.attrs)} | ({"wrt": json.dumps(work.wrt)} if work.wrt else {})
+    with tempfile.TemporaryDirectory() as questions, tempfile.TemporaryDirectory() as answers:
+        save_file(tensors, f"{questions}/job.safetensors", metadata)
+        subprocess.run([runner, questions, answers, "--time"], check=True, stdout=subprocess.DEVNULL)
+        path = Path(answers, "job.safetensors")
+        with safe_open(path, "np") as answer:
+            said = answer.metadata() or {}
+        if "seconds" not in said:
+            sys.exit(f"{work.op} gave no time: {said}")
+        return float(said["seconds"]), load_file(path)
+
+
+def verify(work: "Workload", answer: "Arrays") -> None:
+    import numpy as np
+
+    names = [f"out.{work.output}", *(f"grad.{name}" for name in work.wrt)]
+    for name, result in zip(names, work.reference()):
+        want = np.asarray(result, np.float64)
+        if name not in answer or answer[name].shape != want.shape:
+            sys.exit(f"{work.op}: {name} is missing or misshapen")
+        known = ~np.isnan(want)
+        error = np.linalg.norm((answer[name] - want)[known]) / np.linalg.norm(want[known])
+        # A peer may split the gradient of a tie, so gradients get more room.
+        if not error <= (1e-4 if name.startswith("out.") else 1e-2):
+            sys.exit(f"{work.op}: {name} is wrong by {error:.2g}")
+
+
+def race(work: "Workload", runner: Path) -> dict[str, Any]:
+    for call in work.peers.values():
+        call()
+    peers, ours = dict.fromkeys(work.peers, math.inf), math.inf
+    for _ in range(ROUNDS):
+        peers = {peer: min(peers[peer], fastest(call)) for peer, call in work.peers.items()}
+        seconds, answer = run_dioid(work, runner)
+        ours = min(ours, seconds)
+    verify(work, answer)
+    return {"seconds": ours, "peers": peers, "terms": work.terms, "limit": work.limit}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runner", type=Path, help="an optimised case-runner")
+    parser.add_argument("threads", type=int)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("words", nargs="*", help="keep only the jobs whose family or title holds one of them")
+    args = parser.parse_args()
+
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < args.threads:
+        sys.exit(f"{args.threads} threads need as many cores, but there are {len(cores)}")
+    # Libraries size their pools as they load, so nothing numeric is imported before this.
+    os.sched_setaffinity(0, cores[: args.threads])
+    os.environ.update(RAYON_NUM_THREADS=str(args.threads), OMP_NUM_THREADS=str(args.threads), JAX_PLATFORMS="cpu")
+    from jobs import FAMILIES
+
+    results = []
+    for family, jobs in FAMILIES.items():
+        for job in jobs:
+            if not args.words or any(word in f"{family} {job.title}" for word in args.words):
+                result = race(job.build(), args.runner)
+                seconds, peer = result["seconds"], min(result["peers"].values())
+                print(f"{job.title:40} {job.passes:8} {1e3 * seconds:8.3f} ms {peer / seconds:7.2f}x", flush=True)
+                results.append({"family": family, "title": job.title, "passes": job.passes, **result})
+    args.results.write_text(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()
