@@ -3,7 +3,7 @@
 use dioid_semiring::Semiring;
 use dioid_tensor::internal::{Dims, FloatElement, Matrices};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{Op, Result, Tensor, bail, with_float};
+use dioid_tensor::{Op, Result, Tensor, bail, try_float};
 
 use crate::Banded;
 use crate::band::Band;
@@ -173,7 +173,7 @@ impl Op for Move {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => self.run::<F>(cx), else => bail!(DType, "", "cannot move {dtype}"))
+        try_float!(dtype, F => self.run::<F>(cx))
     }
 
     #[cfg(feature = "cuda")]

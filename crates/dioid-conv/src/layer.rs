@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use dioid_tensor::internal::take_field;
-use dioid_tensor::{DType, DynTree, Key, Result, Tensor, Tree, bail, with_float};
+use dioid_tensor::{DType, DynTree, Key, Result, Tensor, Tree, with_float};
 
 use crate::cpu::Kept;
 use crate::{ConvTranspose, PerAxis};
@@ -81,9 +81,7 @@ pub fn kaiming(
     biases: usize,
     dtype: DType,
 ) -> Result<(Tensor, Tensor)> {
-    if !key.shape().is_empty() {
-        bail!(Shape, op, "key has shape {:?}, but must be a single key", key.shape());
-    }
+    key.check_single(op)?;
     let fan: f64 = shape[1..].iter().map(|&size| size as f64).product();
     let (bound, keys) = (if fan > 0.0 { fan.sqrt().recip() } else { 0.0 }, key.split(2)?);
     let draw = |index, shape: &[usize]| {

@@ -9,7 +9,7 @@ use dioid_cpu::memory::Scratch;
 use dioid_tensor::cuda;
 use dioid_tensor::internal::{BatchContext, Batched, FloatElement, wide_values, write_wide};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
-use dioid_tensor::{Op, Result, Tensor, bail, with_float};
+use dioid_tensor::{Op, Result, Tensor, bail, try_float};
 
 use crate::cpu::{self, Images, Kept, Operands};
 use crate::geometry::Geometry;
@@ -123,7 +123,7 @@ impl Op for Convolve {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => self.run::<F>(cx), else => bail!(DType, "", "cannot take {dtype}"))
+        try_float!(dtype, F => self.run::<F>(cx))
     }
 
     #[cfg(feature = "cuda")]
@@ -185,9 +185,9 @@ impl Op for WeightGradient {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let [coarse, fine] = cx.inputs()?;
-        with_float!(coarse.dtype(), F => write_wide(cx.output::<F>(0)?, |out| {
+        try_float!(coarse.dtype(), F => write_wide(cx.output::<F>(0)?, |out| {
             Ok(cpu::weight_gradient::<F>(&self.0, images(coarse)?, images(fine)?, out)?)
-        }), else => bail!(DType, "", "cannot take {}", coarse.dtype()))
+        }))
     }
 
     #[cfg(feature = "cuda")]
@@ -206,7 +206,7 @@ impl Op for WeightGradient {
     }
 
     fn batch_sum(&self, cx: &BatchContext<'_>) -> Result<Option<Tensor>> {
-        let [coarse, fine] = [0, 1].map(|input| widened(join_steps(cx, input)?));
+        let [coarse, fine] = [0, 1].map(|input| join_steps(cx, input)?.widened());
         let (coarse, fine) = (coarse?, fine?);
         Geometry { batch: coarse.shape()[0], ..self.0 }.weight(&coarse, &fine).map(Some)
     }
@@ -230,9 +230,9 @@ impl Op for BiasGradient {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let [g] = cx.inputs()?;
-        with_float!(g.dtype(), F => write_wide(cx.output::<F>(0)?, |out| {
+        try_float!(g.dtype(), F => write_wide(cx.output::<F>(0)?, |out| {
             Ok(cpu::channel_sums::<F>(images(g)?, out)?)
-        }), else => bail!(DType, "", "cannot take {}", g.dtype()))
+        }))
     }
 
     #[cfg(feature = "cuda")]
@@ -249,7 +249,7 @@ impl Op for BiasGradient {
     }
 
     fn batch_sum(&self, cx: &BatchContext<'_>) -> Result<Option<Tensor>> {
-        bias_gradient(&widened(join_steps(cx, 0)?)?).map(Some)
+        bias_gradient(&join_steps(cx, 0)?.widened()?).map(Some)
     }
 }
 
@@ -258,10 +258,6 @@ fn join_steps(cx: &BatchContext<'_>, input: usize) -> Result<Tensor> {
     let stacked = cx.stacked(input)?;
     let [steps, batch, channels, height, width] = stacked.dims()?;
     stacked.reshape([steps * batch, channels, height, width])
-}
-
-fn widened(x: Tensor) -> Result<Tensor> {
-    x.to_dtype(x.dtype().wide())
 }
 
 /// Declares the output, if the first two inputs have the shapes that the kernels rely on.

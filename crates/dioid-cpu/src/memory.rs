@@ -82,6 +82,13 @@ pub fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
+/// Collects `count` items, unless there is no room for them.
+pub fn collected<T>(count: usize, items: impl Iterator<Item = T>) -> Result<Vec<T>> {
+    let mut all = with_capacity(count)?;
+    all.extend(items.take(count));
+    Ok(all)
+}
+
 /// The alignment of scratch: one cache line, and the widest vector.
 const LINE: usize = 64;
 

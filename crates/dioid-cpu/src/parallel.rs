@@ -186,6 +186,12 @@ impl Threads {
     }
 }
 
+/// `range` in pieces of `size`, of which the last may be shorter.
+#[inline(always)]
+pub fn pieces(range: Range<usize>, size: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {
+    range.clone().step_by(size).map(move |start| start..range.end.min(start.saturating_add(size)))
+}
+
 /// Cuts `out` into `parts` nearly equal runs of `0..len` that start at multiples of `step`.
 pub(crate) fn divide<O: Split>(
     mut out: O,

@@ -2,8 +2,8 @@
 //! compatibility promise: use `dioid` with its `cuda` feature.
 //!
 //! It stands on cudarc's thin `result` layer, whose calls neither track events nor unwrap in a drop.
-//! Memory is allocated and freed on a device's main stream, and no host memory is ever mapped, so a
-//! faulty launch can end CUDA for the process but cannot touch a Rust value.
+//! Memory is allocated and freed on a device's main stream, and no host memory is mapped. Some systems
+//! let kernels reach it all the same, so safety rests on dioid's kernels staying in bounds.
 #![doc(hidden)]
 
 mod blas;

@@ -79,7 +79,7 @@ impl Gpu {
         lock(&self.spare).cap
     }
 
-    /// Sets that cap, and whether the workspace is kept. A fresh one shows reads of unwritten memory.
+    /// For tests: sets that cap, and whether the workspace is kept. A fresh one shows reads of unwritten memory.
     pub fn set_workspace(&self, cap: usize, reused: bool) {
         *lock(&self.spare) = Spare { buffers: Vec::new(), cap, reused };
     }

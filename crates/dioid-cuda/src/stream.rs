@@ -72,7 +72,7 @@ impl Gpu {
         outcome.and_then(|value| joined.map(|()| value).map_err(E::from))
     }
 
-    /// The seconds between device events before and after `work`.
+    /// For benchmarks: the seconds between device events before and after `work`.
     pub fn time<E: From<Error>>(
         &'static self,
         work: impl FnOnce() -> std::result::Result<(), E>,

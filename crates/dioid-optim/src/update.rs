@@ -82,7 +82,7 @@ impl<R: Rule<N>, const N: usize> Op for Update<R, N> {
 
     #[cfg(feature = "cuda")]
     fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let [parameter, gradient] = cx.inputs()?.map(|x| x.to_dtype(x.dtype().wide()));
+        let [parameter, gradient] = cx.inputs()?.map(|x| x.widened());
         cx.finish(self.0.of_tensors(parameter?, gradient?, &cx.all_inputs()[2..])?)
     }
 }

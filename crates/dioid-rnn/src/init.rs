@@ -59,9 +59,7 @@ impl Init {
         if !self.dtype.is_float() {
             bail!(DType, OP, "dtype is {}, but must be a float", self.dtype);
         }
-        if !key.shape().is_empty() {
-            bail!(Shape, OP, "key is a batch of shape {:?}, but must be one key", key.shape());
-        }
+        key.check_single(OP)?;
         let (shapes, wide) = (self.layout.shapes(cell, inputs, units), self.dtype.wide());
         let keys = key.split(shapes.len())?;
         let draw = |(index, shape): (usize, &Vec<usize>)| {

@@ -67,7 +67,7 @@ struct Step {
 impl Step {
     fn new(layer: &Layer) -> Result<Self> {
         let (cell, units) = (layer.cell(), layer.units());
-        let wide = layer.map_leaves(|leaf| leaf.to_dtype(leaf.dtype().wide()))?;
+        let wide = layer.map_leaves(|leaf| leaf.widened())?;
         let tensors = wide.to_layout(Layout::Keras)?.tensors;
         let biases = match tensors.get(2) {
             Some(both) if both.rank() == 2 => [Some(both.index(0, 0)?), Some(both.index(0, 1)?)],

@@ -153,7 +153,7 @@ pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
         let identity = semiring.identity(n, x.dtype())?.reshape(aligned)?.to_device(x.device());
         return Tensor::scalar(true).to_device(x.device())?.select(identity, x);
     }
-    let base = x.to_dtype(x.dtype().wide())?;
+    let base = x.widened()?;
     let mut result = base.clone();
     for bit in (0..exponent.ilog2()).rev() {
         result = matmul(&result, &result, semiring)?;
@@ -200,7 +200,7 @@ pub fn closure(x: &Tensor, semiring: &Semiring) -> Result<Tensor> {
         return Ok(x.clone());
     }
     // A view too large to hold is refused here, before any work is done on it.
-    let held = x.to_dtype(x.dtype().wide())?.contiguous()?;
+    let held = x.widened()?.contiguous()?;
     star(&held, 0, semiring)?.to_dtype(x.dtype())
 }
 

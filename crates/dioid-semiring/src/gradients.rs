@@ -1,12 +1,11 @@
-//! What the products of all semirings share: their outputs' layout, and their pair of gradients.
+//! The pair of gradients of a product, in any semiring.
 
 use dioid_cpu::matrix::MatMut;
-use dioid_cpu::parallel::{Cut, Split};
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
 use dioid_tensor::internal::{BatchContext, Batched, Dims, FloatElement, by_item, write_wide};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{DType, Element, Op, Result, Tensor, with_float};
+use dioid_tensor::{DType, Element, Op, Result, Tensor, try_float};
 
 use crate::batch::moved;
 
@@ -128,7 +127,7 @@ impl<K: Backward> Op for GradientOp<K> {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = self.wanted.dtype;
-        with_float!(dtype, F => self.kernel.run::<F>(&self.wanted, cx), else => unchecked_dtype(dtype))
+        try_float!(dtype, F => self.kernel.run::<F>(&self.wanted, cx))
     }
 
     #[cfg(feature = "cuda")]
@@ -154,50 +153,4 @@ pub fn gradients_of<'a, T: Copy>(
     [m, k, n]: [usize; 3],
 ) -> Gradients<'a, T> {
     (all.0.as_mut().map(|da| da.item(slot, m, k)), all.1.as_mut().map(|db| db.item(slot, k, n)))
-}
-
-/// One matrix for each component.
-pub struct Planes<'a, T>(pub Vec<MatMut<'a, T>>);
-
-impl<'a, T: Copy> Planes<'a, T> {
-    /// Cuts the rows of `all` into equal parts.
-    pub fn new(mut all: MatMut<'a, T>, components: usize) -> Self {
-        let (items, mut planes) = (all.rows() / components, Vec::with_capacity(components));
-        for _ in 0..components {
-            let plane;
-            (plane, all) = all.split_rows(items);
-            planes.push(plane);
-        }
-        Self(planes)
-    }
-
-    pub fn item(&mut self, slot: usize, rows: usize, cols: usize) -> Planes<'_, T> {
-        Planes(self.0.iter_mut().map(|plane| plane.item(slot, rows, cols)).collect())
-    }
-}
-
-impl<T: Copy + Send> Split for Planes<'_, T> {
-    fn split(self, cut: Cut) -> (Self, Self) {
-        let (first, rest) = self.0.into_iter().map(|plane| plane.split(cut)).unzip();
-        (Self(first), Self(rest))
-    }
-}
-
-/// One item's matrix, whose rows are adjacent, as a slice.
-pub fn dense<'a, T: Copy>(matrix: &'a mut MatMut<'_, T>) -> &'a mut [T] {
-    matrix.as_slice().expect("an item is dense")
-}
-
-/// Checks that an i32 can name any of the `per_term` witnesses of each term of a product.
-pub fn check_witnesses(lhs: &[usize], result: &[usize], per_term: usize) -> Result<()> {
-    let (k, limit) = (lhs[lhs.len() - 1], i32::MAX as usize / per_term);
-    if k > limit && !result.contains(&0) {
-        dioid_tensor::bail!(Shape, "", "the inner size {k} is above the limit of {limit}");
-    }
-    Ok(())
-}
-
-/// The branch of a dtype match that checked arguments never reach.
-pub fn unchecked_dtype<T>(dtype: DType) -> Result<T> {
-    dioid_tensor::bail!(DType, "", "has no kernel for {dtype}")
 }

@@ -30,6 +30,7 @@ mod kmax;
 mod laws;
 mod log;
 mod memory;
+mod outputs;
 mod real;
 mod rules;
 mod sampled;

@@ -10,11 +10,11 @@ use dioid_cpu::{dispatch, logspace, memory};
 use dioid_tensor::cuda;
 use dioid_tensor::internal::{FloatElement, Matrices, Operands, ProductPlan, by_item};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{DType, Key, Op, Result, Tensor, Tree, with_float};
+use dioid_tensor::{DType, Key, Op, Result, Tensor, Tree, try_float};
 
-use crate::gradients::{check_witnesses, unchecked_dtype};
 use crate::log::{self, EXACT_WORK, Log};
 use crate::memory::Sizes;
+use crate::outputs::check_witnesses;
 use crate::rules::{Constant, Rules};
 use crate::selective::{Selective, SelectiveGradient};
 
@@ -74,7 +74,7 @@ impl Op for SampledProduct {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => log::product::<F>(cx, None), else => unchecked_dtype(dtype))
+        try_float!(dtype, F => log::product::<F>(cx, None))
     }
 
     #[cfg(feature = "cuda")]
@@ -108,7 +108,7 @@ impl Op for Draw {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => draw_all::<F>(cx), else => unchecked_dtype(dtype))
+        try_float!(dtype, F => draw_all::<F>(cx))
     }
 
     #[cfg(feature = "cuda")]

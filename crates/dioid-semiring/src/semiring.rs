@@ -127,14 +127,7 @@ impl Semiring {
     /// # Errors
     /// If `key` is a batch of keys.
     pub fn sampled(key: &Key) -> Result<Self> {
-        if !key.shape().is_empty() {
-            bail!(
-                Shape,
-                "Semiring::sampled",
-                "key has shape {:?}, but must be a single key",
-                key.shape()
-            );
-        }
+        key.check_single("Semiring::sampled")?;
         Ok(Self::of(Handle::Shared(Arc::new(Sampled(key.detach())))))
     }
 

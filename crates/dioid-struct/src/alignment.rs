@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use dioid_cpu::memory;
+use dioid_cpu::memory::collected;
 use dioid_tensor::op::Input;
 use dioid_tensor::{Result, Tensor, bail};
 
 use crate::arguments::{check_scores, checked_lengths, read_lengths};
 use crate::distribution::{Distribution, Sealed};
 use crate::engine::{
-    Batch, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Problem, Row, Terms, collected,
-    product, run, widened,
+    Batch, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Problem, Row, Terms, product, run,
 };
 
 /// A batch of [`Distribution`]s over the global alignments of two sequences, `a` and `b`.
@@ -135,7 +135,8 @@ impl Sealed for Alignment {
     fn problem(&self) -> Result<Problem> {
         // Widening comes first, so that a shared gap's gradient is summed before it is rounded.
         let spread = |side: usize| {
-            widened(&self.gaps[side])?
+            self.gaps[side]
+                .widened()?
                 .broadcast_to([self.matches.shape()[0], self.size.items[side]])
         };
         let (gap_a, gap_b) = (spread(0)?, spread(1)?);

@@ -1,9 +1,11 @@
 //! The checks of shapes, dtypes and lengths that the models share.
 
+use dioid_cpu::memory::collected;
+use dioid_tensor::internal::checked_length;
 use dioid_tensor::op::Input;
 use dioid_tensor::{DType, Result, Tensor, bail};
 
-use crate::engine::{Row, collected};
+use crate::engine::Row;
 
 /// The sizes of a model's main scores, which must be floats with the axes in `layout`.
 pub fn check_scores<const N: usize>(
@@ -102,15 +104,8 @@ pub fn read_lengths(
 ) -> Result<Vec<usize>> {
     let Some(lengths) = lengths else { return Ok(collected(rows, std::iter::repeat(padded))?) };
     let lengths = lengths.values::<i64>()?;
-    if let Some(row) =
-        lengths.iter().position(|&length| length < 0 || length as u64 > padded as u64)
-    {
-        bail!(
-            Value,
-            "",
-            "{name}[{row}] is {}, but must be from 0 to the padded size {padded}",
-            lengths[row]
-        );
+    for (row, &length) in lengths.iter().enumerate() {
+        checked_length("", name, row, length, padded)?;
     }
     Ok(collected(rows, lengths.iter().map(|&length| length as usize))?)
 }

@@ -325,6 +325,16 @@ macro_rules! with_float {
     };
 }
 
+/// As [`with_float`], for a `body` that gives a `Result`: any other dtype is an error.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! try_float {
+    ($dtype:expr, $F:ident => $body:expr) => {{
+        let dtype = $dtype;
+        $crate::with_float!(dtype, $F => $body, else => $crate::internal::unsuited(dtype, "floats"))
+    }};
+}
+
 /// Runs `body` with `T` naming the Rust type of an integer dtype, or `other` for the rest.
 #[doc(hidden)]
 #[macro_export]

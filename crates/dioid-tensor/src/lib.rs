@@ -68,7 +68,9 @@ pub mod internal {
     pub use crate::layout::{Dims, Layout, broadcast_shapes, resolve_axis};
     pub use crate::op::apply::{adopt, apply_shared};
     pub use crate::op::batch::{BatchContext, Batched, move_axis};
-    pub use crate::ops::{ProductPlan, broadcast, real_product, same_dtype};
+    pub use crate::ops::{
+        ProductPlan, broadcast, checked_length, real_product, same_dtype, unsuited,
+    };
     pub use crate::random::uniform_at;
     pub use crate::record::{Record, Recorder, Step};
     pub use crate::tree::{Comparable, Incomparable, Settings, describe, take_field};

@@ -41,6 +41,15 @@ impl Key {
         self.0.shape()
     }
 
+    /// Refuses a batch of keys, on behalf of `op`.
+    #[doc(hidden)]
+    pub fn check_single(&self, op: &str) -> Result<()> {
+        if !self.shape().is_empty() {
+            bail!(Shape, op, "key has shape {:?}, but must be a single key", self.shape());
+        }
+        Ok(())
+    }
+
     /// A batch of `count` independent keys, one for each step or slice of a loop.
     pub fn split(&self, count: usize) -> Result<Self> {
         self.draw(Stream::Split, &[count], DType::I64).map(Self)

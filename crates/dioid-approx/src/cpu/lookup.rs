@@ -12,6 +12,7 @@ use std::ops::Range;
 use dioid_cpu::dispatch;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
+use dioid_cpu::parallel::pieces;
 use dioid_cpu::parallel::{Cut, Split, Threads};
 use dioid_cpu::simd::{Isa, Lane, Level, MAX_LANES, prefetch};
 use dioid_cpu::transpose::transpose;
@@ -224,8 +225,4 @@ impl<L: Lookup> Job<'_, L> {
             }
         });
     }
-}
-
-fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
-    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
 }

@@ -8,13 +8,14 @@ use std::ops::Range;
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory::Result;
+use dioid_cpu::parallel::pieces;
 use dioid_cpu::parallel::{self, Cut, Threads};
 use dioid_cpu::simd::{Level, Real};
 
 use super::Items;
 use super::pack::{Sink, Strip};
 use super::panel::{ALIGN, Panel};
-use super::plan::{BAND, Geometry, OTHER, Plan, pieces};
+use super::plan::{BAND, Geometry, OTHER, Plan};
 use super::tile::{Pair, Sums, Tile};
 
 /// A batch of products whose result has elements.

@@ -212,9 +212,3 @@ impl Geometry {
         None
     }
 }
-
-/// `range` in pieces of `step`.
-#[inline(always)]
-pub fn pieces(range: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
-    range.clone().step_by(step).map(move |start| start..range.end.min(start + step))
-}

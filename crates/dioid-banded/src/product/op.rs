@@ -2,7 +2,7 @@
 
 use dioid_tensor::internal::{FloatElement, Matrices};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{DType, Op, Result, Tensor, bail, with_float};
+use dioid_tensor::{DType, Op, Result, Tensor, bail, try_float};
 
 use crate::cpu::driver::Operands;
 use crate::cpu::plan::{Form, Plan};
@@ -41,7 +41,7 @@ impl Op for Product {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => self.run::<F>(cx), else => bail!(DType, "", "cannot take {dtype}"))
+        try_float!(dtype, F => self.run::<F>(cx))
     }
 
     #[cfg(feature = "cuda")]
@@ -118,7 +118,7 @@ impl Op for Gradients {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => self.run::<F>(cx), else => bail!(DType, "", "cannot take {dtype}"))
+        try_float!(dtype, F => self.run::<F>(cx))
     }
 
     #[cfg(feature = "cuda")]

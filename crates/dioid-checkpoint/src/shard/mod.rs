@@ -188,7 +188,7 @@ impl Op for ShardGradient {
             self.product
                 .direct
                 .gradients(inputs, &self.wanted)?
-                .map_leaves(|gradient| gradient.to_dtype(gradient.dtype().wide()))
+                .map_leaves(|gradient| gradient.widened())
         })
     }
 }

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use dioid_cpu::parallel::pieces;
 use dioid_graph::internal::pull_back;
 use dioid_semiring::{Argmax, Semiring, sum, sum_argmax};
 use dioid_tensor::{Axis, DType, Result, Tensor};
@@ -18,8 +19,7 @@ pub const FAN: usize = 4;
 type Add<'a> = dyn FnMut(&Block, usize, Vec<Tensor>) -> Result<()> + 'a;
 
 fn branches(parts: &Range<usize>) -> Vec<Range<usize>> {
-    let size = parts.len().div_ceil(FAN);
-    parts.clone().step_by(size).map(|start| start..parts.end.min(start + size)).collect()
+    pieces(parts.clone(), parts.len().div_ceil(FAN)).collect()
 }
 
 /// The parts that [`Job::pull`] takes the operands of, in their order, unless the sum is linear.

@@ -13,6 +13,7 @@ use dioid_cpu::contract::{Arithmetic, Contraction, Plain};
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
+use dioid_cpu::parallel::pieces;
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads};
 use dioid_cpu::simd::Level;
 
@@ -20,7 +21,7 @@ use super::images::{Images, Planes};
 use super::kernel::{self, Product, TILE_ROWS, Weaving};
 use super::stage::{Frame, Stage, capacity, spread};
 use super::terms::Terms;
-use super::tile::{Tile, Tiling, even, pieces};
+use super::tile::{Tile, Tiling, even};
 use super::weights::Panels;
 use super::window::Windows;
 

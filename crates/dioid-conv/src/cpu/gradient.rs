@@ -6,6 +6,7 @@ use dioid_cpu::contract::{Arithmetic, Contraction, Plain, Transposed, Widened};
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
+use dioid_cpu::parallel::pieces;
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads};
 use dioid_cpu::reduce::{self, Sum};
 use dioid_cpu::simd::{Level, MAX_LANES, Real};
@@ -15,7 +16,7 @@ use super::kernel::{self, Patches};
 use super::route::{self, Route};
 use super::stage::{Stage, capacity};
 use super::terms::Terms;
-use super::tile::{Tiling, even, pieces};
+use super::tile::{Tiling, even};
 use super::window::Windows;
 use crate::geometry::Geometry;
 

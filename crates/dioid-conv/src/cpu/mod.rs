@@ -98,10 +98,3 @@ impl<F: Float> Operands<'_, F> {
         Ok(Gather::new(&windows, geometry.groups, images, weight, bias).run(out)?)
     }
 }
-
-/// The `len` values of `values`, in a vector whose size a user chose and so may be too large.
-fn collect<T>(len: usize, values: impl Iterator<Item = T>) -> memory::Result<Vec<T>> {
-    let mut all = memory::with_capacity(len)?;
-    all.extend(values);
-    Ok(all)
-}

@@ -9,15 +9,16 @@ use std::ops::Range;
 use dioid_cpu::contract::{Arithmetic, Contraction, Packed, Plain};
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::memory::collected;
 use dioid_cpu::memory::{Result, Scratch};
+use dioid_cpu::parallel::pieces;
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Split, Threads};
 use dioid_cpu::simd::{Level, Real};
 use dioid_cpu::transpose::transpose;
 
-use super::collect;
 use super::images::{Images, Planes};
 use super::stage::{Stage, spread};
-use super::tile::{Tile, Tiling, pieces};
+use super::tile::{Tile, Tiling};
 use super::weights::Chunks;
 use super::window::Windows;
 use crate::geometry::{Axis, Geometry};
@@ -205,7 +206,7 @@ impl<F: Float> Scatter<'_, F> {
                     if taps.is_empty() { 0 } else { axis.meeting(cell, taps.start) as usize };
                 Landing { taps, first }
             };
-            collect(positions.len(), positions.clone().map(landing))
+            collected(positions.len(), positions.clone().map(landing))
         };
         let ([height, width], Windows { rows, cols }) = (&self.geometry.axes, &self.windows);
         Ok([

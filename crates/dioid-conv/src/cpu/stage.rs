@@ -10,10 +10,10 @@ use std::ops::Range;
 use dioid_cpu::contract::{Widened, read_rows};
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::MatMut;
+use dioid_cpu::memory::collected;
 use dioid_cpu::memory::{OutOfMemory, Result, Scratch};
 use dioid_cpu::simd::{Level, MAX_LANES};
 
-use super::collect;
 use super::images::Images;
 use super::kernel::{self, Copying, Patches};
 use super::tile::Tile;
@@ -161,7 +161,7 @@ impl<'a, F: Float> Stage<'a, F> {
         let axes = [(&self.windows.rows, &tile.rows), (&self.windows.cols, &tile.cols)];
         for (spans, (window, positions)) in self.spans.iter_mut().zip(axes) {
             let runs = window.runs.starts.len();
-            *spans = collect(runs, (0..runs).map(|run| window.span(run, positions)))?;
+            *spans = collected(runs, (0..runs).map(|run| window.span(run, positions)))?;
         }
         Ok(())
     }
@@ -186,7 +186,7 @@ impl<'a, F: Float> Stage<'a, F> {
         // Other types and layouts are first widened and transposed, many rows at a time.
         let Range { start: left, end: right } = Span::hull(cols, steps[1]);
         let moved = cols.iter().map(|span| Span { first: span.first.wrapping_sub(left), ..*span });
-        let copying = Copying { cols: &collect(cols.len(), moved)?, ..copying };
+        let copying = Copying { cols: &collected(cols.len(), moved)?, ..copying };
         for (run, span) in rows.iter().enumerate() {
             let shape = [samples, channels.len(), span.len, right - left];
             let cells = shape[2].saturating_mul(shape[3]);

@@ -4,13 +4,14 @@
 use std::ops::Range;
 
 use dioid_cpu::float::Float;
+use dioid_cpu::memory::collected;
 use dioid_cpu::memory::{Result, Scratch};
+use dioid_cpu::parallel::pieces;
 use dioid_cpu::simd::Level;
 
-use super::collect;
 use super::kernel::{Pass, TILE_ROWS, panel_width};
 use super::stage::{Frame, Stage};
-use super::tile::{Tile, pieces};
+use super::tile::Tile;
 use super::window::Windows;
 
 /// The fewest terms in one row of a kernel that are worth a pass of their own to leave out.
@@ -32,7 +33,7 @@ impl Terms {
         Ok(Self {
             offsets,
             made_for: None,
-            passes: collect(phases, std::iter::empty())?,
+            passes: collected(phases, std::iter::empty())?,
             rows: None,
         })
     }

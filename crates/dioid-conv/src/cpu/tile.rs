@@ -1,5 +1,6 @@
 //! Cutting the positions of a batch into tiles.
 
+use dioid_cpu::parallel::pieces;
 use std::ops::Range;
 
 use super::window::Windows;
@@ -77,9 +78,4 @@ impl Tiling {
 /// The size, at most `most`, that cuts `len` into the fewest and most equal pieces.
 pub fn even(len: usize, most: usize) -> usize {
     len.div_ceil(len.div_ceil(most).max(1)).max(1)
-}
-
-/// `range` in pieces of `size`.
-pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
-    range.clone().step_by(size).map(move |start| start..range.end.min(start.saturating_add(size)))
 }

@@ -6,14 +6,15 @@ use std::sync::{Arc, OnceLock};
 
 use dioid_cpu::contract::Packed;
 use dioid_cpu::matrix::MatRef;
+use dioid_cpu::memory::collected;
 use dioid_cpu::memory::{self, Scratch};
+use dioid_cpu::parallel::pieces;
 use dioid_cpu::parallel::{ELEMENT_WORK, Threads};
 use dioid_cpu::simd::Real;
 use dioid_tensor::Result;
 
-use super::collect;
 use super::kernel::TILE_ROWS;
-use super::tile::{even, pieces};
+use super::tile::even;
 use super::window::Windows;
 use crate::geometry::Geometry;
 
@@ -125,7 +126,7 @@ fn places(windows: &Windows) -> memory::Result<Vec<Place>> {
             col,
         }
     };
-    collect(windows.taps(), (0..windows.taps()).map(place))
+    collected(windows.taps(), (0..windows.taps()).map(place))
 }
 
 /// Packs one block, reading each kernel from end to end.

@@ -10,8 +10,8 @@
 use std::ops::Range;
 
 use dioid_cpu::memory::Result;
+use dioid_cpu::memory::collected;
 
-use super::collect;
 use crate::geometry::{Axis, Geometry, inside};
 
 /// Staging one value, and starting a row, cost about this many multiply-adds.
@@ -40,10 +40,10 @@ impl Runs {
     /// With `shared`, as few runs as there can be; without, no halo.
     fn new(starts: &[isize], step: usize, shared: bool) -> Result<Self> {
         let key = |start: isize| if shared { start.rem_euclid(step as isize) } else { start };
-        let mut sorted = collect(starts.len(), 0..starts.len())?;
+        let mut sorted = collected(starts.len(), 0..starts.len())?;
         sorted.sort_unstable_by_key(|&tap| (key(starts[tap]), starts[tap]));
-        let taps = collect(starts.len(), starts.iter().map(|_| Tap::default()))?;
-        let mut runs = Self { starts: collect(starts.len(), std::iter::empty())?, halo: 0, taps };
+        let taps = collected(starts.len(), starts.iter().map(|_| Tap::default()))?;
+        let mut runs = Self { starts: collected(starts.len(), std::iter::empty())?, halo: 0, taps };
         for members in sorted.chunk_by(|&a, &b| key(starts[a]) == key(starts[b])) {
             let first = starts[members[0]];
             for &tap in members {
@@ -74,7 +74,7 @@ pub struct Classes {
 impl Classes {
     /// The order depends on nothing else, so a packed weight serves images of any size.
     fn new(kernel: usize, dilation: usize, phases: usize) -> Result<Self> {
-        let mut order = collect(kernel, 0..kernel)?;
+        let mut order = collected(kernel, 0..kernel)?;
         order.sort_unstable_by_key(|&tap| (tap * dilation % phases, tap));
         Ok(Self { order, phases, dilation })
     }
@@ -177,7 +177,7 @@ impl Windows {
     pub fn of_fine(geometry: &Geometry) -> Result<Self> {
         Self::new(geometry, geometry.coarse_channels, |axis, choose| {
             let Axis { coarse, fine, kernel, stride, .. } = *axis;
-            let starts = collect(kernel, (0..kernel).map(|tap| axis.meeting(0, tap)))?;
+            let starts = collected(kernel, (0..kernel).map(|tap| axis.meeting(0, tap)))?;
             let (classes, phases) = (Classes::new(kernel, 1, 1)?, one_phase(kernel));
             let runs = choose(&starts, stride, coarse)?;
             Ok(Window { source: fine, target: coarse, step: stride, classes, phases, runs })
@@ -191,8 +191,10 @@ impl Windows {
             let classes = Classes::new(kernel, dilation, stride)?;
             let start = |tap| -axis.meeting(0, tap).div_euclid(stride as isize);
             let count = stride.min(fine);
-            let phases = collect(count, (0..count).map(|phase| classes.landing_on(phase + begin)))?;
-            let runs = choose(&collect(kernel, (0..kernel).map(start))?, 1, fine.div_ceil(stride))?;
+            let phases =
+                collected(count, (0..count).map(|phase| classes.landing_on(phase + begin)))?;
+            let runs =
+                choose(&collected(kernel, (0..kernel).map(start))?, 1, fine.div_ceil(stride))?;
             Ok(Window { source: coarse, target: fine, step: 1, classes, phases, runs })
         })
     }

@@ -79,7 +79,7 @@ impl Part {
     /// Writes the target's samples with a kernel whose last arguments are the bias and the output.
     fn write(&self, family: &str, target: &Target, given: Arguments) -> Result<()> {
         let (out, bias) =
-            (self.samples(&target.out)?, target.bias.as_ref().map_or(Ok(0), address)?);
+            (self.samples(&target.out)?, cuda::address_or_null(target.bias.as_ref())?);
         self.launch(family, out.len(), given.with(bias).with(address(&out)?))
     }
 }

@@ -110,6 +110,7 @@ impl<T: Real> Packed<T> {
     }
 }
 
+/// As [`crate::parallel::pieces`], without its division: a step of one row calls this many times.
 #[inline(always)]
 fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     let step = move |start: usize| (start < range.end).then(|| start..range.end.min(start + size));

@@ -1,5 +1,4 @@
-//! Questions about masks, and the check of lengths. They read values only when they run, so they
-//! work on stand-ins and in traces.
+//! Questions about masks. They read values only when they run, so they work on stand-ins and in traces.
 
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
@@ -146,47 +145,5 @@ impl Op for Question {
             }
             Self::Lengths | Self::PackedLengths => counts,
         }])
-    }
-}
-
-/// The same i64 lengths, once they are found to lie from 0 to `steps`.
-pub fn checked_lengths(op: &'static str, lengths: &Tensor, steps: usize) -> Result<Tensor> {
-    Tensor::apply(CheckLengths { op, steps }, &[lengths])
-}
-
-struct CheckLengths {
-    /// The operation, as the user knows it.
-    op: &'static str,
-    steps: usize,
-}
-
-impl Op for CheckLengths {
-    fn name(&self) -> &str {
-        "check_lengths"
-    }
-
-    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        cx.output(cx.input(0)?.shape(), DType::I64)
-    }
-
-    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let (lengths, steps) = (cx.input(0)?.values::<i64>()?, self.steps);
-        if let Some(row) = lengths.iter().position(|length| !(0..=steps as i64).contains(length)) {
-            bail!(
-                Value,
-                self.op,
-                "lengths[{row}] is {}, but there are {steps} steps",
-                lengths[row]
-            );
-        }
-        cx.output(0)?.copy_from_slice(&lengths);
-        Ok(())
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let [lengths] = cx.inputs()?;
-        let faulty = cuda::any(lengths, |lengths| lengths.lt(0)?.or(lengths.gt(self.steps)))?;
-        Ok(vec![if faulty { cuda::refusal(Self { ..*self }, lengths)? } else { lengths.clone() }])
     }
 }

@@ -1,5 +1,6 @@
 //! The masked recurrent loop of Keras, as a scan.
 
+mod lengths;
 mod mask;
 mod sequences;
 mod step;

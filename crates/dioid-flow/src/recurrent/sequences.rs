@@ -3,7 +3,7 @@
 use dioid_tensor::internal::describe;
 use dioid_tensor::{DType, DynTree, Result, Tensor, Tree, bail};
 
-use super::mask::checked_lengths;
+use super::lengths::checked_lengths;
 use super::{OP, Recurrent};
 use crate::steps::{Call, Steps};
 

@@ -72,11 +72,7 @@ impl Reversal {
                 .zip([of_carries, of_stacks, of_sums].concat());
             let gradients = pull(&body, &[varying, shared].concat(), &targets, seeds)?;
             let widen = |(gradient, &input): (Tensor, &usize)| {
-                if input < varying.len() {
-                    Ok(gradient)
-                } else {
-                    gradient.to_dtype(gradient.dtype().wide())
-                }
+                if input < varying.len() { Ok(gradient) } else { gradient.widened() }
             };
             gradients.into_iter().zip(&targets).map(widen).collect()
         })?;

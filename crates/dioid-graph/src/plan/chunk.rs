@@ -68,10 +68,6 @@ fn arguments(body: &Record, chosen: impl Fn(usize) -> bool, steps: usize) -> Res
         .collect()
 }
 
-fn wide(x: &Tensor) -> Result<Tensor> {
-    x.to_dtype(x.dtype().wide())
-}
-
 struct Chunk<'a> {
     phases: &'a Phases<'a>,
     steps: usize,
@@ -118,7 +114,7 @@ impl Chunk<'_> {
     fn sum(&mut self) -> Result<()> {
         let phases = self.phases;
         for value in chosen(phases.sum.len(), |value| phases.sum[value] == Some(Sum::OfStack)) {
-            self.sums[value] = wide(&self.stacked(value)?)?.sum(0)?;
+            self.sums[value] = self.stacked(value)?.widened()?.sum(0)?;
         }
         for step in &phases.body.steps {
             let value = step.outputs.start;
@@ -131,7 +127,7 @@ impl Chunk<'_> {
                     for &input in
                         step.inputs.iter().filter(|&&input| phases.phase[input] == Phase::Once)
                     {
-                        self.sums[input] = wide(&self.values[input])?;
+                        self.sums[input] = self.values[input].widened()?;
                     }
                     self.sums.apply(step)?;
                     continue;
@@ -180,7 +176,7 @@ impl Chunk<'_> {
                     results
                         .map(
                             |(result, role)| {
-                                if *role == Collect::Sum { wide(&result) } else { Ok(result) }
+                                if *role == Collect::Sum { result.widened() } else { Ok(result) }
                             },
                         )
                         .collect()

@@ -14,8 +14,9 @@ use dioid_tensor::op::ForwardContext;
 
 use super::gates::Round;
 use super::products::{multiply, row_work};
+use super::rows::Rows;
 use super::schedule::{Chunk, Live, Walk};
-use super::sequence::{Rows, Sequence};
+use super::sequence::Sequence;
 use super::step::Step;
 use super::weights::{Prepared, Weights};
 use super::{Form, Optional, padded};

@@ -13,8 +13,9 @@ use dioid_tensor::op::ForwardContext;
 
 use super::gates::{hidden_plane, inner_plane};
 use super::products::{kernel_gradients, multiply};
+use super::rows::{Rows, Total, add_rows};
 use super::schedule::Place;
-use super::sequence::{Rows, Sequence, Total, add_rows};
+use super::sequence::Sequence;
 use super::{Form, Optional, padded};
 use crate::cell::Kind;
 

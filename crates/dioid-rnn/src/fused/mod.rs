@@ -14,6 +14,7 @@ mod gates;
 mod gradients;
 mod op;
 mod products;
+mod rows;
 mod schedule;
 mod sequence;
 mod slopes;

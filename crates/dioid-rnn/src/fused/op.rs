@@ -1,7 +1,7 @@
 //! The two passes as operations.
 
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{DType, Op, Result, Tensor, bail, with_float};
+use dioid_tensor::{DType, Op, Result, Tensor, bail, try_float};
 
 use super::{Form, Prepared, backward, forward};
 
@@ -40,7 +40,7 @@ impl Op for Recurrence {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        with_float!(cx.input(0)?.dtype(), F => forward::run::<F>(&self.form, &self.prepared, cx), else => bail!(DType, "", "takes floats"))
+        try_float!(cx.input(0)?.dtype(), F => forward::run::<F>(&self.form, &self.prepared, cx))
     }
 
     #[cfg(feature = "cuda")]
@@ -97,7 +97,7 @@ impl Op for Reverse {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        with_float!(cx.input(0)?.dtype(), F => backward::run::<F>(&self.form, &self.wanted, cx), else => bail!(DType, "", "takes floats"))
+        try_float!(cx.input(0)?.dtype(), F => backward::run::<F>(&self.form, &self.wanted, cx))
     }
 
     #[cfg(feature = "cuda")]

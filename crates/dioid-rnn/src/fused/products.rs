@@ -9,7 +9,7 @@ use dioid_cpu::parallel::{Cut, Threads};
 use dioid_cpu::simd::{Level, MAX_LANES, Real};
 use dioid_cpu::transpose::transpose;
 
-use super::sequence::Rows;
+use super::rows::Rows;
 
 /// Threads get multiples of this many rows: whole tiles, and whole vectors of a transpose.
 const ROW_STEP: usize = 48;

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use dioid_cpu::memory;
+use dioid_cpu::parallel::pieces;
 use dioid_tensor::internal::Matrices;
 use dioid_tensor::op::{ForwardContext, Input};
 use dioid_tensor::{Element, Result, bail, with_element};
@@ -20,11 +21,8 @@ pub fn check_size(&Form { rows, steps, .. }: &Form) -> Result<()> {
     Ok(())
 }
 
-pub fn checked_length(&Form { steps, .. }: &Form, row: usize, length: i64) -> Result<usize> {
-    match usize::try_from(length) {
-        Ok(length) if length <= steps => Ok(length),
-        _ => bail!(Value, "", "lengths[{row}] is {length}, but x has {steps} steps"),
-    }
+pub fn checked_length(form: &Form, row: usize, length: i64) -> Result<usize> {
+    dioid_tensor::internal::checked_length("", "lengths", row, length, form.steps)
 }
 
 /// Whether the mask is non-zero at a row and a time.
@@ -82,7 +80,7 @@ impl<'a> Live<'a> {
                 false => rows,
             };
             let size = (end - start).div_ceil((end - start).div_ceil(most).max(1)).max(1);
-            groups.extend((start..end).step_by(size).map(|first| first..end.min(first + size)));
+            groups.extend(pieces(start..end, size));
             start = end;
         }
         groups

@@ -8,7 +8,7 @@ use dioid_cpu::simd::Real;
 use super::Form;
 use super::gates::{Round, Stage};
 use super::products::{multiply, row_work};
-use super::sequence::Rows;
+use super::rows::Rows;
 use super::weights::Weights;
 
 /// The vectors of units in a block of a step's product are a multiple of this, so that its columns

@@ -14,7 +14,7 @@ use dioid_cpu::memory::Scratch;
 use dioid_cpu::simd::{Level, Real};
 use dioid_tensor::internal::{FloatElement, Matrices};
 use dioid_tensor::op::{ForwardContext, Input};
-use dioid_tensor::{Result, Tensor, bail, with_float};
+use dioid_tensor::{Result, Tensor, try_float};
 
 use super::Form;
 use crate::cell::{Cell, Kind};
@@ -96,7 +96,7 @@ pub fn prepare(cell: Cell, layout: Layout, tensors: &[Tensor]) -> Result<Prepare
         Ok(Arc::new(Weights::pack(cell, layout, [kernel(0)?, kernel(1)?], &biases.concat())?))
     }
     let tensors: Vec<_> = tensors.iter().map(|t| t.detach().contiguous()).collect::<Result<_>>()?;
-    with_float!(tensors[0].dtype(), F => typed::<F>(cell, layout, &tensors), else => bail!(DType, "", "takes floats"))
+    try_float!(tensors[0].dtype(), F => typed::<F>(cell, layout, &tensors))
 }
 
 /// Some gates of a kernel, interleaved, with zeros after the last unit.

@@ -32,7 +32,7 @@ impl Tile {
 fn planes(x: &Tensor, leading: usize) -> Result<Tensor> {
     let (outer, &[rows, cols]) = x.shape().split_last_chunk().expect("it holds matrices");
     let shape = [outer[..leading].iter().product(), outer[leading..].iter().product(), rows, cols];
-    cuda::resident(&x.to_dtype(x.dtype().wide())?.reshape(shape)?)
+    cuda::resident(&x.widened()?.reshape(shape)?)
 }
 
 /// The first two inputs as planes, and their product's sizes.

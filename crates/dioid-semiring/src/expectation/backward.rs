@@ -13,7 +13,8 @@ use dioid_cpu::simd::{self, Isa, MAX_LANES, Mask, Real, Vector};
 
 use super::exact::{Summary, WORK};
 use super::sides::{Item, TAME, gather_three, sources};
-use crate::gradients::{Gradients, Planes};
+use crate::gradients::Gradients;
+use crate::outputs::Planes;
 
 /// One component of both gradients.
 fn component<'a, T: Copy>(

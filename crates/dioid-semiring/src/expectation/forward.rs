@@ -7,7 +7,7 @@ use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::simd::{self, Mask, Real, Vector};
 
 use super::sides::Item;
-use crate::gradients::{Planes, dense};
+use crate::outputs::{Planes, dense};
 
 impl<T: Real> Item<'_, T> {
     pub fn forward(&self, mut y: Planes<'_, T>, saved: Option<Planes<'_, T>>) -> Result<()> {

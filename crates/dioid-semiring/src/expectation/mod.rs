@@ -18,11 +18,12 @@ use dioid_tensor::internal::{
     BatchContext, Batched, FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide,
 };
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{DType, Element, Op, Result, Tensor, with_float};
+use dioid_tensor::{DType, Element, Op, Result, Tensor, try_float};
 
 use self::sides::Item;
-use crate::gradients::{self, Backward, Planes, Wanted, unchecked_dtype};
+use crate::gradients::{self, Backward, Wanted};
 use crate::memory::Sizes;
+use crate::outputs::Planes;
 use crate::rules::{Constant, Rules, absorbing_sum};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -122,7 +123,7 @@ impl Op for ExpectationProduct {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => self.run::<F>(cx), else => unchecked_dtype(dtype))
+        try_float!(dtype, F => self.run::<F>(cx))
     }
 
     #[cfg(feature = "cuda")]

@@ -19,11 +19,11 @@ use dioid_tensor::internal::{
     BatchContext, Batched, FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide,
 };
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{Axis, DType, Op, Result, Tensor, with_float};
+use dioid_tensor::{Axis, DType, Op, Result, Tensor, try_float};
 
 use self::across::LogAcross;
 pub use self::forward::EXACT_WORK;
-use crate::gradients::{self, Backward, Wanted, gradients_of, unchecked_dtype};
+use crate::gradients::{self, Backward, Wanted, gradients_of};
 use crate::memory::Sizes;
 use crate::rules::{Constant, Rules, absorbing_sum};
 
@@ -79,7 +79,7 @@ impl Op for LogProduct {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => cx.extra(0).and_then(|sums| product::<F>(cx, sums)), else => unchecked_dtype(dtype))
+        try_float!(dtype, F => cx.extra(0).and_then(|sums| product::<F>(cx, sums)))
     }
 
     #[cfg(feature = "cuda")]

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::parallel::pieces;
 use dioid_cpu::parallel::{Cut, Threads};
 use dioid_cpu::simd::Real;
 use dioid_tensor::internal::{FloatElement, Matrices};
@@ -107,7 +108,7 @@ impl<F: FloatElement> Item<'_, F> {
         const WIDTH: usize = 64;
 
         let width = if SIDE == 0 { cols.len() } else { WIDTH };
-        for block in cols.clone().step_by(width).map(|start| start..cols.end.min(start + width)) {
+        for block in pieces(cols.clone(), width) {
             for i in rows.clone() {
                 let (winners, g) =
                     (&self.winners.row(i)[block.clone()], self.g.block(i..i + 1, block.clone()));

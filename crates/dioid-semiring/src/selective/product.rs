@@ -21,7 +21,7 @@ use dioid_tensor::{Tensor, cuda};
 
 use super::gradient::SelectiveGradient;
 use super::{Selective, integer};
-use crate::gradients::check_witnesses;
+use crate::outputs::check_witnesses;
 
 /// Gives the product, and its witnesses if `argmax`. The extra output holds the witnesses too, as
 /// i32, with -1 wherever no gradient passes.

@@ -6,6 +6,7 @@ mod cuda;
 use std::ops::Range;
 
 use dioid_cpu::memory;
+use dioid_cpu::memory::collected;
 use dioid_tensor::op::Input;
 use dioid_tensor::{DType, Result, Tensor, bail};
 
@@ -17,7 +18,7 @@ use crate::distribution::{Distribution, Sealed};
 use crate::engine::cuda::Opened;
 use crate::engine::{
     Batch, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Problem, Quantity, Row, Steps,
-    Terms, cell, collected, product, rounded, run,
+    Terms, cell, product, rounded, run,
 };
 
 /// A batch of [`Distribution`]s over the ways in which frames can spell a target, and the CTC loss.

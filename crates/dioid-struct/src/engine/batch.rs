@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use dioid_checkpoint::internal::Kind;
 use dioid_cpu::matrix::MatRef;
-use dioid_cpu::memory;
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::Real;
 use dioid_tensor::op::ForwardContext;
@@ -124,13 +123,6 @@ impl<'a, I: Real + Element> Inputs<'a, I> {
 pub fn parts<T>(values: &mut [T], count: usize) -> impl Iterator<Item = &mut [T]> {
     let len = values.len() / count.max(1);
     values.chunks_mut(len.max(1)).chain(std::iter::repeat_with(Default::default)).take(count)
-}
-
-/// Collects `count` items, unless there is no room for them.
-pub fn collected<T>(count: usize, items: impl Iterator<Item = T>) -> memory::Result<Vec<T>> {
-    let mut all = memory::with_capacity(count)?;
-    all.extend(items.take(count));
-    Ok(all)
 }
 
 /// The product of `sizes`, or `usize::MAX`.

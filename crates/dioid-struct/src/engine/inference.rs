@@ -1,11 +1,12 @@
 //! The operation that gives a number for each row, or its slopes.
 
 use dioid_checkpoint::internal::Kind;
+use dioid_cpu::memory::collected;
 use dioid_cpu::simd::Real;
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result, Tensor, bail};
 
-use super::batch::{Batch, Inputs, Setup, collected, parts, product};
+use super::batch::{Batch, Inputs, Setup, parts, product};
 use super::quantity::{Quantity, Task};
 use super::slopes::{self, Slopes};
 

@@ -41,9 +41,9 @@ use dioid_tensor::Result;
 use dioid_tensor::Tensor;
 use dioid_tensor::op::Input;
 
-pub use self::batch::{Batch, collected, product};
+pub use self::batch::{Batch, product};
 pub use self::circuit::{Circuit, Leaves, Part, Terms, cell, run};
-pub use self::problem::{Problem, rounded, widened};
+pub use self::problem::{Problem, rounded};
 pub use self::quantity::Quantity;
 
 /// A family of structures, with the padded sizes of a batch.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dioid_checkpoint::Schedule;
 use dioid_checkpoint::internal::kind_of;
-use dioid_tensor::{DType, Error, Key, Result, Tensor, Tree, bail};
+use dioid_tensor::{DType, Error, Key, Result, Tensor, Tree};
 
 use super::batch::{Batch, Setup};
 use super::inference::{Inference, Mode};
@@ -20,11 +20,6 @@ pub struct Problem {
     /// The scores, widened, and then the integers.
     inputs: Vec<Tensor>,
     dtype: DType,
-}
-
-/// `x` in the dtype that it is computed in.
-pub fn widened(x: &Tensor) -> Result<Tensor> {
-    x.to_dtype(x.dtype().wide())
 }
 
 /// A result in `dtype`. What overflows there passes no gradient.
@@ -54,7 +49,7 @@ impl Problem {
         let integers = integers.into_iter().flatten().cloned().map(Ok);
         let inputs = scores
             .iter()
-            .map(|(scores, _)| widened(scores))
+            .map(|(scores, _)| scores.widened())
             .chain(integers)
             .collect::<Result<_>>()?;
         Ok(Self { setup, inputs, dtype: first.dtype() })
@@ -113,14 +108,7 @@ impl Problem {
     }
 
     pub fn sample(self, key: &Key, count: usize) -> Result<Tensor> {
-        if !key.shape().is_empty() {
-            bail!(
-                Shape,
-                "sample",
-                "key has shape {:?}, but must be one key, of shape []",
-                key.shape()
-            );
-        }
+        key.check_single("sample")?;
         let keys = key
             .to_device(self.inputs[0].device())?
             .split(self.setup.rows)

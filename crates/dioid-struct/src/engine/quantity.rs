@@ -230,7 +230,7 @@ impl<I: Real> Task<'_, I> {
                 .decode(row, structure(index), &mut |part| slopes[part.input].add(part, weight));
             debug_assert!(decoded.is_ok());
         }
-        Ok(super::collected(count, (0..count).map(|index| value(index, log_z)))?)
+        Ok(dioid_cpu::memory::collected(count, (0..count).map(|index| value(index, log_z)))?)
     }
 
     fn error(&self, structure: usize, Fault { at, text, .. }: Fault) -> Error {

@@ -1,10 +1,11 @@
 //! The operation that gives structures: the best, the k best, or samples.
 
+use dioid_cpu::memory::collected;
 use dioid_cpu::simd::Real;
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result};
 
-use super::batch::{Inputs, Setup, collected, parts, product};
+use super::batch::{Inputs, Setup, parts, product};
 use super::chart::Source;
 use super::circuit::Circuit;
 use super::inference::recompute;

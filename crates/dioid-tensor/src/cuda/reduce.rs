@@ -60,13 +60,13 @@ fn reduce(
     let (shape, is_extreme) = ([outer, parts, inner], matches!(mode, Mode::Max | Mode::Min));
     let out = unwritten(device, &shape, computed(x.dtype))?;
     let winners = is_extreme.then(|| unwritten(device, &shape, DType::I64)).transpose()?;
-    let (given, blocks) = (given.map_or(Ok(0), address)?, whole * parts);
+    let (given, blocks) = (super::address_or_null(given)?, whole * parts);
     let reduction = Reduction {
         values: address(&x)?,
         out: address(&out)?,
         tops: given,
         indices: given,
-        winners: winners.as_ref().map_or(Ok(0), address)?,
+        winners: super::address_or_null(winners.as_ref())?,
         sizes,
         parts,
         blocks,

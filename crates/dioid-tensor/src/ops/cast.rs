@@ -23,6 +23,12 @@ impl Tensor {
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype() { Ok(self.clone()) } else { Self::apply(Cast(dtype), &[self]) }
     }
+
+    /// The tensor in the dtype that it is computed in: f32 for the 16-bit floats.
+    #[doc(hidden)]
+    pub fn widened(&self) -> Result<Self> {
+        self.to_dtype(self.dtype().wide())
+    }
 }
 
 pub struct Cast(pub DType);

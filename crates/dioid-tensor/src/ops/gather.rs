@@ -370,6 +370,6 @@ impl Op for Scatter {
             (merge_steps(&values, axis)?, merge_steps(&indices, axis)?)
         };
         let place = Place { picked: Dims::from_slice(values.shape()), ..self.0.clone() };
-        Tensor::apply(Self(place), &[&values.to_dtype(values.dtype().wide())?, &indices]).map(Some)
+        Tensor::apply(Self(place), &[&values.widened()?, &indices]).map(Some)
     }
 }

@@ -50,7 +50,25 @@ pub fn broadcast(a: (&str, &[usize]), b: (&str, &[usize])) -> Result<Dims> {
     }
 }
 
+/// `name[row]`, the length of a sequence that is padded to `steps`.
+pub fn checked_length(
+    op: &str,
+    name: &str,
+    row: usize,
+    length: i64,
+    steps: usize,
+) -> Result<usize> {
+    match usize::try_from(length) {
+        Ok(length) if length <= steps => Ok(length),
+        _ => bail!(
+            Value,
+            op,
+            "{name}[{row}] is {length}, but must be from 0 to the padded size {steps}"
+        ),
+    }
+}
+
 /// The error for a dtype that an operation does not take.
-fn unsuited<T>(dtype: DType, wanted: &str) -> Result<T> {
+pub fn unsuited<T>(dtype: DType, wanted: &str) -> Result<T> {
     bail!(DType, "", "takes {wanted}, not {dtype}")
 }

@@ -248,7 +248,7 @@ impl Op for Total {
         let (mut g, shape) = (cx.cotangent(0)?, cx.input_shape(0)?);
         if self.mean {
             // The count need not fit a 16-bit type.
-            g = (g.to_dtype(g.dtype().wide())? / self.count(shape))?.to_dtype(g.dtype())?;
+            g = (g.widened()? / self.count(shape))?.to_dtype(g.dtype())?;
         }
         cx.set_gradient(0, g.reshape(&self.kept)?.broadcast_to(shape)?)
     }

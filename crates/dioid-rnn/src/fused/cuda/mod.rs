@@ -9,6 +9,7 @@ mod forward;
 
 use std::ops::Range;
 
+use dioid_cpu::parallel::pieces;
 use dioid_tensor::cuda::{
     self, Arguments, Context, Grid, Module, address, address_or_null, arguments, map, module,
 };
@@ -118,7 +119,7 @@ impl<'a> Call<'a> {
         let bytes = each.saturating_mul(self.recurrent_kernel.dtype().size()).max(1);
         let most = (cuda::gpu(self.x.device())?.workspace_cap() / bytes).max(1);
         let steps = if rows == 0 { 0 } else { steps };
-        Ok((0..steps).step_by(most).map(move |first| first..steps.min(first + most)))
+        Ok(pieces(0..steps, most))
     }
 
     /// The steps of a time-first tensor at some of a direction's positions.

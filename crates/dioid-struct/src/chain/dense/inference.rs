@@ -21,7 +21,7 @@ pub fn kept_planes(form: &Form) -> usize {
 }
 
 /// `buffer` in parts of `len`, and then empty parts for ever.
-fn parts<T>(buffer: &mut [T], len: usize) -> impl Iterator<Item = &mut [T]> {
+fn runs_of<T>(buffer: &mut [T], len: usize) -> impl Iterator<Item = &mut [T]> {
     buffer.chunks_mut(len.max(1)).chain(std::iter::repeat_with(Default::default))
 }
 
@@ -163,7 +163,7 @@ impl<'a, T: Real> Sweeps<'a, T> {
     /// Writes each row's `log Z` over zeros, and fills `saved` unless it is empty.
     pub fn log_partitions(&self, out: &mut [f64], saved: &mut [T]) -> Result<()> {
         let operands = self.pack(true, false)?;
-        let saved = parts(saved, self.plane.saturating_mul(kept_planes(&self.scores.form)));
+        let saved = runs_of(saved, self.plane.saturating_mul(kept_planes(&self.scores.form)));
         self.for_groups(out.chunks_mut(self.size).zip(saved), |group, pieces, (totals, saved)| {
             if !saved.is_empty() {
                 return self.forward(group, &operands, saved, totals);
@@ -213,7 +213,7 @@ impl<'a, T: Real> Sweeps<'a, T> {
     /// Each group's part of `values [B, ..]`.
     fn of_groups<'b>(&self, values: &'b mut [T]) -> impl Iterator<Item = &'b mut [T]> + use<'b, T> {
         let rows = self.scores.form.rows;
-        parts(values, values.len() / rows * self.size).take(rows.div_ceil(self.size))
+        runs_of(values, values.len() / rows * self.size).take(rows.div_ceil(self.size))
     }
 
     /// The backward sweeps, after forward ones unless those `saved` their planes. Without `weights`,

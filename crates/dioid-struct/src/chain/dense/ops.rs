@@ -4,7 +4,7 @@ use dioid_cpu::memory;
 use dioid_cpu::simd::Real;
 use dioid_tensor::internal::{FloatElement, wide_values, write_wide};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{DType, Op, Result, Tensor, bail, with_float};
+use dioid_tensor::{DType, Op, Result, Tensor, bail, try_float};
 
 use super::inference::{Sweeps, kept_planes, weight};
 use super::scores::{Form, Part, SCORED, Scores};
@@ -59,7 +59,7 @@ impl Op for Inference {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        with_float!(cx.input(0)?.dtype(), F => self.run::<F>(cx), else => bail!(DType, "", "takes floats"))
+        try_float!(cx.input(0)?.dtype(), F => self.run::<F>(cx))
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -294,7 +294,7 @@ impl Op for Counts {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        with_float!(cx.input(0)?.dtype(), F => self.run::<F>(cx), else => bail!(DType, "", "takes floats"))
+        try_float!(cx.input(0)?.dtype(), F => self.run::<F>(cx))
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}

@@ -5,6 +5,7 @@
 
 use dioid_cpu::contract::{Contraction, MaxPlus, Packed, Plain};
 use dioid_cpu::dispatch;
+use dioid_cpu::logspace::largest_term;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{self, Result, Scratch};
 use dioid_cpu::simd::{self, Isa, Real, Vector, for_vectors};
@@ -148,18 +149,8 @@ fn column_of<'a, T: Copy>(matrix: &[T], index: usize, column: &'a mut [T]) -> &'
 #[inline(always)]
 fn first_best<T: Real, S: Isa>(isa: S, a: &[T], b: &[T]) -> usize {
     let (b, lowest) = (&b[..a.len()], T::neg_infinity());
-    let mut top = Vector::splat(isa, lowest);
-    for_vectors::<T, S>(
-        isa,
-        a.len(),
-        #[inline(always)]
-        |at, n| {
-            top = top
-                .max(Vector::load_or(isa, &a[at..][..n], lowest) + Vector::load(isa, &b[at..][..n]))
-        },
-    );
     // Which vector holds the winner cannot be predicted, so 64 tags are searched without a branch.
-    let top = Vector::splat(isa, top.reduce_max());
+    let top = Vector::splat(isa, largest_term(isa, a, b));
     for (index, (a, b)) in a.chunks(64).zip(b.chunks(64)).enumerate() {
         let (b, mut equal) = (&b[..a.len()], 0);
         for_vectors::<T, S>(

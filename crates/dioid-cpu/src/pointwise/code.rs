@@ -1,147 +1,9 @@
-//! Elementwise functions: one at a time, or many as straight-line [`Code`] that runs in L1.
+//! Many elementwise functions as straight-line code that runs in L1.
 
+use super::Function;
 use crate::dispatch;
 use crate::memory::{Result, Scratch};
-use crate::simd::{self, Isa, Level, Real, Vector};
-
-/// An elementwise function of floats. Truth values are 1 and 0.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs, reason = "each is the tensor method of that name")]
-pub enum Function {
-    Copy,
-    Neg,
-    Abs,
-    Exp,
-    Expm1,
-    Log,
-    Log1p,
-    Sqrt,
-    Square,
-    Recip,
-    Sin,
-    Cos,
-    Tanh,
-    Sigmoid,
-    Relu,
-    Sign,
-    Floor,
-    Ceil,
-    Round,
-    Power(f64),
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Maximum,
-    Minimum,
-    Eq,
-    Ne,
-    Lt,
-    Le,
-    Gt,
-    Ge,
-    Select,
-}
-
-impl Function {
-    /// Writes the function of `arguments`, of which there are as many as it takes, to `out`.
-    pub fn apply<T: Real>(self, level: Level, arguments: &[&[T]], out: &mut [T]) {
-        dispatch!(level, |isa| self.evaluate(
-            isa,
-            #[inline(always)]
-            |index| arguments[index],
-            out
-        ));
-    }
-
-    #[inline(always)]
-    fn evaluate<'a, T: Real, S: Isa>(
-        self,
-        isa: S,
-        argument: impl Fn(usize) -> &'a [T],
-        out: &mut [T],
-    ) {
-        macro_rules! vectors {
-            (|$($name:ident $index:literal),+| $body:expr) => {
-                simd::map(isa, [$(argument($index)),+], out, #[inline(always)] |[$($name),+]| $body)
-            };
-        }
-        macro_rules! side_by_side {
-            ($function:ident) => {{
-                let (lanes, from, mut at) = (isa.lanes::<T>(), &argument(0)[..out.len()], 0);
-                // As many vectors go through a long formula together as the registers have room for.
-                if const { S::REGISTERS >= 32 } {
-                    side_by_side!($function, 8, lanes, from, at);
-                }
-                side_by_side!($function, 4, lanes, from, at);
-                simd::map(
-                    isa,
-                    [&from[at..]],
-                    &mut out[at..],
-                    #[inline(always)]
-                    |x| Vector::$function(x)[0],
-                )
-            }};
-            ($function:ident, $ways:literal, $lanes:ident, $from:ident, $at:ident) => {
-                let groups = $from[$at..].chunks_exact($ways * $lanes);
-                for (from, to) in groups.zip(out[$at..].chunks_exact_mut($ways * $lanes)) {
-                    let mut x = [Vector::of(isa, 0.0); $ways];
-                    for i in 0..$ways {
-                        x[i] = Vector::load(isa, &from[i * $lanes..]);
-                    }
-                    let y = Vector::$function(x);
-                    for i in 0..$ways {
-                        y[i].store(&mut to[i * $lanes..]);
-                    }
-                    $at += $ways * $lanes;
-                }
-            };
-        }
-        macro_rules! scalars {
-            (|$x:ident| $body:expr) => {
-                for (slot, &$x) in out.iter_mut().zip(argument(0)) {
-                    *slot = $body;
-                }
-            };
-        }
-        let (zero, one) = (Vector::<T, S>::of(isa, 0.0), Vector::<T, S>::of(isa, 1.0));
-        match self {
-            Self::Copy => vectors!(|x 0| x),
-            Self::Neg => vectors!(|x 0| -x),
-            Self::Abs => vectors!(|x 0| x.abs()),
-            Self::Exp => side_by_side!(exp_of),
-            Self::Log => vectors!(|x 0| x.ln()),
-            Self::Sqrt => vectors!(|x 0| x.sqrt()),
-            Self::Square => vectors!(|x 0| x * x),
-            Self::Recip => vectors!(|x 0| one / x),
-            Self::Tanh => side_by_side!(tanh_of),
-            Self::Sigmoid => side_by_side!(sigmoid_of),
-            Self::Relu => vectors!(|x 0| x.max(zero)),
-            Self::Sign => vectors!(|x 0| x.abs().gt(zero).select(one.copysign(x), x)),
-            Self::Expm1 => scalars!(|x| x.exp_m1()),
-            Self::Log1p => scalars!(|x| x.ln_1p()),
-            Self::Sin => scalars!(|x| x.sin()),
-            Self::Cos => scalars!(|x| x.cos()),
-            Self::Floor => scalars!(|x| x.floor()),
-            Self::Ceil => scalars!(|x| x.ceil()),
-            Self::Round => scalars!(|x| T::of(x.as_f64().round_ties_even())),
-            Self::Power(exponent) => scalars!(|x| x.powf(T::of(exponent))),
-            Self::Add => vectors!(|a 0, b 1| a + b),
-            Self::Sub => vectors!(|a 0, b 1| a - b),
-            Self::Mul => vectors!(|a 0, b 1| a * b),
-            Self::Div => vectors!(|a 0, b 1| a / b),
-            Self::Maximum => vectors!(|a 0, b 1| b.is_nan().select(b, a.max(b))),
-            Self::Minimum => vectors!(|a 0, b 1| b.is_nan().select(b, a.min(b))),
-            Self::Eq => vectors!(|a 0, b 1| a.eq(b).keep(one)),
-            Self::Ne => vectors!(|a 0, b 1| (!a.eq(b)).keep(one)),
-            Self::Lt => vectors!(|a 0, b 1| a.lt(b).keep(one)),
-            Self::Le => vectors!(|a 0, b 1| a.le(b).keep(one)),
-            Self::Gt => vectors!(|a 0, b 1| a.gt(b).keep(one)),
-            Self::Ge => vectors!(|a 0, b 1| a.ge(b).keep(one)),
-            Self::Select => vectors!(|mask 0, yes 1, no 2| mask.eq(zero).select(no, yes)),
-        }
-    }
-}
+use crate::simd::{self, Isa, Level, Real};
 
 /// The most places that [`Code`] may name.
 pub const MAX_PLACES: usize = 64;
@@ -238,6 +100,12 @@ impl Code {
 
         let (first, stride) =
             if reverse { (all - width, -(width as isize)) } else { (0, width as isize) };
+        // An output has two places, and borrowing it for the second would end the first's pointer.
+        let mut spans = [(std::ptr::null_mut(), 0); MAX_PLACES];
+        for (span, output) in spans.iter_mut().zip(outputs) {
+            span.1 = output.len();
+            span.0 = output.as_mut_ptr();
+        }
         let mut cursors = [Cursor { at: std::ptr::null_mut(), step: 0, column: 0 }; MAX_PLACES];
         for (cursor, &place) in cursors.iter_mut().zip(&self.places) {
             *cursor = match place {
@@ -248,14 +116,10 @@ impl Code {
                     Cursor { at: at.wrapping_add(first), step, column: 1 }
                 }
                 Place::Output(index) | Place::Before(index) => {
-                    let (len, written) = (outputs[index].len(), place == Place::Output(index));
+                    let ((at, len), written) = (spans[index], place == Place::Output(index));
                     assert!(len.checked_sub(width) == Some(all) || (written && len == all));
                     let skip = if len > all && written != reverse { width } else { 0 };
-                    Cursor {
-                        at: outputs[index].as_mut_ptr().wrapping_add(first + skip),
-                        step: stride,
-                        column: 1,
-                    }
+                    Cursor { at: at.wrapping_add(first + skip), step: stride, column: 1 }
                 }
                 Place::Register(_) => Cursor {
                     at: free.next().expect("each was counted").as_mut_ptr(),
@@ -265,6 +129,7 @@ impl Code {
             };
         }
         // SAFETY: the lengths were just checked against `rows`, and a register holds a block.
+        // An output's two places are a row apart, and come from one pointer.
         dispatch!(level, |isa| unsafe { self.sweep(isa, rows, &cursors) });
         Ok(())
     }

@@ -1,163 +1,38 @@
-//! The k best scores.
+//! The product of lists of the k best scores.
 //!
 //! Each lane keeps one result's sorted list. Most terms beat no lane's worst entry, and cost one
 //! addition and one comparison.
 
-use dioid_cpu::contract::{Transposed, Widened, for_products, read_rows};
+use dioid_cpu::contract::{Transposed, Widened, read_rows};
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{Isa, Level, MAX_LANES, Real, Vector};
 use dioid_cpu::{dispatch, reduce};
-#[cfg(feature = "cuda")]
-use dioid_tensor::cuda;
-use dioid_tensor::internal::{
-    BatchContext, Batched, Dims, FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide,
-};
-use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{DType, Op, Result, Tensor, bail, with_float};
+use dioid_tensor::internal::FloatElement;
 
-use crate::gradients::{self, Backward, Planes, Wanted, check_witnesses, unchecked_dtype};
-use crate::rules::{Constant, Rules};
-
-/// Its pairs of components still leave room in a witness for thousands of terms.
-const MOST: usize = 1 << 15;
-
-#[derive(Clone, Copy)]
-pub struct KMax(usize);
-
-impl KMax {
-    pub fn new(k: usize) -> Result<Self> {
-        if !(1..=MOST).contains(&k) {
-            bail!(
-                Value,
-                "Semiring::kmax",
-                "k is {k}, but the number of components must be from 1 to {MOST}"
-            );
-        }
-        Ok(Self(k))
-    }
-
-    /// The pairs of components `(p, q)` whose sum can be among the best, in order.
-    fn pairs(self) -> impl Iterator<Item = (usize, usize)> {
-        (0..self.0).flat_map(move |p| (0..self.0 / (p + 1)).map(move |q| (p, q)))
-    }
-}
-
-impl Rules for KMax {
-    fn name(&self) -> &str {
-        "kmax"
-    }
-
-    fn components(&self) -> Option<usize> {
-        Some(self.0)
-    }
-
-    fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor> {
-        let mut scores = vec![f64::NEG_INFINITY; self.0];
-        if which == Constant::One {
-            scores[0] = 0.0;
-        }
-        Tensor::from_vec(scores, [self.0])?.to_dtype(dtype)
-    }
-
-    fn matmul(&self, plan: &ProductPlan) -> Result<Tensor> {
-        Tensor::apply(*self, &[&plan.lhs, &plan.rhs])
-    }
-
-    fn read(&self, y: &Tensor) -> Result<Tensor> {
-        y.permute((1..y.rank()).chain([0]).collect::<Dims>())?.contiguous()
-    }
-}
-
-/// The extra output tells what each score was made from, as `term · P + pair` for one of the `P`
-/// pairs of components, or is -1 if the score is not finite.
-impl Op for KMax {
-    fn name(&self) -> &str {
-        "kmax_matmul"
-    }
-
-    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        let [a, b] = cx.inputs()?;
-        let shape = ProductPlan::folded_shape(a.shape(), b.shape());
-        check_witnesses(a.shape(), &shape, self.pairs().count())?;
-        cx.output(&shape, a.dtype())?;
-        cx.extra(&shape, DType::I32)
-    }
-
-    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => self.product::<F>(cx), else => unchecked_dtype(dtype))
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::winners::kmax(self.pairs().count(), cx)
-    }
-
-    fn save(&self, _: &mut SaveContext<'_>) {}
-
-    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
-        gradients::backward(cx, &[cx.cotangent(0)?, cx.extra(0)?], KMaxGradient)
-    }
-
-    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
-        crate::batch::product(cx, 1, *self)
-    }
-}
-
-type Outputs<'a, T> = (Planes<'a, T>, Option<Planes<'a, i32>>);
-
-impl KMax {
-    fn product<F: FloatElement>(self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let Operands { lhs, rhs, count, size: [m, k, n] } = Operands::<F>::new(cx)?;
-        let (components, batch, level) = (self.0, count / self.0, Level::current());
-        let witnesses = cx.extra::<i32>(0)?.map(|out| Planes::new(by_item(out, count), components));
-        write_wide(cx.output::<F>(0)?, |y| {
-            let (out, size) = (
-                (Planes::new(by_item(y, count), components), witnesses),
-                [m, k.saturating_mul(4 * components), n],
-            );
-            Ok(for_products(batch, size, out, |items, (mut y, mut witnesses), threads| {
-                if items.is_empty() {
-                    return Ok(());
-                }
-                let mut packed = Packed::new(level, components, [m, k, n])?;
-                items.enumerate().try_for_each(|(slot, item)| {
-                    packed.poison.fill(Default::default());
-                    for component in 0..components {
-                        packed.take::<F>(
-                            component,
-                            lhs.get(component * batch + item),
-                            rhs.get(component * batch + item),
-                        )?;
-                    }
-                    packed.product(
-                        (y.item(slot, m, n), witnesses.as_mut().map(|all| all.item(slot, m, n))),
-                        threads,
-                    )
-                })
-            })?)
-        })
-    }
-}
+use super::{KMax, Outputs};
 
 /// One product's operands, widened.
-struct Packed<T> {
+pub struct Factors<T> {
     /// `[C, m, k]`.
     a: Scratch<T>,
     /// `[vectors of columns, C, k, lanes]`, padded with -inf.
     b: Scratch<T>,
     /// For each row and then each column: NaN if it has one, and otherwise 0.
-    poison: Scratch<T>,
+    pub poison: Scratch<T>,
     components: usize,
     pairs: usize,
     size: [usize; 3],
     level: Level,
 }
 
-impl<T: Real> Packed<T> {
-    fn new(level: Level, components: usize, size @ [m, k, n]: [usize; 3]) -> memory::Result<Self> {
+impl<T: Real> Factors<T> {
+    pub fn new(
+        level: Level,
+        components: usize,
+        size @ [m, k, n]: [usize; 3],
+    ) -> memory::Result<Self> {
         let b = Scratch::filled(
             (components * k).saturating_mul(n.next_multiple_of(level.lanes::<T>())),
             T::neg_infinity(),
@@ -173,7 +48,7 @@ impl<T: Real> Packed<T> {
         })
     }
 
-    fn take<F: FloatElement<Wide = T>>(
+    pub fn take<F: FloatElement<Wide = T>>(
         &mut self,
         component: usize,
         a: MatRef<'_, F>,
@@ -207,7 +82,7 @@ impl<T: Real> Packed<T> {
         Ok(())
     }
 
-    fn product(&self, out: Outputs<'_, T>, threads: Threads) -> memory::Result<()> {
+    pub fn product(&self, out: Outputs<'_, T>, threads: Threads) -> memory::Result<()> {
         let ([m, k, n], components) = (self.size, self.components);
         threads.rows(
             m,
@@ -257,7 +132,7 @@ impl<T: Real> Packed<T> {
     /// Candidates come in the order that breaks ties, and take a place only by beating its holder.
     /// Components `p` and `q` have `(p + 1)(q + 1) - 1` candidates of the same term ahead of them.
     #[inline(always)]
-    fn best<S: Isa>(
+    pub fn best<S: Isa>(
         &self,
         isa: S,
         row: usize,
@@ -321,56 +196,5 @@ fn insert<T: Real, S: Isa>(
         beaten.select(moving.0, held.0).store(score);
         beaten.select(moving.1, held.1).store(source);
         moving = (beaten.select(held.0, moving.0), beaten.select(held.1, moving.1));
-    }
-}
-
-/// Takes the cotangent and the witnesses.
-#[derive(Clone, Copy)]
-struct KMaxGradient;
-
-impl Backward for KMaxGradient {
-    const NAME: &str = "kmax_matmul_backward";
-    const LEADING: usize = 1;
-
-    fn run<F: FloatElement>(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let (g, witnesses) =
-            (Matrices::<F>::new(cx.input(0)?)?, Matrices::<i32>::new(cx.input(1)?)?);
-        let (components, [m, k, n]) = (cx.input(0)?.shape()[0], wanted.size());
-        let (batch, pairs) = (g.count() / components, Vec::from_iter(KMax(components).pairs()));
-        wanted.write::<F>(cx, g.count(), |(da, db)| {
-            let out = (
-                da.map(|da| Planes::new(da, components)),
-                db.map(|db| Planes::new(db, components)),
-            );
-            Ok(for_products(batch, [m, 64 * components, n], out, |items, (mut da, mut db), _| {
-                for ((slot, item), rank) in
-                    items.enumerate().flat_map(|item| (0..components).map(move |rank| (item, rank)))
-                {
-                    let (g, witnesses) =
-                        (g.get(rank * batch + item), witnesses.get(rank * batch + item));
-                    for (i, j) in (0..m).flat_map(|i| (0..n).map(move |j| (i, j))) {
-                        let Ok(source) = usize::try_from(witnesses.get(i, j)) else { continue };
-                        let (term, (p, q)) = (source / pairs.len(), pairs[source % pairs.len()]);
-                        da.iter_mut()
-                            .for_each(|da| da.0[p].row(slot)[i * k + term] += g.get(i, j).widen());
-                        db.iter_mut()
-                            .for_each(|db| db.0[q].row(slot)[term * n + j] += g.get(i, j).widen());
-                    }
-                }
-                Ok(())
-            })?)
-        })
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, inputs: &[Tensor], terms: usize, sides: &[usize]) -> Result<Vec<Tensor>> {
-        let pairs = KMax(inputs[0].shape()[0]).pairs().count();
-        crate::cuda::winners::gradients(
-            crate::selective::Selective::MaxPlus,
-            Some(pairs),
-            inputs,
-            terms,
-            sides,
-        )
     }
 }
