@@ -13,6 +13,13 @@ use crate::{Error, Result, bail};
 /// [`to_device`](crate::Tensor::to_device).
 ///
 /// It prints as, and parses from, `cpu` or `cuda:N`; `cuda` alone is `cuda:0`.
+///
+/// ```
+/// # use dioid_tensor::Device;
+/// assert_eq!("cpu".parse::<Device>()?, Device::CPU);
+/// assert_eq!(Device::CPU.to_string(), "cpu");
+/// # Ok::<(), dioid_tensor::Error>(())
+/// ```
 #[derive(Clone, Default)]
 pub struct Device {
     #[cfg(feature = "cuda")]
@@ -30,6 +37,13 @@ impl Device {
 
     /// The CUDA device with this ordinal.
     ///
+    /// ```no_run
+    /// # use dioid_tensor::{Device, Tensor};
+    /// let x = Tensor::arange(3)?.to_device(&Device::cuda(0)?)?;
+    /// assert_eq!(x.device().to_string(), "cuda:0");
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// Without the `cuda` feature, NVIDIA's driver, or such a device of compute capability 7.5 or more.
     pub fn cuda(ordinal: usize) -> Result<Self> {
@@ -43,6 +57,11 @@ impl Device {
     }
 
     /// Whether this is main memory.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert!(Tensor::scalar(1.0f32).device().is_cpu());
+    /// ```
     #[inline]
     pub fn is_cpu(&self) -> bool {
         self.ordinal().is_none()
@@ -58,6 +77,17 @@ impl Device {
 
     /// Waits until all queued work has ended. Reading a tensor's values waits too.
     ///
+    /// On the CPU nothing is queued, so it returns at once.
+    ///
+    /// ```
+    /// # use dioid_tensor::{Device, Tensor};
+    /// # let device = Device::CPU;
+    /// let y = Tensor::arange(3)?.to_device(&device)?.sum_all()?;
+    /// device.synchronize()?; // A clock that stops here has counted the sum.
+    /// assert_eq!(y.item::<i64>()?, 3);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If that work failed.
     pub fn synchronize(&self) -> Result<()> {
@@ -69,6 +99,17 @@ impl Device {
     }
 
     /// Waits, and gives the memory that is kept for reuse back to the driver, for other programs.
+    ///
+    /// Live tensors keep theirs. On the CPU it does nothing.
+    ///
+    /// ```
+    /// # use dioid_tensor::{Device, Tensor};
+    /// # let device = Device::CPU;
+    /// let x = Tensor::arange(3)?.to_device(&device)?;
+    /// device.release_memory()?;
+    /// assert_eq!(x.to_vec::<i64>()?, [0, 1, 2]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`synchronize`](Self::synchronize).

@@ -9,6 +9,14 @@ use half::{bf16, f16};
 use smallvec::SmallVec;
 
 /// A Rust type that a tensor can hold. It cannot be implemented outside dioid.
+///
+/// ```
+/// # use dioid_tensor::{DType, Element};
+/// fn dtype_of<T: Element>(_: &[T]) -> DType {
+///     T::DTYPE
+/// }
+/// assert_eq!(dtype_of(&[1u8, 2]), DType::U8);
+/// ```
 pub trait Element:
     Stored + Copy + Default + PartialOrd + fmt::Debug + Send + Sync + 'static
 {
@@ -73,6 +81,11 @@ macro_rules! dtypes {
 
         impl DType {
             /// The name of the Rust type, such as `f32`.
+            ///
+            /// ```
+            /// # use dioid_tensor::DType;
+            /// assert_eq!(DType::Bool.name(), "bool");
+            /// ```
             pub const fn name(self) -> &'static str {
                 match self {
                     $($(#[$cfg])* Self::$variant => stringify!($t),)+
@@ -80,6 +93,11 @@ macro_rules! dtypes {
             }
 
             /// The bytes of one element.
+            ///
+            /// ```
+            /// # use dioid_tensor::DType;
+            /// assert_eq!((DType::F64.size(), DType::Bool.size()), (8, 1));
+            /// ```
             pub const fn size(self) -> usize {
                 match self {
                     $($(#[$cfg])* Self::$variant => size_of::<$t>(),)+
@@ -277,11 +295,21 @@ fn odd_f64(value: i64) -> f64 {
 
 impl DType {
     /// Whether this is f32, f64, f16 or bf16: a type that can have gradients.
+    ///
+    /// ```
+    /// # use dioid_tensor::DType;
+    /// assert!(DType::F32.is_float() && !DType::I64.is_float());
+    /// ```
     pub const fn is_float(self) -> bool {
         crate::with_float!(self, _F => true, else => false)
     }
 
     /// Whether this is a signed or unsigned integer type.
+    ///
+    /// ```
+    /// # use dioid_tensor::DType;
+    /// assert!(DType::U8.is_integer() && !DType::Bool.is_integer());
+    /// ```
     pub const fn is_integer(self) -> bool {
         !self.is_float() && !matches!(self, Self::Bool)
     }

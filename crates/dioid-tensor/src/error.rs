@@ -49,22 +49,50 @@ pub enum ErrorKind {
 
 impl Error {
     /// An error that prints as `op: message`.
+    ///
+    /// Inside an [`Op`](crate::Op), an empty `op` is filled in with the operation's name.
+    ///
+    /// ```
+    /// # use dioid_tensor::{Error, ErrorKind};
+    /// let error = Error::new(ErrorKind::Value, "pool", "the window is 0");
+    /// assert_eq!(error.to_string(), "pool: the window is 0");
+    /// ```
     #[cold]
     pub fn new(kind: ErrorKind, op: &str, message: impl Into<String>) -> Self {
         Self(Box::new(Details { kind, op: op.to_owned(), message: message.into(), index: None }))
     }
 
     /// The error's class.
+    ///
+    /// ```
+    /// # use dioid_tensor::{ErrorKind, Tensor};
+    /// let error = Tensor::arange(3)?.reshape([2]).unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::Shape);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
     /// The index at fault, for the errors whose documentation promises one.
+    ///
+    /// ```
+    /// # use dioid_tensor::{Error, ErrorKind};
+    /// let error = Error::new(ErrorKind::Value, "pool", "length 2 is negative");
+    /// assert_eq!(error.index(), None);
+    /// assert_eq!(error.with_index(2).index(), Some(2));
+    /// ```
     pub fn index(&self) -> Option<usize> {
         self.0.index
     }
 
-    /// Sets [`index`](Self::index).
+    /// Sets [`index`](Self::index). The message stays as it is.
+    ///
+    /// ```
+    /// # use dioid_tensor::{Error, ErrorKind};
+    /// let error = Error::new(ErrorKind::Value, "pool", "row 2 is empty").with_index(2);
+    /// assert_eq!(error.index(), Some(2));
+    /// ```
     #[must_use]
     pub fn with_index(mut self, index: usize) -> Self {
         self.0.index = Some(index);

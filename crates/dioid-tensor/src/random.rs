@@ -28,15 +28,28 @@ use crate::{DType, DynTree, Element, Op, Operand, Result, Tensor, Tree, bail, wi
 #[derive(Clone, Debug)]
 pub struct Key(Tensor);
 
-/// A batch of keys gives one result a key, with the batch's axes first. Each method fails if its
-/// result is too large to allocate, or a dtype is not a float.
+/// A batch of keys gives one result a key, with the batch's axes first.
 impl Key {
     /// The key of a seed.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Key};
+    /// let draw = |seed| Key::new(seed).uniform([], DType::F64)?.item::<f64>();
+    /// assert!(draw(7)? == draw(7)? && draw(7)? != draw(8)?);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     pub fn new(seed: u64) -> Self {
         Self(Tensor::scalar(seed as i64))
     }
 
     /// The shape of the batch; `[]` for one key.
+    ///
+    /// ```
+    /// # use dioid_tensor::Key;
+    /// assert!(Key::new(7).shape().is_empty());
+    /// assert_eq!(Key::new(7).split(2)?.split(3)?.shape(), [2, 3]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     pub fn shape(&self) -> &[usize] {
         self.0.shape()
     }
@@ -51,32 +64,100 @@ impl Key {
     }
 
     /// A batch of `count` independent keys, one for each step or slice of a loop.
+    ///
+    /// A batch of keys gains a last axis of size `count`.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Key};
+    /// let keys = Key::new(7).split(4)?;
+    /// assert_eq!(keys.uniform([3], DType::F32)?.shape(), [4, 3]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the result is too large to allocate.
     pub fn split(&self, count: usize) -> Result<Self> {
         self.draw(Stream::Split, &[count], DType::I64).map(Self)
     }
 
-    /// One index of a batch's first axis.
+    /// One index of a batch's first axis, which is dropped.
+    ///
+    /// ```
+    /// # use dioid_tensor::Key;
+    /// let keys = Key::new(7).split(2)?;
+    /// let (both, second) = (keys.permutation(5)?, keys.index(1)?.permutation(5)?);
+    /// assert_eq!(second.to_vec::<i64>()?, both.index(0, 1)?.to_vec::<i64>()?);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the key is not a batch, or `index` is out of range.
     pub fn index(&self, index: usize) -> Result<Self> {
         self.0.index(0, index).map(Self)
     }
 
     /// An independent key for an integer `step`, or for each element of an i64 tensor.
+    ///
+    /// The result's shape is the batch's, followed by that of `step`.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Key, Tensor};
+    /// let key = Key::new(7);
+    /// let draw = |step: usize| key.fold_in(step)?.uniform([], DType::F64)?.item::<f64>();
+    /// assert_ne!(draw(0)?, draw(1)?);
+    /// assert_eq!(key.fold_in(Tensor::arange(5)?)?.shape(), [5]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `step` is a tensor of another dtype, a number that does not fit i64, or an `Err`.
     pub fn fold_in(&self, step: impl Operand) -> Result<Self> {
         let step = step.value()?.tensor("fold_in", DType::I64, self.0.device())?;
         Tensor::apply(FoldIn, &[&self.0, &step]).map(Self)
     }
 
-    /// Numbers spread evenly over `[0, 1)`.
+    /// Numbers spread evenly over `[0, 1)`, in `shape` for each key.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Key};
+    /// let x = Key::new(7).uniform([100], DType::F32)?;
+    /// assert!(x.to_vec::<f32>()?.iter().all(|x| (0.0..1.0).contains(x)));
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `dtype` is not a float, or the result is too large to allocate.
     pub fn uniform(&self, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Tensor> {
         self.draw(Stream::Uniform, shape.as_ref(), dtype)
     }
 
-    /// Normal numbers of mean 0 and variance 1.
+    /// Normal numbers of mean 0 and variance 1, in `shape` for each key.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Key};
+    /// let x = Key::new(7).normal([10_000], DType::F32)?;
+    /// assert!((x.square()?.mean_all()?.item::<f32>()? - 1.0).abs() < 0.1);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`uniform`](Self::uniform).
     pub fn normal(&self, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Tensor> {
         self.draw(Stream::Normal, shape.as_ref(), dtype)
     }
 
-    /// The i64 numbers `0..len`, shuffled.
+    /// The i64 numbers `0..len`, shuffled, in shape `[len]` for each key.
+    ///
+    /// ```
+    /// # use dioid_tensor::Key;
+    /// let mut order = Key::new(7).permutation(4)?.to_vec::<i64>()?;
+    /// order.sort();
+    /// assert_eq!(order, [0, 1, 2, 3]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the result is too large to allocate.
     pub fn permutation(&self, len: usize) -> Result<Tensor> {
         self.draw(Stream::Permutation, &[len], DType::I64)
     }

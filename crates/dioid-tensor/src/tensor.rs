@@ -19,6 +19,9 @@ use crate::{DType, Device, Element, Result, bail};
 /// A tensor may be *tracked*, so that results made from it can be differentiated ([`Tensor::tracked`]),
 /// or a *stand-in*, which has no data ([`Tensor::stand_in`]).
 ///
+/// Besides the errors that it lists, an operation fails if its operands are on different devices,
+/// or if its result is too large to allocate or has more than 64 axes.
+///
 /// ```
 /// use dioid_tensor::Tensor;
 ///
@@ -51,6 +54,12 @@ impl Tensor {
     }
 
     /// The size of each axis.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor};
+    /// assert_eq!(Tensor::zeros([2, 3], DType::F32)?.shape(), [2, 3]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     #[inline]
     pub fn shape(&self) -> &[usize] {
         self.layout.shape()
@@ -77,46 +86,97 @@ impl Tensor {
     }
 
     /// The number of axes.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor};
+    /// assert_eq!(Tensor::zeros([2, 3], DType::F32)?.rank(), 2);
+    /// assert_eq!(Tensor::scalar(1.0f32).rank(), 0);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     #[inline]
     pub fn rank(&self) -> usize {
         self.shape().len()
     }
 
-    /// The number of elements.
+    /// The number of elements: the product of the sizes, which is 1 for rank 0.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor};
+    /// assert_eq!(Tensor::zeros([2, 3], DType::F32)?.len(), 6);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     #[inline]
     pub fn len(&self) -> usize {
         self.layout.len()
     }
 
     /// Whether some axis has size 0.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor};
+    /// assert!(Tensor::zeros([2, 0], DType::F32)?.is_empty());
+    /// assert!(!Tensor::scalar(0.0f32).is_empty());
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
     /// The type of the elements.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor};
+    /// assert_eq!(Tensor::scalar(1u8).dtype(), DType::U8);
+    /// ```
     #[inline]
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
     /// Where the data lives.
+    ///
+    /// ```
+    /// # use dioid_tensor::{Device, Tensor};
+    /// assert_eq!(Tensor::scalar(1.0f32).device(), &Device::CPU);
+    /// ```
     #[inline]
     pub fn device(&self) -> &Device {
         &self.device
     }
 
     /// Whether the elements lie side by side in row-major order.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor};
+    /// let x = Tensor::zeros([2, 3], DType::F32)?;
+    /// assert!(x.is_contiguous() && !x.transpose(0, 1)?.is_contiguous());
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     pub fn is_contiguous(&self) -> bool {
         self.layout.range().is_some()
     }
 
-    /// Whether the tensor has no data.
+    /// Whether the tensor is a [stand-in](Self::stand_in), which has no data.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor};
+    /// let x = Tensor::stand_in([3], DType::F32)?;
+    /// assert!(x.exp()?.is_stand_in());
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     pub fn is_stand_in(&self) -> bool {
         self.buffer.is_none()
     }
 
     /// Whether results made from the tensor can be differentiated.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::scalar(2.0f32);
+    /// assert!(!x.exp()?.is_tracked() && x.tracked().exp()?.is_tracked());
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     #[inline]
     pub fn is_tracked(&self) -> bool {
         self.edge.is_some()
@@ -126,6 +186,13 @@ impl Tensor {
     ///
     /// A tensor that is tracked already keeps its history; [detach](Self::detach) it first for a
     /// fresh start. Integers and bools have no gradients and stay untracked.
+    ///
+    /// ```
+    /// # use dioid_tensor::{Tensor, grad};
+    /// let x = Tensor::scalar(3.0f32).tracked();
+    /// assert_eq!(grad(&x.square()?, &x)?.item::<f32>()?, 6.0);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     #[must_use]
     pub fn tracked(&self) -> Self {
         let mut tracked = self.clone();
@@ -136,6 +203,13 @@ impl Tensor {
     }
 
     /// The same values, untracked: no gradient passes through the result.
+    ///
+    /// ```
+    /// # use dioid_tensor::{Tensor, grad};
+    /// let x = Tensor::scalar(3.0f32).tracked();
+    /// assert_eq!(grad(&(&x * x.detach())?, &x)?.item::<f32>()?, 3.0);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     #[must_use]
     pub fn detach(&self) -> Self {
         let detached = self.without_edge();
@@ -181,7 +255,14 @@ impl Tensor {
         Ok(self.as_input())
     }
 
-    /// A copy of the elements, in row-major order.
+    /// A copy of the elements, in row-major order, from any device.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(4)?.reshape([2, 2])?;
+    /// assert_eq!(x.transpose(0, 1)?.to_vec::<i64>()?, [0, 2, 1, 3]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If `T` is not the tensor's dtype, or the tensor is a stand-in.
@@ -194,6 +275,15 @@ impl Tensor {
 
     /// The elements in row-major order, without a copy if the tensor is contiguous, covers its whole
     /// buffer and is that buffer's only owner.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let values = vec![1.0f32, 2.0];
+    /// let address = values.as_ptr();
+    /// let back = Tensor::from_vec(values, [2])?.into_vec::<f32>()?;
+    /// assert!(back == [1.0, 2.0] && back.as_ptr() == address);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`Tensor::to_vec`].
@@ -215,8 +305,17 @@ impl Tensor {
 
     /// The elements of a contiguous tensor, borrowed.
     ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(3)?;
+    /// assert_eq!(x.as_slice::<i64>()?, [0, 1, 2]);
+    /// assert!(x.flip(0)?.as_slice::<i64>().is_err());
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// As [`Tensor::to_vec`], and if the tensor is not [contiguous](Self::contiguous).
+    /// As [`Tensor::to_vec`], and if the tensor is not on the CPU or is not
+    /// [contiguous](Self::contiguous).
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         if !self.device.is_cpu() {
             bail!(
@@ -238,7 +337,13 @@ impl Tensor {
         }
     }
 
-    /// The only element.
+    /// The only element of a tensor of any rank.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::full([1, 1], 2.5f32)?.item::<f32>()?, 2.5);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`Tensor::to_vec`], and if there is not exactly one element.

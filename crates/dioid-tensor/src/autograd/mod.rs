@@ -29,13 +29,22 @@ use crate::{Result, Tensor, Tree, bail};
 /// ```
 ///
 /// # Errors
-/// If `loss` or a float target is not tracked, or an operation between them has no gradient rule.
+/// If `loss` does not have exactly one element, `loss` or a float target is not tracked, or an
+/// operation between them has no gradient rule or its rule fails.
 pub fn grad<T: Tree>(loss: &Tensor, targets: &T) -> Result<T> {
     targets.with_leaves(of_loss(loss, targets.named_leaves(), true)?)
 }
 
 /// As [`grad`], but the gradients are untracked, and the backward pass keeps no history of its own.
 /// This is the one for a training loop.
+///
+/// ```
+/// # use dioid_tensor::{Tensor, grad_detached};
+/// let x = Tensor::scalar(3.0f32).tracked();
+/// let slope = grad_detached(&x.square()?, &x)?;
+/// assert!(slope.item::<f32>()? == 6.0 && !slope.is_tracked());
+/// # Ok::<(), dioid_tensor::Error>(())
+/// ```
 ///
 /// # Errors
 /// As [`grad`].
@@ -58,7 +67,8 @@ pub fn grad_detached<T: Tree>(loss: &Tensor, targets: &T) -> Result<T> {
 /// ```
 ///
 /// # Errors
-/// As [`grad`], and if `cotangents` is unlike `outputs` or no output is tracked.
+/// If `cotangents` differs from `outputs` in structure, shapes or dtypes, no output is tracked, a
+/// float target is not, or an operation between them has no gradient rule or its rule fails.
 pub fn vjp<O: Tree, T: Tree>(outputs: &O, cotangents: &O, targets: &T) -> Result<T> {
     let (outputs, cotangents) = (outputs.to_dyn(), cotangents.to_dyn());
     outputs.check_like("vjp", "outputs", &cotangents, "cotangents")?;

@@ -40,7 +40,15 @@ pub struct TensorFile {
 }
 
 impl TensorFile {
-    /// The leaves of `tree`, each named by its path.
+    /// The leaves of `tree`, detached, each named by its path. Nothing is written until
+    /// [`save`](Self::save).
+    ///
+    /// ```
+    /// # use dioid_tensor::{Tensor, TensorFile};
+    /// let file = TensorFile::new(&(Tensor::arange(2)?, vec![Tensor::arange(3)?]))?;
+    /// assert!(file.tensors().keys().eq(["0", "1.0"]));
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If two leaves have one path, or one has the format's own name `__metadata__`.
@@ -59,7 +67,14 @@ impl TensorFile {
         Ok(Self { tensors, metadata: BTreeMap::new() })
     }
 
-    /// Sets a text entry.
+    /// Sets a text entry, in place of any with that key.
+    ///
+    /// ```
+    /// # use dioid_tensor::TensorFile;
+    /// let file = TensorFile::new(&())?.with_metadata("epoch", "4").with_metadata("epoch", "5");
+    /// assert_eq!(file.metadata()["epoch"], "5");
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     #[must_use]
     pub fn with_metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.metadata.insert(key.into(), value.into());
@@ -67,16 +82,37 @@ impl TensorFile {
     }
 
     /// The text entries.
+    ///
+    /// ```
+    /// # use dioid_tensor::TensorFile;
+    /// let file = TensorFile::new(&())?.with_metadata("epoch", "5");
+    /// assert!(file.metadata().keys().eq(["epoch"]));
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.metadata
     }
 
     /// The tensors, by name.
+    ///
+    /// ```
+    /// # use dioid_tensor::{Tensor, TensorFile};
+    /// let file = TensorFile::new(&[Tensor::arange(2)?, Tensor::arange(3)?])?;
+    /// assert_eq!(file.tensors().values().map(Tensor::len).sum::<usize>(), 5);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     pub fn tensors(&self) -> &BTreeMap<String, Tensor> {
         &self.tensors
     }
 
     /// One tensor.
+    ///
+    /// ```
+    /// # use dioid_tensor::{Tensor, TensorFile};
+    /// let file = TensorFile::new(&[Tensor::arange(2)?, Tensor::arange(3)?])?;
+    /// assert_eq!(file.get("1")?.to_vec::<i64>()?, [0, 1, 2]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there is none of that name.
@@ -94,6 +130,13 @@ impl TensorFile {
 
     /// The tensors as a tree, nested by the dots in their names.
     ///
+    /// ```
+    /// # use dioid_tensor::{DynTree, Tensor, TensorFile};
+    /// let file = TensorFile::new(&[Tensor::arange(2)?, Tensor::arange(3)?])?;
+    /// assert!(matches!(file.to_tree()?, DynTree::Sequence(items) if items.len() == 2));
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// As [`DynTree::from_paths`].
     pub fn to_tree(&self) -> Result<DynTree> {
@@ -102,9 +145,19 @@ impl TensorFile {
 
     /// A tree like `template`, whose leaves may be stand-ins, with the file's tensors.
     ///
+    /// They come back untracked, and are not moved: those of a loaded file are on the CPU.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor, TensorFile};
+    /// let file = TensorFile::new(&[Tensor::arange(3)?])?;
+    /// let [steps] = file.restore(&[Tensor::stand_in([3], DType::I64)?])?;
+    /// assert_eq!(steps.to_vec::<i64>()?, [0, 1, 2]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// If a leaf is missing from the file or has another shape or dtype there, or the file has a
-    /// tensor that the template lacks.
+    /// If a leaf is missing from the file or has another shape, dtype or device there, or the file
+    /// has a tensor that the template lacks.
     pub fn restore<T: Tree>(&self, template: &T) -> Result<T> {
         template.with_leaves(self.leaves_like(template.named_leaves())?)
     }
@@ -134,6 +187,15 @@ impl TensorFile {
 
     /// Writes the file. It appears whole or not at all, and a failure leaves an older one as it was.
     ///
+    /// ```
+    /// # use dioid_tensor::{Tensor, TensorFile};
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("model.safetensors");
+    /// TensorFile::new(&[Tensor::arange(3)?])?.save(&path)?;
+    /// assert_eq!(TensorFile::load(&path)?.tensors().len(), 1);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If a tensor is a stand-in, the names and text exceed the format's 100 MB, or writing fails.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
@@ -158,7 +220,18 @@ impl TensorFile {
             .replace(|draft| safetensors::serialize_to_file(views, metadata, draft))
     }
 
-    /// Reads a file.
+    /// Reads a whole file. Its tensors are on the CPU.
+    ///
+    /// ```
+    /// # use dioid_tensor::{ErrorKind, Tensor, TensorFile};
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("model.safetensors");
+    /// # TensorFile::new(&[Tensor::arange(3)?])?.save(&path)?;
+    /// assert_eq!(TensorFile::load(&path)?.get("0")?.to_vec::<i64>()?, [0, 1, 2]);
+    /// let missing = TensorFile::load(path.with_file_name("other.safetensors"));
+    /// assert_eq!(missing.unwrap_err().kind(), ErrorKind::FileNotFound);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If it cannot be read, is damaged, or holds a dtype that this build lacks.

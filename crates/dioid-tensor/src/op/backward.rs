@@ -17,19 +17,49 @@ pub struct SaveContext<'a> {
 }
 
 impl SaveContext<'_> {
-    /// Whether an input is tracked, so that its gradient may be wanted.
+    /// Whether an input is tracked, so that its gradient may be wanted. It is false if there is no
+    /// such input.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::SaveContext;
+    /// // In `a * b`, only the gradient of `a` reads `b`, and the other way round.
+    /// fn save(cx: &mut SaveContext<'_>) {
+    ///     for input in 0..2 {
+    ///         if cx.is_tracked(input) {
+    ///             cx.keep_input(1 - input);
+    ///         }
+    ///     }
+    /// }
+    /// ```
     pub fn is_tracked(&self, input: usize) -> bool {
         self.inputs.get(input).is_some_and(|tensor| tensor.is_tracked())
     }
 
-    /// Keeps one input.
+    /// Keeps one input for [`BackwardContext::input`]. An index out of range is ignored.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::SaveContext;
+    /// // The slope of `sin x` is `cos x`.
+    /// fn save(cx: &mut SaveContext<'_>) {
+    ///     cx.keep_input(0);
+    /// }
+    /// ```
     pub fn keep_input(&mut self, index: usize) {
         if let Some(tensor) = self.inputs.get(index) {
             self.node.inputs[index].1.keep(tensor);
         }
     }
 
-    /// Keeps one output. Extra outputs are always kept.
+    /// Keeps one output for [`BackwardContext::output`]. An index out of range is ignored. Extra
+    /// outputs are always kept.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::SaveContext;
+    /// // The slope of `e^x` is its own value.
+    /// fn save(cx: &mut SaveContext<'_>) {
+    ///     cx.keep_output(0);
+    /// }
+    /// ```
     pub fn keep_output(&mut self, index: usize) {
         if let Some(tensor) = self.outputs.get(index) {
             self.node.outputs[index].keep(tensor);
@@ -47,11 +77,27 @@ impl SaveContext<'_> {
     }
 
     /// Keeps every input.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::SaveContext;
+    /// // Both slopes of `atan2(y, x)` read both inputs.
+    /// fn save(cx: &mut SaveContext<'_>) {
+    ///     cx.keep_inputs();
+    /// }
+    /// ```
     pub fn keep_inputs(&mut self) {
         (0..self.inputs.len()).for_each(|index| self.keep_input(index));
     }
 
     /// Keeps every output.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::SaveContext;
+    /// // With `sin x` and `cos x` as outputs, each gives the other's slope.
+    /// fn save(cx: &mut SaveContext<'_>) {
+    ///     cx.keep_outputs();
+    /// }
+    /// ```
     pub fn keep_outputs(&mut self) {
         (0..self.outputs.len()).for_each(|index| self.keep_output(index));
     }
@@ -67,8 +113,6 @@ pub enum Gradient {
 }
 
 /// The argument of [`Op::backward`](super::Op::backward).
-///
-/// Each method fails if there is no such input or output.
 pub struct BackwardContext<'a> {
     pub(crate) node: &'a Arc<Node>,
     pub(crate) cotangents: &'a [Option<Tensor>],
@@ -80,37 +124,118 @@ pub struct BackwardContext<'a> {
 
 impl<'a> BackwardContext<'a> {
     /// The number of inputs.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::BackwardContext;
+    /// # use dioid_tensor::Result;
+    /// // The sum of any number of inputs of one shape.
+    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
+    ///     (0..cx.input_count()).try_for_each(|input| cx.set_gradient(input, cx.cotangent(0)?))
+    /// }
+    /// ```
     pub fn input_count(&self) -> usize {
         self.wanted.len()
     }
 
-    /// Whether an input's gradient must be set.
+    /// Whether an input's gradient must be set. It is false if there is no such input.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::BackwardContext;
+    /// # use dioid_tensor::Result;
+    /// // `a - b`.
+    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
+    ///     if cx.wants(1) {
+    ///         cx.set_gradient(1, cx.cotangent(0)?.neg()?)?;
+    ///     }
+    ///     cx.set_gradient(0, cx.cotangent(0)?)
+    /// }
+    /// ```
     pub fn wants(&self, input: usize) -> bool {
         self.wanted.get(input).is_some_and(|&wanted| wanted)
     }
 
     /// An input's shape, whether or not it was kept.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::BackwardContext;
+    /// # use dioid_tensor::Result;
+    /// // The sum of all elements.
+    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
+    ///     cx.set_gradient(0, cx.cotangent(0)?.broadcast_to(cx.input_shape(0)?)?)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such input.
     pub fn input_shape(&self, index: usize) -> Result<&'a [usize]> {
         Ok(&self.input_slot(index)?.1.shape)
     }
 
     /// An input's dtype, whether or not it was kept.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::BackwardContext;
+    /// # use dioid_tensor::Result;
+    /// // A change of dtype.
+    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
+    ///     cx.set_gradient(0, cx.cotangent(0)?.to_dtype(cx.input_dtype(0)?)?)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such input.
     pub fn input_dtype(&self, index: usize) -> Result<DType> {
         Ok(self.input_slot(index)?.1.dtype)
     }
 
     /// An input that was kept.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::BackwardContext;
+    /// # use dioid_tensor::Result;
+    /// // `sin x`.
+    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
+    ///     cx.set_gradient(0, (cx.cotangent(0)? * cx.input(0)?.cos())?)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such input, or [`Op::save`](super::Op::save) did not keep it.
     pub fn input(&self, index: usize) -> Result<Tensor> {
         let (edge, slot) = self.input_slot(index)?;
         self.restore(slot, edge.clone(), "input", index)
     }
 
     /// An output that was kept.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::BackwardContext;
+    /// # use dioid_tensor::Result;
+    /// // `e^x`.
+    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
+    ///     cx.set_gradient(0, (cx.cotangent(0)? * cx.output(0))?)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such output, or [`Op::save`](super::Op::save) did not keep it.
     pub fn output(&self, index: usize) -> Result<Tensor> {
         self.restore(self.output_slot(index)?, self.own_edge(index), "output", index)
     }
 
-    /// An extra output.
+    /// An [extra output](super::ShapeContext::extra). Those count from 0, apart from the others.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::BackwardContext;
+    /// # use dioid_tensor::Result;
+    /// // `max(x, 0)`, with a mask of where `x` is positive.
+    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
+    ///     cx.set_gradient(0, cx.extra(0)?.select(cx.cotangent(0), 0)?)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such extra output.
     pub fn extra(&self, index: usize) -> Result<Tensor> {
         let output = self.node.visible.saturating_add(index);
         match self.node.outputs.get(output) {
@@ -119,7 +244,20 @@ impl<'a> BackwardContext<'a> {
         }
     }
 
-    /// The cotangent of an output: zeros if the result does not depend on it.
+    /// The cotangent of an output: the gradient of the result with respect to it, in its shape and
+    /// dtype. It is zeros if the result does not depend on that output.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::BackwardContext;
+    /// # use dioid_tensor::Result;
+    /// // Two outputs, `x` and `-x`.
+    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
+    ///     cx.set_gradient(0, (cx.cotangent(0)? - cx.cotangent(1))?)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such output.
     pub fn cotangent(&self, output: usize) -> Result<Tensor> {
         let Slot { shape, dtype, device, .. } = self.output_slot(output)?;
         let given = self.cotangents[output].clone();
@@ -139,6 +277,18 @@ impl<'a> BackwardContext<'a> {
     }
 
     /// Sets an input's gradient, which has that input's shape and dtype. An unwanted one is dropped.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::BackwardContext;
+    /// # use dioid_tensor::Result;
+    /// // `3x`.
+    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
+    ///     cx.set_gradient(0, (cx.cotangent(0)? * 3)?)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such input, or `gradient` has another shape or dtype.
     pub fn set_gradient(&mut self, input: usize, gradient: Tensor) -> Result<()> {
         let Slot { shape, dtype, .. } = &self.input_slot(input)?.1;
         if gradient.shape() != &shape[..] || gradient.dtype() != *dtype {
@@ -162,7 +312,21 @@ impl<'a> BackwardContext<'a> {
         self.gradients[input] = Some(Gradient::Nothing);
     }
 
-    /// Computes and sets an input's gradient, if it is wanted.
+    /// Computes and sets an input's gradient, if it is wanted. Otherwise, or if there is no such
+    /// input, `gradient` is not called.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::BackwardContext;
+    /// # use dioid_tensor::Result;
+    /// // `a * b`, of one shape.
+    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
+    ///     cx.set_gradient_with(0, |cx| cx.cotangent(0)? * cx.input(1))?;
+    ///     cx.set_gradient_with(1, |cx| cx.cotangent(0)? * cx.input(0))
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// Those of `gradient`, and if its result does not have the input's shape and dtype.
     pub fn set_gradient_with(
         &mut self,
         input: usize,

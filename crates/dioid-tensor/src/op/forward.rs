@@ -30,14 +30,19 @@ pub struct ForwardContext<'a> {
 /// An operation's buffers, inline for any number that a loop's step is likely to meet.
 type Buffers<'a> = SmallVec<[Option<SliceMut<'a>>; 16]>;
 
+/// The methods that both contexts have, each with the example that is given for it.
 macro_rules! input_methods {
-    () => {
+    ($(#[$count:meta])+ input_count, $(#[$one:meta])+ input, $(#[$all:meta])+ inputs,) => {
         /// The number of inputs.
+        ///
+        $(#[$count])+
         pub fn input_count(&self) -> usize {
             self.inputs.len()
         }
 
         /// One input.
+        ///
+        $(#[$one])+
         ///
         /// # Errors
         /// If there is no such input.
@@ -49,6 +54,8 @@ macro_rules! input_methods {
         }
 
         /// All inputs.
+        ///
+        $(#[$all])+
         ///
         /// # Errors
         /// If there are not exactly `N`.
@@ -63,7 +70,36 @@ macro_rules! input_methods {
 }
 
 impl<'a> ShapeContext<'a> {
-    input_methods!();
+    input_methods! {
+        /// ```
+        /// # use dioid_tensor::op::ShapeContext;
+        /// # use dioid_tensor::{DType, Result};
+        /// // One number for each input.
+        /// fn shapes(cx: &mut ShapeContext<'_>) -> Result<()> {
+        ///     cx.output(&[cx.input_count()], DType::F32)
+        /// }
+        /// ```
+        input_count,
+        /// ```
+        /// # use dioid_tensor::op::ShapeContext;
+        /// # use dioid_tensor::Result;
+        /// fn shapes(cx: &mut ShapeContext<'_>) -> Result<()> {
+        ///     let x = cx.input(0)?;
+        ///     cx.output(x.shape(), x.dtype())
+        /// }
+        /// ```
+        input,
+        /// ```
+        /// # use dioid_tensor::op::ShapeContext;
+        /// # use dioid_tensor::Result;
+        /// // An outer product.
+        /// fn shapes(cx: &mut ShapeContext<'_>) -> Result<()> {
+        ///     let [a, b] = cx.inputs()?;
+        ///     cx.output(&[a.shape(), b.shape()].concat(), a.dtype())
+        /// }
+        /// ```
+        inputs,
+    }
 
     #[inline]
     fn seen(&self, input: Input<'a>) -> Input<'a> {
@@ -72,8 +108,19 @@ impl<'a> ShapeContext<'a> {
 
     /// Declares the next output.
     ///
+    /// ```
+    /// # use dioid_tensor::op::ShapeContext;
+    /// # use dioid_tensor::{DType, Result};
+    /// // A sort: output 0 holds the values, and output 1 their indices.
+    /// fn shapes(cx: &mut ShapeContext<'_>) -> Result<()> {
+    ///     let [x] = cx.inputs()?;
+    ///     cx.output(x.shape(), x.dtype())?;
+    ///     cx.output(x.shape(), DType::I64)
+    /// }
+    /// ```
+    ///
     /// # Errors
-    /// If its size overflows, or it follows an extra output.
+    /// If its size overflows, its rank is above 64, or it follows an extra output.
     pub fn output(&mut self, shape: &[usize], dtype: DType) -> Result<()> {
         if self.extras > 0 {
             bail!(Op, "", "outputs must be declared before extra outputs");
@@ -86,8 +133,19 @@ impl<'a> ShapeContext<'a> {
     ///
     /// A second derivative that would depend on it is an error.
     ///
+    /// ```
+    /// # use dioid_tensor::op::ShapeContext;
+    /// # use dioid_tensor::{DType, Result};
+    /// // `max(x, 0)`, with a mask of where `x` is positive.
+    /// fn shapes(cx: &mut ShapeContext<'_>) -> Result<()> {
+    ///     let [x] = cx.inputs()?;
+    ///     cx.output(x.shape(), x.dtype())?;
+    ///     cx.extra(x.shape(), DType::Bool)
+    /// }
+    /// ```
+    ///
     /// # Errors
-    /// If its size overflows.
+    /// If its size overflows, or its rank is above 64.
     pub fn extra(&mut self, shape: &[usize], dtype: DType) -> Result<()> {
         self.outputs.push((Layout::contiguous("", shape)?, dtype));
         self.extras += 1;
@@ -96,7 +154,43 @@ impl<'a> ShapeContext<'a> {
 }
 
 impl<'a> ForwardContext<'a> {
-    input_methods!();
+    input_methods! {
+        /// ```
+        /// # use dioid_tensor::op::ForwardContext;
+        /// # use dioid_tensor::Result;
+        /// // The sum of each input.
+        /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
+        ///     let sums = cx.output::<f32>(0)?;
+        ///     for index in 0..cx.input_count() {
+        ///         sums[index] = cx.input(index)?.values::<f32>()?.iter().sum();
+        ///     }
+        ///     Ok(())
+        /// }
+        /// ```
+        input_count,
+        /// ```
+        /// # use dioid_tensor::op::ForwardContext;
+        /// # use dioid_tensor::Result;
+        /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
+        ///     let x = cx.input(0)?.values::<f32>()?;
+        ///     cx.output::<f32>(0)?.copy_from_slice(&x);
+        ///     Ok(())
+        /// }
+        /// ```
+        input,
+        /// ```
+        /// # use dioid_tensor::op::ForwardContext;
+        /// # use dioid_tensor::Result;
+        /// // A dot product.
+        /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
+        ///     let [a, b] = cx.inputs()?;
+        ///     let (a, b) = (a.values::<f32>()?, b.values::<f32>()?);
+        ///     cx.output::<f32>(0)?[0] = a.iter().zip(b.iter()).map(|(a, b)| a * b).sum();
+        ///     Ok(())
+        /// }
+        /// ```
+        inputs,
+    }
 
     #[inline]
     fn seen(&self, input: Input<'a>) -> Input<'a> {
@@ -133,6 +227,19 @@ impl<'a> ForwardContext<'a> {
 
     /// The shape that was declared for an output.
     ///
+    /// ```
+    /// # use dioid_tensor::op::ForwardContext;
+    /// # use dioid_tensor::Result;
+    /// // An identity matrix.
+    /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
+    ///     let size = cx.output_shape(0)?[0];
+    ///     for (i, y) in cx.output::<f32>(0)?.iter_mut().enumerate() {
+    ///         *y = if i / size == i % size { 1.0 } else { 0.0 };
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
     /// # Errors
     /// If there is no such output.
     pub fn output_shape(&self, index: usize) -> Result<&'a [usize]> {
@@ -143,6 +250,18 @@ impl<'a> ForwardContext<'a> {
     }
 
     /// The row-major buffer of an output. Its contents are unspecified.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::ForwardContext;
+    /// # use dioid_tensor::Result;
+    /// // An output that is added into must be cleared first.
+    /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
+    ///     let counts = cx.output::<i64>(0)?; // Declared as `[256]`.
+    ///     counts.fill(0);
+    ///     cx.input(0)?.values::<u8>()?.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
+    ///     Ok(())
+    /// }
+    /// ```
     ///
     /// # Errors
     /// If there is no such output, `T` is not its dtype, or it was taken before.
@@ -162,7 +281,22 @@ impl<'a> ForwardContext<'a> {
         Ok(values)
     }
 
-    /// The buffer of an extra output, or `None` if no backward pass will read it.
+    /// The buffer of an extra output, or `None` if no backward pass will read it. Extra outputs
+    /// count from 0, apart from the others.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::ForwardContext;
+    /// # use dioid_tensor::Result;
+    /// // `max(x, 0)`, with a mask of where `x` is positive.
+    /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
+    ///     let x = cx.input(0)?.values::<f32>()?;
+    ///     cx.output::<f32>(0)?.iter_mut().zip(x.iter()).for_each(|(y, x)| *y = x.max(0.0));
+    ///     if let Some(mask) = cx.extra::<bool>(0)? {
+    ///         mask.iter_mut().zip(x.iter()).for_each(|(slot, &x)| *slot = x > 0.0);
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
     ///
     /// # Errors
     /// As [`output`](Self::output).

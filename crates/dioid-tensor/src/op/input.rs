@@ -105,12 +105,33 @@ impl<'a> Input<'a> {
     }
 
     /// The size of each axis.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::ShapeContext;
+    /// # use dioid_tensor::{DType, Result};
+    /// // One number for each index of the first axis.
+    /// fn shapes(cx: &mut ShapeContext<'_>) -> Result<()> {
+    ///     let rows = cx.input(0)?.shape().first().copied().unwrap_or(1);
+    ///     cx.output(&[rows], DType::F32)
+    /// }
+    /// ```
     #[inline]
     pub fn shape(&self) -> &'a [usize] {
         self.layout.shape()
     }
 
     /// The type of the elements.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::ShapeContext;
+    /// # use dioid_tensor::{DType, Error, ErrorKind, Result};
+    /// fn shapes(cx: &mut ShapeContext<'_>) -> Result<()> {
+    ///     match cx.input(0)?.dtype() {
+    ///         DType::F32 => cx.output(&[], DType::F32),
+    ///         other => Err(Error::new(ErrorKind::DType, "", format!("takes f32, not {other}"))),
+    ///     }
+    /// }
+    /// ```
     #[inline]
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -118,8 +139,18 @@ impl<'a> Input<'a> {
 
     /// The elements in row-major order, copied only if the input is a view that needs it.
     ///
+    /// ```
+    /// # use dioid_tensor::op::ForwardContext;
+    /// # use dioid_tensor::Result;
+    /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
+    ///     cx.output::<f32>(0)?[0] = cx.input(0)?.values::<f32>()?.iter().sum();
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
     /// # Errors
-    /// If `T` is not the input's dtype, or outside [`Op::forward`](crate::Op::forward).
+    /// If `T` is not the input's dtype, the copy is too large to allocate, or outside
+    /// [`Op::forward`](crate::Op::forward).
     pub fn values<T: Element>(&self) -> Result<Cow<'a, [T]>> {
         match self.layout.range() {
             Some(range) => Ok(Cow::Borrowed(&self.data()?[range])),

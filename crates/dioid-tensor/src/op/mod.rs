@@ -61,15 +61,52 @@ use crate::layout::Layout;
 use crate::record::Record;
 use crate::{Device, Result, Tensor, bail};
 
-/// An operation on tensors, with any number of inputs and outputs. See the [module](self) for an example.
+/// An operation on tensors, with any number of inputs and outputs.
+///
+/// This one has no gradient; the [module](self) shows one that has.
+///
+/// ```
+/// # use dioid_tensor::op::{ForwardContext, ShapeContext};
+/// # use dioid_tensor::{DType, Op, Result, Tensor};
+/// struct CountOnes;
+///
+/// impl Op for CountOnes {
+///     fn name(&self) -> &str {
+///         "count_ones"
+///     }
+///
+///     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+///         cx.output(cx.input(0)?.shape(), DType::U8)
+///     }
+///
+///     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+///         let x = cx.input(0)?.values::<i64>()?;
+///         for (y, x) in cx.output::<u8>(0)?.iter_mut().zip(x.iter()) {
+///             *y = x.count_ones() as u8;
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// assert_eq!(Tensor::apply(CountOnes, &[&Tensor::arange(4)?])?.to_vec::<u8>()?, [0, 1, 1, 2]);
+/// # Ok::<(), dioid_tensor::Error>(())
+/// ```
 pub trait Op: std::any::Any + Send + Sync {
     /// The name that errors and graphs show.
     fn name(&self) -> &str;
 
     /// Checks the inputs' shapes and dtypes, and declares the outputs. It cannot read values.
+    ///
+    /// # Errors
+    /// If the number of inputs, a shape or a dtype does not suit the operation.
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()>;
 
     /// Writes every element of the outputs. Values, such as indices and lengths, are checked here.
+    ///
+    /// It runs on the CPU, and not at all if an input is a stand-in.
+    ///
+    /// # Errors
+    /// If a value does not suit the operation.
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()>;
 
     /// Chooses what [`Op::backward`] may read. All inputs and outputs are kept unless this is overridden.
@@ -84,7 +121,9 @@ pub trait Op: std::any::Any + Send + Sync {
     /// derivative, so a fused kernel belongs in an operation of its own. The gradient of an input
     /// without elements is never wanted.
     ///
-    /// Without this method, asking for a gradient through the operation is an error.
+    /// # Errors
+    /// Always, unless this is overridden: an operation has no gradient by default. The backward
+    /// pass also fails if a wanted gradient is left unset.
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let _ = cx;
         bail!(Gradient, self.name(), "has no gradient rule; detach its inputs if none should pass")

@@ -19,36 +19,103 @@ use crate::{Op, Result, Tensor, bail, with_float, with_integer};
 /// Integers wrap around. `+`, `-`, `*` and `/` are the same operations.
 impl Tensor {
     /// `self + rhs`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let (row, column) = (Tensor::arange(2)?, Tensor::from_vec(vec![10i64, 20], [2, 1])?);
+    /// assert_eq!(row.add(&column)?.to_vec::<i64>()?, [10, 11, 20, 21]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the dtypes differ or are bool, the shapes do not broadcast, or `rhs` is an `Err` or a
+    /// number that does not fit the dtype.
     pub fn add(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Arithmetic::Add, rhs)
     }
 
     /// `self - rhs`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(3)?.sub(1)?.to_vec::<i64>()?, [-1, 0, 1]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`add`](Self::add).
     pub fn sub(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Arithmetic::Sub, rhs)
     }
 
-    /// `self * rhs`.
+    /// `self * rhs`, element by element.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(3)?;
+    /// assert_eq!(x.mul(&x)?.to_vec::<i64>()?, [0, 1, 4]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`add`](Self::add).
     pub fn mul(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Arithmetic::Mul, rhs)
     }
 
-    /// `self / rhs`. Integers round toward zero, and dividing one by 0 is an error.
+    /// `self / rhs`. Integers round toward zero.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::scalar(-7.0f32).div(2)?.item::<f32>()?, -3.5);
+    /// assert_eq!(Tensor::scalar(-7i32).div(2)?.item::<i32>()?, -3);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`add`](Self::add), and if an integer is divided by 0.
     pub fn div(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Arithmetic::Div, rhs)
     }
 
     /// The larger of each pair, or NaN if either is. A tie sends the gradient to `self`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(3)?.maximum(1)?.to_vec::<i64>()?, [1, 1, 2]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`add`](Self::add).
     pub fn maximum(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Arithmetic::Maximum, rhs)
     }
 
     /// The smaller of each pair, or NaN if either is. A tie sends the gradient to `self`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(3)?.minimum(1)?.to_vec::<i64>()?, [0, 1, 1]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`add`](Self::add).
     pub fn minimum(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Arithmetic::Minimum, rhs)
     }
 
-    /// `minimum(maximum(self, low), high)`.
+    /// `minimum(maximum(self, low), high)`. So it is `high` wherever `low` is above that.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(5)?.clamp(1, 3)?.to_vec::<i64>()?, [1, 1, 2, 3, 3]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`add`](Self::add), for each bound.
     pub fn clamp(&self, low: impl Operand, high: impl Operand) -> Result<Self> {
         self.maximum(low)?.minimum(high)
     }

@@ -18,6 +18,13 @@ impl Tensor {
     /// saturating, with NaN as 0; integers wrap around; whatever is not 0 is `true`.
     /// Gradients pass between float dtypes. With its own dtype, the tensor itself is returned.
     ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor};
+    /// let x = Tensor::from_vec(vec![-1.0f32, 2.7, 300.0], [3])?;
+    /// assert_eq!(x.to_dtype(DType::U8)?.to_vec::<u8>()?, [0, 2, 255]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the result is too large to allocate.
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {

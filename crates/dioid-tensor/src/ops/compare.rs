@@ -18,56 +18,161 @@ use crate::{DType, Element, Op, Result, Tensor, bail, with_element};
 /// A comparison with NaN is false, except for [`ne`](Self::ne).
 impl Tensor {
     /// `self == rhs`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(3)?.eq(1)?.to_vec::<bool>()?, [false, true, false]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the dtypes differ, the shapes do not broadcast, or `rhs` is an `Err` or a number that
+    /// does not fit the dtype.
     pub fn eq(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Compare::Eq, rhs)
     }
 
     /// `self != rhs`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(3)?.ne(1)?.to_vec::<bool>()?, [true, false, true]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`eq`](Self::eq).
     pub fn ne(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Compare::Ne, rhs)
     }
 
     /// `self < rhs`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(3)?.lt(1)?.to_vec::<bool>()?, [true, false, false]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`eq`](Self::eq).
     pub fn lt(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Compare::Lt, rhs)
     }
 
     /// `self <= rhs`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(3)?.le(1)?.to_vec::<bool>()?, [true, true, false]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`eq`](Self::eq).
     pub fn le(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Compare::Le, rhs)
     }
 
     /// `self > rhs`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(3)?.gt(1)?.to_vec::<bool>()?, [false, false, true]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`eq`](Self::eq).
     pub fn gt(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Compare::Gt, rhs)
     }
 
     /// `self >= rhs`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(3)?.ge(1)?.to_vec::<bool>()?, [false, true, true]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`eq`](Self::eq).
     pub fn ge(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Compare::Ge, rhs)
     }
 
-    /// Where an element is NaN.
+    /// Where an element is NaN. An integer or a bool never is.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![1.0, f32::INFINITY, f32::NAN], [3])?;
+    /// assert_eq!(x.is_nan()?.to_vec::<bool>()?, [false, false, true]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the result is too large to allocate.
     pub fn is_nan(&self) -> Result<Self> {
         self.ne(self)
     }
 
-    /// Where an element is neither infinite nor NaN.
+    /// Where an element is neither infinite nor NaN: everywhere, for integers and bools.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![1.0, f32::INFINITY, f32::NAN], [3])?;
+    /// assert_eq!(x.is_finite()?.to_vec::<bool>()?, [true, false, false]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the result is too large to allocate.
     pub fn is_finite(&self) -> Result<Self> {
         if self.dtype().is_float() { self.detach().abs()?.lt(f64::INFINITY) } else { self.eq(self) }
     }
 
     /// Where both bools are true.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(3)?;
+    /// assert_eq!(x.gt(0)?.and(x.lt(2))?.to_vec::<bool>()?, [false, true, false]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`eq`](Self::eq), and if the dtype is not bool.
     pub fn and(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Compare::And, rhs)
     }
 
     /// Where either bool is true.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(3)?;
+    /// assert_eq!(x.lt(1)?.or(x.gt(1))?.to_vec::<bool>()?, [true, false, true]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`and`](Self::and).
     pub fn or(&self, rhs: impl Operand) -> Result<Self> {
         self.binary(Compare::Or, rhs)
     }
 
     /// Where the bool is false.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let mask = Tensor::from_vec(vec![true, false], [2])?;
+    /// assert_eq!(mask.not()?.to_vec::<bool>()?, [false, true]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the dtype is not bool.
     pub fn not(&self) -> Result<Self> {
         self.binary(Compare::Not, self)
     }
@@ -85,8 +190,8 @@ impl Tensor {
     /// ```
     ///
     /// # Errors
-    /// If this tensor is not bool, the others' dtypes differ or both are numbers, or the shapes do
-    /// not broadcast.
+    /// If this tensor is not bool, the others' dtypes differ or both are numbers, the shapes do not
+    /// broadcast, or a choice is an `Err` or a number that does not fit the other's dtype.
     pub fn select(&self, yes: impl Operand, no: impl Operand) -> Result<Self> {
         let (yes, no) = (yes.value()?, no.value()?);
         let Some(dtype) = yes.dtype().or(no.dtype()) else {

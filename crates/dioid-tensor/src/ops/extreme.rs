@@ -19,32 +19,94 @@ use crate::{DType, Element, Op, Result, Tensor, bail, with_element, with_float};
 /// They take any dtype. The *winner* is the first NaN if there is one, and otherwise the first element
 /// that equals the extreme; it alone gets the gradient. An axis that is empty or out of range is an error.
 impl Tensor {
-    /// The largest element along an axis. For bools, whether any is true.
+    /// The largest element along an [axis](Axis). For bools, whether any is true.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![1i32, 5, 4, 2], [2, 2])?;
+    /// assert_eq!(x.max(1)?.to_vec::<i32>()?, [5, 4]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the axis is empty or out of range.
     pub fn max(&self, axis: impl Into<Axis>) -> Result<Self> {
         Self::apply(Extreme { axis: axis.into(), largest: true, indices: false }, &[self])
     }
 
-    /// The smallest element along an axis. For bools, whether all are true.
+    /// The smallest element along an [axis](Axis). For bools, whether all are true.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![1i32, 5, 4, 2], [2, 2])?;
+    /// assert_eq!(x.min(1)?.to_vec::<i32>()?, [1, 2]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`max`](Self::max).
     pub fn min(&self, axis: impl Into<Axis>) -> Result<Self> {
         Self::apply(Extreme { axis: axis.into(), largest: false, indices: false }, &[self])
     }
 
     /// The largest of all elements, with rank 0.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![1i32, 5, 4, 2], [2, 2])?;
+    /// assert_eq!(x.max_all()?.item::<i32>()?, 5);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If there are no elements.
     pub fn max_all(&self) -> Result<Self> {
         self.reshape([self.len()])?.max(0)
     }
 
     /// The smallest of all elements, with rank 0.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![1i32, 5, 4, 2], [2, 2])?;
+    /// assert_eq!(x.min_all()?.item::<i32>()?, 1);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If there are no elements.
     pub fn min_all(&self) -> Result<Self> {
         self.reshape([self.len()])?.min(0)
     }
 
-    /// The i64 index of the winner of [`max`](Self::max).
+    /// The i64 index of the winner of [`max`](Self::max): the first NaN, or else the first of the
+    /// largest elements.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![1.0f32, 5.0, 5.0], [3])?;
+    /// assert_eq!(x.argmax(0)?.item::<i64>()?, 1);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`max`](Self::max).
     pub fn argmax(&self, axis: impl Into<Axis>) -> Result<Self> {
         Self::apply(Extreme { axis: axis.into(), largest: true, indices: true }, &[self])
     }
 
-    /// The i64 index of the winner of [`min`](Self::min).
+    /// The i64 index of the winner of [`min`](Self::min): the first NaN, or else the first of the
+    /// smallest elements.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![5.0f32, 1.0, 1.0], [3])?;
+    /// assert_eq!(x.argmin(0)?.item::<i64>()?, 1);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`max`](Self::max).
     pub fn argmin(&self, axis: impl Into<Axis>) -> Result<Self> {
         Self::apply(Extreme { axis: axis.into(), largest: false, indices: true }, &[self])
     }

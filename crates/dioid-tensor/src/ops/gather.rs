@@ -17,6 +17,8 @@ use crate::{DType, Op, Result, Tensor, bail, with_element, with_float, with_inte
 impl Tensor {
     /// Whole slices of `axis`, which the axes of `indices` replace: `x[indices]` for axis 0.
     ///
+    /// Axis 1 of `[a, n, b]` and indices `[i, j]` give `[a, i, j, b]`.
+    ///
     /// ```
     /// # use dioid_tensor::Tensor;
     /// let table = Tensor::arange(6)?.reshape([3, 2])?;
@@ -24,12 +26,31 @@ impl Tensor {
     /// assert_eq!(rows.to_vec::<i64>()?, [4, 5, 0, 1]);
     /// # Ok::<(), dioid_tensor::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// If `axis` is out of range, `indices` are not integers, or one is negative or past the end of
+    /// the axis.
     pub fn take(&self, axis: isize, indices: &Self) -> Result<Self> {
         let (place, indices) = Place::new("take", self, axis, indices, true)?;
         Self::apply(Gather(place), &[self, &indices])
     }
 
-    /// This tensor with `values` added where [`take`](Self::take) would read them.
+    /// This tensor with `values` added where [`take`](Self::take) would read them:
+    /// `y[indices[i], j] += values[i, j]` for axis 0.
+    ///
+    /// `values` has the shape and dtype of what `take` gives. It does not broadcast.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor};
+    /// let indices = Tensor::from_vec(vec![2i64, 0, 2], [3])?;
+    /// let values = Tensor::from_vec(vec![1i32, 2, 4], [3])?;
+    /// let sums = Tensor::zeros([3], DType::I32)?.index_add(0, &indices, &values)?;
+    /// assert_eq!(sums.to_vec::<i32>()?, [2, 0, 5]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`take`](Self::take), and if `values` has another shape or dtype, or the dtype is bool.
     pub fn index_add(&self, axis: isize, indices: &Self, values: &Self) -> Result<Self> {
         let (place, indices) = Place::new("index_add", self, axis, indices, true)?;
         Self::apply(Scatter(place), &[values, &indices, self])
@@ -37,7 +58,8 @@ impl Tensor {
 
     /// One element for each index: `y[i, j] = x[i, indices[i, j]]` for axis 1.
     ///
-    /// `indices` has this tensor's rank, and broadcasts to its sizes on the other axes.
+    /// `indices` has this tensor's rank, and broadcasts to its sizes on the other axes. The result
+    /// has those sizes, and that of `indices` on `axis`.
     ///
     /// ```
     /// # use dioid_tensor::Tensor;
@@ -46,12 +68,31 @@ impl Tensor {
     /// assert_eq!(picked.to_vec::<i64>()?, [2, 3]);
     /// # Ok::<(), dioid_tensor::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// As [`take`](Self::take), and if `indices` has another rank or does not broadcast.
     pub fn gather(&self, axis: isize, indices: &Self) -> Result<Self> {
         let (place, indices) = Place::new("gather", self, axis, indices, false)?;
         Self::apply(Gather(place), &[self, &indices])
     }
 
-    /// This tensor with `values` added where [`gather`](Self::gather) would read them.
+    /// This tensor with `values` added where [`gather`](Self::gather) would read them:
+    /// `y[i, indices[i, j]] += values[i, j]` for axis 1.
+    ///
+    /// `values` has the shape and dtype of what `gather` gives. It does not broadcast.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor};
+    /// let labels = Tensor::from_vec(vec![2i64, 0], [2, 1])?;
+    /// let ones = Tensor::ones([2, 1], DType::I32)?;
+    /// let one_hot = Tensor::zeros([2, 3], DType::I32)?.scatter_add(1, &labels, &ones)?;
+    /// assert_eq!(one_hot.to_vec::<i32>()?, [0, 0, 1, 1, 0, 0]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`gather`](Self::gather), and if `values` has another shape or dtype, or the dtype is
+    /// bool.
     pub fn scatter_add(&self, axis: isize, indices: &Self, values: &Self) -> Result<Self> {
         let (place, indices) = Place::new("scatter_add", self, axis, indices, false)?;
         Self::apply(Scatter(place), &[values, &indices, self])

@@ -15,10 +15,18 @@ use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use crate::{DType, Op, Result, Tensor, bail, with_element, with_float};
 
 impl Tensor {
-    /// The tensors end to end along `axis`.
+    /// The tensors end to end along `axis`, whose size in the result is the sum of theirs.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::concat(&[Tensor::arange(2)?, Tensor::arange(3)?], 0)?;
+    /// assert_eq!(x.to_vec::<i64>()?, [0, 1, 0, 1, 2]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// If there are none, or they differ in dtype, in rank, or in size on another axis.
+    /// If there are none, `axis` is out of range, or they differ in dtype, in rank, or in size on
+    /// another axis.
     pub fn concat(tensors: &[impl Borrow<Tensor>], axis: isize) -> Result<Self> {
         Self::apply(
             Join { axis, stack: false },
@@ -36,7 +44,7 @@ impl Tensor {
     /// ```
     ///
     /// # Errors
-    /// If there are none, or they differ in dtype or shape.
+    /// If there are none, `axis` is out of range for the result, or they differ in dtype or shape.
     pub fn stack(tensors: &[impl Borrow<Tensor>], axis: isize) -> Result<Self> {
         Self::apply(
             Join { axis, stack: true },

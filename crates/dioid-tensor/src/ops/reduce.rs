@@ -34,6 +34,13 @@ pub struct Axis {
 
 impl Axis {
     /// An axis that the result keeps, with size 1.
+    ///
+    /// ```
+    /// # use dioid_tensor::{Axis, Tensor};
+    /// let x = Tensor::arange(6)?.reshape([2, 3])?;
+    /// assert_eq!(x.max(Axis::keepdim(1))?.shape(), [2, 1]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     pub const fn keepdim(index: isize) -> Self {
         Self { index, keepdim: true }
     }
@@ -84,22 +91,61 @@ axis_from!(isize, usize, i32);
 /// Floats are summed in blocks and then block by block, so the error grows slowly; f16 and bf16 are
 /// summed in f32. Integers wrap around. A bool tensor or an axis out of range is an error.
 impl Tensor {
-    /// The sum along an axis.
+    /// `Σ x` along an [axis](Axis), in the tensor's own dtype. It is 0 for an empty axis.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(6)?.reshape([2, 3])?;
+    /// assert_eq!(x.sum(1)?.to_vec::<i64>()?, [3, 12]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the tensor is bool, or the axis is out of range.
     pub fn sum(&self, axis: impl Into<Axis>) -> Result<Self> {
         self.total(axis.into(), false)
     }
 
     /// The sum of all elements, with rank 0.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(6)?.reshape([2, 3])?.sum_all()?.item::<i64>()?, 15);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the tensor is bool.
     pub fn sum_all(&self) -> Result<Self> {
         self.sum_to([])
     }
 
-    /// The mean along an axis of a float tensor. It is NaN for an empty axis.
+    /// `Σ x / n` along an [axis](Axis) of size `n`. It is NaN for an empty axis.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
+    /// assert_eq!(x.mean(1)?.to_vec::<f32>()?, [1.5, 3.5]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the dtype is not a float, or the axis is out of range.
     pub fn mean(&self, axis: impl Into<Axis>) -> Result<Self> {
         self.total(axis.into(), true)
     }
 
-    /// The mean of all elements of a float tensor, with rank 0.
+    /// The mean of all elements, with rank 0. It is NaN if there are none.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
+    /// assert_eq!(x.mean_all()?.item::<f32>()?, 2.5);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the dtype is not a float.
     pub fn mean_all(&self) -> Result<Self> {
         self.reshape([self.len()])?.mean(0)
     }
@@ -107,8 +153,16 @@ impl Tensor {
     /// The sum over the axes along which `shape` broadcasts to this tensor: the adjoint of
     /// [`broadcast_to`](Self::broadcast_to), and so the last step of many gradients.
     ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(6)?.reshape([2, 3])?;
+    /// assert_eq!(x.sum_to([3])?.to_vec::<i64>()?, [3, 5, 7]);
+    /// assert_eq!(x.sum_to([2, 1])?.to_vec::<i64>()?, [3, 12]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// If `shape` does not broadcast to this tensor's.
+    /// If the tensor is bool, or `shape` does not broadcast to this tensor's.
     pub fn sum_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         self.sum_to_shape(shape.as_ref())
     }

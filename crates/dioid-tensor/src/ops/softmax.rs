@@ -22,7 +22,7 @@ use crate::{Op, Result, Tensor, with_float};
 /// A line with a NaN gives NaN. A line whose maximum is infinite has no weights: its softmax is 0, its
 /// log-softmax is -inf, and it passes no gradient. An axis out of range is an error.
 impl Tensor {
-    /// `log Σ e^x` along an axis; -inf if that is empty.
+    /// `log Σ e^x` along an [axis](Axis); -inf if that is empty.
     ///
     /// ```
     /// # use dioid_tensor::Tensor;
@@ -30,16 +30,39 @@ impl Tensor {
     /// assert_eq!(x.logsumexp(0)?.item::<f64>()?, 1000.0 + 2f64.ln());
     /// # Ok::<(), dioid_tensor::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// If the dtype is not a float, or the axis is out of range.
     pub fn logsumexp(&self, axis: impl Into<Axis>) -> Result<Self> {
         Self::apply(Normalise { axis: axis.into(), form: Form::LogSum }, &[self])
     }
 
-    /// `e^x / Σ e^x` along an axis.
+    /// `e^x / Σ e^x` along an axis, in this tensor's shape.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![3.0, 3.0, f32::NEG_INFINITY], [3])?;
+    /// assert_eq!(x.softmax(0)?.to_vec::<f32>()?, [0.5, 0.5, 0.0]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`logsumexp`](Self::logsumexp).
     pub fn softmax(&self, axis: isize) -> Result<Self> {
         Self::apply(Normalise { axis: Axis::keepdim(axis), form: Form::Weights }, &[self])
     }
 
-    /// `x - log Σ e^x` along an axis.
+    /// `x - log Σ e^x` along an axis, in this tensor's shape.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![1000.0f32, 0.0], [2])?;
+    /// assert_eq!(x.log_softmax(0)?.to_vec::<f32>()?, [0.0, -1000.0]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`logsumexp`](Self::logsumexp).
     pub fn log_softmax(&self, axis: isize) -> Result<Self> {
         Self::apply(Normalise { axis: Axis::keepdim(axis), form: Form::LogWeights }, &[self])
     }

@@ -6,6 +6,16 @@ use crate::{Device, Op, Result, Tensor, bail};
 impl Tensor {
     /// The tensor on `device`. Gradients come back the same way, and a broadcast view stays one.
     ///
+    /// With its own device, the tensor itself is returned.
+    ///
+    /// ```
+    /// # use dioid_tensor::{Device, Tensor};
+    /// # let device = Device::CPU;
+    /// let x = Tensor::arange(3)?.to_device(&device)?;
+    /// assert_eq!(x.device(), &device);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the memory there is full, or a device has failed.
     pub fn to_device(&self, device: &Device) -> Result<Self> {

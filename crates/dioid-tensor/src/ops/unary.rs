@@ -44,24 +44,57 @@ macro_rules! functions {
 
         /// # Elementwise functions
         ///
-        /// They take floats, and any other dtype is an error unless it is named. The slope at a kink or
-        /// a step is 0. f16 and bf16 are computed in f32 and rounded once.
+        /// They take floats, unless another dtype is named, and keep the shape and the dtype. The
+        /// slope at a kink or a step is 0. f16 and bf16 are computed in f32 and rounded once.
         impl Tensor {
-            $($(#[$doc])+ pub fn $method(&self) -> Result<Self> {
-                Self::apply(Unary::$variant, &[self])
-            })+
+            $(
+                $(#[$doc])+
+                ///
+                /// # Errors
+                /// If the dtype is not a float.
+                pub fn $method(&self) -> Result<Self> {
+                    Self::apply(Unary::$variant, &[self])
+                }
+            )+
 
             /// `-x`, also for integers, which wrap around.
+            ///
+            /// ```
+            /// # use dioid_tensor::Tensor;
+            /// assert_eq!(Tensor::from_vec(vec![1i32, -2], [2])?.neg()?.to_vec::<i32>()?, [-1, 2]);
+            /// # Ok::<(), dioid_tensor::Error>(())
+            /// ```
+            ///
+            /// # Errors
+            /// If the tensor is bool.
             pub fn neg(&self) -> Result<Self> {
                 if self.dtype().is_integer() { 0.0 - self } else { Self::apply(Unary::Neg, &[self]) }
             }
 
             /// `|x|`, also for integers, which wrap around.
+            ///
+            /// ```
+            /// # use dioid_tensor::Tensor;
+            /// assert_eq!(Tensor::from_vec(vec![1i32, -2], [2])?.abs()?.to_vec::<i32>()?, [1, 2]);
+            /// # Ok::<(), dioid_tensor::Error>(())
+            /// ```
+            ///
+            /// # Errors
+            /// If the tensor is bool.
             pub fn abs(&self) -> Result<Self> {
                 if self.dtype().is_integer() { self.lt(0)?.select(-self, self) } else { Self::apply(Unary::Abs, &[self]) }
             }
 
-            /// `x` to a fixed power.
+            /// `x^exponent`. A negative `x` gives NaN for a fractional exponent.
+            ///
+            /// ```
+            /// # use dioid_tensor::Tensor;
+            /// assert_eq!(Tensor::scalar(2.0f32).powf(3.0)?.item::<f32>()?, 8.0);
+            /// # Ok::<(), dioid_tensor::Error>(())
+            /// ```
+            ///
+            /// # Errors
+            /// If the dtype is not a float.
             pub fn powf(&self, exponent: f64) -> Result<Self> {
                 Self::apply(Unary::Power(exponent), &[self])
             }
@@ -71,36 +104,144 @@ macro_rules! functions {
 
 functions! {
     /// `e^x`, within 1.5 ulp.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let y = Tensor::scalar(1.0f64).exp()?.item::<f64>()?;
+    /// assert!((y - std::f64::consts::E).abs() < 1e-12);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     exp Exp,
     /// `e^x - 1`, accurate near 0.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let y = Tensor::scalar(1e-20f64).expm1()?.item::<f64>()?;
+    /// assert!((y / 1e-20 - 1.0).abs() < 1e-12);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     expm1 Expm1,
-    /// The natural logarithm, within 1.5 ulp.
+    /// The natural logarithm, within 1.5 ulp. It is -inf at 0, and NaN below.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![1.0f32, 0.0], [2])?;
+    /// assert_eq!(x.log()?.to_vec::<f32>()?, [0.0, f32::NEG_INFINITY]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     log Log,
     /// `log(1 + x)`, accurate near 0.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let y = Tensor::scalar(1e-20f64).log1p()?.item::<f64>()?;
+    /// assert!((y / 1e-20 - 1.0).abs() < 1e-12);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     log1p Log1p,
-    /// `√x`.
+    /// `√x`. It is NaN below 0.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::scalar(9.0f32).sqrt()?.item::<f32>()?, 3.0);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     sqrt Sqrt,
     /// `x²`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::scalar(-3.0f32).square()?.item::<f32>()?, 9.0);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     square Square,
     /// `1 / x`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::scalar(4.0f32).recip()?.item::<f32>()?, 0.25);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     recip Recip,
     /// The sine, in radians.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let y = Tensor::scalar(std::f64::consts::FRAC_PI_6).sin()?.item::<f64>()?;
+    /// assert!((y - 0.5).abs() < 1e-12);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     sin Sin,
     /// The cosine, in radians.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let y = Tensor::scalar(std::f64::consts::FRAC_PI_3).cos()?.item::<f64>()?;
+    /// assert!((y - 0.5).abs() < 1e-12);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     cos Cos,
-    /// The hyperbolic tangent, within 3 ulp.
+    /// The hyperbolic tangent, `(e^x - e^-x) / (e^x + e^-x)`, within 3 ulp.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let y = Tensor::scalar(2f64.ln()).tanh()?.item::<f64>()?;
+    /// assert!((y - 0.6).abs() < 1e-12);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     tanh Tanh,
     /// `1 / (1 + e^-x)`, within 3 ulp.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::scalar(0.0f32).sigmoid()?.item::<f32>()?, 0.5);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     sigmoid Sigmoid,
     /// `max(x, 0)`. NaN stays NaN.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![-1.0f32, 2.0], [2])?;
+    /// assert_eq!(x.relu()?.to_vec::<f32>()?, [0.0, 2.0]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     relu Relu,
     /// -1, 0 or 1. NaN stays NaN.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![-3.0f32, 0.0, 0.5], [3])?;
+    /// assert_eq!(x.sign()?.to_vec::<f32>()?, [-1.0, 0.0, 1.0]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     sign Sign,
     /// The largest integer that is not above `x`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![-1.5f32, 1.5], [2])?;
+    /// assert_eq!(x.floor()?.to_vec::<f32>()?, [-2.0, 1.0]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     floor Floor,
     /// The smallest integer that is not below `x`.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![-1.5f32, 1.5], [2])?;
+    /// assert_eq!(x.ceil()?.to_vec::<f32>()?, [-1.0, 2.0]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     ceil Ceil,
     /// The nearest integer, with ties to even.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::from_vec(vec![1.5f32, 2.5, 2.6], [3])?;
+    /// assert_eq!(x.round()?.to_vec::<f32>()?, [2.0, 2.0, 3.0]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     round Round,
 }
 

@@ -19,6 +19,13 @@ impl Tensor {
     /// The same elements, in row-major order, in another shape. They are copied only if the strides
     /// cannot express it.
     ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(6)?.reshape([2, 3])?;
+    /// assert_eq!(x.index(0, 1)?.to_vec::<i64>()?, [3, 4, 5]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the number of elements differs.
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
@@ -31,11 +38,30 @@ impl Tensor {
     }
 
     /// The same tensor with its elements side by side in row-major order, copied if need be.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(3)?.flip(0)?.contiguous()?;
+    /// assert_eq!(x.as_slice::<i64>()?, [2, 1, 0]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the copy is too large to allocate.
     pub fn contiguous(&self) -> Result<Self> {
         Self::apply(View::Contiguous, &[self])
     }
 
     /// The tensor with a new axis of size 1, which is `axis` of the result.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(3)?.unsqueeze(-1)?.shape(), [3, 1]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `axis` is out of range for the result, or the rank is 64 already.
     pub fn unsqueeze(&self, axis: isize) -> Result<Self> {
         let mut shape = Dims::from_slice(self.shape());
         shape.insert(resolve_axis("unsqueeze", axis, self.rank() + 1)?, 1);
@@ -45,8 +71,14 @@ impl Tensor {
 
     /// The tensor without `axis`.
     ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor};
+    /// assert_eq!(Tensor::zeros([1, 3, 1], DType::F32)?.squeeze(0)?.shape(), [3, 1]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// If that axis does not have size 1.
+    /// If `axis` is out of range or does not have size 1.
     pub fn squeeze(&self, axis: isize) -> Result<Self> {
         let mut shape = Dims::from_slice(self.shape());
         match shape.remove(resolve_axis("squeeze", axis, self.rank())?) {
@@ -61,6 +93,13 @@ impl Tensor {
     }
 
     /// The tensor whose axis `i` is this one's axis `axes[i]`.
+    ///
+    /// ```
+    /// # use dioid_tensor::{DType, Tensor};
+    /// let x = Tensor::zeros([2, 3, 4], DType::F32)?;
+    /// assert_eq!(x.permute([2, 0, 1])?.shape(), [4, 2, 3]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If `axes` does not name each axis once.
@@ -77,6 +116,17 @@ impl Tensor {
     }
 
     /// The tensor with two axes exchanged.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(6)?.reshape([2, 3])?.transpose(0, 1)?;
+    /// assert_eq!(x.shape(), [3, 2]);
+    /// assert_eq!(x.to_vec::<i64>()?, [0, 3, 1, 4, 2, 5]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If an axis is out of range.
     pub fn transpose(&self, a: isize, b: isize) -> Result<Self> {
         let mut axes: Dims = (0..self.rank()).collect();
         axes.swap(
@@ -87,6 +137,13 @@ impl Tensor {
     }
 
     /// The tensor repeated to `shape`, by NumPy's rules.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(2)?.broadcast_to([3, 2])?;
+    /// assert_eq!(x.to_vec::<i64>()?, [0, 1, 0, 1, 0, 1]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If it does not broadcast to `shape`.
@@ -107,14 +164,23 @@ impl Tensor {
     /// assert_eq!(x.slice(-1, 1..)?.to_vec::<i64>()?, [1, 2, 4, 5]);
     /// # Ok::<(), dioid_tensor::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// If `axis` is out of range, or `range` ends before its start or past the end of the axis.
     pub fn slice(&self, axis: isize, range: impl RangeBounds<usize>) -> Result<Self> {
         self.slice_step(axis, range, 1)
     }
 
     /// Every `step`-th index in `range` of `axis`, starting with the first.
     ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(6)?.slice_step(0, 1.., 2)?.to_vec::<i64>()?, [1, 3, 5]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// If `step` is 0.
+    /// As [`slice`](Self::slice), and if `step` is 0.
     pub fn slice_step(
         &self,
         axis: isize,
@@ -162,6 +228,17 @@ impl Tensor {
     }
 
     /// One index of `axis`, which is dropped.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let column = Tensor::arange(6)?.reshape([2, 3])?.index(1, 2)?;
+    /// assert_eq!(column.shape(), [2]);
+    /// assert_eq!(column.to_vec::<i64>()?, [2, 5]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `axis` or `index` is out of range.
     pub fn index(&self, axis: isize, index: usize) -> Result<Self> {
         let axis = resolve_axis("index", axis, self.rank())?;
         if index >= self.shape()[axis] {
@@ -175,7 +252,17 @@ impl Tensor {
         self.region(Region { axis, start: index, step: 1, len: 1 })?.squeeze(axis as isize)
     }
 
-    /// Each [index](Self::index) of `axis`, in order.
+    /// Each [index](Self::index) of `axis`, in order: the inverse of [`stack`](Self::stack).
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let rows = Tensor::arange(6)?.reshape([2, 3])?.unbind(0)?;
+    /// assert_eq!((rows.len(), rows[1].to_vec::<i64>()?), (2, vec![3, 4, 5]));
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `axis` is out of range, or the list is too large to allocate.
     pub fn unbind(&self, axis: isize) -> Result<Vec<Self>> {
         let size = self.shape()[resolve_axis("unbind", axis, self.rank())?];
         let mut slices =
@@ -187,6 +274,15 @@ impl Tensor {
     }
 
     /// The tensor with `axis` reversed.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(3)?.flip(0)?.to_vec::<i64>()?, [2, 1, 0]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `axis` is out of range.
     pub fn flip(&self, axis: isize) -> Result<Self> {
         let axis = resolve_axis("flip", axis, self.rank())?;
         let len = self.shape()[axis];
