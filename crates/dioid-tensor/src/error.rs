@@ -108,6 +108,13 @@ impl Error {
         }
         self
     }
+
+    /// Names the operation that the user called, in place of one that it is made of.
+    #[cold]
+    pub(crate) fn renamed(mut self, op: &str) -> Self {
+        op.clone_into(&mut self.0.op);
+        self
+    }
 }
 
 impl fmt::Display for Error {

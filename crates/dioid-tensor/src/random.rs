@@ -93,7 +93,10 @@ impl Key {
     /// # Errors
     /// If the key is not a batch, or `index` is out of range.
     pub fn index(&self, index: usize) -> Result<Self> {
-        self.0.index(0, index).map(Self)
+        if self.shape().is_empty() {
+            bail!(Shape, "Key::index", "this is a single key, of shape []; `split` makes a batch");
+        }
+        self.0.index(0, index).map(Self).map_err(|error| error.renamed("Key::index"))
     }
 
     /// An independent key for an integer `step`, or for each element of an i64 tensor.

@@ -41,6 +41,9 @@ fn transfers_keep_every_bit_of_any_view() {
         let file = tempfile::NamedTempFile::new().unwrap();
         TensorFile::new(&vec![y.clone()]).unwrap().save(file.path()).unwrap();
         assert_eq!(bits(&TensorFile::load(file.path()).unwrap().tensors()["0"]), bits(&y));
+        let [restored] =
+            TensorFile::load(file.path()).unwrap().restore(&[y.to_stand_in()]).unwrap();
+        assert_eq!((bits(&restored), restored.device()), (bits(&y), device));
     });
 }
 

@@ -1,6 +1,5 @@
 //! Reading and writing tensors a row at a time, in the wide type.
 
-use dioid_cpu::float::Float;
 use dioid_cpu::matrix::MatMut;
 use dioid_tensor::Result;
 use dioid_tensor::internal::{FloatElement, Matrices};

@@ -145,7 +145,7 @@ impl TensorFile {
 
     /// A tree like `template`, whose leaves may be stand-ins, with the file's tensors.
     ///
-    /// They come back untracked, and are not moved: those of a loaded file are on the CPU.
+    /// They come back untracked, each on the device of the template's leaf.
     ///
     /// ```
     /// # use dioid_tensor::{DType, Tensor, TensorFile};
@@ -156,7 +156,7 @@ impl TensorFile {
     /// ```
     ///
     /// # Errors
-    /// If a leaf is missing from the file or has another shape, dtype or device there, or the file
+    /// If a leaf is missing from the file or has another shape or dtype there, or the file
     /// has a tensor that the template lacks.
     pub fn restore<T: Tree>(&self, template: &T) -> Result<T> {
         template.with_leaves(self.leaves_like(template.named_leaves())?)
@@ -165,7 +165,7 @@ impl TensorFile {
     fn leaves_like(&self, template: Vec<(String, Tensor)>) -> Result<Vec<Tensor>> {
         let (mut unused, mut leaves) = (self.tensors.clone(), Vec::new());
         for (path, wanted) in &template {
-            let leaf = self.get(path)?;
+            let leaf = self.get(path)?.to_device(wanted.device())?;
             wanted.check_like(
                 "restore",
                 "the template",

@@ -117,7 +117,9 @@ impl Tensor {
     /// # Errors
     /// As [`add`](Self::add), for each bound.
     pub fn clamp(&self, low: impl Operand, high: impl Operand) -> Result<Self> {
-        self.maximum(low)?.minimum(high)
+        // A bound that is itself an error keeps its own name.
+        low.value().and(high.value())?;
+        self.maximum(low).and_then(|x| x.minimum(high)).map_err(|error| error.renamed("clamp"))
     }
 
     #[inline]

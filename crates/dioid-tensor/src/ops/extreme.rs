@@ -61,7 +61,7 @@ impl Tensor {
     /// # Errors
     /// If there are no elements.
     pub fn max_all(&self) -> Result<Self> {
-        self.reshape([self.len()])?.max(0)
+        self.flat_and_filled("max_all")?.max(0)
     }
 
     /// The smallest of all elements, with rank 0.
@@ -76,7 +76,14 @@ impl Tensor {
     /// # Errors
     /// If there are no elements.
     pub fn min_all(&self) -> Result<Self> {
-        self.reshape([self.len()])?.min(0)
+        self.flat_and_filled("min_all")?.min(0)
+    }
+
+    fn flat_and_filled(&self, op: &str) -> Result<Self> {
+        if self.is_empty() {
+            bail!(Shape, op, "shape {:?} has no elements", self.shape());
+        }
+        self.reshape([self.len()])
     }
 
     /// The i64 index of the winner of [`max`](Self::max): the first NaN, or else the first of the

@@ -147,7 +147,7 @@ impl Tensor {
     /// # Errors
     /// If the dtype is not a float.
     pub fn mean_all(&self) -> Result<Self> {
-        self.reshape([self.len()])?.mean(0)
+        self.reshape([self.len()])?.mean(0).map_err(|error| error.renamed("mean_all"))
     }
 
     /// The sum over the axes along which `shape` broadcasts to this tensor: the adjoint of

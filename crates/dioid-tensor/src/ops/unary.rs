@@ -253,7 +253,8 @@ impl Op for Unary {
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
         let [x] = cx.inputs()?;
         if !x.dtype().is_float() {
-            return unsuited(x.dtype(), "floats");
+            let takes_integers = matches!(self, Self::Neg | Self::Abs);
+            return unsuited(x.dtype(), if takes_integers { "numbers" } else { "floats" });
         }
         cx.output(x.shape(), x.dtype())
     }

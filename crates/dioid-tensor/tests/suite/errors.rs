@@ -222,3 +222,17 @@ fn of_keys() {
     fails(key.fold_in(Tensor::zeros([], F32)), DType, "fold_in", "step is f32");
     fails(key.split(2).and_then(|keys| keys.index(2)), Value, "index", "index 2");
 }
+
+#[test]
+fn composed_operations_are_named_as_they_were_called() {
+    let (empty, whole) = (Tensor::zeros([2, 0], F32).unwrap(), Tensor::arange(3).unwrap());
+    assert_error(empty.max_all(), &["max_all", "[2, 0]"]);
+    assert_error(empty.min_all(), &["min_all", "[2, 0]"]);
+    assert_error(whole.mean_all(), &["mean_all", "i64"]);
+    assert_error(whole.clamp(0.5, 2), &["clamp", "0.5", "i64"]);
+    assert_error(whole.clamp(0, whole.exp()), &["exp", "i64"]);
+    assert_error(Tensor::scalar(true).abs(), &["abs", "numbers", "bool"]);
+    let key = Key::new(0);
+    assert_error(key.index(0), &["Key::index", "single key"]);
+    assert_error(key.split(2).unwrap().index(2), &["Key::index", "2"]);
+}
