@@ -80,6 +80,8 @@ mod manual {
     #[cfg(feature = "approx")]
     #[doc = include_str!("../../../docs/approx.md")]
     mod approx {}
+    #[doc = include_str!("../../../docs/architecture.md")]
+    mod architecture {}
     #[cfg(feature = "banded")]
     #[doc = include_str!("../../../docs/banded.md")]
     mod banded {}
