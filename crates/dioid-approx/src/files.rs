@@ -37,6 +37,14 @@ impl Table8 {
 
     /// Writes the file that [`read_tfapprox`](Self::read_tfapprox) reads.
     ///
+    /// ```
+    /// # use dioid_approx::Table8;
+    /// let mut file = Vec::new();
+    /// Table8::unsigned(|_, w| 256 + u16::from(w)).write_tfapprox(&mut file)?;
+    /// assert_eq!((file.len(), &file[..4]), (131072, &[0, 1, 1, 1][..]));
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If writing fails.
     pub fn write_tfapprox(&self, file: impl Write) -> Result<()> {
@@ -48,6 +56,13 @@ impl Table8 {
 impl Multiplier {
     /// Reads an ApproxTrain `NAME_m.bin` file of `4^m` bytes, where `m = frac_bits - 1` is from 1 to 7.
     /// Each byte is a product: its top bit doubles it, and its `m` lowest bits are its fraction.
+    ///
+    /// ```
+    /// # use dioid_approx::Multiplier;
+    /// let multiplier = Multiplier::read_approxtrain(&[0, 1, 1, 128][..])?;
+    /// assert_eq!(multiplier.to_table()?.to_vec::<f32>()?, [1.0, 1.5, 1.5, 2.0]);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If reading fails, the length is another, or a byte has other bits set.

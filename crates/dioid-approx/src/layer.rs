@@ -30,6 +30,14 @@ impl_tree!(LinearLayer { weight, bias; multiplier });
 impl LinearLayer {
     /// A layer with the given parameters: a weight of `[F, C]`, and a bias of `[F]`.
     ///
+    /// ```
+    /// # use dioid_approx::{LinearLayer, Multiplier, Tensor};
+    /// let weight = Tensor::full([1, 1], 1.5f32)?;
+    /// let layer = LinearLayer::new(weight, None, &Multiplier::mitchell(8)?)?;
+    /// assert_eq!(layer.apply(&Tensor::full([1, 1], 1.5f32)?)?.item::<f32>()?, 2.0);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If they have other shapes, or are not f32.
     pub fn new(weight: Tensor, bias: Option<Tensor>, multiplier: &Multiplier) -> Result<Self> {
@@ -39,6 +47,14 @@ impl LinearLayer {
 
     /// A layer that starts as PyTorch's does: the weight is Kaiming-uniform, within `1 / sqrt(C)` of zero,
     /// and so is the bias.
+    ///
+    /// ```
+    /// # use dioid_approx::{Key, LinearLayer, Multiplier};
+    /// let layer = LinearLayer::init(&Key::new(0), 16, 3, &Multiplier::mitchell(8)?)?;
+    /// assert_eq!(layer.weight().shape(), [3, 16]);
+    /// assert!(layer.weight().abs()?.max_all()?.item::<f32>()? <= 0.25);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If `key` is not a single key, or the weight is too large.
@@ -52,7 +68,14 @@ impl LinearLayer {
         Self::new(weight, Some(bias), multiplier)
     }
 
-    /// The layer's output for `input`.
+    /// The output `[B, F]` for `input [B, C]`, or `[B, F, X, Y]` for `[B, C, X, Y]`.
+    ///
+    /// ```
+    /// # use dioid_approx::{DType, Key, LinearLayer, Multiplier, Tensor};
+    /// let layer = LinearLayer::init(&Key::new(0), 16, 3, &Multiplier::mitchell(8)?)?;
+    /// assert_eq!(layer.apply(&Tensor::ones([5, 16], DType::F32)?)?.shape(), [5, 3]);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`linear`].
@@ -85,6 +108,14 @@ impl_tree!(Conv2dLayer { weight, bias; options, multiplier });
 impl Conv2dLayer {
     /// A layer with the given parameters: a weight of `[F, C / groups, kH, kW]`, and a bias of `[F]`.
     ///
+    /// ```
+    /// # use dioid_approx::{Conv2d, Conv2dLayer, Multiplier, Tensor};
+    /// let weight = Tensor::full([1, 1, 2, 2], 1.5f32)?;
+    /// let layer = Conv2dLayer::new(weight, None, &Conv2d::new(), &Multiplier::mitchell(8)?)?;
+    /// assert_eq!(layer.apply(&Tensor::full([1, 1, 2, 2], 1.5f32)?)?.item::<f32>()?, 4.0 * 2.0);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// Those of [`conv2d`] that do not depend on the input.
     pub fn new(
@@ -100,6 +131,14 @@ impl Conv2dLayer {
 
     /// A layer that starts as PyTorch's does: the weight is Kaiming-uniform, within
     /// `1 / sqrt(C / groups · kH · kW)` of zero, and so is the bias.
+    ///
+    /// ```
+    /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, Multiplier};
+    /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
+    /// let layer = Conv2dLayer::init(&key, 4, 6, [3, 5], &Conv2d::new().groups(2), &mitchell)?;
+    /// assert_eq!(layer.weight().shape(), [6, 2, 3, 5]);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If `key` is not a single key, a size is 0, `groups` does not divide both numbers of channels, an
@@ -117,7 +156,15 @@ impl Conv2dLayer {
         Self::new(weight, Some(bias), options, multiplier)
     }
 
-    /// The layer's output for `input`.
+    /// The output `[B, F, H', W']` for `input [B, C, H, W]`.
+    ///
+    /// ```
+    /// # use dioid_approx::{Conv2d, Conv2dLayer, DType, Key, Multiplier, Tensor};
+    /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
+    /// let layer = Conv2dLayer::init(&key, 4, 2, 3, &Conv2d::new(), &mitchell)?;
+    /// assert_eq!(layer.apply(&Tensor::ones([1, 4, 8, 8], DType::F32)?)?.shape(), [1, 2, 6, 6]);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`conv2d`].
@@ -126,37 +173,87 @@ impl Conv2dLayer {
     }
 
     /// The options.
+    ///
+    /// ```
+    /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, Multiplier};
+    /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
+    /// let layer = Conv2dLayer::init(&key, 4, 2, 3, &Conv2d::new().stride(2), &mitchell)?;
+    /// assert_eq!(*layer.options(), Conv2d::new().stride([2, 2]));
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
     pub fn options(&self) -> &Conv2d {
         &self.options
     }
 }
 
+/// `$example` is the line that makes the layer in each method's example.
 macro_rules! shared_methods {
-    ($($layer:ty),+) => {$(
+    ($($layer:ty: $example:literal,)+) => {$(
         impl $layer {
             /// The same parameters under another multiplier.
+            ///
+            /// ```
+            /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, LinearLayer, Multiplier};
+            /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
+            #[doc = $example]
+            /// let exact = Multiplier::chopped(24)?;
+            /// assert_eq!(layer.with_multiplier(&exact).multiplier(), &exact);
+            /// # Ok::<(), dioid_approx::Error>(())
+            /// ```
             #[must_use]
             pub fn with_multiplier(&self, multiplier: &Multiplier) -> Self {
                 Self { multiplier: multiplier.clone(), ..self.clone() }
             }
 
             /// The layer without its bias.
+            ///
+            /// ```
+            /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, LinearLayer, Multiplier};
+            /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
+            #[doc = $example]
+            /// assert!(layer.without_bias().bias().is_none());
+            /// # Ok::<(), dioid_approx::Error>(())
+            /// ```
             #[must_use]
             pub fn without_bias(self) -> Self {
                 Self { bias: None, ..self }
             }
 
-            /// The weight.
+            /// The weight: `[F, C]`, or `[F, C / groups, kH, kW]` for a convolution.
+            ///
+            /// ```
+            /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, LinearLayer, Multiplier};
+            /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
+            #[doc = $example]
+            /// assert_eq!(layer.weight().shape()[..2], [2, 4]);
+            /// # Ok::<(), dioid_approx::Error>(())
+            /// ```
             pub fn weight(&self) -> &Tensor {
                 &self.weight
             }
 
-            /// The bias.
+            /// The bias, `[F]`.
+            ///
+            /// ```
+            /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, LinearLayer, Multiplier};
+            /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
+            #[doc = $example]
+            /// assert_eq!(layer.bias().map(|bias| bias.shape()), Some(&[2][..]));
+            /// # Ok::<(), dioid_approx::Error>(())
+            /// ```
             pub fn bias(&self) -> Option<&Tensor> {
                 self.bias.as_ref()
             }
 
             /// The multiplier.
+            ///
+            /// ```
+            /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, LinearLayer, Multiplier};
+            /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
+            #[doc = $example]
+            /// assert_eq!(layer.multiplier(), &mitchell);
+            /// # Ok::<(), dioid_approx::Error>(())
+            /// ```
             pub fn multiplier(&self) -> &Multiplier {
                 &self.multiplier
             }
@@ -164,7 +261,10 @@ macro_rules! shared_methods {
     )+};
 }
 
-shared_methods!(LinearLayer, Conv2dLayer);
+shared_methods! {
+    LinearLayer: " let layer = LinearLayer::init(&key, 4, 2, &mitchell)?;",
+    Conv2dLayer: " let layer = Conv2dLayer::init(&key, 4, 2, 3, &Conv2d::new(), &mitchell)?;",
+}
 
 /// A weight of `shape` and its bias.
 fn kaiming(op: &str, key: &Key, shape: &[usize]) -> Result<(Tensor, Tensor)> {

@@ -27,6 +27,15 @@ pub const CONV2D: &str = "approx_conv2d";
 /// Sums are in f32 and in any order. They may take a product before it is rounded to 24 bits or flushed
 /// to zero. Infinite and NaN products spread as in IEEE addition.
 ///
+/// ```
+/// # use dioid_approx::{Multiplier, Tensor, linear};
+/// let (x, w) = (Tensor::full([1, 3], 1.5f32)?, Tensor::full([2, 3], 1.5f32)?);
+/// let bias = Tensor::from_vec(vec![0.0f32, 0.5], [2])?;
+/// let y = linear(&x, &w, Some(&bias), &Multiplier::mitchell(8)?)?;
+/// assert_eq!(y.to_vec::<f32>()?, [3.0 * 2.0, 3.0 * 2.0 + 0.5]);
+/// # Ok::<(), dioid_approx::Error>(())
+/// ```
+///
 /// # Errors
 /// If a tensor is not f32, or has another shape.
 pub fn linear(
@@ -57,8 +66,8 @@ pub fn linear(
 
 /// The convolution that [`Conv2d`] describes, with the multiplier's products and the sums of [`linear`].
 ///
-/// The input is `[B, C, H, W]`, the weight `[F, C / groups, kH, kW]` and the bias `[F]`. Padding is
-/// multiplied like any other zero.
+/// The input is `[B, C, H, W]`, the weight `[F, C / groups, kH, kW]` and the bias `[F]`. The output
+/// is `[B, F, H', W']`. Padding is multiplied like any other zero.
 ///
 /// ```
 /// use dioid_approx::{Conv2d, Multiplier, Tensor, conv2d};

@@ -76,6 +76,13 @@ impl Multiplier {
 
 impl Table8 {
     /// The errors over all 65536 pairs.
+    ///
+    /// ```
+    /// # use dioid_approx::Table8;
+    /// // Three products in four are even, and come out 1 too high.
+    /// let odd = Table8::unsigned(|x, w| (u16::from(x) * u16::from(w)) | 1).metrics();
+    /// assert_eq!((odd.error_rate, odd.wce), (0.75, 1.0));
+    /// ```
     pub fn metrics(&self) -> Metrics {
         let value = |byte: usize| match self.is_signed() {
             true => f64::from(byte as i8),

@@ -39,7 +39,17 @@ impl Multiplier {
     /// An array multiplier without its `trunc_bits` lowest columns of partial products, which send no
     /// carry. The result is rounded to 24 bits, ties to even.
     ///
+    /// With the significands' bits `x[i]` and `w[j]` counted from the lowest, their product is
+    /// `Σ x[i] · w[j] · 2^(i + j + 2 - 2 frac_bits)` over `i + j >= trunc_bits`.
+    ///
     /// A layer costs as much as `min(trunc_bits + 1, 2 frac_bits - 1 - trunc_bits)` exact ones.
+    ///
+    /// ```
+    /// # use dioid_approx::{Multiplier, Tensor, multiply};
+    /// let x = Tensor::scalar(1.875f32); // Its exact square is 3.515625.
+    /// assert_eq!(multiply(&x, &x, &Multiplier::truncated(4, 3)?)?.item::<f32>()?, 3.25);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
     ///
     /// # Errors
     /// Unless `frac_bits` is from 1 to 32, and `trunc_bits` at most `2 frac_bits - 2`.
@@ -61,6 +71,13 @@ impl Multiplier {
     /// The [`truncated`](Self::truncated) multiplier with its approximation off: operands are chopped,
     /// and no column is dropped.
     ///
+    /// ```
+    /// # use dioid_approx::{Multiplier, Tensor, multiply};
+    /// let x = Tensor::scalar(1.875f32);
+    /// assert_eq!(multiply(&x, &x, &Multiplier::chopped(2)?)?.item::<f32>()?, 1.5 * 1.5);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// Unless `frac_bits` is from 1 to 32.
     pub fn chopped(frac_bits: u32) -> Result<Self> {
@@ -68,7 +85,15 @@ impl Multiplier {
         Self::truncated(frac_bits, 0)
     }
 
-    /// Mitchell's logarithmic multiplier, which adds the fractions: `1.5 × 1.5` is 2.
+    /// Mitchell's logarithmic multiplier, which adds the fractions: `(1 + a) × (1 + b)` is
+    /// `1 + a + b` if that is below 2, and otherwise `2 (a + b)`.
+    ///
+    /// ```
+    /// # use dioid_approx::{Multiplier, Tensor, multiply};
+    /// let x = Tensor::scalar(1.5f32);
+    /// assert_eq!(multiply(&x, &x, &Multiplier::mitchell(8)?)?.item::<f32>()?, 2.0);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
     ///
     /// # Errors
     /// Unless `frac_bits` is from 1 to 32.
@@ -80,8 +105,17 @@ impl Multiplier {
     /// The multiplier whose product of the significands `1 + i/h` and `1 + j/h` is `table[i, j]`.
     /// The table is copied, and gets no gradient.
     ///
+    /// ```
+    /// # use dioid_approx::{Multiplier, Tensor, multiply};
+    /// let table = Tensor::from_vec(vec![1.0f32, 1.25, 1.75, 2.0], [2, 2])?;
+    /// let (x, w) = (Tensor::scalar(1.5f32), Tensor::scalar(4.0f32));
+    /// assert_eq!(multiply(&x, &w, &Multiplier::table(&table)?)?.item::<f32>()?, 1.75 * 4.0);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// Unless `table` is f32 `[h, h]`, with `h` a power of two up to 2048 and entries from 0.5 to 8.
+    /// Also if it is a stand-in.
     pub fn table(table: &Tensor) -> Result<Self> {
         const OP: &str = "Multiplier::table";
         let side = match *table.shape() {
@@ -153,6 +187,7 @@ impl Multiplier {
     ///
     /// # Errors
     /// If a zero point is not one of the table's operands.
+    #[doc(alias = "quantized")]
     pub fn quantised(table: &Table8, input: Quantiser, weight: Quantiser) -> Result<Self> {
         for (name, quantiser) in [("input", input), ("weight", weight)] {
             quantiser.check("Multiplier::quantised", name, table.is_signed())?;
@@ -161,11 +196,24 @@ impl Multiplier {
     }
 
     /// The width of a significand, unless the multiplier is quantised.
+    ///
+    /// ```
+    /// # use dioid_approx::Multiplier;
+    /// assert_eq!(Multiplier::truncated(8, 3)?.frac_bits(), Some(8));
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
     pub fn frac_bits(&self) -> Option<u32> {
         self.float().map(|(frac_bits, _)| frac_bits)
     }
 
-    /// The products of all pairs of significands, as [`table`](Self::table) takes them.
+    /// The products of all pairs of significands, as [`table`](Self::table) takes them: f32
+    /// `[h, h]`, with `h = 2^(frac_bits - 1)`.
+    ///
+    /// ```
+    /// # use dioid_approx::Multiplier;
+    /// assert_eq!(Multiplier::chopped(2)?.to_table()?.to_vec::<f32>()?, [1.0, 1.5, 1.5, 2.25]);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If `frac_bits` is above 12, or the multiplier is quantised.

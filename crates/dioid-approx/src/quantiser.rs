@@ -11,6 +11,7 @@ use crate::cpu::Scale;
 /// How one operand of a [quantised](crate::Multiplier::quantised) multiplier becomes codes:
 /// `x / scale` is rounded, ties to even, the zero point is added, and the sum is clamped to 8 bits.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[doc(alias = "Quantizer")]
 pub struct Quantiser(Kind);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +28,16 @@ impl Quantiser {
 
     /// Code `q` stands for `scale · (q - zero_point)`.
     ///
+    /// ```
+    /// # use dioid_approx::{Multiplier, Quantiser, Table8, Tensor, multiply};
+    /// # let exact = Table8::unsigned(|x, w| u16::from(x) * u16::from(w));
+    /// let halves = Quantiser::new(0.5, 128)?;
+    /// let multiplier = Multiplier::quantised(&exact, halves, halves)?;
+    /// let y = multiply(&Tensor::scalar(-1.3f32), &Tensor::scalar(2.0f32), &multiplier)?;
+    /// assert_eq!(y.item::<f32>()?, -1.5 * 2.0);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// Unless `scale` is a positive normal number.
     pub fn new(scale: f32, zero_point: i32) -> Result<Self> {
@@ -38,6 +49,16 @@ impl Quantiser {
 
     /// The codes that cover `min` to `max`, and 0. An unsigned circuit spreads them over 0 to 255. A
     /// signed one has zero point 0, and gives the larger size code 127.
+    ///
+    /// ```
+    /// # use dioid_approx::{Multiplier, Quantiser, Table8, Tensor, multiply};
+    /// # let exact = Table8::unsigned(|x, w| u16::from(x) * u16::from(w));
+    /// let whole = Quantiser::range(0.0, 255.0)?;
+    /// let x = Tensor::from_vec(vec![-1.0f32, 2.4, 300.0], [3])?;
+    /// let y = multiply(&x, &Tensor::scalar(1f32), &Multiplier::quantised(&exact, whole, whole)?)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [0.0, 2.0, 255.0]);
+    /// # Ok::<(), dioid_approx::Error>(())
+    /// ```
     ///
     /// # Errors
     /// Unless both are finite, and `min <= max`.

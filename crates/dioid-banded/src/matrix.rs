@@ -54,16 +54,38 @@ impl Banded {
     }
 
     /// The stored entries, `[.., n, lu + ld + 1]`.
+    ///
+    /// ```
+    /// # use dioid_banded::{Banded, Semiring, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
+    /// let diagonal = Banded::from_dense(&x, 0, 0, &Semiring::REAL)?;
+    /// assert_eq!(diagonal.data().to_vec::<f32>()?, [1.0, 4.0]);
+    /// # Ok::<(), dioid_banded::Error>(())
+    /// ```
     pub fn data(&self) -> &Tensor {
         &self.data
     }
 
-    /// The number of diagonals above the main one.
+    /// The number of diagonals above the main one. It is negative if the band starts below that.
+    ///
+    /// ```
+    /// # use dioid_banded::{Banded, DType, Semiring, Tensor};
+    /// let m = Banded::new(Tensor::ones([5, 4], DType::F32)?, 1, 2)?;
+    /// assert_eq!((m.lu(), m.transpose(&Semiring::REAL)?.lu()), (1, 2));
+    /// # Ok::<(), dioid_banded::Error>(())
+    /// ```
     pub fn lu(&self) -> isize {
         self.band.lu()
     }
 
-    /// The number of diagonals below the main one.
+    /// The number of diagonals below the main one. It is negative if the band ends above that.
+    ///
+    /// ```
+    /// # use dioid_banded::{Banded, DType, Semiring, Tensor};
+    /// let m = Banded::new(Tensor::ones([5, 4], DType::F32)?, 1, 2)?;
+    /// assert_eq!((m.ld(), m.transpose(&Semiring::REAL)?.ld()), (2, 1));
+    /// # Ok::<(), dioid_banded::Error>(())
+    /// ```
     pub fn ld(&self) -> isize {
         self.band.ld()
     }

@@ -14,9 +14,10 @@ const LARGE: usize = 1 << 16;
 /// [`matmul`].
 ///
 /// `xs` is `[T, .., n, n]` and `init` is `[.., m, n]`, each after the component axis if there is one;
-/// their batch axes broadcast. Without `init` the chain starts from `xs[0]`, or is the identity if
-/// `T` is 0. Each partial product, a *state*, is rounded to the inputs' dtype. A
-/// [sampled](Semiring::sampled) semiring folds the index of each matrix into its key.
+/// their batch axes broadcast, and the result is `[.., m, n]`. Without `init` the chain starts from
+/// `xs[0]`, or is the identity if `T` is 0. Each partial product, a *state*, is rounded to the
+/// inputs' dtype. A [sampled](Semiring::sampled) semiring folds the index of each matrix into its
+/// key.
 ///
 /// ```
 /// use dioid_checkpoint::{Schedule, Semiring, Tensor, chain};

@@ -48,6 +48,16 @@ impl Strategy {
     /// the operands, the results, the cotangent and the gradients. For operands on a CUDA device,
     /// those are bytes of its memory.
     ///
+    /// ```
+    /// # use dioid_checkpoint::{DType, Schedule, Semiring, Strategy, Tensor, chain, plan};
+    /// let log = Strategy::shard(100_000)?.wrap(&Semiring::LOG);
+    /// let xs = Tensor::stand_in([2, 500, 500], DType::F32)?;
+    /// let plans = plan(&xs, |xs| chain(&xs, None, &log, Schedule::DIRECT))?;
+    /// let product = &plans[1]; // The first plan is the loop's.
+    /// assert!(product.pieces > 1 && product.peak_bytes <= 100_000 + 65_536);
+    /// # Ok::<(), dioid_checkpoint::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `budget` is 0.
     pub fn shard(budget: usize) -> Result<Self> {
@@ -58,17 +68,17 @@ impl Strategy {
     /// Results and gradients are on the host too, so `device` holds only the budget and 64 KiB, however
     /// large they are. Each piece is copied there while the one before it is computed.
     ///
-    /// ```no_run
-    /// use dioid_checkpoint::{DType, Device, Semiring, Strategy, Tensor};
-    ///
-    /// let log = Strategy::offload(1 << 30, &Device::cuda(0)?)?.wrap(&Semiring::LOG);
-    /// let a = Tensor::zeros([50_000, 50_000], DType::F32)?;
-    /// assert!(dioid_semiring::matmul(&a, &a, &log)?.device().is_cpu());
+    /// ```
+    /// # use dioid_checkpoint::{DType, Device, Schedule, Semiring, Strategy, Tensor, chain};
+    /// let device = Device::cuda(0).unwrap_or(Device::CPU);
+    /// let real = Strategy::offload(1 << 20, &device)?.wrap(&Semiring::REAL);
+    /// let y = chain(&Tensor::ones([2, 64, 64], DType::F32)?, None, &real, Schedule::DIRECT)?;
+    /// assert!(y.device().is_cpu() && y.to_vec::<f32>()? == [64.0; 64 * 64]);
     /// # Ok::<(), dioid_checkpoint::Error>(())
     /// ```
     ///
     /// # Errors
-    /// If `budget` is 0.
+    /// If `budget` is 0, or `device` is a CUDA device and this crate's `cuda` feature is off.
     pub fn offload(budget: usize, device: &Device) -> Result<Self> {
         Self::within("Strategy::offload", budget, device)
     }
@@ -84,11 +94,30 @@ impl Strategy {
     }
 
     /// Leaves products of at most this many terms direct. A dense one has `batch·m·k·n`.
+    ///
+    /// ```
+    /// # use dioid_checkpoint::{DType, Schedule, Semiring, Strategy, Tensor, chain, plan};
+    /// let log = Strategy::shard(100_000)?.min_size(100 * 100 * 100).wrap(&Semiring::LOG);
+    /// let plans = |xs: Tensor| plan(&xs, |xs| chain(&xs, None, &log, Schedule::DIRECT));
+    /// // Only the larger product has a plan beside the loop's.
+    /// assert_eq!(plans(Tensor::stand_in([2, 100, 100], DType::F32)?)?.len(), 1);
+    /// assert_eq!(plans(Tensor::stand_in([2, 101, 101], DType::F32)?)?.len(), 2);
+    /// # Ok::<(), dioid_checkpoint::Error>(())
+    /// ```
     pub fn min_size(self, terms: u64) -> Self {
         Self { min_size: terms, ..self }
     }
 
     /// `semiring`, with its dense and banded products under this strategy in place of any other.
+    ///
+    /// ```
+    /// # use dioid_checkpoint::{DType, Schedule, Semiring, Strategy, Tensor, chain};
+    /// let max_plus = Strategy::CHECKPOINT.wrap(&Semiring::MAX_PLUS);
+    /// let y = chain(&Tensor::ones([3, 2, 2], DType::F32)?, None, &max_plus, Schedule::DIRECT)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [3.0; 4]);
+    /// assert_eq!(max_plus, Semiring::MAX_PLUS);
+    /// # Ok::<(), dioid_checkpoint::Error>(())
+    /// ```
     #[must_use]
     pub fn wrap(&self, semiring: &Semiring) -> Semiring {
         semiring.with_memory((self.kind != Kind::Direct).then(|| Arc::new(self.clone()) as _))

@@ -35,9 +35,17 @@ impl<const N: usize> ConvTranspose<N> {
     /// A layer whose weight and bias are uniform within `1 / sqrt(O · kH · kW)` of zero, as
     /// PyTorch's are. `O` is `out_channels / groups`.
     ///
+    /// ```
+    /// # use dioid_conv::{ConvTranspose2d, DType, Key};
+    /// let layer = ConvTranspose2d::new().init(&Key::new(0), 8, 4, 2, DType::F32)?;
+    /// assert_eq!(layer.weight().shape(), [8, 4, 2, 2]);
+    /// assert!(layer.weight().abs()?.max_all()?.item::<f32>()? <= 0.25);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// If a size is 0, `groups` does not divide both numbers of channels, an option is out of range,
-    /// `dtype` is not a float, or the weight is too large.
+    /// If `key` is not a single key, a size is 0, `groups` does not divide both numbers of
+    /// channels, an option is out of range, `dtype` is not a float, or the weight is too large.
     pub fn init(
         &self,
         key: &Key,
@@ -54,7 +62,8 @@ impl<const N: usize> ConvTranspose<N> {
         self.layer(weight, Some(bias))
     }
 
-    /// A layer with the given parameters.
+    /// A layer with the given parameters: a weight of `[groups·I, O, kH, kW]`, and a bias of
+    /// `[groups·O]`.
     ///
     /// ```
     /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
@@ -92,7 +101,14 @@ pub fn kaiming(
 }
 
 impl<const N: usize> ConvTransposeLayer<N> {
-    /// The layer's output for `input`.
+    /// The layer's output for `input`. [`ConvTranspose`] has the formula and the shapes.
+    ///
+    /// ```
+    /// # use dioid_conv::{ConvTranspose2d, DType, Key, Tensor};
+    /// let layer = ConvTranspose2d::new().stride(2).init(&Key::new(0), 8, 4, 2, DType::F32)?;
+    /// assert_eq!(layer.apply(&Tensor::ones([5, 8, 3, 3], DType::F32)?)?.shape(), [5, 4, 6, 6]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`ConvTranspose::apply`].
@@ -150,22 +166,50 @@ impl<const N: usize> ConvTransposeLayer<N> {
     }
 
     /// The layer without its bias.
+    ///
+    /// ```
+    /// # use dioid_conv::{ConvTranspose2d, DType, Key};
+    /// let layer = ConvTranspose2d::new().init(&Key::new(0), 8, 4, 2, DType::F32)?;
+    /// assert!(layer.without_bias().bias().is_none());
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
     #[must_use]
     pub fn without_bias(self) -> Self {
         Self { bias: None, ..self }
     }
 
     /// The options.
+    ///
+    /// ```
+    /// # use dioid_conv::{ConvTranspose2d, DType, Key};
+    /// let layer = ConvTranspose2d::new().stride(2).init(&Key::new(0), 8, 4, 2, DType::F32)?;
+    /// assert_eq!(*layer.options(), ConvTranspose2d::new().stride([2, 2]));
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
     pub fn options(&self) -> &ConvTranspose<N> {
         &self.options
     }
 
     /// The weight, `[in_channels, out_channels / groups, kH, kW]`.
+    ///
+    /// ```
+    /// # use dioid_conv::{ConvTranspose2d, DType, Key};
+    /// let layer = ConvTranspose2d::new().groups(2).init(&Key::new(0), 8, 4, 2, DType::F32)?;
+    /// assert_eq!(layer.weight().shape(), [8, 2, 2, 2]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
     pub fn weight(&self) -> &Tensor {
         &self.weight
     }
 
     /// The bias, `[out_channels]`.
+    ///
+    /// ```
+    /// # use dioid_conv::{ConvTranspose2d, DType, Key};
+    /// let layer = ConvTranspose2d::new().init(&Key::new(0), 8, 4, 2, DType::F32)?;
+    /// assert_eq!(layer.bias().map(|bias| bias.shape()), Some(&[4][..]));
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
     pub fn bias(&self) -> Option<&Tensor> {
         self.bias.as_ref()
     }

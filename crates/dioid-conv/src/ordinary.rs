@@ -45,10 +45,92 @@ pub struct Conv<const N: usize> {
     groups: usize,
 }
 
-shared_options!(Conv);
+shared_options! {
+    Conv:
+    /// ```
+    /// # use dioid_conv::{Conv1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = Conv1d::new().apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 5.0, 7.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    new,
+    /// ```
+    /// # use dioid_conv::{Conv1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = Conv1d::new().stride(2).apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 7.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    stride,
+    /// ```
+    /// # use dioid_conv::{Conv1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = Conv1d::new().dilation(2).apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [4.0, 6.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    dilation,
+    /// ```
+    /// # use dioid_conv::{Conv1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = Conv1d::new().padding(1).apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 3.0, 5.0, 7.0, 4.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    padding,
+    /// ```
+    /// # use dioid_conv::{Conv1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = Conv1d::new().asymmetric_padding(2, 0).apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [0.0, 1.0, 3.0, 5.0, 7.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    asymmetric_padding,
+    /// ```
+    /// # use dioid_conv::{Conv1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = Conv1d::new().same_upper().apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 5.0, 7.0, 4.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    same_upper,
+    /// ```
+    /// # use dioid_conv::{Conv1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = Conv1d::new().same_lower().apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 3.0, 5.0, 7.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    same_lower,
+    /// ```
+    /// # use dioid_conv::{Conv1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
+    /// let w = Tensor::ones([2, 1, 2], DType::F32)?;
+    /// let y = Conv1d::new().groups(2).apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 7.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    groups,
+}
 
 impl<const N: usize> Conv<N> {
     /// The convolution of `input`. [The type's page](Self) has the formula and the shapes.
+    ///
+    /// ```
+    /// # use dioid_conv::{Conv2d, DType, Tensor};
+    /// let x = Tensor::ones([8, 3, 5, 7], DType::F32)?;
+    /// let y = Conv2d::new().apply(&x, &Tensor::ones([16, 3, 2, 2], DType::F32)?)?;
+    /// assert_eq!((y.shape(), y.to_vec::<f32>()?[0]), (&[8, 16, 4, 6][..], 3.0 * 2.0 * 2.0));
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If a rank or a number of channels does not fit, the dtypes differ or are not floats, a size

@@ -50,11 +50,97 @@ pub struct ConvTranspose<const N: usize> {
     groups: usize,
 }
 
-shared_options!(ConvTranspose);
+shared_options! {
+    ConvTranspose:
+    /// ```
+    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = ConvTranspose1d::new().apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 3.0, 5.0, 3.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    new,
+    /// ```
+    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = ConvTranspose1d::new().stride(2).apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 1.0, 2.0, 2.0, 3.0, 3.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    stride,
+    /// ```
+    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = ConvTranspose1d::new().dilation(2).apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 2.0, 4.0, 2.0, 3.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    dilation,
+    /// ```
+    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = ConvTranspose1d::new().padding(1).apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 5.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    padding,
+    /// ```
+    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = ConvTranspose1d::new().asymmetric_padding(2, 0).apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [5.0, 3.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    asymmetric_padding,
+    /// ```
+    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = ConvTranspose1d::new().same_upper().apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 3.0, 5.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    same_upper,
+    /// ```
+    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = ConvTranspose1d::new().same_lower().apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 5.0, 3.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    same_lower,
+    /// ```
+    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
+    /// let w = Tensor::ones([2, 1, 2], DType::F32)?;
+    /// let y = ConvTranspose1d::new().groups(2).apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 3.0, 2.0, 3.0, 7.0, 4.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
+    groups,
+}
 
 impl<const N: usize> ConvTranspose<N> {
     /// Lengthens the output at its end, by less than the larger of the stride and the dilation. The
     /// added cells hold data wherever the padding had cut some.
+    ///
+    /// With 'same' padding the size stays `n·s`: the cells are added before the padding is worked
+    /// out, so they can only shift the output.
+    ///
+    /// ```
+    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0], [1, 2])?;
+    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
+    /// let y = ConvTranspose1d::new().stride(2).output_padding(1).apply(&x, &w)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 1.0, 2.0, 2.0, 0.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
     #[must_use]
     pub fn output_padding(self, cells: impl PerAxis<N>) -> Self {
         self.set(cells.each(), |axis, cells| axis.extent = Extent::OutputPadding(cells))
@@ -80,6 +166,16 @@ impl<const N: usize> ConvTranspose<N> {
     }
 
     /// The transposed convolution of `input`. [The type's page](Self) has the formula and the shapes.
+    ///
+    /// ```
+    /// # use dioid_conv::{ConvTranspose2d, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 10.0], [1, 1, 2])?;
+    /// let w = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 1, 2, 2])?;
+    /// let y = ConvTranspose2d::new().apply(&x, &w)?;
+    /// assert_eq!(y.shape(), [1, 2, 3]);
+    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 12.0, 20.0, 3.0, 34.0, 40.0]);
+    /// # Ok::<(), dioid_conv::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If a rank or a number of channels does not fit, the dtypes differ or are not floats, a size

@@ -74,11 +74,21 @@ impl Optimiser {
         })
     }
 
-    /// The parameters after one step along `gradients`.
+    /// The parameters after one step along `gradients`, by the formula of [`Sgd`](crate::Sgd) or
+    /// [`AdamW`](crate::AdamW).
     ///
     /// Float leaves come back as fresh tracked tensors with no history, ready for the next loss.
     /// Other leaves come back as they are. f16 and bf16 are updated in f32, with f32 moments, and
     /// rounded once. A NaN or infinite gradient spoils its own element only.
+    ///
+    /// ```
+    /// # use dioid_optim::{Sgd, Tensor, grad};
+    /// let p = Tensor::scalar(3.0f32).tracked();
+    /// let mut optimiser = Sgd::new().learning_rate(0.25).init(&p)?;
+    /// let p = optimiser.step(&p, &grad(&p.square()?, &p)?)?;
+    /// assert_eq!((p.item::<f32>()?, p.is_tracked()), (3.0 - 0.25 * 6.0, true));
+    /// # Ok::<(), dioid_optim::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If either tree differs in structure, or in a leaf's shape or dtype, from the one that `init`
@@ -123,11 +133,27 @@ impl Optimiser {
     }
 
     /// The number of steps taken.
+    ///
+    /// ```
+    /// # use dioid_optim::{Sgd, Tensor};
+    /// # let (p, g) = (Tensor::scalar(1.0f64), Tensor::scalar(1.0f64));
+    /// let mut optimiser = Sgd::new().init(&p)?;
+    /// optimiser.step(&p, &g)?;
+    /// assert_eq!(optimiser.steps(), 1);
+    /// # Ok::<(), dioid_optim::Error>(())
+    /// ```
     pub fn steps(&self) -> u64 {
         self.progress.steps.unsigned_abs()
     }
 
     /// The rate of the next step.
+    ///
+    /// ```
+    /// # use dioid_optim::{Sgd, Tensor};
+    /// let optimiser = Sgd::new().learning_rate(0.5).init(&Tensor::scalar(1.0f32))?;
+    /// assert_eq!(optimiser.learning_rate(), 0.5);
+    /// # Ok::<(), dioid_optim::Error>(())
+    /// ```
     pub fn learning_rate(&self) -> f64 {
         self.progress.learning_rate
     }
@@ -164,6 +190,14 @@ impl Optimiser {
     /// | `first_moment.PATH`, `second_moment.PATH` | for each float parameter of [`AdamW`](crate::AdamW) |
     ///
     /// The other options, such as the momentum, are not state: they stay those given to `init`.
+    ///
+    /// ```
+    /// # use dioid_optim::{Sgd, Tensor};
+    /// let parameters = [Tensor::scalar(1.0f32), Tensor::scalar(2.0f32)];
+    /// let state = Sgd::new().momentum(0.9).init(&parameters)?.state();
+    /// assert!(state.keys().eq(["learning_rate", "steps", "velocity.0", "velocity.1"]));
+    /// # Ok::<(), dioid_optim::Error>(())
+    /// ```
     pub fn state(&self) -> BTreeMap<String, Tensor> {
         let shared = [
             (STEPS.to_owned(), Tensor::scalar(self.progress.steps)),

@@ -36,6 +36,9 @@ pub fn add(a: &Tensor, b: &Tensor, semiring: &Semiring) -> Result<Tensor> {
 /// assert_eq!(mul(&a, &Tensor::scalar(-5i32), &Semiring::MIN_PLUS)?.to_vec::<i32>()?, [-4, i32::MAX]);
 /// # Ok::<(), dioid_semiring::Error>(())
 /// ```
+///
+/// # Errors
+/// As [`add`].
 pub fn mul(a: &Tensor, b: &Tensor, semiring: &Semiring) -> Result<Tensor> {
     elementwise("mul", a, b, semiring, |a, b| semiring.rules().mul(a, b))
 }

@@ -131,22 +131,57 @@ impl Semiring {
         Ok(Self::of(Handle::Shared(Arc::new(Sampled(key.detach())))))
     }
 
-    /// A semiring of your own. See [`Algebra`] for an example.
+    /// A semiring of your own, with the operations of an [`Algebra`].
+    ///
+    /// ```
+    /// # use dioid_semiring::{Algebra, Semiring, Tensor, sum};
+    /// // Sets of bits, under union and intersection.
+    /// struct Sets;
+    /// impl Algebra for Sets {
+    ///     type Value = i32;
+    ///     fn zero(&self) -> i32 { 0 }
+    ///     fn one(&self) -> i32 { !0 }
+    ///     fn add(&self, a: i32, b: i32) -> i32 { a | b }
+    ///     fn mul(&self, a: i32, b: i32) -> i32 { a & b }
+    /// }
+    /// let x = Tensor::from_vec(vec![0b011i32, 0b110], [2])?;
+    /// assert_eq!(sum(&x, 0, &Semiring::custom(Sets))?.item::<i32>()?, 0b111);
+    /// # Ok::<(), dioid_semiring::Error>(())
+    /// ```
     pub fn custom(algebra: impl Algebra) -> Self {
         Self::of(Handle::Shared(Arc::new(Custom::new(algebra))))
     }
 
     /// The name, such as `max_plus`.
+    ///
+    /// ```
+    /// # use dioid_semiring::Semiring;
+    /// assert_eq!(Semiring::MAX_PLUS.name(), "max_plus");
+    /// ```
     pub fn name(&self) -> &str {
         self.rules().name()
     }
 
     /// The size of the component axis, if tensors in this semiring have one.
+    ///
+    /// ```
+    /// # use dioid_semiring::Semiring;
+    /// assert_eq!(Semiring::kmax(5)?.components(), Some(5));
+    /// assert_eq!(Semiring::LOG.components(), None);
+    /// # Ok::<(), dioid_semiring::Error>(())
+    /// ```
     pub fn components(&self) -> Option<usize> {
         self.rules().components()
     }
 
     /// The sum of no terms, as a view of shape `shape` after the component axis.
+    ///
+    /// ```
+    /// # use dioid_semiring::{DType, Semiring};
+    /// assert_eq!(Semiring::MIN_PLUS.zero([2], DType::F32)?.to_vec::<f32>()?, [f32::INFINITY; 2]);
+    /// assert_eq!(Semiring::kmax(3)?.zero([2], DType::F32)?.shape(), [3, 2]);
+    /// # Ok::<(), dioid_semiring::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the dtype does not suit the semiring, or the size overflows.
@@ -155,13 +190,31 @@ impl Semiring {
         self.rules().filled(Constant::Zero, shape.as_ref(), dtype)
     }
 
-    /// The product of no factors. Otherwise it is as [`zero`](Self::zero).
+    /// The product of no factors, as a view of shape `shape` after the component axis.
+    ///
+    /// ```
+    /// # use dioid_semiring::{DType, Semiring};
+    /// assert_eq!(Semiring::REAL.one([2], DType::F32)?.to_vec::<f32>()?, [1.0; 2]);
+    /// assert_eq!(Semiring::LOG.one([2], DType::F32)?.to_vec::<f32>()?, [0.0; 2]);
+    /// # Ok::<(), dioid_semiring::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`zero`](Self::zero).
     pub fn one(&self, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Tensor> {
         self.check_dtype("one", dtype)?;
         self.rules().filled(Constant::One, shape.as_ref(), dtype)
     }
 
-    /// The `n` by `n` matrix with the one on its diagonal and the zero elsewhere.
+    /// The `n` by `n` matrix with the one on its diagonal and the zero elsewhere, after the
+    /// component axis.
+    ///
+    /// ```
+    /// # use dioid_semiring::{DType, Semiring};
+    /// let identity = Semiring::MIN_PLUS.identity(2, DType::F32)?;
+    /// assert_eq!(identity.to_vec::<f32>()?, [0.0, f32::INFINITY, f32::INFINITY, 0.0]);
+    /// # Ok::<(), dioid_semiring::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the dtype does not suit the semiring, or the matrix is too large to allocate.
@@ -195,6 +248,15 @@ impl Semiring {
     }
 
     /// The scores of `p` and of `q`, which have one shape, as elements `(x, u, 0)` for cross-entropy or KL.
+    ///
+    /// ```
+    /// # use dioid_semiring::{Semiring, Tensor, sum};
+    /// // p is certain, and q is uniform over two terms.
+    /// let (kl, p) = (Semiring::KL, Tensor::from_vec(vec![0.0, f64::NEG_INFINITY], [2])?);
+    /// let pairs = kl.lift_pair(&p, &p.zeros_like())?;
+    /// assert!((kl.read(&sum(&pairs, -1, &kl)?)?.item::<f64>()? - 2f64.ln()).abs() < 1e-12);
+    /// # Ok::<(), dioid_semiring::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the shapes or the dtypes differ or do not suit the semiring, or the semiring is another one.
@@ -230,6 +292,15 @@ impl Semiring {
 
     /// The answer in a result: `H` for the expectation semirings, the best scores along a last axis
     /// for k-best, and otherwise `y`. The log sum or the best score is `y.index(0, 0)`.
+    ///
+    /// ```
+    /// # use dioid_semiring::{DType, Semiring, Tensor, sum};
+    /// let best = Semiring::kmax(2)?;
+    /// let y = sum(&best.lift(&Tensor::zeros([5, 3], DType::F32)?)?, -1, &best)?;
+    /// assert_eq!(y.shape(), [2, 5]);
+    /// assert_eq!(best.read(&y)?.shape(), [5, 2]);
+    /// # Ok::<(), dioid_semiring::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the dtype or the number of components does not suit the semiring.
