@@ -43,7 +43,7 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
             ("100 carries", Schedule::budget(100 * rows * width * 4)?),
         ];
         for (name, schedule) in schedules {
-            let scan = schedule.wrap(Scan::new());
+            let scan = Scan::new().schedule(schedule);
             time_on(
                 1,
                 &mut group,

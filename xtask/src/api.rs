@@ -112,7 +112,7 @@ impl Surface {
                 && ["function", "trait", "macro"]
                     .iter()
                     .any(|kind| item["inner"].get(kind).is_some())
-                && !item["docs"].as_str().is_some_and(|docs| docs.contains("```"))
+                && !item["docs"].as_str().is_some_and(has_code)
         };
         let place = |item: &Value| {
             let (span, text) =
@@ -121,6 +121,12 @@ impl Surface {
         };
         self.items().map(|item| self.record(item.id().0)).filter(is_bare).map(place).collect()
     }
+}
+
+/// Whether some block is Rust, and not a formula.
+fn has_code(docs: &str) -> bool {
+    let fences = docs.lines().filter_map(|line| line.trim().strip_prefix("```"));
+    fences.step_by(2).any(|language| language != "text")
 }
 
 /// The item without the modules of the types that it mentions: those are often private, and may move.

@@ -69,6 +69,7 @@ fn makers() -> Vec<Operator> {
         "from_vec" => Tensor::from_vec(vec![1i64, 2, 3, 4, 5, 6], [a.count(2), a.count(3)])?,
         "random uniform" => Key::new(1).split(a.count(2))?.uniform(a.shape("m n"), DType::F32)?,
         "random normal" => Key::new(1).split(3)?.index(a.count(2))?.normal(a.shape("m n"), DType::F64)?,
+        "random integers" => Key::new(1).integers(a.shape("m n"), -3..a.count(4) as i64)?,
         "random permutation" => Key::new(1).fold_in(a.below("b", "n")?)?.permutation(a.shape("n")[0])?,
     ]
 }

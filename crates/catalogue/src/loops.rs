@@ -29,7 +29,7 @@ pub fn all() -> Vec<Operator> {
         "stepwise scan" => scanned(a, Scan::new().stepwise(true).reverse(true))?,
         "scheduled scan" => {
             let (schedule, steps) = (Schedule::budget(a.count(1 << 20))?, a.shape("t")[0]);
-            scanned(a, schedule.wrap(Scan::new().length(steps)))?
+            scanned(a, Scan::new().length(steps).schedule(schedule))?
         },
         "associative_scan" => {
             let (pairs, scan) = ((a.real("b t")?.tanh()?, a.real("b t")?), AssociativeScan::new().axis(a.signed(1)));

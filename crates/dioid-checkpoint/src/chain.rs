@@ -71,9 +71,9 @@ pub fn chain(
 
     // Cutting `xs[0]` off instead of selecting it would copy the whole gradient of `xs`.
     let counter = (init.is_none() || semiring.key().is_some()).then(|| number(0)).transpose()?;
-    let scan = schedule
-        .for_carries_of(start.len().saturating_mul(start.dtype().size()))
-        .wrap(Scan::new().on_stand_ins());
+    let scan = Scan::new()
+        .on_stand_ins()
+        .schedule(schedule.for_carries_of(start.len().saturating_mul(start.dtype().size())));
     let ((last, _), ()) = scan.run((start, counter), &xs, |(state, counter), x| {
         let Some(index) = counter else { return Ok(((matmul(&state, &x, semiring)?, None), ())) };
         let product = multiply(&state, &x, &index)?;

@@ -8,8 +8,7 @@
 //! | what any of these will take, before running it | [`plan`] |
 //!
 //! ```
-//! use dioid_checkpoint::{DType, Semiring, Strategy, Tensor, grad};
-//! use dioid_semiring::matmul;
+//! use dioid_checkpoint::{DType, Semiring, Strategy, Tensor, grad, matmul};
 //!
 //! let log = Strategy::shard(100_000)?.wrap(&Semiring::LOG);
 //! let a = Tensor::zeros([300, 300], DType::F32)?.tracked();
@@ -31,7 +30,7 @@ pub use chain::chain;
 #[doc(no_inline)]
 pub use dioid_flow::Scan;
 #[doc(no_inline)]
-pub use dioid_semiring::Semiring;
+pub use dioid_semiring::{Semiring, matmul};
 #[doc(no_inline)]
 pub use dioid_tensor::{
     Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,

@@ -158,7 +158,7 @@ fn schedules_hold_their_states_and_little_more() {
             "{forward:?} {backward:?}"
         );
     }
-    let scan = Schedule::budget(6400).unwrap().wrap(Scan::new().length(200_000));
+    let scan = Scan::new().length(200_000).schedule(Schedule::budget(6400).unwrap());
     let [forward, backward] = passes(1, &[Rng::new(5).normal(&[16], 1.0, F32)], |x| {
         Ok(vec![scan.run(x[0].clone(), &(), |h, ()| Ok((h.tanh()?, ())))?.0])
     });

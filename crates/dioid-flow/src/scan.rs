@@ -87,10 +87,19 @@ impl Scan {
         Self { on_stand_ins: true, ..self }
     }
 
-    /// Hands the recorded loop to a schedule.
-    #[doc(hidden)]
-    pub fn with_scheduler(self, scheduler: Option<Arc<dyn Scheduler>>) -> Self {
-        Self { scheduler, ..self }
+    /// Keeps only some carries for the backward pass, by a `Schedule` of `dioid-checkpoint`. Unless
+    /// that is `DIRECT`, a body that reads values or is stepwise is then an error.
+    ///
+    /// ```
+    /// # use dioid_checkpoint::{Scan, Schedule, Tensor, plan};
+    /// let scan = Scan::new().length(100).schedule(Schedule::every(10)?);
+    /// let x = Tensor::scalar(1.0f32);
+    /// let plans = plan(&x, |x| scan.run(x, &(), |x, ()| Ok((x.exp()?, ()))))?;
+    /// assert!((1..100).contains(&plans[0].recomputed_steps));
+    /// # Ok::<(), dioid_checkpoint::Error>(())
+    /// ```
+    pub fn schedule(self, schedule: impl Scheduler + 'static) -> Self {
+        Self { scheduler: (!schedule.is_direct()).then(|| Arc::new(schedule) as _), ..self }
     }
 
     /// As [`scan`].

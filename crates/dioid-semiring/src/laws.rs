@@ -13,7 +13,7 @@ const MOST_SAMPLES: usize = 128;
 /// ⊕ must be associative and commutative, with the zero as its identity. ⊗ must be associative, have
 /// the one as its identity, distribute over ⊕ from both sides, and be annihilated by the zero. If the
 /// semiring claims to be idempotent, that is checked too. Finite floats may differ by
-/// `tolerance · max(1, |value|)`; all else must be equal.
+/// `tolerance · max(1, |value|)`; all else must be equal. Derivatives are not checked.
 ///
 /// ```
 /// use dioid_semiring::{Semiring, Tensor, check_laws};

@@ -328,7 +328,13 @@ impl Semiring {
 
     fn check_dtype(&self, op: &str, dtype: DType) -> Result<()> {
         if !self.rules().takes(dtype) {
-            bail!(DType, op, "the {self} semiring does not take {dtype}");
+            let usual = [DType::F32, DType::F64, DType::I32, DType::I64, DType::Bool];
+            let taken: Vec<_> = usual.into_iter().filter(|&own| self.rules().takes(own)).collect();
+            bail!(
+                DType,
+                op,
+                "the {self} semiring does not take {dtype}; convert to one of {taken:?}"
+            );
         }
         Ok(())
     }

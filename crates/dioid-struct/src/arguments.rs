@@ -54,11 +54,8 @@ pub fn check_argument(
 ) -> Result<()> {
     if tensor.shape() != shape {
         let (found, rank) = (tensor.shape(), tensor.rank());
-        bail!(
-            Shape,
-            op,
-            "{name} has shape {found:?}, of rank {rank}, but must be {layout} = {shape:?}"
-        );
+        let rank = if rank == shape.len() { String::new() } else { format!(", of rank {rank}") };
+        bail!(Shape, op, "{name} has shape {found:?}{rank}, but must be {layout} = {shape:?}");
     }
     if tensor.dtype() != dtype {
         bail!(DType, op, "{name} has dtype {}, but must be {dtype}", tensor.dtype());

@@ -134,6 +134,15 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// So that `?` works on files in a function that returns dioid's [`Result`].
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        let is_missing = error.kind() == std::io::ErrorKind::NotFound;
+        let kind = if is_missing { ErrorKind::FileNotFound } else { ErrorKind::File };
+        Self::new(kind, "", error.to_string())
+    }
+}
+
 #[doc(hidden)]
 impl From<OutOfMemory> for Error {
     #[cold]

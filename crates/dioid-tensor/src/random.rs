@@ -1,5 +1,7 @@
 //! Random numbers from an explicit key.
 
+use std::ops::Range;
+
 use dioid_cpu::parallel::{Cut, Threads};
 
 #[cfg(feature = "cuda")]
@@ -163,6 +165,28 @@ impl Key {
     /// If the result is too large to allocate.
     pub fn permutation(&self, len: usize) -> Result<Tensor> {
         self.draw(Stream::Permutation, &[len], DType::I64)
+    }
+
+    /// Uniform i64 from `range`, of shape `[self.shape(), shape]`. They are `uniform`'s f64 draws,
+    /// scaled and rounded down.
+    ///
+    /// ```
+    /// let dice = dioid_tensor::Key::new(0).integers([100], 1..7)?;
+    /// assert_eq!([dice.min_all()?.item::<i64>()?, dice.max_all()?.item()?], [1, 6]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `range` holds no number, or more than 2³², beyond which they would not be equally likely.
+    #[doc(alias = "randint")]
+    pub fn integers(&self, shape: impl AsRef<[usize]>, range: Range<i64>) -> Result<Tensor> {
+        let count = range.end.saturating_sub(range.start);
+        if !(1..=1 << 32).contains(&count) {
+            bail!(Value, "integers", "range is {range:?}, but must hold from 1 to 2^32 numbers");
+        }
+        let draws =
+            || (self.uniform(shape, DType::F64)? * count)?.to_dtype(DType::I64)? + range.start;
+        draws().map_err(|error| error.renamed("integers"))
     }
 
     fn draw(&self, stream: Stream, shape: &[usize], dtype: DType) -> Result<Tensor> {

@@ -69,7 +69,7 @@ impl Model {
             (Tensor::full([1, states], 1.0 / states as f64)?, Tensor::zeros([1, 1], DType::F64)?)
                 .to_device(moves.device())?;
         let ((_, total), ()) =
-            schedule.wrap(Scan::new()).run(start, symbols, |(belief, total), symbol| {
+            Scan::new().schedule(schedule).run(start, symbols, |(belief, total), symbol| {
                 let joint = (belief.matmul(&moves)? * emits.take(0, &symbol))?;
                 let evidence = joint.sum(Axis::keepdim(1))?;
                 Ok((((joint / &evidence)?, (total + evidence.log())?), ()))

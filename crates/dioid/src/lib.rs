@@ -108,6 +108,8 @@ mod manual {
     mod graphs {}
     #[doc = include_str!("../../../docs/gradients.md")]
     mod gradients {}
+    #[doc = include_str!("../../../docs/porting.md")]
+    mod porting {}
     #[cfg(feature = "semiring")]
     #[doc = include_str!("../../../README.md")]
     mod readme {}

@@ -32,7 +32,7 @@ fn scans_under_every_schedule() {
                 .map(|shape| Rng::new(1).normal(shape, 0.7, F64));
             for reverse in [false, true] {
                 agree(device, &format!("{schedule:?}"), &inputs, |x| {
-                    let (last, all) = schedule.wrap(Scan::new().reverse(reverse)).run(
+                    let (last, all) = Scan::new().reverse(reverse).schedule(schedule).run(
                         x[0].clone(),
                         &x[1],
                         |h, own| cell(h, own, &x[2]),

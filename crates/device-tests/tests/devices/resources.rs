@@ -110,7 +110,7 @@ fn a_budget_bounds_a_scans_memory() {
         const CARRY: usize = 4 << 14;
         let h = Rng::new(2).normal(&[CARRY / 4], 1.0, F32).to_device(device).unwrap().tracked();
         let carries = |schedule: Schedule, steps| {
-            let scan = schedule.wrap(Scan::new().length(steps));
+            let scan = Scan::new().length(steps).schedule(schedule);
             let last = || Result::Ok(scan.run(h.clone(), &(), |h, ()| Ok(((h * 0.9)?, ())))?.0);
             counted(|| grad_detached(&last().and_then(|last| last.sum_all())?, &h)).peak_bytes
                 as usize

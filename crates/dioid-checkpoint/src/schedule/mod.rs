@@ -8,7 +8,6 @@ mod sweep;
 
 use std::sync::Arc;
 
-use dioid_flow::Scan;
 use dioid_graph::internal::{Loop, Scheduler};
 use dioid_tensor::{Result, Tensor, bail};
 
@@ -29,7 +28,7 @@ pub use self::op::{Keep, Scheduled};
 /// use dioid_checkpoint::{Scan, Schedule, Tensor, grad};
 ///
 /// let rate = Tensor::scalar(1.001f64).tracked();
-/// let scan = Schedule::budget(80)?.wrap(Scan::new().length(1000));
+/// let scan = Scan::new().length(1000).schedule(Schedule::budget(80)?);
 /// let (last, ()) = scan.run(Tensor::scalar(1.0f64), &(), |x, ()| Ok(((x * &rate)?, ())))?;
 /// assert!((grad(&last, &rate)?.item::<f64>()? - 1000.0 * 1.001f64.powi(999)).abs() < 1e-8);
 /// # Ok::<(), dioid_checkpoint::Error>(())
@@ -105,21 +104,6 @@ impl Schedule {
         Ok(Self(Kind::Budget(bytes)))
     }
 
-    /// `scan` under this schedule, in place of any other. Unless that is [`DIRECT`](Self::DIRECT), a
-    /// body that reads values or is stepwise is then an error.
-    ///
-    /// ```
-    /// # use dioid_checkpoint::{Scan, Schedule, Tensor, plan};
-    /// let scan = Schedule::every(10)?.wrap(Scan::new().length(100));
-    /// let x = Tensor::scalar(1.0f32);
-    /// let plans = plan(&x, |x| scan.run(x, &(), |x, ()| Ok((x.exp()?, ()))))?;
-    /// assert!((1..100).contains(&plans[0].recomputed_steps));
-    /// # Ok::<(), dioid_checkpoint::Error>(())
-    /// ```
-    pub fn wrap(self, scan: Scan) -> Scan {
-        scan.with_scheduler((self != Self::DIRECT).then(|| Arc::new(self) as _))
-    }
-
     /// The schedule for carries that count as `bytes` each.
     pub(crate) fn for_carries_of(self, bytes: usize) -> Self {
         match self.0 {
@@ -133,6 +117,10 @@ impl Schedule {
 
 #[doc(hidden)]
 impl Scheduler for Schedule {
+    fn is_direct(&self) -> bool {
+        *self == Self::DIRECT
+    }
+
     fn apply(&self, steps: Loop, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let (length, bytes) = (steps.length, steps.carry_bytes());
         let keep = match self.for_carries_of(bytes).0 {

@@ -35,9 +35,8 @@ fn every_schedule_gives_the_direct_answer() {
             Scan::new().reverse(kind % 2 == 1),
         );
         inputs[1] = views(&inputs[1]).swap_remove(view);
-        let scheduled = if kind < 2 { Schedule::every(size) } else { Schedule::budget(5 * size) }
-            .unwrap()
-            .wrap(scan.clone());
+        let schedule = if kind < 2 { Schedule::every(size) } else { Schedule::budget(5 * size) };
+        let scheduled = scan.clone().schedule(schedule.unwrap());
         let want = with_gradients(&inputs, |x| cell(x, scan.clone()));
         assert_same(&with_gradients(&inputs, |x| cell(x, scheduled.clone())), &want);
         assert_same(&cell(&inputs, scheduled).unwrap(), &want[..2]);
@@ -47,7 +46,7 @@ fn every_schedule_gives_the_direct_answer() {
 #[test]
 fn second_derivatives_and_loops_in_loops() {
     for schedule in [Schedule::every(2), Schedule::budget(1), Schedule::budget(40)] {
-        let scan = schedule.unwrap().wrap(Scan::new());
+        let scan = Scan::new().schedule(schedule.unwrap());
         check_second_derivatives(&inputs(5), |x| Ok(cell(x, scan.clone())?.remove(0)));
         let nested = |scan: &Scan| {
             with_gradients(&inputs(6), |x| {
@@ -100,7 +99,7 @@ fn recomputation_is_what_the_plan_says_and_within_the_binomial_figure() {
         (9, Schedule::every(usize::MAX), 8),
     ];
     for (steps, schedule, figure) in cases {
-        let scan = schedule.unwrap().wrap(Scan::new().length(steps));
+        let scan = Scan::new().length(steps).schedule(schedule.unwrap());
         let f = |x: Tensor| {
             Ok(scan
                 .run(x, &(), |h, ()| Ok((Tensor::apply(Counted(Arc::clone(&runs)), &[&h])?, ())))?
@@ -121,7 +120,7 @@ fn recomputation_is_what_the_plan_says_and_within_the_binomial_figure() {
 fn stand_ins_take_no_time() {
     let mut x = inputs(1);
     x[1] = Tensor::stand_in([1 << 40, 2], F64).unwrap();
-    let (x, scan) = (x.tracked(), Schedule::budget(3200).unwrap().wrap(Scan::new()));
+    let (x, scan) = (x.tracked(), Scan::new().schedule(Schedule::budget(3200).unwrap()));
     assert!(
         grad(&cell(&x, scan.clone()).unwrap()[0].sum_all().unwrap(), &x[2]).unwrap().is_stand_in()
     );
@@ -133,7 +132,7 @@ fn errors() {
     assert_error(Schedule::every(0), &["every", "0"]);
     assert_error(Schedule::budget(0), &["budget", "0"]);
     let (x, scan) =
-        (Tensor::scalar(1f32), Schedule::budget(100).unwrap().wrap(Scan::new().length(3)));
+        (Tensor::scalar(1f32), Scan::new().length(3).schedule(Schedule::budget(100).unwrap()));
     assert_error(
         scan.run(x.clone(), &(), |h, ()| Ok(((&h * h.item::<f32>()?)?, ()))),
         &["scan", "reads a value", "budget"],

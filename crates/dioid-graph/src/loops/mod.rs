@@ -56,6 +56,9 @@ impl Roles {
 
 /// A way to run a loop that holds fewer of its carries.
 pub trait Scheduler: std::fmt::Debug + Send + Sync {
+    /// Whether it holds them all, as a loop without one does.
+    fn is_direct(&self) -> bool;
+
     /// As [`Loop::apply`].
     fn apply(&self, steps: Loop, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
 }

@@ -113,7 +113,7 @@ fn pull_back(
         bail!(
             Gradient,
             op,
-            "the result to differentiate is not tracked: nothing that it was made from is"
+            "the result to differentiate is not tracked; call `tracked` on the targets before computing it"
         );
     }
     let edges: Vec<_> = targets.iter().map(|(_, target)| target.edge.as_ref()).collect();

@@ -121,9 +121,10 @@ impl TensorFile {
             Some(tensor) => Ok(tensor.clone()),
             None => bail!(
                 Structure,
-                "TensorFile",
-                "there is no tensor {name:?} among the file's {}",
-                self.tensors.len()
+                "TensorFile::get",
+                "there is no tensor {name:?} among the file's {}, which begin {:?}",
+                self.tensors.len(),
+                self.tensors.keys().take(4).collect::<Vec<_>>()
             ),
         }
     }
@@ -165,7 +166,10 @@ impl TensorFile {
     fn leaves_like(&self, template: Vec<(String, Tensor)>) -> Result<Vec<Tensor>> {
         let (mut unused, mut leaves) = (self.tensors.clone(), Vec::new());
         for (path, wanted) in &template {
-            let leaf = self.get(path)?.to_device(wanted.device())?;
+            let leaf = self
+                .get(path)
+                .map_err(|error| error.renamed("restore"))?
+                .to_device(wanted.device())?;
             wanted.check_like(
                 "restore",
                 "the template",

@@ -178,8 +178,13 @@ impl Place {
                 bail!(
                     Shape,
                     op,
-                    "indices {:?} do not fit shape {source:?} outside axis {axis}",
-                    indices.shape()
+                    "indices {:?} do not fit shape {source:?} outside axis {axis}{}",
+                    indices.shape(),
+                    if indices.rank() < source.len() {
+                        "; the ranks must match, so `unsqueeze` them"
+                    } else {
+                        ""
+                    }
                 );
             }
             picked[axis] = indices.shape()[axis];

@@ -236,3 +236,12 @@ fn composed_operations_are_named_as_they_were_called() {
     assert_error(key.index(0), &["Key::index", "single key"]);
     assert_error(key.split(2).unwrap().index(2), &["Key::index", "2"]);
 }
+
+#[test]
+fn errors_of_files_convert() {
+    use std::io::{Error as Io, ErrorKind::NotFound};
+
+    let [missing, other] = [Io::from(NotFound), Io::other("full")].map(dioid_tensor::Error::from);
+    assert_eq!((missing.kind(), other.kind()), (ErrorKind::FileNotFound, ErrorKind::File));
+    assert_eq!(other.to_string(), "full");
+}

@@ -104,3 +104,22 @@ fn every_permutation_is_as_likely() -> Result<()> {
     assert!(Key::new(4).permutation(0)?.is_empty());
     Ok(())
 }
+
+#[test]
+fn integers_fill_their_range_evenly() {
+    let key = Key::new(3);
+    for start in [-2, i64::MIN, i64::MAX - 5] {
+        let mut counts = [0; 5];
+        for draw in key.integers([10_000], start..start + 5).unwrap().to_vec::<i64>().unwrap() {
+            counts[(draw - start) as usize] += 1;
+        }
+        assert!(counts.iter().all(|count| (1800..2200).contains(count)), "{counts:?}");
+    }
+    assert_eq!(key.split(2).unwrap().integers([3, 0], 0..1 << 32).unwrap().shape(), [2, 3, 0]);
+    for (start, end) in [(3, 3), (5, 2), (0, (1 << 32) + 1), (i64::MIN, i64::MAX)] {
+        testkit::assert_error(
+            key.integers([1], start..end),
+            &["integers", &format!("{start}..{end}")],
+        );
+    }
+}
