@@ -38,22 +38,53 @@ pub struct AssociativeScan {
 
 impl AssociativeScan {
     /// The options of [`associative_scan`].
+    ///
+    /// ```
+    /// # use dioid_flow::{AssociativeScan, Tensor};
+    /// let sums = AssociativeScan::new().run(&Tensor::arange(4)?, |a, b| a + b)?;
+    /// assert_eq!(sums.to_vec::<i64>()?, [0, 1, 3, 6]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The axis to run along. A negative one counts from the end of the first leaf.
+    /// The axis to run along, which is 0 by default. A negative one counts from the end of the
+    /// first leaf.
+    ///
+    /// ```
+    /// # use dioid_flow::{AssociativeScan, Tensor};
+    /// let xs = Tensor::from_vec(vec![1i64, 2, 10, 20], [2, 2])?;
+    /// let sums = AssociativeScan::new().axis(-1).run(&xs, |a, b| a + b)?;
+    /// assert_eq!(sums.to_vec::<i64>()?, [1, 3, 10, 30]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn axis(self, axis: isize) -> Self {
         Self { axis, ..self }
     }
 
     /// Whether to start at the end: `ys[i] = op(ys[i + 1], xs[i])`. The left operand is still the part
     /// that was scanned first.
+    ///
+    /// ```
+    /// # use dioid_flow::{AssociativeScan, Tensor};
+    /// let sums = AssociativeScan::new().reverse(true).run(&Tensor::arange(4)?, |a, b| a + b)?;
+    /// assert_eq!(sums.to_vec::<i64>()?, [6, 6, 5, 3]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn reverse(self, reverse: bool) -> Self {
         Self { reverse, ..self }
     }
 
-    /// As [`associative_scan`].
+    /// As [`associative_scan`], with these options. The result has the shapes and dtypes of `xs`.
+    ///
+    /// ```
+    /// # use dioid_flow::{AssociativeScan, Tensor};
+    /// let xs = Tensor::from_vec(vec![2i64, 1, 5, 3], [4])?;
+    /// let highest = AssociativeScan::new().run(&xs, |a, b| a.maximum(b))?;
+    /// assert_eq!(highest.to_vec::<i64>()?, [2, 2, 5, 5]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`associative_scan`].

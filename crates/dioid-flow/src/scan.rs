@@ -62,21 +62,57 @@ pub struct Scan {
 
 impl Scan {
     /// The options of [`scan`].
+    ///
+    /// ```
+    /// # use dioid_flow::{Scan, Tensor};
+    /// let (zero, xs) = (Tensor::scalar(0i64), Tensor::arange(4)?);
+    /// let (total, ()) = Scan::new().run(zero, &xs, |sum, x| Ok(((sum + x)?, ())))?;
+    /// assert_eq!(total.item::<i64>()?, 6);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn new() -> Self {
         Self::default()
     }
 
     /// The number of steps. It is needed if `xs` has no leaf, and must otherwise agree with `xs`.
+    ///
+    /// ```
+    /// # use dioid_flow::{Scan, Tensor};
+    /// let one = Tensor::scalar(1i64);
+    /// let (_, powers) = Scan::new().length(4).run(one, &(), |x, ()| Ok(((&x * 2)?, x)))?;
+    /// assert_eq!(powers.to_vec::<i64>()?, [1, 2, 4, 8]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn length(self, length: usize) -> Self {
         Self { length: Some(length), ..self }
     }
 
     /// Whether to go from the last slice to the first. Each output still has its slice's index.
+    ///
+    /// ```
+    /// # use dioid_flow::{Scan, Tensor};
+    /// let (zero, xs) = (Tensor::scalar(0i64), Tensor::arange(4)?);
+    /// let (_, after) = Scan::new().reverse(true).run(zero, &xs, |sum, x| Ok(((&sum + x)?, sum)))?;
+    /// assert_eq!(after.to_vec::<i64>()?, [6, 5, 3, 0]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn reverse(self, reverse: bool) -> Self {
         Self { reverse, ..self }
     }
 
     /// Whether to call the body for every step, even if it reads no values. It is far slower.
+    ///
+    /// ```
+    /// # use std::sync::atomic::{AtomicUsize, Ordering};
+    /// # use dioid_flow::{Scan, Tensor};
+    /// let calls = AtomicUsize::new(0);
+    /// Scan::new().stepwise(true).run(Tensor::scalar(0i64), &Tensor::arange(3)?, |sum, x| {
+    ///     calls.fetch_add(1, Ordering::Relaxed);
+    ///     Ok(((sum + x)?, ()))
+    /// })?;
+    /// assert_eq!(calls.into_inner(), 3);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn stepwise(self, stepwise: bool) -> Self {
         Self { stepwise, ..self }
     }
@@ -102,7 +138,15 @@ impl Scan {
         Self { scheduler: (!schedule.is_direct()).then(|| Arc::new(schedule) as _), ..self }
     }
 
-    /// As [`scan`].
+    /// As [`scan`], with these options.
+    ///
+    /// ```
+    /// # use dioid_flow::{Scan, Tensor};
+    /// let (zero, xs) = (Tensor::scalar(0i64), Tensor::from_vec(vec![1i64, 4, 9], [3])?);
+    /// let (last, rises) = Scan::new().run(zero, &xs, |old, x| Ok((x.clone(), (x - old)?)))?;
+    /// assert_eq!((last.item::<i64>()?, rises.to_vec::<i64>()?), (9, vec![1, 3, 5]));
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`scan`], and if [`length`](Self::length) is missing or wrong.
@@ -117,6 +161,16 @@ impl Scan {
 
     /// As [`run`](Self::run), with `args` passed whole to every call. See
     /// [`Map::run_with`](crate::Map::run_with) for how they differ from captured tensors.
+    ///
+    /// ```
+    /// # use dioid_flow::{Scan, Tensor};
+    /// let (zero, base) = (Tensor::scalar(0i64), Tensor::scalar(10i64));
+    /// let digits = Tensor::arange(4)?;
+    /// let (number, ()) = Scan::new()
+    ///     .run_with(zero, &digits, &base, |n, digit, base| Ok((((n * base)? + digit)?, ())))?;
+    /// assert_eq!(number.item::<i64>()?, 123);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`run`](Self::run).

@@ -14,6 +14,13 @@ use crate::records::record;
 /// The inputs may be real or [stand-ins](crate::Tensor::stand_in), on which nothing is computed. Any other
 /// tensor that `f` uses becomes a constant, and still gets its gradient if it is tracked.
 ///
+/// ```
+/// # use dioid_graph::{DType, Tensor, trace};
+/// let f = trace(&Tensor::stand_in([], DType::F32)?, |x| x.square()? + 1.0)?;
+/// assert_eq!(f.run(&Tensor::scalar(3.0f32))?.item::<f32>()?, 10.0);
+/// # Ok::<(), dioid_graph::Error>(())
+/// ```
+///
 /// # Errors
 /// Those of `f`; and if it reads a value that depends on the inputs, since the graph would then hold
 /// for those inputs alone.
@@ -47,22 +54,51 @@ pub struct Function<X, Y> {
 }
 
 impl<X: Tree, Y: Tree> Function<X, Y> {
-    /// Stand-ins for the inputs.
+    /// Stand-ins for the inputs, with the traced shapes and dtypes.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// let f = trace(&Tensor::ones([2, 3], DType::F32)?, |x| x.sum(1))?;
+    /// assert_eq!((f.inputs().shape(), f.inputs().is_stand_in()), (&[2, 3][..], true));
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn inputs(&self) -> &X {
         &self.inputs
     }
 
-    /// Stand-ins for the outputs.
+    /// Stand-ins for the outputs, with the shapes and dtypes that [`run`](Self::run) gives.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// let f = trace(&Tensor::stand_in([2, 3], DType::F32)?, |x| x.argmax(1))?;
+    /// assert_eq!((f.outputs().shape(), f.outputs().dtype()), (&[2][..], DType::I64));
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn outputs(&self) -> &Y {
         &self.outputs
     }
 
     /// The operations, to list or to print.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// let f = trace(&Tensor::stand_in([3], DType::F32)?, |x| x.exp())?;
+    /// assert!(f.graph().to_string().contains("%1: f32[3] = exp(%0)"));
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn graph(&self) -> Graph {
         Graph::new(&self.record)
     }
 
     /// The function's value at `inputs`. Gradients pass through it as through the function itself.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// let f = trace(&Tensor::stand_in([3], DType::I64)?, |x| x * 2)?;
+    /// assert_eq!(f.run(&Tensor::arange(3)?)?.to_vec::<i64>()?, [0, 2, 4]);
+    /// assert!(f.run(&Tensor::arange(4)?).is_err());
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If `inputs` differ from the traced ones in structure, shape or dtype, or an operation fails.

@@ -72,26 +72,66 @@ impl Graph {
     }
 
     /// `main`, or for a body a name that is unique in its parent, such as `scan_0`.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// # let x = Tensor::stand_in([3], DType::F32)?;
+    /// assert_eq!(trace(&x, |x| x.exp())?.graph().name(), "main");
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn name(&self) -> &str {
         &self.name
     }
 
     /// The leaves of the input. A body's are those of its node's inputs, or their slices.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// # let x = Tensor::stand_in([3], DType::F32)?;
+    /// let graph = trace(&(x.clone(), x), |(a, b)| a + b)?.graph();
+    /// assert_eq!(graph.arguments().len(), 2);
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn arguments(&self) -> &[Value] {
         &self.arguments
     }
 
     /// The tensors and numbers that the function took from around it. A body has none.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// # let x = Tensor::stand_in([3], DType::F32)?;
+    /// let weights = Tensor::ones([2, 3], DType::F32)?;
+    /// let graph = trace(&x, |x| x * &weights)?.graph();
+    /// assert_eq!(graph.constants()[0].shape(), [2, 3]);
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn constants(&self) -> &[Value] {
         &self.constants
     }
 
     /// The operations, each after those that it depends on.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// # let x = Tensor::stand_in([3], DType::F32)?;
+    /// let graph = trace(&x, |x| x.exp()?.sin())?.graph();
+    /// assert!(graph.nodes().iter().map(|node| node.name()).eq(["exp", "sin"]));
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
     }
 
     /// The leaves of the output.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// # let x = Tensor::stand_in([3], DType::F32)?;
+    /// let graph = trace(&x, |x| Ok((x.sin()?, x.cos()?)))?.graph();
+    /// assert_eq!(graph.results().len(), 2);
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn results(&self) -> &[Value] {
         &self.results
     }
@@ -99,38 +139,95 @@ impl Graph {
 
 impl Node {
     /// The operation's name.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// # let x = Tensor::stand_in([3], DType::F32)?;
+    /// assert_eq!(trace(&x, |x| x.tanh())?.graph().nodes()[0].name(), "tanh");
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn name(&self) -> &str {
         &self.name
     }
 
     /// What it reads. For a loop: the carry, `xs`, the arguments, then the captured tensors.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// # let x = Tensor::stand_in([3], DType::F32)?;
+    /// let graph = trace(&x, |x| x.exp())?.graph();
+    /// assert_eq!(graph.nodes()[0].inputs(), graph.arguments());
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn inputs(&self) -> &[Value] {
         &self.inputs
     }
 
     /// What it makes, with its extra outputs if a gradient in this graph reads them.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// # let x = Tensor::stand_in([3], DType::F32)?;
+    /// let graph = trace(&x, |x| x.exp())?.graph();
+    /// assert_eq!(graph.nodes()[0].outputs(), graph.results());
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn outputs(&self) -> &[Value] {
         &self.outputs
     }
 
     /// The body, if the node is a loop or a checkpoint.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Graph, Tensor, trace};
+    /// # let x = Tensor::stand_in([3], DType::F32)?;
+    /// // The number of operations, with those inside bodies.
+    /// fn size(graph: &Graph) -> usize {
+    ///     graph.nodes().iter().map(|node| 1 + node.body().map_or(0, size)).sum()
+    /// }
+    /// assert_eq!(size(&trace(&x, |x| x.exp()?.sin())?.graph()), 2);
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn body(&self) -> Option<&Graph> {
         self.body.as_ref()
     }
 }
 
 impl Value {
-    /// A number that no other value has, in the whole graph and all its bodies.
+    /// A number that no other value has, in the whole graph and all its bodies. It is printed
+    /// after `%`.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// # let x = Tensor::stand_in([3], DType::F32)?;
+    /// let graph = trace(&x, |x| x.exp())?.graph();
+    /// assert_eq!((graph.arguments()[0].id(), graph.results()[0].id()), (0, 1));
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn id(&self) -> usize {
         self.id
     }
 
     /// The size of each axis.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// let graph = trace(&Tensor::stand_in([2, 3], DType::F32)?, |x| x.sum(0))?.graph();
+    /// assert_eq!(graph.results()[0].shape(), [3]);
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
     /// The type of the elements.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// # let x = Tensor::stand_in([3], DType::F32)?;
+    /// assert_eq!(trace(&x, |x| x.gt(0))?.graph().results()[0].dtype(), DType::Bool);
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn dtype(&self) -> DType {
         self.dtype
     }

@@ -54,6 +54,14 @@ impl Graph {
     }
 
     /// The graph in Graphviz's DOT language, with each body in a box of its own.
+    ///
+    /// ```
+    /// # use dioid_graph::{DType, Tensor, trace};
+    /// # let x = Tensor::stand_in([3], DType::F32)?;
+    /// let dot = trace(&x, |x| x.exp())?.graph().to_dot();
+    /// assert!(dot.starts_with("digraph {") && dot.contains(r#"label="exp""#));
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
     pub fn to_dot(&self) -> String {
         let mut dot = Dot { text: "digraph {\n  compound=true;\n".to_owned(), count: 0 };
         dot.graph(self, "  ");

@@ -30,26 +30,61 @@ pub struct Init {
 impl Init {
     /// As in Keras, and in its layout: `kernel` is uniform within `±√(6 / (I + GH))`,
     /// `recurrent_kernel` has orthonormal rows, and the bias is 0, but 1 for an LSTM's forget gate.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, Init, Key};
+    /// let lstm = Init::keras().layer(&Key::new(0), Cell::LSTM, 5, 1)?;
+    /// assert_eq!(lstm.weight("bias").unwrap().to_vec::<f32>()?, [0.0, 1.0, 0.0, 0.0]);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     pub fn keras() -> Self {
         Self { layout: Layout::Keras, dtype: DType::F32, bias: true }
     }
 
     /// As in PyTorch, and in its layout: every weight and bias is uniform within `±1/√H`.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, Init, Key};
+    /// let gru = Init::torch().layer(&Key::new(0), Cell::GRU, 5, 4)?;
+    /// assert!(gru.weight("weight_ih").unwrap().abs()?.max_all()?.item::<f32>()? <= 0.5);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     pub fn torch() -> Self {
         Self { layout: Layout::Torch, ..Self::keras() }
     }
 
     /// Sets the dtype, which must be a float.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, DType, Init, Key};
+    /// let gru = Init::keras().dtype(DType::F64).layer(&Key::new(0), Cell::GRU, 5, 2)?;
+    /// assert_eq!(gru.dtype(), DType::F64);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype, ..self }
     }
 
     /// Sets whether layers have a bias.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, Init, Key};
+    /// let gru = Init::keras().bias(false).layer(&Key::new(0), Cell::GRU, 5, 2)?;
+    /// assert!(gru.weight("bias").is_none());
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     pub fn bias(self, bias: bool) -> Self {
         Self { bias, ..self }
     }
 
-    /// A layer from `inputs` features to `units`. See the [type](Self) for an example.
+    /// A layer from `inputs` features to `units`.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, Init, Key};
+    /// let lstm = Init::keras().layer(&Key::new(0), Cell::LSTM, 5, 2)?;
+    /// assert_eq!(lstm.weight("kernel").unwrap().shape(), [5, 8]);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If `units` is 0, the dtype is not a float, `key` is a batch, the weights are too large to
@@ -82,7 +117,16 @@ impl Init {
         Layer::new(OP, cell, self.layout, tensors, &str::to_owned)
     }
 
-    /// A stack from `inputs` features to `units` in each direction. See [`Stack`] for an example.
+    /// A stack from `inputs` features to `units` in each direction. The layers above the first take
+    /// `D·units` features.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, Init, Key, StackConfig};
+    /// let config = StackConfig::new(Cell::GRU).num_layers(2).bidirectional(true);
+    /// let stack = Init::torch().stack(&Key::new(0), &config, 5, 2)?;
+    /// assert!(stack.layers().iter().map(|layer| layer.input_size()).eq([5, 5, 4, 4]));
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`layer`](Self::layer), and if `num_layers` is 0.

@@ -142,31 +142,69 @@ impl Layer {
     }
 
     /// The step that it computes.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, Init, Key};
+    /// assert_eq!(Init::keras().layer(&Key::new(0), Cell::GRU, 5, 2)?.cell(), Cell::GRU);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     pub fn cell(&self) -> Cell {
         self.cell
     }
 
     /// How its weights are stored.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, Init, Key, Layout};
+    /// assert_eq!(Init::torch().layer(&Key::new(0), Cell::GRU, 5, 2)?.layout(), Layout::Torch);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     pub fn layout(&self) -> Layout {
         self.layout
     }
 
-    /// `I`.
+    /// `I`, the width of its input.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, Init, Key};
+    /// assert_eq!(Init::keras().layer(&Key::new(0), Cell::GRU, 5, 2)?.input_size(), 5);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     pub fn input_size(&self) -> usize {
         self.size[0]
     }
 
-    /// `H`.
+    /// `H`, the width of its states and its output.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, Init, Key};
+    /// assert_eq!(Init::keras().layer(&Key::new(0), Cell::GRU, 5, 2)?.units(), 2);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     pub fn units(&self) -> usize {
         self.size[1]
     }
 
     /// The dtype of its weights, inputs and results.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, DType, Init, Key};
+    /// assert_eq!(Init::keras().layer(&Key::new(0), Cell::GRU, 5, 2)?.dtype(), DType::F32);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
     /// The weight that has one of the [`Layout`]'s names, if there is one.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, Init, Key};
+    /// let gru = Init::torch().layer(&Key::new(0), Cell::GRU, 5, 2)?;
+    /// assert_eq!(gru.weight("weight_ih").unwrap().shape(), [6, 5]);
+    /// assert!(gru.weight("kernel").is_none());
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     pub fn weight(&self, name: &str) -> Option<&Tensor> {
         self.named().find(|(own, _)| *own == name).map(|(_, tensor)| tensor)
     }
@@ -209,7 +247,8 @@ impl Layer {
     /// ```
     ///
     /// # Errors
-    /// If a [`Cell::GRU_RESET_BEFORE`] would go to PyTorch's.
+    /// If a [`Cell::GRU_RESET_BEFORE`] would go to PyTorch's, or the layer was rebuilt from leaves
+    /// that do not fit it.
     pub fn to_layout(&self, layout: Layout) -> Result<Self> {
         self.check("to_layout", &str::to_owned)?;
         if layout == self.layout {
@@ -235,7 +274,8 @@ impl Layer {
     /// ```
     ///
     /// # Errors
-    /// If the copy is too large to allocate.
+    /// If the copy is too large to allocate, or the layer was rebuilt from leaves that do not
+    /// fit it.
     pub fn prepare(&self) -> Result<Self> {
         self.check("prepare", &str::to_owned)?;
         let mut layer = self.clone();
@@ -268,8 +308,10 @@ impl Layer {
     /// ```
     ///
     /// # Errors
-    /// If `x` or an option's tensor has another shape than [`Options`] gives, if `x` or a state has
-    /// another dtype than the weights, if a length is out of range, or if a GRU is given a `c0`.
+    /// If `x` or an option's tensor has another shape than [`Options`] gives; if `x` or a state has
+    /// another dtype than the weights; if the lengths are not integers, or one is out of range; if
+    /// a GRU is given a `c0`; if, with [`unroll`](Options::unroll), `T` is 0 or above 2²⁰; or if
+    /// the layer was rebuilt from leaves that do not fit it.
     pub fn apply(&self, x: &Tensor, options: &Options) -> Result<Output> {
         let (call, initial) = self.call(x, options)?;
         let (outputs, states) = call.run(std::slice::from_ref(self), x, &initial)?;

@@ -29,7 +29,8 @@ impl Stack {
     ///
     /// # Errors
     /// If a key under the prefix is missing, unknown, or of the wrong shape or dtype; the message
-    /// names it. Biases must be all present or all absent.
+    /// names it. Biases must be all present or all absent. Also if `config` has 0 layers, or a
+    /// [`Cell::GRU_RESET_BEFORE`](crate::Cell::GRU_RESET_BEFORE).
     pub fn from_state_dict(
         config: &StackConfig,
         dict: &BTreeMap<String, Tensor>,

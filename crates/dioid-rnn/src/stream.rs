@@ -62,6 +62,19 @@ impl Layer {
     /// A [`Stream`] of this layer. It gives every step's output, whatever `return_sequences` is. With
     /// `go_backwards`, feed it the last chunk first.
     ///
+    /// ```
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
+    /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
+    /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
+    /// // `sum` is an LSTM whose output is the running sum of its input.
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
+    /// let mut stream = sum.stream(&Options::new().go_backwards(true))?;
+    /// assert_eq!(stream.feed(&x.slice(1, 1..)?)?.to_vec::<f32>()?, [3.0, 5.0]);
+    /// assert_eq!(stream.feed(&x.slice(1, ..1)?)?.to_vec::<f32>()?, [6.0]);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `options` has a mask or lengths, which belong to a chunk, and as [`prepare`](Self::prepare).
     /// The first chunk checks the initial states.
@@ -73,6 +86,18 @@ impl Layer {
 
 impl Stack {
     /// A [`Stream`] of this stack.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Stack, StackOptions, Tensor};
+    /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
+    /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
+    /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
+    /// // `sum` is an LSTM whose output is the running sum of its input.
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
+    /// let mut stream = Stack::new(vec![sum.clone(), sum], false)?.stream(&StackOptions::new())?;
+    /// assert_eq!(stream.feed(&x)?.to_vec::<f32>()?, [1.0, 4.0, 10.0]);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`Layer::stream`], and if it is bidirectional.
@@ -105,7 +130,20 @@ impl Stream {
     }
 
     /// Takes the next steps `[B, T, I]`, and gives their outputs `[B, T, H]`; both have `T` first if
-    /// time-major. See the [type](Self) for an example.
+    /// time-major.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
+    /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
+    /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
+    /// // `sum` is an LSTM whose output is the running sum of its input.
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
+    /// let mut stream = sum.stream(&Options::new())?;
+    /// assert_eq!(stream.feed(&x)?.to_vec::<f32>()?, [1.0, 3.0, 6.0]);
+    /// assert_eq!(stream.feed(&x)?.to_vec::<f32>()?, [7.0, 9.0, 12.0]);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`Layer::apply`], and if `B` is not that of the chunks before. The states are then unchanged.
@@ -132,10 +170,22 @@ impl Stream {
         self.advance(x, Some(mask))
     }
 
-    /// Takes one step `[B, I]`, and gives its output `[B, H]`. See the [type](Self) for an example.
+    /// Takes one step `[B, I]`, and gives its output `[B, H]`.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
+    /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
+    /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
+    /// // `sum` is an LSTM whose output is the running sum of its input.
+    /// let (mut stream, x) = (sum.stream(&Options::new())?, Tensor::full([1, 1], 2.0f32)?);
+    /// assert_eq!(stream.step(&x)?.item::<f32>()?, 2.0);
+    /// assert_eq!(stream.step(&x)?.item::<f32>()?, 4.0);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// As [`feed`](Self::feed).
+    /// If the rank of `x` is not 2, and as [`feed`](Self::feed).
     pub fn step(&mut self, x: &Tensor) -> Result<Tensor> {
         if x.rank() != 2 {
             bail!(Shape, OP, "x has shape {:?}, but one step must be [B, I]", x.shape());
@@ -166,7 +216,20 @@ impl Stream {
         Ok(StreamStates { h, c })
     }
 
-    /// Goes back to the initial states, for another sequence.
+    /// Goes back to the initial states, for another sequence. Its `B` may differ, if they allow it.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
+    /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
+    /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
+    /// // `sum` is an LSTM whose output is the running sum of its input.
+    /// let (mut stream, x) = (sum.stream(&Options::new())?, Tensor::full([1, 1], 2.0f32)?);
+    /// stream.step(&x)?;
+    /// stream.reset();
+    /// assert_eq!(stream.step(&x)?.item::<f32>()?, 2.0);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
     pub fn reset(&mut self) {
         self.progress = None;
     }

@@ -51,6 +51,14 @@ impl Alignment {
     /// The model of `matches [B, N, M]`, `gap_a`, which broadcasts to `[B, N]`, and `gap_b`, which
     /// broadcasts to `[B, M]`. Gap scores are added, so penalties are negative. End gaps count.
     ///
+    /// ```
+    /// # use dioid_struct::{Alignment, Distribution, Tensor};
+    /// // Two gaps cost less than this match.
+    /// let (matches, gap) = (Tensor::full([1, 1, 1], -5.0f32)?, Tensor::scalar(-1.0f32));
+    /// assert_eq!(Alignment::new(&matches, &gap, &gap)?.best()?.score.item::<f32>()?, -2.0);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If a shape is wrong, or the dtypes differ or are not floats.
     pub fn new(matches: &Tensor, gap_a: &Tensor, gap_b: &Tensor) -> Result<Self> {
@@ -86,19 +94,39 @@ impl Alignment {
         })
     }
 
-    /// Sets the number of items in each row's `a`, as i64 `[B]`.
+    /// Sets the number of items in each row's `a`, as i64 `[B]` from 0 to `N`.
+    ///
+    /// ```
+    /// # use dioid_struct::{Alignment, Distribution, Tensor};
+    /// # let (matches, gap) = (Tensor::full([1, 2, 2], 3.0f32)?, Tensor::scalar(-1.0f32));
+    /// # let model = Alignment::new(&matches, &gap, &gap)?;
+    /// // `model` aligns two items with two. A match scores 3, and a gap -1.
+    /// let model = model.lengths_a(&Tensor::full([1], 1i64)?)?;
+    /// assert_eq!(model.best()?.score.item::<f32>()?, 3.0 - 1.0);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// If the shape or the dtype is wrong.
+    /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths_a(mut self, lengths: &Tensor) -> Result<Self> {
         self.lengths[0] = checked_lengths(OP, "lengths_a", lengths, self.matches.shape()[0])?;
         Ok(self)
     }
 
-    /// Sets the number of items in each row's `b`, as i64 `[B]`.
+    /// Sets the number of items in each row's `b`, as i64 `[B]` from 0 to `M`.
+    ///
+    /// ```
+    /// # use dioid_struct::{Alignment, Distribution, Tensor};
+    /// # let (matches, gap) = (Tensor::full([1, 2, 2], 3.0f32)?, Tensor::scalar(-1.0f32));
+    /// # let model = Alignment::new(&matches, &gap, &gap)?;
+    /// // `model` aligns two items with two. A match scores 3, and a gap -1.
+    /// let model = model.lengths_b(&Tensor::full([1], 0i64)?)?;
+    /// assert_eq!(model.best()?.score.item::<f32>()?, -2.0);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// If the shape or the dtype is wrong.
+    /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths_b(mut self, lengths: &Tensor) -> Result<Self> {
         self.lengths[1] = checked_lengths(OP, "lengths_b", lengths, self.matches.shape()[0])?;
         Ok(self)
@@ -106,6 +134,16 @@ impl Alignment {
 
     /// Allows only the paths on which neither sequence is ever more than `band` items ahead. A row then
     /// takes `O(N·band)` time, and is infeasible if its lengths differ by more.
+    ///
+    /// ```
+    /// # use dioid_struct::{Alignment, Distribution, Tensor};
+    /// # let (matches, gap) = (Tensor::full([1, 2, 2], 3.0f32)?, Tensor::scalar(-1.0f32));
+    /// # let model = Alignment::new(&matches, &gap, &gap)?;
+    /// // `model` aligns two items with two. A match scores 3, and a gap -1.
+    /// // A band of 0 leaves only the path without gaps.
+    /// assert_eq!(model.band(0).log_partition()?.item::<f32>()?, 6.0);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
     #[must_use]
     pub fn band(self, band: usize) -> Self {
         Self { size: Size { band, ..self.size }, ..self }
@@ -113,11 +151,32 @@ impl Alignment {
 
     /// The probability that each item faces a gap: `[B, N]` for `a`, and `[B, M]` for `b`. Otherwise it
     /// is as [`marginals`](Distribution::marginals), which are those of the matches.
+    ///
+    /// ```
+    /// # use dioid_struct::{Alignment, DType, Tensor};
+    /// // Two items either match, or face gaps in one of two orders.
+    /// let (matches, gap) = (Tensor::zeros([1, 1, 1], DType::F64)?, Tensor::scalar(0.0f64));
+    /// let [a, _] = Alignment::new(&matches, &gap, &gap)?.gap_marginals()?;
+    /// assert!((a.item::<f64>()? - 2.0 / 3.0).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`marginals`](Distribution::marginals).
     pub fn gap_marginals(&self) -> Result<[Tensor; 2]> {
         self.problem()?.marginals("gap_marginals", GAPS)
     }
 
     /// 1 for each item that faces a gap, in the shapes of [`gap_marginals`](Self::gap_marginals).
+    ///
+    /// ```
+    /// # use dioid_struct::{Alignment, DType, Tensor};
+    /// let (matches, gap) = (Tensor::zeros([1, 2, 1], DType::F32)?, Tensor::scalar(0.0f32));
+    /// let steps = Tensor::from_vec(vec![0i64, -1, 1, 0, -1, -1], [1, 3, 2])?;
+    /// let [a, b] = Alignment::new(&matches, &gap, &gap)?.gap_indicators(&steps)?;
+    /// assert_eq!((a.to_vec::<f32>()?, b.to_vec::<f32>()?), (vec![1.0, 0.0], vec![0.0]));
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`indicator`](Distribution::indicator).

@@ -43,6 +43,14 @@ impl BinaryTree {
     /// The model in which `spans[b, i, j, l]`, of `[B, N, N, L]`, scores the node over words `i` to `j`
     /// inclusive with label `l`. Entries with `i > j` are padding.
     ///
+    /// ```
+    /// # use dioid_struct::{BinaryTree, DType, Distribution, Tensor};
+    /// // Four words have 5 binary trees.
+    /// let trees = BinaryTree::new(&Tensor::zeros([1, 4, 4, 1], DType::F64)?)?;
+    /// assert!((trees.log_partition()?.item::<f64>()? - 5f64.ln()).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shape is wrong, `L` is 0, or the dtype is not a float.
     pub fn new(spans: &Tensor) -> Result<Self> {
@@ -59,10 +67,19 @@ impl BinaryTree {
         Ok(Self { size: Size { words, labels }, spans: spans.clone(), lengths: None })
     }
 
-    /// Sets each row's number of words, as i64 `[B]`.
+    /// Sets each row's number of words, as i64 `[B]` from 0 to `N`.
+    ///
+    /// ```
+    /// # use dioid_struct::{BinaryTree, DType, Distribution, Tensor};
+    /// // Each of the `2n - 1` nodes scores 1.
+    /// let trees = BinaryTree::new(&Tensor::ones([2, 4, 4, 1], DType::F32)?)?;
+    /// let trees = trees.lengths(&Tensor::from_vec(vec![4i64, 2], [2])?)?;
+    /// assert_eq!(trees.best()?.score.to_vec::<f32>()?, [7.0, 3.0]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// If the shape or the dtype is wrong.
+    /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
         Ok(Self {
             lengths: checked_lengths(OP, "lengths", lengths, self.spans.shape()[0])?,

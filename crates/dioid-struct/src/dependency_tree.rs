@@ -40,6 +40,14 @@ impl DependencyTree {
     /// The model in which `arcs[b, head, dependent]`, of `[B, N, N]`, scores an arc. The diagonal scores
     /// the arcs from the root, which has exactly one dependent.
     ///
+    /// ```
+    /// # use dioid_struct::{DependencyTree, Distribution, Tensor};
+    /// // The arc from word 1 to word 0 scores 2.
+    /// let arcs = Tensor::from_vec(vec![0.0f32, 0.0, 2.0, 0.0], [1, 2, 2])?;
+    /// assert_eq!(DependencyTree::new(&arcs)?.best()?.indices.to_vec::<i64>()?, [1, 1]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shape is wrong, or the dtype is not a float.
     pub fn new(arcs: &Tensor) -> Result<Self> {
@@ -49,15 +57,32 @@ impl DependencyTree {
     }
 
     /// Whether the root may have several dependents.
+    ///
+    /// ```
+    /// # use dioid_struct::{DependencyTree, Distribution, Tensor};
+    /// // Both words prefer the root.
+    /// let arcs = Tensor::from_vec(vec![1.0f32, 0.0, 0.0, 1.0], [1, 2, 2])?;
+    /// let trees = DependencyTree::new(&arcs)?.multi_root(true);
+    /// assert_eq!(trees.best()?.indices.to_vec::<i64>()?, [0, 1]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
     #[must_use]
     pub fn multi_root(self, multi_root: bool) -> Self {
         Self { size: Size { multi_root, ..self.size }, ..self }
     }
 
-    /// Sets each row's number of words, as i64 `[B]`.
+    /// Sets each row's number of words, as i64 `[B]` from 0 to `N`.
+    ///
+    /// ```
+    /// # use dioid_struct::{DType, DependencyTree, Distribution, Tensor};
+    /// let trees = DependencyTree::new(&Tensor::zeros([1, 3, 3], DType::F32)?)?;
+    /// let trees = trees.lengths(&Tensor::full([1], 1i64)?)?;
+    /// assert_eq!(trees.best()?.indices.to_vec::<i64>()?, [0, -1, -1]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// If the shape or the dtype is wrong.
+    /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
         Ok(Self { lengths: checked_lengths(OP, "lengths", lengths, self.arcs.shape()[0])?, ..self })
     }

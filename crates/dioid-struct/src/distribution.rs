@@ -38,6 +38,17 @@ pub trait Sealed {
 pub trait Distribution: Sealed {
     /// `log Z = log Σ exp s(y)`, of shape `[B]`. It is -inf for an infeasible row. Its gradient is
     /// each part's expected number of uses.
+    ///
+    /// ```
+    /// # use dioid_struct::{DType, DependencyTree, Distribution, Tensor};
+    /// // Three words have 7 trees, which all score 0 here.
+    /// let trees = DependencyTree::new(&Tensor::zeros([1, 3, 3], DType::F64)?)?;
+    /// assert!((trees.log_partition()?.item::<f64>()? - 7f64.ln()).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If a length or a target is out of range, or memory runs out.
     fn log_partition(&self) -> Result<Tensor> {
         self.problem()?.value("log_partition", Quantity::LogPartition)
     }
@@ -47,21 +58,53 @@ pub trait Distribution: Sealed {
     /// It is -inf if the row is infeasible, or `y` uses a forbidden part or is none of the model's
     /// structures, as a tree with crossing arcs is not.
     ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
+    /// # let chain = LinearChain::from_edges(&Tensor::zeros([1, 2, 2, 2], DType::F64)?)?;
+    /// // `chain` has three steps and two tags, and every path scores 0.
+    /// let tags = Tensor::from_vec(vec![0i64, 1, 1], [1, 3])?;
+    /// assert!((chain.log_prob(&tags)?.item::<f64>()? + 8f64.ln()).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// If the shape or the dtype is wrong, or the indices are out of range or malformed outside their
-    /// padding. Those of an infeasible row may be all -1.
+    /// As [`log_partition`](Self::log_partition), and if the shape or the dtype is wrong, or the
+    /// indices are out of range or malformed outside their padding. Those of an infeasible row may
+    /// be all -1.
     fn log_prob(&self, indices: &Tensor) -> Result<Tensor> {
         self.problem()?.log_prob(indices)
     }
 
     /// The probability that a structure uses each of the model's main scores, in their shape. It is 0
     /// in padding and in infeasible rows. Differentiating it is an error.
+    ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
+    /// let emissions = Tensor::from_vec(vec![1.0f64, 3.0], [1, 1, 2])?.log()?;
+    /// let chain = LinearChain::new(&emissions, &Tensor::zeros([2, 2], DType::F64)?)?;
+    /// assert!((chain.marginals()?.to_vec::<f64>()?[1] - 0.75).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`log_partition`](Self::log_partition).
     fn marginals(&self) -> Result<Tensor> {
         self.problem()?.marginals("marginals", [0]).map(|[marginals]| marginals)
     }
 
     /// The structure of the highest score. A tie gives one whole structure, the same on every run.
     /// The score's gradient counts each part's uses.
+    ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
+    /// let emissions = Tensor::from_vec(vec![0.0f32, 2.0, 3.0, 1.0], [1, 2, 2])?;
+    /// let best = LinearChain::new(&emissions, &Tensor::zeros([2, 2], DType::F32)?)?.best()?;
+    /// assert_eq!((best.score.item::<f32>()?, best.indices.to_vec::<i64>()?), (5.0, vec![1, 0]));
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`log_partition`](Self::log_partition).
     #[doc(alias = "viterbi", alias = "argmax", alias = "forced_align")]
     fn best(&self) -> Result<Best> {
         self.problem()?.best(None)
@@ -70,13 +113,34 @@ pub trait Distribution: Sealed {
     /// 1 on the parts of the structures with these indices `[B, ..]` and 0 elsewhere, in the shape of
     /// the [`marginals`](Self::marginals). Indices that are all -1 have no parts. It has no gradient.
     ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
+    /// # let chain = LinearChain::from_edges(&Tensor::zeros([1, 2, 2, 2], DType::F64)?)?;
+    /// // `chain` has three steps and two tags, and every path scores 0.
+    /// let parts = chain.indicator(&Tensor::from_vec(vec![0i64, 1, 1], [1, 3])?)?;
+    /// assert_eq!(parts.to_vec::<f64>()?, [[1.0, 0.0], [0.0, 1.0], [0.0, 1.0]].concat());
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// If the shape or the dtype is wrong, or the indices are none of the model's structures.
+    /// As [`log_partition`](Self::log_partition), and if the shape or the dtype is wrong, or the
+    /// indices are none of the model's structures.
     fn indicator(&self, indices: &Tensor) -> Result<Tensor> {
         self.problem()?.indicators("indicator", indices, [0]).map(|[indicator]| indicator)
     }
 
     /// `-Σ p(y) log p(y)` in nats, of shape `[B]`, with gradients. It is 0 for an infeasible row.
+    ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
+    /// # let chain = LinearChain::from_edges(&Tensor::zeros([1, 2, 2, 2], DType::F64)?)?;
+    /// // `chain` has three steps and two tags, and every path scores 0.
+    /// assert!((chain.entropy()?.item::<f64>()? - 8f64.ln()).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`log_partition`](Self::log_partition).
     fn entropy(&self) -> Result<Tensor> {
         self.problem()?.value("entropy", Quantity::Entropy)
     }
@@ -86,8 +150,17 @@ pub trait Distribution: Sealed {
     ///
     /// A draw depends on the key, its row's scores and its place in the result alone.
     ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, Key, LinearChain, Tensor};
+    /// // The first step forbids tag 0, and the second forbids tag 1.
+    /// let emissions = Tensor::from_vec(vec![0.0f32, 1.0, 1.0, 0.0], [1, 2, 2])?.log()?;
+    /// let chain = LinearChain::new(&emissions, &Tensor::zeros([2, 2], DType::F32)?)?;
+    /// assert_eq!(chain.sample(&Key::new(0), 3)?.to_vec::<i64>()?, [1, 0].repeat(3));
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// If `key` is a batch of keys.
+    /// As [`log_partition`](Self::log_partition), and if `key` is a batch of keys.
     fn sample(&self, key: &Key, count: usize) -> Result<Tensor> {
         self.problem()?.sample(key, count)
     }

@@ -48,6 +48,15 @@ impl SemiMarkov {
     /// `t`, covers `k + 1` positions and has label `c`. It is padding if it ends past the row.
     /// `transitions[from, to]`, of `[C, C]`, is added between neighbouring segments.
     ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, SemiMarkov, Tensor};
+    /// // Four positions have 5 cuts into segments of one or two.
+    /// let segments = Tensor::zeros([1, 4, 2, 1], DType::F64)?;
+    /// let model = SemiMarkov::new(&segments, &Tensor::zeros([1, 1], DType::F64)?)?;
+    /// assert!((model.log_partition()?.item::<f64>()? - 5f64.ln()).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If a shape is wrong, `K` or `C` is 0, or the dtypes differ or are not floats.
     pub fn new(segments: &Tensor, transitions: &Tensor) -> Result<Self> {
@@ -70,6 +79,16 @@ impl SemiMarkov {
 
     /// Adds the score in `start [C]` of the first segment's label.
     ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, SemiMarkov, Tensor};
+    /// # let segments = Tensor::zeros([1, 2, 1, 2], DType::F32)?;
+    /// # let model = SemiMarkov::new(&segments, &Tensor::zeros([2, 2], DType::F32)?)?;
+    /// // `model` has two segments of one position and two labels, and every score is 0.
+    /// let best = model.start(&Tensor::from_vec(vec![0.0f32, 1.0], [2])?)?.best()?;
+    /// assert_eq!(best.indices.to_vec::<i64>()?[..3], [0, 0, 1]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn start(self, start: &Tensor) -> Result<Self> {
@@ -81,6 +100,16 @@ impl SemiMarkov {
 
     /// Adds the score in `end [C]` of the last segment's label.
     ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, SemiMarkov, Tensor};
+    /// # let segments = Tensor::zeros([1, 2, 1, 2], DType::F32)?;
+    /// # let model = SemiMarkov::new(&segments, &Tensor::zeros([2, 2], DType::F32)?)?;
+    /// // `model` has two segments of one position and two labels, and every score is 0.
+    /// let best = model.end(&Tensor::from_vec(vec![0.0f32, 1.0], [2])?)?.best()?;
+    /// assert_eq!(best.indices.to_vec::<i64>()?[3..], [1, 1, 1]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn end(self, end: &Tensor) -> Result<Self> {
@@ -90,10 +119,20 @@ impl SemiMarkov {
         })
     }
 
-    /// Sets each row's number of positions, as i64 `[B]`.
+    /// Sets each row's number of positions, as i64 `[B]` from 0 to `T`.
+    ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, SemiMarkov, Tensor};
+    /// # let segments = Tensor::zeros([1, 2, 1, 2], DType::F32)?;
+    /// # let model = SemiMarkov::new(&segments, &Tensor::zeros([2, 2], DType::F32)?)?;
+    /// // `model` has two segments of one position and two labels, and every score is 0.
+    /// let best = model.lengths(&Tensor::full([1], 1i64)?)?.best()?;
+    /// assert_eq!(best.indices.to_vec::<i64>()?[3..], [-1, -1, -1]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// If the shape or the dtype is wrong.
+    /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
         Ok(Self {
             lengths: checked_lengths(OP, "lengths", lengths, self.segments.shape()[0])?,

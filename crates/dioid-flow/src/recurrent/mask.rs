@@ -24,7 +24,14 @@ pub struct StepMask {
 }
 
 impl StepMask {
-    /// Takes a `[B, T]` mask. See the [type](Self) for an example of each method.
+    /// Takes a `[B, T]` mask.
+    ///
+    /// ```
+    /// # use dioid_flow::{StepMask, Tensor};
+    /// let tokens = Tensor::from_vec(vec![7i64, 4, 0], [1, 3])?;
+    /// assert_eq!(StepMask::new(&tokens)?.lengths()?.to_vec::<i64>()?, [2]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If its rank is not 2.
@@ -41,6 +48,13 @@ impl StepMask {
     }
 
     /// Reads it as `[T, B]`.
+    ///
+    /// ```
+    /// # use dioid_flow::{StepMask, Tensor};
+    /// let mask = StepMask::new(&Tensor::from_vec(vec![1u8, 1, 1, 0, 1, 0], [3, 2])?)?;
+    /// assert_eq!(mask.time_major(true).lengths()?.to_vec::<i64>()?, [3, 1]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     #[must_use]
     pub fn time_major(self, time_major: bool) -> Self {
         Self { time_major, ..self }
@@ -53,27 +67,63 @@ impl StepMask {
 
     /// The number of live steps in each row, as i64 `[B]`.
     ///
+    /// ```
+    /// # use dioid_flow::{StepMask, Tensor};
+    /// let mask = StepMask::new(&Tensor::from_vec(vec![1u8, 0, 1, 0, 0, 0], [2, 3])?)?;
+    /// assert_eq!(mask.lengths()?.to_vec::<i64>()?, [2, 0]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// Here and in the other methods, if the mask is a view too large to copy.
+    /// If the mask is a view too large to copy.
     pub fn lengths(&self) -> Result<Tensor> {
         self.ask(Question::Lengths)
     }
 
     /// Whether no row has a live step after one that is not, as a bool of rank 0.
+    ///
+    /// ```
+    /// # use dioid_flow::{StepMask, Tensor};
+    /// let row = |live: [u8; 3]| StepMask::new(&Tensor::from_slice(&live, [1, 3])?);
+    /// assert!(row([1, 1, 0])?.right_padded()?.item::<bool>()?);
+    /// assert!(!row([1, 0, 1])?.right_padded()?.item::<bool>()?);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`lengths`](Self::lengths).
     pub fn right_padded(&self) -> Result<Tensor> {
         self.ask(Question::RightPadded)
     }
 
     /// Whether some row has no live step, as a bool of rank 0.
+    ///
+    /// ```
+    /// # use dioid_flow::{StepMask, Tensor};
+    /// let mask = StepMask::new(&Tensor::from_vec(vec![1u8, 1, 0, 0], [2, 2])?)?;
+    /// assert!(mask.has_fully_masked()?.item::<bool>()?);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`lengths`](Self::lengths).
     pub fn has_fully_masked(&self) -> Result<Tensor> {
         self.ask(Question::HasFullyMasked)
     }
 
     /// The [`lengths`](Self::lengths) of a mask that packed kernels, such as cuDNN's, can take.
     ///
+    /// ```
+    /// # use dioid_flow::{StepMask, Tensor};
+    /// let rows = |live: [u8; 4]| StepMask::new(&Tensor::from_slice(&live, [2, 2])?);
+    /// assert_eq!(rows([1, 1, 1, 0])?.packed_lengths()?.to_vec::<i64>()?, [2, 1]);
+    /// assert_eq!(rows([1, 1, 0, 1])?.packed_lengths().unwrap_err().index(), Some(1));
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// If the mask is not right padded, or a row is fully masked. The first such row is in the
-    /// message, and is the error's [`index`](Error::index).
+    /// As `lengths`, and if the mask is not right padded, or a row is fully masked. The first such
+    /// row is in the message, and is the error's [`index`](Error::index).
     pub fn packed_lengths(&self) -> Result<Tensor> {
         self.ask(Question::PackedLengths)
     }

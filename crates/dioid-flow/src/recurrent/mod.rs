@@ -69,6 +69,16 @@ pub struct RecurrentOutput<Y, S> {
 
 impl Recurrent {
     /// A loop that visits every step of batch-major inputs in order, and keeps all outputs.
+    ///
+    /// ```
+    /// # use dioid_flow::{Recurrent, Tensor};
+    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
+    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
+    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
+    /// let y = Recurrent::new().run(&x, zero, add)?;
+    /// assert_eq!(y.outputs.to_vec::<i64>()?, [1, 3, 6]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn new() -> Self {
         Self::default()
     }
@@ -78,12 +88,32 @@ impl Recurrent {
     /// Any other step leaves the states as they are and repeats the output before it, or gives zeros
     /// if there is none. NaN computed there reaches no output or state, though it may reach
     /// gradients. A `[B, T, W]` mask acts index by index along axis 1 of every state and output.
+    ///
+    /// ```
+    /// # use dioid_flow::{Recurrent, Tensor};
+    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
+    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
+    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
+    /// let y = Recurrent::new().mask(&x.ne(2)?).run(&x, zero, add)?;
+    /// assert_eq!(y.outputs.to_vec::<i64>()?, [1, 1, 4]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn mask(self, mask: &Tensor) -> Self {
         Self { mask: Some(mask.clone()), ..self }
     }
 
     /// Leaves only the steps `t < lengths[b]` live, for integers `[B]` from 0 to `T`. This is in input
     /// time, whichever the direction, and the outputs keep all their steps.
+    ///
+    /// ```
+    /// # use dioid_flow::{Recurrent, Tensor};
+    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
+    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
+    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
+    /// let y = Recurrent::new().lengths(&Tensor::full([1], 2i64)?).run(&x, zero, add)?;
+    /// assert_eq!(y.outputs.to_vec::<i64>()?, [1, 3, 3]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn lengths(self, lengths: &Tensor) -> Self {
         Self { lengths: Some(lengths.clone()), ..self }
     }
@@ -94,23 +124,64 @@ impl Recurrent {
         Self { layer: Some(layer), ..self.lengths(lengths) }
     }
 
-    /// Stops after `min(length, T)` steps, and the outputs have that many.
+    /// Stops after `min(length, T)` steps, and the outputs have that many. With
+    /// [`go_backwards`](Self::go_backwards), they are the last steps of the inputs.
+    ///
+    /// ```
+    /// # use dioid_flow::{Recurrent, Tensor};
+    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
+    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
+    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
+    /// let y = Recurrent::new().max_steps(2).run(&x, zero, add)?;
+    /// assert_eq!(y.outputs.to_vec::<i64>()?, [1, 3]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     #[doc(alias = "input_length")]
     pub fn max_steps(self, length: usize) -> Self {
         Self { max_steps: Some(length), ..self }
     }
 
     /// Visits the last step first. The outputs stay in the order computed.
+    ///
+    /// ```
+    /// # use dioid_flow::{Recurrent, Tensor};
+    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
+    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
+    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
+    /// let y = Recurrent::new().go_backwards(true).run(&x, zero, add)?;
+    /// assert_eq!(y.outputs.to_vec::<i64>()?, [3, 5, 6]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn go_backwards(self, go_backwards: bool) -> Self {
         Self { go_backwards, ..self }
     }
 
     /// Makes the inputs, the mask and the outputs `[T, B, ...]`.
+    ///
+    /// ```
+    /// # use dioid_flow::{Recurrent, Tensor};
+    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
+    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
+    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
+    /// let y = Recurrent::new().time_major(true).run(&x.transpose(0, 1)?, zero, add)?;
+    /// assert_eq!((y.outputs.shape(), y.states.item::<i64>()?), (&[3, 1][..], 6));
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn time_major(self, time_major: bool) -> Self {
         Self { time_major, ..self }
     }
 
     /// Makes the output zero at every step that is not live.
+    ///
+    /// ```
+    /// # use dioid_flow::{Recurrent, Tensor};
+    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
+    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
+    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
+    /// let y = Recurrent::new().mask(&x.ne(2)?).zero_output_for_mask(true).run(&x, zero, add)?;
+    /// assert_eq!(y.outputs.to_vec::<i64>()?, [1, 0, 4]);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn zero_output_for_mask(self, zero_output_for_mask: bool) -> Self {
         Self { zero_output_for_mask, ..self }
     }
@@ -123,6 +194,16 @@ impl Recurrent {
 
     /// Whether to keep every step's output, which is the default. Otherwise `outputs` is `last_output`
     /// with a time axis of size 1, and no earlier output is stored.
+    ///
+    /// ```
+    /// # use dioid_flow::{Recurrent, Tensor};
+    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
+    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
+    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
+    /// let y = Recurrent::new().return_sequences(false).run(&x, zero, add)?;
+    /// assert_eq!((y.outputs.shape(), y.outputs.item::<i64>()?), (&[1, 1][..], 6));
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     #[doc(alias = "return_all_outputs")]
     pub fn return_sequences(self, return_sequences: bool) -> Self {
         Self { last_only: !return_sequences, ..self }
@@ -130,16 +211,40 @@ impl Recurrent {
 
     /// Calls the step once for each time step, so that a trace holds its copies and no loop. It changes
     /// no value.
+    ///
+    /// ```
+    /// # use std::sync::atomic::{AtomicUsize, Ordering};
+    /// # use dioid_flow::{DType, Recurrent, Tensor};
+    /// let (x, calls) = (Tensor::ones([1, 10], DType::F32)?, AtomicUsize::new(0));
+    /// Recurrent::new().unroll(true).run(&x, (), |x, ()| {
+    ///     calls.fetch_add(1, Ordering::Relaxed);
+    ///     Ok((x, ()))
+    /// })?;
+    /// assert!(calls.into_inner() >= 10);
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     pub fn unroll(self, unroll: bool) -> Self {
         Self { unroll, ..self }
     }
 
-    /// Runs `step(x_t, states)`, which gives `(output, new_states)`. See the [type](Self) for an example.
+    /// Runs `step(x_t, states)`, which gives `(output, new_states)`. The [type](Self) has the loop
+    /// and the shapes.
+    ///
+    /// ```
+    /// # use dioid_flow::{DType, Recurrent, Tensor};
+    /// let x = Tensor::from_vec(vec![1i64, 4, 9], [1, 3])?;
+    /// let zero = Tensor::zeros([1], DType::I64)?;
+    /// let y = Recurrent::new().run(&x, zero, |x, old| Ok(((&x - old)?, x)))?;
+    /// assert_eq!((y.outputs.to_vec::<i64>()?, y.states.item::<i64>()?), (vec![1, 3, 5], 9));
+    /// # Ok::<(), dioid_flow::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// If `inputs` has no leaf; if any leaf, the mask or the lengths disagree in `B`, `T` or `W`; if a
-    /// length is out of range; if the states or the output change in structure, shape or dtype; if
-    /// `T` is 0 with [`unroll`](Self::unroll); and those of `step`.
+    /// If `inputs` has no leaf, or one of rank below 2; if any leaf, the mask or the lengths
+    /// disagree in `B`, `T` or `W`; if the lengths are not integers, or one is out of range; if the
+    /// states or the output change in structure, shape or dtype; if the states'
+    /// [settings](Tree::same_settings) change; if, with [`unroll`](Self::unroll), `T` is 0 or more
+    /// than 2²⁰ steps are visited; and those of `step`.
     pub fn run<X: Tree + Sync, S: Tree + Sync, Y: Tree>(
         &self,
         inputs: &X,

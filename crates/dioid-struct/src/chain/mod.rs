@@ -64,6 +64,15 @@ impl LinearChain {
     /// The chain with `s(y) = Σ emissions[b, t, y[t]] + Σ transitions[y[t], y[t + 1]]`, for
     /// `emissions [B, T, C]` and `transitions [C, C]`.
     ///
+    /// ```
+    /// # use dioid_struct::{Distribution, LinearChain, Tensor};
+    /// let emissions = Tensor::from_vec(vec![2.0f32, 0.0, 0.0, 3.0], [1, 2, 2])?;
+    /// let transitions = Tensor::from_vec(vec![0.0f32, -1.0, -1.0, 0.0], [2, 2])?;
+    /// let best = LinearChain::new(&emissions, &transitions)?.best()?;
+    /// assert_eq!(best.score.item::<f32>()?, 2.0 - 1.0 + 3.0);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If a shape is wrong, `C` is 0, or the dtypes differ or are not floats.
     pub fn new(emissions: &Tensor, transitions: &Tensor) -> Result<Self> {
@@ -103,6 +112,13 @@ impl LinearChain {
 
     /// The chain with `s(y) = Σ edges[b, t, y[t], y[t + 1]]`, for `edges [B, T - 1, C, C]`.
     ///
+    /// ```
+    /// # use dioid_struct::{Distribution, LinearChain, Tensor};
+    /// let edges = Tensor::from_vec(vec![0.0f32, 0.0, 5.0, 0.0], [1, 1, 2, 2])?;
+    /// assert_eq!(LinearChain::from_edges(&edges)?.best()?.indices.to_vec::<i64>()?, [1, 0]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shape is wrong, `C` is 0, or the dtype is not a float.
     pub fn from_edges(edges: &Tensor) -> Result<Self> {
@@ -120,6 +136,15 @@ impl LinearChain {
 
     /// Adds `start[y[0]]` to each score, for `start [C]`.
     ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
+    /// # let chain = LinearChain::from_edges(&Tensor::zeros([1, 2, 2, 2], DType::F64)?)?;
+    /// // `chain` has three steps and two tags, and every path scores 0.
+    /// let chain = chain.start(&Tensor::from_vec(vec![0.0f64, 1.0], [2])?)?;
+    /// assert_eq!(chain.best()?.indices.to_vec::<i64>()?, [1, 0, 0]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn start(self, start: &Tensor) -> Result<Self> {
@@ -128,16 +153,34 @@ impl LinearChain {
 
     /// Adds `end[y[n - 1]]` to each score, for `end [C]` and a row of length `n`.
     ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
+    /// # let chain = LinearChain::from_edges(&Tensor::zeros([1, 2, 2, 2], DType::F64)?)?;
+    /// // `chain` has three steps and two tags, and every path scores 0.
+    /// let chain = chain.end(&Tensor::from_vec(vec![0.0f64, 1.0], [2])?)?;
+    /// assert_eq!(chain.best()?.indices.to_vec::<i64>()?, [0, 0, 1]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn end(self, end: &Tensor) -> Result<Self> {
         Ok(Self { end: checked_boundary(OP, "end", end, &self.moves, self.size[2])?, ..self })
     }
 
-    /// Sets each row's number of tags, as i64 `[B]`.
+    /// Sets each row's number of steps, as i64 `[B]` from 0 to `T`.
+    ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
+    /// # let chain = LinearChain::from_edges(&Tensor::zeros([1, 2, 2, 2], DType::F64)?)?;
+    /// // `chain` has three steps and two tags, and every path scores 0.
+    /// let chain = chain.lengths(&Tensor::full([1], 2i64)?)?;
+    /// assert_eq!(chain.best()?.indices.to_vec::<i64>()?, [0, 0, -1]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// If the shape or the dtype is wrong.
+    /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
         Ok(Self { lengths: checked_lengths(OP, "lengths", lengths, self.size[0])?, ..self })
     }
@@ -145,6 +188,15 @@ impl LinearChain {
     /// Holds only the states that `schedule` allows, and recomputes the others. Under a budget, memory
     /// besides the scores, the results and the gradients does not grow with `T`.
     /// [`topk`](Self::topk) does not follow it.
+    ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, Key, LinearChain, Schedule};
+    /// let chain = LinearChain::from_edges(&Key::new(0).normal([1, 99, 2, 2], DType::F64)?)?;
+    /// let direct = chain.marginals()?;
+    /// let lean = chain.schedule(Schedule::every(10)?).marginals()?;
+    /// assert!((lean - direct)?.abs()?.max_all()?.item::<f64>()? < 1e-9);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
     #[must_use]
     pub fn schedule(self, schedule: Schedule) -> Self {
         Self { schedule, ..self }
@@ -152,6 +204,17 @@ impl LinearChain {
 
     /// `P(y[t] = i and y[t + 1] = j)`, of shape `[B, max(T - 1, 0), C, C]`. Otherwise it is as
     /// [`marginals`](Distribution::marginals).
+    ///
+    /// ```
+    /// # use dioid_struct::{LinearChain, Tensor};
+    /// let edges = Tensor::from_vec(vec![1.0f64, 2.0, 3.0, 4.0], [1, 1, 2, 2])?.log()?;
+    /// let pairs = LinearChain::from_edges(&edges)?.edge_marginals()?;
+    /// assert!((pairs.to_vec::<f64>()?[1] - 0.2).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`marginals`](Distribution::marginals).
     pub fn edge_marginals(&self) -> Result<Tensor> {
         let mut dense = self.clone();
         if let Moves::Banded { lu, ld } = self.form {
@@ -171,6 +234,15 @@ impl LinearChain {
     /// `[B, k, T]`. Spare slots have a score of -inf and tags of -1. Each path after the first adds
     /// `O(T·C)` time.
     ///
+    /// ```
+    /// # use dioid_struct::{LinearChain, Tensor};
+    /// let edges = Tensor::from_vec(vec![1.0f32, 4.0, 3.0, 2.0], [1, 1, 2, 2])?;
+    /// let top = LinearChain::from_edges(&edges)?.topk(2)?;
+    /// assert_eq!(top.score.to_vec::<f32>()?, [4.0, 3.0]);
+    /// assert_eq!(top.indices.to_vec::<i64>()?, [[0, 1], [1, 0]].concat());
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `k` is 0, or a length is out of range.
     pub fn topk(&self, k: usize) -> Result<Best> {
@@ -184,13 +256,32 @@ impl LinearChain {
     ///
     /// It is 0 where `p` is infeasible, and +inf where `q` forbids a path that `p` allows.
     ///
+    /// ```
+    /// # use dioid_struct::{DType, Key, LinearChain};
+    /// // `q` gives each of the 4 paths the same probability.
+    /// let edges = Key::new(0).normal([1, 1, 2, 2], DType::F64)?;
+    /// let p = LinearChain::from_edges(&edges)?;
+    /// let q = LinearChain::from_edges(&edges.zeros_like())?;
+    /// assert!((p.cross_entropy(&q)?.item::<f64>()? - 4f64.ln()).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// If the chains differ in form, band, sizes, dtype or lengths.
+    /// If the chains differ in form, band, sizes, dtype or lengths, or a length is out of range.
     pub fn cross_entropy(&self, q: &Self) -> Result<Tensor> {
         self.against("cross_entropy", Quantity::CrossEntropy, q)
     }
 
     /// `Σ p(y) (log p(y) - log q(y))`. Otherwise it is as [`cross_entropy`](Self::cross_entropy).
+    ///
+    /// ```
+    /// # use dioid_struct::{DType, LinearChain, Tensor};
+    /// // `p` allows half of the paths that `q` does.
+    /// let q = LinearChain::from_edges(&Tensor::zeros([1, 2, 2, 2], DType::F64)?)?;
+    /// let p = q.clone().start(&Tensor::from_vec(vec![0.0, f64::NEG_INFINITY], [2])?)?;
+    /// assert!((p.kl(&q)?.item::<f64>()? - 2f64.ln()).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`cross_entropy`](Self::cross_entropy).

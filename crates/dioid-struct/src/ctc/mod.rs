@@ -72,6 +72,16 @@ impl Ctc {
     /// `targets` is i64 `[B, S]`, padded with any integers, or the rows' targets end to end. Both
     /// lengths are i64 `[B]`.
     ///
+    /// ```
+    /// # use dioid_struct::{Ctc, DType, Distribution, Tensor};
+    /// // Three frames can spell `1 1` in only one way.
+    /// let log_probs = Tensor::zeros([3, 1, 2], DType::F32)?;
+    /// let (frames, symbols) = (Tensor::full([1], 3i64)?, Tensor::full([1], 2i64)?);
+    /// let ctc = Ctc::new(&log_probs, &Tensor::full([1, 2], 1i64)?, &frames, &symbols)?;
+    /// assert_eq!(ctc.best()?.indices.to_vec::<i64>()?, [1, 0, 1]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If a shape or a dtype is wrong, or `C` is 0. A target that holds the blank or a symbol out of
     /// range is an error of each quantity.
@@ -103,6 +113,15 @@ impl Ctc {
 
     /// Sets which symbol is the blank.
     ///
+    /// ```
+    /// # use dioid_struct::{Ctc, DType, Distribution, Tensor};
+    /// # let integers = |values: &[i64]| Tensor::from_slice(values, [values.len()]);
+    /// let log_probs = Tensor::zeros([3, 1, 2], DType::F32)?;
+    /// let ctc = Ctc::new(&log_probs, &integers(&[0, 0])?, &integers(&[3])?, &integers(&[2])?)?;
+    /// assert_eq!(ctc.blank(1)?.best()?.indices.to_vec::<i64>()?, [0, 1, 0]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If it is not below `C`.
     pub fn blank(self, blank: usize) -> Result<Self> {
@@ -113,16 +132,40 @@ impl Ctc {
     }
 
     /// Whether an infeasible row has a [`loss`](Self::loss) of 0 in place of +inf.
+    ///
+    /// ```
+    /// # use dioid_struct::{Ctc, DType, Reduction, Tensor};
+    /// # let integers = |values: &[i64]| Tensor::from_slice(values, [values.len()]);
+    /// // Two frames are too few to spell `1 1`.
+    /// let log_probs = Tensor::zeros([2, 1, 2], DType::F32)?;
+    /// let ctc = Ctc::new(&log_probs, &integers(&[1, 1])?, &integers(&[2])?, &integers(&[2])?)?;
+    /// assert_eq!(ctc.loss(Reduction::Sum)?.item::<f32>()?, f32::INFINITY);
+    /// assert_eq!(ctc.zero_infinity(true).loss(Reduction::Sum)?.item::<f32>()?, 0.0);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
     #[must_use]
     pub fn zero_infinity(self, zero_infinity: bool) -> Self {
         Self { zero_infinity, ..self }
     }
 
-    /// `-log Z` for each row, reduced. Its gradient is the true one, minus the marginals, whether or not
-    /// `log_probs` came from a softmax. Feasible rows pass theirs even if another makes the loss infinite.
+    /// `-log Z` for each row, reduced: `[B]` for [`Reduction::None`], and otherwise of rank 0. Its
+    /// gradient is the true one, minus the marginals, whether or not `log_probs` came from a
+    /// softmax. Feasible rows pass theirs even if another makes the loss infinite.
+    ///
+    /// ```
+    /// # use dioid_struct::{Ctc, Reduction, Tensor};
+    /// # let integers = |values: &[i64]| Tensor::from_slice(values, [values.len()]);
+    /// // The only path takes three frames that each score -1, and spells two symbols.
+    /// let log_probs = Tensor::full([3, 1, 2], -1.0f64)?;
+    /// let ctc = Ctc::new(&log_probs, &integers(&[1, 1])?, &integers(&[3])?, &integers(&[2])?)?;
+    /// assert!((ctc.loss(Reduction::Sum)?.item::<f64>()? - 3.0).abs() < 1e-12);
+    /// assert!((ctc.loss(Reduction::Mean)?.item::<f64>()? - 1.5).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// If a length or a target is out of range.
+    /// If a length or a target is out of range, a target holds the blank, or targets given end to
+    /// end are not as many as their lengths add up to.
     pub fn loss(&self, reduction: Reduction) -> Result<Tensor> {
         let dtype = self.log_probs.dtype();
         let mut losses = self.problem()?.wide("ctc_loss", Quantity::LogPartition)?.neg()?;
