@@ -4,7 +4,7 @@ use dioid::approx::{Multiplier, Quantiser, Table8, linear};
 use dioid::banded::{self, Banded};
 use dioid::conv::ConvTranspose2d;
 use dioid::flow::{map, scan};
-use dioid::rnn::{Cell, Layer, Options};
+use dioid::rnn::{Cell, Layer, LayerOptions};
 use dioid::semiring::{Semiring, matmul};
 use dioid::structured::{BinaryTree, Ctc, DependencyTree, Distribution, LinearChain, Reduction};
 use dioid::{Result, Tensor};
@@ -270,7 +270,7 @@ fn layers() -> Vec<Family> {
         let scaled = |weight: &Tensor| weight / (weight.shape()[0] as f64).sqrt();
         let layer = Layer::keras(cell, &scaled(&x[1])?, &scaled(&x[2])?, None)?;
         let layer = if x[1].is_tracked() { layer } else { layer.prepare()? };
-        timed(move || Ok(layer.apply(&x[0], &Options::new().return_sequences(true))?.outputs))
+        timed(move || Ok(layer.apply(&x[0], &LayerOptions::new().return_sequences(true))?.outputs))
     }
     let lstm = Family {
         name: "LSTM",

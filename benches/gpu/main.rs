@@ -10,7 +10,7 @@ use dioid::banded::{self, Banded};
 use dioid::checkpoint::Strategy;
 use dioid::conv::ConvTranspose2d;
 use dioid::flow::scan;
-use dioid::rnn::{Cell, Layer, Options};
+use dioid::rnn::{Cell, Layer, LayerOptions};
 use dioid::semiring::{Semiring, matmul};
 use dioid::structured::{Ctc, Distribution, LinearChain, Reduction};
 use dioid::{DType, Device, Key, Result, Tensor, Tree, vjp};
@@ -153,7 +153,7 @@ impl Bench {
 
     fn layers(&self) -> Result<()> {
         let [steps, rows, units] = [128, 64, 512].map(|full| self.size(full));
-        let options = Options::new().time_major(true).return_sequences(true);
+        let options = LayerOptions::new().time_major(true).return_sequences(true);
         for (name, cell, gates) in [("lstm", Cell::LSTM, 4), ("gru", Cell::GRU, 3)] {
             let kernel = [gates * units, units];
             self.time(name, &[&[steps, rows, units], &kernel, &kernel], |x| {

@@ -1,7 +1,7 @@
 //! LSTM and GRU layers.
 
 use criterion::Criterion;
-use dioid::rnn::{Cell, Init, Options, StackConfig, StackOptions};
+use dioid::rnn::{Cell, Init, LayerOptions, StackConfig, StackOptions};
 use dioid::{Key, Result, Tensor, Tree, vjp};
 
 use crate::{normal, time_on};
@@ -28,7 +28,8 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
                 });
             }
         }
-        let stream = Init::torch().layer(&Key::new(0), cell, 128, 128)?.stream(&Options::new())?;
+        let stream =
+            Init::torch().layer(&Key::new(0), cell, 128, 128)?.stream(&LayerOptions::new())?;
         let xs = normal(1, &[64, 1, 128])?.unbind(0)?;
         time_on(
             1,

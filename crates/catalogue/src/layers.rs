@@ -2,7 +2,7 @@
 
 use dioid::approx::{self, Conv2dLayer, LinearLayer, Multiplier, Quantiser, Table8};
 use dioid::conv::{Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d};
-use dioid::rnn::{Cell, Init, Layer, Layout, Options, Stack, StackConfig, StackOptions};
+use dioid::rnn::{Cell, Init, Layer, LayerOptions, Layout, Stack, StackConfig, StackOptions};
 use dioid::{DType, Key, Result, Tensor};
 
 use crate::Kind::{Bool, Bytes, Single};
@@ -70,7 +70,7 @@ fn keras(
     a: &mut dyn Arguments,
     cell: Cell,
     [kernel, recurrent, bias]: [&str; 3],
-    options: Options,
+    options: LayerOptions,
 ) -> Result<Vec<Tensor>> {
     let (x, mask) = (a.real("b t k")?, a.tensor("b t", Bool)?);
     let layer =
@@ -90,10 +90,10 @@ fn recurrent() -> Vec<Operator> {
     const LSTM: [&str; 3] = ["k 4h", "h 4h", "4h"];
     operators![a;
         "matmul8" => approx::matmul8(&a.tensor("m k", Bytes)?, &a.tensor("n k", Bytes)?, &circuit())?,
-        "lstm" => keras(a, Cell::LSTM, LSTM, Options::new())?,
-        "looped lstm" => keras(a, Cell::LSTM, LSTM, Options::new().force_loop(true))?,
-        "gru" => keras(a, Cell::GRU, ["k 3h", "h 3h", "2 3h"], Options::new())?,
-        "gru that resets before" => keras(a, Cell::GRU_RESET_BEFORE, ["k 3h", "h 3h", "3h"], Options::new())?,
+        "lstm" => keras(a, Cell::LSTM, LSTM, LayerOptions::new())?,
+        "looped lstm" => keras(a, Cell::LSTM, LSTM, LayerOptions::new().force_loop(true))?,
+        "gru" => keras(a, Cell::GRU, ["k 3h", "h 3h", "2 3h"], LayerOptions::new())?,
+        "gru that resets before" => keras(a, Cell::GRU_RESET_BEFORE, ["k 3h", "h 3h", "3h"], LayerOptions::new())?,
         "bidirectional lstm" => {
             let (x, options) = (a.real("b t k")?, StackOptions::new().lengths(&a.lengths()?));
             let options = options.h0(&a.real("2 b h")?).c0(&a.real("2 b h")?);
@@ -103,7 +103,7 @@ fn recurrent() -> Vec<Operator> {
         },
         "streamed gru" => {
             let (chunk, step) = (a.real("b t k")?, a.real("b k")?);
-            let mut stream = torch(a, Cell::GRU, 3)?.stream(&Options::new())?;
+            let mut stream = torch(a, Cell::GRU, 3)?.stream(&LayerOptions::new())?;
             [stream.feed(&chunk)?, stream.step(&step)?, stream.states()?.h]
         },
     ]

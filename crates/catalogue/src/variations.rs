@@ -5,7 +5,7 @@ use dioid::checkpoint::{Strategy, plan};
 use dioid::conv::{Conv2d, ConvTranspose2d};
 use dioid::flow::Recurrent;
 use dioid::optim::Sgd;
-use dioid::rnn::{Activation, Cell, Layer, Options, Stack, StackConfig, StackOptions};
+use dioid::rnn::{Activation, Cell, Layer, LayerOptions, Stack, StackConfig, StackOptions};
 use dioid::semiring::{Semiring, matmul};
 use dioid::structured::{Alignment, DependencyTree, Distribution, Reduction};
 use dioid::{DType, Device, Key, Result, Tensor, Tree, grad, grad_detached};
@@ -106,7 +106,7 @@ fn sequences() -> Vec<Operator> {
             let (time_major, x, mask) = sequence(a, "k")?;
             let cell = Cell::GRU_RESET_BEFORE.activation(Activation::Softsign).recurrent_activation(Activation::HardSigmoid);
             let layer = Layer::onnx(cell, &a.real("1 3h k")?, &a.real("1 3h h")?, Some(&a.real("1 6h")?))?;
-            let options = Options::new().time_major(time_major).mask(&mask).go_backwards(a.flag()).unroll(a.flag());
+            let options = LayerOptions::new().time_major(time_major).mask(&mask).go_backwards(a.flag()).unroll(a.flag());
             let options = options.return_sequences(keeps_all(a, &x));
             layer.route(&x, &options)?;
             layer.apply(&x, &options)?.outputs
@@ -123,7 +123,7 @@ fn sequences() -> Vec<Operator> {
         },
         "stream" => {
             let layer = Layer::keras(Cell::LSTM, &a.real("k 4h")?, &a.real("h 4h")?, None)?;
-            let mut stream = layer.stream(&Options::new())?;
+            let mut stream = layer.stream(&LayerOptions::new())?;
             let first = stream.feed_masked(&a.real("b t k")?, &a.tensor("b t", Bool)?)?;
             stream.reset();
             [first, stream.step(&a.real("b k")?)?]

@@ -8,7 +8,7 @@
 //! | [`Recurrent`] | `(ys[:, t], states) = step(xs[:, t], states)`, where a mask or lengths leave `t` live |
 //!
 //! Arguments and results are [`Tree`]s. A body may capture tensors, which get their gradients.
-//! It must be pure: unless it reads a tensor's values, it is called only once, and what it did is
+//! It must be pure: unless it reads a tensor's values, it is not called for each step, and what it did is
 //! planned and run for every step.
 //!
 //! ```

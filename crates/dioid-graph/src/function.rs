@@ -101,7 +101,8 @@ impl<X: Tree, Y: Tree> Function<X, Y> {
     /// ```
     ///
     /// # Errors
-    /// If `inputs` differ from the traced ones in structure, shape or dtype, or an operation fails.
+    /// If `inputs` differ from the traced ones in structure, shape, dtype or settings, such as a
+    /// layer's activation, or an operation fails.
     pub fn run(&self, inputs: &X) -> Result<Y> {
         self.inputs.to_dyn().check_like(
             "run",
@@ -109,6 +110,13 @@ impl<X: Tree, Y: Tree> Function<X, Y> {
             &inputs.to_dyn(),
             "the input",
         )?;
+        if !self.inputs.same_settings(inputs) {
+            bail!(
+                Structure,
+                "run",
+                "the input differs from the traced one in something that is not a tensor"
+            );
+        }
         self.outputs.with_leaves(self.record.replay("run", &inputs.leaves())?)
     }
 

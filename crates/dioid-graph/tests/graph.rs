@@ -96,3 +96,17 @@ fn an_operations_name_stays_text() {
 "#;
     assert_eq!(graph.to_dot(), dot);
 }
+
+#[test]
+fn a_function_refuses_other_settings_than_it_was_traced_with() {
+    struct Scaled {
+        x: Tensor,
+        factor: i32,
+    }
+    dioid_graph::impl_tree!(Scaled { x; factor });
+
+    let scaled = |factor| Scaled { x: Tensor::scalar(3f32), factor };
+    let f = trace(&scaled(2), |input| input.x * input.factor).unwrap();
+    assert_eq!(f.run(&scaled(2)).unwrap().item::<f32>().unwrap(), 6.0);
+    testkit::assert_error(f.run(&scaled(5)), &["run", "not a tensor"]);
+}

@@ -6,7 +6,7 @@ use dioid_tensor::{DType, Result, Tensor, bail};
 use crate::fused::{Form, Recurrence};
 use crate::layer::Layer;
 use crate::looped;
-use crate::options::{Options, Route};
+use crate::options::{LayerOptions, Route};
 
 /// `h`, and `c` for an LSTM: each `[D, B, H]` in the wide type, or absent for zeros.
 pub type States = [Option<Tensor>; 2];
@@ -14,7 +14,7 @@ pub type States = [Option<Tensor>; 2];
 /// A checked input with its live steps.
 pub struct Call<'a> {
     pub op: &'static str,
-    pub options: &'a Options,
+    pub options: &'a LayerOptions,
     pub route: Route,
     /// `B` and `T`.
     pub rows: usize,
@@ -27,7 +27,12 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// Checks `x` for the layer that reads it.
-    pub fn new(op: &'static str, first: &Layer, x: &Tensor, options: &'a Options) -> Result<Self> {
+    pub fn new(
+        op: &'static str,
+        first: &Layer,
+        x: &Tensor,
+        options: &'a LayerOptions,
+    ) -> Result<Self> {
         let axes = if options.time_major { "T, B" } else { "B, T" };
         let &[outer, inner, width] = x.shape() else {
             bail!(

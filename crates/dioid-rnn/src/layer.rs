@@ -9,7 +9,7 @@ use crate::call::{Call, States, narrow};
 use crate::cell::Cell;
 use crate::fused::{self, Prepared};
 use crate::layout::Layout;
-use crate::options::{Options, Route};
+use crate::options::{LayerOptions, Route};
 
 /// An LSTM or GRU layer: a [`Cell`], and its weights in a [`Layout`].
 ///
@@ -17,12 +17,12 @@ use crate::options::{Options, Route};
 /// stored, and their gradients have the same layout. [`Init`](crate::Init) makes a fresh layer.
 ///
 /// ```
-/// use dioid_rnn::{Cell, DType, Init, Key, Options, Tree, grad};
+/// use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Tree, grad};
 ///
 /// let layer = Init::keras().layer(&Key::new(0), Cell::LSTM, 8, 16)?.tracked();
 /// let x = Key::new(1).normal([4, 10, 8], DType::F32)?;
 ///
-/// let y = layer.apply(&x, &Options::new().return_sequences(true))?;
+/// let y = layer.apply(&x, &LayerOptions::new().return_sequences(true))?;
 /// assert_eq!((y.outputs.shape(), y.h.shape()), (&[4, 10, 16][..], &[4, 16][..]));
 ///
 /// let gradients = grad(&y.last_output.sum_all()?, &layer)?;
@@ -46,7 +46,7 @@ pub struct Layer {
 /// The results of [`Layer::apply`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Output {
+pub struct LayerOutput {
     /// The output of the last step visited, `[B, H]`; zeros if there are no steps.
     pub last_output: Tensor,
     /// `[B, T, H]`, or `[T, B, H]` if time-major. Without `return_sequences`, `T` is 1.
@@ -265,11 +265,11 @@ impl Layer {
     /// preparing counts as reading the weights. On a CUDA device there is nothing to pack.
     ///
     /// ```
-    /// use dioid_rnn::{Cell, DType, Init, Key, Options};
+    /// use dioid_rnn::{Cell, DType, Init, Key, LayerOptions};
     ///
     /// let layer = Init::torch().layer(&Key::new(0), Cell::GRU, 5, 2)?.prepare()?;
     /// let x = Key::new(1).normal([1, 3, 5], DType::F32)?;
-    /// assert_eq!(layer.apply(&x, &Options::new())?.h.shape(), [1, 2]);
+    /// assert_eq!(layer.apply(&x, &LayerOptions::new())?.h.shape(), [1, 2]);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     ///
@@ -293,7 +293,7 @@ impl Layer {
     /// sums in f32. Rows never affect each other's outputs.
     ///
     /// ```
-    /// use dioid_rnn::{Activation, Cell, Layer, Options, Tensor};
+    /// use dioid_rnn::{Activation, Cell, Layer, LayerOptions, Tensor};
     ///
     /// // With every gate at 1 but the candidate, which is `x`, this LSTM is a running sum.
     /// let cell = Cell::LSTM.activation(Activation::Linear).recurrent_activation(Activation::Linear);
@@ -302,17 +302,17 @@ impl Layer {
     /// let layer = Layer::keras(cell, &kernel, &kernel.zeros_like(), Some(&bias))?;
     ///
     /// let x = Tensor::from_vec(vec![1.0f32, f32::NAN, 2.0], [1, 3, 1])?;
-    /// let options = Options::new().mask(&x.is_finite()?).return_sequences(true);
+    /// let options = LayerOptions::new().mask(&x.is_finite()?).return_sequences(true);
     /// assert_eq!(layer.apply(&x, &options)?.outputs.to_vec::<f32>()?, [1.0, 1.0, 3.0]);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     ///
     /// # Errors
-    /// If `x` or an option's tensor has another shape than [`Options`] gives; if `x` or a state has
+    /// If `x` or an option's tensor has another shape than [`LayerOptions`] gives; if `x` or a state has
     /// another dtype than the weights; if the lengths are not integers, or one is out of range; if
-    /// a GRU is given a `c0`; if, with [`unroll`](Options::unroll), `T` is 0 or above 2²⁰; or if
+    /// a GRU is given a `c0`; if, with [`unroll`](LayerOptions::unroll), `T` is 0 or above 2²⁰; or if
     /// the layer was rebuilt from leaves that do not fit it.
-    pub fn apply(&self, x: &Tensor, options: &Options) -> Result<Output> {
+    pub fn apply(&self, x: &Tensor, options: &LayerOptions) -> Result<LayerOutput> {
         let (call, initial) = self.call(x, options)?;
         let (outputs, states) = call.run(std::slice::from_ref(self), x, &initial)?;
         let axis = call.time_axis();
@@ -321,28 +321,32 @@ impl Layer {
             slots => outputs.index(axis, slots - 1)?,
         };
         let (h, c) = narrow(&states, self.dtype, |state| state.squeeze(0))?;
-        Ok(Output { last_output, outputs, h, c })
+        Ok(LayerOutput { last_output, outputs, h, c })
     }
 
     /// The path that [`apply`](Self::apply) takes with these arguments.
     ///
     /// ```
-    /// use dioid_rnn::{Cell, DType, Init, Key, Options, Route, Tensor};
+    /// use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Route, Tensor};
     ///
     /// let layer = Init::keras().layer(&Key::new(0), Cell::LSTM, 5, 2)?;
     /// let x = Tensor::stand_in([1, 3, 5], DType::F32)?;
-    /// assert_eq!(layer.route(&x, &Options::new())?, Route::Fused);
-    /// assert_eq!(layer.route(&x, &Options::new().unroll(true))?, Route::Loop);
+    /// assert_eq!(layer.route(&x, &LayerOptions::new())?, Route::Fused);
+    /// assert_eq!(layer.route(&x, &LayerOptions::new().unroll(true))?, Route::Loop);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     ///
     /// # Errors
     /// Those of `apply` that concern shapes and dtypes.
-    pub fn route(&self, x: &Tensor, options: &Options) -> Result<Route> {
+    pub fn route(&self, x: &Tensor, options: &LayerOptions) -> Result<Route> {
         Ok(self.call(x, options)?.0.route)
     }
 
-    pub(crate) fn call<'a>(&self, x: &Tensor, options: &'a Options) -> Result<(Call<'a>, States)> {
+    pub(crate) fn call<'a>(
+        &self,
+        x: &Tensor,
+        options: &'a LayerOptions,
+    ) -> Result<(Call<'a>, States)> {
         self.check(self.cell.name(), &str::to_owned)?;
         let call = Call::new(self.cell.name(), self, x, options)?;
         let (rows, units) = (call.rows, self.units());

@@ -11,12 +11,12 @@
 //! directions.
 //!
 //! ```
-//! use dioid_rnn::{Cell, DType, Init, Key, Options, Tensor};
+//! use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Tensor};
 //!
 //! let gru = Init::keras().layer(&Key::new(0), Cell::GRU, 8, 16)?;
 //! let x = Key::new(1).normal([2, 10, 8], DType::F32)?;
 //! let lengths = Tensor::from_vec(vec![10i64, 4], [2])?;
-//! assert_eq!(gru.apply(&x, &Options::new().lengths(&lengths))?.last_output.shape(), [2, 16]);
+//! assert_eq!(gru.apply(&x, &LayerOptions::new().lengths(&lengths))?.last_output.shape(), [2, 16]);
 //! # Ok::<(), dioid_rnn::Error>(())
 //! ```
 
@@ -47,8 +47,8 @@ pub use dioid_tensor::{
 #[doc(no_inline)]
 pub use dioid_tensor::{bf16, f16};
 pub use init::Init;
-pub use layer::{Layer, Output};
+pub use layer::{Layer, LayerOutput};
 pub use layout::Layout;
-pub use options::{Options, Route, StackOptions};
+pub use options::{LayerOptions, Route, StackOptions};
 pub use stack::{Stack, StackConfig, StackOutput};
 pub use stream::{Stream, StreamStates};

@@ -15,15 +15,15 @@ pub enum Route {
 /// The options of [`Layer::apply`](crate::Layer::apply), which are those of Keras. All are off by default.
 ///
 /// ```
-/// use dioid_rnn::{Options, Tensor};
+/// use dioid_rnn::{LayerOptions, Tensor};
 ///
 /// let mask = Tensor::from_vec(vec![true, true, false], [1, 3])?;
-/// let options = Options::new().mask(&mask).return_sequences(true);
+/// let options = LayerOptions::new().mask(&mask).return_sequences(true);
 /// # Ok::<(), dioid_rnn::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Options {
+pub struct LayerOptions {
     pub(crate) h0: Option<Tensor>,
     pub(crate) c0: Option<Tensor>,
     pub(crate) mask: Option<Tensor>,
@@ -36,17 +36,17 @@ pub struct Options {
     pub(crate) force_loop: bool,
 }
 
-impl Options {
+impl LayerOptions {
     /// The defaults: states that start at zero, every step live, and only the last output kept.
     ///
     /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
     /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
     /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
     /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
     /// // `sum` is an LSTM whose output is the running sum of its input.
     /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
-    /// assert_eq!(sum.apply(&x, &Options::new())?.outputs.to_vec::<f32>()?, [6.0]);
+    /// assert_eq!(sum.apply(&x, &LayerOptions::new())?.outputs.to_vec::<f32>()?, [6.0]);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     pub fn new() -> Self {
@@ -56,12 +56,12 @@ impl Options {
     /// Sets the initial `h`: `[B, H]`, `[1, B, H]` or `[B, 1, H]`. Without it, `h` starts at zero.
     ///
     /// ```
-    /// # use dioid_rnn::{Cell, DType, Layer, Options, Tensor};
+    /// # use dioid_rnn::{Cell, DType, Layer, LayerOptions, Tensor};
     /// # let zeros = Tensor::zeros([1, 3], DType::F32)?;
     /// # let x = Tensor::ones([1, 1, 1], DType::F32)?;
     /// # let gru = Layer::keras(Cell::GRU, &zeros, &zeros, None)?;
     /// // With zero kernels, a step of `gru` halves `h`.
-    /// let options = Options::new().h0(&Tensor::full([1, 1], 8.0f32)?);
+    /// let options = LayerOptions::new().h0(&Tensor::full([1, 1], 8.0f32)?);
     /// assert_eq!(gru.apply(&x, &options)?.h.item::<f32>()?, 4.0);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
@@ -72,13 +72,13 @@ impl Options {
     /// Sets an LSTM's initial `c`, in the shapes that [`h0`](Self::h0) takes.
     ///
     /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
     /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
     /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
     /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
     /// // `sum` is an LSTM whose output is the running sum of its input.
     /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
-    /// let options = Options::new().c0(&Tensor::full([1, 1], 10.0f32)?);
+    /// let options = LayerOptions::new().c0(&Tensor::full([1, 1], 10.0f32)?);
     /// assert_eq!(sum.apply(&x, &options)?.last_output.item::<f32>()?, 16.0);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
@@ -92,13 +92,13 @@ impl Options {
     /// if there is none. Its input affects no result and no gradient, even if it is NaN.
     ///
     /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
     /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
     /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
     /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
     /// // `sum` is an LSTM whose output is the running sum of its input.
     /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
-    /// let options = Options::new().mask(&x.ne(2)?).return_sequences(true);
+    /// let options = LayerOptions::new().mask(&x.ne(2)?).return_sequences(true);
     /// assert_eq!(sum.apply(&x, &options)?.outputs.to_vec::<f32>()?, [1.0, 1.0, 4.0]);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
@@ -109,13 +109,13 @@ impl Options {
     /// Leaves only the steps `t < lengths[b]` live, for integers `[B]` from 0 to `T`.
     ///
     /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
     /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
     /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
     /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
     /// // `sum` is an LSTM whose output is the running sum of its input.
     /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
-    /// let options = Options::new().lengths(&Tensor::full([1], 2i64)?);
+    /// let options = LayerOptions::new().lengths(&Tensor::full([1], 2i64)?);
     /// assert_eq!(sum.apply(&x, &options)?.last_output.item::<f32>()?, 3.0);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
@@ -126,10 +126,10 @@ impl Options {
     /// Makes the input, the mask and the outputs `[T, B, ...]`.
     ///
     /// ```
-    /// # use dioid_rnn::{Cell, DType, Init, Key, Options, Tensor};
+    /// # use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Tensor};
     /// let gru = Init::keras().layer(&Key::new(0), Cell::GRU, 5, 2)?;
     /// let x = Tensor::ones([7, 1, 5], DType::F32)?;
-    /// assert_eq!(gru.apply(&x, &Options::new().time_major(true))?.h.shape(), [1, 2]);
+    /// assert_eq!(gru.apply(&x, &LayerOptions::new().time_major(true))?.h.shape(), [1, 2]);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     pub fn time_major(self, time_major: bool) -> Self {
@@ -139,13 +139,13 @@ impl Options {
     /// Visits the last step first. The outputs stay in the order computed.
     ///
     /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
     /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
     /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
     /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
     /// // `sum` is an LSTM whose output is the running sum of its input.
     /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
-    /// let options = Options::new().go_backwards(true).return_sequences(true);
+    /// let options = LayerOptions::new().go_backwards(true).return_sequences(true);
     /// assert_eq!(sum.apply(&x, &options)?.outputs.to_vec::<f32>()?, [3.0, 5.0, 6.0]);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
@@ -156,13 +156,13 @@ impl Options {
     /// Makes the output zero at every step that is not live.
     ///
     /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
     /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
     /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
     /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
     /// // `sum` is an LSTM whose output is the running sum of its input.
     /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
-    /// let options = Options::new().mask(&x.ne(2)?).zero_output_for_mask(true);
+    /// let options = LayerOptions::new().mask(&x.ne(2)?).zero_output_for_mask(true);
     /// let y = sum.apply(&x, &options.return_sequences(true))?;
     /// assert_eq!(y.outputs.to_vec::<f32>()?, [1.0, 0.0, 4.0]);
     /// # Ok::<(), dioid_rnn::Error>(())
@@ -174,13 +174,13 @@ impl Options {
     /// Keeps the output of every step, and not only the last.
     ///
     /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
     /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
     /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
     /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
     /// // `sum` is an LSTM whose output is the running sum of its input.
     /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
-    /// let y = sum.apply(&x, &Options::new().return_sequences(true))?;
+    /// let y = sum.apply(&x, &LayerOptions::new().return_sequences(true))?;
     /// assert_eq!(y.outputs.to_vec::<f32>()?, [1.0, 3.0, 6.0]);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
@@ -191,10 +191,10 @@ impl Options {
     /// Takes [`Route::Loop`], and puts one copy of the step in a trace for each time step.
     ///
     /// ```
-    /// # use dioid_rnn::{Cell, DType, Init, Key, Options, Route, Tensor};
+    /// # use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Route, Tensor};
     /// # let gru = Init::keras().layer(&Key::new(0), Cell::GRU, 5, 2)?;
     /// # let x = Tensor::ones([1, 3, 5], DType::F32)?;
-    /// assert_eq!(gru.route(&x, &Options::new().unroll(true))?, Route::Loop);
+    /// assert_eq!(gru.route(&x, &LayerOptions::new().unroll(true))?, Route::Loop);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     pub fn unroll(self, unroll: bool) -> Self {
@@ -204,10 +204,10 @@ impl Options {
     /// Takes [`Route::Loop`], which has derivatives of any order.
     ///
     /// ```
-    /// # use dioid_rnn::{Cell, DType, Init, Key, Options, Route, Tensor};
+    /// # use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Route, Tensor};
     /// # let gru = Init::keras().layer(&Key::new(0), Cell::GRU, 5, 2)?;
     /// # let x = Tensor::ones([1, 3, 5], DType::F32)?;
-    /// assert_eq!(gru.route(&x, &Options::new().force_loop(true))?, Route::Loop);
+    /// assert_eq!(gru.route(&x, &LayerOptions::new().force_loop(true))?, Route::Loop);
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     pub fn force_loop(self, force_loop: bool) -> Self {
@@ -226,11 +226,11 @@ impl Options {
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct StackOptions(pub(crate) Options);
+pub struct StackOptions(pub(crate) LayerOptions);
 
 impl Default for StackOptions {
     fn default() -> Self {
-        Self(Options::new().return_sequences(true).zero_output_for_mask(true))
+        Self(LayerOptions::new().return_sequences(true).zero_output_for_mask(true))
     }
 }
 
@@ -287,7 +287,7 @@ impl StackOptions {
         Self(self.0.c0(c0))
     }
 
-    /// Marks the live steps, as [`Options::mask`] does. The output is zero at the others.
+    /// Marks the live steps, as [`LayerOptions::mask`] does. The output is zero at the others.
     ///
     /// ```
     /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Stack, StackOptions, Tensor};

@@ -4,7 +4,7 @@ use dioid_tensor::{DType, Result, Tensor, Tree, bail};
 
 use crate::call::{Call, States, narrow};
 use crate::layer::Layer;
-use crate::options::{Options, StackOptions};
+use crate::options::{LayerOptions, StackOptions};
 use crate::stack::{Stack, join};
 
 const OP: &str = "rnn_stream";
@@ -16,16 +16,16 @@ const OP: &str = "rnn_stream";
 /// each call's final states to the next. A clone shares the packed weights and has its own states.
 ///
 /// ```
-/// use dioid_rnn::{Cell, DType, Init, Key, Options};
+/// use dioid_rnn::{Cell, DType, Init, Key, LayerOptions};
 ///
 /// let layer = Init::keras().layer(&Key::new(0), Cell::LSTM, 8, 16)?;
 /// let x = Key::new(1).normal([1, 10, 8], DType::F32)?;
 ///
-/// let mut stream = layer.stream(&Options::new())?;
+/// let mut stream = layer.stream(&LayerOptions::new())?;
 /// assert_eq!(stream.feed(&x.slice(1, ..9)?)?.shape(), [1, 9, 16]);
 /// let last = stream.step(&x.index(1, 9)?)?;
 ///
-/// let whole = layer.apply(&x, &Options::new())?.last_output;
+/// let whole = layer.apply(&x, &LayerOptions::new())?.last_output;
 /// assert!((last - whole)?.abs()?.max_all()?.item::<f32>()? < 1e-6);
 /// # Ok::<(), dioid_rnn::Error>(())
 /// ```
@@ -63,13 +63,13 @@ impl Layer {
     /// `go_backwards`, feed it the last chunk first.
     ///
     /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
     /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
     /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
     /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
     /// // `sum` is an LSTM whose output is the running sum of its input.
     /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
-    /// let mut stream = sum.stream(&Options::new().go_backwards(true))?;
+    /// let mut stream = sum.stream(&LayerOptions::new().go_backwards(true))?;
     /// assert_eq!(stream.feed(&x.slice(1, 1..)?)?.to_vec::<f32>()?, [3.0, 5.0]);
     /// assert_eq!(stream.feed(&x.slice(1, ..1)?)?.to_vec::<f32>()?, [6.0]);
     /// # Ok::<(), dioid_rnn::Error>(())
@@ -78,7 +78,7 @@ impl Layer {
     /// # Errors
     /// If `options` has a mask or lengths, which belong to a chunk, and as [`prepare`](Self::prepare).
     /// The first chunk checks the initial states.
-    pub fn stream(&self, options: &Options) -> Result<Stream> {
+    pub fn stream(&self, options: &LayerOptions) -> Result<Stream> {
         self.check(OP, &str::to_owned)?;
         Stream::new(&Stack::new(vec![self.clone()], false)?, true, options)
     }
@@ -110,7 +110,7 @@ impl Stack {
 }
 
 impl Stream {
-    fn new(stack: &Stack, single: bool, options: &Options) -> Result<Self> {
+    fn new(stack: &Stack, single: bool, options: &LayerOptions) -> Result<Self> {
         if options.mask.is_some() || options.lengths.is_some() {
             bail!(
                 Value,
@@ -125,7 +125,8 @@ impl Stream {
         });
         let stack = Stack::new(layers.collect::<Result<_>>()?, false)?;
         let (h0, c0) = (options.h0.detach(), options.c0.detach());
-        let options = StackOptions(Options { h0, c0, return_sequences: true, ..options.clone() });
+        let options =
+            StackOptions(LayerOptions { h0, c0, return_sequences: true, ..options.clone() });
         Ok(Self { stack, single, options, progress: None })
     }
 
@@ -133,13 +134,13 @@ impl Stream {
     /// time-major.
     ///
     /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
     /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
     /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
     /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
     /// // `sum` is an LSTM whose output is the running sum of its input.
     /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
-    /// let mut stream = sum.stream(&Options::new())?;
+    /// let mut stream = sum.stream(&LayerOptions::new())?;
     /// assert_eq!(stream.feed(&x)?.to_vec::<f32>()?, [1.0, 3.0, 6.0]);
     /// assert_eq!(stream.feed(&x)?.to_vec::<f32>()?, [7.0, 9.0, 12.0]);
     /// # Ok::<(), dioid_rnn::Error>(())
@@ -151,12 +152,12 @@ impl Stream {
         self.advance(x, None)
     }
 
-    /// As [`feed`](Self::feed), with the chunk's part of the [mask](Options::mask).
+    /// As [`feed`](Self::feed), with the chunk's part of the [mask](LayerOptions::mask).
     ///
     /// ```
-    /// use dioid_rnn::{Cell, DType, Init, Key, Options, Tensor};
+    /// use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Tensor};
     ///
-    /// let mut stream = Init::keras().layer(&Key::new(0), Cell::GRU, 3, 2)?.stream(&Options::new())?;
+    /// let mut stream = Init::keras().layer(&Key::new(0), Cell::GRU, 3, 2)?.stream(&LayerOptions::new())?;
     /// let x = Tensor::ones([1, 1, 3], DType::F32)?;
     /// let before = stream.feed(&x)?;
     /// let skipped = stream.feed_masked(&x, &Tensor::from_vec(vec![false], [1, 1])?)?;
@@ -173,12 +174,12 @@ impl Stream {
     /// Takes one step `[B, I]`, and gives its output `[B, H]`.
     ///
     /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
     /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
     /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
     /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
     /// // `sum` is an LSTM whose output is the running sum of its input.
-    /// let (mut stream, x) = (sum.stream(&Options::new())?, Tensor::full([1, 1], 2.0f32)?);
+    /// let (mut stream, x) = (sum.stream(&LayerOptions::new())?, Tensor::full([1, 1], 2.0f32)?);
     /// assert_eq!(stream.step(&x)?.item::<f32>()?, 2.0);
     /// assert_eq!(stream.step(&x)?.item::<f32>()?, 4.0);
     /// # Ok::<(), dioid_rnn::Error>(())
@@ -197,9 +198,9 @@ impl Stream {
     /// The current `h`, and `c` for an LSTM, shaped as the results of `apply`.
     ///
     /// ```
-    /// use dioid_rnn::{Cell, DType, Init, Key, Options, Tensor};
+    /// use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Tensor};
     ///
-    /// let mut stream = Init::keras().layer(&Key::new(0), Cell::GRU, 3, 2)?.stream(&Options::new())?;
+    /// let mut stream = Init::keras().layer(&Key::new(0), Cell::GRU, 3, 2)?.stream(&LayerOptions::new())?;
     /// let output = stream.step(&Tensor::ones([1, 3], DType::F32)?)?;
     /// assert_eq!(stream.states()?.h.to_vec::<f32>()?, output.to_vec::<f32>()?);
     /// # Ok::<(), dioid_rnn::Error>(())
@@ -219,12 +220,12 @@ impl Stream {
     /// Goes back to the initial states, for another sequence. Its `B` may differ, if they allow it.
     ///
     /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Options, Tensor};
+    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
     /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
     /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
     /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
     /// // `sum` is an LSTM whose output is the running sum of its input.
-    /// let (mut stream, x) = (sum.stream(&Options::new())?, Tensor::full([1, 1], 2.0f32)?);
+    /// let (mut stream, x) = (sum.stream(&LayerOptions::new())?, Tensor::full([1, 1], 2.0f32)?);
     /// stream.step(&x)?;
     /// stream.reset();
     /// assert_eq!(stream.step(&x)?.item::<f32>()?, 2.0);

@@ -1,6 +1,6 @@
 //! What a call holds.
 
-use dioid_rnn::{Cell, DType, Init, Key, Options, Tensor};
+use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Tensor};
 use testkit::{CountingAllocator, with_threads};
 
 #[global_allocator]
@@ -14,7 +14,7 @@ fn without_gradients_or_sequences_memory_does_not_grow_with_the_steps() {
             let x = Key::new(1).normal([4, steps, 8], DType::F32).unwrap();
             let lengths = Tensor::full([4], steps as i64 - 1).unwrap();
             let mask = x.index(2, 0).unwrap().relu().unwrap();
-            let options = Options::new().mask(&mask).lengths(&lengths).force_loop(force);
+            let options = LayerOptions::new().mask(&mask).lengths(&lengths).force_loop(force);
             CountingAllocator::measure(|| layer.apply(&x, &options).unwrap()).1.peak
         };
         let (short, long) = (peak(1000), peak(20_000));
@@ -26,7 +26,7 @@ fn without_gradients_or_sequences_memory_does_not_grow_with_the_steps() {
 fn a_stream_packs_nothing_and_keeps_nothing_at_a_step() {
     let layer = Init::torch().layer(&Key::new(0), Cell::LSTM, 128, 128).unwrap();
     let (mut stream, x) =
-        (layer.stream(&Options::new()).unwrap(), Tensor::ones([1, 128], DType::F32).unwrap());
+        (layer.stream(&LayerOptions::new()).unwrap(), Tensor::ones([1, 128], DType::F32).unwrap());
     let (_, first) = CountingAllocator::measure(|| stream.step(&x).unwrap());
     assert!(first.peak < 32 << 10, "{first:?}");
     with_threads(1, || {

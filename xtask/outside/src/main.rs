@@ -17,7 +17,7 @@ fn main() -> Result<()> {
 
     #[cfg(feature = "umbrella")]
     {
-        use dioid::rnn::{Cell, Init, Options};
+        use dioid::rnn::{Cell, Init, LayerOptions};
         use dioid::structured::{Distribution, LinearChain};
         use dioid::{DType, Device, Key, Tree};
 
@@ -25,7 +25,7 @@ fn main() -> Result<()> {
         let device = Device::cuda(0).inspect_err(|error| println!("{error}")).unwrap_or(Device::CPU);
         let layer = Init::keras().dtype(DType::F16).layer(&Key::new(0), Cell::LSTM, 2, 2)?.to_device(&device)?.tracked();
         let moves = roads.to_dtype(DType::F16)?.to_device(&device)?;
-        let scores = layer.apply(&moves.unsqueeze(0)?, &Options::new().return_sequences(true))?.outputs;
+        let scores = layer.apply(&moves.unsqueeze(0)?, &LayerOptions::new().return_sequences(true))?.outputs;
         let total = LinearChain::new(&scores, &moves)?.log_partition()?.sum_all()?;
         assert!(total.item::<dioid::f16>()?.to_f32() > 4.0);
         assert_eq!(grad(&total, &layer)?.leaves().len(), 3);

@@ -1,7 +1,7 @@
 //! The recurrent loop, its masks, and LSTM and GRU layers.
 
 use dioid_flow::{DynTree, Recurrent, StepMask, Tree};
-use dioid_rnn::{Cell, Layer, Layout, Options, Stack, StackConfig, StackOptions, Tensor};
+use dioid_rnn::{Cell, Layer, LayerOptions, Layout, Stack, StackConfig, StackOptions, Tensor};
 
 use super::flow::{entries, leaves};
 use crate::case::{Case, Failure, Outputs, Result};
@@ -54,14 +54,14 @@ pub fn layer(case: &Case) -> Named {
         let layer = weights(case, cell(case, &case.op)?, case.text("layout").unwrap_or("keras"))?;
         Ok(if case.is_forward_only() { layer.prepare()? } else { layer })
     })?;
-    let options = Options::new()
+    let options = LayerOptions::new()
         .time_major(case.flag("time_major"))
         .go_backwards(case.flag("go_backwards"))
         .zero_output_for_mask(case.flag("zero_output_for_mask"))
         .return_sequences(case.flag("return_sequences"))
         .unroll(case.flag("unroll"));
     let setters: [Setter<_>; 3] =
-        [("h0", Options::h0), ("c0", Options::c0), ("mask", Options::mask)];
+        [("h0", LayerOptions::h0), ("c0", LayerOptions::c0), ("mask", LayerOptions::mask)];
     let y = layer.apply(case.input("x")?, &with_inputs(case, options, &setters))?;
     let outputs = [("last_output", y.last_output), ("outputs", y.outputs), ("h", y.h)];
     Ok(outputs.into_iter().chain(y.c.map(|c| ("c", c))).collect())

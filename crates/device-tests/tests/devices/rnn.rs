@@ -1,6 +1,6 @@
 //! LSTM and GRU layers.
 
-use dioid::rnn::{Activation, Cell, Init, Layout, Options, Route, StackConfig, StackOptions};
+use dioid::rnn::{Activation, Cell, Init, LayerOptions, Layout, Route, StackConfig, StackOptions};
 use dioid::{DType, Key, Result, Tensor, Tree, grad_detached};
 use testkit::{FLOATS, Rng};
 
@@ -57,7 +57,7 @@ fn layers_with_any_options() {
                 &[given, layer.leaves()].concat(),
                 |x| {
                     let (layer, mut input) = (layer.with_leaves(x[5..].to_vec())?, x[0].clone());
-                    let mut options = Options::new()
+                    let mut options = LayerOptions::new()
                         .time_major(flag(0))
                         .go_backwards(flag(1))
                         .zero_output_for_mask(flag(2))
@@ -124,7 +124,7 @@ fn streams_and_faulty_lengths() {
             vec![rng.normal(&[4, 6, 2], 1.0, DType::F32), rng.integers(&[4, 6], 0..2, DType::U8)];
         let inputs = [given, layer.leaves()].concat();
         agree(device, "a stream", &inputs, |x| {
-            let mut stream = layer.with_leaves(x[2..].to_vec())?.stream(&Options::new())?;
+            let mut stream = layer.with_leaves(x[2..].to_vec())?.stream(&LayerOptions::new())?;
             let chunks = [0..2, 2..3, 3..6].map(|steps| {
                 stream.feed_masked(&x[0].slice(1, steps.clone())?, &x[1].slice(1, steps)?)
             });
@@ -134,7 +134,9 @@ fn streams_and_faulty_lengths() {
             refuse(device, &inputs, |x| {
                 let lengths =
                     Tensor::from_vec(vec![6, 0, length, 1], [4])?.to_device(x[0].device())?;
-                layer.with_leaves(x[2..].to_vec())?.apply(&x[0], &Options::new().lengths(&lengths))
+                layer
+                    .with_leaves(x[2..].to_vec())?
+                    .apply(&x[0], &LayerOptions::new().lengths(&lengths))
             });
         }
     });

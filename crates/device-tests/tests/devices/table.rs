@@ -5,7 +5,7 @@ use dioid::banded::{self, Banded};
 use dioid::checkpoint::{Schedule, Strategy, chain, checkpoint};
 use dioid::conv::{Conv2d, ConvTranspose2d};
 use dioid::optim::AdamW;
-use dioid::rnn::{Cell, Layer, Options};
+use dioid::rnn::{Cell, Layer, LayerOptions};
 use dioid::semiring::{Algebra, Semiring, matmul};
 use dioid::structured::{
     Alignment, BinaryTree, Ctc, DependencyTree, Distribution, LinearChain, Reduction, SemiMarkov,
@@ -153,7 +153,9 @@ fn calls(row: &str, ones: &Ones<'_>) -> Result<Vec<Result<Tensor>>> {
         "LSTM and GRU" => [(Cell::LSTM, 8), (Cell::GRU, 6)]
             .map(|(cell, width)| {
                 let kernel = ones.of(&[2, width])?;
-                Ok(Layer::keras(cell, &kernel, &kernel, None)?.apply(&cube, &Options::new())?.h)
+                Ok(Layer::keras(cell, &kernel, &kernel, None)?
+                    .apply(&cube, &LayerOptions::new())?
+                    .h)
             })
             .into(),
         "chains and CTC: log-partition, loss, marginals, `log_prob`, `best`, `indicator`" => {

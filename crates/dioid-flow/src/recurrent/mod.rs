@@ -124,7 +124,7 @@ impl Recurrent {
         Self { layer: Some(layer), ..self.lengths(lengths) }
     }
 
-    /// Stops after `min(length, T)` steps, and the outputs have that many. With
+    /// Stops after `min(steps, T)` steps, and the outputs have that many. With
     /// [`go_backwards`](Self::go_backwards), they are the last steps of the inputs.
     ///
     /// ```
@@ -137,8 +137,8 @@ impl Recurrent {
     /// # Ok::<(), dioid_flow::Error>(())
     /// ```
     #[doc(alias = "input_length")]
-    pub fn max_steps(self, length: usize) -> Self {
-        Self { max_steps: Some(length), ..self }
+    pub fn max_steps(self, steps: usize) -> Self {
+        Self { max_steps: Some(steps), ..self }
     }
 
     /// Visits the last step first. The outputs stay in the order computed.
@@ -209,7 +209,7 @@ impl Recurrent {
         Self { last_only: !return_sequences, ..self }
     }
 
-    /// Calls the step once for each time step, so that a trace holds its copies and no loop. It changes
+    /// Calls the step for each time step, so that a trace holds its copies and no loop. It changes
     /// no value.
     ///
     /// ```

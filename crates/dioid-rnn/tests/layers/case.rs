@@ -1,7 +1,7 @@
 //! A call described by plain values, and its comparison with the reference.
 
 use dioid_rnn::{
-    Activation, Cell, DType, Init, Key, Layer, Layout, Options, Result, Tensor, Tree, vjp,
+    Activation, Cell, DType, Init, Key, Layer, LayerOptions, Layout, Result, Tensor, Tree, vjp,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -141,17 +141,17 @@ impl Case {
     }
 
     /// The options but for the live steps.
-    pub fn unmasked_options(&self, states: &[Tensor]) -> Options {
-        let options = Options::new()
+    pub fn unmasked_options(&self, states: &[Tensor]) -> LayerOptions {
+        let options = LayerOptions::new()
             .time_major(self.time_major)
             .go_backwards(self.backwards)
             .zero_output_for_mask(self.zero_output)
             .return_sequences(self.sequences);
-        let setters = [Options::h0, Options::c0].into_iter().zip(states);
+        let setters = [LayerOptions::h0, LayerOptions::c0].into_iter().zip(states);
         setters.fold(options, |options, (set, state)| set(options, state))
     }
 
-    pub fn options(&self, states: &[Tensor]) -> Options {
+    pub fn options(&self, states: &[Tensor]) -> LayerOptions {
         let ((mask, lengths), options) = (self.mask_and_lengths(), self.unmasked_options(states));
         let options = if self.mask.is_some() { options.mask(&mask) } else { options };
         if self.lengths { options.lengths(&lengths) } else { options }
@@ -235,7 +235,7 @@ impl Case {
     }
 }
 
-pub fn results(layer: &Layer, x: &Tensor, options: &Options) -> Result<Vec<Tensor>> {
+pub fn results(layer: &Layer, x: &Tensor, options: &LayerOptions) -> Result<Vec<Tensor>> {
     let y = layer.apply(x, options)?;
     Ok([y.last_output, y.outputs, y.h].into_iter().chain(y.c).collect())
 }

@@ -1,8 +1,8 @@
 //! Bad input.
 
 use dioid_rnn::{
-    Activation, Cell, DType, Init, Key, Layer, Layout, Options, Stack, StackConfig, StackOptions,
-    Tensor, Tree, grad,
+    Activation, Cell, DType, Init, Key, Layer, LayerOptions, Layout, Stack, StackConfig,
+    StackOptions, Tensor, Tree, grad,
 };
 use testkit::assert_error;
 
@@ -48,8 +48,8 @@ fn weights_of_the_wrong_shape_or_dtype() {
 fn arguments_that_do_not_fit_the_layer() {
     let (layer, x) = (fresh(Cell::LSTM, 3, 2), zeros(&[4, 5, 3]));
     let lengths = |values: &[i64]| Tensor::from_slice(values, [values.len()]).unwrap();
-    for options in [Options::new(), Options::new().force_loop(true)] {
-        let run = |options: Options| layer.apply(&x, &options);
+    for options in [LayerOptions::new(), LayerOptions::new().force_loop(true)] {
+        let run = |options: LayerOptions| layer.apply(&x, &options);
         assert_error(layer.apply(&zeros(&[5, 3]), &options), &["lstm", "x", "rank 2"]);
         assert_error(layer.apply(&zeros(&[4, 5, 7]), &options), &["7 features", "takes 3"]);
         assert_error(layer.apply(&x.to_dtype(DType::F64).unwrap(), &options), &["x is f64", "f32"]);
@@ -69,7 +69,7 @@ fn arguments_that_do_not_fit_the_layer() {
         assert_error(run(options.clone().lengths(&lengths(&[1, 2, -1, 0]))), &["lengths[2] is -1"]);
     }
     assert_error(
-        fresh(Cell::GRU, 3, 2).apply(&x, &Options::new().c0(&zeros(&[4, 2]))),
+        fresh(Cell::GRU, 3, 2).apply(&x, &LayerOptions::new().c0(&zeros(&[4, 2]))),
         &["gru", "c0"],
     );
 }
@@ -92,12 +92,12 @@ fn layers_that_do_not_make_a_stack() {
 
 #[test]
 fn sizes_beyond_memory() {
-    let (layer, all) = (fresh(Cell::LSTM, 1, 2), Options::new().return_sequences(true));
+    let (layer, all) = (fresh(Cell::LSTM, 1, 2), LayerOptions::new().return_sequences(true));
     assert_error(layer.apply(&zeros(&[1 << 20, 1 << 35, 1]), &all), &["lstm", "allocate"]);
-    assert_error(layer.apply(&zeros(&[1, 1 << 50, 1]), &Options::new()), &["lstm", "2^44"]);
+    assert_error(layer.apply(&zeros(&[1, 1 << 50, 1]), &LayerOptions::new()), &["lstm", "2^44"]);
     assert_error(layer.apply(&zeros(&[1 << 55, 0, 1]), &all), &["lstm", "allocate"]);
     assert_error(
-        fresh(Cell::GRU, 0, 2).apply(&zeros(&[2, 1 << 50, 0]), &Options::new()),
+        fresh(Cell::GRU, 0, 2).apply(&zeros(&[2, 1 << 50, 0]), &LayerOptions::new()),
         &["2^44"],
     );
     assert_eq!(
@@ -122,7 +122,8 @@ fn sizes_beyond_memory() {
 fn the_fused_path_refuses_a_second_derivative() {
     let (layer, x) =
         (fresh(Cell::GRU, 3, 2).tracked(), Tensor::ones([1, 2, 3], DType::F32).unwrap().tracked());
-    let slope = grad(&layer.apply(&x, &Options::new()).unwrap().h.sum_all().unwrap(), &x).unwrap();
+    let slope =
+        grad(&layer.apply(&x, &LayerOptions::new()).unwrap().h.sum_all().unwrap(), &x).unwrap();
     assert_error(grad(&slope.sum_all().unwrap(), &x), &["gru", "second derivative", "force_loop"]);
     assert_error(grad(&slope.sum_all().unwrap(), &layer), &["second derivative"]);
 }
@@ -131,7 +132,7 @@ fn the_fused_path_refuses_a_second_derivative() {
 fn an_empty_batch_with_lengths_takes_no_time_however_long_it_is() {
     let lengths = Tensor::zeros([0], DType::I64).unwrap();
     for looped in [false, true] {
-        let options = Options::new().lengths(&lengths).force_loop(looped);
+        let options = LayerOptions::new().lengths(&lengths).force_loop(looped);
         let y = fresh(Cell::LSTM, 1, 2).apply(&zeros(&[0, 1 << 50, 1]), &options).unwrap();
         assert_eq!(y.last_output.shape(), [0, 2]);
     }

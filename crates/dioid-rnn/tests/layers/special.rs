@@ -1,6 +1,6 @@
 //! NaN, infinities, kinks, 16-bit states and stand-ins.
 
-use dioid_rnn::{Activation, Cell, DType, Layer, Options, Tensor, Tree, grad};
+use dioid_rnn::{Activation, Cell, DType, Layer, LayerOptions, Tensor, Tree, grad};
 use testkit::{DTYPES, assert_close, bits, each_level, tensor, values};
 
 use crate::case::{ACTIVATIONS, Case, KINDS, Kind, results};
@@ -62,7 +62,7 @@ fn huge_arguments_saturate_exactly() {
             {
                 let layer = one_unit(Cell::LSTM.recurrent_activation(sigma), dtype);
                 let x = tensor(&[huge, -huge], &[2, 1, 1], dtype).tracked();
-                let y = layer.apply(&x, &Options::new()).unwrap();
+                let y = layer.apply(&x, &LayerOptions::new()).unwrap();
                 assert_close(&y.c.unwrap(), &[1.0, 0.0], 0.0);
                 assert_close(&grad(&y.h.sum_all().unwrap(), &x).unwrap(), &[0.0, 0.0], 0.0);
             }
@@ -87,7 +87,7 @@ fn the_slope_at_a_kink_is_zero() {
             let layer = Layer::keras(cell, &kernel, &kernel.zeros_like(), None).unwrap();
             let x = tensor(&points, &[2, 1, 1], dtype).tracked();
             let options =
-                Options::new().c0(&Tensor::ones([2, 1], dtype).unwrap()).force_loop(force);
+                LayerOptions::new().c0(&Tensor::ones([2, 1], dtype).unwrap()).force_loop(force);
             let c = layer.apply(&x, &options).unwrap().c.unwrap();
             assert_close(&c, &[f64::from(activation != Activation::Relu), 0.0], 0.0);
             assert_close(&grad(&c.sum_all().unwrap(), &x).unwrap(), &[0.0, 0.0], 0.0);
@@ -104,9 +104,13 @@ fn sixteen_bit_layers_hold_their_states_in_f32() {
     let layer = Layer::keras(cell, &zeros, &zeros, Some(&ones)).unwrap();
     let x = Tensor::zeros([1, 512, 1], DType::BF16).unwrap();
     for force in FORCED {
-        assert_close(&layer.apply(&x, &Options::new().force_loop(force)).unwrap().h, &[512.0], 0.0);
+        assert_close(
+            &layer.apply(&x, &LayerOptions::new().force_loop(force)).unwrap().h,
+            &[512.0],
+            0.0,
+        );
     }
-    let mut stream = layer.stream(&Options::new()).unwrap();
+    let mut stream = layer.stream(&LayerOptions::new()).unwrap();
     x.unbind(1).unwrap().iter().for_each(|x| drop(stream.step(x).unwrap()));
     assert_close(&stream.states().unwrap().h, &[512.0], 0.0);
 }
@@ -135,7 +139,8 @@ fn stand_ins_give_stand_ins_whatever_the_steps() {
         let layer = layer.map_leaves(|leaf| Ok(leaf.to_stand_in())).unwrap().tracked();
         let x = Tensor::stand_in([2, 1 << 40, 3], DType::F64).unwrap();
         let lengths = Tensor::stand_in([2], DType::I32).unwrap();
-        let options = Options::new().return_sequences(true).lengths(&lengths).force_loop(force);
+        let options =
+            LayerOptions::new().return_sequences(true).lengths(&lengths).force_loop(force);
         let y = layer.prepare().unwrap().apply(&x, &options).unwrap();
         assert!(y.outputs.is_stand_in() && y.outputs.shape() == [2, 1 << 40, 4]);
         let gradients = grad(&y.h.sum_all().unwrap(), &layer).unwrap();

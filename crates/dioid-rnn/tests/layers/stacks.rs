@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use dioid_rnn::{
-    Cell, DType, Init, Key, Layout, Options, Result, Stack, StackConfig, StackOptions, Tensor,
+    Cell, DType, Init, Key, LayerOptions, Layout, Result, Stack, StackConfig, StackOptions, Tensor,
     Tree, vjp,
 };
 use proptest::prelude::*;
@@ -172,7 +172,7 @@ fn onnx_holds_both_directions_in_one_tensor() {
     let stack = Stack::onnx(Cell::GRU_RESET_BEFORE, &w, &r, Some(&b)).unwrap();
     let [w1, r1, b1] = [&w, &r, &b].map(|both| both.slice(0, 1..).unwrap());
     let second = dioid_rnn::Layer::onnx(Cell::GRU_RESET_BEFORE, &w1, &r1, Some(&b1)).unwrap();
-    let want = second.apply(&x, &Options::new().go_backwards(true)).unwrap().h;
+    let want = second.apply(&x, &LayerOptions::new().go_backwards(true)).unwrap().h;
     let got = stack.apply(&x, &StackOptions::new()).unwrap().h.index(0, 1).unwrap();
     assert_close(&got, &values(&want), 1e-14);
     assert_error(stack.to_layout(Layout::Torch), &["reset_after"]);

@@ -1,6 +1,6 @@
 //! Chunks against one call.
 
-use dioid_rnn::{Cell, DType, Init, Key, Options, StackConfig, StackOptions, Tensor, Tree};
+use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, StackConfig, StackOptions, Tensor, Tree};
 use testkit::{Rng, assert_close, assert_error, bits, property, values};
 
 use crate::case::Case;
@@ -55,7 +55,7 @@ fn a_stack_streams_step_by_step_and_starts_over() {
 fn a_refused_chunk_leaves_the_states() {
     let layer = Init::keras().layer(&Key::new(0), Cell::GRU, 3, 2).unwrap();
     let ones = |shape: &[usize]| Tensor::ones(shape, DType::F32).unwrap();
-    let mut stream = layer.stream(&Options::new()).unwrap();
+    let mut stream = layer.stream(&LayerOptions::new()).unwrap();
     assert_error(stream.states(), &["first chunk"]);
     let h = stream.step(&ones(&[2, 3])).unwrap();
     assert_error(stream.step(&ones(&[5, 3])), &["5 rows", "had 2"]);
@@ -63,7 +63,7 @@ fn a_refused_chunk_leaves_the_states() {
     assert_error(stream.feed(&ones(&[2, 1, 4])), &["4 features", "3"]);
     assert_eq!(bits(&stream.states().unwrap().h), bits(&h));
 
-    assert_error(layer.stream(&Options::new().mask(&ones(&[2, 1]))), &["mask", "feed_masked"]);
+    assert_error(layer.stream(&LayerOptions::new().mask(&ones(&[2, 1]))), &["mask", "feed_masked"]);
     let both =
         Init::keras().stack(&Key::new(0), &StackConfig::new(Cell::GRU).bidirectional(true), 3, 2);
     assert_error(both.unwrap().stream(&StackOptions::new()), &["bidirectional"]);

@@ -1,6 +1,6 @@
 //! Layouts, fresh weights, and layers as trees.
 
-use dioid_rnn::{Cell, DType, Init, Key, Layer, Layout, Options, StackConfig, Tensor, Tree};
+use dioid_rnn::{Cell, DType, Init, Key, Layer, LayerOptions, Layout, StackConfig, Tensor, Tree};
 use testkit::{assert_close, assert_error, bits, tensor, values};
 
 use crate::case::{Case, KINDS, Kind, LAYOUTS};
@@ -79,7 +79,7 @@ fn new_leaves_replace_the_packed_weights() {
     let (x, layer, _) = Case::new(Kind::Gru, [2, 3, 4, 5]).arguments();
     let halve = |layer: &Layer| layer.map_leaves(|leaf| leaf * 0.5).unwrap();
     let [got, want] = [halve(&layer.prepare().unwrap()), halve(&layer)]
-        .map(|layer| layer.apply(&x, &Options::new()).unwrap().h);
+        .map(|layer| layer.apply(&x, &LayerOptions::new()).unwrap().h);
     assert_eq!(bits(&got), bits(&want));
 }
 
@@ -88,7 +88,7 @@ fn a_tree_of_misfits_is_refused_only_when_it_is_used() {
     let (x, layer, _) = Case::new(Kind::Lstm, [2, 3, 4, 5]).arguments();
     let norms = layer.map_leaves(Tensor::sum_all).unwrap();
     assert_eq!(norms.leaves().len(), 3);
-    assert_error(norms.apply(&x, &Options::new()), &["kernel", "rank 0"]);
+    assert_error(norms.apply(&x, &LayerOptions::new()), &["kernel", "rank 0"]);
     assert_error(norms.prepare(), &["kernel"]);
     assert_error(norms.to_layout(Layout::Onnx), &["kernel"]);
 }
