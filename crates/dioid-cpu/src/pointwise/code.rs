@@ -1,6 +1,6 @@
 //! Many elementwise functions as straight-line code that runs in L1.
 
-use super::Function;
+use super::{Function, Rounding};
 use crate::dispatch;
 use crate::memory::{Result, Scratch};
 use crate::simd::{self, Isa, Level, Real};
@@ -31,6 +31,7 @@ struct Instruction {
     /// Indices of places. Those that the function does not take repeat the first.
     arguments: [u8; 3],
     result: u8,
+    rounding: Option<Rounding>,
 }
 
 /// A list of elementwise instructions.
@@ -62,7 +63,12 @@ impl Code {
         );
         let arguments = [0, 1, 2].map(|i| self.index(*arguments.get(i).unwrap_or(&arguments[0])));
         let result = self.index(result);
-        self.instructions.push(Instruction { function, arguments, result });
+        self.instructions.push(Instruction { function, arguments, result, rounding: None });
+    }
+
+    /// Rounds the latest instruction's result, if the code runs on f32.
+    pub fn round(&mut self, rounding: Option<Rounding>) {
+        self.instructions.last_mut().into_iter().for_each(|last| last.rounding = rounding);
     }
 
     fn index(&mut self, place: Place) -> u8 {
@@ -144,6 +150,7 @@ impl Code {
             for step in 0..rows.steps as isize {
                 for instruction in &self.instructions {
                     // SAFETY: the caller's promise; `push` keeps the result apart from the arguments.
+                    // The only `Real` of four bytes is f32.
                     unsafe {
                         let out =
                             cursors[usize::from(instruction.result) % MAX_PLACES].row(step, column);
@@ -157,6 +164,9 @@ impl Code {
                             },
                             std::slice::from_raw_parts_mut(out, len),
                         );
+                        if let (Some(rounding), 4) = (instruction.rounding, size_of::<T>()) {
+                            rounding.apply(isa, std::slice::from_raw_parts_mut(out.cast(), len));
+                        }
                     }
                 }
             }

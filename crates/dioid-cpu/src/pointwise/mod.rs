@@ -1,8 +1,10 @@
 //! Elementwise functions: one at a time, or many as straight-line [`Code`] that runs in L1.
 
 mod code;
+mod rounding;
 
 pub use code::{Code, MAX_PLACES, Place, Rows};
+pub use rounding::Rounding;
 
 use crate::dispatch;
 use crate::simd::{self, Isa, Level, Real, Vector};

@@ -230,6 +230,25 @@ fn keys_give_each_step_its_own_draws() {
 }
 
 #[test]
+fn a_fused_16_bit_recurrence_rounds_after_each_operation() {
+    each_level(|| {
+        for (dtype, width) in [(DType::F16, 3), (DType::F16, 257), (DType::BF16, 17)] {
+            let mut inputs = normals(5, [&[&[width]], &[&[40, width], &[40, width]], &[]], dtype);
+            let specials = [6e4, -6e4, 1e-7, f64::INFINITY];
+            inputs[1][1] = Rng::new(6).sprinkle(&inputs[1][1], &specials, 0.02);
+            for reverse in [false, true] {
+                let fused = looped(&inputs, &Scan::new().reverse(reverse), true, &linear).unwrap();
+                let want = plain(&inputs, reverse, &linear).unwrap();
+                assert_eq!(fused.len(), want.len());
+                for (fused, want) in fused.iter().zip(&want) {
+                    assert_close(fused, &values(want), 0.0);
+                }
+            }
+        }
+    });
+}
+
+#[test]
 fn shared_gradients_of_16_bit_types_are_summed_in_f32() {
     for (dtype, stepwise) in [(DType::BF16, false), (DType::BF16, true), (DType::F16, false)] {
         let inputs = [

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use dioid_cpu::pointwise::{Code, Function, MAX_PLACES, Place};
+use dioid_cpu::pointwise::{Code, Function, MAX_PLACES, Place, Rounding};
 use dioid_tensor::DType;
 use dioid_tensor::internal::{Record, Step};
 use smallvec::SmallVec;
@@ -17,16 +17,25 @@ pub const SMALL: usize = 2048;
 
 pub type List<T> = SmallVec<[T; MOST_INPUTS]>;
 
-/// The 16-bit types are left out: they are rounded after each operation.
+/// The 16-bit types are left out: converting would cost what fusing saves, unless a whole loop is fused.
 pub fn is_fusable(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F64)
 }
 
-/// A step's function, if it can be fused.
+/// A step's function, if it is elementwise on floats that are all computed in one dtype.
 pub fn function_of(graph: &Record, step: &Step) -> Option<Function> {
-    let (function, dtype) = (step.op.pointwise()?, graph.values[step.outputs.start].dtype());
-    (is_fusable(dtype) && like(graph, &step.inputs).all(|input| input.dtype() == dtype))
+    let (function, wide) = (step.op.pointwise()?, graph.values[step.outputs.start].dtype().wide());
+    (is_fusable(wide) && like(graph, &step.inputs).all(|input| input.dtype().wide() == wide))
         .then_some(function)
+}
+
+/// By name, since another crate's feature may have brought these dtypes in.
+fn rounding_of(dtype: DType) -> Option<Rounding> {
+    match dtype.name() {
+        "f16" => Some(Rounding::F16),
+        "bf16" => Some(Rounding::Bf16),
+        _ => None,
+    }
 }
 
 /// Whether these steps make one [`Code`], with `spare` places left.
@@ -60,6 +69,7 @@ impl Assembly {
                 &arguments,
                 result,
             );
+            assembly.code.round(rounding_of(graph.values[step.outputs.start].dtype()));
         }
         assembly
     }

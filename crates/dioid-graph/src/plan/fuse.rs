@@ -6,7 +6,7 @@ use dioid_cpu::pointwise::Place;
 use dioid_tensor::internal::{Record, Step};
 use dioid_tensor::{Result, Tensor};
 
-use super::assembly::{Assembly, fits, function_of};
+use super::assembly::{Assembly, fits, function_of, is_fusable};
 use super::elementwise::Fused;
 use crate::records::{Values, borrowed, dependents, like, record};
 
@@ -26,7 +26,10 @@ pub fn fuse(graph: &Record, varying: usize) -> Result<Record> {
         let mut fuser =
             Fuser { graph, readers, values: Values::new(graph, arguments), open: Vec::new() };
         for step in &graph.steps {
-            let fuses = varies[step.outputs.start] && function_of(graph, step).is_some();
+            let fuses = varies[step.outputs.start]
+                && is_fusable(graph.values[step.outputs.start].dtype())
+                && like(graph, &step.inputs).all(|input| is_fusable(input.dtype()))
+                && function_of(graph, step).is_some();
             let form = |step: &Step| {
                 (graph.values[step.outputs.start].shape(), graph.values[step.outputs.start].dtype())
             };

@@ -8,13 +8,13 @@ use dioid_tensor::internal::{BatchContext, Dims, Record};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result, Tensor};
 
-use super::assembly::{Assembly, List, SMALL, fits, function_of, is_fusable};
+use super::assembly::{Assembly, List, SMALL, fits, function_of};
 use crate::loops::{Collect, Roles};
 use crate::records::{borrowed, like};
 
 /// A whole inner loop that is elementwise, run by one kernel.
 ///
-/// Its inputs are the carries and the code's inputs, all contiguous. Its first outputs are the
+/// Its inputs are the carries and the code's inputs, all contiguous and widened. Its first outputs are the
 /// carries' *trails*, which hold every value from the first to the last.
 pub struct Recurrence {
     code: Code,
@@ -39,10 +39,12 @@ impl Recurrence {
         let mut made =
             like(body, before).chain(all.iter().map(|step| &body.values[step.outputs.start]));
         if form.len() > SMALL
-            || !is_fusable(form.dtype())
+            || !form.dtype().is_float()
             || !form.device().is_cpu()
             || roles.results.contains(&Collect::Sum)
-            || made.any(|value| (value.shape(), value.dtype()) != (form.shape(), form.dtype()))
+            || made.any(|value| {
+                value.shape() != form.shape() || value.dtype().wide() != form.dtype().wide()
+            })
             || all.iter().any(|step| function_of(body, step).is_none())
             || !fits(&all, 3 * carries)
         {
@@ -71,8 +73,10 @@ impl Recurrence {
             }
         }
 
-        let mut operands =
-            inputs[..carries].iter().map(Tensor::contiguous).collect::<Result<Vec<_>>>()?;
+        let mut operands = inputs[..carries]
+            .iter()
+            .map(|carry| carry.widened()?.contiguous())
+            .collect::<Result<Vec<_>>>()?;
         for value in &assembly.inputs {
             let index =
                 body.arguments.iter().position(|argument| argument == value).expect("an argument");
@@ -83,7 +87,8 @@ impl Recurrence {
             };
             let shape =
                 if cx.varies[0] { cx.with_steps(form.shape()) } else { form.shape().into() };
-            operands.push(cx.aligned(0, form.rank())?.broadcast_to(shape)?.contiguous()?);
+            operands
+                .push(cx.aligned(0, form.rank())?.widened()?.broadcast_to(shape)?.contiguous()?);
         }
         let rows = Rows { steps, width: form.len(), reverse };
         let op = Self { code: assembly.code, rows, shape: form.shape().into(), carries, outputs };
@@ -97,7 +102,10 @@ impl Recurrence {
             Place::Output(output) => Ok(made[output].clone()),
             _ => unreachable!("the inner loop stacks only its own values"),
         };
-        body.results.iter().enumerate().map(result).collect::<Result<_>>().map(Some)
+        let narrow = |(index, value): (usize, &usize)| {
+            result((index, value))?.to_dtype(body.values[*value].dtype())
+        };
+        body.results.iter().enumerate().map(narrow).collect::<Result<_>>().map(Some)
     }
 
     fn run<T: Real + Element>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
