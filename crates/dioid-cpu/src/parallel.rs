@@ -4,13 +4,18 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use crate::matrix::{MatMut, MatRef};
 
 /// The least work worth waking a thread for: about 60 µs. The unit of work is one multiply-add of a
 /// tuned f32 product.
 pub const WORK_PER_THREAD: usize = 3 << 20;
+
+/// The same for a thread that is still looking for work: about 15 µs.
+const WORK_PER_AWAKE_THREAD: usize = WORK_PER_THREAD / 4;
 
 /// The work of streaming one element through a simple kernel.
 pub const ELEMENT_WORK: usize = 16;
@@ -131,19 +136,33 @@ split_tuple!(A 0, B 1, C 2, D 3);
 
 /// How many threads a piece of work may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Threads(usize);
+pub struct Threads {
+    most: usize,
+    work_each: usize,
+}
 
 impl Threads {
     /// The calling thread alone.
-    pub const ONE: Self = Self(1);
+    pub const ONE: Self = Self::ALL.at_most(1);
 
     /// Every thread of the caller's pool, which small work never looks at.
-    pub const ALL: Self = Self(usize::MAX);
+    pub const ALL: Self = Self { most: usize::MAX, work_each: WORK_PER_THREAD };
+
+    /// The same threads, for short steps in quick succession within [`in_pool`].
+    #[inline]
+    pub const fn awake(self) -> Self {
+        if self.most == 1 { self } else { Self { work_each: WORK_PER_AWAKE_THREAD, ..self } }
+    }
+
+    #[inline]
+    const fn at_most(self, most: usize) -> Self {
+        Self { most, work_each: if most == 1 { WORK_PER_THREAD } else { self.work_each } }
+    }
 
     /// How many of them `work` multiply-adds can keep busy.
     #[inline]
     pub fn count(self, work: usize) -> usize {
-        match self.0.min(work / WORK_PER_THREAD) {
+        match self.most.min(work / self.work_each) {
             0 | 1 => 1,
             wanted => {
                 wanted.min(rayon::current_num_threads()).min(CONFINED.get().unwrap_or(wanted))
@@ -176,13 +195,13 @@ impl Threads {
     ) -> Result<(), E> {
         let (threads, steps) = (self.count(len.saturating_mul(work)), len.div_ceil(step));
         if threads == 1 || steps <= 1 {
-            return f(0..len, out, Self(threads));
+            return f(0..len, out, self.at_most(threads));
         }
         // Several runs a thread even out a late start; a few uneven ones are split further within.
         let runs = steps.min(4 * threads);
         let within = if runs < 4 * threads && runs % threads != 0 { threads } else { 1 };
         let parts = divide(out, cut, len, step, runs);
-        for_each(parts, threads, |(range, part)| f(range, part, Self(within)))
+        for_each(parts, threads, |(range, part)| f(range, part, self.at_most(within)))
     }
 }
 
@@ -260,8 +279,38 @@ pub fn beside(own: impl FnOnce(), other: impl FnOnce() + Send) {
     });
 }
 
-/// Runs a loop of short parallel steps on a thread of the pool, where waiting for the others spins
-/// instead of sleeping.
+/// Runs a loop of short parallel steps on a thread of the pool, and keeps the others awake between
+/// them: rayon's threads sleep after a few microseconds, and take longer than a step to wake.
 pub fn in_pool<R: Send>(threads: usize, steps: impl FnOnce() -> R + Send) -> R {
-    if threads > 1 { rayon::scope(|_| steps()) } else { steps() }
+    if threads <= 1 {
+        return steps();
+    }
+    let is_done = AtomicBool::new(false);
+    rayon::scope(|scope| {
+        let (owner, is_done) = (rayon::current_thread_index(), &is_done);
+        for _ in 1..threads {
+            scope.spawn(move |_| {
+                if rayon::current_thread_index() != owner {
+                    linger(is_done);
+                }
+            });
+        }
+        let result = steps();
+        is_done.store(true, Ordering::Relaxed);
+        result
+    })
+}
+
+/// Runs the pool's tasks until `is_done`, or until none has come for a while. That bounds the wait if
+/// the steps panic, or if they need a task that this thread left to come here.
+fn linger(is_done: &AtomicBool) {
+    const PATIENCE: Duration = Duration::from_micros(500);
+
+    let mut last = Instant::now();
+    while !is_done.load(Ordering::Relaxed) && last.elapsed() < PATIENCE {
+        match rayon::yield_now() {
+            Some(rayon::Yield::Executed) => last = Instant::now(),
+            _ => std::thread::yield_now(),
+        }
+    }
 }

@@ -18,7 +18,7 @@ use dioid_tensor::op::ForwardContext;
 use super::forward::row_groups;
 use super::gates::Stage;
 use super::gradients::{Columns, Gradients, Sheet};
-use super::products::{multiply, row_work};
+use super::products::{AWAKE, multiply, row_work};
 use super::rows::{Rows, add_rows};
 use super::schedule::{Chunk, Live, Walk};
 use super::sequence::Sequence;
@@ -79,7 +79,7 @@ pub fn run<F: FloatElement>(
             for (cotangent, state) in finals.iter().zip(&mut states) {
                 cotangent.read_states(&walk.order, direction, form.units, state);
             }
-            let threads = Threads::ALL.count(most.saturating_mul(form.step_work()));
+            let threads = AWAKE.count(most.saturating_mul(form.step_work()));
             parallel::in_pool(threads, || {
                 chunks.iter().enumerate().rev().try_for_each(|(index, chunk)| {
                     let mut sheet = sheet.top_mut(chunk.places.len());
@@ -131,9 +131,9 @@ impl<F: FloatElement> Sweep<'_, F> {
         let Form { cell, units, .. } = *self.form;
         let (rows, weights) = (chunk.rounds[0].len(), cell.gates() * units * units);
         let work = (chunk.rounds.len() * row_work(rows)).saturating_mul(weights);
-        let parts = row_groups(&Form { rows, ..*self.form }, Threads::ALL.count(work));
+        let parts = row_groups(&Form { rows, ..*self.form }, AWAKE.count(work));
         let mut tasks = divide(chunk, parts, sheet, [dh.top_mut(rows), inner.top_mut(rows)]);
-        Threads::ALL.rows(parts, work.div_ceil(parts), &mut tasks[..], |_, tasks, threads| {
+        AWAKE.rows(parts, work.div_ceil(parts), &mut tasks[..], |_, tasks, threads| {
             tasks.iter_mut().try_for_each(|task| self.rounds(chunk, is_first, task, threads))
         })
     }

@@ -5,14 +5,13 @@ use std::ops::Range;
 use dioid_cpu::contract::{Accum, Packed};
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{self, Scratch};
-use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::Level;
 use dioid_tensor::Result;
 use dioid_tensor::internal::FloatElement;
 use dioid_tensor::op::ForwardContext;
 
 use super::gates::{hidden_plane, inner_plane};
-use super::products::{kernel_gradients, multiply};
+use super::products::{AWAKE, kernel_gradients, multiply};
 use super::rows::{Rows, Total, add_rows};
 use super::schedule::Place;
 use super::sequence::Sequence;
@@ -180,7 +179,7 @@ impl<'a, F: FloatElement> Gradients<'a, F> {
         if let (Some(total), Some(kernel)) = (&mut self.x, kernel) {
             let mut dx = Rows::new(places.len(), inputs)?;
             let slopes = sheet.part(&columns.p);
-            multiply(slopes, (kernel, 0), dx.all_mut(), Accum::Replace, Threads::ALL);
+            multiply(slopes, (kernel, 0), dx.all_mut(), Accum::Replace, AWAKE);
             let (sums, dx) = (total.sums(), dx.top(places.len()));
             for (i, &Place { row, time, .. }) in places.iter().enumerate() {
                 let at = if form.time_major { time * rows + row } else { row * steps + time };

@@ -11,6 +11,9 @@ use dioid_cpu::transpose::transpose;
 
 use super::rows::Rows;
 
+/// The threads of the backward pass, whose products follow each other closely.
+pub const AWAKE: Threads = Threads::ALL.awake();
+
 /// Threads get multiples of this many rows: whole tiles, and whole vectors of a transpose.
 const ROW_STEP: usize = 48;
 /// Threads get multiples of this many columns, which are whole panels at every SIMD level.
@@ -86,7 +89,7 @@ fn multiply_transposed<T: Real>(
 ) -> Result<()> {
     let (k, m, level) = (lhs.rows(), lhs.cols(), Level::current());
     let work = k * sums.iter().flatten().map(MatMut::cols).sum::<usize>();
-    Threads::ALL.runs(Cut::Rows, m, ROW_STEP, work, sums, |run, mut sums, threads| {
+    AWAKE.runs(Cut::Rows, m, ROW_STEP, work, sums, |run, mut sums, threads| {
         let mut turned = Rows::new(STRIP.min(run.len()), k)?;
         for start in (0..run.len()).step_by(STRIP) {
             let rows = start..run.len().min(start + STRIP);

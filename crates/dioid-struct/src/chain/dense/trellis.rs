@@ -84,7 +84,7 @@ pub fn for_groups<T: Real, P: Send>(
         step_work.saturating_mul(steps),
         &mut parts[..],
         |groups, parts, threads| {
-            let mut groups = groups.zip(parts);
+            let (mut groups, threads) = (groups.zip(parts), threads.awake());
             parallel::in_pool(threads.count(step_work), || {
                 groups.try_for_each(|(index, part)| {
                     let rows = index * size..rows.min((index + 1) * size);
