@@ -7,8 +7,9 @@ use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::simd::{self, Isa, Level, Mask, Real, Vector};
 
-use super::circuit::{Circuit, Leaves};
+use super::circuit::Circuit;
 use super::kernel::{self, BLOCK, MAX, MEAN, SUM, headroom, least_flow};
+use super::leaves;
 use super::slopes::Slopes;
 
 /// What a row's leaves hold. Each slice has a matrix of lines for each input of the model.
@@ -98,7 +99,7 @@ impl<T: Real, const P: usize> Chart<T, P> {
         exponents.fill(T::neg_infinity());
         circuit.ones.iter().for_each(|cells| exponents[cells.clone()].fill(T::zero()));
         means.fill(T::zero());
-        read(circuit, source, exponents, means);
+        leaves::read(level, circuit, source, exponents, means);
         let mut planes = [exponents, mantissas, means];
         let is_spoiled = lift::<T, P>(level, &mut planes, circuit.padded(circuit.leaf_count));
         for (plane, entry) in planes.iter_mut().zip(entry.chunks_exact(circuit.entry.len().max(1)))
@@ -174,89 +175,7 @@ impl<T: Real, const P: usize> Chart<T, P> {
         let (level, (_, flows, _)) = (self.level, self.planes());
         let flows = &mut flows[flow as usize][..circuit.padded(circuit.leaf_count)];
         unscale(level, flows, T::of(weight));
-        for (at, leaves) in &circuit.leaves {
-            let flows = &flows[*at..][..leaves.len];
-            match &mut slopes[leaves.first.input] {
-                Slopes::Unwanted => {}
-                Slopes::Own(lines) => add(circuit, leaves, flows, lines.row(leaves.first.line)),
-                Slopes::Shared(line) => add(circuit, leaves, flows, line),
-            }
-        }
-    }
-}
-
-/// Adds each leaf's flow to its place in `line`.
-#[inline(always)]
-fn add<T: Real, U: Real>(circuit: &Circuit, leaves: &Leaves, flows: &[T], line: &mut [U]) {
-    let (first, add) =
-        (leaves.first.offset, |slope: &mut U, flow: &T| *slope += U::of(flow.as_f64()));
-    match leaves.stride {
-        Some(1) => {
-            line[first..][..flows.len()].iter_mut().zip(flows).for_each(|(to, flow)| add(to, flow))
-        }
-        Some(stride) => {
-            offsets(first, stride).zip(flows).for_each(|(at, flow)| add(&mut line[at], flow))
-        }
-        None => circuit.picks[first..]
-            .iter()
-            .zip(flows)
-            .for_each(|(&at, flow)| add(&mut line[at], flow)),
-    }
-}
-
-#[inline(always)]
-fn offsets(first: usize, stride: isize) -> impl Iterator<Item = usize> {
-    (0..isize::MAX).map(move |index| first.wrapping_add_signed(index * stride))
-}
-
-/// Puts the leaves' scores in `scores`, and their costs in `costs` unless that is empty.
-fn read<I: Real, T: Real>(
-    circuit: &Circuit,
-    source: Source<'_, I>,
-    scores: &mut [T],
-    costs: &mut [T],
-) {
-    let (Source::Own(first)
-    | Source::Costed([first, _])
-    | Source::Compared([first, _])
-    | Source::Forbidden([first, _])) = source;
-    gather(circuit, first, scores, |_, score| score);
-    if !costs.is_empty() {
-        costs[..circuit.leaf_count].copy_from_slice(&scores[..circuit.leaf_count]);
-    }
-    match source {
-        Source::Own(_) => {}
-        Source::Costed([_, second]) => gather(circuit, second, costs, |_, score| score),
-        Source::Compared([_, second]) => gather(circuit, second, costs, |own, score| own - score),
-        Source::Forbidden([_, second]) => gather(circuit, second, scores, |own, score| match own {
-            _ if own == T::neg_infinity() => own,
-            _ if score == T::neg_infinity() => T::one(),
-            _ => T::zero(),
-        }),
-    }
-}
-
-/// Updates each leaf from its score.
-fn gather<I: Real, T: Real>(
-    circuit: &Circuit,
-    inputs: &[MatRef<'_, I>],
-    plane: &mut [T],
-    update: impl Fn(T, T) -> T,
-) {
-    for &(at, Leaves { first, len, stride }) in &circuit.leaves {
-        let (line, cells) = (inputs[first.input].row(first.line), plane[at..at + len].iter_mut());
-        let set = |cell: &mut T, score: I| *cell = update(*cell, T::of(score.as_f64()));
-        match stride {
-            Some(1) => {
-                cells.zip(&line[first.offset..][..len]).for_each(|(cell, &score)| set(cell, score))
-            }
-            Some(stride) => {
-                cells.zip(offsets(first.offset, stride)).for_each(|(cell, at)| set(cell, line[at]))
-            }
-            None => cells
-                .zip(&circuit.picks[first.offset..])
-                .for_each(|(cell, &at)| set(cell, line[at])),
-        }
+        leaves::spread(level, circuit, flows, slopes);
     }
 }
 

@@ -129,6 +129,8 @@ pub struct Circuit {
     pub entry: Range<usize>,
     /// The cells to hand on, or after the last step the one that holds the total.
     pub exit: Range<usize>,
+    /// The sizes that it was built for, if they alone decide it. The next row may have the same.
+    pub built_for: Option<[usize; 5]>,
 }
 
 /// Adds an item, unless there is no room for it.

@@ -24,6 +24,7 @@ mod circuit;
 pub mod cuda;
 mod inference;
 mod kernel;
+mod leaves;
 mod problem;
 mod quantity;
 mod ranked;

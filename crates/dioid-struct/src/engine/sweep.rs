@@ -79,8 +79,13 @@ impl<'a, I: Real, T: Real, const P: usize> Sweep<'a, I, T, P> {
 
     fn evaluate(&mut self, steps: Range<usize>, job: Job<'_, T>, for_flows: bool) -> Result<()> {
         let Self { subject: Subject { model, row, .. }, source, circuit, chart } = self;
-        circuit.reset(chart.lanes());
-        model.circuit(row, steps, circuit)?;
+        let sizes = [row.len, row.second_len, steps.start, steps.end, chart.lanes()];
+        let sizes = row.target.is_empty().then_some(sizes);
+        if circuit.built_for.take().is_none_or(|built| Some(built) != sizes) {
+            circuit.reset(chart.lanes());
+            model.circuit(row, steps, circuit)?;
+        }
+        circuit.built_for = sizes;
         let entry = ..P * circuit.entry.len();
         match job {
             Job::Reverse(state) => chart.evaluate(circuit, *source, &state[entry], for_flows)?,
