@@ -75,6 +75,7 @@ FAMILIES = {
         *each("[16, 64, 32, 32] to 3, kernel 4", partial(conv, 16, 64, 3, 32, 4, 2, 1)),
         *each("[1, 128, 128, 128] to 64, kernel 2", partial(conv, 1, 128, 64, 128, 2, 2, 0)),
         *each("[4, 64, 64, 64] depthwise, kernel 4", partial(conv, 4, 64, 64, 64, 4, 2, 1, groups=64)),
+        *each("[3, 67, 17, 17] to 45, kernel 3", partial(conv, 3, 67, 45, 17, 3, 2, 0)),
     ],
     "LSTM and GRU: rows, steps and units": [
         *forward("LSTM, [1, 512, 128]", partial(recurrent, "lstm", 1, 512, 128)),

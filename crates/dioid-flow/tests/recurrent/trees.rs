@@ -79,6 +79,6 @@ fn a_trace_has_one_loop_or_copies_of_the_step_and_checks_lengths_when_it_runs() 
         assert_eq!(graph.nodes().iter().filter(|node| node.name() == "abs").count(), copies);
         assert_eq!(values(&traced.run(&arguments).unwrap()), [1., 3., 3., 4., 9., 15.]);
         let beyond = (x.clone(), arguments.1.clone(), lengths([2, 4]));
-        assert_error(traced.run(&beyond), &["lengths[1] is 4", "3 steps"]);
+        assert_error(traced.run(&beyond), &["lengths[1] is 4", "padded size 3"]);
     }
 }

@@ -220,7 +220,7 @@ fn of_keys() {
     fails(key.normal([2], Bool), DType, "normal", "floats, not bool");
     fails(key.fold_in(0.5), Value, "fold_in", "0.5 does not fit i64");
     fails(key.fold_in(Tensor::zeros([], F32)), DType, "fold_in", "step is f32");
-    fails(key.split(2).and_then(|keys| keys.index(2)), Value, "index", "index 2");
+    fails(key.split(2).and_then(|keys| keys.index(2)), Value, "Key::index", "index 2");
 }
 
 #[test]
