@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use dioid_cpu::memory;
-use dioid_cpu::memory::collected;
+use dioid_cpu::memory::{self, collected};
 use dioid_tensor::op::Input;
 use dioid_tensor::{Result, Tensor, bail};
 

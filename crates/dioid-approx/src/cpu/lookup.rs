@@ -12,8 +12,7 @@ use std::ops::Range;
 use dioid_cpu::dispatch;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
-use dioid_cpu::parallel::pieces;
-use dioid_cpu::parallel::{Cut, Split, Threads};
+use dioid_cpu::parallel::{Cut, Split, Threads, pieces};
 use dioid_cpu::simd::{Isa, Lane, Level, MAX_LANES, prefetch};
 use dioid_cpu::transpose::transpose;
 

@@ -8,8 +8,7 @@ use std::ops::Range;
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory::Result;
-use dioid_cpu::parallel::pieces;
-use dioid_cpu::parallel::{self, Cut, Threads};
+use dioid_cpu::parallel::{self, Cut, Threads, pieces};
 use dioid_cpu::simd::{Level, Real};
 
 use super::Items;

@@ -13,8 +13,7 @@ use dioid_cpu::contract::{Arithmetic, Contraction, Plain};
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
-use dioid_cpu::parallel::pieces;
-use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads};
+use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads, pieces};
 use dioid_cpu::simd::Level;
 
 use super::images::{Images, Planes};

@@ -6,8 +6,7 @@ use dioid_cpu::contract::{Arithmetic, Contraction, Plain, Transposed, Widened};
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
-use dioid_cpu::parallel::pieces;
-use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads};
+use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads, pieces};
 use dioid_cpu::reduce::{self, Sum};
 use dioid_cpu::simd::{Level, MAX_LANES, Real};
 

@@ -9,10 +9,8 @@ use std::ops::Range;
 use dioid_cpu::contract::{Arithmetic, Contraction, Packed, Plain};
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
-use dioid_cpu::memory::collected;
-use dioid_cpu::memory::{Result, Scratch};
-use dioid_cpu::parallel::pieces;
-use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Split, Threads};
+use dioid_cpu::memory::{Result, Scratch, collected};
+use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Split, Threads, pieces};
 use dioid_cpu::simd::{Level, Real};
 use dioid_cpu::transpose::transpose;
 

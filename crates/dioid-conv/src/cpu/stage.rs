@@ -10,8 +10,7 @@ use std::ops::Range;
 use dioid_cpu::contract::{Widened, read_rows};
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::MatMut;
-use dioid_cpu::memory::collected;
-use dioid_cpu::memory::{OutOfMemory, Result, Scratch};
+use dioid_cpu::memory::{OutOfMemory, Result, Scratch, collected};
 use dioid_cpu::simd::{Level, MAX_LANES};
 
 use super::images::Images;

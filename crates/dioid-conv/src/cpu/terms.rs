@@ -4,8 +4,7 @@
 use std::ops::Range;
 
 use dioid_cpu::float::Float;
-use dioid_cpu::memory::collected;
-use dioid_cpu::memory::{Result, Scratch};
+use dioid_cpu::memory::{Result, Scratch, collected};
 use dioid_cpu::parallel::pieces;
 use dioid_cpu::simd::Level;
 

@@ -1,7 +1,8 @@
 //! Cutting the positions of a batch into tiles.
 
-use dioid_cpu::parallel::pieces;
 use std::ops::Range;
+
+use dioid_cpu::parallel::pieces;
 
 use super::window::Windows;
 

@@ -6,10 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use dioid_cpu::contract::Packed;
 use dioid_cpu::matrix::MatRef;
-use dioid_cpu::memory::collected;
-use dioid_cpu::memory::{self, Scratch};
-use dioid_cpu::parallel::pieces;
-use dioid_cpu::parallel::{ELEMENT_WORK, Threads};
+use dioid_cpu::memory::{self, Scratch, collected};
+use dioid_cpu::parallel::{ELEMENT_WORK, Threads, pieces};
 use dioid_cpu::simd::Real;
 use dioid_tensor::Result;
 

@@ -9,8 +9,7 @@
 
 use std::ops::Range;
 
-use dioid_cpu::memory::Result;
-use dioid_cpu::memory::collected;
+use dioid_cpu::memory::{Result, collected};
 
 use crate::geometry::{Axis, Geometry, inside};
 

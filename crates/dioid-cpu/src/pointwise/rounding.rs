@@ -65,8 +65,8 @@ mod tests {
         // Every sign and exponent, on and beside the ties of both formats.
         let around = |high: u32| [0, 1, 0xfff].map(|low| f32::from_bits(high << 12 | low));
         let values: Vec<_> = (0..1 << 20).flat_map(around).collect();
-        let formats: [(_, fn(f32) -> f32); 2] = [
-            (Rounding::F16, |x| f16::from_f32(x).to_f32()),
+        let formats = [
+            (Rounding::F16, (|x| f16::from_f32(x).to_f32()) as fn(f32) -> f32),
             (Rounding::Bf16, |x| bf16::from_f32(x).to_f32()),
         ];
         for level in Level::present() {

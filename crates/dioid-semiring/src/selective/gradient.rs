@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use dioid_cpu::matrix::{MatMut, MatRef};
-use dioid_cpu::parallel::pieces;
-use dioid_cpu::parallel::{Cut, Threads};
+use dioid_cpu::parallel::{Cut, Threads, pieces};
 use dioid_cpu::simd::Real;
 use dioid_tensor::internal::{FloatElement, Matrices};
 use dioid_tensor::op::{BackwardContext, ForwardContext};

@@ -5,8 +5,7 @@ mod cuda;
 
 use std::ops::Range;
 
-use dioid_cpu::memory;
-use dioid_cpu::memory::collected;
+use dioid_cpu::memory::{self, collected};
 use dioid_tensor::op::Input;
 use dioid_tensor::{DType, Result, Tensor, bail};
 
