@@ -77,7 +77,13 @@ impl Runner {
             return self.range(inputs, outputs, 0..length);
         }
         let threads = Threads::ALL.count(chunks.saturating_mul(work));
-        parallel::in_pool(threads, || self.groups(inputs, outputs, length, group, threads))
+        if self.roles.results.contains(&Collect::Sum) {
+            return parallel::in_pool(threads, || {
+                self.groups(inputs, outputs, length, group, threads)
+            });
+        }
+        // Without sums there is one round, and small groups let the threads end it together.
+        self.groups(inputs, outputs, length, steps * chunks.div_ceil(MOST_GROUPS), threads)
     }
 
     fn sums<'a, T>(&self, outputs: &'a mut [T]) -> impl Iterator<Item = &'a mut T> {
