@@ -59,12 +59,22 @@ fn block<T: Lane, S: Isa>(isa: S, from: MatRef<'_, T>, mut to: MatMut<'_, T>) {
     }
 }
 
-/// The transpose of the square in the first `LANES` vectors: `log2(LANES)` perfect shuffles.
+/// The transpose of the square in the first `LANES` vectors.
 #[inline(always)]
 pub fn transposed<T: Lane, S: Isa>(
     mut square: [Vector<T, S>; MAX_LANES],
 ) -> [Vector<T, S>; MAX_LANES] {
     let lanes = Vector::<T, S>::LANES;
+    let mut words = [square[0].to_words(); MAX_LANES];
+    for i in 0..lanes {
+        words[i] = square[i].to_words();
+    }
+    if square[0].isa().transpose_square(&mut words[..lanes]) {
+        for i in 0..lanes {
+            square[i] = Vector::from_words(words[i]);
+        }
+        return square;
+    }
     for _ in 0..lanes.ilog2() {
         let before = square;
         for i in 0..lanes / 2 {

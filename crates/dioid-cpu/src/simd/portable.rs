@@ -28,6 +28,12 @@ pub trait Portable: Simd + std::fmt::Debug {
             }
         }
     }
+
+    /// [`Isa::transpose_square`].
+    #[inline(always)]
+    fn transpose_rows(self, _square: &mut [Wrapped<Self::i32s>]) -> bool {
+        false
+    }
 }
 
 impl<S: Portable> Isa for S {
@@ -45,6 +51,7 @@ impl<S: Portable> Isa for S {
     inlined! {
         load_words(self, words: &[u32]) -> Self::I32 = Wrapped(self.load_part(words).bitcast());
         store_words(self, vector: Self::I32, words: &mut [u32]) -> () = self.store_part(vector.0.bitcast(), words);
+        transpose_square(self, square: &mut [Self::I32]) -> bool = self.transpose_rows(square);
     }
 }
 
@@ -141,7 +148,7 @@ mod arch {
     use fearless_simd::prelude::*;
     use fearless_simd::x86::Avx2;
 
-    use super::Portable;
+    use super::{Portable, Wrapped};
 
     pub type Baseline = fearless_simd::x86::Sse2;
 
@@ -188,6 +195,37 @@ mod arch {
                     *last = _mm_cvtsi128_si32(part) as u32;
                 }
             }
+        }
+
+        /// A perfect shuffle crosses the registers' halves, which doubles its cost. So each quarter of
+        /// the square is transposed where it lies, and two of them then change places.
+        #[inline(always)]
+        fn transpose_rows(self, square: &mut [Wrapped<Self::i32s>]) -> bool {
+            let half = square.len() / 2;
+            let mut rows: [__m256i; 8] = [square[0].0.into(); 8];
+            for i in 0..square.len() {
+                rows[i] = square[i].0.into();
+            }
+            // SAFETY: `self` proves AVX2, and nothing here touches memory.
+            unsafe {
+                for _ in 0..half.ilog2() {
+                    let before = rows;
+                    for pair in 0..half {
+                        let first = pair / (half / 2) * half + pair % (half / 2);
+                        let (a, b) = (before[first], before[first + half / 2]);
+                        (rows[2 * pair], rows[2 * pair + 1]) = match half {
+                            4 => (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b)),
+                            _ => (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b)),
+                        };
+                    }
+                }
+                for i in 0..half {
+                    let (a, b) = (rows[i], rows[half + i]);
+                    square[i].0 = _mm256_permute2x128_si256::<0x20>(a, b).simd_into(self);
+                    square[half + i].0 = _mm256_permute2x128_si256::<0x31>(a, b).simd_into(self);
+                }
+            }
+            true
         }
     }
 }

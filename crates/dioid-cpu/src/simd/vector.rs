@@ -98,6 +98,16 @@ impl<T: Lane, S: Isa> Vector<T, S> {
         Vector(Register::from_words(self.0.to_words()))
     }
 
+    #[inline(always)]
+    pub(crate) fn to_words(self) -> S::I32 {
+        self.0.to_words()
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_words(words: S::I32) -> Self {
+        Self(Register::from_words(words))
+    }
+
     /// `other` where it is greater, else `self`. So a NaN in `other` is dropped on every CPU.
     #[inline(always)]
     pub fn max(self, other: Self) -> Self {
