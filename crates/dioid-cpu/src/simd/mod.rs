@@ -57,6 +57,22 @@ pub fn for_vectors<T: Lane, S: Isa>(_: S, len: usize, mut body: impl FnMut(usize
     }
 }
 
+/// As [`for_vectors`], for a `body` that may see a lane twice. The last vector overlaps the one before
+/// it, so only a `len` below one vector needs a partial one.
+#[inline(always)]
+pub fn cover_vectors<T: Lane, S: Isa>(_: S, len: usize, mut body: impl FnMut(usize, usize)) {
+    let lanes = Vector::<T, S>::LANES;
+    if len < lanes {
+        return body(0, len);
+    }
+    for vector in 0..len / lanes {
+        body(vector * lanes, lanes);
+    }
+    if !len.is_multiple_of(lanes) {
+        body(len - lanes, lanes);
+    }
+}
+
 /// Calls `body(len)`, compiled apart for each of the smallest numbers of whole vectors in `len`.
 ///
 /// Loops over short rows then unroll, and keep their values in registers from one pass to the next.

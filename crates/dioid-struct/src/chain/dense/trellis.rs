@@ -14,7 +14,7 @@ use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{self, Threads};
 use dioid_cpu::reduce::{self, Sum};
-use dioid_cpu::simd::{self, Isa, Level, Mask, Real, Vector, for_vectors};
+use dioid_cpu::simd::{self, Isa, Level, Mask, Real, Vector, cover_vectors};
 
 use super::scores::{Form, Part, Scores};
 
@@ -236,7 +236,7 @@ impl<T: Real> Group<'_, T> {
             let offsets = &(if goes_on { offsets } else { self.scores.zeros() })[..tags];
             // Adding twice is cheaper than reading back a partly stored vector.
             let (mut top, mut nan) = (lowest, Mask::none(isa));
-            for_vectors::<T, S>(
+            cover_vectors::<T, S>(
                 isa,
                 tags,
                 #[inline(always)]
@@ -261,7 +261,7 @@ impl<T: Real> Group<'_, T> {
             }
             // A row that is dead, by a NaN or an infinity, gets states of -inf.
             let top = Vector::splat(isa, top);
-            for_vectors::<T, S>(
+            cover_vectors::<T, S>(
                 isa,
                 tags,
                 #[inline(always)]
@@ -376,10 +376,13 @@ fn normalise<T: Real, S: Isa>(
     marginals: &mut [T],
     weighted: &mut [T],
 ) {
-    let sum = if rescale { reduce::fold(isa, &Sum, raw) } else { T::one() };
-    let scale = if weight.abs() > T::zero() && sum > T::zero() { sum.recip() } else { T::zero() };
+    let mut scale = if weight.abs() > T::zero() { T::one() } else { T::zero() };
+    if rescale {
+        let sum = reduce::fold(isa, &Sum, raw);
+        scale = if sum > T::zero() { scale / sum } else { T::zero() };
+    }
     let (scale, weight) = (Vector::splat(isa, scale), Vector::splat(isa, weight));
-    for_vectors::<T, S>(
+    cover_vectors::<T, S>(
         isa,
         raw.len(),
         #[inline(always)]
