@@ -8,7 +8,7 @@
 
 use std::f64::consts::LN_2;
 
-use crate::contract::{Order, Source};
+use crate::contract::{Order, Source, for_rows};
 use crate::dispatch;
 use crate::matrix::{MatMut, MatRef};
 use crate::simd::{Isa, Level, Mask, Real, Vector, for_vectors};
@@ -131,26 +131,43 @@ fn exponentials<T: Real, const PER_ROW: bool, const FACTORS: bool>(
     shifts: &[T],
     mut to: MatMut<'_, T>,
 ) {
-    dispatch!(level, |isa| {
-        for i in 0..to.rows() {
-            let to = to.row(i);
-            let from = from.as_ref().map(|from| &from.row(i)[..to.len()]);
-            let shifts = if PER_ROW { &shifts[i..=i] } else { &shifts[..to.len()] };
-            for_vectors::<T, _>(
-                isa,
-                to.len(),
-                #[inline(always)]
-                |at, n| {
-                    let score = Vector::load(isa, &from.unwrap_or(to)[at..][..n]);
-                    let shift = if PER_ROW {
-                        Vector::splat(isa, shifts[0])
-                    } else {
-                        Vector::load(isa, &shifts[at..][..n])
-                    };
-                    let scale = if FACTORS { Scale::Factors } else { Scale::Weights };
-                    scale.exponential(score, shift).store(&mut to[at..][..n]);
-                },
-            );
+    #[inline(always)]
+    fn row<T: Real, S: Isa, const PER_ROW: bool, const FACTORS: bool>(
+        isa: S,
+        from: Option<&[T]>,
+        (shifts, i): (&[T], usize),
+        to: &mut [T],
+    ) {
+        let scale = if FACTORS { Scale::Factors } else { Scale::Weights };
+        let shifts = if PER_ROW { &shifts[i..=i] } else { &shifts[..to.len()] };
+        for_vectors::<T, _>(
+            isa,
+            to.len(),
+            #[inline(always)]
+            |at, n| {
+                let score = Vector::load(isa, &from.unwrap_or(to)[at..at + n]);
+                let shift = if PER_ROW {
+                    Vector::splat(isa, shifts[0])
+                } else {
+                    Vector::load(isa, &shifts[at..at + n])
+                };
+                scale.exponential(score, shift).store(&mut to[at..at + n]);
+            },
+        );
+    }
+
+    dispatch!(level, |isa| match from {
+        Some(from) => for_rows(
+            isa,
+            from,
+            &mut to,
+            #[inline(always)]
+            |i, from, to| row::<T, _, PER_ROW, FACTORS>(isa, Some(from), (shifts, i), to),
+        ),
+        None => {
+            for i in 0..to.rows() {
+                row::<T, _, PER_ROW, FACTORS>(isa, None, (shifts, i), to.row(i));
+            }
         }
     });
 }

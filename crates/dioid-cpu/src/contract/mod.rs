@@ -33,7 +33,7 @@ pub use blocks::scratch_per_thread;
 pub use deferred::{Deferred, suits_deferring};
 pub use kernel::{Kernel, Pass, Plain, Witnessed};
 pub use output::{Epilogue, Rounded, Sums, Times};
-pub use pack::{DEPTH, Packed, Panels, panel_width};
+pub use pack::{DEPTH, Packed, Panels, for_rows, panel_width};
 pub use repeated::Accum;
 pub use runs::{ByRuns, Search, suits_runs};
 pub use scalar::{Scalar, ScalarAlgebra};

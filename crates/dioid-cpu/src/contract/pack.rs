@@ -6,7 +6,7 @@ use super::source::{Order, Source, read_rows};
 use crate::matrix::{MatMut, MatRef};
 use crate::memory::{Result, Scratch};
 use crate::parallel::{Cut, ELEMENT_WORK, Threads};
-use crate::simd::{Isa, Lane, Level};
+use crate::simd::{Isa, Lane, Level, prefetch};
 
 /// The rows of a packed block (`kc`). A tile then runs long enough to hide loading and storing its
 /// sums, and no sum has more than this many roundings in a row.
@@ -22,6 +22,33 @@ pub fn panel_width<T>(level: Level) -> usize {
 #[inline(always)]
 pub fn panel_width_of<T, S: Isa>(isa: S) -> usize {
     isa.lanes::<T>() * S::REGISTERS / 8
+}
+
+/// Calls `f` with each index, row of `from` and row of `to`.
+///
+/// Packing spends its time on rows as short as a panel's, so those get a copy of `f` that knows their
+/// length, and ask for the part of their line that a later panel takes.
+#[inline(always)]
+pub fn for_rows<T: Lane, S: Isa>(
+    isa: S,
+    from: MatRef<'_, T>,
+    to: &mut MatMut<'_, T>,
+    mut f: impl FnMut(usize, &[T], &mut [T]),
+) {
+    const AHEAD_BYTES: usize = 256;
+
+    assert!(from.has_rows() && from.rows() == to.rows() && from.cols() == to.cols());
+    let width = panel_width_of::<T, S>(isa);
+    if to.cols() == width {
+        for i in 0..to.rows() {
+            prefetch(from.row(i).as_ptr().wrapping_byte_add(AHEAD_BYTES));
+            f(i, &from.row(i)[..width], &mut to.row(i)[..width]);
+        }
+    } else {
+        for i in 0..to.rows() {
+            f(i, from.row(i), to.row(i));
+        }
+    }
 }
 
 /// A block of the right operand as tiles read it. Row `p` of panel `q` starts at

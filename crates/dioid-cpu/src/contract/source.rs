@@ -1,5 +1,6 @@
 //! Operands, as the driver reads them.
 
+use super::pack::for_rows;
 use crate::float::Float;
 use crate::matrix::{MatMut, MatRef};
 use crate::memory::{Result, Scratch};
@@ -84,17 +85,19 @@ fn copy<T: Lane>(level: Level, from: MatRef<'_, T>, mut to: MatMut<'_, T>) {
         return;
     }
     // The rows of a panel are a few vectors long: too short to be worth a call to `memcpy` each.
-    dispatch!(level, |isa| {
-        for i in 0..to.rows() {
-            simd::map(
-                isa,
-                [from.row(i)],
-                to.row(i),
-                #[inline(always)]
-                |[value]: [Vector<T, _>; 1]| value,
-            );
-        }
-    });
+    dispatch!(level, |isa| for_rows(
+        isa,
+        from,
+        &mut to,
+        #[inline(always)]
+        |_, from, to| simd::map(
+            isa,
+            [from],
+            to,
+            #[inline(always)]
+            |[value]: [Vector<T, _>; 1]| value,
+        ),
+    ));
 }
 
 /// A stored matrix, widened as it is read.
