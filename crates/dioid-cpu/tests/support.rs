@@ -6,7 +6,7 @@ use dioid_cpu::contract::{MinPlus, Widened};
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{self, Scratch};
-use dioid_cpu::parallel::{Cut, Threads};
+use dioid_cpu::parallel::{Cut, Threads, beside, in_pool};
 use dioid_cpu::reduce::{self, Extreme, MAX, Reducer, Sum};
 use dioid_cpu::simd::{Lane, Level};
 use dioid_cpu::transpose::transpose;
@@ -187,6 +187,31 @@ fn runs_cover_their_range_once_and_give_the_first_error() {
                 |mut run: std::ops::Range<usize>, (), _| run.find(|&i| i >= 40).map_or(Ok(()), Err);
             assert_eq!(Threads::ALL.rows(100, usize::MAX, (), fail), Err(40));
         });
+    }
+}
+
+#[test]
+fn loops_that_keep_threads_awake_nest_and_run_side_by_side() {
+    /// Adds 1 to each count at each step, through `depth` inner loops of one step.
+    fn count(counts: &mut [usize], steps: usize, depth: usize) {
+        in_pool(3, || {
+            for _ in 0..steps {
+                let step = |_, part: &mut [usize], _| {
+                    match depth {
+                        0 => part.iter_mut().for_each(|count| *count += 1),
+                        _ => count(part, 1, depth - 1),
+                    }
+                    Ok::<_, Infallible>(())
+                };
+                let Ok(()) =
+                    Threads::ALL.awake().rows(counts.len(), usize::MAX, &mut *counts, step);
+            }
+        });
+    }
+    for threads in [1, 2, 5] {
+        let (mut left, mut right) = ([0; 30], [0; 7]);
+        with_threads(threads, || beside(|| count(&mut left, 20, 1), || count(&mut right, 9, 2)));
+        assert_eq!((left, right), ([20; 30], [9; 7]));
     }
 }
 

@@ -1,8 +1,8 @@
 //! Larger rows, against the textbook recurrences.
 
 use dioid_struct::DType::{BF16, F16, F32, F64};
-use dioid_struct::Tensor;
-use testkit::{Rng, assert_close, bits, check_gradients, views, with_threads};
+use dioid_struct::{Axis, BinaryTree, Distribution, Tensor, grad};
+use testkit::{Rng, assert_close, bits, check_gradients, each_level, values, views, with_threads};
 
 use crate::case::{Case, Kind, kinds};
 use crate::check::{check, check_inputs, everything, tolerance};
@@ -110,4 +110,26 @@ fn the_number_of_threads_changes_no_bit() {
         let [one, three] = [1, 3].map(|threads| with_threads(threads, || everything(&case, F32)));
         assert!(one.iter().map(bits).eq(three.iter().map(bits)), "{kind:?}");
     }
+}
+
+#[test]
+fn many_labels_count_as_their_sum() {
+    // Rows of one length share a circuit, and labels move in groups of up to 2048 scores.
+    let lengths = Tensor::from_vec(vec![17i64, 17, 16, 17, 1], [5]).unwrap();
+    each_level(|| {
+        for labels in [2, 7, 9, 120, 121, 129] {
+            let spans = Rng::new(3).normal(&[5, 17, 17, labels], 1.0, F64).tracked();
+            let [got, want] =
+                [spans.clone(), spans.logsumexp(Axis::keepdim(3)).unwrap()].map(|x| {
+                    let log_z = BinaryTree::new(&x)
+                        .unwrap()
+                        .lengths(&lengths)
+                        .unwrap()
+                        .log_partition()
+                        .unwrap();
+                    [grad(&log_z.sum_all().unwrap(), &spans).unwrap(), log_z]
+                });
+            got.iter().zip(&want).for_each(|(got, want)| assert_close(got, &values(want), 1e-12));
+        }
+    });
 }
