@@ -41,14 +41,14 @@ def each(title: str, build: Callable[..., Workload]) -> list[Job]:
 
 FAMILIES = {
     "Semiring products": [
-        *forward("real, size 512", partial(matmul, "real", 1, 512)),
-        *each("log, size 512", partial(matmul, "log", 1, 512, against_gemm=True)),
-        *each("log, 4 of size 256", partial(matmul, "log", 4, 256)),
-        *both("log, 4 of size 256, entries times 100", partial(matmul, "log", 4, 256, backward=True, scale=100)),
-        *both("log, 4096 of size 17", partial(matmul, "log", 4096, 17, backward=True)),
-        *each("max-plus, size 512", partial(matmul, "max_plus", 1, 512)),
-        *forward("max-plus, 4096 of size 17", partial(matmul, "max_plus", 4096, 17)),
-        *both("entropy, 4 of size 128", partial(entropy_matmul, 4, 128)),
+        *forward("real product, size 512", partial(matmul, "real", 1, 512)),
+        *each("log product, size 512", partial(matmul, "log", 1, 512, against_gemm=True)),
+        *each("log product, 4 of size 256", partial(matmul, "log", 4, 256)),
+        *both("log product, 4 of size 256, times 100", partial(matmul, "log", 4, 256, backward=True, scale=100)),
+        *both("log product, 4096 of size 17", partial(matmul, "log", 4096, 17, backward=True)),
+        *each("max-plus product, size 512", partial(matmul, "max_plus", 1, 512)),
+        *forward("max-plus product, 4096 of size 17", partial(matmul, "max_plus", 4096, 17)),
+        *both("entropy product, 4 of size 128", partial(entropy_matmul, 4, 128)),
     ],
     "Banded products: 4 of size 4096, with 33 diagonals": [
         *forward("banded real", partial(banded, "real", 4, 4096, 16)),
@@ -71,11 +71,11 @@ FAMILIES = {
         *forward("8-bit circuit, by matmul8", partial(approx, "int8", 256, 1024, 512)),
     ],
     "Transposed convolution: stride 2, with a bias": [
-        *each("[16, 256, 8, 8] to 128, kernel 4", partial(conv, 16, 256, 128, 8, 4, 2, 1)),
-        *each("[16, 64, 32, 32] to 3, kernel 4", partial(conv, 16, 64, 3, 32, 4, 2, 1)),
-        *each("[1, 128, 128, 128] to 64, kernel 2", partial(conv, 1, 128, 64, 128, 2, 2, 0)),
-        *each("[4, 64, 64, 64] depthwise, kernel 4", partial(conv, 4, 64, 64, 64, 4, 2, 1, groups=64)),
-        *each("[3, 67, 17, 17] to 45, kernel 3", partial(conv, 3, 67, 45, 17, 3, 2, 0)),
+        *each("conv, [16, 256, 8, 8] to 128, kernel 4", partial(conv, 16, 256, 128, 8, 4, 2, 1)),
+        *each("conv, [16, 64, 32, 32] to 3, kernel 4", partial(conv, 16, 64, 3, 32, 4, 2, 1)),
+        *each("conv, [1, 128, 128, 128] to 64, kernel 2", partial(conv, 1, 128, 64, 128, 2, 2, 0)),
+        *each("conv, [4, 64, 64, 64] depthwise, kernel 4", partial(conv, 4, 64, 64, 64, 4, 2, 1, groups=64)),
+        *each("conv, [3, 67, 17, 17] to 45, kernel 3", partial(conv, 3, 67, 45, 17, 3, 2, 0)),
     ],
     "LSTM and GRU: rows, steps and units": [
         *forward("LSTM, [1, 512, 128]", partial(recurrent, "lstm", 1, 512, 128)),
