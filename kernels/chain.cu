@@ -1,5 +1,6 @@
 // PTX: crates/dioid-struct/ptx
 // Linear chains with dense, stepwise or banded moves. In a sweep a block takes a row, and a thread some tags.
+// Log weights are sums of centred scores in f64, but exponentials are taken in the scores' type.
 // `dioid-struct/src/chain/cuda.rs` fills the structs.
 #include "structured.cuh"
 
@@ -15,6 +16,8 @@ template <class T> struct Chain {
     i64 rows, steps, tags;
     // The moves that exist have `from - to` from `low` to below `high`.
     i64 low, high, is_banded;
+    // Whether each step has moves of its own.
+    i64 is_stepwise;
     const i64* lengths;
     Matrices<T> emissions;
     const T *start, *end;
@@ -30,23 +33,39 @@ template <class T> struct Chain {
     template <class F> INLINE void for_targets(i64 from, F f) const {
         _Pragma("unroll 4") for (i64 to = max(from - high + 1, 0ll), end = min(from - low + 1, tags); to < end; to++) f(to);
     }
+
+    // What is taken out of each of a row's choices.
+    INLINE f64 centre_of(const T* boundary) const { return centring(tags, [&](i64 tag) { return boundary[tag]; }); }
+    INLINE f64 emissions_centre(i64 row, i64 t) const { return centring(tags, [&](i64 tag) { return emissions(0, row, t, tag); }); }
+
+    // That of the moves into a step, given that of the step before. It is the start's for step 0.
+    INLINE f64 moves_centre(i64 row, i64 t, f64 before) const {
+        if (t == 0) return centre_of(start);
+        if (t > 1 && !is_stepwise) return before;
+        Centring all;
+        NO_UNROLL for (i64 to = 0; to < tags; to++) NO_UNROLL for (i64 from = max(to + low, 0ll); from < min(to + high, tags); from++) {
+            if (!all.meet(moves(row, t, from, to))) return 0;
+        }
+        return all.shift();
+    }
 };
 
 // For the last `kept` steps of each row. Sweeps in log space take each step's maximum out, so that they do not drift.
-template <class T> struct Trellis {
-    T* data;
+struct Trellis {
+    f64* data;
     i64 kept, tags;
 
     // The log weight of the paths that reach each tag.
-    INLINE T* reached(i64 row, i64 t) const { return data + (row * kept + (kept == 2 ? t & 1 : t)) * 3 * tags; }
+    INLINE f64* reached(i64 row, i64 t) const { return data + (row * kept + (kept == 2 ? t & 1 : t)) * (3 * tags + 1); }
     // The shift of each tag's incoming terms, and the sum of their weights. The way back turns that into the
     // tag's marginal over that sum.
-    INLINE T* shifts(i64 row, i64 t) const { return reached(row, t) + tags; }
-    INLINE T* sums(i64 row, i64 t) const { return reached(row, t) + 2 * tags; }
+    INLINE f64* shifts(i64 row, i64 t) const { return reached(row, t) + tags; }
+    INLINE f64* sums(i64 row, i64 t) const { return reached(row, t) + 2 * tags; }
+    INLINE f64& moves_centre(i64 row, i64 t) const { return reached(row, t)[3 * tags]; }
 
-    INLINE T flow(const Chain<T>& chain, i64 row, i64 t, i64 from, i64 to) const {
-        T share = sums(row, t)[to];
-        return share == 0 ? 0 : share * exp_or_zero(reached(row, t - 1)[from] + chain.moves(row, t, from, to) - shifts(row, t)[to]);
+    template <class T> INLINE f64 flow(const Chain<T>& chain, i64 row, i64 t, i64 from, i64 to) const {
+        f64 share = sums(row, t)[to], move = chain.moves(row, t, from, to) - moves_centre(row, t);
+        return share == 0 ? 0 : share * exp_or_zero(T(reached(row, t - 1)[from] + move - shifts(row, t)[to]));
     }
 };
 
@@ -80,51 +99,69 @@ template <class T> INLINE T block_shift(T top) { return shift_of(across_block(to
 
 // The shift and the sum of the weights of the ways to end.
 template <class T> struct Ending {
-    T shift, sum = 0;
+    const T* end;
+    const f64* last;
+    f64 centre, shift, sum = 0;
 
-    INLINE Ending(const Chain<T>& chain, const T* last) {
-        T top = -infinity<T>();
-        FOR_OWN(tag, chain.tags) top = fmax(top, times(last[tag], chain.end[tag]));
+    INLINE Ending(const Chain<T>& chain, const f64* last) : end(chain.end), last(last), centre(chain.centre_of(chain.end)) {
+        f64 top = -infinity<f64>();
+        FOR_OWN(tag, chain.tags) top = fmax(top, term(tag));
         shift = block_shift(top);
-        FOR_OWN(tag, chain.tags) sum += exp(times(last[tag], chain.end[tag]) - shift);
-        sum = across_block(sum, [](T a, T b) { return a + b; });
+        FOR_OWN(tag, chain.tags) sum += weight(tag);
+        sum = across_block(sum, [](f64 a, f64 b) { return a + b; });
     }
+
+    INLINE f64 term(i64 tag) const { return times(last[tag], end[tag] - centre); }
+    INLINE f64 weight(i64 tag) const { return exp(T(term(tag) - shift)); }
 };
 
-template <class T> INLINE void totals(const Chain<T>& chain, Trellis<T> trellis, f64* out) {
+// What centring takes out of the score of each row's paths.
+template <class T> INLINE void offsets(const Chain<T>& chain, f64* out) {
+    FOR_THREADS(row, chain.rows) {
+        i64 len = chain.len(row);
+        f64 offset = len > 0 ? chain.centre_of(chain.end) : 0, centre = 0;
+        NO_UNROLL for (i64 t = 0; t < len; t++) offset += (centre = chain.moves_centre(row, t, centre)) + chain.emissions_centre(row, t);
+        out[row] = offset;
+    }
+}
+
+template <class T> INLINE void totals(const Chain<T>& chain, Trellis trellis, f64* out) {
     FOR_BLOCKS(row, chain.rows) {
         i64 len = chain.len(row);
-        f64 total = 0;
+        f64 total = 0, centre = 0;
         NO_UNROLL for (i64 t = 0; t < len; t++) {
-            T *here = trellis.reached(row, t), best = -infinity<T>();
+            f64 *here = trellis.reached(row, t), best = -infinity<f64>(), emitted = chain.emissions_centre(row, t);
+            centre = chain.moves_centre(row, t, centre);
+            if (threadIdx.x == 0) trellis.moves_centre(row, t) = centre;
             FOR_OWN(to, chain.tags) {
-                T incoming = chain.start[to];
+                f64 incoming = chain.start[to] - centre;
                 if (t > 0) {
-                    const T* before = trellis.reached(row, t - 1);
-                    T top = -infinity<T>(), sum = 0;
-                    chain.for_sources(to, [&](i64 from) { top = fmax(top, before[from] + chain.moves(row, t, from, to)); });
-                    T shift = shift_of(top);
-                    chain.for_sources(to, [&](i64 from) { sum += exp(times(before[from], chain.moves(row, t, from, to)) - shift); });
+                    const f64* before = trellis.reached(row, t - 1);
+                    auto term = [&](i64 from) { return times(before[from], chain.moves(row, t, from, to) - centre); };
+                    f64 top = -infinity<f64>(), sum = 0;
+                    chain.for_sources(to, [&](i64 from) { top = fmax(top, term(from)); });
+                    f64 shift = shift_of(top);
+                    chain.for_sources(to, [&](i64 from) { sum += exp(T(term(from) - shift)); });
                     trellis.shifts(row, t)[to] = shift, trellis.sums(row, t)[to] = sum;
-                    incoming = shift + log(sum);
+                    incoming = shift + log(T(sum));
                 }
-                best = fmax(best, here[to] = times(incoming, chain.emissions(0, row, t, to)));
+                best = fmax(best, here[to] = times(incoming, chain.emissions(0, row, t, to) - emitted));
             }
-            T shift = block_shift(best);
+            f64 shift = block_shift(best);
             FOR_OWN(tag, chain.tags) here[tag] -= shift;
             total += shift;
             __syncthreads();
         }
         if (len > 0) {
             Ending<T> ending(chain, trellis.reached(row, len - 1));
-            total += f64(ending.shift) + f64(log(ending.sum));
+            total += ending.shift + log(T(ending.sum));
         }
         if (threadIdx.x == 0) out[row] = total;
     }
 }
 
 // The way back carries marginals, which cannot overflow. A row of NaN spoils only its own slopes.
-template <class T> INLINE void tag_marginals(const Chain<T>& chain, Trellis<T> trellis, const f64* totals, const f64* weights, const Slopes<T>& slopes) {
+template <class T> INLINE void tag_marginals(const Chain<T>& chain, Trellis trellis, const f64* totals, const f64* weights, const Slopes<T>& slopes) {
     FOR_BLOCKS(row, chain.rows) {
         i64 len = chain.len(row);
         if (is_nan(totals[row]) && slopes.emissions) FOR_OWN(at, len * chain.tags) slopes.emissions[row * chain.steps * chain.tags + at] = not_a_number<T>();
@@ -132,8 +169,8 @@ template <class T> INLINE void tag_marginals(const Chain<T>& chain, Trellis<T> t
         Ending<T> ending(chain, trellis.reached(row, len - 1));
         NO_UNROLL for (i64 t = len - 1; t >= 0; t--) {
             FOR_OWN(tag, chain.tags) {
-                T marginal = 0;
-                if (t == len - 1) marginal = exp(times(trellis.reached(row, t)[tag], chain.end[tag]) - ending.shift) / ending.sum;
+                f64 marginal = 0;
+                if (t == len - 1) marginal = ending.weight(tag) / ending.sum;
                 else chain.for_targets(tag, [&](i64 to) { marginal += trellis.flow(chain, row, t + 1, tag, to); });
                 if (t > 0) trellis.sums(row, t)[tag] = marginal == 0 ? 0 : marginal / trellis.sums(row, t)[tag];
                 slopes.add_tag(chain, row, t, tag, weighted(marginal, weights[row]));
@@ -144,7 +181,7 @@ template <class T> INLINE void tag_marginals(const Chain<T>& chain, Trellis<T> t
 }
 
 // After the way back, no move waits for another. A thread takes one score, and all steps that use it.
-template <class T> INLINE void move_marginals(const Chain<T>& chain, Trellis<T> trellis, const f64* totals, const f64* weights, const Slopes<T>& slopes) {
+template <class T> INLINE void move_marginals(const Chain<T>& chain, Trellis trellis, const f64* totals, const f64* weights, const Slopes<T>& slopes) {
     i64 lines = chain.is_banded ? chain.high - chain.low : chain.tags, sheets = slopes.stepwise.data ? chain.steps - 1 : 1;
     FOR_THREADS(thread, chain.rows * sheets * lines * chain.tags) {
         i64 row = thread, to = take_digit(row, chain.tags), line = take_digit(row, lines), t = 1 + take_digit(row, sheets);
@@ -166,19 +203,23 @@ template <class T> INLINE void best(const Chain<T>& chain, f64* reached, i32* so
     FOR_BLOCKS(row, chain.rows) {
         i64 len = chain.len(row);
         auto at = [&](i64 t) { return reached + (2 * row + (t & 1)) * chain.tags; };
+        f64 centre = 0;
         NO_UNROLL for (i64 t = 0; t < len; t++) {
+            f64 emitted = chain.emissions_centre(row, t);
+            centre = chain.moves_centre(row, t, centre);
             FOR_OWN(to, chain.tags) {
                 Leader leader;
-                if (t == 0) leader.score = chain.start[to];
-                else chain.for_sources(to, [&](i64 from) { leader.meet(times<f64>(at(t - 1)[from], chain.moves(row, t, from, to)), from); });
-                at(t)[to] = times<f64>(leader.score, chain.emissions(0, row, t, to));
+                if (t == 0) leader.score = chain.start[to] - centre;
+                else chain.for_sources(to, [&](i64 from) { leader.meet(times(at(t - 1)[from], chain.moves(row, t, from, to) - centre), from); });
+                at(t)[to] = times(leader.score, chain.emissions(0, row, t, to) - emitted);
                 sources[(row * chain.steps + t) * chain.tags + to] = leader.index;
             }
             __syncthreads();
         }
         if (threadIdx.x > 0) continue;
         Leader leader;
-        if (len > 0) NO_UNROLL for (i64 tag = 0; tag < chain.tags; tag++) leader.meet(times<f64>(at(len - 1)[tag], chain.end[tag]), tag);
+        if (len > 0) centre = chain.centre_of(chain.end);
+        if (len > 0) NO_UNROLL for (i64 tag = 0; tag < chain.tags; tag++) leader.meet(times(at(len - 1)[tag], chain.end[tag] - centre), tag);
         out[row] = len > 0 ? leader.score : 0;
         if (isfinite(T(leader.score))) NO_UNROLL for (i64 t = len - 1, tag = leader.index; t >= 0; t--) {
             paths[row * chain.steps + t] = tag;
@@ -192,11 +233,12 @@ template <class T> INLINE void scores(const Chain<T>& chain, Structures paths, f
         i64 row = u64(index) / u64(paths.count), len = chain.len(row);
         const i64* tags = paths.of(index);
         Verdict verdict = paths.judge(index, len, chain.tags);
-        f64 score = verdict == STRUCTURE && len > 0 ? f64(chain.start[tags[0]]) + f64(chain.end[tags[len - 1]]) : 0;
+        f64 score = verdict == STRUCTURE && len > 0 ? chain.end[tags[len - 1]] - chain.centre_of(chain.end) : 0, centre = 0;
         NO_UNROLL for (i64 t = 0; t < len && verdict == STRUCTURE; t++) {
-            score += chain.emissions(0, row, t, tags[t]);
+            centre = chain.moves_centre(row, t, centre);
+            score += chain.emissions(0, row, t, tags[t]) - chain.emissions_centre(row, t);
             if (t > 0 && !chain.has(tags[t - 1], tags[t])) verdict = IMPOSSIBLE;
-            else if (t > 0) score += chain.moves(row, t, tags[t - 1], tags[t]);
+            else score += (t > 0 ? chain.moves(row, t, tags[t - 1], tags[t]) : chain.start[tags[0]]) - centre;
         }
         out[index] = verdict == STRUCTURE ? score : -infinity<f64>(), verdicts[index] = verdict;
     }
@@ -216,12 +258,13 @@ template <class T> INLINE void uses(const Chain<T>& chain, Structures paths, con
 }
 
 #define MARGINALS(family, T)                                                                                                         \
-    KERNEL family##_##T(BY_VALUE Chain<T> chain, Trellis<T> trellis, const f64* totals, const f64* weights, BY_VALUE Slopes<T> slopes) { \
+    ROOMY_KERNEL family##_##T(BY_VALUE Chain<T> chain, Trellis trellis, const f64* totals, const f64* weights, BY_VALUE Slopes<T> slopes) { \
         family(chain, trellis, totals, weights, slopes);                                                                             \
     }
 #define KERNELS(T)                                                                                                                   \
     MARGINALS(tag_marginals, T) MARGINALS(move_marginals, T)                                                                         \
-    ROOMY_KERNEL totals_##T(BY_VALUE Chain<T> chain, Trellis<T> trellis, f64* out) { totals(chain, trellis, out); }                  \
+    KERNEL offsets_##T(BY_VALUE Chain<T> chain, f64* out) { offsets(chain, out); }                                                   \
+    ROOMY_KERNEL totals_##T(BY_VALUE Chain<T> chain, Trellis trellis, f64* out) { totals(chain, trellis, out); }                     \
     KERNEL best_##T(BY_VALUE Chain<T> chain, f64* reached, i32* sources, f64* out, i64* paths) { best(chain, reached, sources, out, paths); } \
     KERNEL scores_##T(BY_VALUE Chain<T> chain, Structures paths, f64* out, Verdict* verdicts) { scores(chain, paths, out, verdicts); } \
     KERNEL uses_##T(BY_VALUE Chain<T> chain, Structures paths, const f64* weights, BY_VALUE Slopes<T> slopes) { uses(chain, paths, weights, slopes); }

@@ -1,6 +1,6 @@
 // PTX: crates/dioid-struct/ptx
 // CTC. In a sweep a block takes a row, and a thread some *states*: the target's symbols, and blanks around each.
-// Log weights are held in f64, so that they do not drift, but exponentials are taken in the scores' type.
+// Log weights are sums of centred scores in f64, so that they do not drift, but exponentials are taken in the scores' type.
 // `dioid-struct/src/ctc/cuda.rs` fills the structs.
 #include "structured.cuh"
 
@@ -52,7 +52,9 @@ template <class T> struct Row {
         : targets(targets), scores(scores), index(index), frames(targets.frame_counts[index]), states(2 * targets.lengths[index] + 1), first(targets.firsts[index]) {}
 
     INLINE i64 symbol(i64 state) const { return state & 1 ? targets.all[first + (state >> 1)] : targets.blank; }
-    INLINE f64 score(i64 t, i64 state) const { return scores(0, t, index, symbol(state)); }
+    // What is taken out of a frame's scores.
+    INLINE f64 centre(i64 t) const { return centring(targets.symbols, [&](i64 symbol) { return scores(0, t, index, symbol); }); }
+    INLINE f64 score(i64 t, i64 state, f64 centre) const { return scores(0, t, index, symbol(state)) - centre; }
     INLINE bool skips_to(i64 state) const { return (state & 1) && state > 1 && state < states && symbol(state) != symbol(state - 2); }
 
     template <class Cell> INLINE Cell* own(Cell* cells) const { return cells + 2 * first + index; }
@@ -68,7 +70,8 @@ template <class T> struct Row {
         FOR_OWN(state, states) line(chart, 0)[state] = state == 0 ? 0 : -infinity<f64>();
         __syncthreads();
         NO_UNROLL for (i64 t = 0; t < frames; t++) {
-            FOR_OWN(state, states) line(chart, t + 1)[state] = times(plus(sources(line(chart, t), state, skips_to(state))), score(t, state));
+            f64 own = centre(t);
+            FOR_OWN(state, states) line(chart, t + 1)[state] = times(plus(sources(line(chart, t), state, skips_to(state))), score(t, state, own));
             __syncthreads();
         }
         return plus(sources(line(chart, frames), states - 1, false));
@@ -84,6 +87,16 @@ INLINE Leader leader_of(double3 terms) {
     Leader leader;
     leader.meet(terms.x, 0), leader.meet(terms.y, 1), leader.meet(terms.z, 2);
     return leader;
+}
+
+// What centring takes out of the score of each row's structures.
+template <class T> INLINE void offsets(const Targets& targets, Matrices<T> scores, f64* out) {
+    FOR_THREADS(index, targets.rows) {
+        Row<T> row(targets, scores, index);
+        f64 offset = 0;
+        NO_UNROLL for (i64 t = 0; t < row.frames; t++) offset += row.centre(t);
+        out[index] = offset;
+    }
 }
 
 template <class T> INLINE void totals(const Targets& targets, Matrices<T> scores, Chart chart, f64* out) {
@@ -107,14 +120,14 @@ INLINE void state_marginals(const Targets& targets, Matrices<T> scores, Chart ch
             row.own(links)[state] = (next < row.states ? 2 * next : 0) + (before < 0);
         }
         NO_UNROLL for (i64 t = row.frames - 1; t >= 0; t--) {
-            const f64* later = row.line(ahead, t + 1);
+            const f64 *later = row.line(ahead, t + 1), centre = row.centre(t);
             FOR_OWN(state, row.states) {
                 f64 none = -infinity<f64>(), rest = state + 2 >= row.states ? 0 : none, &cell = row.line(chart, t + 1)[state];
                 if (t < row.frames - 1) {
                     rest = log_sum<T>({later[state], state + 1 < row.states ? later[state + 1] : none, row.skips_to(state + 2) ? later[state + 2] : none});
                 }
                 // A state that is not reached may have any score.
-                row.line(ahead, t)[state] = cell == none ? none : times(rest, row.score(t, state));
+                row.line(ahead, t)[state] = cell == none ? none : times(rest, row.score(t, state, centre));
                 cell = cell == none || rest == none ? 0 : exp(fmin(T(cell + rest - totals[index]), T(0)));
             }
             __syncthreads();
@@ -162,7 +175,7 @@ template <class T> INLINE void structure_scores(const Targets& targets, Matrices
         i64 due = 1;
         NO_UNROLL for (i64 t = 0, before = targets.blank; t < row.frames && verdict == STRUCTURE; t++) {
             i64 symbol = structures.of(index)[t];
-            score += scores(0, t, row.index, symbol);
+            score += scores(0, t, row.index, symbol) - row.centre(t);
             if (symbol != before && symbol != targets.blank) {
                 if (due == row.states || row.symbol(due) != symbol) verdict = IMPOSSIBLE;
                 due += 2;
@@ -185,7 +198,8 @@ template <class T> INLINE void uses(const Targets& targets, Structures structure
 
 #define MODEL(T) BY_VALUE Targets targets, Matrices<T> scores
 #define KERNELS(T)                                                                                                                        \
-    KERNEL totals_##T(MODEL(T), Chart chart, f64* out) { totals(targets, scores, chart, out); }                                           \
+    KERNEL offsets_##T(MODEL(T), f64* out) { offsets(targets, scores, out); }                                                             \
+    ROOMY_KERNEL totals_##T(MODEL(T), Chart chart, f64* out) { totals(targets, scores, chart, out); }                                     \
     KERNEL state_marginals_##T(MODEL(T), Chart chart, const f64* totals, const f64* weights, Chart ahead, i64* links) {                   \
         state_marginals(targets, scores, chart, totals, weights, ahead, links);                                                           \
     }                                                                                                                                     \

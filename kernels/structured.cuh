@@ -28,6 +28,30 @@ template <class T> INLINE T times(T reached, T score) { return reached == -infin
 // What is taken out of terms whose largest is `top`, before their exponentials.
 template <class T> INLINE T shift_of(T top) { return isfinite(top) ? top : 0; }
 
+// Finds what to take out of the scores of one choice. `dioid-struct/src/centring.rs` has the rule and its reasons.
+struct Centring {
+    f64 low = infinity<f64>(), high = -infinity<f64>();
+
+    // False for an ordinary score, after which no other matters.
+    INLINE bool meet(f64 score) {
+        if (isfinite(score)) low = fmin(low, score), high = fmax(high, score);
+        return !(fabs(score) < 1024);
+    }
+
+    INLINE f64 shift() const {
+        f64 near = low < 0 ? high : low, far = low < 0 ? low : high;
+        bool is_shared = low <= high && (low < 0) == (high < 0) && fabs(near) >= 1024;
+        return is_shared && (fabs(far - near) <= fabs(near) || fabs(near) >= 1 << 27) ? near : 0;
+    }
+};
+
+// That of `count` scores.
+template <class F> INLINE f64 centring(i64 count, F score) {
+    Centring all;
+    NO_UNROLL for (i64 at = 0; at < count && all.meet(score(at));) at++;
+    return all.shift();
+}
+
 // A share of a cotangent. What has no share gets 0 whatever the cotangent is.
 INLINE f64 weighted(f64 share, f64 weight) { return share == 0 ? 0 : share * weight; }
 

@@ -9,7 +9,8 @@ use dioid_tensor::{Result, Tensor, bail};
 use crate::arguments::{check_scores, checked_lengths, read_lengths};
 use crate::distribution::{Distribution, Sealed};
 use crate::engine::{
-    Batch, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Problem, Row, Terms, product, run,
+    Batch, Choices, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Parts, Problem, Row,
+    Terms, product, run,
 };
 
 /// A batch of [`Distribution`]s over the global alignments of two sequences, `a` and `b`.
@@ -93,7 +94,7 @@ impl Alignment {
         })
     }
 
-    /// Sets the number of items in each row's `a`, as i64 `[B]` from 0 to `N`.
+    /// Sets the number of items in each row's `a`, as integers `[B]` from 0 to `N`.
     ///
     /// ```
     /// # use dioid_struct::{Alignment, Distribution, Tensor};
@@ -112,7 +113,7 @@ impl Alignment {
         Ok(self)
     }
 
-    /// Sets the number of items in each row's `b`, as i64 `[B]` from 0 to `M`.
+    /// Sets the number of items in each row's `b`, as integers `[B]` from 0 to `M`.
     ///
     /// ```
     /// # use dioid_struct::{Alignment, Distribution, Tensor};
@@ -233,6 +234,21 @@ impl Model for Size {
     fn terms(&self) -> usize {
         let [n, m] = self.items;
         product(&[n.max(m), n.min(m).min(self.band.saturating_mul(2)).max(16), 4])
+    }
+
+    /// Each item of either sequence faces a gap, or one item of the other within the band.
+    fn choices(&self, row: &Row, visit: &mut Choices<'_>) -> memory::Result<()> {
+        let (lens, strides) = ([row.len, row.second_len], [self.items[1], 1]);
+        for (side, other) in [(0, 1), (1, 0)] {
+            for item in 0..lens[side] {
+                let end = lens[other].min(item.saturating_add(self.band).saturating_add(1));
+                let faced = item.saturating_sub(self.band)..end;
+                let first = Part::new(MATCHES, item * strides[side] + faced.start * strides[other]);
+                let matches = Parts { first, len: faced.len(), stride: strides[other] };
+                visit(1, &[Parts::adjacent(Part::new(GAPS[side], item), 1), matches])?;
+            }
+        }
+        Ok(())
     }
 
     /// With lanes for the points `(i, j)` of an antidiagonal, where `i` and `j` items are used up:

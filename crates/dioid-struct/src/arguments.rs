@@ -43,7 +43,17 @@ pub fn check_not_empty(
     Ok(())
 }
 
-/// Checks that an argument has the shape that its `layout`, such as `[B, T]`, comes to, and a dtype.
+/// Checks that an argument has the shape that its `layout`, such as `[B, T]`, comes to.
+fn check_shape(op: &str, name: &str, tensor: &Tensor, layout: &str, shape: &[usize]) -> Result<()> {
+    if tensor.shape() != shape {
+        let (found, rank) = (tensor.shape(), tensor.rank());
+        let rank = if rank == shape.len() { String::new() } else { format!(", of rank {rank}") };
+        bail!(Shape, op, "{name} has shape {found:?}{rank}, but must be {layout} = {shape:?}");
+    }
+    Ok(())
+}
+
+/// Checks an argument's shape and dtype.
 pub fn check_argument(
     op: &str,
     name: &str,
@@ -52,26 +62,41 @@ pub fn check_argument(
     shape: &[usize],
     dtype: DType,
 ) -> Result<()> {
-    if tensor.shape() != shape {
-        let (found, rank) = (tensor.shape(), tensor.rank());
-        let rank = if rank == shape.len() { String::new() } else { format!(", of rank {rank}") };
-        bail!(Shape, op, "{name} has shape {found:?}{rank}, but must be {layout} = {shape:?}");
-    }
+    check_shape(op, name, tensor, layout, shape)?;
     if tensor.dtype() != dtype {
         bail!(DType, op, "{name} has dtype {}, but must be {dtype}", tensor.dtype());
     }
     Ok(())
 }
 
-/// `lengths`, if it is i64 `[rows]`.
+/// An argument of this shape and of any integer dtype, as i64.
+pub fn checked_integers(
+    op: &str,
+    name: &str,
+    integers: &Tensor,
+    layout: &str,
+    shape: &[usize],
+) -> Result<Tensor> {
+    check_shape(op, name, integers, layout, shape)?;
+    if !integers.dtype().is_integer() {
+        bail!(
+            DType,
+            op,
+            "{name} has dtype {}, but must be i64 or another integer",
+            integers.dtype()
+        );
+    }
+    integers.to_dtype(DType::I64)
+}
+
+/// `lengths` as i64, if it is integers `[rows]`.
 pub fn checked_lengths(
     op: &str,
     name: &str,
     lengths: &Tensor,
     rows: usize,
 ) -> Result<Option<Tensor>> {
-    check_argument(op, name, lengths, "[B]", &[rows], DType::I64)?;
-    Ok(Some(lengths.clone()))
+    checked_integers(op, name, lengths, "[B]", &[rows]).map(Some)
 }
 
 /// `start` or `end`, if it has a score of the dtype of `scores` for each of `tags`.

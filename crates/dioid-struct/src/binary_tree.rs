@@ -10,7 +10,8 @@ use dioid_tensor::{Result, Tensor};
 use crate::arguments::{check_argument, check_not_empty, check_scores, checked_lengths, read_rows};
 use crate::distribution::{Distribution, Sealed};
 use crate::engine::{
-    Batch, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Problem, Row, Terms, product, run,
+    Batch, Choices, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Parts, Problem, Row,
+    Terms, product, run,
 };
 
 /// A batch of [`Distribution`]s over labelled binary trees: a tree CRF, which CKY solves.
@@ -67,7 +68,7 @@ impl BinaryTree {
         Ok(Self { size: Size { words, labels }, spans: spans.clone(), lengths: None })
     }
 
-    /// Sets each row's number of words, as i64 `[B]` from 0 to `N`.
+    /// Sets each row's number of words, as integers `[B]` from 0 to `N`.
     ///
     /// ```
     /// # use dioid_struct::{BinaryTree, DType, Distribution, Tensor};
@@ -123,6 +124,21 @@ impl Model for Size {
 
     fn terms(&self) -> usize {
         product(&[self.words, self.words, (self.words / 3).saturating_add(self.labels)]) / 2
+    }
+
+    /// A tree has each leaf, the root, and two inner nodes fewer than it has words.
+    fn choices(&self, row: &Row, visit: &mut Choices<'_>) -> memory::Result<()> {
+        let words = row.len;
+        let spans = |first, lasts: Range<usize>| {
+            Parts::adjacent(self.node(first, lasts.start, 0), lasts.len() * self.labels)
+        };
+        (0..words).try_for_each(|word| visit(1, &[spans(word, word..word + 1)]))?;
+        if words < 2 {
+            return Ok(());
+        }
+        visit(1, &[spans(0, words - 1..words)])?;
+        let inner = |first| spans(first, first + 1..words - usize::from(first == 0));
+        visit(words - 2, &(0..words - 1).map(inner).collect::<Vec<_>>())
     }
 
     /// With lanes for the first word `i`, and `w` more words after it:

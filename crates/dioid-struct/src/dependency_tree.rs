@@ -9,7 +9,8 @@ use dioid_tensor::{Result, Tensor};
 use crate::arguments::{check_argument, check_scores, checked_lengths, read_rows};
 use crate::distribution::{Distribution, Sealed};
 use crate::engine::{
-    Batch, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Problem, Row, Terms, product, run,
+    Batch, Choices, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Parts, Problem, Row,
+    Terms, product, run,
 };
 
 /// A batch of [`Distribution`]s over projective dependency trees.
@@ -71,7 +72,7 @@ impl DependencyTree {
         Self { size: Size { multi_root, ..self.size }, ..self }
     }
 
-    /// Sets each row's number of words, as i64 `[B]` from 0 to `N`.
+    /// Sets each row's number of words, as integers `[B]` from 0 to `N`.
     ///
     /// ```
     /// # use dioid_struct::{DType, DependencyTree, Distribution, Tensor};
@@ -119,6 +120,12 @@ impl Model for Size {
 
     fn terms(&self) -> usize {
         product(&[self.words, self.words, self.words / 2 + 2])
+    }
+
+    fn choices(&self, row: &Row, visit: &mut Choices<'_>) -> memory::Result<()> {
+        let parts = |first, stride| [Parts { first, len: row.len, stride }];
+        (0..row.len).try_for_each(|word| visit(1, &parts(self.arc(0, word), self.words)))?;
+        if self.multi_root { Ok(()) } else { visit(1, &parts(self.arc(0, 0), self.words + 1)) }
     }
 
     /// With lanes for a span's first node `i`, and `w` more nodes after it. `right` and `left` are

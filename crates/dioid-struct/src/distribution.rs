@@ -13,7 +13,8 @@ pub trait Sealed {
 /// A batch of `B` distributions over structures.
 ///
 /// A structure `y` uses some of the scores, its *parts*. Its score `s(y)` is their sum, and its
-/// probability is `exp(s(y) - log Z)`. Each model says how a structure is written as i64 *indices*.
+/// probability is `exp(s(y) - log Z)`. Each model says how a structure is written as *indices*,
+/// which go in with any integer dtype and come out as i64.
 ///
 /// - Results hold for scores of any spread, and have the scores' dtype.
 /// - Padding may hold anything, and no row affects another. A row of length 0 has one structure, of

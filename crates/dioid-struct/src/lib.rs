@@ -18,6 +18,7 @@
 mod alignment;
 mod arguments;
 mod binary_tree;
+mod centring;
 mod chain;
 mod ctc;
 mod dependency_tree;

@@ -12,8 +12,8 @@ use crate::arguments::{
 };
 use crate::distribution::{Distribution, Sealed};
 use crate::engine::{
-    Batch, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Problem, Row, Steps, Terms, cell,
-    product, run,
+    Batch, Choices, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Parts, Problem, Row,
+    Steps, Terms, cell, product, run,
 };
 
 /// A batch of [`Distribution`]s over the ways to cut a row into labelled segments.
@@ -119,7 +119,7 @@ impl SemiMarkov {
         })
     }
 
-    /// Sets each row's number of positions, as i64 `[B]` from 0 to `T`.
+    /// Sets each row's number of positions, as integers `[B]` from 0 to `T`.
     ///
     /// ```
     /// # use dioid_struct::{DType, Distribution, SemiMarkov, Tensor};
@@ -195,6 +195,22 @@ impl Model for Size {
     fn steps(&self, row: &Row) -> Option<Steps> {
         let (widths, pair) = (self.widths.min(row.len), 2 * Steps::room(self.labels));
         (row.len > 0).then(|| Steps { state: widths * pair, cells: widths * self.labels + pair })
+    }
+
+    /// One segment covers each position. The number of transitions varies.
+    fn choices(&self, row: &Row, visit: &mut Choices<'_>) -> memory::Result<()> {
+        let mut covering = Vec::new();
+        for t in 0..row.len {
+            covering.clear();
+            covering.extend(((t + 1).saturating_sub(self.widths)..=t).map(|first| {
+                let lasts = t..row.len.min(first + self.widths);
+                Parts::adjacent(self.segment(first, t, 0), lasts.len() * self.labels)
+            }));
+            visit(1, &covering)?;
+        }
+        let boundary = |input| [Parts::adjacent(Part::new(input, 0), self.labels)];
+        let mut boundaries = [START, END].into_iter().filter(|_| row.len > 0);
+        boundaries.try_for_each(|input| visit(1, &boundary(input)))
     }
 
     /// ```text

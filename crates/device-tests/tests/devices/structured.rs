@@ -1,6 +1,6 @@
 //! Linear chains and CTC.
 
-use dioid::DType::{F32, F64, I64};
+use dioid::DType::{F32, F64, I32, I64, U8};
 use dioid::structured::{Banded, Ctc, Distribution, LinearChain, Reduction};
 use dioid::{Result, Tensor, Tree, grad_detached};
 use testkit::{FLOATS, Rng, tensor, values};
@@ -101,6 +101,66 @@ fn long_rows_neither_drift_nor_lose_a_trailing_winner() {
         agree(device, "a trailing winner", &inputs, |x| {
             Ok(vec![LinearChain::new(&x[0], &x[1])?.log_partition()?])
         });
+    });
+}
+
+#[test]
+fn masked_steps_and_shared_offsets_change_no_probability() {
+    each_device(|device| {
+        let mut rng = Rng::new(6);
+        let masks = [(-1e4, F32), (-1e9, F32), (f32::MIN.into(), F32), (1e30, F32), (-1e30, F64)];
+        for (turn, (mask, dtype)) in masks.into_iter().enumerate() {
+            // The first row has two masked steps, and the second has one.
+            let steps = tensor(&[0.0, mask, 0.0, 0.0, mask], &[5, 1], dtype);
+            let mut normal = |shape: &[usize]| rng.normal(shape, 1.0, dtype);
+            let emissions = (normal(&[2, 5, 3]) + &steps).unwrap();
+            let edges =
+                (normal(&[2, 4, 3, 3]) + steps.slice(0, 1..).unwrap().unsqueeze(1)).unwrap();
+            let (lengths, tags) =
+                (tensor(&[5.0, 4.0], &[2], I32), tensor(&[1.0; 10], &[2, 1, 5], U8));
+            let boundaries = [normal(&[3]), (normal(&[3]) + mask * (turn % 2) as f64).unwrap()];
+            for (moves, band) in
+                [(normal(&[3, 3]), None), (edges, None), (normal(&[3, 2]), Some([1, 0]))]
+            {
+                let inputs = [
+                    &[emissions.clone(), moves][..],
+                    &boundaries,
+                    &[lengths.clone(), tags.clone()],
+                ];
+                agree(device, "masked steps", &inputs.concat(), |x| {
+                    quantities(&chain(x, band)?, &x[5])
+                });
+            }
+            let targets = tensor(&[1.0, 2.0, 1.0], &[3], U8);
+            let inputs = [emissions, targets, lengths, tensor(&[2.0, 1.0], &[2], I32), tags];
+            agree(device, "masked frames", &inputs, |x| {
+                quantities(&Ctc::new(&x[0].transpose(0, 1)?, &x[1], &x[2], &x[3])?, &x[4])
+            });
+        }
+
+        // Entering a tag costs what its emission gains.
+        let gains = tensor(&[3e7, -1e6, 10.0], &[3], F32);
+        let inputs = [
+            (rng.normal(&[2, 5, 3], 1.0, F32) + &gains).unwrap(),
+            (rng.normal(&[3, 3], 1.0, F32) - &gains).unwrap(),
+            gains.neg().unwrap(),
+            rng.normal(&[3], 1.0, F32),
+            tensor(&[5.0, 3.0], &[2], I64),
+            rng.integers(&[2, 2, 5], 0..3, I64),
+        ];
+        agree(device, "shared offsets", &inputs, |x| quantities(&chain(x, None)?, &x[5]));
+    });
+}
+
+#[test]
+fn a_confident_chain_keeps_its_results_in_range() {
+    each_device(|device| {
+        let emissions = tensor(&[21.7, 0.1, 0.3, 19.9].repeat(60), &[1, 120, 2], F32);
+        let x = [emissions, Rng::new(7).normal(&[2, 2], 1.0, F32)].to_device(device).unwrap();
+        let chain = LinearChain::new(&x[0], &x[1]).unwrap();
+        let log_prob = values(&chain.log_prob(&chain.best().unwrap().indices).unwrap())[0];
+        assert!((-1e-4..=0.0).contains(&log_prob), "{log_prob}");
+        assert!(values(&chain.marginals().unwrap()).iter().all(|p| (0.0..=1.0).contains(p)));
     });
 }
 

@@ -80,7 +80,7 @@ impl Chain {
         };
         let chain = arguments![
             self.size,
-            [low, high, isize::from(self.is_banded())],
+            [low, high, isize::from(self.is_banded()), isize::from(self.form == Moves::Stepwise)],
             address_or_null(self.lengths.as_ref())?,
             cuda::view(&self.emissions.unsqueeze(0)?)?,
             address(&self.boundaries[0])?,
@@ -113,15 +113,24 @@ impl Chain {
 
 /// The kernels' `Trellis`.
 fn trellis(chart: &Tensor) -> Result<[u64; 3]> {
-    let [_, kept, _, tags] = chart.dims()?;
-    Ok([address(chart)?, kept as u64, tags as u64])
+    let [_, kept, line] = chart.dims()?;
+    Ok([address(chart)?, kept as u64, line as u64 / 3])
 }
 
 impl Kernels for Chain {
+    fn offsets(&self, offsets: &Tensor) -> Result<()> {
+        self.launch(
+            "offsets",
+            &self.moves,
+            Grid::over(offsets.len()),
+            arguments![address(offsets)?],
+        )
+    }
+
     fn sweep(&self, totals: &Tensor, keeps: bool) -> Result<Tensor> {
         let [rows, steps, tags] = self.size;
         let kept = if keeps { steps } else { steps.min(2) };
-        let chart = cuda::unwritten_like(&self.emissions, &[rows, kept, 3, tags])?;
+        let chart = cuda::unwritten_like(totals, &[rows, kept, 3 * tags + 1])?;
         self.launch(
             "totals",
             &self.moves,

@@ -14,12 +14,13 @@ mod recurrence;
 use dioid_banded::{Banded, Semiring};
 use dioid_checkpoint::Schedule;
 use dioid_checkpoint::internal::kind_of;
-use dioid_tensor::{DType, Result, Tensor, bail};
+use dioid_tensor::{Result, Tensor, bail};
 
 use self::dense::{Form, Inference};
 use self::recurrence::{MOVES, Moves, Recurrence};
 use crate::arguments::{
-    check_argument, check_not_empty, check_scores, checked_boundary, checked_lengths, or_zeros,
+    check_argument, check_not_empty, check_scores, checked_boundary, checked_integers,
+    checked_lengths, or_zeros,
 };
 use crate::distribution::{Best, Distribution, Sealed};
 use crate::engine::{Batch, Problem, Quantity, rounded};
@@ -168,7 +169,7 @@ impl LinearChain {
         Ok(Self { end: checked_boundary(OP, "end", end, &self.moves, self.size[2])?, ..self })
     }
 
-    /// Sets each row's number of steps, as i64 `[B]` from 0 to `T`.
+    /// Sets each row's number of steps, as integers `[B]` from 0 to `T`.
     ///
     /// ```
     /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
@@ -365,9 +366,9 @@ impl Distribution for LinearChain {
         if !self.is_dense() || tags.rank() == 3 {
             return self.problem()?.log_prob(tags);
         }
-        check_argument("log_prob", "tags", tags, "[B, T]", &self.size[..2], DType::I64)?;
+        let tags = checked_integers("log_prob", "tags", tags, "[B, T]", &self.size[..2])?;
         rounded(
-            self.dense(dense::Quantity::LogProb, Some(tags))?.swap_remove(0),
+            self.dense(dense::Quantity::LogProb, Some(&tags))?.swap_remove(0),
             self.moves.dtype(),
         )
     }

@@ -13,7 +13,8 @@ use crate::arguments::{read_lengths, read_rows};
 #[cfg(feature = "cuda")]
 use crate::engine::cuda::Opened;
 use crate::engine::{
-    Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Row, Steps, Terms, cell, product, run,
+    Choices, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Parts, Row, Steps, Terms, cell,
+    product, run,
 };
 
 pub const EMISSIONS: usize = 0;
@@ -72,6 +73,13 @@ impl Recurrence {
         Some(Part::new(MOVES, offset))
     }
 
+    /// The moves of a band whose `from - to` is `diagonal`.
+    fn diagonal(&self, diagonal: isize, lu: isize, ld: isize) -> Option<Parts> {
+        let [from, to] = [diagonal, -diagonal].map(|tag| tag.max(0) as usize);
+        let (len, stride) = (self.tags - from - to, (lu + ld + 1) as usize);
+        Some(Parts { first: self.moved(1, from, to)?, len, stride })
+    }
+
     /// The zeros that states need before and after them, for the moves from outside the matrix.
     fn margin(&self) -> usize {
         let Moves::Banded { lu, ld } = self.moves else { return 0 };
@@ -91,11 +99,10 @@ impl Recurrence {
             }
             Moves::Banded { lu, ld } => {
                 for diagonal in self.diagonals(lu, ld) {
-                    let [from, to] = [diagonal, -diagonal].map(|tag| tag.max(0) as usize);
-                    let Some(start) = self.moved(1, from, to) else { continue };
-                    circuit.zeros(to);
-                    circuit.load(Leaves::strided(start, tags - from - to, lu + ld + 1))?;
-                    circuit.zeros(from);
+                    let Some(parts) = self.diagonal(diagonal, lu, ld) else { continue };
+                    circuit.zeros((-diagonal).max(0) as usize);
+                    circuit.load(Leaves::strided(parts.first, parts.len, parts.stride as isize))?;
+                    circuit.zeros(diagonal.max(0) as usize);
                 }
                 Ok(first)
             }
@@ -137,6 +144,34 @@ impl Model for Recurrence {
                 cells: (Steps::room(self.tags + self.margin()) + self.tags).saturating_add(edges),
             }
         })
+    }
+
+    fn choices(&self, row: &Row, visit: &mut Choices<'_>) -> memory::Result<()> {
+        let (tags, moves) = (self.tags, row.len.saturating_sub(1));
+        if row.len == 0 {
+            return Ok(());
+        }
+        // A second chain's inputs follow the first's. No divergence depends on either offset.
+        for first in (0..=usize::from(self.is_paired)).map(|chain| chain * (END + 1)) {
+            let run = |input, at, len| [Parts::adjacent(Part::new(first + input, at), len)];
+            visit(1, &run(START, 0, tags))?;
+            visit(1, &run(END, 0, tags))?;
+            (0..row.len).try_for_each(|t| visit(1, &run(EMISSIONS, t * tags, tags)))?;
+            match self.moves {
+                _ if moves == 0 => {}
+                Moves::Shared => visit(moves, &run(MOVES, 0, tags * tags))?,
+                Moves::Stepwise => (0..moves)
+                    .try_for_each(|t| visit(1, &run(MOVES, t * tags * tags, tags * tags)))?,
+                Moves::Banded { lu, ld } => {
+                    let diagonals =
+                        self.diagonals(lu, ld).filter_map(|at| self.diagonal(at, lu, ld));
+                    let mut band: Vec<_> = diagonals.collect();
+                    band.iter_mut().for_each(|parts| parts.first.input += first);
+                    visit(moves, &band)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// ```text

@@ -71,6 +71,10 @@ impl Rows {
 }
 
 impl Kernels for Rows {
+    fn offsets(&self, offsets: &Tensor) -> Result<()> {
+        self.launch("offsets", Grid::over(offsets.len()), arguments![address(offsets)?])
+    }
+
     fn sweep(&self, totals: &Tensor, keeps: bool) -> Result<Tensor> {
         let chart = self.cells(if keeps { self.size.frames + 1 } else { 2 }, DType::F64)?;
         self.launch("totals", self.grid(), arguments![lines(&chart)?, address(totals)?])?;

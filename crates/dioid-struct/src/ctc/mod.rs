@@ -7,17 +7,15 @@ use std::ops::Range;
 
 use dioid_cpu::memory::{self, collected};
 use dioid_tensor::op::Input;
-use dioid_tensor::{DType, Result, Tensor, bail};
+use dioid_tensor::{Result, Tensor, bail};
 
-use crate::arguments::{
-    check_argument, check_not_empty, check_scores, checked_lengths, read_lengths,
-};
+use crate::arguments::{check_not_empty, check_scores, checked_integers, read_lengths};
 use crate::distribution::{Distribution, Sealed};
 #[cfg(feature = "cuda")]
 use crate::engine::cuda::Opened;
 use crate::engine::{
-    Batch, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Problem, Quantity, Row, Steps,
-    Terms, cell, product, rounded, run,
+    Batch, Choices, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Parts, Problem,
+    Quantity, Row, Steps, Terms, cell, product, rounded, run,
 };
 
 /// A batch of [`Distribution`]s over the ways in which frames can spell a target, and the CTC loss.
@@ -68,8 +66,8 @@ const OP: &str = "Ctc";
 impl Ctc {
     /// The model of `log_probs [T, B, C]`, time first, which are used as given. The blank is symbol 0.
     ///
-    /// `targets` is i64 `[B, S]`, padded with any integers, or the rows' targets end to end. Both
-    /// lengths are i64 `[B]`.
+    /// `targets` is `[B, S]`, padded with any integers, or the rows' targets end to end. Both
+    /// lengths are `[B]`. All three may have any integer dtype.
     ///
     /// ```
     /// # use dioid_struct::{Ctc, DType, Distribution, Tensor};
@@ -97,15 +95,13 @@ impl Ctc {
             [.., longest] => (vec![rows, longest], longest),
             [] => (vec![rows, 0], 0),
         };
-        check_argument(OP, "targets", targets, "of rank 1, or [B, S]", &shape, DType::I64)?;
-        checked_lengths(OP, "input_lengths", input_lengths, rows)?;
-        checked_lengths(OP, "target_lengths", target_lengths, rows)?;
+        let lengths = |name, lengths| checked_integers(OP, name, lengths, "[B]", &[rows]);
         Ok(Self {
             size: Size { frames, symbols, blank: 0, usual_target: longest },
             log_probs: log_probs.clone(),
-            targets: targets.clone(),
-            input_lengths: input_lengths.clone(),
-            target_lengths: target_lengths.clone(),
+            targets: checked_integers(OP, "targets", targets, "of rank 1, or [B, S]", &shape)?,
+            input_lengths: lengths("input_lengths", input_lengths)?,
+            target_lengths: lengths("target_lengths", target_lengths)?,
             zero_infinity: false,
         })
     }
@@ -269,6 +265,11 @@ impl Model for Size {
     fn steps(&self, row: &Row) -> Option<Steps> {
         let state = Steps::room(row.target.len() + 2) + Steps::room(row.target.len());
         Some(Steps { state, cells: state + row.target.len() + 1 })
+    }
+
+    fn choices(&self, row: &Row, visit: &mut Choices<'_>) -> memory::Result<()> {
+        let frame = |t| [Parts::adjacent(Part { input: 0, line: t, offset: 0 }, self.symbols)];
+        (0..row.len).try_for_each(|t| visit(1, &frame(t)))
     }
 
     /// With lanes for the `s` symbols that are done, and `differs[s]` 1 or 0 as symbol `s` differs from

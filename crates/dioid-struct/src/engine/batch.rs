@@ -10,6 +10,7 @@ use dioid_cpu::simd::Real;
 use dioid_tensor::op::ForwardContext;
 use dioid_tensor::{Element, Result};
 
+use super::centred::Centred;
 use super::circuit::Circuit;
 use super::sweep::Subject;
 use super::{Model, Row};
@@ -56,6 +57,15 @@ impl Setup {
     }
 }
 
+/// One row's [centred](crate::centring) scores.
+#[derive(Clone, Copy)]
+pub struct Scores<'a, I> {
+    /// A matrix of lines for each input of the model.
+    pub inputs: &'a [MatRef<'a, I>],
+    /// What was taken out of every structure's score.
+    pub offset: f64,
+}
+
 /// The values of a [`Setup`]'s inputs.
 pub struct Inputs<'a, I: Clone> {
     setup: &'a Setup,
@@ -83,29 +93,29 @@ impl<'a, I: Real + Element> Inputs<'a, I> {
         Ok(Self { setup, rows, scores: scores.collect::<Result<_>>()? })
     }
 
-    /// Calls `f` with each row's number, the row, its scores and its task. A row takes about `passes`
-    /// over its circuit.
+    /// Calls `f` with each row's number, the row, its centred scores and its task. A row takes about
+    /// `passes` over its circuit.
     pub fn for_rows<Task: Send>(
         &self,
         tasks: &mut [Task],
         passes: usize,
-        f: impl Fn(usize, Subject<'_>, &[MatRef<'_, I>], &mut Task, &mut Circuit) -> Result<()> + Sync,
+        f: impl Fn(usize, Subject<'_>, Scores<'_, I>, &mut Task, &mut Circuit) -> Result<()> + Sync,
     ) -> Result<()> {
-        let Setup { model, rows, schedule, .. } = self.setup;
-        let work = model.terms().saturating_mul(passes).saturating_mul(TERM_WORK);
-        let steps = self.rows.iter().find_map(|row| model.steps(row));
-        let step_bytes = steps.map_or(0, |steps| steps.cells.saturating_mul(3 * size_of::<I>()));
-        sharing(*schedule, *rows, step_bytes, |schedule| {
-            Threads::ALL.rows(*rows, work, &mut *tasks, |rows, tasks, _| {
-                let (mut circuit, mut scores) = (Circuit::default(), Vec::new());
-                rows.zip(tasks).try_for_each(|(index, task)| {
-                    scores.clear();
-                    scores.extend((0..self.scores.len()).map(|input| self.scores_of(input, index)));
-                    let subject = Subject { model: &**model, row: &self.rows[index], schedule };
-                    f(index, subject, &scores, task, &mut circuit)
-                })
-            })
-        })
+        let (model, schedule) = (&*self.setup.model, self.setup.schedule);
+        share_rows::<I, _>(
+            model,
+            &self.rows,
+            schedule,
+            passes,
+            tasks,
+            |index, subject, task, circuit| {
+                let given: Vec<_> =
+                    (0..self.scores.len()).map(|input| self.scores_of(input, index)).collect();
+                let centred = Centred::new(model, subject.row, &given)?;
+                let inputs: Vec<_> = centred.inputs().collect();
+                f(index, subject, Scores { inputs: &inputs, offset: centred.offset }, task, circuit)
+            },
+        )
     }
 
     fn scores_of(&self, input: usize, row: usize) -> MatRef<'_, I> {
@@ -117,6 +127,29 @@ impl<'a, I: Real + Element> Inputs<'a, I> {
         };
         MatRef::strided(values, first, [*lines, *len], [(values.len() / lines.max(&1)) as isize, 1])
     }
+}
+
+/// Calls `f` with the place of each of `rows`, the row and its task, on as many threads as the work and
+/// the schedule allow. A row takes about `passes` over its circuit, whose scores are of type `I`.
+pub fn share_rows<I, Task: Send>(
+    model: &dyn Model,
+    rows: &[Row],
+    schedule: Kind,
+    passes: usize,
+    tasks: &mut [Task],
+    f: impl Fn(usize, Subject<'_>, &mut Task, &mut Circuit) -> Result<()> + Sync,
+) -> Result<()> {
+    let work = model.terms().saturating_mul(passes).saturating_mul(TERM_WORK);
+    let steps = rows.iter().find_map(|row| model.steps(row));
+    let step_bytes = steps.map_or(0, |steps| steps.cells.saturating_mul(3 * size_of::<I>()));
+    sharing(schedule, rows.len(), step_bytes, |schedule| {
+        Threads::ALL.rows(rows.len(), work, tasks, |indices, tasks, _| {
+            let mut circuit = Circuit::default();
+            indices.zip(tasks).try_for_each(|(index, task)| {
+                f(index, Subject { model, row: &rows[index], schedule }, task, &mut circuit)
+            })
+        })
+    })
 }
 
 /// `values` in `count` equal parts.

@@ -39,7 +39,25 @@ pub struct Total {
     pub score: f64,
     /// The mean cost.
     pub mean: f64,
+    /// Whether the chart was in f32, and its likely structures may have scores that need f64.
+    pub is_blurred: bool,
 }
+
+/// What the leaves so far have held.
+#[derive(Clone, Copy)]
+struct Extremes {
+    /// Whether some score was NaN or +inf.
+    is_spoiled: bool,
+    /// The highest score, or 0.
+    highest: f64,
+    /// The least size of the scores beyond [`EXACT_SCORES`].
+    least_large: f64,
+}
+
+/// Up to this size, a score in f32 is split into exponent and mantissa without loss at every SIMD level.
+const EXACT_SCORES: f64 = 1024.0;
+/// Up to this many nats, exponents add exactly in f32.
+const EXACT_SUMS: f64 = (1 << 22) as f64;
 
 /// `P` planes of values, as [`kernel`] describes, and one fewer of flows.
 pub struct Chart<T, const P: usize> {
@@ -47,13 +65,13 @@ pub struct Chart<T, const P: usize> {
     cells: Scratch<T>,
     /// The cells of a plane.
     pitch: usize,
-    /// Whether some score so far was NaN or +inf.
-    is_spoiled: bool,
+    extremes: Extremes,
 }
 
 impl<T: Real, const P: usize> Chart<T, P> {
     pub fn new() -> Result<Self> {
-        Ok(Self { level: Level::current(), cells: Scratch::new(0)?, pitch: 0, is_spoiled: false })
+        let extremes = Extremes { is_spoiled: false, highest: 0.0, least_large: f64::INFINITY };
+        Ok(Self { level: Level::current(), cells: Scratch::new(0)?, pitch: 0, extremes })
     }
 
     pub fn lanes(&self) -> usize {
@@ -95,19 +113,20 @@ impl<T: Real, const P: usize> Chart<T, P> {
             self.cells = Scratch::new(len)?;
         }
 
-        let (level, ([exponents, mantissas, means], ..)) = (self.level, self.planes());
+        let (level, before) = (self.level, self.extremes);
+        let ([exponents, mantissas, means], ..) = self.planes();
         exponents.fill(T::neg_infinity());
         circuit.ones.iter().for_each(|cells| exponents[cells.clone()].fill(T::zero()));
         means.fill(T::zero());
         leaves::read(level, circuit, source, exponents, means);
         let mut planes = [exponents, mantissas, means];
-        let is_spoiled = lift::<T, P>(level, &mut planes, circuit.padded(circuit.leaf_count));
+        let extremes = lift::<T, P>(level, &mut planes, circuit.padded(circuit.leaf_count), before);
         for (plane, entry) in planes.iter_mut().zip(entry.chunks_exact(circuit.entry.len().max(1)))
         {
             plane[circuit.entry.clone()].copy_from_slice(entry);
         }
         run::<T, P>(level, circuit, planes);
-        self.is_spoiled |= is_spoiled;
+        self.extremes = extremes;
         Ok(())
     }
 
@@ -118,13 +137,19 @@ impl<T: Real, const P: usize> Chart<T, P> {
         }
     }
 
-    /// The value of a row whose last circuit this is.
-    pub fn total(&self, circuit: &Circuit) -> Total {
+    /// The value of a row whose last circuit this is, and whose structures have at most so many `parts`.
+    pub fn total(&self, circuit: &Circuit, parts: usize) -> Total {
+        let Extremes { is_spoiled, highest, least_large } = self.extremes;
         let of = |plane: usize| self.plane(plane)[circuit.exit.start].as_f64();
         let score = if P == MAX { of(0) } else { of(0) * (2.0 * LN_2) + of(1).ln() };
+        // A structure that matters scores within 100 nats of the total, and its positive parts can only
+        // make up for so much. That bounds each of its parts, and every sum of them.
+        let reach = score.abs() + 100.0 + parts as f64 * highest;
+        let is_single = size_of::<T>() < size_of::<f64>();
         Total {
-            score: if self.is_spoiled { f64::NAN } else { score },
+            score: if is_spoiled { f64::NAN } else { score },
             mean: if P == MEAN { of(2) } else { 0.0 },
+            is_blurred: is_single && reach.is_finite() && reach >= least_large.min(EXACT_SUMS),
         }
     }
 
@@ -179,21 +204,29 @@ impl<T: Real, const P: usize> Chart<T, P> {
     }
 }
 
-/// Turns the scores in the first `len` cells into values. Tells whether one was NaN or +inf.
+/// Turns the scores in the first `len` cells into values, and adds them to the extremes from `before`.
 #[inline(never)]
 fn lift<T: Real, const P: usize>(
     level: Level,
     [exponents, mantissas, means]: &mut kernel::Planes<'_, T>,
     len: usize,
-) -> bool {
+    before: Extremes,
+) -> Extremes {
     if P >= SUM {
         mantissas[len..].fill(T::one());
     }
     dispatch!(level, |isa| {
         let (lanes, mut is_spoiled) = (isa.lanes::<T>(), Mask::none(isa));
+        let infinity = Vector::splat(isa, T::infinity());
+        let (mut highest, mut least_large) = (Vector::of(isa, 0.0), infinity);
         for (index, cells) in exponents[..len].chunks_exact_mut(lanes).enumerate() {
             let (score, here) = (Vector::load(isa, cells), index * lanes..(index + 1) * lanes);
-            is_spoiled = is_spoiled | !score.lt(Vector::splat(isa, T::infinity()));
+            is_spoiled = is_spoiled | !score.lt(infinity);
+            if size_of::<T>() < size_of::<f64>() {
+                let is_large = score.abs().gt(Vector::of(isa, EXACT_SCORES));
+                least_large = least_large.min(is_large.select(score.abs(), infinity));
+                highest = highest.max(score);
+            }
             if P >= SUM {
                 let (exponent, mantissa) = score.exp_split();
                 exponent.store(cells);
@@ -204,7 +237,11 @@ fn lift<T: Real, const P: usize>(
                 cost.is_finite().keep(cost).store(&mut means[here]);
             }
         }
-        is_spoiled.any()
+        Extremes {
+            is_spoiled: before.is_spoiled || is_spoiled.any(),
+            highest: before.highest.max(highest.reduce_max().as_f64()),
+            least_large: before.least_large.min(least_large.reduce_min().as_f64()),
+        }
     })
 }
 

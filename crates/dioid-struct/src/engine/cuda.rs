@@ -20,7 +20,12 @@ pub type Slopes = [Option<Tensor>];
 
 /// A model with its checked inputs on a device. Totals, scores and weights are f64, with one for each
 /// row or structure, and every tensor here is contiguous. A weight of 0 adds nothing.
+///
+/// Totals and scores are those of the [centred](crate::centring) inputs.
 pub trait Kernels {
+    /// Writes what centring takes out of the score of each row's structures.
+    fn offsets(&self, offsets: &Tensor) -> Result<()>;
+
     /// Writes each row's `log Z`, and gives the chart. Unless it `keeps` that, memory does not grow with the steps.
     fn sweep(&self, totals: &Tensor, keeps: bool) -> Result<Tensor>;
 
@@ -85,6 +90,14 @@ fn refusal<T>(op: &(impl Op + Clone), cx: &Context<'_>) -> Result<T> {
     bail!(Value, "", "a length or an index is out of range")
 }
 
+/// Finite `totals`, which are `[B]` or `[B, k]`, with what centring took out of them.
+fn restored(kernels: &dyn Kernels, totals: &Tensor) -> Result<Tensor> {
+    let shape = [totals.shape()[0], 1];
+    let offsets = cuda::unwritten_like(totals, &shape[..totals.rank()])?;
+    kernels.offsets(&offsets)?;
+    totals.is_finite()?.select(totals + offsets, totals)
+}
+
 pub fn search(op: &Search, cx: &Context<'_>) -> Result<Vec<Tensor>> {
     if op.goal != Goal::Best {
         return Err(cx.no_path());
@@ -93,7 +106,7 @@ pub fn search(op: &Search, cx: &Context<'_>) -> Result<Vec<Tensor>> {
     let scores = cuda::unwritten(indices.device(), cx.shape(1), DType::F64)?;
     cuda::fill(&indices, -1.0)?;
     kernels.best(&scores, &indices)?;
-    cx.finish(vec![indices, scores])
+    cx.finish(vec![indices, restored(&*kernels, &scores)?])
 }
 
 pub fn infer(op: &Inference, cx: &Context<'_>) -> Result<Vec<Tensor>> {
@@ -121,9 +134,8 @@ pub fn infer(op: &Inference, cx: &Context<'_>) -> Result<Vec<Tensor>> {
     let totals = cuda::zeroed(device, &[setup.rows, 1], DType::F64)?;
     let chart =
         (*quantity != Quantity::Score).then(|| kernels.sweep(&totals, is_sloped)).transpose()?;
-    let mut values = totals.clone();
     let mut given = None;
-    if quantity.takes_indices() {
+    let values = if quantity.takes_indices() {
         let (indices, shape) = (&inputs[setup.input_count()], setup.model.indices().shape);
         let count = product(&indices.shape()[1..indices.rank() - shape.len()]);
         let indices = cuda::dense(&indices.reshape([setup.rows, count, product(&shape)])?)?;
@@ -137,9 +149,17 @@ pub fn infer(op: &Inference, cx: &Context<'_>) -> Result<Vec<Tensor>> {
         if cuda::any(&refused.or(verdicts.eq(MALFORMED))?, |flags| Ok(flags.clone()))? {
             return refusal(op, cx);
         }
-        values = totals.eq(f64::NEG_INFINITY)?.select(&totals, &scores - &totals)?;
         given = Some((indices, verdicts));
-    }
+        match quantity {
+            Quantity::Score => restored(&*kernels, &scores)?,
+            _ => totals.eq(f64::NEG_INFINITY)?.select(&totals, (&scores - &totals)?.minimum(0))?,
+        }
+    } else if op.gives_marginals() {
+        // They exist even if the offset makes `log Z` overflow.
+        totals.clone()
+    } else {
+        restored(&*kernels, &totals)?
+    };
 
     if is_sloped {
         let mut weights = weights(&values)?;
@@ -152,6 +172,9 @@ pub fn infer(op: &Inference, cx: &Context<'_>) -> Result<Vec<Tensor>> {
             weights = cuda::dense(&weights.sum(1)?.neg()?)?;
         }
         chart.map_or(Ok(()), |chart| kernels.add_marginals(&chart, &totals, &weights, &slopes))?;
+    }
+    if op.gives_marginals() {
+        outputs = outputs.map_leaves(|marginals| marginals.minimum(1))?;
     }
     cx.finish(has_values.then_some(values).into_iter().chain(outputs).collect())
 }

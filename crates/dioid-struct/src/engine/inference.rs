@@ -50,6 +50,12 @@ impl Inference {
         }
     }
 
+    /// Whether the outputs are probabilities, and not gradients.
+    pub fn gives_marginals(&self) -> bool {
+        self.quantity == Quantity::LogPartition
+            && matches!(self.mode, Mode::Slopes { weighted: false, .. })
+    }
+
     /// The shape of the results, given that of the indices.
     fn result_shape(
         &self,
@@ -100,25 +106,36 @@ impl Inference {
         let mut tasks = collected(rows, parts(results, rows).zip(parts(&mut slopes, rows)))?;
 
         let (count, len) = (product(&shape[1..]), product(&setup.model.indices().shape));
-        inputs.for_rows(&mut tasks, passes, |row, subject, scores, (results, slopes), circuit| {
-            if is_extra {
-                slopes.iter_mut().for_each(Slopes::clear);
-            }
-            let task = Task {
-                quantity: *quantity,
-                subject,
-                scores,
-                row,
-                count: shape.get(1).copied(),
-                indices: indices
-                    .as_ref()
-                    .map_or(&[], |all| &all[row * count * len..][..count * len]),
-                weights: weights.as_ref().map(|all| &all[row * count..][..count]),
-            };
-            let values = task.run(circuit, slopes)?;
-            results.iter_mut().zip(values).for_each(|(result, value)| *result = I::of(value));
-            Ok(())
-        })
+        inputs.for_rows(
+            &mut tasks,
+            passes,
+            |row, subject, mut scores, (results, slopes), circuit| {
+                if self.gives_marginals() {
+                    // They exist even if the offset makes `log Z` overflow.
+                    scores.offset = 0.0;
+                }
+                if is_extra {
+                    slopes.iter_mut().for_each(Slopes::clear);
+                }
+                let task = Task {
+                    quantity: *quantity,
+                    subject,
+                    scores,
+                    row,
+                    count: shape.get(1).copied(),
+                    indices: indices
+                        .as_ref()
+                        .map_or(&[], |all| &all[row * count * len..][..count * len]),
+                    weights: weights.as_ref().map(|all| &all[row * count..][..count]),
+                };
+                let values = task.run(circuit, slopes)?;
+                if self.gives_marginals() {
+                    slopes.iter_mut().for_each(Slopes::cap);
+                }
+                results.iter_mut().zip(values).for_each(|(result, value)| *result = I::of(value));
+                Ok(())
+            },
+        )
     }
 }
 

@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | `circuit` | the language of recurrences |
 //! | `kernel` | the numbers, and one rule's SIMD code in both directions |
+//! | `centred` | a row's scores, less what all its structures share |
 //! | `chart` | a circuit's values: from scores, and back to their gradients |
 //! | `sweep` | a whole row, piece by piece |
 //! | `quantity` | from sweeps to one row's numbers and their gradients |
@@ -18,6 +19,7 @@
 //! | `problem` | the quantities, on tensors of any float dtype |
 
 mod batch;
+mod centred;
 mod chart;
 mod circuit;
 #[cfg(feature = "cuda")]
@@ -42,10 +44,14 @@ use dioid_tensor::Result;
 use dioid_tensor::Tensor;
 use dioid_tensor::op::Input;
 
-pub use self::batch::{Batch, product};
+pub use self::batch::{Batch, parts, product, share_rows};
+pub use self::centred::{Choices, Parts};
 pub use self::circuit::{Circuit, Leaves, Part, Terms, cell, run};
 pub use self::problem::{Problem, rounded};
-pub use self::quantity::Quantity;
+pub use self::quantity::{Quantity, log_partition};
+pub use self::search::best;
+pub use self::slopes::Slopes;
+pub use self::sweep::Subject;
 
 /// A family of structures, with the padded sizes of a batch.
 pub trait Model: Send + Sync {
@@ -62,6 +68,9 @@ pub trait Model: Send + Sync {
     fn steps(&self, _: &Row) -> Option<Steps> {
         None
     }
+
+    /// Calls `visit` with each of a row's [choices](crate::centring). They may overlap, and hold no padding.
+    fn choices(&self, row: &Row, visit: &mut Choices<'_>) -> memory::Result<()>;
 
     /// Writes a row's recurrence into an empty circuit: if it has [`steps`](Self::steps), those given.
     fn circuit(&self, row: &Row, steps: Range<usize>, circuit: &mut Circuit) -> memory::Result<()>;

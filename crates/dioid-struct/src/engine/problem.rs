@@ -12,7 +12,7 @@ use super::quantity::Quantity;
 use super::search::{Goal, Search};
 use super::{Indices, Model};
 use crate::Best;
-use crate::arguments::check_argument;
+use crate::arguments::checked_integers;
 
 /// A model with its inputs.
 pub struct Problem {
@@ -146,8 +146,7 @@ impl Problem {
             indices.shape().get(1..2).filter(|_| several && indices.rank() == shape.len() + 2);
         let layout = format!("[B, {}{layout}]", if count.is_some() { "k, " } else { "" });
         let shape = [&[self.setup.rows], count.unwrap_or_default(), &shape].concat();
-        check_argument(op, name, indices, &layout, &shape, DType::I64)?;
-        self.inputs.push(indices.clone());
+        self.inputs.push(checked_integers(op, name, indices, &layout, &shape)?);
         Ok(())
     }
 }

@@ -10,7 +10,8 @@
 //! | cross-entropy | `log Z_q - E[s_q]` | `-cov(s_q)` | `μ_q - μ` |
 //! | KL | `log Z_q - log Z + E[s - s_q]` | `cov(s - s_q)` | `μ_q - μ` |
 //!
-//! The last three are differences of large numbers, so they are computed in f64.
+//! The last three are differences of large numbers, so they are computed in f64. So are the first two,
+//! for a row whose likely structures have scores that are too large for f32.
 
 use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory;
@@ -18,11 +19,13 @@ use dioid_cpu::simd::Real;
 use dioid_tensor::{Error, ErrorKind, Result};
 
 use super::Fault;
+use super::batch::Scores;
 use super::chart::{Flow, Source, Total};
 use super::circuit::Circuit;
 use super::kernel::{MAX, MEAN, SUM};
 use super::slopes::Slopes;
 use super::sweep::{Subject, Sweep};
+use crate::centring::{log_probability, restored};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Quantity {
@@ -45,7 +48,7 @@ impl Quantity {
 pub struct Task<'a, I> {
     pub quantity: Quantity,
     pub subject: Subject<'a>,
-    pub scores: &'a [MatRef<'a, I>],
+    pub scores: Scores<'a, I>,
     /// The row's number.
     pub row: usize,
     /// The number of structures, if the indices have an axis of them.
@@ -55,26 +58,37 @@ pub struct Task<'a, I> {
     pub weights: Option<&'a [I]>,
 }
 
+/// One row's `log Z`, for scores that are centred already. Adds `weight` times its marginals to `slopes`.
+pub fn log_partition<I: Real>(
+    subject: Subject<'_>,
+    inputs: &[MatRef<'_, I>],
+    weight: I,
+    circuit: &mut Circuit,
+    slopes: &mut [Slopes<'_, I>],
+) -> Result<f64> {
+    let task = Task {
+        quantity: Quantity::LogPartition,
+        subject,
+        scores: Scores { inputs, offset: 0.0 },
+        row: 0,
+        count: None,
+        indices: &[],
+        weights: Some(&[weight]),
+    };
+    Ok(task.run(circuit, slopes)?[0])
+}
+
 /// A flow, its sign, and the first input whose slopes get it.
 type Share = (Flow, f64, usize);
 
 impl<I: Real> Task<'_, I> {
     /// Gives the results, and adds their weighted slopes.
     pub fn run(&self, circuit: &mut Circuit, slopes: &mut [Slopes<'_, I>]) -> Result<Vec<f64>> {
-        let own = Source::Own(self.scores);
+        let own = Source::Own(self.scores.inputs);
         let values = match self.quantity {
             Quantity::LogPartition => {
-                let weigh = |total: Total| self.weight(0, total.score);
-                vec![
-                    self.sweep::<I, SUM>(
-                        own,
-                        circuit,
-                        slopes,
-                        &weigh,
-                        &[(Flow::Marginal, 1.0, 0)],
-                    )?
-                    .score,
-                ]
+                let value = |log_z| restored(log_z, self.scores.offset);
+                vec![value(self.log_sum(circuit, slopes, &|log_z| self.weight(0, value(log_z)))?)]
             }
             Quantity::Entropy => {
                 let value = |total: Total| match total.score {
@@ -145,9 +159,26 @@ impl<I: Real> Task<'_, I> {
         })
     }
 
+    /// The centred `log Z`. Adds the marginals to the slopes, times `weigh` of it.
+    fn log_sum(
+        &self,
+        circuit: &mut Circuit,
+        slopes: &mut [Slopes<'_, I>],
+        weigh: &dyn Fn(f64) -> f64,
+    ) -> Result<f64> {
+        let (own, shares) = (Source::Own(self.scores.inputs), [(Flow::Marginal, 1.0, 0)]);
+        let weigh = |total: Total| if total.is_blurred { 0.0 } else { weigh(total.score) };
+        let mut total = self.sweep::<I, SUM>(own, circuit, slopes, &weigh, &shares)?;
+        if total.is_blurred {
+            total = self.sweep::<f64, SUM>(own, circuit, slopes, &weigh, &shares)?;
+        }
+        Ok(total.score)
+    }
+
     fn divergence(&self, circuit: &mut Circuit, slopes: &mut [Slopes<'_, I>]) -> Result<f64> {
-        let (inputs, is_kl) = (self.scores.len() / 2, self.quantity == Quantity::Kl);
-        let both @ [_, q] = [&self.scores[..inputs], &self.scores[inputs..]];
+        let (all, is_kl) = (self.scores.inputs, self.quantity == Quantity::Kl);
+        let inputs = all.len() / 2;
+        let both @ [_, q] = [&all[..inputs], &all[inputs..]];
         let log_zq =
             Sweep::<I, f64, SUM>::new(self.subject, Source::Own(q), circuit)?.total()?.score;
         let forbidden =
@@ -188,7 +219,7 @@ impl<I: Real> Task<'_, I> {
         for index in 0..count {
             let mut score = 0.0;
             let decoded = model.decode(row, structure(index), &mut |part| {
-                score += self.scores[part.input].get(part.line, part.offset).as_f64();
+                score += self.scores.inputs[part.input].get(part.line, part.offset).as_f64();
             });
             scores.push(match decoded {
                 Ok(()) => Some(score),
@@ -203,22 +234,14 @@ impl<I: Real> Task<'_, I> {
 
         let value = |index: usize, log_z: f64| match scores[index] {
             _ if log_z == f64::NEG_INFINITY => log_z,
-            score => score.unwrap_or(f64::NEG_INFINITY) - log_z,
+            score if is_score => restored(score.unwrap_or(f64::NEG_INFINITY), self.scores.offset),
+            score => log_probability(score.unwrap_or(f64::NEG_INFINITY), log_z),
         };
         let mut log_z = 0.0;
         if !is_score {
-            let weigh = |total: Total| {
-                (0..count).map(|index| self.weight(index, value(index, total.score))).sum()
-            };
-            log_z = self
-                .sweep::<I, SUM>(
-                    Source::Own(self.scores),
-                    circuit,
-                    slopes,
-                    &weigh,
-                    &[(Flow::Marginal, -1.0, 0)],
-                )?
-                .score;
+            let weigh =
+                |log_z| (0..count).map(|index| -self.weight(index, value(index, log_z))).sum();
+            log_z = self.log_sum(circuit, slopes, &weigh)?;
             blank.filter(|_| log_z.is_finite()).map_or(Ok(()), Err)?;
         }
         let is_wanted = slopes.iter().any(Slopes::is_wanted);

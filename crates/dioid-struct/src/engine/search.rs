@@ -1,12 +1,13 @@
 //! The operation that gives structures: the best, the k best, or samples.
 
+use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory::collected;
 use dioid_cpu::simd::Real;
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result};
 
-use super::batch::{Inputs, Setup, parts, product};
-use super::chart::Source;
+use super::batch::{Inputs, Scores, Setup, parts, product};
+use super::chart::{Source, Total};
 use super::circuit::Circuit;
 use super::inference::recompute;
 use super::kernel::{MAX, SUM};
@@ -14,6 +15,7 @@ use super::quantity::Quantity;
 use super::ranked::Ranked;
 use super::sweep::{Subject, Sweep};
 use super::walk::{Map, Trail, Walk};
+use crate::centring::restored;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
@@ -53,21 +55,19 @@ impl Search {
         scores.fill(I::neg_infinity());
         let mut tasks = collected(rows, parts(indices, rows).zip(parts(scores, rows)))?;
         let count = product(&self.result_shape()[1..]);
-        inputs.for_rows(&mut tasks, 1, |row, subject, inputs, (indices, scores), circuit| {
-            let source = Source::Own(inputs);
+        inputs.for_rows(&mut tasks, 1, |row, subject, centred, (indices, scores), circuit| {
             match self.goal {
                 Goal::Best => {
-                    scores[0] = I::of(walk::<I, f64, MAX>(subject, source, circuit, &[0], indices)?)
+                    let score = best(subject, centred.inputs, circuit, indices)?;
+                    scores[0] = I::of(restored(score, centred.offset));
                 }
-                Goal::Top(_) => rank(subject, source, circuit, scores, indices)?,
+                Goal::Top(_) => rank(subject, centred, circuit, scores, indices)?,
                 Goal::Samples(_) => {
-                    walk::<I, I, SUM>(
-                        subject,
-                        source,
-                        circuit,
-                        &keys[row * count..][..count],
-                        indices,
-                    )?;
+                    let (source, keys) =
+                        (Source::Own(centred.inputs), &keys[row * count..][..count]);
+                    if walk::<I, I, SUM>(subject, source, circuit, keys, indices)?.is_blurred {
+                        walk::<I, f64, SUM>(subject, source, circuit, keys, indices)?;
+                    }
                 }
             }
             Ok(())
@@ -75,19 +75,29 @@ impl Search {
     }
 }
 
-/// Writes a structure for each key, unless the row has none. Gives the row's total.
+/// One row's best score. Writes its structure over -1s, if it has one.
+pub fn best<I: Real>(
+    subject: Subject<'_>,
+    inputs: &[MatRef<'_, I>],
+    circuit: &mut Circuit,
+    indices: &mut [i64],
+) -> Result<f64> {
+    Ok(walk::<I, f64, MAX>(subject, Source::Own(inputs), circuit, &[0], indices)?.score)
+}
+
+/// Writes a structure for each key, unless the row has none or its total is blurred. Gives the row's total.
 fn walk<I: Real, T: Real, const P: usize>(
     subject: Subject<'_>,
     source: Source<'_, I>,
     circuit: &mut Circuit,
     keys: &[i64],
     indices: &mut [i64],
-) -> Result<f64> {
+) -> Result<Total> {
     let mut walks = collected(keys.len(), keys.iter().map(|&key| Walk::new(key)))?;
     let total = Sweep::<I, T, P>::new(subject, source, circuit)?.reverse(
         false,
         &mut |chart, circuit, total| {
-            if I::of(total.score).is_finite() {
+            if I::of(total.score).is_finite() && !total.is_blurred {
                 let (map, mut trail) = (Map::new(chart, circuit)?, Trail::new(circuit)?);
                 for (walk, indices) in walks.iter_mut().zip(parts(indices, keys.len())) {
                     walk.through(&map, &mut trail);
@@ -98,27 +108,30 @@ fn walk<I: Real, T: Real, const P: usize>(
         },
     )?;
     parts(indices, keys.len()).for_each(|indices| subject.model.tidy(indices));
-    Ok(total.score)
+    Ok(total)
 }
 
 /// Writes as many of the best structures as there are `scores`, or all that exist.
 fn rank<I: Real>(
     subject: Subject<'_>,
-    source: Source<'_, I>,
+    centred: Scores<'_, I>,
     circuit: &mut Circuit,
     scores: &mut [I],
     indices: &mut [i64],
 ) -> Result<()> {
-    let (chart, circuit) = Sweep::<I, f64, MAX>::new(subject, source, circuit)?.whole()?;
-    if chart.total(circuit).score.is_nan() {
+    let source = Source::Own(centred.inputs);
+    let (total, chart, circuit) = Sweep::<I, f64, MAX>::new(subject, source, circuit)?.whole()?;
+    if total.score.is_nan() {
         scores.fill(I::nan());
         return Ok(());
     }
     let (mut ranked, mut met) = (Ranked::new(Map::new(&chart, circuit)?)?, Vec::new());
     for (rank, indices) in parts(indices, scores.len()).enumerate() {
         met.clear();
-        match ranked.next(rank, &mut met)?.map(I::of) {
-            Some(score) if score > I::neg_infinity() => scores[rank] = score,
+        match ranked.next(rank, &mut met)? {
+            Some(score) if I::of(score) > I::neg_infinity() => {
+                scores[rank] = I::of(restored(score, centred.offset));
+            }
             _ => break,
         }
         subject.model.encode(&met, indices);

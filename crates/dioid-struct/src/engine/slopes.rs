@@ -54,6 +54,14 @@ impl<'a, I: Real> Slopes<'a, I> {
         }
     }
 
+    /// Lowers to 1 the marginals of a row's own scores that rounding has taken above it.
+    pub fn cap(&mut self) {
+        let Self::Own(lines) = self else { return };
+        for line in 0..lines.rows() {
+            lines.row(line).iter_mut().for_each(|p| *p = if *p > I::one() { I::one() } else { *p });
+        }
+    }
+
     pub fn add(&mut self, part: Part, weight: f64) {
         match self {
             Self::Unwanted => {}

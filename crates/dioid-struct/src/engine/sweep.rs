@@ -44,14 +44,14 @@ impl<'a, I: Real, T: Real, const P: usize> Sweep<'a, I, T, P> {
     }
 
     /// Evaluates the row as one piece, whatever its length.
-    pub fn whole(mut self) -> Result<(Chart<T, P>, &'a Circuit)> {
+    pub fn whole(mut self) -> Result<(Total, Chart<T, P>, &'a Circuit)> {
         self.evaluate(0..self.subject.row.len, Job::Reverse(&[]), false)?;
-        Ok((self.chart, self.circuit))
+        Ok((self.last_total(), self.chart, self.circuit))
     }
 
     pub fn total(mut self) -> Result<Total> {
         self.pieces().forward(|steps, job| self.evaluate(steps, job, false))?;
-        Ok(self.chart.total(self.circuit))
+        Ok(self.last_total())
     }
 
     /// Visits the evaluated pieces, last to first, and gives the total. With `for_flows` their charts can retreat.
@@ -63,10 +63,17 @@ impl<'a, I: Real, T: Real, const P: usize> Sweep<'a, I, T, P> {
             if !is_visited {
                 return Ok(());
             }
-            let total = *total.get_or_insert_with(|| self.chart.total(self.circuit));
+            let total = *total.get_or_insert_with(|| self.last_total());
             visit(&mut self.chart, self.circuit, total)
         })?;
         Ok(total.unwrap_or_default())
+    }
+
+    /// The row's total, once its last piece is in the chart.
+    fn last_total(&self) -> Total {
+        // No model has more than two parts for each item, besides a start and an end.
+        let Row { len, second_len, .. } = self.subject.row;
+        self.chart.total(self.circuit, 2 * (len + second_len + 1))
     }
 
     fn pieces(&self) -> Pieces {

@@ -1,6 +1,6 @@
 //! Wrong arguments, stand-ins, and sizes at the edge of what can be counted.
 
-use dioid_struct::DType::{self, Bool, F16, F32, F64, I32, I64};
+use dioid_struct::DType::{self, Bool, F16, F32, F64, I64};
 use dioid_struct::{Distribution, ErrorKind, LinearChain, Result, Tensor, vjp};
 use testkit::{Rng, assert_error, values};
 
@@ -56,7 +56,7 @@ fn wrong_options_are_named() {
     let options: [(&str, Setter, usize, DType, DType); 3] = [
         ("start", LinearChain::start, 3, F32, F16),
         ("end", LinearChain::end, 3, F32, F64),
-        ("lengths", LinearChain::lengths, 2, I64, I32),
+        ("lengths", LinearChain::lengths, 2, I64, F32),
     ];
     for chain in chains() {
         for (name, set, size, dtype, other) in options {

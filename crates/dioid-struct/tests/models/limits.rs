@@ -1,6 +1,6 @@
 //! Wrong arguments, stand-ins and sizes beyond memory.
 
-use dioid_struct::DType::{self, F32, F64, I32, I64};
+use dioid_struct::DType::{self, F32, F64, I64};
 use dioid_struct::{
     Alignment, Banded, BinaryTree, DependencyTree, Distribution, ErrorKind, Key, LinearChain,
     Result, SemiMarkov, Tensor, grad, vjp,
@@ -62,8 +62,8 @@ fn wrong_scores_are_named() {
         &["transitions", "[4, 2]", "[3, 2]"],
     );
     assert_error(
-        BinaryTree::new(&f(&[2, 4, 4, 1])).unwrap().lengths(&blank(&[2], I32)),
-        &["lengths", "i32"],
+        BinaryTree::new(&f(&[2, 4, 4, 1])).unwrap().lengths(&blank(&[2], F32)),
+        &["lengths", "f32"],
     );
 }
 
@@ -85,7 +85,7 @@ fn wrong_indices_and_keys_are_named() {
     for kind in kinds() {
         let case = Case::new(&mut Rng::new(2), kind, [2, 4, 4]);
         let (model, indices) = (case.in_f64(), blank_indices(&case));
-        assert_error(model.log_prob(&indices.to_dtype(I32).unwrap()), &["log_prob", "i32"]);
+        assert_error(model.log_prob(&indices.to_dtype(F32).unwrap()), &["log_prob", "f32"]);
         assert_error(
             model.indicator(&indices.slice(1, 1..).unwrap()),
             &["indicator", "must be [B, "],

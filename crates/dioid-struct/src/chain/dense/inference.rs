@@ -100,15 +100,11 @@ impl<'a, T: Real> Sweeps<'a, T> {
         let (states, sums) = trellis.split_at_mut(group.len());
         let Some((transitions, packed)) = self.transitions.as_ref().zip(operands.forward.as_ref())
         else {
-            return Ok(group.log_partitions(
-                &mut StepwiseForward::<T, false>(group),
-                states,
-                totals,
-            )?);
+            return Ok(group.forward(&mut StepwiseForward::<T, false>(group), states, totals)?);
         };
         let sums = (!sums.is_empty()).then_some(sums);
         let mut rule = SharedForward::new(group, transitions, packed, sums)?;
-        Ok(group.log_partitions(&mut rule, states, totals)?)
+        Ok(group.forward(&mut rule, states, totals)?)
     }
 
     /// Does the forward part of a job, and gives the piece's trellis.

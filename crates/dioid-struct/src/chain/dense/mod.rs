@@ -6,9 +6,11 @@
 //! | `inference` | sums over paths for a whole batch |
 //! | `scores` | the inputs as slices, and sums along a given path |
 //! | `trellis` | the two sweeps over a group of rows, given a rule for one step |
-//! | `shared`, `stepwise`, `viterbi` | those rules: one transition matrix, one for each step, and `max` |
-//! | `viterbi_lanes` | the best paths of many rows with few tags |
+//! | `shared`, `stepwise` | those rules: one transition matrix, and one for each step |
+//! | `viterbi` | the best paths |
+//! | `handover` | the rows whose scores lie too far apart for these sweeps |
 
+mod handover;
 mod inference;
 mod ops;
 mod scores;
@@ -16,7 +18,6 @@ mod shared;
 mod stepwise;
 mod trellis;
 mod viterbi;
-mod viterbi_lanes;
 
 pub use self::ops::{Inference, Quantity};
 pub use self::scores::Form;

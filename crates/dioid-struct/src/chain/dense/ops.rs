@@ -6,10 +6,12 @@ use dioid_tensor::internal::{FloatElement, wide_values, write_wide};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail, try_float};
 
+use super::handover;
 use super::inference::{Sweeps, kept_planes, weight};
 use super::scores::{Form, Part, SCORED, Scores};
 use super::trellis::{PLACES, place};
 use super::viterbi::viterbi;
+use crate::centring::{log_probability, restored};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Quantity {
@@ -27,7 +29,7 @@ impl Quantity {
 }
 
 /// Takes the parts of its [`Form`]. A quantity with a gradient has as extra outputs its f64 results
-/// and, unless it is the best score, the planes that the forward sweep keeps.
+/// and, unless it is the best score, the planes that the forward sweep keeps and which rows it handed over.
 pub struct Inference {
     pub form: Form,
     pub quantity: Quantity,
@@ -53,7 +55,11 @@ impl Op for Inference {
             Quantity::LogPartition | Quantity::LogProb => {
                 cx.output(&[rows], dtype)?;
                 cx.extra(&[rows], DType::F64)?;
-                cx.extra(&[rows.saturating_mul(kept_planes(&self.form)), steps, tags], dtype.wide())
+                cx.extra(
+                    &[rows.saturating_mul(kept_planes(&self.form)), steps, tags],
+                    dtype.wide(),
+                )?;
+                cx.extra(&[rows], DType::Bool)
             }
         }
     }
@@ -79,7 +85,7 @@ impl Op for Inference {
             inputs.extend([cx.output(1)?, cx.cotangent(0)?, cx.extra(0)?]);
             self.form.with_tags()
         } else {
-            inputs.extend([cx.cotangent(0)?, cx.extra(0)?, cx.extra(1)?]);
+            inputs.extend([cx.cotangent(0)?, cx.extra(0)?, cx.extra(1)?, cx.extra(2)?]);
             self.form
         };
         let op = Counts { form, quantity: self.quantity, wanted };
@@ -109,13 +115,16 @@ impl Inference {
     fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let scores = Scores::read::<F>(self.form, cx)?;
         if !self.quantity.has_gradient() {
-            return add_wide(cx.zeroed_output::<F>(0)?, |out| {
-                match self.quantity {
-                    _ if scores.is_empty() || out.is_empty() => {}
-                    Quantity::Marginals => Sweeps::new(&scores, true)?.marginals(out, &mut [])?,
-                    _ => Sweeps::new(&scores, false)?.marginals(&mut [], out)?,
+            return add_wide(cx.zeroed_output::<F>(0)?, |out| match self.quantity {
+                _ if scores.is_empty() || out.is_empty() => Ok(()),
+                Quantity::Marginals => {
+                    Sweeps::new(&scores, true)?.marginals(out, &mut [])?;
+                    handover::marginals(&scores, Part::Emissions, out)
                 }
-                Ok(())
+                _ => {
+                    Sweeps::new(&scores, false)?.marginals(&mut [], out)?;
+                    handover::marginals(&scores, Part::Moves, out)
+                }
             });
         }
         let mut results = memory::zeroed::<f64>(self.form.rows)?;
@@ -125,22 +134,27 @@ impl Inference {
             if !scores.is_empty() {
                 viterbi(&scores, &mut results, paths)?;
             }
-        } else if !scores.is_empty() {
-            let paths = self
-                .form
-                .input(Part::Tags)
-                .map(|input| cx.input(input)?.values::<i64>())
-                .transpose()?;
-            Sweeps::new(&scores, true)?
-                .log_partitions(&mut results, cx.extra(1)?.unwrap_or_default())?;
-            if let Some(paths) = paths {
+        } else {
+            if !scores.is_empty() {
+                Sweeps::new(&scores, true)?
+                    .log_partitions(&mut results, cx.extra(1)?.unwrap_or_default())?;
+            }
+            let is_handed = handover::log_partitions(&scores, &mut results)?;
+            cx.extra::<bool>(2)?.into_iter().for_each(|kept| kept.copy_from_slice(&is_handed));
+        }
+        match self.form.input(Part::Tags) {
+            Some(_) if scores.is_empty() => {}
+            Some(input) => {
+                let paths = cx.input(input)?.values::<i64>()?;
                 scores.check_tags(&paths, &results)?;
-                for (row, result) in results.iter_mut().enumerate() {
-                    *result = match *result {
-                        f64::INFINITY => f64::NAN,
-                        log_z if log_z.is_finite() => scores.of_path(row, &paths) - log_z,
-                        other => other,
-                    };
+                let rows = results.iter_mut().zip(paths.chunks(self.form.steps)).enumerate();
+                for (row, (log_z, path)) in rows.filter(|(_, (log_z, _))| log_z.is_finite()) {
+                    *log_z = log_probability(scores.of_path(row, path), *log_z);
+                }
+            }
+            None => {
+                for (result, &offset) in results.iter_mut().zip(&scores.offsets) {
+                    *result = restored(*result, offset);
                 }
             }
         }
@@ -219,8 +233,13 @@ impl Counts {
             let negated = self.quantity == Quantity::LogProb;
             let weights: Vec<_> =
                 weights.iter().map(|&weight| if negated { -weight } else { weight }).collect();
-            let saved = cx.input(first + 2)?.values()?;
-            expected(&scores, &saved, &weights, &mut gradients, &mut tallies)?;
+            let (saved, is_handed) =
+                (cx.input(first + 2)?.values()?, cx.input(first + 3)?.values()?);
+            let unless_handed =
+                |(&weight, &is_handed)| if is_handed { Default::default() } else { weight };
+            let own: Vec<_> = weights.iter().zip(&*is_handed).map(unless_handed).collect();
+            expected(&scores, &saved, &own, &mut gradients, &mut tallies)?;
+            handover::add_expected(&scores, &is_handed, &weights, &mut gradients, &mut tallies)?;
             // The sweeps keep a NaN row out of what all rows share, but a NaN cotangent must show there.
             if weights.iter().zip(&*results).any(|(g, y)| g.as_f64().is_nan() && y.is_finite()) {
                 let moves = self.form.is_factored().then_some(Part::Moves);

@@ -1,14 +1,17 @@
-//! A chain's inputs as slices, and sums along a given path.
+//! A chain's [centred](crate::centring) inputs as slices, and sums along a given path.
+
+use std::ops::Range;
 
 use dioid_checkpoint::internal::Kind;
 use dioid_cpu::matrix::MatRef;
-use dioid_cpu::memory;
+use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::simd::Real;
 use dioid_tensor::internal::{Elements, FloatElement, wide_values};
 use dioid_tensor::op::ForwardContext;
 use dioid_tensor::{Result, bail};
 
 use crate::arguments::read_lengths;
+use crate::centring::shift;
 
 /// The inputs of a chain's operations, in their order. All but the first may be absent.
 #[derive(Clone, Copy, PartialEq)]
@@ -68,6 +71,8 @@ pub struct Scores<'a, T> {
     /// One for each tag.
     zeros: Vec<T>,
     pub lengths: Vec<usize>,
+    /// What was taken out of the score of each row's paths.
+    pub offsets: Vec<f64>,
 }
 
 impl<'a, T: Real> Scores<'a, T> {
@@ -83,7 +88,43 @@ impl<'a, T: Real> Scores<'a, T> {
             }
             zeros = memory::zeroed(form.tags)?;
         }
-        Ok(Self { form, parts, zeros, lengths })
+        let mut scores = Self { form, parts, zeros, lengths, offsets: memory::zeroed(form.rows)? };
+        if !scores.is_empty() {
+            scores.centre()?;
+        }
+        Ok(scores)
+    }
+
+    /// Centres the same choices as the engine does.
+    fn centre(&mut self) -> Result<()> {
+        let (Form { steps, tags, .. }, is_factored) = (self.form, self.form.is_factored());
+        let [moves, emissions, start, end] = &mut self.parts;
+        let centre_all = |scores: &mut Elements<'a, T>| centre(scores, 0..scores.len());
+        let boundaries = centre_all(start)? + centre_all(end)?;
+        let (own, len, transition) = match is_factored {
+            true => (emissions, tags, centre_all(moves)?),
+            false => (moves, tags.saturating_mul(tags), 0.0),
+        };
+        // Edges have one step fewer than their rows.
+        let fewer = usize::from(!is_factored);
+        for (row, &length) in self.lengths.iter().enumerate().filter(|&(_, &length)| length > 0) {
+            let mut offset = boundaries + (length - 1) as f64 * transition;
+            for step in (row * (steps - fewer)..).take(length - fewer) {
+                offset += centre(own, step * len..(step + 1) * len)?;
+            }
+            self.offsets[row] = offset;
+        }
+        Ok(())
+    }
+
+    /// All that a row has of the emissions or the moves.
+    pub fn of_row(&self, part: Part, row: usize) -> &[T] {
+        let all = &self.parts[part as usize];
+        if part == Part::Moves && self.form.is_factored() {
+            return all;
+        }
+        let len = all.len() / self.form.rows;
+        &all[row * len..][..len]
     }
 
     pub fn is_empty(&self) -> bool {
@@ -167,12 +208,48 @@ impl<'a, T: Real> Scores<'a, T> {
         }
     }
 
-    /// The score of a row's path.
-    pub fn of_path(&self, row: usize, paths: &[i64]) -> f64 {
-        let mut score = 0.0;
-        self.along(row, paths, |part, index| {
-            score += self.parts[part as usize].get(index).map_or(0.0, |value| value.as_f64())
-        });
-        score
+    /// The score of a row's path, whose tags are in range.
+    pub fn of_path(&self, row: usize, path: &[i64]) -> f64 {
+        let (tags, path) = (self.form.tags, &path[..self.lengths[row]]);
+        let (Some(&first), Some(&last)) = (path.first(), path.last()) else { return 0.0 };
+        let (moves, emissions) = (self.of_row(Part::Moves, row), self.of_row(Part::Emissions, row));
+        let mut score = self.boundary(Part::Start)[first as usize].as_f64();
+        let pairs = path.windows(2).map(|pair| (pair[0] as usize * tags, pair[1] as usize));
+        if self.form.is_factored() {
+            score += emissions[first as usize].as_f64();
+            for ((from, to), emissions) in pairs.zip(emissions[tags..].chunks_exact(tags)) {
+                score += moves[from + to].as_f64() + emissions[to].as_f64();
+            }
+        } else {
+            for (step, (from, to)) in pairs.enumerate() {
+                score += moves[step * tags * tags + from + to].as_f64();
+            }
+        }
+        score + self.boundary(Part::End)[last as usize].as_f64()
     }
+}
+
+/// Centres the scores of one choice, and gives what it takes out of them.
+#[inline(always)]
+fn centre<T: Real>(scores: &mut Elements<'_, T>, choice: Range<usize>) -> memory::Result<f64> {
+    let shift = shift(scores[choice.clone()].iter().copied());
+    if shift == T::zero() { Ok(0.0) } else { subtract(scores, choice, shift) }
+}
+
+/// The first scores to change make a copy of all.
+#[cold]
+fn subtract<T: Real>(
+    scores: &mut Elements<'_, T>,
+    range: Range<usize>,
+    shift: T,
+) -> memory::Result<f64> {
+    if let Elements::Borrowed(given) = *scores {
+        let mut copy = Scratch::new(given.len())?;
+        copy.copy_from_slice(given);
+        *scores = Elements::Copied(copy);
+    }
+    if let Elements::Copied(copy) = scores {
+        copy[range].iter_mut().for_each(|score| *score -= shift);
+    }
+    Ok(shift.as_f64())
 }

@@ -15,13 +15,13 @@ use dioid_cpu::transpose::transpose;
 use dioid_cpu::{dispatch, reduce};
 
 use super::scores::Scores;
-use super::trellis::{Backward, Forward, Group, Step};
+use super::trellis::{Backward, Forward, Group, Step, far};
 
 /// The transitions, with what every group needs of them.
 pub struct Transitions<'a, T> {
-    pub matrix: MatRef<'a, T>,
-    /// Each column's maximum, or NaN if it has one.
-    pub maxima: Scratch<T>,
+    matrix: MatRef<'a, T>,
+    /// Each column's maximum. It is NaN if the column has a NaN, or a score that is too high for the sweeps.
+    maxima: Scratch<T>,
     /// The transpose, made on its first use.
     columns: std::sync::OnceLock<Result<Scratch<T>>>,
 }
@@ -32,11 +32,12 @@ impl<'a, T: Real> Transitions<'a, T> {
         let (matrix, mut maxima) =
             (MatRef::new(scores.moves(0, 1), tags, tags), Scratch::new(tags)?);
         reduce::rows_of(Level::current(), &reduce::MAX, &matrix.t(), 0, &mut maxima)?;
+        maxima.iter_mut().filter(|top| **top > far()).for_each(|top| *top = T::nan());
         Ok(Self { matrix, maxima, columns: Default::default() })
     }
 
     /// Row `j` holds the scores of the moves into tag `j`.
-    pub fn columns(&self) -> Result<MatRef<'_, T>> {
+    fn columns(&self) -> Result<MatRef<'_, T>> {
         let tags = self.maxima.len();
         let columns = self.columns.get_or_init(|| {
             let mut columns = Scratch::matrix(tags, tags)?;
@@ -145,10 +146,6 @@ impl<T: Real> Forward<T> for SharedForward<'_, T> {
             });
         }
         Ok(())
-    }
-
-    fn needs_centring(&self) -> bool {
-        true
     }
 
     fn offsets(&self) -> &[T] {

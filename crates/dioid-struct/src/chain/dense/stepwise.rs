@@ -8,7 +8,7 @@ use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::reduce::{MAX, Reducer};
 use dioid_cpu::simd::{Isa, Real, Vector, for_vectors};
 
-use super::trellis::{Backward, Forward, Group, Step};
+use super::trellis::{Backward, Forward, Group, Step, far};
 
 /// The terms `before[i] + moves[i, j]` of one step of one row, for a vector of tags `j`.
 #[derive(Clone, Copy)]
@@ -22,8 +22,12 @@ pub struct Terms<'a, T> {
 impl<T: Real> Terms<'_, T> {
     #[inline(always)]
     fn from<S: Isa>(&self, isa: S, i: usize) -> Vector<T, S> {
-        Vector::splat(isa, self.before[i])
-            + Vector::load(isa, &self.moves[i * self.before.len() + self.at..][..self.lanes])
+        Vector::splat(isa, self.before[i]) + self.moves_from(isa, i)
+    }
+
+    #[inline(always)]
+    fn moves_from<S: Isa>(&self, isa: S, i: usize) -> Vector<T, S> {
+        Vector::load(isa, &self.moves[i * self.before.len() + self.at..][..self.lanes])
     }
 
     /// The largest, or NaN if any is.
@@ -54,12 +58,16 @@ impl<T: Real, const MAX_ONLY: bool> Forward<T> for StepwiseForward<'_, T, MAX_ON
                     #[inline(always)]
                     |at, lanes| {
                         let terms = Terms { before, moves, at, lanes };
-                        let (mut top, mut sum) = (terms.top(isa), Vector::of(isa, 0.0));
+                        let mut top = terms.top(isa);
                         if !MAX_ONLY {
+                            let [mut sum, mut highest] = [Vector::of(isa, 0.0); 2];
                             for i in 0..tags {
                                 sum = sum + (terms.from(isa, i) - top).exp_or_zero();
+                                highest = highest.max(terms.moves_from(isa, i));
                             }
                             top = top + Vector::of(isa, 1.0).max(sum).ln_in_range(0);
+                            let is_too_high = highest.gt(Vector::splat(isa, far()));
+                            top = is_too_high.select(Vector::of(isa, f64::NAN), top);
                         }
                         top.store(&mut out[at..][..lanes]);
                     },
@@ -67,10 +75,6 @@ impl<T: Real, const MAX_ONLY: bool> Forward<T> for StepwiseForward<'_, T, MAX_ON
             }
         });
         Ok(())
-    }
-
-    fn needs_centring(&self) -> bool {
-        true
     }
 
     fn offsets(&self) -> &[T] {
@@ -137,7 +141,7 @@ impl<T: Real> Backward<T> for StepwiseBackward<'_, T> {
                                 * Vector::load(isa, &scales[at..][..n]);
                             sum = sum + moved;
                             if let Some((edges, weight)) = &mut edges {
-                                (moved * Vector::splat(isa, *weight))
+                                (moved.min(Vector::of(isa, 1.0)) * Vector::splat(isa, *weight))
                                     .store(&mut edges[i * tags + at..][..n]);
                             }
                         },

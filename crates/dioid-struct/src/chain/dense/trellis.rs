@@ -6,6 +6,9 @@
 //! The forward sweep keeps log-space *states* with their maximum taken out, and adds the maxima in
 //! f64. The backward sweep is its adjoint: it carries the marginals themselves, which are between
 //! 0 and 1, and normalises them every few steps. So nothing drifts, and what underflows does not matter.
+//!
+//! A state's rounding error grows with its size. That is harmless for one that trails [`far`] behind
+//! and stays there. If such a state catches up, the row's total becomes NaN and `handover` takes it.
 
 use std::ops::Range;
 
@@ -47,9 +50,6 @@ pub trait Forward<T> {
     /// Writes the states that follow `before`, without emissions and less [`Forward::offsets`].
     fn advance(&mut self, step: &Step, before: &[T], out: &mut [T]) -> Result<()>;
 
-    /// Whether each step's states need their maximum taken out, or only a few steps' do.
-    fn needs_centring(&self) -> bool;
-
     /// What is still to be added to each tag's state.
     fn offsets(&self) -> &[T];
 }
@@ -69,6 +69,13 @@ pub fn group_size(form: &Form) -> usize {
 
 /// What only guards against drift is done at one step in this many.
 pub const RARELY: usize = 8;
+
+/// The largest size of a sum that is rounded finely enough. No move and no `end` may be higher, so a state
+/// that trails by more than twice this adds nothing to the sums that are smaller.
+#[inline(always)]
+pub fn far<T: Real>() -> T {
+    T::of(if size_of::<T>() < size_of::<f64>() { 128.0 } else { 1e6 })
+}
 
 /// Calls `f` with each group and its item of `parts`.
 pub fn for_groups<T: Real, P: Send>(
@@ -148,16 +155,14 @@ impl<T: Real> Group<'_, T> {
         Ok(())
     }
 
-    /// Fills `states`, and adds the maxima to each row's total. That of a row that ends becomes `last`
-    /// of it and of the row's last states.
+    /// Fills `states`, and adds the maxima to each row's total. That of a row that ends becomes its `log Z`.
     pub fn forward(
         &self,
         rule: &mut dyn Forward<T>,
         states: &mut [T],
         totals: &mut [f64],
-        last: &dyn Fn(f64, &[T]) -> f64,
     ) -> Result<()> {
-        let (tags, always_centre) = (self.tags(), rule.needs_centring());
+        let tags = self.tags();
         let (mut rows, mut before, mut start) =
             (self.reaching(self.steps.start), 0, self.entry_len());
         let mut incoming = Scratch::filled(rows.saturating_mul(tags), T::zero())?;
@@ -178,47 +183,45 @@ impl<T: Real> Group<'_, T> {
                 for ((state, &offset), &end) in
                     ending.iter_mut().zip(offsets).zip(self.scores.boundary(Part::End))
                 {
-                    *state = (*state + offset) + end;
+                    *state = if end > far() { T::nan() } else { (*state + offset) + end };
                 }
             }
-            let centre = always_centre || index % RARELY == 0;
-            dispatch!(self.level, |isa| simd::specialised::<T, _, _>(
-                isa,
-                tags,
-                #[inline(always)]
-                |tags| if centre {
-                    self.enter::<_, true>(
+            dispatch!(self.level, |isa| {
+                simd::specialised::<T, _, _>(
+                    isa,
+                    tags,
+                    #[inline(always)]
+                    |tags| {
+                        self.enter(
+                            isa,
+                            [index, rows],
+                            incoming,
+                            &offsets[..tags],
+                            &mut here[..len],
+                            totals,
+                        )
+                    },
+                );
+                for slot in going_on..rows {
+                    let sum = reduce::fold_with(
                         isa,
-                        [index, rows],
-                        incoming,
-                        &offsets[..tags],
-                        &mut here[..len],
-                        totals,
-                    )
-                } else {
-                    self.enter::<_, false>(
-                        isa,
-                        [index, rows],
-                        incoming,
-                        &offsets[..tags],
-                        &mut here[..len],
-                        totals,
-                    )
-                },
-            ));
-            for slot in going_on..rows {
-                let total = &mut totals[self.order[slot] - self.rows.start];
-                *total = last(*total, &here[slot * tags..][..tags]);
-            }
+                        &Sum,
+                        &here[slot * tags..][..tags],
+                        #[inline(always)]
+                        |state| state.exp_or_zero(),
+                    );
+                    totals[self.order[slot] - self.rows.start] += sum.as_f64().ln();
+                }
+            });
             (rows, before, start) = (going_on, start, start + len);
         }
         Ok(())
     }
 
-    /// Adds the emissions to `incoming`, and `offsets` to the rows that go on. If `CENTRE`, moves
-    /// each row's maximum to its total.
+    /// Adds the emissions to `incoming`, and `offsets` to the rows that go on. Moves each row's
+    /// maximum to its total.
     #[inline(always)]
-    fn enter<S: Isa, const CENTRE: bool>(
+    fn enter<S: Isa>(
         &self,
         isa: S,
         [step, rows]: [usize; 2],
@@ -241,7 +244,8 @@ impl<T: Real> Group<'_, T> {
                 tags,
                 #[inline(always)]
                 |at, n| {
-                    let score = sum_of(isa, [incoming, offsets, emissions], at, n);
+                    let score = sum_of(isa, incoming, offsets, at, n)
+                        + Vector::load(isa, &emissions[at..][..n]);
                     let whole = n == isa.lanes::<T>();
                     top = top.max(if whole {
                         score
@@ -251,46 +255,28 @@ impl<T: Real> Group<'_, T> {
                     nan = nan | score.is_nan();
                 },
             );
-            let top = match nan.any() {
-                true => T::nan(),
-                false if CENTRE => top.reduce_max(),
-                false => T::zero(),
-            };
-            if CENTRE || top.is_nan() {
-                totals[row - self.rows.start] += top.as_f64();
-            }
-            // A row that is dead, by a NaN or an infinity, gets states of -inf.
-            let top = Vector::splat(isa, top);
+            let top = if nan.any() { T::nan() } else { top.reduce_max() };
+            // The maximum comes off the emission first. Where both are large that is exact, and the smaller
+            // terms keep their last bits. A row that is dead, by a NaN or an infinity, gets states of -inf.
+            let (shift, mut catches_up) = (Vector::splat(isa, top), Mask::none(isa));
             cover_vectors::<T, S>(
                 isa,
                 tags,
                 #[inline(always)]
                 |at, n| {
-                    lowest
-                        .max(sum_of(isa, [incoming, offsets, emissions], at, n) - top)
-                        .store(&mut states[at..][..n])
+                    let arrived = sum_of(isa, incoming, offsets, at, n);
+                    let state = arrived + (Vector::load(isa, &emissions[at..][..n]) - shift);
+                    let is_far = arrived.abs().gt(Vector::splat(isa, far()));
+                    catches_up = catches_up | (is_far & state.gt(Vector::splat(isa, hopeless())));
+                    lowest.max(state).store(&mut states[at..][..n]);
                 },
             );
+            let total = &mut totals[row - self.rows.start];
+            *total += top.as_f64();
+            if catches_up.any() || top.abs() > far() {
+                *total += centre_again(top, incoming, offsets, states);
+            }
         }
-    }
-
-    /// The forward sweep in the log semiring. The totals become each row's `log Z`.
-    pub fn log_partitions(
-        &self,
-        rule: &mut dyn Forward<T>,
-        states: &mut [T],
-        totals: &mut [f64],
-    ) -> Result<()> {
-        self.forward(rule, states, totals, &|total, last| {
-            let sum = dispatch!(self.level, |isa| reduce::fold_with(
-                isa,
-                &Sum,
-                last,
-                #[inline(always)]
-                |state| state.exp_or_zero(),
-            ));
-            total + sum.as_f64().max(1.0).ln()
-        })
     }
 
     /// The backward sweep. It writes each row's marginals, times its weight, to its row of `out`.
@@ -362,9 +348,31 @@ pub fn place(step: usize, is_last: bool) -> usize {
 }
 
 #[inline(always)]
-fn sum_of<T: Real, S: Isa>(isa: S, [a, b, c]: [&[T]; 3], at: usize, n: usize) -> Vector<T, S> {
-    (Vector::load(isa, &a[at..][..n]) + Vector::load(isa, &b[at..][..n]))
-        + Vector::load(isa, &c[at..][..n])
+fn sum_of<T: Real, S: Isa>(isa: S, a: &[T], b: &[T], at: usize, n: usize) -> Vector<T, S> {
+    Vector::load(isa, &a[at..][..n]) + Vector::load(isa, &b[at..][..n])
+}
+
+/// A state below this adds less than a rounding to any sum that is not [`far`].
+#[inline(always)]
+fn hopeless<T: Real>() -> T {
+    -(far::<T>() + far::<T>() + T::of(40.0))
+}
+
+/// Takes out of one row's states what the rounding of a large `top` left in them, and gives it. If the
+/// sweep cannot follow the row, it gives NaN and leaves the row dead.
+#[cold]
+fn centre_again<T: Real>(top: T, incoming: &[T], offsets: &[T], states: &mut [T]) -> f64 {
+    if top.is_finite() {
+        let rest = states.iter().fold(T::neg_infinity(), |rest, &state| rest.max(state));
+        states.iter_mut().for_each(|state| *state -= rest);
+        let mut all = incoming.iter().zip(offsets).zip(&*states);
+        if all.all(|((&sum, &offset), &state)| (sum + offset).abs() <= far() || state <= hopeless())
+        {
+            return rest.as_f64();
+        }
+    }
+    states.fill(T::neg_infinity());
+    if top == T::neg_infinity() { 0.0 } else { f64::NAN }
 }
 
 #[inline(always)]
@@ -389,7 +397,7 @@ fn normalise<T: Real, S: Isa>(
         |at, n| {
             let marginal = Vector::load(isa, &raw[at..][..n]) * scale;
             marginal.store(&mut marginals[at..][..n]);
-            (marginal * weight).store(&mut weighted[at..][..n]);
+            (marginal.min(Vector::of(isa, 1.0)) * weight).store(&mut weighted[at..][..n]);
         },
     );
 }
