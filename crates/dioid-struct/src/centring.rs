@@ -13,6 +13,12 @@ const LARGE: f64 = 1024.0;
 /// From here on, not even sums in f64 keep the other scores.
 const HUGE: f64 = (1u64 << 27) as f64;
 
+/// Whether a score is small enough to show that its choice needs no centring.
+#[inline(always)]
+pub fn is_ordinary<T: Real>(score: T) -> bool {
+    score.abs() < T::of(LARGE)
+}
+
 /// What to subtract from the scores of a choice: the finite one nearest to 0, if all are large and have
 /// one sign, and otherwise 0. The first ordinary score ends the search.
 ///
@@ -22,7 +28,7 @@ const HUGE: f64 = (1u64 << 27) as f64;
 pub fn shift<T: Real>(scores: impl IntoIterator<Item = T>) -> T {
     let (mut low, mut high) = (T::infinity(), T::neg_infinity());
     for score in scores {
-        if score.abs() < T::of(LARGE) {
+        if is_ordinary(score) {
             return T::zero();
         }
         if score.is_finite() {

@@ -4,6 +4,7 @@
 //! they give a row a total of NaN. The engine keeps exponents apart and turns to f64 by itself, so it
 //! then takes that row. If it finds NaN too, the row really has one, and stays as the sweeps left it.
 
+use dioid_checkpoint::internal::Kind;
 use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory::{self, collected};
 use dioid_cpu::simd::Real;
@@ -12,6 +13,9 @@ use dioid_tensor::Result;
 use super::scores::{Form, Part, Scores};
 use crate::chain::recurrence::{Moves, Recurrence};
 use crate::engine::{self, Circuit, Row, Slopes, Subject, parts, share_rows};
+
+/// The engine's chart takes several times the dense sweeps' memory a step, so it gets short pieces.
+const PIECE_STEPS: usize = 64;
 
 /// One row in the engine's terms. The inputs are its emissions, its moves, `start` and `end`.
 struct Handed<'a, T> {
@@ -54,6 +58,7 @@ fn hand_over<T: Real, Task: Send>(
     let repeated = scores.of_row(Part::Moves, 0).iter().copied().cycle();
     let repeated = collected(repeats * tags * tags, repeated)?;
 
+    let schedule = if schedule == Kind::Direct { Kind::Every(PIECE_STEPS) } else { schedule };
     share_rows::<T, _>(&model, &rows, schedule, 3, tasks, |_, subject, (row, task), circuit| {
         let inputs = [
             if is_factored { scores.of_row(Part::Emissions, *row) } else { &no_emissions },

@@ -11,7 +11,7 @@ use dioid_tensor::op::ForwardContext;
 use dioid_tensor::{Result, bail};
 
 use crate::arguments::read_lengths;
-use crate::centring::shift;
+use crate::centring::{is_ordinary, shift};
 
 /// The inputs of a chain's operations, in their order. All but the first may be absent.
 #[derive(Clone, Copy, PartialEq)]
@@ -109,8 +109,13 @@ impl<'a, T: Real> Scores<'a, T> {
         let fewer = usize::from(!is_factored);
         for (row, &length) in self.lengths.iter().enumerate().filter(|&(_, &length)| length > 0) {
             let mut offset = boundaries + (length - 1) as f64 * transition;
-            for step in (row * (steps - fewer)..).take(length - fewer) {
-                offset += centre(own, step * len..(step + 1) * len)?;
+            let (first, count) = (row * (steps - fewer), length - fewer);
+            // The first score of each step is nearly always enough to tell.
+            let firsts = own[first * len..][..count * len].chunks_exact(len).map(|step| step[0]);
+            if !firsts.fold(true, |all, score| all & is_ordinary(score)) {
+                for step in first..first + count {
+                    offset += centre(own, step * len..(step + 1) * len)?;
+                }
             }
             self.offsets[row] = offset;
         }
@@ -230,26 +235,19 @@ impl<'a, T: Real> Scores<'a, T> {
 }
 
 /// Centres the scores of one choice, and gives what it takes out of them.
-#[inline(always)]
+/// The first scores to change make a copy of all.
 fn centre<T: Real>(scores: &mut Elements<'_, T>, choice: Range<usize>) -> memory::Result<f64> {
     let shift = shift(scores[choice.clone()].iter().copied());
-    if shift == T::zero() { Ok(0.0) } else { subtract(scores, choice, shift) }
-}
-
-/// The first scores to change make a copy of all.
-#[cold]
-fn subtract<T: Real>(
-    scores: &mut Elements<'_, T>,
-    range: Range<usize>,
-    shift: T,
-) -> memory::Result<f64> {
+    if shift == T::zero() {
+        return Ok(0.0);
+    }
     if let Elements::Borrowed(given) = *scores {
         let mut copy = Scratch::new(given.len())?;
         copy.copy_from_slice(given);
         *scores = Elements::Copied(copy);
     }
     if let Elements::Copied(copy) = scores {
-        copy[range].iter_mut().for_each(|score| *score -= shift);
+        copy[choice].iter_mut().for_each(|score| *score -= shift);
     }
     Ok(shift.as_f64())
 }

@@ -238,7 +238,7 @@ impl<T: Real> Group<'_, T> {
             let goes_on = self.scores.lengths[row] > step + 1;
             let offsets = &(if goes_on { offsets } else { self.scores.zeros() })[..tags];
             // Adding twice is cheaper than reading back a partly stored vector.
-            let (mut top, mut nan) = (lowest, Mask::none(isa));
+            let mut top = lowest;
             cover_vectors::<T, S>(
                 isa,
                 tags,
@@ -252,13 +252,12 @@ impl<T: Real> Group<'_, T> {
                     } else {
                         Mask::first(isa, n).select(score, lowest)
                     });
-                    nan = nan | score.is_nan();
                 },
             );
-            let top = if nan.any() { T::nan() } else { top.reduce_max() };
+            let top = top.reduce_max();
             // The maximum comes off the emission first. Where both are large that is exact, and the smaller
-            // terms keep their last bits. A row that is dead, by a NaN or an infinity, gets states of -inf.
-            let (shift, mut catches_up) = (Vector::splat(isa, top), Mask::none(isa));
+            // terms keep their last bits.
+            let (shift, mut is_odd) = (Vector::splat(isa, top), Mask::none(isa));
             cover_vectors::<T, S>(
                 isa,
                 tags,
@@ -267,14 +266,16 @@ impl<T: Real> Group<'_, T> {
                     let arrived = sum_of(isa, incoming, offsets, at, n);
                     let state = arrived + (Vector::load(isa, &emissions[at..][..n]) - shift);
                     let is_far = arrived.abs().gt(Vector::splat(isa, far()));
-                    catches_up = catches_up | (is_far & state.gt(Vector::splat(isa, hopeless())));
-                    lowest.max(state).store(&mut states[at..][..n]);
+                    let most =
+                        is_far.select(Vector::splat(isa, hopeless()), Vector::splat(isa, far()));
+                    is_odd = is_odd | !state.le(most);
+                    state.store(&mut states[at..][..n]);
                 },
             );
             let total = &mut totals[row - self.rows.start];
             *total += top.as_f64();
-            if catches_up.any() || top.abs() > far() {
-                *total += centre_again(top, incoming, offsets, states);
+            if is_odd.any() || top.abs() > far::<T>() * T::of(8.0) {
+                *total += centre_again(top, [incoming, offsets, emissions], states);
             }
         }
     }
@@ -358,21 +359,25 @@ fn hopeless<T: Real>() -> T {
     -(far::<T>() + far::<T>() + T::of(40.0))
 }
 
-/// Takes out of one row's states what the rounding of a large `top` left in them, and gives it. If the
-/// sweep cannot follow the row, it gives NaN and leaves the row dead.
+/// Takes out of one row's states what the rounding of a large `top` left in them, and gives it. A row that
+/// has no path, or that the sweep cannot follow, gets states of -inf. The latter gives NaN.
 #[cold]
-fn centre_again<T: Real>(top: T, incoming: &[T], offsets: &[T], states: &mut [T]) -> f64 {
-    if top.is_finite() {
+fn centre_again<T: Real>(
+    top: T,
+    [incoming, offsets, emissions]: [&[T]; 3],
+    states: &mut [T],
+) -> f64 {
+    let arrived = |tag: usize| incoming[tag] + offsets[tag];
+    let is_clean = (0..states.len()).all(|tag| arrived(tag) + emissions[tag] < T::infinity());
+    if is_clean && top.is_finite() {
         let rest = states.iter().fold(T::neg_infinity(), |rest, &state| rest.max(state));
         states.iter_mut().for_each(|state| *state -= rest);
-        let mut all = incoming.iter().zip(offsets).zip(&*states);
-        if all.all(|((&sum, &offset), &state)| (sum + offset).abs() <= far() || state <= hopeless())
-        {
+        if (0..states.len()).all(|tag| arrived(tag).abs() <= far() || states[tag] <= hopeless()) {
             return rest.as_f64();
         }
     }
     states.fill(T::neg_infinity());
-    if top == T::neg_infinity() { 0.0 } else { f64::NAN }
+    if is_clean && !top.is_finite() { 0.0 } else { f64::NAN }
 }
 
 #[inline(always)]

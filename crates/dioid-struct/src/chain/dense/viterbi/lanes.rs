@@ -12,9 +12,15 @@ use dioid_cpu::simd::{Isa, MAX_LANES, Mask, Real, Vector};
 use dioid_cpu::transpose::{transpose, transposed};
 
 use super::close_calls::{Referee, States};
-use super::{centred, is_bounded, is_centred, lowered, state};
+use super::{centred, is_centred, lowered, state};
 use crate::chain::dense::scores::Part;
 use crate::chain::dense::trellis::Group;
+
+/// The most tags of this route.
+const MOST_TAGS: usize = 64;
+/// The lines of a table that has one for each tag and one more. A power of two lets a mask stand in for
+/// the check of an index.
+const LINES: usize = 2 * MOST_TAGS;
 
 pub struct Lanes<'a, T> {
     group: &'a Group<'a, T>,
@@ -38,33 +44,33 @@ impl<'a, T: Real> Lanes<'a, T> {
             (1.5 * (tags * tags.div_ceil(lanes)) as f64 + 60.0) * if is_pieced { 1.5 } else { 1.0 };
         let by_rows = (group.len() / tags) as f64 * by_row;
         let by_lanes = (steps * width / lanes) as f64 * (1.5 * tags as f64 + 40.0) * tags as f64;
-        (tags <= 64 && by_lanes < by_rows).then_some(Self { group, columns, width, steps })
+        // Steps are counted in floats.
+        (tags <= MOST_TAGS && steps < 1 << 24 && by_lanes < by_rows).then_some(Self {
+            group,
+            columns,
+            width,
+            steps,
+        })
     }
 
     /// Writes the group's best scores and paths.
     pub fn run(&self, best: &mut [f64], paths: &mut MatMut<'_, i64>) -> Result<()> {
-        let (group, tags, width) = (self.group, self.group.tags(), self.width);
-        let (rows, lanes) = (group.rows.len(), group.level.lanes::<T>());
+        let (group, width, rows) = (self.group, self.width, self.group.rows.len());
         let (mut lengths, mut taken) = (vec![0; width], vec![0.0; width]);
         lengths[..rows].copy_from_slice(&group.scores.lengths[group.rows.clone()]);
         let trellis = self.sweep(&lengths, &mut taken)?;
-
-        let mut moves = Scratch::matrix(tags.next_multiple_of(MAX_LANES), MAX_LANES)?;
-        let mut margins = Scratch::matrix(self.steps, lanes)?;
+        let Traced { winners, margins, least_margins } = self.trace_back(&trellis, &lengths)?;
+        let mut by_row = Scratch::matrix(width, self.steps)?;
+        transpose(group.level, winners.mat(self.steps, width), by_row.mat_mut(width, self.steps));
         let mut referee = Referee::new(group.scores, Some(self.columns))?;
-        for first in (0..rows).step_by(lanes) {
-            let (own, trellis) = (first..rows.min(first + lanes), &trellis[first..]);
-            let mut paths = paths.row_block(own.clone());
-            let lengths = &lengths[first..];
-            dispatch!(group.level, |isa| {
-                self.trace_back(isa, trellis, lengths, &mut moves, &mut margins, &mut paths)
-            });
-            for (lane, at) in own.enumerate() {
-                let (trellis, margins) = (&trellis[lane..], &margins[lane..]);
-                let mut states = LaneStates { trellis, width, margins, lanes };
-                best[at] =
-                    referee.settle(group.rows.start + at, &mut states, taken[at], paths.row(lane));
-            }
+        for lane in (0..rows).filter(|&lane| lengths[lane] > 0) {
+            let path = &mut paths.row(lane)[..lengths[lane]];
+            let winners = &by_row[lane * self.steps..];
+            path.iter_mut().zip(winners).for_each(|(tag, winner)| *tag = winner.to_index());
+            let (trellis, margins) = (&trellis[lane..], &margins[lane..]);
+            let mut states =
+                LaneStates { trellis, margins, least_margin: least_margins[lane], width };
+            best[lane] = referee.settle(group.rows.start + lane, &mut states, taken[lane], path);
         }
         Ok(())
     }
@@ -96,116 +102,154 @@ impl<'a, T: Real> Lanes<'a, T> {
             }
             dispatch!(group.level, |isa| {
                 for lane in (0..width).step_by(isa.lanes::<T>()) {
-                    let (incoming, states) = (&incoming[lane..], &mut states[lane..]);
-                    self.enter(isa, step, incoming, states, &lengths[lane..], &mut taken[lane..]);
+                    let own = lane..lane + isa.lanes::<T>();
+                    let (lengths, taken) = (&lengths[own.clone()], &mut taken[own]);
+                    let is_live = |lane: usize| step < lengths[lane];
+                    let is_spoiled = self.enter(isa, lane, &incoming, states);
+                    is_spoiled
+                        .lanes()
+                        .filter(|&lane| is_live(lane))
+                        .for_each(|lane| taken[lane] = f64::NAN);
+                    if is_centred::<T>(step) {
+                        let tops = self.centre(isa, lane, states);
+                        for (lane, (taken, top)) in taken.iter_mut().zip(tops.lanes()).enumerate() {
+                            *taken += if is_live(lane) { top.as_f64() } else { 0.0 };
+                        }
+                    }
                 }
             });
         }
         Ok(trellis)
     }
 
-    /// Turns one step's emissions into states, for one vector of rows.
+    /// Turns one step's emissions into states, for the vector of rows from `first` on. Tells which rows
+    /// have a state of NaN or +inf.
     #[inline(always)]
-    fn enter<S: Isa>(
-        &self,
-        isa: S,
-        step: usize,
-        incoming: &[T],
-        states: &mut [T],
-        lengths: &[usize],
-        taken: &mut [f64],
-    ) {
-        let (lanes, mut is_spoiled) = (isa.lanes::<T>(), Mask::none(isa));
-        let (tags, mut top) = (self.group.tags(), Vector::splat(isa, T::neg_infinity()));
-        for tag in 0..tags {
-            let slot = &mut states[tag * self.width..][..lanes];
-            let incoming = Vector::load(isa, &incoming[tag * self.width..][..lanes]);
+    fn enter<S: Isa>(&self, isa: S, first: usize, incoming: &[T], states: &mut [T]) -> Mask<T, S> {
+        let (own, mut is_spoiled) = (first..first + isa.lanes::<T>(), Mask::none(isa));
+        for (incoming, states) in
+            incoming.chunks_exact(self.width).zip(states.chunks_exact_mut(self.width))
+        {
+            let (incoming, slot) =
+                (Vector::load(isa, &incoming[own.clone()]), &mut states[own.clone()]);
             let emission = Vector::load(isa, slot);
             is_spoiled = is_spoiled | !(incoming + emission).lt(Vector::splat(isa, T::infinity()));
             state(incoming, emission).store(slot);
         }
-        for lane in is_spoiled.lanes().filter(|&lane| step < lengths[lane]) {
-            taken[lane] = f64::NAN;
-        }
-        if !is_centred::<T>(step) {
-            return;
-        }
-        for tag in 0..tags {
-            top = top.max(Vector::load(isa, &states[tag * self.width..][..lanes]));
-        }
-        for tag in 0..tags {
-            let slot = &mut states[tag * self.width..][..lanes];
-            centred(Vector::load(isa, slot), top).store(slot);
-        }
-        for ((taken, &length), top) in taken.iter_mut().zip(lengths).zip(top.lanes()) {
-            *taken += if step < length { top.as_f64() } else { 0.0 };
-        }
+        is_spoiled
     }
 
-    /// Follows one vector of rows back. Each step's `margins` get how far its winners are surely ahead of
-    /// the runners-up. `moves` is scratch.
+    /// Takes each of those rows' maximum out of its states, and gives it.
     #[inline(always)]
-    fn trace_back<S: Isa>(
-        &self,
-        isa: S,
-        trellis: &[T],
-        lengths: &[usize],
-        moves: &mut [T],
-        margins: &mut [T],
-        paths: &mut MatMut<'_, i64>,
-    ) {
-        let (tags, lanes) = (self.group.tags(), isa.lanes::<T>());
-        let (lengths, lowest) = (&lengths[..lanes], Vector::splat(isa, T::neg_infinity()));
-        // Each lane's scores of the moves into its next tag, or at its last step those of `end`.
-        let mut into_next = [self.group.scores.boundary(Part::End); MAX_LANES];
-        for step in (0..lengths.iter().copied().max().unwrap_or(0)).rev() {
-            for first in (0..tags).step_by(lanes) {
-                if tags - first <= 2 {
-                    for tag in first..tags {
-                        let to = &mut moves[tag * lanes..][..lanes];
-                        (0..lanes).for_each(|lane| to[lane] = into_next[lane][tag]);
-                    }
-                    continue;
-                }
-                let mut square = [lowest; MAX_LANES];
-                for lane in 0..lanes {
-                    square[lane] = Vector::load(isa, &into_next[lane][first..]);
-                }
-                let (square, to) =
-                    (transposed(square), &mut moves[first * lanes..][..lanes * lanes]);
-                for tag in 0..lanes {
-                    square[tag].store(&mut to[tag * lanes..]);
-                }
-            }
-            let (mut best, mut second) = (lowest, lowest);
-            let mut winner = Vector::splat(isa, T::from_index(0));
-            for (tag, moves) in moves.chunks_exact(lanes).take(tags).enumerate() {
-                let score =
-                    Vector::load(isa, &trellis[(step * tags + tag) * self.width..][..lanes])
-                        + Vector::load(isa, moves);
-                winner =
-                    score.gt(best).select(Vector::splat(isa, T::from_index(tag as i64)), winner);
-                second = second.max(best.min(score));
-                best = best.max(score);
-            }
-            if is_bounded::<T>() {
-                (lowered(best) - second).store(&mut margins[step * lanes..][..lanes]);
-            }
-            for lane in (0..lanes).filter(|&lane| step < lengths[lane]) {
-                let tag = winner.lanes()[lane].to_index();
-                paths.row(lane)[step] = tag;
-                into_next[lane] = self.columns.row(tag as usize);
+    fn centre<S: Isa>(&self, isa: S, first: usize, states: &mut [T]) -> Vector<T, S> {
+        let (own, mut top) =
+            (first..first + isa.lanes::<T>(), Vector::splat(isa, T::neg_infinity()));
+        for states in states.chunks_exact(self.width) {
+            top = top.max(Vector::load(isa, &states[own.clone()]));
+        }
+        for states in states.chunks_exact_mut(self.width) {
+            let slot = &mut states[own.clone()];
+            centred(Vector::load(isa, slot), top).store(slot);
+        }
+        top
+    }
+
+    /// For each vector of tags, a table whose line `j` has their moves into tag `j`. The line after the
+    /// last tag's has their `end`.
+    fn tables(&self) -> Result<Scratch<T>> {
+        let (tags, lanes) = (self.group.tags(), self.group.level.lanes::<T>());
+        let mut tables = Scratch::matrix(tags.div_ceil(lanes), LINES * lanes)?;
+        let end = self.group.scores.boundary(Part::End);
+        for (next, line) in (0..tags).map(|tag| self.columns.row(tag)).chain([end]).enumerate() {
+            for (table, moves) in tables.chunks_exact_mut(LINES * lanes).zip(line.chunks(lanes)) {
+                table[next * lanes..][..moves.len()].copy_from_slice(moves);
             }
         }
+        Ok(tables)
     }
+
+    /// Follows all rows back together, so that their chains of dependent loads overlap.
+    fn trace_back(&self, trellis: &[T], lengths: &[usize]) -> Result<Traced<T>> {
+        let (tags, width, tables) = (self.group.tags(), self.width, self.tables()?);
+        let lengths: Vec<_> = lengths.iter().map(|&length| T::of(length as f64)).collect();
+        let (mut winners, ended) =
+            (Scratch::matrix(self.steps + 1, width)?, T::from_index(tags as i64));
+        winners[self.steps * width..].fill(ended);
+        let mut margins = Scratch::matrix(self.steps, width)?;
+        let mut least_margins = Scratch::filled(width, T::infinity())?;
+        let (all, least) = ((&mut *winners, &mut *margins), &mut *least_margins);
+        dispatch!(self.group.level, |isa| {
+            for step in (0..self.steps).rev() {
+                let (winners, later) = all.0[step * width..][..2 * width].split_at_mut(width);
+                let margins = &mut all.1[step * width..][..width];
+                let states = &trellis[step * tags * width..][..tags * width];
+                for first in (0..width).step_by(isa.lanes::<T>()) {
+                    let own = first..first + isa.lanes::<T>();
+                    let (winner, margin) =
+                        self.winners(isa, first, states, &tables, &later[own.clone()]);
+                    let is_live =
+                        Vector::of(isa, step as f64).lt(Vector::load(isa, &lengths[own.clone()]));
+                    is_live
+                        .select(winner, Vector::splat(isa, ended))
+                        .store(&mut winners[own.clone()]);
+                    margin.store(&mut margins[own.clone()]);
+                    Vector::load(isa, &least[own.clone()]).min(margin).store(&mut least[own]);
+                }
+            }
+        });
+        Ok(Traced { winners, margins, least_margins })
+    }
+
+    /// For the vector of rows from `first` on, the first tag with the best sum of its state and its move
+    /// into the `later` tag, and how far that sum is surely ahead of the others.
+    #[inline(always)]
+    fn winners<S: Isa>(
+        &self,
+        isa: S,
+        first: usize,
+        states: &[T],
+        tables: &[T],
+        later: &[T],
+    ) -> (Vector<T, S>, Vector<T, S>) {
+        let (lanes, lowest) = (isa.lanes::<T>(), Vector::splat(isa, T::neg_infinity()));
+        let (mut best, mut second, mut winner) =
+            (lowest, lowest, Vector::splat(isa, T::from_index(0)));
+        let (mut states, mut tag) = (states.chunks_exact(self.width), 0);
+        for table in tables.chunks_exact(LINES * lanes) {
+            let mut square = [lowest; MAX_LANES];
+            for lane in 0..lanes {
+                let line = later[lane].to_index() as usize % LINES;
+                square[lane] = Vector::load(isa, &table[line * lanes..][..lanes]);
+            }
+            let moves = transposed(square);
+            for at in 0..lanes {
+                let Some(states) = states.next() else { break };
+                let score = Vector::load(isa, &states[first..first + lanes]) + moves[at];
+                winner = score.gt(best).select(Vector::splat(isa, T::from_index(tag)), winner);
+                second = second.max(best.min(score));
+                (best, tag) = (best.max(score), tag + 1);
+            }
+        }
+        (winner, lowered(best) - second)
+    }
+}
+
+/// What the traceback finds, as `[steps, width]`.
+struct Traced<T> {
+    /// The tags, as the integers behind the floats. Past a row's length they are the number of tags.
+    winners: Scratch<T>,
+    /// How far each is surely ahead of the runner-up.
+    margins: Scratch<T>,
+    /// Each lane's least.
+    least_margins: Scratch<T>,
 }
 
 /// One lane of the trellis and of the margins.
 struct LaneStates<'a, T> {
     trellis: &'a [T],
-    width: usize,
     margins: &'a [T],
-    lanes: usize,
+    least_margin: T,
+    width: usize,
 }
 
 impl<T: Real> States<T> for LaneStates<'_, T> {
@@ -215,6 +259,7 @@ impl<T: Real> States<T> for LaneStates<'_, T> {
     }
 
     fn last_close_call(&mut self, _: &[i64], end: usize, excess: T) -> Option<usize> {
-        (0..end).rev().find(|step| self.margins[step * self.lanes] <= excess)
+        let end = if self.least_margin <= excess { end } else { 0 };
+        (0..end).rev().find(|step| self.margins[step * self.width] <= excess)
     }
 }
