@@ -37,7 +37,8 @@ template <class T> INLINE T pull_back(int activation, T y, T cotangent) {
 
 // A call. A *position* counts the steps in the order of a direction's visit.
 template <class T> struct Sweep {
-    i64 directions, rows, steps, units, backwards, sequences;
+    // `width` is that of `h`, which a projection may make less than `units`.
+    i64 directions, rows, steps, units, width, backwards, sequences;
     i64 cell, phi, sigma;
     // Where each gate, in Keras's order, starts in a row of sums.
     i64 starts[4];
@@ -53,27 +54,33 @@ template <class T> struct Sweep {
     Matrices<T> outputs;
     // [direction, row, unit]: `h`, then `c` or `r * h`, then the output that a step repeats, if any does; or their cotangents.
     T *h, *inner, *echo;
+    // Shaped as `h`, in the backward pass: the product that took the following step's slopes back to its `h`.
+    const T* carried;
 
     INLINE int gates() const { return cell == LSTM ? 4 : 3; }
 };
 
-// [direction, row, gates · units], with the directions `apart`.
+// A product's results, as [direction, row, column], with the directions `apart`.
 template <class T> struct Sums {
     T* data;
     i64 apart;
 };
 
-// A thread's unit.
+// A thread's unit, in rows of `len` of them.
 template <class T> struct Place {
     const Sweep<T>& sweep;
-    i64 position, direction, row, unit, time;
+    i64 position, index, len, direction, row, unit;
 
-    INLINE Place(const Sweep<T>& sweep, i64 position, i64 index) : sweep(sweep), position(position), direction(index) {
-        unit = take_digit(direction, sweep.units), row = take_digit(direction, sweep.rows);
-        time = sweep.backwards || direction == 1 ? sweep.steps - 1 - position : position;
+    INLINE Place(const Sweep<T>& sweep, i64 position, i64 index, i64 len)
+        : sweep(sweep), position(position), index(index), len(len), direction(index) {
+        unit = take_digit(direction, len), row = take_digit(direction, sweep.rows);
     }
 
-    INLINE bool is_live() const { return !sweep.live || sweep.live[time * sweep.rows + row]; }
+    INLINE i64 time(i64 at) const { return sweep.backwards || direction == 1 ? sweep.steps - 1 - at : at; }
+    INLINE bool is_live(i64 at) const { return !sweep.live || sweep.live[time(at) * sweep.rows + row]; }
+    INLINE bool is_live() const { return is_live(position); }
+
+    INLINE T& in(Sums<T> values) const { return values.data[direction * values.apart + row * len + unit]; }
 
     INLINE T& in(Sums<T> sums, int gate) const {
         return sums.data[direction * sums.apart + row * sweep.gates() * sweep.units + sweep.starts[gate] + unit];
@@ -93,19 +100,44 @@ template <class T> struct Place {
     }
 
     INLINE bool has_output() const { return sweep.sequences || position == sweep.steps - 1; }
-    INLINE T& output() const { return sweep.outputs(direction, !sweep.sequences ? 0 : sweep.directions == 1 ? position : time, row, unit); }
+    INLINE T& output() const { return sweep.outputs(direction, !sweep.sequences ? 0 : sweep.directions == 1 ? position : time(position), row, unit); }
+
+    // Ends a live step with its new `h`.
+    INLINE void emit(T next) const {
+        save(sweep.gates() + 1, sweep.h[index]);
+        sweep.h[index] = next;
+        if (sweep.echo) sweep.echo[index] = next;
+        if (has_output()) output() = next;
+    }
+
+    // Ends a step that is not live.
+    INLINE void skip() const {
+        if (has_output()) output() = sweep.echo ? sweep.echo[index] : 0;
+    }
+
+    // Either of those in reverse. A live step takes the whole cotangent of its new `h`; any other gets 0 and leaves it.
+    INLINE T take_cotangent() const {
+        T shown = (has_output() ? output() : 0) + (sweep.echo ? sweep.echo[index] : 0), dh = sweep.h[index];
+        if (position + 1 < sweep.steps && is_live(position + 1)) dh += sweep.carried[index];
+        bool takes = is_live();
+        if (sweep.echo) sweep.echo[index] = takes ? 0 : shown;
+        sweep.h[index] = takes ? 0 : dh;
+        return takes ? dh + shown : 0;
+    }
 };
 
 // From the products `p` of the input and `q` of the state to the new state. Between a GRU's stages, `z` waits in `q`.
-template <class T> INLINE void gates(const Sweep<T>& sweep, i64 position, int stage, Sums<T> p, Sums<T> q) {
+// If a projection follows, `m` gets what it multiplies, and `emit_projected` ends the step.
+template <class T> INLINE void gates(const Sweep<T>& sweep, i64 position, int stage, Sums<T> p, Sums<T> q, Sums<T> m) {
     FOR_THREADS(index, sweep.directions * sweep.rows * sweep.units) {
-        Place<T> own(sweep, position, index);
+        Place<T> own(sweep, position, index, sweep.units);
         bool is_last_stage = sweep.cell != RESET_BEFORE || stage == CANDIDATE;
         if (!own.is_live()) {
             if (!is_last_stage) continue;
             // The kernels' gradients multiply what is saved by slopes of zero.
             NO_UNROLL for (int plane = 0; plane < sweep.gates() + 2; plane++) own.save(plane, 0);
-            if (own.has_output()) own.output() = sweep.echo ? sweep.echo[index] : 0;
+            if (m.data) own.in(m) = 0;
+            else own.skip();
             continue;
         }
         auto gate = [&](int activation, int which) {
@@ -113,14 +145,14 @@ template <class T> INLINE void gates(const Sweep<T>& sweep, i64 position, int st
             own.save(which, value);
             return value;
         };
-        T h = sweep.h[index], next;
+        T next;
         if (sweep.cell == LSTM) {
             T i = gate(sweep.sigma, 0), f = gate(sweep.sigma, 1), g = gate(sweep.phi, 2), o = gate(sweep.sigma, 3), c = sweep.inner[index];
             own.save(4, c);
             sweep.inner[index] = c = fma(f, c, i * g);
             next = o * activate(sweep.phi, c);
         } else {
-            T z, n;
+            T h = sweep.h[index], z, n;
             if (stage == CANDIDATE) {
                 z = own.in(q, 0), n = gate(sweep.phi, 2);
             } else {
@@ -135,18 +167,35 @@ template <class T> INLINE void gates(const Sweep<T>& sweep, i64 position, int st
             }
             next = fma(z, h, (1 - z) * n);
         }
-        own.save(sweep.gates() + 1, h);
-        sweep.h[index] = next;
-        if (sweep.echo) sweep.echo[index] = next;
-        if (own.has_output()) own.output() = next;
+        // A projected `h` does not fill its plane, all of which a loop may copy.
+        if (m.data) own.in(m) = next, own.save(sweep.gates() + 1, 0);
+        else own.emit(next);
+    }
+}
+
+// Ends a step whose new `h` a projection gave.
+template <class T> INLINE void emit_projected(const Sweep<T>& sweep, i64 position, Sums<T> h) {
+    FOR_THREADS(index, sweep.directions * sweep.rows * sweep.width) {
+        Place<T> own(sweep, position, index, sweep.width);
+        if (own.is_live()) own.emit(own.in(h));
+        else own.skip();
+    }
+}
+
+// Begins such a step in reverse: `dh` gets the cotangent that the projection takes back.
+template <class T> INLINE void take_projected(const Sweep<T>& sweep, i64 position, Sums<T> dh) {
+    FOR_THREADS(index, sweep.directions * sweep.rows * sweep.width) {
+        Place<T> own(sweep, position, index, sweep.width);
+        own.in(dh) = own.take_cotangent();
     }
 }
 
 // A step in reverse: the slopes of `p` and `q`, which differ only if the reset comes after the product. In `h`
-// stays the part of the old state's cotangent that needs no product.
-template <class T> INLINE void slopes(const Sweep<T>& sweep, i64 position, int stage, Sums<T> p, Sums<T> q) {
+// stays the part of the old state's cotangent that needs no product. With a projection, `m` brings the cotangent of
+// what that multiplied, and gets its value.
+template <class T> INLINE void slopes(const Sweep<T>& sweep, i64 position, int stage, Sums<T> p, Sums<T> q, Sums<T> m) {
     FOR_THREADS(index, sweep.directions * sweep.rows * sweep.units) {
-        Place<T> own(sweep, position, index);
+        Place<T> own(sweep, position, index, sweep.units);
         bool is_live = own.is_live();
         if (sweep.cell == RESET_BEFORE && stage == DIRECT) {
             if (!is_live) continue;
@@ -155,17 +204,17 @@ template <class T> INLINE void slopes(const Sweep<T>& sweep, i64 position, int s
             own.in(p, 1) = pull_back(sweep.sigma, r, product * own.saved(4));
             continue;
         }
-        T shown = (own.has_output() ? own.output() : 0) + (sweep.echo ? sweep.echo[index] : 0);
-        if (sweep.echo) sweep.echo[index] = is_live ? 0 : shown;
+        T dh = m.data ? own.in(m) : own.take_cotangent();
         if (!is_live) {
             NO_UNROLL for (int gate = 0; gate < sweep.gates(); gate++) own.in(p, gate) = own.in(q, gate) = 0;
+            if (m.data) own.in(m) = 0;
             continue;
         }
-        T dh = sweep.h[index] + shown;
         if (sweep.cell == LSTM) {
             T i = own.saved(0), f = own.saved(1), g = own.saved(2), o = own.saved(3), c = own.saved(4);
             T squashed = activate(sweep.phi, fma(f, c, i * g)), dc = sweep.inner[index] + pull_back(sweep.phi, squashed, dh * o);
-            sweep.h[index] = 0, sweep.inner[index] = dc * f;
+            sweep.inner[index] = dc * f;
+            if (m.data) own.in(m) = o * squashed;
             own.in(p, 0) = pull_back(sweep.sigma, i, dc * g), own.in(p, 1) = pull_back(sweep.sigma, f, dc * c);
             own.in(p, 2) = pull_back(sweep.phi, g, dc * i), own.in(p, 3) = pull_back(sweep.sigma, o, dh * squashed);
             continue;
@@ -182,9 +231,15 @@ template <class T> INLINE void slopes(const Sweep<T>& sweep, i64 position, int s
     }
 }
 
-#define KERNELS(T)                                                                                                                   \
-    KERNEL gates_##T(BY_VALUE Sweep<T> sweep, i64 position, int stage, Sums<T> p, Sums<T> q) { gates(sweep, position, stage, p, q); } \
-    KERNEL slopes_##T(BY_VALUE Sweep<T> sweep, i64 position, int stage, Sums<T> p, Sums<T> q) { slopes(sweep, position, stage, p, q); }
+#define KERNELS(T)                                                                                                      \
+    KERNEL gates_##T(BY_VALUE Sweep<T> sweep, i64 position, int stage, Sums<T> p, Sums<T> q, Sums<T> m) {               \
+        gates(sweep, position, stage, p, q, m);                                                                         \
+    }                                                                                                                   \
+    KERNEL slopes_##T(BY_VALUE Sweep<T> sweep, i64 position, int stage, Sums<T> p, Sums<T> q, Sums<T> m) {              \
+        slopes(sweep, position, stage, p, q, m);                                                                        \
+    }                                                                                                                   \
+    KERNEL emit_projected_##T(BY_VALUE Sweep<T> sweep, i64 position, Sums<T> h) { emit_projected(sweep, position, h); } \
+    KERNEL take_projected_##T(BY_VALUE Sweep<T> sweep, i64 position, Sums<T> dh) { take_projected(sweep, position, dh); }
 FOR_WIDE_FLOATS(KERNELS)
 
 // Leaves in `live` [time, row] only the steps before each row's length.

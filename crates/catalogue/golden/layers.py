@@ -80,8 +80,9 @@ def in_keras(make: Callable[..., keras.layers.RNN], x: Tensor, mask: Tensor, *we
 
 def bidirectional(x: Tensor, lengths: Tensor, h: Tensor, c: Tensor, *weights: Tensor) -> list[Tensor]:
     """Return the outputs and the last states of PyTorch's LSTM on a packed batch."""
-    layer = torch.nn.LSTM(SIZES["k"], SIZES["h"], bidirectional=True).double()
-    named = dict(zip(TORCH_NAMES + [f"{name}_reverse" for name in TORCH_NAMES], weights, strict=True))
+    width, units = h.shape[-1], c.shape[-1]
+    layer = torch.nn.LSTM(SIZES["k"], units, bidirectional=True, proj_size=width if width < units else 0).double()
+    named = dict(zip(layer.state_dict(), weights, strict=True))
     packed = pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
     outputs, states = torch.func.functional_call(layer, named, (packed, (h, c)))
     return [pad_packed_sequence(outputs, batch_first=True, total_length=x.shape[1])[0], *states]
@@ -121,4 +122,6 @@ def add(cases: Cases) -> None:
         # Keras multiplies in f32, whatever the dtype.
         cases.add(name, ["b t k:single", "b t:bool", *(f"{shape}:single" for shape in weights)], partial(in_keras, make))
     cases.add("bidirectional lstm", ["b t k", "b:2..=t", "2 b h", "2 b h", *["4h k", "4h h", "4h", "4h"] * 2], bidirectional)
+    projected = ["8h k", "8h h", "8h", "8h", "h 2h"]
+    cases.add("projected lstm", ["b t k", "b:2..=t", "2 b h", "2 b 2h", *projected * 2], bidirectional)
     cases.add("streamed gru", ["b t k", "b k", "3h k", "3h h", "3h", "3h"], streamed)

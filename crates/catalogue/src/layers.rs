@@ -3,7 +3,7 @@
 use dioid::approx::{self, Conv2dLayer, LinearLayer, Multiplier, Quantiser, Table8};
 use dioid::conv::{Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d};
 use dioid::rnn::{Cell, Init, Layer, LayerOptions, Layout, Stack, StackConfig, StackOptions};
-use dioid::{DType, Key, Result, Tensor};
+use dioid::{DType, Key, Result, Tensor, Tree};
 
 use crate::Kind::{Bool, Bytes, Single};
 use crate::{Arguments, Operator, operators};
@@ -86,6 +86,19 @@ fn torch(a: &mut dyn Arguments, cell: Cell, gates: usize) -> Result<Layer> {
     Layer::torch(cell, &kernel?, &recurrent?, Some((&first?, &second?)))
 }
 
+/// An LSTM of `2h` units that projects to `h` values.
+fn projected(a: &mut dyn Arguments) -> Result<Layer> {
+    let [kernel, recurrent, first, second, projection] =
+        ["8h k", "8h h", "8h", "8h", "h 2h"].map(|shape| a.real(shape));
+    Layer::torch_projected(
+        Cell::LSTM,
+        &kernel?,
+        &recurrent?,
+        Some((&first?, &second?)),
+        &projection?,
+    )
+}
+
 fn recurrent() -> Vec<Operator> {
     const LSTM: [&str; 3] = ["k 4h", "h 4h", "4h"];
     operators![a;
@@ -101,10 +114,16 @@ fn recurrent() -> Vec<Operator> {
             let y = stack.to_layout(Layout::Onnx)?.apply(&x, &options)?;
             (y.outputs, y.h, y.c)
         },
+        "projected lstm" => {
+            let (x, options) = (a.real("b t k")?, StackOptions::new().lengths(&a.lengths()?));
+            let options = options.h0(&a.real("2 b h")?).c0(&a.real("2 b 2h")?);
+            let y = Stack::new(vec![projected(a)?, projected(a)?], true)?.apply(&x, &options)?;
+            (y.outputs, y.h, y.c)
+        },
         "streamed gru" => {
             let (chunk, step) = (a.real("b t k")?, a.real("b k")?);
             let mut stream = torch(a, Cell::GRU, 3)?.stream(&LayerOptions::new())?;
-            [stream.feed(&chunk)?, stream.step(&step)?, stream.states()?.h]
+            [stream.feed(&chunk)?, stream.step(&step)?, stream.states()?.h].detach()
         },
     ]
 }
@@ -116,6 +135,7 @@ fn fresh() -> Vec<Operator> {
         "random linear" => LinearLayer::init(&Key::new(0), a.count(4), a.count(2), &exact()?)?,
         "random conv2d" => Conv2dLayer::init(&Key::new(0), a.count(4), a.count(2), a.count(3), &Conv2d::new(), &exact()?)?,
         "random lstm" => Init::keras().layer(&Key::new(0), Cell::LSTM, a.count(3), a.count(2))?,
+        "random projection" => Init::torch().proj_size(a.count(2)).layer(&Key::new(0), Cell::LSTM, a.count(3), a.count(4))?,
         "random stack" => {
             let config = StackConfig::new(Cell::GRU).num_layers(a.count(2)).bidirectional(true);
             Init::torch().stack(&Key::new(0), &config, a.count(3), a.count(2))?

@@ -126,7 +126,7 @@ fn sequences() -> Vec<Operator> {
             let mut stream = layer.stream(&LayerOptions::new())?;
             let first = stream.feed_masked(&a.real("b t k")?, &a.tensor("b t", Bool)?)?;
             stream.reset();
-            [first, stream.step(&a.real("b k")?)?]
+            [first, stream.step(&a.real("b k")?)?].detach()
         },
         "dependency tree" => DependencyTree::new(&a.real("b t t")?)?.multi_root(true).log_partition()?,
         "ctc" => ctc(a)?.zero_infinity(true).loss(Reduction::Sum)?,

@@ -8,7 +8,8 @@ use crate::layer::Layer;
 use crate::looped;
 use crate::options::{LayerOptions, Route};
 
-/// `h`, and `c` for an LSTM: each `[D, B, H]` in the wide type, or absent for zeros.
+/// `h`, and `c` for an LSTM: each `[D, B, H]` in the wide type, or absent for zeros. A projected `h` is
+/// `[D, B, P]`.
 pub type States = [Option<Tensor>; 2];
 
 /// A checked input with its live steps.
@@ -82,18 +83,21 @@ impl<'a> Call<'a> {
     }
 
     /// The options' initial states as `[count, B, H]`. `accepts` tells the other shapes that `shapes`
-    /// describes.
+    /// describes, for a state of some width.
     pub fn initial(
         &self,
         layer: &Layer,
         count: usize,
-        (shapes, accepts): (&str, impl Fn(&[usize]) -> bool),
+        (shapes, accepts): (&str, impl Fn(&[usize], usize) -> bool),
     ) -> Result<States> {
-        let (op, rows, units) = (self.op, self.rows, layer.units());
-        let [h, c] = [("h0", &self.options.h0), ("c0", &self.options.c0)].map(|(name, state)| {
+        let (op, rows, LayerOptions { h0, c0, .. }) = (self.op, self.rows, self.options);
+        let states = [("h0", h0, layer.output_size()), ("c0", c0, layer.units())];
+        let [h, c] = states.map(|(name, state, width)| {
             state.as_ref().map(|state| {
-                let (shape, full) = (state.shape(), [count, rows, units]);
-                if shape != full && !accepts(shape) {
+                let (shape, full) = (state.shape(), [count, rows, width]);
+                if shape != full && !accepts(shape, width) {
+                    let shapes =
+                        shapes.replace('H', if width == layer.units() { "H" } else { "P" });
                     bail!(Shape, op, "{name} has shape {shape:?}, but must be {shapes} = {full:?}");
                 }
                 same_dtype(op, (name, state.dtype()), ("x", layer.dtype()))?;
@@ -125,6 +129,8 @@ impl<'a> Call<'a> {
             steps: self.steps,
             inputs: first.input_size(),
             units: first.units(),
+            outputs: first.output_size(),
+            projects: first.projects(),
             time_major: options.time_major,
             backwards: options.go_backwards,
             repeats: !options.zero_output_for_mask,

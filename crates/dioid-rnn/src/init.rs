@@ -5,7 +5,7 @@ use dioid_tensor::{DType, Error, Key, Result, Tensor, bail};
 
 use crate::cell::Cell;
 use crate::layer::Layer;
-use crate::layout::{Layout, check_sizes};
+use crate::layout::{Layout, Sizes};
 use crate::stack::{Stack, StackConfig};
 
 const OP: &str = "rnn_init";
@@ -25,6 +25,7 @@ pub struct Init {
     layout: Layout,
     dtype: DType,
     bias: bool,
+    projection: Option<usize>,
 }
 
 impl Init {
@@ -38,7 +39,7 @@ impl Init {
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     pub fn keras() -> Self {
-        Self { layout: Layout::Keras, dtype: DType::F32, bias: true }
+        Self { layout: Layout::Keras, dtype: DType::F32, bias: true, projection: None }
     }
 
     /// As in PyTorch, and in its layout: every weight and bias is uniform within `±1/√H`.
@@ -77,6 +78,19 @@ impl Init {
         Self { bias, ..self }
     }
 
+    /// Gives LSTMs a [projection](Layer::torch_projected) to `size` values, or with 0 none, as PyTorch's
+    /// `proj_size` does. Only PyTorch's layout holds one.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, Init, Key};
+    /// let lstm = Init::torch().proj_size(3).layer(&Key::new(0), Cell::LSTM, 5, 8)?;
+    /// assert_eq!(lstm.weight("weight_hr").unwrap().shape(), [3, 8]);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    pub fn proj_size(self, size: usize) -> Self {
+        Self { projection: (size > 0).then_some(size), ..self }
+    }
+
     /// A layer from `inputs` features to `units`.
     ///
     /// ```
@@ -88,14 +102,18 @@ impl Init {
     ///
     /// # Errors
     /// If `units` is 0, the dtype is not a float, `key` is a batch, the weights are too large to
-    /// allocate, or PyTorch's layout is asked for a [`Cell::GRU_RESET_BEFORE`].
+    /// allocate, or PyTorch's layout is asked for a [`Cell::GRU_RESET_BEFORE`]. Also if `proj_size` is
+    /// above `units`, or is set for a GRU or for Keras's layout.
     pub fn layer(&self, key: &Key, cell: Cell, inputs: usize, units: usize) -> Result<Layer> {
-        check_sizes(OP, inputs, units)?;
+        let (sizes, projects) =
+            (Sizes { inputs, units, projection: self.projection }, self.projection.is_some());
+        sizes.check(OP)?;
+        self.layout.check_cell(OP, cell, projects)?;
         if !self.dtype.is_float() {
             bail!(DType, OP, "dtype is {}, but must be a float", self.dtype);
         }
         key.check_single(OP)?;
-        let (shapes, wide) = (self.layout.shapes(cell, inputs, units), self.dtype.wide());
+        let (shapes, wide) = (self.layout.shapes(cell, sizes, self.bias), self.dtype.wide());
         let keys = key.split(shapes.len())?;
         let draw = |(index, shape): (usize, &Vec<usize>)| {
             let key = keys.index(index)?;
@@ -112,13 +130,12 @@ impl Init {
             }?
             .to_dtype(self.dtype)
         };
-        let count = if self.bias { shapes.len() } else { 2 };
-        let tensors = shapes[..count].iter().enumerate().map(draw).collect::<Result<_>>()?;
-        Layer::new(OP, cell, self.layout, tensors, &str::to_owned)
+        let tensors = shapes.iter().enumerate().map(draw).collect::<Result<_>>()?;
+        Layer::new(OP, cell, self.layout, tensors, projects, &str::to_owned)
     }
 
     /// A stack from `inputs` features to `units` in each direction. The layers above the first take
-    /// `D·units` features.
+    /// `D·units` features, or `D·proj_size`.
     ///
     /// ```
     /// # use dioid_rnn::{Cell, Init, Key, StackConfig};
@@ -142,7 +159,11 @@ impl Init {
         let mut layers =
             memory::with_capacity(count).map_err(|error| Error::from(error).in_op(OP))?;
         for index in 0..count {
-            let inputs = if index < directions { inputs } else { directions * units };
+            let inputs = if index < directions {
+                inputs
+            } else {
+                directions * self.projection.unwrap_or(units)
+            };
             layers.push(self.layer(&key.fold_in(index as i64)?, cell, inputs, units)?);
         }
         Stack::new(layers, directions == 2)

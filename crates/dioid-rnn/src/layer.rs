@@ -8,7 +8,7 @@ use dioid_tensor::{DType, DynTree, Result, Tensor, Tree};
 use crate::call::{Call, States, narrow};
 use crate::cell::Cell;
 use crate::fused::{self, Prepared};
-use crate::layout::Layout;
+use crate::layout::{Layout, Sizes};
 use crate::options::{LayerOptions, Route};
 
 /// An LSTM or GRU layer: a [`Cell`], and its weights in a [`Layout`].
@@ -33,17 +33,17 @@ use crate::options::{LayerOptions, Route};
 pub struct Layer {
     cell: Cell,
     layout: Layout,
-    /// `[I, H]`, which `tensors` have unless a tree's leaves were replaced by others.
-    size: [usize; 2],
+    /// Those of `tensors`, unless a tree's leaves were replaced by others.
+    sizes: Sizes,
     dtype: DType,
-    /// In the order of the layout's names. The biases may be absent.
+    /// In the order of the layout's names. The biases may be absent, and a projection follows them.
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) prepared: Option<Prepared>,
     /// Whether `tensors` are known to fit.
     checked: bool,
 }
 
-/// The results of [`Layer::apply`].
+/// The results of [`Layer::apply`]. With a projection, all but `c` have `P` in place of `H`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LayerOutput {
@@ -103,6 +103,42 @@ impl Layer {
         Self::of(cell, Layout::Torch, [weight_ih, weight_hh].into_iter().chain(biases))
     }
 
+    /// An LSTM with PyTorch's `proj_size`: `weight_hr [P, H]` projects each step's `h` from `H` values to
+    /// `P`. The output, `h0` and the final `h` are then `P` wide, and `weight_hh` is `[4H, P]`.
+    ///
+    /// ```
+    /// use dioid_rnn::{Cell, DType, Layer, LayerOptions, Tensor};
+    ///
+    /// let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32);
+    /// let (weight_ih, weight_hh, weight_hr) = (zeros(&[12, 5])?, zeros(&[12, 2])?, zeros(&[2, 3])?);
+    /// let lstm = Layer::torch_projected(Cell::LSTM, &weight_ih, &weight_hh, None, &weight_hr)?;
+    /// let y = lstm.apply(&zeros(&[1, 7, 5])?, &LayerOptions::new())?;
+    /// assert_eq!((y.h.shape(), y.c.unwrap().shape()), (&[1, 2][..], &[1, 3][..]));
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`keras`](Self::keras), if the cell is no LSTM, and if `P` is not from 1 to `H`.
+    #[doc(alias = "proj_size")]
+    pub fn torch_projected(
+        cell: Cell,
+        weight_ih: &Tensor,
+        weight_hh: &Tensor,
+        biases: Option<(&Tensor, &Tensor)>,
+        weight_hr: &Tensor,
+    ) -> Result<Self> {
+        let biases = biases.into_iter().flat_map(<[_; 2]>::from);
+        let tensors = [weight_ih, weight_hh].into_iter().chain(biases).chain([weight_hr]);
+        Self::new(
+            cell.name(),
+            cell,
+            Layout::Torch,
+            tensors.cloned().collect(),
+            true,
+            &str::to_owned,
+        )
+    }
+
     /// A layer of ONNX's `W [1, GH, I]`, `R [1, GH, H]` and `B [1, 2GH]`. For two directions, see
     /// [`Stack::onnx`](crate::Stack::onnx).
     ///
@@ -126,19 +162,21 @@ impl Layer {
         layout: Layout,
         tensors: impl Iterator<Item = &'a Tensor>,
     ) -> Result<Self> {
-        Self::new(cell.name(), cell, layout, tensors.cloned().collect(), &str::to_owned)
+        Self::new(cell.name(), cell, layout, tensors.cloned().collect(), false, &str::to_owned)
     }
 
-    /// `label` turns a tensor's name into the user's.
+    /// If it `projects`, the last tensor is the projection. `label` turns a tensor's name into the user's.
     pub(crate) fn new(
         op: &str,
         cell: Cell,
         layout: Layout,
         tensors: Vec<Tensor>,
+        projects: bool,
         label: &dyn Fn(&str) -> String,
     ) -> Result<Self> {
-        let (size, dtype) = (layout.check(op, cell, &tensors, label)?, tensors[0].dtype());
-        Ok(Self { cell, layout, size, dtype, tensors, prepared: None, checked: true })
+        let (sizes, dtype) =
+            (layout.check(op, cell, &tensors, projects, label)?, tensors[0].dtype());
+        Ok(Self { cell, layout, sizes, dtype, tensors, prepared: None, checked: true })
     }
 
     /// The step that it computes.
@@ -171,10 +209,10 @@ impl Layer {
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     pub fn input_size(&self) -> usize {
-        self.size[0]
+        self.sizes.inputs
     }
 
-    /// `H`, the width of its states and its output.
+    /// `H`, the width of each gate and of an LSTM's `c`.
     ///
     /// ```
     /// # use dioid_rnn::{Cell, Init, Key};
@@ -182,7 +220,24 @@ impl Layer {
     /// # Ok::<(), dioid_rnn::Error>(())
     /// ```
     pub fn units(&self) -> usize {
-        self.size[1]
+        self.sizes.units
+    }
+
+    /// The width of its output and of `h`: `H`, or `P` if it has a projection.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, Init, Key};
+    /// let lstm = |init: Init| init.layer(&Key::new(0), Cell::LSTM, 5, 8);
+    /// assert_eq!(lstm(Init::torch())?.output_size(), 8);
+    /// assert_eq!(lstm(Init::torch().proj_size(3))?.output_size(), 3);
+    /// # Ok::<(), dioid_rnn::Error>(())
+    /// ```
+    pub fn output_size(&self) -> usize {
+        self.sizes.outputs()
+    }
+
+    pub(crate) fn projects(&self) -> bool {
+        self.sizes.projection.is_some()
     }
 
     /// The dtype of its weights, inputs and results.
@@ -210,16 +265,16 @@ impl Layer {
     }
 
     pub(crate) fn named(&self) -> impl Iterator<Item = (&'static str, &Tensor)> {
-        self.layout.names().iter().copied().zip(&self.tensors)
+        self.layout.names_of(self.tensors.len(), self.projects()).zip(&self.tensors)
     }
 
     /// This layer with other tensors. A tree may hold anything of the same structure, such as an
     /// optimiser's moments, so a misfit is an error only once the layer is used.
     pub(crate) fn with_tensors(&self, tensors: Vec<Tensor>) -> Self {
-        match self.layout.check("", self.cell, &tensors, &|_| String::new()) {
-            Ok(size) => {
+        match self.layout.check("", self.cell, &tensors, self.projects(), &|_| String::new()) {
+            Ok(sizes) => {
                 let dtype = tensors[0].dtype();
-                Self { size, dtype, tensors, prepared: None, checked: true, ..*self }
+                Self { sizes, dtype, tensors, prepared: None, checked: true, ..*self }
             }
             Err(_) => Self { tensors, prepared: None, checked: false, ..*self },
         }
@@ -229,7 +284,7 @@ impl Layer {
         if self.checked {
             Ok(())
         } else {
-            self.layout.check(op, self.cell, &self.tensors, label).map(drop)
+            self.layout.check(op, self.cell, &self.tensors, self.projects(), label).map(drop)
         }
     }
 
@@ -247,13 +302,14 @@ impl Layer {
     /// ```
     ///
     /// # Errors
-    /// If a [`Cell::GRU_RESET_BEFORE`] would go to PyTorch's, or the layer was rebuilt from leaves
-    /// that do not fit it.
+    /// If a [`Cell::GRU_RESET_BEFORE`] would go to PyTorch's, a projection would leave it, or the
+    /// layer was rebuilt from leaves that do not fit it.
     pub fn to_layout(&self, layout: Layout) -> Result<Self> {
         self.check("to_layout", &str::to_owned)?;
         if layout == self.layout {
             return Ok(self.clone());
         }
+        layout.check_cell("to_layout", self.cell, self.projects())?;
         let tensors = self.layout.convert(layout, self.cell, self.units(), &self.tensors)?;
         Ok(Self { layout, tensors, prepared: None, ..*self })
     }
@@ -281,7 +337,7 @@ impl Layer {
         let mut layer = self.clone();
         let is_packable = |x: &Tensor| !x.is_stand_in() && x.device().is_cpu();
         if layer.prepared.is_none() && self.tensors.iter().all(is_packable) {
-            let prepared = fused::prepare(self.cell, self.layout, &self.tensors);
+            let prepared = fused::prepare(self.cell, self.layout, self.projects(), &self.tensors);
             layer.prepared = Some(prepared.map_err(|error| error.in_op("prepare"))?);
         }
         Ok(layer)
@@ -349,8 +405,8 @@ impl Layer {
     ) -> Result<(Call<'a>, States)> {
         self.check(self.cell.name(), &str::to_owned)?;
         let call = Call::new(self.cell.name(), self, x, options)?;
-        let (rows, units) = (call.rows, self.units());
-        let accepts = |shape: &[usize]| shape == [rows, units] || shape == [rows, 1, units];
+        let rows = call.rows;
+        let accepts = |shape: &[usize], width| shape == [rows, width] || shape == [rows, 1, width];
         let initial = call.initial(self, 1, ("[B, H], [B, 1, H] or [1, B, H]", accepts))?;
         Ok((call, initial))
     }

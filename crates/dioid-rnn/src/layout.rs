@@ -11,6 +11,44 @@ use crate::cell::{Cell, Kind, parse};
 /// More inputs or units than any memory holds weights for. Below it, sizes can be multiplied freely.
 const MOST_WEIGHTS: usize = isize::MAX as usize >> 12;
 
+/// PyTorch's name for an LSTM's projection, which no other layout has.
+pub const PROJECTION: &str = "weight_hr";
+
+/// `I`, `H`, and `P` if the layer has a projection.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub inputs: usize,
+    pub units: usize,
+    pub projection: Option<usize>,
+}
+
+impl Sizes {
+    /// The width of `h`, and so of the output.
+    pub fn outputs(&self) -> usize {
+        self.projection.unwrap_or(self.units)
+    }
+
+    /// Checks that a layer has units, no more weights than can be counted, and no projection that
+    /// widens.
+    pub fn check(&self, op: &str) -> Result<()> {
+        let Self { inputs, units, .. } = *self;
+        if units == 0 {
+            bail!(Shape, op, "the number of units is 0, but must be at least 1");
+        }
+        if inputs.saturating_add(units).saturating_mul(units) > MOST_WEIGHTS {
+            bail!(
+                OutOfMemory,
+                op,
+                "{inputs} inputs and {units} units are too many weights to hold"
+            );
+        }
+        if let Some(size) = self.projection.filter(|size| !(1..=units).contains(size)) {
+            bail!(Shape, op, "proj_size is {size}, but must be from 1 to the {units} units");
+        }
+        Ok(())
+    }
+}
+
 /// A framework's way to store a layer. `G` is 4 for an LSTM and 3 for a GRU.
 ///
 /// | Layout | Kernels | Biases | LSTM gates | GRU gates |
@@ -18,6 +56,8 @@ const MOST_WEIGHTS: usize = isize::MAX as usize >> 12;
 /// | `keras` | `kernel [I, GH]`, `recurrent_kernel [H, GH]` | `bias [GH]`, the sum `b_x + b_h`; for [`Cell::GRU`], `[2, GH]` | i f g o | z r n |
 /// | `torch` | `weight_ih [GH, I]`, `weight_hh [GH, H]` | `bias_ih [GH]`, `bias_hh [GH]` | i f g o | r z n |
 /// | `onnx` | `W [1, GH, I]`, `R [1, GH, H]` | `B [1, 2GH]` | i o f g | z r n |
+///
+/// Only PyTorch's holds an LSTM's projection: `weight_hr [P, H]`, beside `weight_hh [4H, P]`.
 ///
 /// It parses from, and prints as, the name in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,6 +98,16 @@ impl Layout {
         }
     }
 
+    /// The names of a layer's `count` tensors. A projection comes last, as in PyTorch.
+    pub(crate) fn names_of(
+        self,
+        count: usize,
+        projects: bool,
+    ) -> impl Iterator<Item = &'static str> + Clone {
+        let own = &self.names()[..count - usize::from(projects)];
+        own.iter().copied().chain(projects.then_some(PROJECTION))
+    }
+
     /// For each gate in Keras's order, its place in this layout's.
     pub(crate) fn blocks(self, cell: Cell) -> &'static [usize] {
         match (self, cell.is_lstm()) {
@@ -73,15 +123,18 @@ impl Layout {
         self != Self::Keras
     }
 
-    /// The shape of each tensor of a layer with a bias.
-    pub(crate) fn shapes(self, cell: Cell, inputs: usize, units: usize) -> Vec<Vec<usize>> {
+    /// The shape of each tensor of a layer.
+    pub(crate) fn shapes(self, cell: Cell, sizes: Sizes, biased: bool) -> Vec<Vec<usize>> {
+        let Sizes { inputs, units, projection } = sizes;
         let width = cell.gates().saturating_mul(units);
-        match self {
+        let mut shapes = match self {
             Self::Keras if cell.kind == Kind::ResetAfter => {
                 vec![vec![inputs, width], vec![units, width], vec![2, width]]
             }
             Self::Keras => vec![vec![inputs, width], vec![units, width], vec![width]],
-            Self::Torch => vec![vec![width, inputs], vec![width, units], vec![width], vec![width]],
+            Self::Torch => {
+                vec![vec![width, inputs], vec![width, sizes.outputs()], vec![width], vec![width]]
+            }
             Self::Onnx => {
                 vec![
                     vec![1, width, inputs],
@@ -89,27 +142,40 @@ impl Layout {
                     vec![1, width.saturating_mul(2)],
                 ]
             }
+        };
+        if !biased {
+            shapes.truncate(2);
         }
+        shapes.extend(projection.map(|size| vec![size, units]));
+        shapes
     }
 
-    /// Checks that this layout can hold a cell.
-    fn check_cell(self, op: &str, cell: Cell) -> Result<()> {
+    /// Checks that this layout can hold a cell, with a projection if it `projects`.
+    pub(crate) fn check_cell(self, op: &str, cell: Cell, projects: bool) -> Result<()> {
+        if projects && !cell.is_lstm() {
+            bail!(Value, op, "only an LSTM has a projection ({PROJECTION}), and the cell is a GRU");
+        }
+        if projects && self != Self::Torch {
+            bail!(Value, op, "only PyTorch's layout holds a projection ({PROJECTION}), not {self}");
+        }
         if self == Self::Torch && cell.kind == Kind::ResetBefore {
             bail!(Value, op, "PyTorch's layout holds only the GRU with reset_after");
         }
         Ok(())
     }
 
-    /// Checks a layer's tensors, and gives `[I, H]`. `label` turns a tensor's name into the user's.
+    /// Checks a layer's tensors, and gives its sizes. `label` turns a tensor's name into the user's.
     pub(crate) fn check(
         self,
         op: &str,
         cell: Cell,
         tensors: &[Tensor],
+        projects: bool,
         label: &dyn Fn(&str) -> String,
-    ) -> Result<[usize; 2]> {
-        self.check_cell(op, cell)?;
-        let (names, rank) = (self.names(), if self == Self::Onnx { 3 } else { 2 });
+    ) -> Result<Sizes> {
+        self.check_cell(op, cell, projects)?;
+        let names: Vec<_> = self.names_of(tensors.len(), projects).collect();
+        let rank = if self == Self::Onnx { 3 } else { 2 };
         let size = |index: usize| match tensors[index].shape() {
             shape if shape.len() == rank => {
                 Ok(shape[if self == Self::Keras { 0 } else { rank - 1 }])
@@ -122,12 +188,16 @@ impl Layout {
                 shape.len()
             ),
         };
-        let (inputs, units, dtype) = (size(0)?, size(1)?, tensors[1].dtype());
-        let (recurrent, shapes) = (label(names[1]), self.shapes(cell, inputs, units));
+        // The projection sets `H`, or else the recurrent kernel, whose own fault is reported first.
+        let source = if projects { tensors.len() - 1 } else { 1 };
+        let (inputs, units, dtype) = (size(0)?, size(source)?, tensors[source].dtype());
+        let projection = projects.then(|| tensors[source].shape()[0]);
+        let sizes = Sizes { inputs, units, projection };
+        let shapes = self.shapes(cell, sizes, tensors.len() > 2 + usize::from(projects));
+        let source = label(names[source]);
         if !dtype.is_float() {
-            bail!(DType, op, "{recurrent} has dtype {dtype}, but must be a float");
+            bail!(DType, op, "{source} has dtype {dtype}, but must be a float");
         }
-        // The recurrent kernel sets `H`, so its own fault is the one to report first.
         for index in [1, 0].into_iter().chain(2..tensors.len()) {
             let (name, tensor) = (label(names[index]), &tensors[index]);
             if tensor.shape() != shapes[index] {
@@ -135,19 +205,19 @@ impl Layout {
                     Shape,
                     op,
                     "{name} has shape {:?}, but must be {:?} for {} gates of \
-                     {recurrent}'s {units} units",
+                     {source}'s {units} units",
                     tensor.shape(),
                     shapes[index],
                     cell.gates()
                 );
             }
-            same_dtype(op, (&name, tensor.dtype()), (&recurrent, dtype))?;
+            same_dtype(op, (&name, tensor.dtype()), (&source, dtype))?;
         }
-        check_sizes(op, inputs, units)?;
-        Ok([inputs, units])
+        sizes.check(op)?;
+        Ok(sizes)
     }
 
-    /// A layer's checked tensors in another layout.
+    /// A layer's checked kernels and biases in another layout, which can hold the cell.
     pub(crate) fn convert(
         self,
         to: Self,
@@ -155,7 +225,6 @@ impl Layout {
         units: usize,
         tensors: &[Tensor],
     ) -> Result<Vec<Tensor>> {
-        to.check_cell("to_layout", cell)?;
         let (width, from) = (cell.gates() * units, self.blocks(cell));
         let mut sources = vec![0; cell.gates()];
         to.blocks(cell).iter().zip(from).for_each(|(&to, &from)| sources[to] = from);
@@ -192,15 +261,4 @@ impl Layout {
         });
         Ok(converted)
     }
-}
-
-/// Checks that a layer has units, and no more weights than can be counted.
-pub fn check_sizes(op: &str, inputs: usize, units: usize) -> Result<()> {
-    if units == 0 {
-        bail!(Shape, op, "the number of units is 0, but must be at least 1");
-    }
-    if inputs.saturating_add(units).saturating_mul(units) > MOST_WEIGHTS {
-        bail!(OutOfMemory, op, "{inputs} inputs and {units} units are too many weights to hold");
-    }
-    Ok(())
 }

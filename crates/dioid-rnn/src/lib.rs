@@ -7,8 +7,8 @@
 //! | [`Stream`] | either of them, fed a chunk or a step at a time |
 //! | [`Cell`], [`Layout`], [`Init`] | what a step computes, how weights are stored, and how they start |
 //!
-//! `B` is the batch, `T` the steps, `I` the input's width, `H` the units, `G` the gates and `D` the
-//! directions.
+//! `B` is the batch, `T` the steps, `I` the input's width, `H` the units, `G` the gates, `D` the
+//! directions, and `P` the width of an LSTM's [projection](Layer::torch_projected).
 //!
 //! ```
 //! use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Tensor};

@@ -33,15 +33,15 @@ pub fn run(
     let (mut outputs, mut finals) = (Vec::new(), Vec::new());
     for (direction, layer) in layers.iter().enumerate() {
         let (step, wide) = (Step::new(layer)?, x.dtype().wide());
-        let state = |given: &Option<Tensor>| match given {
+        let state = |given: &Option<Tensor>, width| match given {
             Some(all) => all.index(0, direction),
-            None => Tensor::zeros([], wide)?
-                .to_device(x.device())?
-                .broadcast_to([call.rows, layer.units()]),
+            None => {
+                Tensor::zeros([], wide)?.to_device(x.device())?.broadcast_to([call.rows, width])
+            }
         };
-        let c = layer.cell().is_lstm().then(|| state(&initial[1])).transpose()?;
+        let c = layer.cell().is_lstm().then(|| state(&initial[1], layer.units())).transpose()?;
         let general = general.clone().go_backwards(options.go_backwards || direction == 1);
-        let y = general.run(x, (state(&initial[0])?, c), |x, (h, c)| {
+        let y = general.run(x, (state(&initial[0], layer.output_size())?, c), |x, (h, c)| {
             let (h, c) = step.apply(&x.to_dtype(wide)?, &h, c)?;
             Ok((h.to_dtype(x.dtype())?, (h, c)))
         })?;
@@ -62,20 +62,26 @@ struct Step {
     candidate: Tensor,
     /// What is added to `p`, and what must be added to `q` itself.
     biases: [Option<Tensor>; 2],
+    /// `[H, P]`.
+    projection: Option<Tensor>,
 }
 
 impl Step {
     fn new(layer: &Layer) -> Result<Self> {
         let (cell, units) = (layer.cell(), layer.units());
-        let wide = layer.map_leaves(|leaf| leaf.widened())?;
-        let tensors = wide.to_layout(Layout::Keras)?.tensors;
+        let mut tensors = layer.tensors.map_leaves(|leaf| leaf.widened())?;
+        let projection =
+            tensors.pop_if(|_| layer.projects()).map(|w| w.transpose(0, 1)).transpose()?;
+        if layer.layout() != Layout::Keras {
+            tensors = layer.layout().convert(Layout::Keras, cell, units, &tensors)?;
+        }
         let biases = match tensors.get(2) {
             Some(both) if both.rank() == 2 => [Some(both.index(0, 0)?), Some(both.index(0, 1)?)],
             sum => [sum.cloned(), None],
         };
         let at = cell.direct_gates() * units;
         let (direct, candidate) = (tensors[1].slice(1, ..at)?, tensors[1].slice(1, at..)?);
-        Ok(Self { cell, units, kernel: tensors[0].clone(), direct, candidate, biases })
+        Ok(Self { cell, units, kernel: tensors[0].clone(), direct, candidate, biases, projection })
     }
 
     /// The new `h`, and the new `c` if there is one.
@@ -93,7 +99,11 @@ impl Step {
 
         if let Some(c) = c {
             let c = ((sigma(1)? * c)? + sigma(0)? * phi(sum(2)))?;
-            return Ok(((sigma(3)? * phi(Ok(c.clone())))?, Some(c)));
+            let mut h = (sigma(3)? * phi(Ok(c.clone())))?;
+            if let Some(projection) = &self.projection {
+                h = h.matmul(projection)?;
+            }
+            return Ok((h, Some(c)));
         }
         let (z, r) = (sigma(0)?, sigma(1)?);
         let reset = match self.cell.kind {

@@ -53,7 +53,8 @@ impl LayerOptions {
         Self::default()
     }
 
-    /// Sets the initial `h`: `[B, H]`, `[1, B, H]` or `[B, 1, H]`. Without it, `h` starts at zero.
+    /// Sets the initial `h`: `[B, H]`, `[1, B, H]` or `[B, 1, H]`. With a projection it is `P` wide.
+    /// Without this option, `h` starts at zero.
     ///
     /// ```
     /// # use dioid_rnn::{Cell, DType, Layer, LayerOptions, Tensor};
@@ -69,7 +70,7 @@ impl LayerOptions {
         Self { h0: Some(h0.clone()), ..self }
     }
 
-    /// Sets an LSTM's initial `c`, in the shapes that [`h0`](Self::h0) takes.
+    /// Sets an LSTM's initial `c`: `[B, H]`, `[1, B, H]` or `[B, 1, H]`.
     ///
     /// ```
     /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
@@ -252,7 +253,8 @@ impl StackOptions {
         Self::default()
     }
 
-    /// Sets the initial `h`: `[num_layers·D, B, H]`, at index `layer·D + direction`.
+    /// Sets the initial `h`: `[num_layers·D, B, H]`, at index `layer·D + direction`. With projections it
+    /// is `P` wide.
     ///
     /// ```
     /// # use dioid_rnn::{Cell, DType, Layer, Stack, StackOptions, Tensor};
@@ -269,7 +271,7 @@ impl StackOptions {
         Self(self.0.h0(h0))
     }
 
-    /// Sets an LSTM's initial `c`, shaped as [`h0`](Self::h0).
+    /// Sets an LSTM's initial `c`: `[num_layers·D, B, H]`, in the order of [`h0`](Self::h0).
     ///
     /// ```
     /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Stack, StackOptions, Tensor};

@@ -6,7 +6,7 @@ use dioid_tensor::{DynTree, Result, Tensor, Tree, bail};
 use crate::call::{Call, States, narrow};
 use crate::cell::Cell;
 use crate::layer::Layer;
-use crate::layout::Layout;
+use crate::layout::{Layout, PROJECTION};
 use crate::options::{Route, StackOptions};
 
 /// The name that a stack's errors show.
@@ -92,7 +92,7 @@ impl StackConfig {
     }
 }
 
-/// The results of [`Stack::apply`].
+/// The results of [`Stack::apply`]. With projections, all but `c` have `P` in place of `H`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StackOutput {
@@ -102,7 +102,7 @@ pub struct StackOutput {
     /// The final `h`: `[num_layers·D, B, H]`, at index `layer·D + direction`.
     #[doc(alias = "h_n")]
     pub h: Tensor,
-    /// An LSTM's final `c`, shaped as `h`.
+    /// An LSTM's final `c`: `[num_layers·D, B, H]`, in the order of `h`.
     #[doc(alias = "c_n")]
     pub c: Option<Tensor>,
 }
@@ -127,7 +127,7 @@ impl Stack {
     ///
     /// # Errors
     /// If there is no layer or a direction is missing; if the layers differ in cell, layout, dtype,
-    /// units or having a bias; or if one does not take the width of the output below it.
+    /// units, projection or having a bias; or if one does not take the width of the output below it.
     pub fn new(layers: Vec<Layer>, bidirectional: bool) -> Result<Self> {
         Self::with_prefix(layers, 1 + usize::from(bidirectional), "")
     }
@@ -147,7 +147,8 @@ impl Stack {
 
     fn check(&self, prefix: &str) -> Result<()> {
         let first = &self.layers[0];
-        let traits = |layer: &Layer| (layer.cell(), layer.layout(), layer.tensors.len());
+        let traits =
+            |layer: &Layer| (layer.cell(), layer.layout(), layer.tensors.len(), layer.projects());
         let label = |name: &str, index| format!("{prefix}{}", key(name, index, self.directions));
         for (index, layer) in self.layers.iter().enumerate() {
             layer.check(OP, &|name| label(name, index))?;
@@ -155,17 +156,22 @@ impl Stack {
                 bail!(
                     Structure,
                     OP,
-                    "layers {index} and 0 differ in cell, layout or having a bias"
+                    "layers {index} and 0 differ in cell, layout, or having a bias or a projection"
                 );
             }
             let name = |tensor: usize, index| label(first.layout().names()[tensor], index);
-            let (units, below) = (first.units(), self.directions * first.units());
+            let (units, below) = (first.units(), self.directions * first.output_size());
             if layer.dtype() != first.dtype() {
                 same_dtype(OP, (&name(0, index), layer.dtype()), (&name(0, 0), first.dtype()))?;
             }
             if layer.units() != units {
                 let (own, other) = (name(1, index), name(1, 0));
                 bail!(Shape, OP, "{own} has {} units, but {other} has {units}", layer.units());
+            }
+            if layer.output_size() != first.output_size() {
+                let (own, other) = (label(PROJECTION, index), label(PROJECTION, 0));
+                let (size, due) = (layer.output_size(), first.output_size());
+                bail!(Shape, OP, "{own} projects to {size} values, but {other} to {due}");
             }
             let width = if index < self.directions { first.input_size() } else { below };
             if layer.input_size() != width {
@@ -205,7 +211,7 @@ impl Stack {
         };
         let layers = (0..directions).map(|direction| {
             let own = tensors.clone().map(|tensor| tensor.slice(0, direction..=direction));
-            Layer::new(OP, cell, Layout::Onnx, own.collect::<Result<_>>()?, &label)
+            Layer::new(OP, cell, Layout::Onnx, own.collect::<Result<_>>()?, false, &label)
         });
         Self::new(layers.collect::<Result<_>>()?, directions == 2)
     }
@@ -324,7 +330,7 @@ impl Stack {
         self.check("")?;
         let (first, count) = (&self.layers[0], self.layers.len());
         let call = Call::new(OP, first, x, &options.0)?;
-        let all = call.initial(first, count, ("[num_layers·D, B, H]", |_: &[usize]| false))?;
+        let all = call.initial(first, count, ("[num_layers·D, B, H]", |_: &[usize], _| false))?;
         let levels = (0..count).step_by(self.directions).map(|start| {
             let own = |state: &Tensor| state.slice(0, start..start + self.directions);
             let [h, c] = all.each_ref().map(|state| state.as_ref().map(own).transpose());

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use dioid_tensor::{Result, Tensor, bail};
 
 use crate::layer::Layer;
-use crate::layout::Layout;
+use crate::layout::{Layout, PROJECTION};
 use crate::stack::{OP, Stack, StackConfig, key};
 
 impl Stack {
     /// The stack in a PyTorch state dict, under the keys that start with `prefix`, such as
-    /// `"encoder.rnn."`. Other keys are ignored.
+    /// `"encoder.rnn."`. Other keys are ignored. The keys tell whether it has biases, and whether an
+    /// LSTM has [projections](Layer::torch_projected).
     ///
     /// ```
     /// use std::collections::BTreeMap;
@@ -29,8 +30,8 @@ impl Stack {
     ///
     /// # Errors
     /// If a key under the prefix is missing, unknown, or of the wrong shape or dtype; the message
-    /// names it. Biases must be all present or all absent. Also if `config` has 0 layers, or a
-    /// [`Cell::GRU_RESET_BEFORE`](crate::Cell::GRU_RESET_BEFORE).
+    /// names it. Biases must be all present or all absent, and so must projections. Also if `config`
+    /// has 0 layers, or a [`Cell::GRU_RESET_BEFORE`](crate::Cell::GRU_RESET_BEFORE).
     pub fn from_state_dict(
         config: &StackConfig,
         dict: &BTreeMap<String, Tensor>,
@@ -42,22 +43,31 @@ impl Stack {
             .collect();
         let biased =
             unused.keys().any(|key| key.starts_with("bias_ih_l") || key.starts_with("bias_hh_l"));
-        let names = &Layout::Torch.names()[..if biased { 4 } else { 2 }];
         let StackConfig { cell, num_layers, directions } = *config;
+        let projects = cell.is_lstm() && unused.contains_key(key(PROJECTION, 0, 1).as_str());
+        let names =
+            Layout::Torch.names_of(if biased { 4 } else { 2 } + usize::from(projects), projects);
 
         let mut found = Vec::new();
         for index in 0..num_layers.saturating_mul(directions) {
-            let tensors = names.iter().map(|name| key(name, index, directions)).map(|key| {
+            let tensors = names.clone().map(|name| key(name, index, directions)).map(|key| {
                 match unused.remove(key.as_str()) {
                     Some(tensor) => Ok(tensor.clone()),
+                    None if key.starts_with(PROJECTION) => bail!(
+                        Structure,
+                        OP,
+                        "the state dict has \"{prefix}{PROJECTION}_l0\", but no key \"{prefix}{key}\""
+                    ),
                     None => bail!(Structure, OP, "the state dict has no key \"{prefix}{key}\""),
                 }
             });
             found.push(tensors.collect::<Result<Vec<_>>>()?);
         }
         if let Some(key) = unused.keys().next().filter(|_| num_layers > 0) {
-            let hint =
-                if key.starts_with("weight_hr") { "; projections are not supported" } else { "" };
+            let hint = match key.starts_with(PROJECTION) && !projects {
+                true => "; only an LSTM has projections, and then every layer has one",
+                false => "",
+            };
             let others: Vec<_> = unused.keys().skip(1).take(MOST_NAMED).collect();
             let others =
                 if others.is_empty() { String::new() } else { format!(", nor do {others:?}") };
@@ -70,14 +80,14 @@ impl Stack {
         }
         let layers = found.into_iter().enumerate().map(|(index, tensors)| {
             let label = |name: &str| format!("{prefix}{}", key(name, index, directions));
-            Layer::new(OP, cell, Layout::Torch, tensors, &label)
+            Layer::new(OP, cell, Layout::Torch, tensors, projects, &label)
         });
         Self::with_prefix(layers.collect::<Result<_>>()?, directions, prefix)
     }
 
     /// The `torch.nn.LSTM` or `torch.nn.GRU` under `prefix` in a safetensors file. The keys and shapes
-    /// tell its cell, depth and directions. A file holds no activations, so they are PyTorch's; for
-    /// others, use [`from_state_dict`](Self::from_state_dict).
+    /// tell its cell, depth, directions and projections. A file holds no activations, so they are
+    /// PyTorch's; for others, use [`from_state_dict`](Self::from_state_dict).
     ///
     /// ```
     /// use dioid_rnn::{Cell, Init, Key, Stack, StackConfig, TensorFile};
@@ -120,10 +130,10 @@ fn infer(dict: &BTreeMap<String, Tensor>, prefix: &str) -> Result<StackConfig> {
     };
     let keys = || dict.keys().filter_map(|key| key.strip_prefix(prefix));
     let cell = match *recurrent.shape() {
+        // With a projection it is `[4H, P]`, which tells no cell.
+        _ if keys().any(|key| key.starts_with(PROJECTION)) => Cell::LSTM,
         [width, units] if units.checked_mul(3) == Some(width) => Cell::GRU,
         [width, units] if units.checked_mul(4) == Some(width) => Cell::LSTM,
-        // `from_state_dict` explains these.
-        _ if keys().any(|key| key.starts_with("weight_hr")) => Cell::LSTM,
         ref shape => bail!(
             Shape,
             OP,

@@ -1,5 +1,6 @@
 //! A sequence that arrives in chunks.
 
+use dioid_tensor::internal::Truncation;
 use dioid_tensor::{DType, Result, Tensor, Tree, bail};
 
 use crate::call::{Call, States, narrow};
@@ -8,12 +9,16 @@ use crate::options::{LayerOptions, StackOptions};
 use crate::stack::{Stack, join};
 
 const OP: &str = "rnn_stream";
+const ADVICE: &str = "to train on chunks, `apply` each from the last one's states; to hold the stream's inputs fixed, `detach` them";
 
 /// A prepared layer or stack with the states that it has reached. Its chunks' outputs, joined, are
 /// those of one call on the whole sequence, up to rounding.
 ///
-/// It is for inference: its results are untracked, so it keeps no history. To train on chunks, pass
-/// each call's final states to the next. A clone shares the packed weights and has its own states.
+/// It is for inference, and keeps no history. Its results are tracked if the weights, the initial states
+/// or a chunk are, and a gradient through it to any of those is an error. What follows it, such as a
+/// head, still gets its own. To train on chunks, pass the final states of each `apply` to the next.
+///
+/// A clone shares the packed weights and has its own states.
 ///
 /// ```
 /// use dioid_rnn::{Cell, DType, Init, Key, LayerOptions};
@@ -35,6 +40,8 @@ pub struct Stream {
     /// Whether it was made of a layer, whose states have no axis for the levels.
     single: bool,
     options: StackOptions,
+    /// The weights and the initial states as they were given, where `stack` and `options` have them detached.
+    sources: Vec<Tensor>,
     progress: Option<Progress>,
 }
 
@@ -56,6 +63,7 @@ struct Progress {
     states: Vec<States>,
     /// The latest step's outputs, which a step that is not live may repeat.
     outputs: Option<Tensor>,
+    history: Truncation,
 }
 
 impl Layer {
@@ -118,6 +126,8 @@ impl Stream {
                 "the options have a mask or lengths; give `feed_masked` a mask for each chunk"
             );
         }
+        let weights = stack.layers().iter().flat_map(|layer| &layer.tensors);
+        let sources = weights.chain(&options.h0).chain(&options.c0).cloned().collect();
         let layers = stack.layers().iter().map(|layer| {
             let mut layer = layer.prepare()?;
             layer.tensors = layer.tensors.detach();
@@ -127,7 +137,7 @@ impl Stream {
         let (h0, c0) = (options.h0.detach(), options.c0.detach());
         let options =
             StackOptions(LayerOptions { h0, c0, return_sequences: true, ..options.clone() });
-        Ok(Self { stack, single, options, progress: None })
+        Ok(Self { stack, single, options, sources, progress: None })
     }
 
     /// Takes the next steps `[B, T, I]`, and gives their outputs `[B, T, H]`; both have `T` first if
@@ -212,7 +222,9 @@ impl Stream {
         let Some(progress) = &self.progress else {
             bail!(NoData, OP, "there are no states before the first chunk");
         };
-        let shape = |state: &Tensor| if self.single { state.squeeze(0) } else { Ok(state.clone()) };
+        let shape = |state: &Tensor| {
+            progress.history.mark(if self.single { state.squeeze(0)? } else { state.clone() })
+        };
         let (h, c) = narrow(&join(&progress.states)?, self.stack.layers()[0].dtype(), shape)?;
         Ok(StreamStates { h, c })
     }
@@ -235,9 +247,9 @@ impl Stream {
         self.progress = None;
     }
 
-    fn advance(&mut self, x: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
+    fn advance(&mut self, chunk: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
         let masked = mask.map(|mask| self.options.clone().mask(mask));
-        let (x, options) = (x.detach(), masked.as_ref().unwrap_or(&self.options));
+        let (x, options) = (chunk.detach(), masked.as_ref().unwrap_or(&self.options));
         let (first, initial) = (&self.stack.layers()[0], Vec::new());
         let (call, initial) = match &self.progress {
             Some(_) => (Call::new(OP, first, &x, &options.0)?, initial),
@@ -264,8 +276,20 @@ impl Stream {
             // A view would keep the whole chunk.
             steps => Some(outputs.slice(call.time_axis(), steps - 1..)?.mul(1)?),
         };
-        self.progress = Some(Progress { rows, states, outputs: latest });
+        let history = self.history_with(chunk)?;
+        let outputs = history.mark(outputs)?;
+        self.progress = Some(Progress { rows, states, outputs: latest, history });
         Ok(outputs)
+    }
+
+    /// What the results depend on from `chunk` on.
+    fn history_with(&self, chunk: &Tensor) -> Result<Truncation> {
+        let (mut history, sources) = match &self.progress {
+            Some(before) => (before.history.clone(), &[][..]),
+            None => (Truncation::new(OP, ADVICE), &self.sources[..]),
+        };
+        sources.iter().chain([chunk]).try_for_each(|source| history.add_source(source))?;
+        Ok(history)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a call holds.
 
-use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Tensor};
+use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Tensor, Tree};
 use testkit::{CountingAllocator, with_threads};
 
 #[global_allocator]
@@ -34,4 +34,24 @@ fn a_stream_packs_nothing_and_keeps_nothing_at_a_step() {
         steps();
         assert_eq!(CountingAllocator::measure(steps).1.held, 0);
     });
+}
+
+#[test]
+fn tracked_streams_that_feed_each_other_keep_no_history() {
+    let layer = Init::torch().layer(&Key::new(0), Cell::GRU, 4, 4).unwrap().tracked();
+    let head = Key::new(1).normal([4, 4], DType::F32).unwrap().tracked();
+    let peak = |steps: usize| {
+        let mut streams = [(); 2].map(|()| layer.stream(&LayerOptions::new()).unwrap());
+        let mut x = Tensor::ones([1, 4], DType::F32).unwrap();
+        let generate = || {
+            for step in 0..steps {
+                let noise = Tensor::ones([1, 4], DType::F32).unwrap().tracked();
+                let y = streams[step % 2].step(&x).unwrap();
+                x = (y.matmul(&head).unwrap() + noise).unwrap();
+            }
+        };
+        CountingAllocator::measure(generate).1.peak
+    };
+    let (short, long) = with_threads(1, || (peak(200), peak(4000)));
+    assert!(long <= 2 * short, "{short} bytes grew to {long}");
 }

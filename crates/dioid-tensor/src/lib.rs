@@ -60,6 +60,7 @@ pub use tree::{DynTree, Tree};
 /// What dioid's other crates need and users do not. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::autograd::Truncation;
     pub use crate::cpu::matrices::Matrices;
     pub use crate::cpu::products::{Operands, by_item};
     pub use crate::cpu::strided::{CHUNK, Cursor, Reader, map as map_chunks};

@@ -2,12 +2,13 @@
 
 use dioid::rnn::{Activation, Cell, Init, LayerOptions, Layout, Route, StackConfig, StackOptions};
 use dioid::{DType, Key, Result, Tensor, Tree, grad_detached};
-use testkit::{FLOATS, Rng};
+use testkit::{FLOATS, Rng, assert_close, assert_error, values};
 
 use crate::resources::{counted, simulated};
 use crate::{agree, each_device, refuse};
 
 const CELLS: [Cell; 3] = [Cell::LSTM, Cell::GRU, Cell::GRU_RESET_BEFORE];
+const INTEGERS: [DType; 6] = [DType::I64, DType::I32, DType::I16, DType::U16, DType::I8, DType::U8];
 
 fn in_dtype<T: Tree>(weights: Result<T>, dtype: DType) -> T {
     weights.and_then(|weights| weights.map_leaves(|leaf| (leaf + 0.1)?.to_dtype(dtype))).unwrap()
@@ -49,7 +50,7 @@ fn layers_with_any_options() {
                 rng.normal(&[rows, units], 0.5, dtype),
                 rng.normal(&[rows, units], 0.5, dtype),
                 rng.integers(&outer, 0..3, DType::I32),
-                rng.integers(&[rows], 0..steps as i64 + 1, DType::I64),
+                rng.integers(&[rows], 0..steps as i64 + 1, INTEGERS[turn % 6]),
             ];
             agree(
                 device,
@@ -116,6 +117,77 @@ fn stacks_in_both_directions_and_several_chunks() {
 }
 
 #[test]
+fn projections_in_layers_and_stacks() {
+    each_device(|device| {
+        let mut rng = Rng::new(5);
+        for turn in 0..16 {
+            let [rows, steps, units, size] =
+                [[9, 6, 7, 3], [3, 4, 16, 16], [1, 1, 2, 1], [2, 0, 3, 2], [4, 3, 5, 4]][turn % 5];
+            let (dtype, flags) = (FLOATS[turn % 4], rng.word());
+            let flag = |bit: u32| flags >> bit & 1 == 1;
+            // A 16-bit stack rounds between its layers, and the devices may round a tie apart.
+            let config = StackConfig::new(Cell::LSTM)
+                .bidirectional(true)
+                .num_layers(if dtype.size() > 2 { 2 } else { 1 });
+            let init = Init::torch().proj_size(size).bias(flag(0));
+            let stack = in_dtype(init.stack(&Key::new(0), &config, 3, units), dtype);
+            let given = vec![
+                rng.normal(&[rows, steps, 3], 0.5, dtype),
+                rng.normal(&[stack.layers().len(), rows, size], 0.5, dtype),
+                rng.normal(&[stack.layers().len(), rows, units], 0.5, dtype),
+                rng.integers(&[rows, steps], 0..3, DType::U8),
+            ];
+            agree(
+                device,
+                &format!("projections, turn {turn}"),
+                &[given, stack.leaves()].concat(),
+                |x| {
+                    let stack = stack.with_leaves(x[4..].to_vec())?;
+                    if turn % 3 == 0 {
+                        let y = stack
+                            .apply(&x[0], &StackOptions::new().h0(&x[1]).c0(&x[2]).mask(&x[3]))?;
+                        return Ok((y.outputs, y.h, y.c).leaves());
+                    }
+                    let options = LayerOptions::new()
+                        .go_backwards(flag(1))
+                        .zero_output_for_mask(flag(2))
+                        .return_sequences(flag(3))
+                        .force_loop(turn == 4);
+                    let options = if flag(4) { options.h0(&x[1].index(0, 0)?) } else { options };
+                    let options = if turn % 3 == 1 { options.mask(&x[3]) } else { options };
+                    let y = stack.layers()[0].apply(&x[0], &options)?;
+                    Ok((y.outputs, y.h, y.c).leaves())
+                },
+            );
+        }
+    });
+}
+
+#[test]
+fn an_infinite_weight_reaches_no_gradient_through_a_step_that_is_not_live() {
+    each_device(|device| {
+        let plain = CELLS.map(|cell| Init::keras().layer(&Key::new(0), cell, 2, 3));
+        let projected = Init::torch().proj_size(2).layer(&Key::new(0), Cell::LSTM, 2, 3);
+        for layer in plain.into_iter().chain([projected]) {
+            let layer =
+                layer.unwrap().map_leaves(|w| (w * f64::INFINITY)?.to_device(device)).unwrap();
+            let mut rng = Rng::new(6);
+            let inputs = [&[2, 3, 2][..], &[2, layer.output_size()]].map(|shape| {
+                rng.normal(shape, 1.0, DType::F32).to_device(device).unwrap().tracked()
+            });
+            let lengths = Tensor::from_vec(vec![2i64, 0], [2]).unwrap().to_device(device).unwrap();
+            let y = layer.apply(&inputs[0], &LayerOptions::new().h0(&inputs[1]).lengths(&lengths));
+            let h = y.unwrap().h;
+            let [dx, dh] = grad_detached(&h.sum_all().unwrap(), &inputs).unwrap();
+            let [h, h0, dx, dh] = [h, inputs[1].clone(), dx, dh].map(|x| x.index(0, 1).unwrap());
+            assert_close(&h, &values(&h0), 0.0);
+            assert_close(&dx, &[0.0; 6], 0.0);
+            assert_close(&dh, &vec![1.0; layer.output_size()], 0.0);
+        }
+    });
+}
+
+#[test]
 fn streams_and_faulty_lengths() {
     each_device(|device| {
         let mut rng = Rng::new(3);
@@ -128,8 +200,12 @@ fn streams_and_faulty_lengths() {
             let chunks = [0..2, 2..3, 3..6].map(|steps| {
                 stream.feed_masked(&x[0].slice(1, steps.clone())?, &x[1].slice(1, steps)?)
             });
-            chunks.into_iter().collect()
+            chunks.into_iter().map(|y| Ok(y?.detach())).collect()
         });
+        let (x, tracked) =
+            (inputs[0].to_device(device).unwrap(), layer.to_device(device).unwrap().tracked());
+        let y = tracked.stream(&LayerOptions::new()).unwrap().feed(&x).unwrap();
+        assert_error(grad_detached(&y.sum_all().unwrap(), &tracked), &["rnn_stream", "no history"]);
         for length in [-1i64, 7] {
             refuse(device, &inputs, |x| {
                 let lengths =

@@ -19,7 +19,7 @@ use super::forward::row_groups;
 use super::gates::Stage;
 use super::gradients::{Columns, Gradients, Sheet};
 use super::products::{AWAKE, multiply, row_work};
-use super::rows::{Rows, add_rows};
+use super::rows::{Rows, add_rows, copy_rows};
 use super::schedule::{Chunk, Live, Walk};
 use super::sequence::Sequence;
 use super::slopes::Round;
@@ -44,9 +44,12 @@ pub fn run<F: FloatElement>(
     let finals = (first + 2..cx.input_count()).map(|input| Sequence::of_states(cx.input(input)?));
     let finals = finals.collect::<Result<Vec<Sequence<'_, F::Wide>>>>()?;
     let most = CHUNK.min(live.count(0..form.rows));
-    let mut sheet = Rows::new(most, Columns::new(form).q.end)?;
+    let mut sheet = Rows::new(most, Columns::new(form).m.end)?;
 
     for direction in 0..form.directions {
+        let projection =
+            form.projection(direction).map(|input| kernel::<F>(form, cx.input(input)?));
+        let projection = projection.transpose()?.map(|matrix| Packed::new(&Widened(matrix.t())));
         let kernel = |index| kernel::<F>(form, cx.input(form.weights(direction) + index)?);
         let (recurrent, direct) = (kernel(1)?.t(), form.cell.direct_gates() * form.units);
         let pack = |rows: Range<usize>| Packed::new(&Widened(recurrent.row_block(rows)));
@@ -60,6 +63,7 @@ pub fn run<F: FloatElement>(
             cotangent: &cotangent,
             recurrent: pack(0..direct)?,
             candidate: pack(direct..recurrent.rows())?,
+            projection: projection.transpose()?,
             saved: &[],
 
             needs_initial: gradients.wants_hidden(),
@@ -76,8 +80,10 @@ pub fn run<F: FloatElement>(
 
             let state = || Rows::zeros(rows.len(), padded::<F::Wide>(form.units));
             let mut states = [state()?, state()?];
-            for (cotangent, state) in finals.iter().zip(&mut states) {
-                cotangent.read_states(&walk.order, direction, form.units, state);
+            for ((cotangent, state), width) in
+                finals.iter().zip(&mut states).zip(form.state_widths())
+            {
+                cotangent.read_states(&walk.order, direction, width, state);
             }
             let threads = AWAKE.count(most.saturating_mul(form.step_work()));
             parallel::in_pool(threads, || {
@@ -106,6 +112,8 @@ struct Sweep<'a, F: FloatElement> {
     /// The transposed recurrent kernel: the gates that read `h`, and the one that reads `r * h`.
     recurrent: Packed<F::Wide>,
     candidate: Packed<F::Wide>,
+    /// `[P, H]`, which takes the cotangent of `h` to that of `m`.
+    projection: Option<Packed<F::Wide>>,
     saved: &'a [F::Wide],
 
     /// Whether the gradient of `h0` is wanted.
@@ -128,9 +136,8 @@ impl<F: FloatElement> Sweep<'_, F> {
         sheet: MatMut<'_, F::Wide>,
         [dh, inner]: &mut [Rows<F::Wide>; 2],
     ) -> memory::Result<()> {
-        let Form { cell, units, .. } = *self.form;
-        let (rows, weights) = (chunk.rounds[0].len(), cell.gates() * units * units);
-        let work = (chunk.rounds.len() * row_work(rows)).saturating_mul(weights);
+        let rows = chunk.rounds[0].len();
+        let work = (chunk.rounds.len() * row_work(rows)).saturating_mul(self.form.round_weights());
         let parts = row_groups(&Form { rows, ..*self.form }, AWAKE.count(work));
         let mut tasks = divide(chunk, parts, sheet, [dh.top_mut(rows), inner.top_mut(rows)]);
         AWAKE.rows(parts, work.div_ceil(parts), &mut tasks[..], |_, tasks, threads| {
@@ -145,7 +152,7 @@ impl<F: FloatElement> Sweep<'_, F> {
         task: &mut Task<'_, F::Wide>,
         threads: Threads,
     ) -> memory::Result<()> {
-        let (Form { cell, layout, units, .. }, level) = (*self.form, self.level);
+        let (Form { cell, layout, units, outputs, .. }, level) = (*self.form, self.level);
         let (columns, mut term) =
             (Columns::new(self.form), Scratch::new(padded::<F::Wide>(units))?);
         for (index, (places, lines)) in task.rounds.iter_mut().enumerate().rev() {
@@ -155,11 +162,18 @@ impl<F: FloatElement> Sweep<'_, F> {
                     self.cotangent.read(
                         place.row,
                         slot,
-                        self.direction * units,
-                        &mut term[..units],
+                        self.direction * outputs,
+                        &mut term[..outputs],
                     );
-                    add_rows(level, term.mat(1, units), &mut task.dh.row(rank)[..units]);
+                    add_rows(level, term.mat(1, outputs), &mut task.dh.row(rank)[..outputs]);
                 }
+            }
+            if let Some(projection) = &self.projection {
+                // The sheet keeps the cotangent of `h`, and that of `m` takes its place.
+                let mut dh = lines.block(rows.clone(), columns.dh.clone());
+                copy_rows(task.dh.as_ref().block(rows.clone(), 0..outputs), &mut dh);
+                let dm = task.dh.block(rows.clone(), 0..units);
+                multiply(dh.as_ref(), (projection, 0), dm, Accum::Replace, threads);
             }
             let mut round = Round {
                 cell,
@@ -170,6 +184,7 @@ impl<F: FloatElement> Sweep<'_, F> {
                 dh: task.dh.row_block(rows.clone()),
                 inner: task.inner.row_block(rows.clone()),
                 slopes: lines.reborrow(),
+                m: self.projection.as_ref().map(|_| columns.m.start),
                 room: &mut term,
             };
             if cell.kind == Kind::ResetBefore {
@@ -186,7 +201,7 @@ impl<F: FloatElement> Sweep<'_, F> {
                 multiply(
                     slopes,
                     (&self.recurrent, 0),
-                    round.dh.block(rows, 0..units),
+                    round.dh.block(rows, 0..outputs),
                     accum,
                     threads,
                 );

@@ -42,7 +42,7 @@ struct Task<'a, F: FloatElement> {
     direction: usize,
     rows: Range<usize>,
     weights: &'a Weights<F::Wide>,
-    /// `H` values for each row and slot, in the order of the tensor.
+    /// An `h` for each row and slot, in the order of the tensor.
     outputs: Vec<&'a mut [F]>,
     /// The final `h` and `c`. The second is empty for a GRU.
     states: [&'a mut [F::Wide]; 2],
@@ -54,7 +54,7 @@ pub fn run<F: FloatElement>(
     prepared: &[Option<Prepared>],
     cx: &mut ForwardContext<'_>,
 ) -> Result<()> {
-    let Form { rows, steps, units, directions, .. } = *form;
+    let Form { rows, steps, directions, .. } = *form;
     if rows == 0 {
         return Ok(());
     }
@@ -83,12 +83,13 @@ pub fn run<F: FloatElement>(
     for (direction, weights) in weights.into_iter().enumerate() {
         let mut saved = take(&mut saved, rows * steps * form.saved_width::<F::Wide>());
         for rows in &groups {
+            let ([h, c], [h_width, c_width]) = (&mut finals, form.state_widths());
             tasks.push(Task {
                 direction,
                 rows: rows.clone(),
                 weights,
                 outputs: memory::with_capacity(rows.len() * form.slots())?,
-                states: finals.each_mut().map(|all| take(all, rows.len() * units)),
+                states: [take(h, rows.len() * h_width), take(c, rows.len() * c_width)],
                 saved: take(&mut saved, live.count(rows.clone()) * form.saved_width::<F::Wide>()),
             });
         }
@@ -108,8 +109,7 @@ pub fn run<F: FloatElement>(
 /// Into how many groups `threads` threads should cut the rows. Each group reads all the weights at
 /// every step, so if those are large enough to share a step, a group must be worth that.
 pub fn row_groups(form: &Form, threads: usize) -> usize {
-    let weights = (form.cell.gates() * form.units).saturating_mul(form.units);
-    let shares_steps = Threads::ALL.count(row_work(1).saturating_mul(weights)) > 1;
+    let shares_steps = Threads::ALL.count(row_work(1).saturating_mul(form.round_weights())) > 1;
     threads.min(if shares_steps { form.rows / row_work(1) } else { form.rows }).max(1)
 }
 
@@ -118,14 +118,14 @@ fn take<'a, T>(all: &mut &'a mut [T], len: usize) -> &'a mut [T] {
     all.split_off_mut(..len).unwrap_or_default()
 }
 
-/// Hands each `H` values of the outputs to the task that writes them.
+/// Hands each `h` of the outputs to the task that writes them.
 fn deal<'a, F: FloatElement>(
     form: &Form,
     groups: &[Range<usize>],
     outputs: &'a mut [F],
     tasks: &mut [Task<'a, F>],
 ) {
-    let mut pieces = outputs.chunks_exact_mut(form.units);
+    let mut pieces = outputs.chunks_exact_mut(form.outputs);
     let (outer, inner) = if form.time_major { (form.slots(), 1) } else { (1, form.slots()) };
     for _ in 0..outer {
         for (group, rows) in groups.iter().enumerate() {
@@ -206,10 +206,13 @@ impl<F: FloatElement> Task<'_, F> {
             Scratch::new(if self.saved.is_empty() { form.saved_width::<F::Wide>() } else { 0 })?;
         let (h, inner, is_zero) = ([zeros()?, zeros()?], zeros()?, initial[0].is_none());
         let mut state = State { h, inner, rounds: 0, is_zero, room };
-        for (initial, to) in initial.iter().zip([&mut state.h[0], &mut state.inner]) {
+        let widths = form.state_widths();
+        for ((initial, to), width) in
+            initial.iter().zip([&mut state.h[0], &mut state.inner]).zip(widths)
+        {
             initial
                 .iter()
-                .for_each(|from| from.read_states(&walk.order, self.direction, units, to));
+                .for_each(|from| from.read_states(&walk.order, self.direction, width, to));
         }
 
         let mut step = Step::new(form, weights, rows, threads)?;
@@ -248,10 +251,10 @@ impl<F: FloatElement> Task<'_, F> {
 
         for (rank, &row) in walk.order.iter().enumerate() {
             let h = &state.h[(state.rounds - live.count(row..row + 1)) % 2];
-            let start = (row - self.rows.start) * units;
-            for (from, out) in [h, &state.inner].iter().zip(&mut self.states) {
-                if let Some(out) = out.get_mut(start..start + units) {
-                    out.copy_from_slice(&from.top(rows).row(rank)[..units]);
+            for ((from, out), width) in [h, &state.inner].iter().zip(&mut self.states).zip(widths) {
+                let start = (row - self.rows.start) * width;
+                if let Some(out) = out.get_mut(start..start + width) {
+                    out.copy_from_slice(&from.top(rows).row(rank)[..width]);
                 }
             }
         }
@@ -286,7 +289,7 @@ impl<F: FloatElement> Task<'_, F> {
             for (rank, place) in places.iter().enumerate() {
                 for slot in place.slots.clone() {
                     let at = (place.row - self.rows.start) * strides[0] + slot * strides[1];
-                    F::narrow_slice(&round.next.row(rank)[..form.units], self.outputs[at]);
+                    F::narrow_slice(&round.next.row(rank)[..form.outputs], self.outputs[at]);
                 }
             }
             std::mem::swap(old, new);

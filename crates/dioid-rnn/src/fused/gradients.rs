@@ -11,7 +11,7 @@ use dioid_tensor::internal::FloatElement;
 use dioid_tensor::op::ForwardContext;
 
 use super::gates::{hidden_plane, inner_plane};
-use super::products::{AWAKE, kernel_gradients, multiply};
+use super::products::{AWAKE, kernel_gradients, multiply, multiply_transposed};
 use super::rows::{Rows, Total, add_rows};
 use super::schedule::Place;
 use super::sequence::Sequence;
@@ -26,6 +26,9 @@ pub struct Columns {
     /// The parts of `q` that came from `h`, and from `r * h`.
     pub direct: Range<usize>,
     pub candidate: Range<usize>,
+    /// The factors of a projection's gradient: the cotangent of `h`, and `m`. Without one they are empty.
+    pub dh: Range<usize>,
+    pub m: Range<usize>,
 }
 
 impl Columns {
@@ -34,7 +37,9 @@ impl Columns {
         let p = 0..cell.gates() * units;
         let q = if cell.kind == Kind::ResetAfter { p.end..2 * p.end } else { p.clone() };
         let direct = q.start..q.start + cell.direct_gates() * units;
-        Self { candidate: direct.end..q.end, p, q, direct }
+        let [outputs, units] = if form.projects { form.state_widths() } else { [0; 2] };
+        let dh = q.end..q.end + outputs;
+        Self { candidate: direct.end..q.end, m: dh.end..dh.end + units, p, q, direct, dh }
     }
 }
 
@@ -60,9 +65,9 @@ impl<F: FloatElement> Sheet<'_, F> {
             return Ok(x);
         };
         let (width, start) = (form.saved_width::<F::Wide>(), plane * padded::<F::Wide>(form.units));
-        let mut rows = Rows::new(self.places.len(), form.units)?;
+        let mut rows = Rows::new(self.places.len(), form.outputs)?;
         for (i, place) in self.places.iter().enumerate() {
-            let saved = &self.saved[place.index * width + start..][..form.units];
+            let saved = &self.saved[place.index * width + start..][..form.outputs];
             rows.all_mut().row(i).copy_from_slice(saved);
         }
         Ok(rows)
@@ -80,10 +85,11 @@ impl<F: FloatElement> Sheet<'_, F> {
             false => MatMut::new(sums, len, columns.p.len()),
         };
         let at = columns.direct.len();
-        let halves = recurrent.map(|sums| matrix(sums, form.units)).map(|sums| match gates_first {
-            true => sums.split_rows(at),
-            false => sums.split_cols(at),
-        });
+        let halves =
+            recurrent.map(|sums| matrix(sums, form.outputs)).map(|sums| match gates_first {
+                true => sums.split_rows(at),
+                false => sums.split_cols(at),
+            });
         let (input, (direct, candidate)) =
             (input.map(|sums| matrix(sums, form.inputs)), halves.unzip());
         let [x, h, reset] = [None, Some(hidden_plane(form.cell)), Some(inner_plane(form.cell))]
@@ -97,11 +103,24 @@ impl<F: FloatElement> Sheet<'_, F> {
         let candidate = candidate.filter(|_| !columns.candidate.is_empty());
         add(&columns.candidate, [(&reset, candidate), (&reset, None)])
     }
+
+    /// The projection's gradient is `dhᵀ × m`.
+    fn add_to_projection(
+        &self,
+        form: &Form,
+        sums: &mut [F::Wide],
+        accum: Accum,
+    ) -> memory::Result<()> {
+        let Columns { dh, m, .. } = Columns::new(form);
+        let (m, sums) = (Packed::new(&self.part(&m))?, MatMut::new(sums, form.outputs, form.units));
+        multiply_transposed(self.part(&dh), [Some(&m), None], [Some(sums), None], accum)
+    }
 }
 
 /// One direction's part.
 struct Direction<'a, F: FloatElement> {
     kernels: [Option<Total<'a, F>>; 2],
+    projection: Option<Total<'a, F>>,
     /// The outputs for the bias tensors, each with the start of its part of `bias`.
     biases: Vec<(usize, &'a mut [F])>,
     /// The gradient of `b_x`, then that of `b_h`.
@@ -144,14 +163,16 @@ impl<'a, F: FloatElement> Gradients<'a, F> {
             };
         let total = |out: Option<&'b mut [F]>| out.map(Total::new).transpose();
         let (x, mut directions) = (total(take(0)?)?, Vec::new());
-        for first in (0..form.directions).map(|direction| form.weights(direction)) {
+        for direction in 0..form.directions {
+            let first = form.weights(direction);
             let kernels = [total(take(first)?)?, total(take(first + 1)?)?];
             let (width, mut biases) = (form.cell.gates() * form.units, Vec::new());
-            for input in 2..form.tensors {
+            for input in form.biases() {
                 biases.extend(take(first + input)?.map(|out| ((input - 2) * width, out)));
             }
             let bias = Scratch::filled(2 * width, F::Wide::default())?;
-            directions.push(Direction { kernels, biases, bias, accum: Accum::Replace });
+            let projection = total(form.projection(direction).map_or(Ok(None), &mut take)?)?;
+            directions.push(Direction { kernels, projection, biases, bias, accum: Accum::Replace });
         }
         let [h, c] = [Optional::Hidden, Optional::Memory]
             .map(|which| form.input(which).and_then(output).map(|index| cx.output(index)));
@@ -190,14 +211,18 @@ impl<'a, F: FloatElement> Gradients<'a, F> {
                 }
             }
         }
-        let Direction { kernels, biases, bias, accum } = &mut self.directions[direction];
+        let Direction { kernels, projection, biases, bias, accum } =
+            &mut self.directions[direction];
         if !biases.is_empty() {
             // A sheet is summed apart first, so that the error grows with neither count alone.
             let mut sums = Scratch::filled(columns.q.end, F::Wide::default())?;
-            add_rows(level, sheet.slopes, &mut sums);
+            add_rows(level, sheet.part(&(0..columns.q.end)), &mut sums);
             for (bias, part) in bias.chunks_mut(columns.p.len()).zip([&columns.p, &columns.q]) {
                 add_rows(level, MatRef::new(&sums[part.clone()], 1, part.len()), bias);
             }
+        }
+        if let Some(total) = projection {
+            sheet.add_to_projection(form, total.sums(), *accum)?;
         }
         let kernels = kernels.each_mut().map(|kernel| kernel.as_mut().map(Total::sums));
         sheet.add_to_kernels(form, kernels, std::mem::replace(accum, Accum::Add))
@@ -205,12 +230,12 @@ impl<'a, F: FloatElement> Gradients<'a, F> {
 
     /// Takes the cotangents that are left after the first step of some rows.
     pub fn set_initial(&mut self, direction: usize, order: &[usize], states: &[Rows<F::Wide>; 2]) {
-        let Form { rows, units, .. } = *self.form;
-        for (out, state) in self.initial.iter_mut().zip(states) {
+        let (rows, widths) = (self.form.rows, self.form.state_widths());
+        for ((out, state), width) in self.initial.iter_mut().zip(states).zip(widths) {
             let Some(out) = out else { continue };
             for (rank, &row) in order.iter().enumerate() {
-                let from = &state.top(order.len()).row(rank)[..units];
-                out[(direction * rows + row) * units..][..units].copy_from_slice(from);
+                let from = &state.top(order.len()).row(rank)[..width];
+                out[(direction * rows + row) * width..][..width].copy_from_slice(from);
             }
         }
     }
@@ -218,8 +243,8 @@ impl<'a, F: FloatElement> Gradients<'a, F> {
     /// Rounds each sum into its output.
     pub fn round(self) {
         self.x.into_iter().for_each(Total::round);
-        for Direction { kernels, biases, bias, .. } in self.directions {
-            kernels.into_iter().flatten().for_each(Total::round);
+        for Direction { kernels, projection, biases, bias, .. } in self.directions {
+            kernels.into_iter().chain([projection]).flatten().for_each(Total::round);
             for (start, out) in biases {
                 F::narrow_slice(&bias[start..start + out.len()], out);
             }

@@ -4,6 +4,9 @@
 //! number. *Round* `j` then takes the `j`-th live step of a prefix of the rows, and any mask costs
 //! only its live steps. Rounds come in *chunks*: the products that do not wait for the state are
 //! done once a chunk, which keeps them large and keeps memory from growing with the steps.
+//!
+//! An LSTM's projection is one more product a round: `h = weight_hr · m`, where `m = o * φ(c)`. It is
+//! never wider than `H`, so `h` lies at the start of the rows and planes that would otherwise hold `m`.
 
 mod activation;
 mod backward;
@@ -24,6 +27,8 @@ mod weights;
 pub use op::Recurrence;
 pub use weights::{Prepared, prepare};
 
+use std::ops::Range;
+
 use crate::cell::Cell;
 use crate::layout::Layout;
 
@@ -34,8 +39,9 @@ pub struct Form {
     pub name: &'static str,
     pub cell: Cell,
     pub layout: Layout,
-    /// The tensors of one direction: the two kernels, then its biases.
+    /// The tensors of one direction: the two kernels, its biases, and the projection if it `projects`.
     pub tensors: usize,
+    pub projects: bool,
     /// 1, or 2 for a layer whose second direction runs backwards and is put back in input order.
     pub directions: usize,
     /// `B`, `T`, `I` and `H`.
@@ -43,6 +49,8 @@ pub struct Form {
     pub steps: usize,
     pub inputs: usize,
     pub units: usize,
+    /// The width of `h`: `P` or `H`.
+    pub outputs: usize,
     pub time_major: bool,
     /// Whether a lone direction runs backwards. Its outputs stay in the order computed.
     pub backwards: bool,
@@ -54,7 +62,7 @@ pub struct Form {
     pub given: [bool; 4],
 }
 
-/// The inputs that may follow `x` and the weights, in order. States are `[D, B, H]` in the wide type.
+/// The inputs that may follow `x` and the weights, in order. States are `[D, B, _]` in the wide type.
 #[derive(Clone, Copy)]
 enum Optional {
     Hidden,
@@ -67,6 +75,21 @@ impl Form {
     /// The index of a direction's input kernel, which its other tensors follow.
     fn weights(&self, direction: usize) -> usize {
         1 + direction * self.tensors
+    }
+
+    /// The places of the biases among a direction's tensors.
+    fn biases(&self) -> Range<usize> {
+        2..self.tensors - usize::from(self.projects)
+    }
+
+    /// The index of a direction's projection.
+    fn projection(&self, direction: usize) -> Option<usize> {
+        self.projects.then(|| self.weights(direction) + self.biases().end)
+    }
+
+    /// The widths of `h` and of an LSTM's `c`.
+    fn state_widths(&self) -> [usize; 2] {
+        [self.outputs, self.units]
     }
 
     fn input(&self, which: Optional) -> Option<usize> {
@@ -83,9 +106,16 @@ impl Form {
         if self.sequences { self.steps } else { 1 }
     }
 
+    /// The weights that every round reads: the recurrent kernel's, and the projection's.
+    fn round_weights(&self) -> usize {
+        ((self.cell.gates() + usize::from(self.projects)) * self.units).saturating_mul(self.outputs)
+    }
+
     /// The multiply-adds of one row's step.
     fn step_work(&self) -> usize {
-        (self.cell.gates() * self.units).saturating_mul(self.inputs.saturating_add(self.units))
+        (self.cell.gates() * self.units)
+            .saturating_mul(self.inputs)
+            .saturating_add(self.round_weights())
     }
 
     /// The values that a live step keeps for the backward pass: whole planes of `H`.

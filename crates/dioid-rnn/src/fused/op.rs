@@ -26,12 +26,12 @@ impl Op for Recurrence {
 
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
         let (form, dtype) = (&self.form, cx.input(0)?.dtype());
-        let Form { rows, steps, units, directions, .. } = *form;
+        let Form { rows, steps, outputs, directions, .. } = *form;
         let [outer, inner] =
             if form.time_major { [form.slots(), rows] } else { [rows, form.slots()] };
-        cx.output(&[outer, inner, directions * units], dtype)?;
-        for _ in 0..self.state_count() {
-            cx.output(&[directions, rows, units], dtype.wide())?;
+        cx.output(&[outer, inner, directions * outputs], dtype)?;
+        for &width in &form.state_widths()[..self.state_count()] {
+            cx.output(&[directions, rows, width], dtype.wide())?;
         }
         let width =
             if dtype == DType::F64 { form.saved_width::<f64>() } else { form.saved_width::<f32>() };

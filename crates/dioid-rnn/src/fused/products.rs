@@ -81,7 +81,7 @@ pub fn kernel_gradients<T: Real>(
 }
 
 /// Multiplies `lhsᵀ` by each of `rhs`.
-fn multiply_transposed<T: Real>(
+pub fn multiply_transposed<T: Real>(
     lhs: MatRef<'_, T>,
     rhs: [Option<&Packed<T>>; 2],
     sums: [Option<MatMut<'_, T>>; 2],

@@ -78,6 +78,13 @@ impl<'a, F: Float> Total<'a, F> {
     }
 }
 
+/// Copies each row of `from` to the start of that of `to`.
+pub fn copy_rows<T: Real>(from: MatRef<'_, T>, to: &mut MatMut<'_, T>) {
+    for i in 0..from.rows() {
+        to.row(i)[..from.cols()].copy_from_slice(from.row(i));
+    }
+}
+
 /// `sums += row` for each row of `terms`.
 pub fn add_rows<T: Real>(level: Level, terms: MatRef<'_, T>, sums: &mut [T]) {
     dispatch!(level, |isa| {

@@ -36,11 +36,11 @@ impl<'a, F: FloatElement> Sequence<'a, F> {
         &self,
         order: &[usize],
         direction: usize,
-        units: usize,
+        width: usize,
         to: &mut Rows<F::Wide>,
     ) {
         for (rank, &row) in order.iter().enumerate() {
-            self.read(row, direction, 0, &mut to.all_mut().row(rank)[..units]);
+            self.read(row, direction, 0, &mut to.all_mut().row(rank)[..width]);
         }
     }
 

@@ -20,12 +20,14 @@ pub struct Round<'a, T> {
     pub units: usize,
     pub saved: &'a [T],
     pub places: &'a [Place],
-    /// The cotangent of the new `h`. A GRU leaves here the part of the old one's that needs no product.
+    /// The cotangent of the new `h`, before any projection. A GRU leaves here the part of the old one's that needs no product.
     pub dh: MatMut<'a, T>,
     /// The cotangent of an LSTM's `c`, or of a GRU's `r * h`.
     pub inner: MatMut<'a, T>,
     /// The slopes of `p`, followed by those of `q` where they differ.
     pub slopes: MatMut<'a, T>,
+    /// If a projection follows, where in a row of slopes to put what it multiplied.
+    pub m: Option<usize>,
     /// Room for one row.
     pub room: &'a mut [T],
 }
@@ -75,6 +77,9 @@ impl<T: Real> Round<'_, T> {
                 (Kind::Lstm, _) => {
                     row.squash(units);
                     each!(|at, len| row.lstm(at, len));
+                    if let Some(start) = self.m {
+                        each!(|at, len| row.unprojected(at, len, start));
+                    }
                 }
                 (Kind::ResetAfter, _) => each!(|at, len| row.reset_after(at, len, 3 * units)),
                 (Kind::ResetBefore, Stage::Candidate) => each!(|at, len| _ = row.blend(at, len)),
@@ -143,6 +148,13 @@ impl<T: Real, S: Isa> Row<'_, T, S> {
         self.set(1, at, len, pull_back(sigma, f, dc * c));
         self.set(2, at, len, pull_back(phi, g, dc * i));
         self.set(3, at, len, pull_back(sigma, o, dh * squashed));
+    }
+
+    /// Recomputes `m = o * φ(c')`, which goes to `start`.
+    #[inline(always)]
+    fn unprojected(&mut self, at: usize, len: usize, start: usize) {
+        let m = self.saved(3, at) * get(self.isa, self.squashed, at);
+        m.store(&mut self.slopes[start + at..][..len]);
     }
 
     /// Reverses `h' = z*h + (1 - z)*n`, and gives the slopes of `z` and `n`.

@@ -8,7 +8,7 @@ use dioid_cpu::simd::Real;
 use super::Form;
 use super::gates::{Round, Stage};
 use super::products::{multiply, row_work};
-use super::rows::Rows;
+use super::rows::{Rows, copy_rows};
 use super::weights::Weights;
 
 /// The vectors of units in a block of a step's product are a multiple of this, so that its columns
@@ -21,9 +21,13 @@ const BLOCK_BYTES: usize = 256 << 10;
 pub struct Step<'a, T> {
     weights: &'a Weights<T>,
     units: usize,
+    /// The width of `h`.
+    outputs: usize,
     /// The vectors of units in a block.
     block: usize,
     q: Rows<T>,
+    /// The projection, with room for its product.
+    projection: Option<(&'a Packed<T>, Rows<T>)>,
     threads: Threads,
     /// Every other round takes the blocks in reverse, and so starts with weights that are in cache.
     reversed: bool,
@@ -37,13 +41,24 @@ impl<'a, T: Real> Step<'a, T> {
         threads: Threads,
     ) -> memory::Result<Self> {
         let (units, lanes, gates) = (form.units, weights.level.lanes::<T>(), form.cell.gates());
-        let alone = threads.count(row_work(rows).saturating_mul(gates * units * units)) == 1;
-        let block = (BLOCK_BYTES / size_of::<T>()).div_ceil(gates * lanes * units);
+        let alone = threads.count(row_work(rows).saturating_mul(form.round_weights())) == 1;
+        let block = (BLOCK_BYTES / size_of::<T>()).div_ceil(gates * lanes * form.outputs);
         let block = if alone { block.next_multiple_of(BLOCK_STEP) } else { usize::MAX };
         let (block, threads) =
             (block.min(units.div_ceil(lanes)), if alone { Threads::ONE } else { threads });
         let q = Rows::new(rows, block * lanes * gates)?;
-        Ok(Self { weights, units, block, q, threads, reversed: false })
+        let with_room = |projection| Rows::new(rows, form.outputs).map(|room| (projection, room));
+        let projection = weights.projection.as_ref().map(with_room).transpose()?;
+        Ok(Self {
+            weights,
+            units,
+            outputs: form.outputs,
+            block,
+            q,
+            projection,
+            threads,
+            reversed: false,
+        })
     }
 
     /// Whether several threads share each product.
@@ -70,6 +85,11 @@ impl<'a, T: Real> Step<'a, T> {
         if let Some(candidate) = &self.weights.candidate {
             self.stage(round, Stage::Candidate, (candidate, rows), None);
         }
+        if let Some((projection, h)) = &mut self.projection {
+            let m = round.next.as_ref().block(0..rows, 0..self.units);
+            multiply(m, (projection, 0), h.top_mut(rows), Accum::Replace, self.threads);
+            copy_rows(h.top(rows), &mut round.next);
+        }
         self.reversed = !self.reversed;
     }
 
@@ -89,7 +109,8 @@ impl<'a, T: Real> Step<'a, T> {
             let block = start..vectors.min(start + self.block);
             let lhs = if stage == Stage::Direct { round.h } else { round.inner.as_ref() };
             let mut q = self.q.top_mut(rows).into_block(0..rows, 0..block.len() * lanes * gates);
-            let (lhs, rhs) = (lhs.block(0..rows, 0..self.units), (weights, start * lanes * gates));
+            let (lhs, rhs) =
+                (lhs.block(0..rows, 0..self.outputs), (weights, start * lanes * gates));
             match &mut deferred {
                 Some(deferred) if rows == 1 => deferred.beside(lhs.row(0), rhs, q.row(0)),
                 _ => multiply(lhs, rhs, q.reborrow(), Accum::Replace, self.threads),

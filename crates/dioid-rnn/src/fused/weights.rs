@@ -34,6 +34,8 @@ pub struct Weights<T> {
     /// The gate that reads `r * h`, if there is one.
     pub candidate: Option<Packed<T>>,
     pub bias: Scratch<T>,
+    /// `[H, P]`.
+    pub projection: Option<Packed<T>>,
 }
 
 impl<T: Real> Weights<T> {
@@ -45,18 +47,23 @@ impl<T: Real> Weights<T> {
     ) -> Result<Self> {
         let first = form.weights(direction);
         let kernels = [kernel::<F>(form, cx.input(first)?)?, kernel(form, cx.input(first + 1)?)?];
-        let biases = (first + 2..first + form.tensors).map(|input| cx.input(input)?.values::<F>());
-        Self::pack(form.cell, form.layout, kernels, &biases.collect::<Result<Vec<_>>>()?.concat())
+        let biases = form.biases().map(|at| cx.input(first + at)?.values::<F>());
+        let biases = biases.collect::<Result<Vec<_>>>()?.concat();
+        let projection = form.projection(direction).map(|input| kernel(form, cx.input(input)?));
+        Self::pack(form.cell, form.layout, kernels, &biases, projection.transpose()?)
     }
 
-    /// The kernels are `[I, GH]` and `[H, GH]`. `biases` is empty, `b_x`, or `b_x` and then `b_h`.
+    /// The kernels are `[I, GH]` and `[H or P, GH]`, and the projection `[H, P]`. `biases` is
+    /// empty, `b_x`, or `b_x` and then `b_h`.
     fn pack<F: Float<Wide = T>>(
         cell: Cell,
         layout: Layout,
         [input, recurrent]: [MatRef<'_, F>; 2],
         biases: &[F],
+        projection: Option<MatRef<'_, F>>,
     ) -> Result<Self> {
-        let (level, units, blocks) = (Level::current(), recurrent.rows(), layout.blocks(cell));
+        let (level, units, blocks) =
+            (Level::current(), recurrent.cols() / cell.gates(), layout.blocks(cell));
         let lanes = level.lanes::<T>();
         let pack = |matrix, blocks| Packed::new(&Gates { matrix, blocks, units, lanes });
         let (direct, reset) = blocks.split_at(cell.direct_gates());
@@ -74,29 +81,39 @@ impl<T: Real> Weights<T> {
             }
         }
         let (recurrent, candidate) = (pack(recurrent, direct)?, candidate.transpose()?);
-        Ok(Self { level, input, recurrent, candidate, bias })
+        let projection = projection.map(|matrix| Packed::new(&Widened(matrix))).transpose()?;
+        Ok(Self { level, input, recurrent, candidate, bias, projection })
     }
 }
 
-/// A kernel as `[I, GH]` or `[H, GH]`, however its layout stores it.
+/// A kernel or a projection with a row for each of its inputs, however its layout stores it.
 pub fn kernel<'a, F: FloatElement>(form: &Form, input: Input<'a>) -> Result<MatRef<'a, F>> {
     let matrix = Matrices::new(input)?.get(0);
     Ok(if form.layout.has_gates_first() { matrix.t() } else { matrix })
 }
 
 /// Packs the checked tensors of a layer, which have values.
-pub fn prepare(cell: Cell, layout: Layout, tensors: &[Tensor]) -> Result<Prepared> {
-    fn typed<F: FloatElement>(cell: Cell, layout: Layout, tensors: &[Tensor]) -> Result<Prepared> {
+pub fn prepare(cell: Cell, layout: Layout, projects: bool, tensors: &[Tensor]) -> Result<Prepared> {
+    fn typed<F: FloatElement>(
+        cell: Cell,
+        layout: Layout,
+        projects: bool,
+        tensors: &[Tensor],
+    ) -> Result<Prepared> {
         let kernel = |index: usize| -> Result<_> {
             let (values, shape) = (tensors[index].as_slice::<F>()?, tensors[index].shape());
             let matrix = MatRef::new(values, shape[shape.len() - 2], shape[shape.len() - 1]);
             Ok(if layout.has_gates_first() { matrix.t() } else { matrix })
         };
-        let biases = tensors[2..].iter().map(Tensor::as_slice::<F>).collect::<Result<Vec<_>>>()?;
-        Ok(Arc::new(Weights::pack(cell, layout, [kernel(0)?, kernel(1)?], &biases.concat())?))
+        let end = tensors.len() - usize::from(projects);
+        let (kernels, projection) =
+            ([kernel(0)?, kernel(1)?], projects.then(|| kernel(end)).transpose()?);
+        let biases =
+            tensors[2..end].iter().map(Tensor::as_slice::<F>).collect::<Result<Vec<_>>>()?;
+        Ok(Arc::new(Weights::pack(cell, layout, kernels, &biases.concat(), projection)?))
     }
     let tensors: Vec<_> = tensors.iter().map(|t| t.detach().contiguous()).collect::<Result<_>>()?;
-    try_float!(tensors[0].dtype(), F => typed::<F>(cell, layout, &tensors))
+    try_float!(tensors[0].dtype(), F => typed::<F>(cell, layout, projects, &tensors))
 }
 
 /// Some gates of a kernel, interleaved, with zeros after the last unit.

@@ -39,6 +39,8 @@ pub struct Case {
     pub steps: usize,
     pub inputs: usize,
     pub units: usize,
+    /// `P`, for an LSTM in PyTorch's layout.
+    pub projection: Option<usize>,
     pub bias: bool,
     /// How many of `h0` and `c0` are given.
     pub states: usize,
@@ -67,6 +69,7 @@ impl Case {
             steps,
             inputs,
             units,
+            projection: None,
             bias: true,
             states: 2,
             mask: None,
@@ -79,8 +82,20 @@ impl Case {
         }
     }
 
+    /// This case as an LSTM that projects to `size` values.
+    pub fn projected(self, size: usize) -> Self {
+        Self { kind: Kind::Lstm, layout: Layout::Torch, projection: Some(size), ..self }
+    }
+
     /// Small cases with every option.
     pub fn any() -> impl Strategy<Value = Self> {
+        (Self::unprojected(), 0..4, 0..20usize).prop_map(|(case, turn, size)| match turn {
+            0 => case.projected(1 + size % case.units),
+            _ => case,
+        })
+    }
+
+    fn unprojected() -> impl Strategy<Value = Self> {
         let sizes = (0..8usize, 0..7usize, 0..6usize, 1..20usize);
         let activations = prop_oneof![
             Just((Activation::Sigmoid, Activation::Tanh)),
@@ -104,6 +119,16 @@ impl Case {
         cell.activation(self.phi).recurrent_activation(self.sigma)
     }
 
+    /// The widths of `h` and `c`.
+    pub fn widths(&self) -> [usize; 2] {
+        [self.projection.unwrap_or(self.units), self.units]
+    }
+
+    /// What makes weights of the right shapes, in a layout that holds them.
+    pub fn init(&self) -> Init {
+        self.projection.map_or(Init::keras(), |size| Init::torch().proj_size(size)).bias(self.bias)
+    }
+
     /// The shape of the first two axes.
     pub fn axes(&self) -> [usize; 2] {
         if self.time_major { [self.steps, self.rows] } else { [self.rows, self.steps] }
@@ -112,15 +137,15 @@ impl Case {
     pub fn arguments(&self) -> Arguments {
         let (mut rng, [outer, inner]) = (Rng::new(self.seed), self.axes());
         let possible = self.kind != Kind::ResetBefore || self.layout != Layout::Torch;
-        let shaped =
-            Init::keras().bias(self.bias).layer(&Key::new(0), self.cell(), self.inputs, self.units);
+        let shaped = self.init().layer(&Key::new(0), self.cell(), self.inputs, self.units);
         let shaped = shaped.unwrap().to_layout(if possible { self.layout } else { Layout::Onnx });
         let scale = 0.8 / ((self.inputs + self.units) as f64).sqrt();
         let layer =
             shaped.unwrap().map_leaves(|leaf| Ok(rng.normal(leaf.shape(), scale, self.dtype)));
         let count = self.states.min(if self.kind == Kind::Lstm { 2 } else { 1 });
-        let states =
-            (0..count).map(|_| rng.normal(&[self.rows, self.units], 0.5, self.dtype)).collect();
+        let states = (0..count)
+            .map(|at| rng.normal(&[self.rows, self.widths()[at]], 0.5, self.dtype))
+            .collect();
         (rng.normal(&[outer, inner, self.inputs], 1.0, self.dtype), layer.unwrap(), states)
     }
 

@@ -3,6 +3,7 @@
 mod case;
 mod errors;
 mod paths;
+mod projections;
 mod reference;
 mod shapes;
 mod special;

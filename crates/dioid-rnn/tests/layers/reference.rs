@@ -54,10 +54,10 @@ fn gate(layer: &Layer, kind: Kind, letter: char) -> Result<[Tensor; 4]> {
 
 /// `[last_output, outputs, h]`, and `c` for an LSTM.
 pub fn run(case: &Case, layer: &Layer, x: &Tensor, states: &[Tensor]) -> Result<Vec<Tensor>> {
-    let Case { kind, rows, steps, units, .. } = *case;
-    let (axis, zeros) = (isize::from(!case.time_major), Tensor::zeros([rows, units], DType::F64)?);
-    let state =
-        |index: usize| states.get(index).map_or(Ok(zeros.clone()), |s| s.to_dtype(DType::F64));
+    let Case { kind, rows, steps, .. } = *case;
+    let zeros = |index: usize| Tensor::zeros([rows, case.widths()[index]], DType::F64);
+    let state = |index: usize| states.get(index).map_or(zeros(index), |s| s.to_dtype(DType::F64));
+    let (axis, zeros) = (isize::from(!case.time_major), zeros(0)?);
     let (mut h, mut c, mut output, mut outputs) = (state(0)?, state(1)?, zeros.clone(), Vec::new());
     let letters = if kind == Kind::Lstm { "ifgo" } else { "zrn" };
     let gates: Vec<_> =
@@ -75,7 +75,11 @@ pub fn run(case: &Case, layer: &Layer, x: &Tensor, states: &[Tensor]) -> Result<
         let next = if kind == Kind::Lstm {
             let cell = ((sigma(sum(1)?)? * &c)? + sigma(sum(0)?)? * phi(sum(2)?))?;
             c = live.select(&cell, &c)?;
-            (sigma(sum(3)?)? * phi(cell))?
+            let unprojected = (sigma(sum(3)?)? * phi(cell))?;
+            match layer.weight("weight_hr") {
+                Some(w) => unprojected.matmul(&w.to_dtype(DType::F64)?.transpose(0, 1)?)?,
+                None => unprojected,
+            }
         } else {
             let (z, r) = (sigma(sum(0)?)?, sigma(sum(1)?)?);
             let reset = if kind == Kind::Gru { r * q(2, &h) } else { q(2, &(r * &h)?) };

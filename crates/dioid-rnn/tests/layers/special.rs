@@ -133,6 +133,23 @@ fn masks_have_any_dtype_and_states_three_shapes() {
 }
 
 #[test]
+fn lengths_have_any_integer_dtype() {
+    let case = Case { lengths: true, ..Case::new(Kind::Gru, [4, 5, 2, 3]) };
+    let arguments = case.arguments();
+    let want = case.expected(&arguments);
+    let lengths = case.live().to_dtype(DType::I64).unwrap().sum(1).unwrap();
+    for dtype in DTYPES.into_iter().filter(|dtype| dtype.is_integer()) {
+        for force in FORCED {
+            let got = case.with_gradients(&arguments, |(x, layer, states)| {
+                let options = case.unmasked_options(states).lengths(&lengths.to_dtype(dtype)?);
+                results(layer, x, &options.force_loop(force))
+            });
+            case.assert_like(&got, &want);
+        }
+    }
+}
+
+#[test]
 fn stand_ins_give_stand_ins_whatever_the_steps() {
     for (kind, force) in KINDS.into_iter().flat_map(|kind| FORCED.map(|force| (kind, force))) {
         let (_, layer, _) = Case::new(kind, [2, 1, 3, 4]).arguments();

@@ -46,11 +46,12 @@ fn whole(case: &Case, (x, stack, states): &Arguments, force: bool) -> Result<Vec
 fn arguments(case: &Case, num_layers: usize, bidirectional: bool) -> Arguments {
     let ((x, layer, states), mut rng) = (case.arguments(), Rng::new(case.seed));
     let config = StackConfig::new(case.cell()).num_layers(num_layers).bidirectional(bidirectional);
-    let stack = Init::keras().bias(case.bias).stack(&Key::new(1), &config, case.inputs, case.units);
+    let stack = case.init().stack(&Key::new(1), &config, case.inputs, case.units);
     let stack = stack.unwrap().to_layout(layer.layout()).unwrap();
     let stack = stack.map_leaves(|leaf| Ok(rng.normal(leaf.shape(), 0.15, case.dtype))).unwrap();
-    let shape = [stack.layers().len(), case.rows, case.units];
-    (x, stack, states.iter().map(|_| rng.normal(&shape, 0.5, case.dtype)).collect())
+    let count = stack.layers().len();
+    let state = |like: &Tensor| rng.normal(&[count, case.rows, like.shape()[1]], 0.5, case.dtype);
+    (x, stack, states.iter().map(state).collect())
 }
 
 fn with_gradients(
@@ -75,8 +76,11 @@ fn a_stack_is_its_layers_on_either_path() {
 
 #[test]
 fn threads_share_the_directions_without_changing_a_bit() {
-    for (rows, time_major) in [(1, false), (5, true), (5, false)] {
+    for (rows, time_major, projects) in
+        [(1, false, false), (5, true, false), (5, false, false), (5, true, true)]
+    {
         let case = Case::new(crate::case::Kind::Lstm, [rows, 40, 50, 64]);
+        let case = if projects { case.projected(23) } else { case };
         let case = Case { dtype: DType::F32, time_major, mask: Some(0.9), ..case };
         let arguments = arguments(&case, 2, true);
         let [one, four] = [1, 4].map(|threads| {
@@ -156,7 +160,7 @@ fn a_file_tells_its_cell_depth_and_directions() {
     let dtype = bytes.windows(3).position(|name| name == b"I32").unwrap();
     bytes[dtype] = b'U';
     std::fs::write(&path, bytes).unwrap();
-    assert_error(dioid_rnn::TensorFile::load(&path), &["U32"]);
+    assert_error(dioid_rnn::TensorFile::load(&path).and_then(|file| file.get("counts")), &["U32"]);
     assert_eq!(Stack::load(&path, "enc.").unwrap().layers().len(), 1);
 
     dict.insert("enc.scale_l3_reverse".to_owned(), Tensor::scalar(1f32));

@@ -1,6 +1,10 @@
 //! Chunks against one call.
 
-use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, StackConfig, StackOptions, Tensor, Tree};
+use dioid_flow::Map;
+use dioid_rnn::{
+    Cell, DType, Init, Key, Layer, LayerOptions, Result, StackConfig, StackOptions, Tensor, Tree,
+    grad,
+};
 use testkit::{Rng, assert_close, assert_error, bits, property, values};
 
 use crate::case::Case;
@@ -29,7 +33,7 @@ fn any_chunks_give_the_results_of_one_call() {
         let want = &case.run(&(x, layer, states)).unwrap()[1..];
         assert_eq!(got.len(), want.len());
         for (got, want) in got.iter().zip(want) {
-            assert!(got.shape() == want.shape() && !got.is_tracked());
+            assert_eq!(got.shape(), want.shape());
             assert_close(got, &values(want), 1e-13);
         }
     });
@@ -67,4 +71,81 @@ fn a_refused_chunk_leaves_the_states() {
     let both =
         Init::keras().stack(&Key::new(0), &StackConfig::new(Cell::GRU).bidirectional(true), 3, 2);
     assert_error(both.unwrap().stream(&StackOptions::new()), &["bidirectional"]);
+}
+
+/// An untracked layer, a chunk for it, and a tracked head.
+fn model() -> (Layer, Tensor, Tensor) {
+    let (layer, mut rng) = (Init::torch().layer(&Key::new(4), Cell::LSTM, 3, 3), Rng::new(4));
+    let [x, head] = [&[2, 5, 3][..], &[3, 3]].map(|shape| rng.normal(shape, 1.0, DType::F32));
+    (layer.unwrap(), x, head.tracked())
+}
+
+/// Asserts that a loss on `y` has no gradient for `source`, though it reaches a head as well.
+#[track_caller]
+fn assert_refused(y: &Tensor, source: &impl Tree) {
+    let head = Tensor::scalar(2f32).tracked();
+    let loss = (y * &head).unwrap().sum_all().unwrap();
+    assert_error(grad(&loss, &(head.clone(), source.leaves())), &["rnn_stream", "no history"]);
+    assert_close(&grad(&loss, &head).unwrap(), &values(&y.sum_all().unwrap()), 1e-6);
+}
+
+#[test]
+fn a_gradient_for_the_weights_or_the_initial_states_is_an_error() -> Result<()> {
+    let ((layer, x, _), state) = (model(), Tensor::ones([2, 3], DType::F32)?.tracked());
+    assert!(!layer.stream(&LayerOptions::new())?.feed(&x)?.is_tracked());
+    for options in [LayerOptions::new().h0(&state), LayerOptions::new().c0(&state)] {
+        assert_refused(&layer.stream(&options)?.feed(&x)?, &state);
+    }
+
+    let config = StackConfig::new(Cell::GRU).num_layers(2);
+    let stack = Init::keras().stack(&Key::new(0), &config, 3, 2)?.tracked();
+    let mut stream = stack.to_layout(dioid_rnn::Layout::Onnx)?.stream(&StackOptions::new())?;
+    for _ in 0..2 {
+        assert_refused(&stream.feed(&x)?, &stack);
+        assert_refused(&stream.step(&x.index(1, 0)?)?, &stack.layers()[1]);
+        assert_refused(&stream.states()?.h, &stack);
+        stream.reset();
+    }
+    // A stream that lives on takes nothing from a loss that does not pass through it.
+    let y = stream.feed(&x)?;
+    let own = grad(&stack.apply(&x, &StackOptions::new())?.h.sum_all()?, &stack)?;
+    assert!(y.is_tracked() && values(&own.leaves()[0]).iter().any(|&value| value != 0.0));
+    Ok(())
+}
+
+#[test]
+fn a_gradient_for_what_any_chunk_came_from_is_an_error() -> Result<()> {
+    let (layer, x, embedding) = model();
+    let (mut stream, embedded) = (layer.stream(&LayerOptions::new())?, x.matmul(&embedding)?);
+    stream.feed(&embedded.tanh()?)?;
+    let later = stream.feed(&x)?;
+    assert_refused(&later, &embedded);
+    assert_refused(&later, &embedding);
+
+    // The first stream's results go through a second, and then both are dropped.
+    let twice = layer.stream(&LayerOptions::new())?.feed(&later)?;
+    stream.reset();
+    assert!(!stream.feed(&x)?.is_tracked());
+    drop((stream, later));
+    assert_refused(&twice, &embedding);
+    Ok(())
+}
+
+#[test]
+fn a_stream_in_a_loops_body_refuses_too() -> Result<()> {
+    let (layer, x, _) = model();
+    let (layer, chunks) = (layer.tracked(), Tensor::stack(&[&x, &x.neg()?], 0)?.tracked());
+    for stepwise in [false, true] {
+        let y = Map::new().stepwise(stepwise).run(&chunks, |chunk: Tensor| {
+            let mut stream = layer.stream(&LayerOptions::new())?;
+            stream.feed(&chunk)?;
+            stream.feed(&x)
+        })?;
+        let whole = Tensor::concat(&[&x.neg()?, &x], 1)?;
+        let want = layer.apply(&whole, &LayerOptions::new().return_sequences(true))?.outputs;
+        assert_close(&y.index(0, 1)?, &values(&want.slice(1, 5..)?), 1e-6);
+        assert_refused(&y, &layer);
+        assert_refused(&y, &chunks);
+    }
+    Ok(())
 }

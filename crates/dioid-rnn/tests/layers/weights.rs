@@ -75,6 +75,18 @@ fn pytorch_starts_uniform_and_each_tensor_has_its_own_draw() {
 }
 
 #[test]
+fn a_prepared_layer_has_its_gradients() {
+    let cases = KINDS.map(|kind| Case::new(kind, [2, 3, 4, 5]));
+    for case in cases.into_iter().chain([cases[0].projected(2)]) {
+        let arguments = case.arguments();
+        let got = case.with_gradients(&arguments, |(x, layer, states)| {
+            case.run(&(x.clone(), layer.prepare()?, states.clone()))
+        });
+        case.assert_like(&got, &case.expected(&arguments));
+    }
+}
+
+#[test]
 fn new_leaves_replace_the_packed_weights() {
     let (x, layer, _) = Case::new(Kind::Gru, [2, 3, 4, 5]).arguments();
     let halve = |layer: &Layer| layer.map_leaves(|leaf| leaf * 0.5).unwrap();

@@ -2,9 +2,11 @@
 
 mod node;
 mod sum;
+mod truncation;
 mod walk;
 
 pub use node::{Edge, Node, Slot};
+pub use truncation::Truncation;
 
 use crate::dtype::Number;
 use crate::record::Tag;
@@ -101,6 +103,7 @@ fn pull_back(
             bail!(Gradient, op, "{target} is not tracked; call `tracked` on it before using it");
         }
     }
+    truncation::refuse_truncated(&roots, &targets)?;
     for (output, cotangent) in &mut roots {
         Tag::innermost(op, &[output, cotangent])?;
         // Rules that save nothing never meet the stand-ins, and would compute at full size.

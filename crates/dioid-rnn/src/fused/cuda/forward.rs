@@ -3,7 +3,7 @@
 use dioid_tensor::cuda::{self, Context, product_into};
 use dioid_tensor::{Result, Tensor};
 
-use super::Call;
+use super::{Call, launch_projected};
 use crate::fused::gates::{Stage, planes};
 use crate::fused::{Form, Optional};
 
@@ -22,7 +22,8 @@ pub fn forward(form: &Form, cx: &Context<'_>) -> Result<Vec<Tensor>> {
     });
     let saved = saved.transpose()?;
 
-    let ([width, direct], sweep) = (call.widths(), call.sweep(&state, &outputs, saved.as_ref())?);
+    let ([width, direct], sweep) =
+        (call.widths(), call.sweep(&state, &outputs, saved.as_ref(), None)?);
     let q = call.unwritten(&[directions, rows, width])?;
     let mut stages = Vec::new();
     for (stage, factor, columns) in
@@ -33,13 +34,23 @@ pub fn forward(form: &Form, cx: &Context<'_>) -> Result<Vec<Tensor>> {
             stages.push((stage, q.slice(2, columns)?, factor, kernel));
         }
     }
+    let projection = call.projection.as_ref().map(|weights| -> Result<_> {
+        let [m, h] = [units, form.outputs].map(|width| call.unwritten(&[directions, rows, width]));
+        Ok((m?, weights.transpose(1, 2)?, h?))
+    });
+    let projection = projection.transpose()?;
+    let m = projection.as_ref().map(|(m, ..)| m);
     for positions in call.chunks()? {
         let p = cuda::product(&call.inputs(&positions)?, &call.input_kernel)?;
         for (index, position) in positions.enumerate() {
             let p = call.rows_at(&p, index)?;
             for (stage, sums, factor, kernel) in &stages {
                 product_into(sums, factor, kernel, false)?;
-                call.launch("gates", &sweep, (position, *stage), [&p, &q])?;
+                call.launch("gates", &sweep, (position, *stage), [&p, &q], m)?;
+            }
+            if let Some((m, weights, h)) = &projection {
+                product_into(h, m, weights, false)?;
+                launch_projected("emit_projected", &sweep, position, h)?;
             }
         }
     }

@@ -42,16 +42,18 @@ struct Call<'a> {
     form: &'a Form,
     /// `[T, B, I]`.
     x: Tensor,
-    /// `[D, I, GH]` and `[D, H, GH]`.
+    /// `[D, I, GH]` and `[D, H or P, GH]`.
     input_kernel: Tensor,
     recurrent_kernel: Tensor,
     /// `[D, GH]` or `[D, 2GH]`.
     bias: Option<Tensor>,
+    /// `[D, P, H]`.
+    projection: Option<Tensor>,
     /// Bools `[T, B]`, unless all steps are live.
     live: Option<Tensor>,
 }
 
-/// What the kernels update from step to step, as `[D, B, H]`: the states, or their cotangents.
+/// What the kernels update from step to step, as `[D, B, _]`: the states, or their cotangents.
 struct State {
     h: Tensor,
     /// An LSTM's `c`, or a GRU's `r * h`.
@@ -77,12 +79,17 @@ impl<'a> Call<'a> {
             }
             false => stacked(index..index + 1)?.reshape([form.directions, len, width]),
         };
+        let biases = form.biases();
+        let projection = form.projects.then(|| {
+            stacked(biases.end..form.tensors)?.reshape([form.directions, form.outputs, form.units])
+        });
         Ok(Self {
             form,
             x: time_first(form, &inputs[0])?,
             input_kernel: kernel(0, form.inputs)?,
-            recurrent_kernel: kernel(1, form.units)?,
-            bias: (form.tensors > 2).then(|| stacked(2..form.tensors)).transpose()?,
+            recurrent_kernel: kernel(1, form.outputs)?,
+            bias: (!biases.is_empty()).then(|| stacked(biases)).transpose()?,
+            projection: projection.transpose()?,
             live: live_steps(form, inputs)?,
         })
     }
@@ -102,19 +109,20 @@ impl<'a> Call<'a> {
 
     /// A state that starts with copies of these, or with zeros.
     fn state(&self, given: [Option<&Tensor>; 2]) -> Result<State> {
-        let Form { directions, rows, units, repeats, .. } = *self.form;
-        let start = |given: Option<&Tensor>| {
-            let Some(given) = given else { return self.zeros(&[directions, rows, units]) };
+        let Form { directions, rows, units, outputs, repeats, .. } = *self.form;
+        let start = |given: Option<&Tensor>, width| {
+            let Some(given) = given else { return self.zeros(&[directions, rows, width]) };
             let copy = self.unwritten(given.shape())?;
             map::copy(&copy, given).map(|()| copy)
         };
         let echoes = repeats && directions == 1 && self.live.is_some();
-        let echo = echoes.then(|| start(None)).transpose()?;
-        Ok(State { h: start(given[0])?, inner: start(given[1])?, echo })
+        let echo = echoes.then(|| start(None, outputs)).transpose()?;
+        Ok(State { h: start(given[0], outputs)?, inner: start(given[1], units)?, echo })
     }
 
     fn chunks(&self) -> Result<impl DoubleEndedIterator<Item = Range<usize>> + use<>> {
         let Form { directions, rows, steps, inputs, .. } = *self.form;
+        // A projection's factors take the room of the second slopes, which an LSTM lacks.
         let each = (directions * rows).saturating_mul(2 * (inputs + self.widths()[0]));
         let bytes = each.saturating_mul(self.recurrent_kernel.dtype().size()).max(1);
         let most = (cuda::gpu(self.x.device())?.workspace_cap() / bytes).max(1);
@@ -128,7 +136,7 @@ impl<'a> Call<'a> {
         if backwards { x.flip(0)? } else { x.clone() }.slice(0, positions.clone())
     }
 
-    /// `values [positions, B, I]`, with zeros at the steps that are not live.
+    /// `values [positions, B, _]`, with zeros at the steps that are not live.
     fn masked(&self, values: Tensor, direction: usize, positions: &Range<usize>) -> Result<Tensor> {
         let Some(live) = &self.live else { return Ok(values) };
         self.visited(live, direction, positions)?.unsqueeze(2)?.select(values, 0)
@@ -150,8 +158,14 @@ impl<'a> Call<'a> {
         chunk.slice(1, index * self.form.rows..(index + 1) * self.form.rows)
     }
 
-    /// The kernels' `Sweep`. `outputs` is wide and resident.
-    fn sweep(&self, state: &State, outputs: &Tensor, saved: Option<&Tensor>) -> Result<Arguments> {
+    /// The kernels' `Sweep`. `outputs` is wide and resident, and only the backward pass has `carried`.
+    fn sweep(
+        &self,
+        state: &State,
+        outputs: &Tensor,
+        saved: Option<&Tensor>,
+        carried: Option<&Tensor>,
+    ) -> Result<Arguments> {
         let Form { cell, layout, directions, rows, steps, units, .. } = *self.form;
         let blocks = layout.blocks(cell);
         let starts: [usize; 4] = std::array::from_fn(|gate| blocks.get(gate).unwrap_or(&0) * units);
@@ -159,7 +173,7 @@ impl<'a> Call<'a> {
         let [first, _, slot, row, unit] =
             cuda::view(&time_first(self.form, outputs)?.unsqueeze(0)?)?;
         let fields = arguments![
-            [directions, rows, steps, units],
+            [directions, rows, steps, units, self.form.outputs],
             [self.form.backwards, self.form.sequences].map(usize::from),
             [cell.kind as usize, cell.activation as usize, cell.recurrent_activation as usize],
             starts,
@@ -168,27 +182,42 @@ impl<'a> Call<'a> {
             sides,
             address_or_null(saved)?,
             saved.map_or(0, |saved| saved.shape()[2] / planes(cell)),
-            [first, unit * units as i64, slot, row, unit],
+            [first, unit * self.form.outputs as i64, slot, row, unit],
             address(&state.h)?,
             address(&state.inner)?,
-            address_or_null(state.echo.as_ref())?
+            address_or_null(state.echo.as_ref())?,
+            address_or_null(carried)?
         ];
         Ok(fields.into_struct())
     }
 
-    /// Launches a step's kernel on the sums of `p` and `q`, or their slopes, as `[D, B, GH]`.
+    /// Launches a step's kernel on the sums of `p` and `q`, or their slopes, as `[D, B, GH]`. If a
+    /// projection follows, `m [D, B, H]` gets what it multiplies.
     fn launch(
         &self,
         family: &str,
         sweep: &Arguments,
         (position, stage): (usize, Stage),
         [p, q]: [&Tensor; 2],
+        m: Option<&Tensor>,
     ) -> Result<()> {
         let Form { directions, rows, units, .. } = *self.form;
-        let sums = |x: &Tensor| address(x).map(|address| [address, cuda::strides(x)[0] as u64]);
-        let arguments = sweep.clone().then(arguments![position, stage as i32, sums(p)?, sums(q)?]);
+        let m = m.map_or(Ok([0; 2]), sums)?;
+        let arguments =
+            sweep.clone().then(arguments![position, stage as i32, sums(p)?, sums(q)?, m]);
         cuda::launch(&RNN, family, p, Grid::over(directions * rows * units), arguments)
     }
+}
+
+/// Launches a kernel on a step's projected `h`, or its cotangent, as `[D, B, P]`.
+fn launch_projected(family: &str, sweep: &Arguments, position: usize, h: &Tensor) -> Result<()> {
+    let arguments = sweep.clone().then(arguments![position, sums(h)?]);
+    cuda::launch(&RNN, family, h, Grid::over(h.len()), arguments)
+}
+
+/// The kernels' `Sums`.
+fn sums(x: &Tensor) -> Result<[u64; 2]> {
+    Ok([address(x)?, cuda::strides(x)[0] as u64])
 }
 
 fn time_first(form: &Form, x: &Tensor) -> Result<Tensor> {
