@@ -30,6 +30,7 @@ def draw(argument: str) -> Tensor:
         "": normal,
         "positive": normal.abs() + 0.1,
         "single": normal.float(),
+        "ties": normal.round().clamp(max=1),
         "bool": normal > -0.4,
         "bytes": torch.randint(256, shape, dtype=torch.uint8),
     }

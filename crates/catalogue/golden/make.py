@@ -1,10 +1,11 @@
-"""Writes cases.safetensors: the catalogue's calls, answered by PyTorch, torch-struct, JAX and Keras.
+"""Writes cases.safetensors, the peers' answers to the catalogue's calls, and porting.safetensors, those to the porting tables.
 
-Each case here has the name and the arguments of an operator in ../src. Where no peer has the
-operator, its definition is written in PyTorch, which also gives the gradients.
+Each case of the first has the name and the arguments of an operator in ../src. Where no peer has
+the operator, its definition is written in PyTorch, which also gives the gradients.
 """
 
 import os
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,20 +14,28 @@ os.environ["KERAS_BACKEND"] = "torch"
 import basic
 import layers
 import loops
+import onnx_nodes
+import porting
 import products
 import structured
 from cases import Cases
 from safetensors.torch import save_file
 
 
-def main() -> None:
-    """Make every case, and save them with the peers' versions."""
+def record(file: str, families: Sequence[Callable[[Cases], None]], peers: Sequence[str]) -> None:
+    """Make the families' cases, and save them with the peers' versions."""
     cases = Cases()
-    for family in (basic, products, loops, layers, structured):
-        family.add(cases)
-    peers = {name: version(name) for name in ("torch", "torch-struct", "jax", "keras")}
-    path = Path(__file__).with_name("cases.safetensors")
-    save_file(cases.tensors, path, metadata={"cases": str(cases.count), **peers})
+    for add in families:
+        add(cases)
+    versions = {name: version(name) for name in peers}
+    save_file(cases.tensors, Path(__file__).with_name(file), metadata={"cases": str(cases.count), **versions})
+
+
+def main() -> None:
+    """Write both files."""
+    peers = ["torch", "torch-struct", "jax", "keras"]
+    record("cases.safetensors", [basic.add, products.add, loops.add, layers.add, structured.add], peers)
+    record("porting.safetensors", [porting.add, onnx_nodes.add], [*peers, "onnx", "onnxruntime", "pytorch-crf", "torchaudio"])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 //! Results and gradients against those that `golden/make.py` took from PyTorch, JAX and Keras.
 
 use catalogue::{Arguments, Kind, Sizes};
-use dioid::{DType, Result, Tensor, TensorFile};
+use dioid::{DType, Result, Tensor, TensorFile, Tree};
 use testkit::{each_level, values};
 
 /// The file holds `NAME/in/INDEX` and `NAME/out/INDEX`.
@@ -30,8 +30,32 @@ impl Arguments for Recorded {
 }
 
 /// The cotangent that the script takes too.
-fn cosines(like: &Tensor) -> Result<Tensor> {
+pub fn cosines(like: &Tensor) -> Result<Tensor> {
     Tensor::arange(like.len())?.to_dtype(like.dtype())?.cos()?.reshape(like.shape())
+}
+
+/// A case's inputs, tracked, and its results.
+pub fn stored(file: &TensorFile, name: &str) -> [Vec<Tensor>; 2] {
+    let side = |side: &str| -> Vec<_> {
+        (0..).map_while(|index| file.get(&format!("{name}/{side}/{index}")).ok()).collect()
+    };
+    [side("in").tracked(), side("out")]
+}
+
+/// A message for each result that is not the one due.
+pub fn differences(name: &str, found: &[Tensor], due: &[Tensor]) -> Vec<String> {
+    assert_eq!(found.len(), due.len(), "{name}");
+    let differs = |(_, (found, due)): &(usize, (&Tensor, &Tensor))| {
+        let tolerance = if due.dtype() == DType::F64 { 1e-9 } else { 1e-5 };
+        let is_close = |(found, due): (f64, f64)| {
+            found == due || (found - due).abs() <= tolerance * due.abs().clamp(1.0, f64::MAX)
+        };
+        let is_alike = (found.shape(), found.dtype()) == (due.shape(), due.dtype());
+        !is_alike || !values(found).into_iter().zip(values(due)).all(is_close)
+    };
+    let message =
+        |(index, (found, due))| format!("{name}, result {index}:\n{found:?}\nis not\n{due:?}");
+    found.iter().zip(due).enumerate().filter(differs).map(message).collect()
 }
 
 #[test]
@@ -47,26 +71,11 @@ fn every_operator_gives_its_peers_answers() {
         let mut faults = Vec::new();
         for operator in &operators {
             let name = &operator.name;
-            let stored = |side: &'static str| {
-                (0..).map_while(move |index| file.get(&format!("{name}/{side}/{index}")).ok())
-            };
-            let (inputs, due): (_, Vec<_>) =
-                (stored("in").map(|x| x.tracked()).collect(), stored("out").collect());
+            let [inputs, due] = stored(file, name);
             let found =
                 operator.passes(&mut Recorded { sizes: Sizes::new(""), inputs, next: 0 }, cosines);
             let found = found.unwrap_or_else(|error| panic!("{name}: {error}"));
-            assert_eq!(found.len(), due.len(), "{name}");
-            for (index, (found, due)) in found.iter().zip(&due).enumerate() {
-                let tolerance = if due.dtype() == DType::F64 { 1e-9 } else { 1e-5 };
-                let is_close = |(found, due): (f64, f64)| {
-                    found == due
-                        || (found - due).abs() <= tolerance * due.abs().clamp(1.0, f64::MAX)
-                };
-                let is_alike = (found.shape(), found.dtype()) == (due.shape(), due.dtype());
-                if !is_alike || !values(found).into_iter().zip(values(due)).all(is_close) {
-                    faults.push(format!("{name}, result {index}:\n{found:?}\nis not\n{due:?}"));
-                }
-            }
+            faults.extend(differences(name, &found, &due));
         }
         assert!(faults.is_empty(), "{}", faults.join("\n\n"));
     });

@@ -1,7 +1,8 @@
-//! What holds for every operator.
+//! What holds for every operator, and for the rows of the porting tables.
 
 mod golden;
 mod hostile;
+mod porting;
 mod threads;
 
 use std::alloc::{GlobalAlloc, Layout, System};
