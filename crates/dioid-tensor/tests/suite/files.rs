@@ -5,13 +5,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use dioid_tensor::DType::{BF16, Bool, F16, F32, F64, I64};
-use dioid_tensor::{ErrorKind, Result, Tensor, TensorFile, Tree};
+use dioid_tensor::{DynTree, ErrorKind, Result, Tensor, TensorFile, Tree};
 use tempfile::TempDir;
 use testkit::{DTYPES, Rng, assert_error, bits, fuzz, values, views};
 
 use crate::reference::{INF, NAN, assert_is, vector, zeros};
 
 const FROM_TORCH: &[u8] = include_bytes!("../fixtures/torch.safetensors");
+const TIED: &[u8] = include_bytes!("../fixtures/tied.safetensors");
+const FOREIGN: &[u8] = include_bytes!("../fixtures/foreign.safetensors");
 
 fn place() -> (TempDir, PathBuf) {
     let folder = TempDir::new().unwrap();
@@ -81,6 +83,80 @@ fn a_file_from_pytorch_loads() -> Result<()> {
     assert_is(&file.get("none")?, (&[0, 3], F64), &[], 0.0);
     assert_is(&file.get("steps")?, (&[], I64), &[-7.0], 0.0);
     assert_eq!((file.tensors().len(), &*file.metadata()["format"]), (6, "pt"));
+    Ok(())
+}
+
+/// The file after a save and a load, and its bytes.
+fn again(file: &TensorFile) -> Result<(TensorFile, Vec<u8>)> {
+    let (_folder, path) = place();
+    file.save(&path)?;
+    Ok((TensorFile::load(&path)?, fs::read(&path)?))
+}
+
+fn template(names: &[&str], shape: &[usize]) -> BTreeMap<String, Tensor> {
+    names.iter().map(|&name| (name.to_owned(), zeros(shape))).collect()
+}
+
+#[test]
+fn a_foreign_dtype_fails_only_where_it_is_read_and_is_never_dropped() -> Result<()> {
+    let file = load(FOREIGN)?;
+    assert_eq!(values(&file.get("scale")?), [0.5, 2.0]);
+    assert!(file.tensors().keys().eq(["codes", "phases", "scale", "seed"]));
+    for (name, dtype) in [("codes", "F8_E4M3"), ("phases", "C64"), ("seed", "U64")] {
+        assert_error(file.get(name), &[name, dtype, "not supported"]);
+        assert_error(file.tensors()[name].to_vec::<u8>(), &["stand-in"]);
+    }
+    assert_error(file.to_tree(), &["codes", "F8_E4M3"]);
+    assert_error(file.restore(&template(&["scale"], &[2])), &["no leaf", "codes"]);
+    assert_error(file.restore(file.tensors()), &["restore", "codes", "F8_E4M3"]);
+    assert_error(again(&TensorFile::new(file.tensors())?), &["codes", "stand-in"]);
+    assert_eq!(again(&file)?.1, FOREIGN);
+
+    let (_folder, path) = place();
+    fs::write(&path, FOREIGN)?;
+    assert!(TensorFile::load_under(&path, "sc").is_ok());
+    assert_error(TensorFile::load_under(&path, "s"), &["seed", "U64"]);
+    Ok(())
+}
+
+#[test]
+fn tied_weights_have_all_their_names() -> Result<()> {
+    let (names, due) =
+        (["decoder.weight", "encoder.weight", "head.weight"], [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+    let original = load(TIED)?;
+    let (saved, bytes) = again(&original)?;
+    assert_eq!((bytes.len(), saved.metadata()), (TIED.len(), original.metadata()));
+    let (overwritten, _) = again(&original.clone().with_metadata("head.weight", "untied"))?;
+    for file in [original, saved, overwritten.clone()] {
+        assert!(file.tensors().keys().eq(names));
+        let restored = file.restore(&template(&names, &[3, 2]))?;
+        for weight in
+            [restored.leaves(), file.to_tree()?.leaves(), vec![file.get("table")?]].concat()
+        {
+            assert_is(&weight, (&[3, 2], F32), &due, 0.0);
+        }
+    }
+    // A template may hold the weight once, under any name.
+    assert!(load(TIED)?.restore(&template(&["table"], &[3, 2])).is_ok());
+    assert_error(overwritten.restore(&template(&["table"], &[3, 2])), &["no leaf", "head.weight"]);
+    assert_error(load(TIED)?.restore(&template(&names[2..], &[2, 3])), &["head.weight", "[3, 2]"]);
+
+    let (_folder, path) = place();
+    fs::write(&path, TIED)?;
+    assert_eq!(values(&TensorFile::load_under(&path, "head.")?.tensors()["head.weight"]), due);
+    Ok(())
+}
+
+#[test]
+fn a_note_that_names_a_tensor_changes_no_tree() -> Result<()> {
+    let notes = TensorFile::new(&[zeros(&[1]), zeros(&[2])])?.with_metadata("train.epoch", "1");
+    let (file, _) = again(&notes)?;
+    assert!(matches!(file.to_tree()?, DynTree::Sequence(items) if items.len() == 2));
+    assert_error(file.get("train.epoch"), &["no tensor"]);
+
+    let model = template(&["a.weight"], &[1]);
+    let (file, _) = again(&TensorFile::new(&model)?.with_metadata("monitor", "a.weight"))?;
+    assert!(file.tensors().keys().eq(["a.weight"]) && file.restore(&model).is_ok());
     Ok(())
 }
 
@@ -156,7 +232,7 @@ fn a_file_of_the_wrong_length_is_an_error() {
 
 #[test]
 fn no_damage_makes_the_reader_panic() {
-    fuzz(&[include_bytes!("../fixtures/torch.safetensors")], |bytes| load(bytes).is_ok());
+    fuzz(&[FROM_TORCH, TIED, FOREIGN], |bytes| load(bytes).is_ok());
 }
 
 #[test]
@@ -186,7 +262,6 @@ fn a_wrong_header_is_an_error() {
         (endless, "damaged"),
         (vec![whole, entry(1, "U8", &[0, max], [4, 4])], "overflows"),
         (vec![entry(0, "F32", &[1; 65], [0, 4])], "rank 65"),
-        (vec![entry(0, "U32", &[1], [0, 4])], "tensor \"0\": dtype U32 is not supported"),
         (vec![entry(0, "BOOL", &[4], [0, 4])], "byte 2 is not a bool"),
         (vec![format!("\"0\":{}", "[".repeat(100_000))], "damaged"),
     ] {

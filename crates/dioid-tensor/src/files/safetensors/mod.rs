@@ -1,23 +1,23 @@
 //! Trees of tensors in safetensors files.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+mod format;
+mod ties;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::Arc;
 
-use dioid_cpu::memory;
-use safetensors::tensor::Metadata;
-use safetensors::{Dtype, View};
-
+use self::format::{Entry, Foreign, split_header};
 use super::Place;
-use crate::dtype::Values;
 use crate::tree::describe;
-use crate::{DType, DynTree, Element, Result, Tensor, Tree, bail, with_element};
+use crate::{DType, DynTree, Result, Tensor, Tree, bail};
 
 /// The contents of a [safetensors](https://huggingface.co/docs/safetensors) file: named tensors, and
 /// text entries. It needs the `safetensors` feature.
 ///
-/// A tree's leaves are stored under their paths, as PyTorch stores a state dict.
+/// A tree's leaves are stored under their paths, as PyTorch stores a state dict. Tied weights, which
+/// `safetensors.torch.save_model` stores once, can be read by each of their names.
 ///
 /// ```
 /// use dioid_tensor::{DType, Tensor, TensorFile};
@@ -35,8 +35,13 @@ use crate::{DType, DynTree, Element, Result, Tensor, Tree, bail, with_element};
 /// ```
 #[derive(Clone, Debug)]
 pub struct TensorFile {
+    /// With the listed ties, and a stand-in for each foreign tensor.
     tensors: BTreeMap<String, Tensor>,
     metadata: BTreeMap<String, String>,
+    /// The text entries of a loaded file that tie a name to a stored tensor.
+    ties: BTreeMap<String, String>,
+    /// The tensors of dtypes that this build lacks.
+    foreign: BTreeMap<String, Arc<Foreign>>,
 }
 
 impl TensorFile {
@@ -64,7 +69,12 @@ impl TensorFile {
             }
             tensors.insert(path, leaf.detach());
         }
-        Ok(Self { tensors, metadata: BTreeMap::new() })
+        Ok(Self {
+            tensors,
+            metadata: BTreeMap::new(),
+            ties: BTreeMap::new(),
+            foreign: BTreeMap::new(),
+        })
     }
 
     /// Sets a text entry, in place of any with that key.
@@ -77,7 +87,13 @@ impl TensorFile {
     /// ```
     #[must_use]
     pub fn with_metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.metadata.insert(key.into(), value.into());
+        let key = key.into();
+        // A listed weight that loses its entry is stored on its own.
+        if let Some(stored) = self.ties.remove(&key).filter(|_| ties::is_listed(&key)) {
+            let foreign = self.foreign.get(&stored).cloned();
+            self.foreign.extend(foreign.map(|foreign| (key.clone(), foreign)));
+        }
+        self.metadata.insert(key, value.into());
         self
     }
 
@@ -94,6 +110,9 @@ impl TensorFile {
     }
 
     /// The tensors, by name.
+    ///
+    /// One whose dtype dioid lacks is a u8 stand-in of its shape, so reading or saving its values is an
+    /// error. A tied weight is here under each name that holds a dot, `weight` or `bias`.
     ///
     /// ```
     /// # use dioid_tensor::{Tensor, TensorFile};
@@ -115,9 +134,13 @@ impl TensorFile {
     /// ```
     ///
     /// # Errors
-    /// If there is none of that name.
+    /// If there is none of that name, or dioid lacks its dtype.
     pub fn get(&self, name: &str) -> Result<Tensor> {
-        match self.tensors.get(name) {
+        let stored = self.stored_name(name);
+        if let Some(foreign) = self.foreign.get(stored) {
+            return foreign.refuse("TensorFile::get", name);
+        }
+        match self.tensors.get(stored) {
             Some(tensor) => Ok(tensor.clone()),
             None => bail!(
                 Structure,
@@ -127,6 +150,15 @@ impl TensorFile {
                 self.tensors.keys().take(4).collect::<Vec<_>>()
             ),
         }
+    }
+
+    fn stored_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.ties.get(name).map_or(name, String::as_str)
+    }
+
+    /// The tensors that a file holds the bytes of.
+    fn stored(&self) -> impl Iterator<Item = (&String, &Tensor)> {
+        self.tensors.iter().filter(|(name, _)| !self.ties.contains_key(*name))
     }
 
     /// The tensors as a tree, nested by the dots in their names.
@@ -139,14 +171,18 @@ impl TensorFile {
     /// ```
     ///
     /// # Errors
-    /// As [`DynTree::from_paths`].
+    /// As [`DynTree::from_paths`], and if dioid lacks a tensor's dtype.
     pub fn to_tree(&self) -> Result<DynTree> {
+        if let Some((name, foreign)) = self.foreign.first_key_value() {
+            return foreign.refuse("to_tree", name);
+        }
         DynTree::from_paths(self.tensors.clone())
     }
 
     /// A tree like `template`, whose leaves may be stand-ins, with the file's tensors.
     ///
-    /// They come back untracked, each on the device of the template's leaf.
+    /// They come back untracked, each on the device of the template's leaf. The template may have a
+    /// tied weight under one of its names or under several.
     ///
     /// ```
     /// # use dioid_tensor::{DType, Tensor, TensorFile};
@@ -164,7 +200,8 @@ impl TensorFile {
     }
 
     fn leaves_like(&self, template: Vec<(String, Tensor)>) -> Result<Vec<Tensor>> {
-        let (mut unused, mut leaves) = (self.tensors.clone(), Vec::new());
+        let mut unused: BTreeSet<_> = self.stored().map(|(name, _)| name.as_str()).collect();
+        let mut leaves = Vec::new();
         for (path, wanted) in &template {
             let leaf = self
                 .get(path)
@@ -176,10 +213,10 @@ impl TensorFile {
                 &leaf,
                 &describe("the file's tensor", path),
             )?;
-            unused.remove(path);
+            unused.remove(self.stored_name(path));
             leaves.push(leaf);
         }
-        match unused.keys().next() {
+        match unused.first() {
             Some(name) => bail!(
                 Structure,
                 "restore",
@@ -190,6 +227,8 @@ impl TensorFile {
     }
 
     /// Writes the file. It appears whole or not at all, and a failure leaves an older one as it was.
+    ///
+    /// A loaded file keeps its ties, and its tensors of dtypes that dioid lacks.
     ///
     /// ```
     /// # use dioid_tensor::{Tensor, TensorFile};
@@ -208,7 +247,7 @@ impl TensorFile {
 
     fn save_to(&self, path: &Path) -> Result<()> {
         let mut entries = Vec::new();
-        for (name, tensor) in &self.tensors {
+        for (name, tensor) in self.stored().filter(|(name, _)| !self.foreign.contains_key(*name)) {
             if tensor.is_stand_in() {
                 bail!(NoData, "save", "{} is a stand-in", describe("the tensor", name));
             }
@@ -216,7 +255,8 @@ impl TensorFile {
         }
         let views = entries
             .iter()
-            .map(|(name, tensor)| Ok((name, Entry::new(tensor)?)))
+            .map(|(name, tensor)| Ok((*name, Entry::new(tensor)?)))
+            .chain(self.foreign.iter().map(|(name, foreign)| Ok((name, foreign.entry()))))
             .collect::<Result<Vec<_>>>()?;
         let metadata: HashMap<_, _> = self.metadata.clone().into_iter().collect();
         let metadata = (!metadata.is_empty()).then_some(metadata);
@@ -238,15 +278,26 @@ impl TensorFile {
     /// ```
     ///
     /// # Errors
-    /// If it cannot be read, is damaged, or holds a dtype that this build lacks.
+    /// If it cannot be read or is damaged. A dtype that dioid lacks is an error only when a tensor of
+    /// it is asked for.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load_under(path.as_ref(), "")
+        Self::read(path.as_ref(), "")
     }
 
-    /// As [`load`](Self::load), but tensors whose names do not start with `prefix` are not decoded, and
-    /// stand there as empty ones.
+    /// As [`load`](Self::load), for a caller who reads every tensor whose name starts with `prefix`, and
+    /// no other. So their dtypes are checked here, and the others may be stand-ins.
     #[doc(hidden)]
     pub fn load_under(path: &Path, prefix: &str) -> Result<Self> {
+        let file = Self::read(path, prefix)?;
+        for name in file.tensors.keys().filter(|name| name.starts_with(prefix)) {
+            if let Some(foreign) = file.foreign.get(file.stored_name(name)) {
+                return foreign.refuse("load", name);
+            }
+        }
+        Ok(file)
+    }
+
+    fn read(path: &Path, prefix: &str) -> Result<Self> {
         let place = Place { op: "load", path };
         let bytes = place.read()?;
         let (header, body) = split_header(&bytes).map_err(|error| {
@@ -257,119 +308,30 @@ impl TensorFile {
             };
             place.error(format!("it is damaged or not a safetensors file ({error}){hint}"))
         })?;
-        let mut tensors = BTreeMap::new();
+        let metadata = header.metadata().clone().into_iter().flatten().collect();
+        let ties = ties::find(&metadata, |name| header.info(name).is_some());
+        let wanted_ties = ties.iter().filter(|(name, _)| name.starts_with(prefix));
+        let wanted: BTreeSet<_> = wanted_ties.map(|(_, stored)| stored).collect();
+
+        let (mut tensors, mut foreign) = (BTreeMap::new(), BTreeMap::new());
         for (name, info) in header.tensors() {
-            if !name.starts_with(prefix) {
-                tensors.insert(name, Tensor::zeros([0], DType::F32)?);
-                continue;
-            }
             let in_tensor = |why: &dyn Display| place.error(format!("tensor {name:?}: {why}"));
-            let Some(&(dtype, _)) = DTYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
-                let hint = if matches!(info.dtype, Dtype::F16 | Dtype::BF16) {
-                    " without the `f16` feature"
-                } else {
-                    ""
-                };
-                return Err(in_tensor(&format!("dtype {} is not supported{hint}", info.dtype)));
-            };
             let data = body.get(info.data_offsets.0..info.data_offsets.1);
             let data = data.ok_or_else(|| in_tensor(&"its data lies past the end of the file"))?;
-            let tensor = with_element!(dtype, T => decode::<T>(data, &info.shape))
-                .map_err(|e| in_tensor(&e))?;
+            let tensor = if name.starts_with(prefix) || wanted.contains(&name) {
+                format::decode(info, data).unwrap_or_else(|| {
+                    foreign.insert(name.clone(), Arc::new(Foreign::new(info, data)?));
+                    Tensor::stand_in(&info.shape, DType::U8)
+                })
+            } else {
+                Tensor::stand_in([], DType::U8)
+            };
+            let tensor = tensor.map_err(|error| in_tensor(&error))?;
             tensors.insert(name, tensor);
         }
-        Ok(Self { tensors, metadata: header.metadata().clone().into_iter().flatten().collect() })
-    }
-}
-
-/// A file's checked header, and its data.
-///
-/// `SafeTensors::read_metadata` adds the header's sizes without a check, so it panics on some damaged
-/// files wherever overflow checks are on.
-fn split_header(bytes: &[u8]) -> Result<(Metadata, &[u8]), String> {
-    /// The format's limit.
-    const MAX_HEADER: u64 = 100_000_000;
-
-    let (size, rest) = bytes.split_first_chunk().ok_or("it has no header")?;
-    let size = u64::from_le_bytes(*size);
-    let parts = rest.split_at_checked(size as usize).filter(|_| size <= MAX_HEADER);
-    let (header, body) = parts.ok_or_else(|| format!("its header claims {size} bytes"))?;
-    let header: Metadata = serde_json::from_slice(header).map_err(|error| error.to_string())?;
-    if header.data_len() != body.len() {
-        return Err(format!("it has {} bytes of data, not {}", body.len(), header.data_len()));
-    }
-    Ok((header, body))
-}
-
-const DTYPES: &[(DType, Dtype)] = &[
-    (DType::F32, Dtype::F32),
-    (DType::F64, Dtype::F64),
-    #[cfg(feature = "f16")]
-    (DType::F16, Dtype::F16),
-    #[cfg(feature = "f16")]
-    (DType::BF16, Dtype::BF16),
-    (DType::Bool, Dtype::BOOL),
-    (DType::I64, Dtype::I64),
-    (DType::I32, Dtype::I32),
-    (DType::I16, Dtype::I16),
-    (DType::U16, Dtype::U16),
-    (DType::I8, Dtype::I8),
-    (DType::U8, Dtype::U8),
-];
-
-/// Converts between native and little-endian elements of `size` bytes.
-fn little_endian(bytes: &[u8], size: usize) -> Cow<'_, [u8]> {
-    if cfg!(target_endian = "little") {
-        Cow::Borrowed(bytes)
-    } else {
-        bytes.chunks_exact(size).flat_map(|element| element.iter().rev().copied()).collect()
-    }
-}
-
-fn decode<T: Element>(bytes: &[u8], shape: &[usize]) -> Result<Tensor> {
-    let mut values = memory::with_capacity(bytes.len() / size_of::<T>())?;
-    for element in little_endian(bytes, size_of::<T>()).chunks_exact(size_of::<T>()) {
-        match bytemuck::checked::try_pod_read_unaligned::<T>(element) {
-            Ok(value) => values.push(value),
-            Err(_) => bail!(File, "", "byte {} is not a bool", element[0]),
+        for (name, stored) in ties.iter().filter(|(name, _)| ties::is_listed(name)) {
+            tensors.insert(name.clone(), tensors[stored].clone());
         }
-    }
-    Tensor::from_values("", Values::from_vec(values), shape)
-}
-
-/// A contiguous tensor, as the format's writer takes it.
-struct Entry<'a> {
-    tensor: &'a Tensor,
-    bytes: &'a [u8],
-}
-
-impl<'a> Entry<'a> {
-    fn new(tensor: &'a Tensor) -> Result<Self> {
-        Ok(Self {
-            tensor,
-            bytes: with_element!(tensor.dtype(), T => bytemuck::cast_slice(tensor.as_slice::<T>()?)),
-        })
-    }
-}
-
-impl View for Entry<'_> {
-    fn dtype(&self) -> Dtype {
-        DTYPES
-            .iter()
-            .find(|(dtype, _)| *dtype == self.tensor.dtype())
-            .expect("every dtype is listed")
-            .1
-    }
-
-    fn shape(&self) -> &[usize] {
-        self.tensor.shape()
-    }
-
-    fn data(&self) -> Cow<'_, [u8]> {
-        little_endian(self.bytes, self.tensor.dtype().size())
-    }
-
-    fn data_len(&self) -> usize {
-        self.bytes.len()
+        Ok(Self { tensors, metadata, ties, foreign })
     }
 }
