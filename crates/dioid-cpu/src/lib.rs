@@ -19,7 +19,11 @@ pub mod parallel;
 #[doc(hidden)]
 pub mod pointwise;
 #[doc(hidden)]
+pub mod pool;
+#[doc(hidden)]
 pub mod reduce;
+#[doc(hidden)]
+pub mod scatter;
 #[doc(hidden)]
 pub mod simd;
 #[doc(hidden)]

@@ -1,4 +1,4 @@
-//! Splitting work over the caller's rayon pool.
+//! Splitting work over the threads of the [pool](crate::pool).
 //!
 //! Only outputs are split here, never a sum, so the number of threads cannot change a result.
 
@@ -9,6 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::matrix::{MatMut, MatRef};
+use crate::pool::{self, Pool};
 
 /// The least work worth waking a thread for: about 60 µs. The unit of work is one multiply-add of a
 /// tuned f32 product.
@@ -145,7 +146,7 @@ impl Threads {
     /// The calling thread alone.
     pub const ONE: Self = Self::ALL.at_most(1);
 
-    /// Every thread of the caller's pool, which small work never looks at.
+    /// Every thread of the pool, which small work never looks at.
     pub const ALL: Self = Self { most: usize::MAX, work_each: WORK_PER_THREAD };
 
     /// The same threads, for short steps in quick succession within [`in_pool`].
@@ -164,9 +165,7 @@ impl Threads {
     pub fn count(self, work: usize) -> usize {
         match self.most.min(work / self.work_each) {
             0 | 1 => 1,
-            wanted => {
-                wanted.min(rayon::current_num_threads()).min(CONFINED.get().unwrap_or(wanted))
-            }
+            wanted => wanted.min(pool::threads()).min(CONFINED.get().unwrap_or(wanted)),
         }
     }
 
@@ -263,18 +262,21 @@ fn with_helpers(helpers: usize, work: &(dyn Fn() + Sync)) {
     }
     let is_confined = is_confined();
     let work = || if is_confined { confined(1, work) } else { work() };
-    rayon::in_place_scope(|scope| {
-        for _ in 0..helpers {
-            scope.spawn(|_| work());
+    Pool::current().in_place_scope(|scope| {
+        if let Some(scope) = scope {
+            (0..helpers).for_each(|_| scope.spawn(|_| work()));
         }
         work();
     });
 }
 
-/// Runs `own` on the calling thread while another thread of the pool runs `other`.
+/// Runs `own` on the calling thread while another thread of the pool, if there is one, runs `other`.
 pub fn beside(own: impl FnOnce(), other: impl FnOnce() + Send) {
-    rayon::in_place_scope(|scope| {
-        scope.spawn(|_| other());
+    Pool::current().in_place_scope(|scope| {
+        match scope {
+            Some(scope) => scope.spawn(|_| other()),
+            None => other(),
+        }
         own();
     });
 }
@@ -286,7 +288,8 @@ pub fn in_pool<R: Send>(threads: usize, steps: impl FnOnce() -> R + Send) -> R {
         return steps();
     }
     let is_done = AtomicBool::new(false);
-    rayon::scope(|scope| {
+    Pool::current().scope(|scope| {
+        let Some(scope) = scope else { return steps() };
         let (owner, is_done) = (rayon::current_thread_index(), &is_done);
         for _ in 1..threads {
             scope.spawn(move |_| {

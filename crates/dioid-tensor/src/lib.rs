@@ -41,6 +41,7 @@ mod ops;
 mod random;
 mod record;
 mod tensor;
+mod threads;
 mod tree;
 
 pub use autograd::{grad, grad_detached, vjp};
@@ -55,6 +56,7 @@ pub use op::Op;
 pub use ops::{Axis, Operand};
 pub use random::Key;
 pub use tensor::Tensor;
+pub use threads::{num_threads, set_num_threads};
 pub use tree::{DynTree, Tree};
 
 /// What dioid's other crates need and users do not. It is outside the compatibility promise.
