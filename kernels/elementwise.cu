@@ -37,6 +37,14 @@ template <class T> INLINE void unary(const Walk& walk, int function) {
     });
 }
 
+// A number beside a 16-bit float comes as f32.
+template <class T> INLINE void load_operand(const Places<3, WAYS>& places, int index, Wide<T> (&values)[WAYS]) {
+    if constexpr (same<T, f16> || same<T, bf16>) {
+        if (places.walk.operands[index].kind == F32) return places.template load<f32>(index, values);
+    }
+    places.template load<T>(index, values);
+}
+
 // Integers wrap. The host has checked that no integer divisor is 0.
 template <class W> struct Wrapping { using Type = W; };
 template <> struct Wrapping<i64> { using Type = u64; };
@@ -50,8 +58,8 @@ template <class T> INLINE void binary(const Walk& walk, int function) {
     using U = typename Wrapping<W>::Type;
     for_places<3, WAYS>(walk, [&](const auto& places) {
         W xs[WAYS], ys[WAYS], (&out)[WAYS] = xs;
-        places.template load<T>(1, xs);
-        places.template load<T>(2, ys);
+        load_operand<T>(places, 1, xs);
+        load_operand<T>(places, 2, ys);
         switch (function) {
             CASE(ADD, U(x) + U(y));
             CASE(SUB, U(x) - U(y));
@@ -70,8 +78,8 @@ template <class T> INLINE void compare(const Walk& walk, int function) {
     for_places<3, WAYS>(walk, [&](const auto& places) {
         Wide<T> xs[WAYS], ys[WAYS];
         i64 out[WAYS] = {};
-        places.template load<T>(1, xs);
-        places.template load<T>(2, ys);
+        load_operand<T>(places, 1, xs);
+        load_operand<T>(places, 2, ys);
         switch (function) {
             CASE(EQ, x == y);
             CASE(NE, x != y);

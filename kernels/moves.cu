@@ -72,20 +72,30 @@ struct Scatter {
     i64 strides[3];
 };
 
-template <class T> INLINE void scatter(const Scatter& s, const T* __restrict__ values, const i64* __restrict__ indices, T* sums) {
+// Kahan's step: what a sum rounds away joins the next term, so many small terms cannot stall it.
+template <class T> INLINE void add_compensated(T& sum, T& error, T value) {
+    T term = value - error, next = sum + term, excess = (next - sum) - term;
+    sum = next, error = fabs(excess) < infinity<T>() ? excess : T(0);
+}
+
+// `errors` is null for integers and for few indices, and otherwise starts as zeros.
+template <class T> INLINE void scatter(const Scatter& s, const T* __restrict__ values, const i64* __restrict__ indices, T* sums, T* errors) {
     FOR_THREADS(thread, s.outer * s.parts * s.inner) {
         i64 line = thread, within = take_digit(line, s.inner), part = take_digit(line, s.parts);
         const i64* own = indices + line * s.strides[0] + within * s.strides[2];
         for (i64 c = 0; c < s.count; c++) {
             i64 index = own[c * s.strides[1]];
             if ((index & (s.parts - 1)) != part) continue;
-            sums[(line * s.len + index) * s.inner + within] += values[(line * s.count + c) * s.inner + within];
+            i64 at = (line * s.len + index) * s.inner + within;
+            T value = values[(line * s.count + c) * s.inner + within];
+            if (same<T, u64> || !errors) sums[at] += value;
+            else if constexpr (!same<T, u64>) add_compensated(sums[at], errors[at], value);
         }
     }
 }
 
 #define SCATTER(name, T) \
-    KERNEL scatter_##name(BY_VALUE Scatter s, const T* values, const i64* indices, T* sums) { scatter(s, values, indices, sums); }
+    KERNEL scatter_##name(BY_VALUE Scatter s, const T* values, const i64* indices, T* sums, T* errors) { scatter(s, values, indices, sums, errors); }
 SCATTER(f32, f32)
 SCATTER(f64, f64)
 SCATTER(integer, u64)

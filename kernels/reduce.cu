@@ -79,12 +79,16 @@ template <class T> INLINE void reduce(const Reduction& r) {
 }
 
 enum Form { LOG_SUM, WEIGHTS, LOG_WEIGHTS };
+// Added to a form if a line with +inf counts as one with NaN.
+constexpr int OVERFLOWS_TO_NAN = 4;
 
 // The last step of a softmax, from the values and their lines' maxima and sums. A sum is at least 1
 // where the maximum is finite, and 0 elsewhere.
 template <class T> INLINE void normalise(const Walk& walk, int form) {
     using W = Wide<T>;
     constexpr int WAYS = 4;
+    bool overflows_to_nan = form & OVERFLOWS_TO_NAN;
+    form &= ~OVERFLOWS_TO_NAN;
     for_places<4, WAYS>(walk, [&](const auto& places) {
         W xs[WAYS], tops[WAYS], sums[WAYS];
         places.template load<T>(1, xs);
@@ -92,6 +96,7 @@ template <class T> INLINE void normalise(const Walk& walk, int form) {
         places.template load<W>(3, sums);
         EACH_WAY {
             W &x = xs[way], top = tops[way], sum = fmax(sums[way], W(1));
+            if (overflows_to_nan && top == infinity<W>()) top = not_a_number<W>();
             if (form == WEIGHTS) {
                 x = is_nan(top) ? top : exp_or_zero(x - top) / sum;
             } else {

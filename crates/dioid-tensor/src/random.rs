@@ -115,10 +115,13 @@ impl Key {
     /// ```
     ///
     /// # Errors
-    /// If `step` is a tensor of another dtype, a number that does not fit i64, or an `Err`.
+    /// If `step` is a tensor that holds no integers, a number that does not fit i64, or an `Err`.
     pub fn fold_in(&self, step: impl Operand) -> Result<Self> {
         let step = step.value()?.tensor("fold_in", DType::I64, self.0.device())?;
-        Tensor::apply(FoldIn, &[&self.0, &step]).map(Self)
+        if !step.dtype().is_integer() {
+            bail!(DType, "fold_in", "step is {}, not an integer", step.dtype());
+        }
+        Tensor::apply(FoldIn, &[&self.0, &step.to_dtype(DType::I64)?]).map(Self)
     }
 
     /// Numbers spread evenly over `[0, 1)`, in `shape` for each key.

@@ -47,7 +47,7 @@ impl Rules for Log {
     }
 
     fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
-        x.logsumexp(axis)
+        x.log_semiring_sum(axis)
     }
 
     fn is_logarithmic(&self) -> bool {

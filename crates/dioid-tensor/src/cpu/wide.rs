@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use bytemuck::Pod;
 use dioid_cpu::memory::Scratch;
+use dioid_cpu::parallel::ELEMENT_WORK;
 
 use super::strided::{self, CHUNK, Reader};
 use crate::dtype::FloatElement;
@@ -70,8 +71,16 @@ pub fn write_wide<F: FloatElement>(
     Ok(())
 }
 
+/// As [`write_wide`], for at most a [`CHUNK`] of a 16-bit type.
+#[inline]
+pub fn write_chunk<F: FloatElement>(out: &mut [F], f: impl FnOnce(&mut [F::Wide])) {
+    let wide = &mut [F::Wide::default(); CHUNK][..out.len()];
+    f(wide);
+    F::narrow_slice(wide, out);
+}
+
 /// A kernel over one chunk of each input, in the wide type.
-pub type WideKernel<'k, T, const N: usize> = dyn Fn([&[T]; N], &mut [T]) + Sync + 'k;
+pub type WideKernel<'k, T, const N: usize, O = T> = dyn Fn([&[T]; N], &mut [O]) + Sync + 'k;
 
 /// As [`strided::map`], with each chunk widened for `kernel` and its result rounded.
 pub fn map_wide<F: FloatElement, const N: usize>(
@@ -87,13 +96,31 @@ pub fn map_wide<F: FloatElement, const N: usize>(
             return Ok(());
         }
         let len = out.len();
-        let (mut wide, mut result) =
-            ([[F::Wide::default(); CHUNK]; N], [F::Wide::default(); CHUNK]);
+        let mut wide = [[F::Wide::default(); CHUNK]; N];
         for (wide, chunk) in wide.iter_mut().zip(chunks) {
             F::widen_slice(chunk, &mut wide[..len]);
         }
-        kernel(wide.each_ref().map(|wide| &wide[..len]), &mut result[..len]);
-        F::narrow_slice(&result[..len], out);
+        write_chunk(out, |out| kernel(wide.each_ref().map(|wide| &wide[..len]), out));
+        Ok(())
+    })
+}
+
+/// Runs `kernel` over two inputs, in either order: one of `F`, which is widened, and one that is wide.
+pub fn map_mixed<F: FloatElement, O: Send>(
+    [a, b]: [Input<'_>; 2],
+    shape: &[usize],
+    out: &mut [O],
+    kernel: &WideKernel<'_, F::Wide, 2, O>,
+) -> Result<()> {
+    let is_narrow_first = a.dtype() == F::DTYPE;
+    let (narrow, wide) = if is_narrow_first { (a, b) } else { (b, a) };
+    let narrow = Reader::<F>::broadcast(narrow, shape)?;
+    let wide = Reader::<F::Wide>::broadcast(wide, shape)?;
+    let state = || (narrow.cursor(), wide.cursor(), [F::Wide::default(); CHUNK]);
+    strided::for_chunks(out, ELEMENT_WORK, state, |(narrow, wide, widened), start, out| {
+        let (widened, wide) = (&mut widened[..out.len()], wide.chunk(start, out.len()));
+        F::widen_slice(narrow.chunk(start, out.len()), widened);
+        kernel(if is_narrow_first { [widened, wide] } else { [wide, widened] }, out);
         Ok(())
     })
 }

@@ -1,9 +1,12 @@
 //! Reading and adding at indices, which have been checked.
 
+use dioid_cpu::scatter::PLAIN_TERMS;
 use dioid_cuda::{Grid, arguments};
 
 use super::map::{self, MOVES, WAYS};
-use super::{address, class, computed, dense, gpu, strides, unwritten, zeroed_like};
+use super::{
+    address, address_or_null, class, computed, dense, gpu, strides, unwritten, zeroed_like,
+};
 use crate::layout::Dims;
 use crate::{Result, Tensor};
 
@@ -47,7 +50,15 @@ pub fn scatter(
     let [by_outer, by_count, by_inner] = if slices { [0, 1, 0] } else { [count * inner, inner, 1] };
     let scatter = [outer, count, len, inner, parts, by_outer, by_count, by_inner];
     let (name, grid) = (format!("scatter_{}", class(wide)), Grid::over(outer * parts * inner));
-    let arguments = arguments![scatter, address(&values)?, address(&indices)?, address(&sums)?];
+    let is_compensated = wide.is_float() && count > PLAIN_TERMS;
+    let errors = is_compensated.then(|| zeroed_like(&values, &sizes)).transpose()?;
+    let arguments = arguments![
+        scatter,
+        address(&values)?,
+        address(&indices)?,
+        address(&sums)?,
+        address_or_null(errors.as_ref())?
+    ];
     gpu(sums.device())?.launch(&MOVES, &name, grid, arguments)?;
     Ok(sums)
 }

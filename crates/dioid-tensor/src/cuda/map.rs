@@ -155,7 +155,7 @@ pub fn launch(
     })
 }
 
-/// Runs an unrolled kernel that takes the number of its function.
+/// Runs an unrolled kernel that takes the number of its function, in its form for the narrowest input.
 pub(super) fn numbered(
     module: &Module,
     family: &str,
@@ -163,13 +163,15 @@ pub(super) fn numbered(
     out: &Tensor,
     inputs: &[&Tensor],
 ) -> Result<()> {
-    let (gpu, name) = (gpu(out.device())?, format!("{family}_{}", class(inputs[0].dtype)));
+    let narrowest = inputs.iter().map(|x| x.dtype).min_by_key(|dtype| dtype.size());
+    let name = format!("{family}_{}", class(narrowest.expect("every function has an input")));
+    let gpu = gpu(out.device())?;
     walks(out, inputs, unchanged, |walk| {
         Ok(gpu.launch(module, &name, walk.grid(WAYS), arguments![*walk, number])?)
     })
 }
 
-/// Writes a function of the inputs, which have the dtype of `out`.
+/// Writes a function of the inputs, which have the dtype of `out`. One of two may have its wide dtype.
 pub(crate) fn function(function: Function, out: &Tensor, inputs: &[&Tensor]) -> Result<()> {
     use Function::*;
     let among = |functions: &[Function]| {

@@ -102,6 +102,7 @@ pub fn extreme(x: &Tensor, sizes: [usize; 3], largest: bool) -> Result<[Tensor; 
 /// Writes a log-sum-exp, a softmax or a log-softmax.
 pub fn normalise(
     form: i32,
+    overflows_to_nan: bool,
     out: &Tensor,
     x: &Tensor,
     sizes @ [outer, len, inner]: [usize; 3],
@@ -112,6 +113,9 @@ pub fn normalise(
     let x = dense(x)?.reshape(sizes)?;
     let [tops, _] = extreme(&x, sizes, true)?;
     let (sums, _) = reduce(Mode::SumOfExponentials, &x, sizes, Some(&tops), 1.0)?;
+    /// The flag of `kernels/reduce.cu`.
+    const OVERFLOWS_TO_NAN: i32 = 4;
+    let form = if overflows_to_nan { form | OVERFLOWS_TO_NAN } else { form };
     let width = out.len() / (outer * inner);
     map::numbered(
         &REDUCE,

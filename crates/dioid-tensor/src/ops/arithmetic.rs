@@ -5,8 +5,11 @@ use dioid_cpu::pointwise::Function;
 use dioid_cpu::simd::Level;
 use num_traits::{PrimInt, WrappingAdd, WrappingMul, WrappingSub};
 
-use super::{Operand, broadcast, same_dtype, unsuited};
-use crate::cpu::{strided, wide::map_wide};
+use super::compare::Compare;
+use super::operand::tensor_dtype;
+use super::{Operand, broadcast, unsuited};
+use crate::cpu::strided;
+use crate::cpu::wide::{map_mixed, map_wide, write_chunk};
 #[cfg(feature = "cuda")]
 use crate::cuda;
 use crate::op::batch::{BatchContext, Batched};
@@ -124,13 +127,13 @@ impl Tensor {
 
     #[inline]
     pub(super) fn binary(&self, op: impl Op, rhs: impl Operand) -> Result<Self> {
-        let rhs = rhs.value()?.tensor(op.name(), self.dtype(), self.device())?;
+        let rhs = rhs.value()?.beside(op.name(), self)?;
         Self::apply(op, &[self, &rhs])
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Arithmetic {
+pub(super) enum Arithmetic {
     Add,
     Sub,
     Mul,
@@ -153,7 +156,7 @@ impl Op for Arithmetic {
 
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
         let [a, b] = cx.inputs()?;
-        let dtype = same_dtype("", ("lhs", a.dtype()), ("rhs", b.dtype()))?;
+        let dtype = tensor_dtype([a, b]);
         if !dtype.is_float() && !dtype.is_integer() {
             return unsuited(dtype, "numbers");
         }
@@ -162,9 +165,13 @@ impl Op for Arithmetic {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let (inputs, shape, level) = (cx.inputs()?, cx.output_shape(0)?, Level::current());
-        let dtype = cx.input(0)?.dtype();
+        let dtype = tensor_dtype(inputs);
         with_float!(dtype, F => {
-            map_wide::<F, 2>(inputs, shape, cx.output(0)?, ELEMENT_WORK, &|[a, b], out| self.function().apply(level, &[a, b], out))
+            let (out, kernel) = (cx.output(0)?, |operands: [&[_]; 2], out: &mut [_]| self.function().apply(level, &operands, out));
+            if inputs[0].dtype() == inputs[1].dtype() {
+                return map_wide::<F, 2>(inputs, shape, out, ELEMENT_WORK, &kernel);
+            }
+            map_mixed::<F, F>(inputs, shape, out, &|operands, out| write_chunk(out, |out| kernel(operands, out)))
         }, else => with_integer!(dtype, T => {
             strided::map::<T, T, 2>(inputs, shape, cx.output(0)?, ELEMENT_WORK, &|[a, b], out| self.integers(a, b, out))
         }, else => unsuited(dtype, "numbers")))
@@ -196,17 +203,19 @@ impl Op for Arithmetic {
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let g = cx.cotangent(0)?;
+        // A saved input may be a number in the wide dtype, which the public methods would refuse.
+        let on_cotangent = |op: Self, saved: Result<Tensor>| Tensor::apply(op, &[&g, &saved?]);
         for input in 0..2 {
             cx.set_gradient_with(input, |cx| {
                 let whole = match (self, input) {
                     (Self::Add, _) | (Self::Sub, 0) => Ok(g.clone()),
                     (Self::Sub, _) => -&g,
-                    (Self::Mul, _) => &g * cx.input(1 - input),
-                    (Self::Div, 0) => &g / cx.input(1),
+                    (Self::Mul, _) => on_cotangent(Self::Mul, cx.input(1 - input)),
+                    (Self::Div, 0) => on_cotangent(Self::Div, cx.input(1)),
                     (Self::Div, _) => -((&g / cx.input(1))? * cx.output(0))?,
                     (Self::Maximum | Self::Minimum, _) => {
-                        let (a, b) = (cx.input(0)?, cx.input(1)?);
-                        let second = if *self == Self::Maximum { a.lt(b)? } else { a.gt(b)? };
+                        let loses = if *self == Self::Maximum { Compare::Lt } else { Compare::Gt };
+                        let second = Tensor::apply(loses, &[&cx.input(0)?, &cx.input(1)?])?;
                         if input == 1 { second.select(&g, 0) } else { second.select(0, &g) }
                     }
                 };

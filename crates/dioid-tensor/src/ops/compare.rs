@@ -4,18 +4,21 @@ use dioid_cpu::parallel::ELEMENT_WORK;
 use dioid_cpu::pointwise::Function;
 
 use super::arithmetic::zip;
+use super::operand::tensor_dtype;
 use super::{Operand, broadcast, same_dtype, unsuited};
 use crate::cpu::strided::{self, Reader};
+use crate::cpu::wide::map_mixed;
 #[cfg(feature = "cuda")]
 use crate::cuda;
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use crate::{DType, Element, Op, Result, Tensor, bail, with_element};
+use crate::{DType, Element, Op, Result, Tensor, bail, try_float, with_element};
 
 /// # Comparisons and logic
 ///
 /// The operands broadcast and share a dtype; anything else is an error. Results are bool.
-/// A comparison with NaN is false, except for [`ne`](Self::ne).
+/// A comparison with NaN is false, except for [`ne`](Self::ne). f16 and bf16 are compared with a
+/// number in f32, so none of their values equals 0.1.
 impl Tensor {
     /// `self == rhs`.
     ///
@@ -207,7 +210,7 @@ impl Tensor {
 }
 
 #[derive(Clone, Copy)]
-enum Compare {
+pub(super) enum Compare {
     Eq,
     Ne,
     Lt,
@@ -226,7 +229,7 @@ impl Op for Compare {
 
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
         let [a, b] = cx.inputs()?;
-        let dtype = same_dtype("", ("lhs", a.dtype()), ("rhs", b.dtype()))?;
+        let dtype = tensor_dtype([a, b]);
         if matches!(self, Self::And | Self::Or | Self::Not) && dtype != DType::Bool {
             return unsuited(dtype, "bool");
         }
@@ -235,7 +238,11 @@ impl Op for Compare {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let (inputs, shape, out) = (cx.inputs()?, cx.output_shape(0)?, cx.output(0)?);
-        with_element!(cx.input(0)?.dtype(), T => {
+        let dtype = tensor_dtype(inputs);
+        if inputs[0].dtype() != inputs[1].dtype() {
+            return try_float!(dtype, F => map_mixed::<F, bool>(inputs, shape, out, &|[a, b], out| self.kernel(a, b, out)));
+        }
+        with_element!(dtype, T => {
             strided::map::<T, bool, 2>(inputs, shape, out, ELEMENT_WORK, &|[a, b], out| {
                 self.kernel(a, b, out);
                 Ok(())

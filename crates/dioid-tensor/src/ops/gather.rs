@@ -1,5 +1,9 @@
 //! Reading and adding at indices.
 
+use dioid_cpu::scatter::RepeatedSums;
+use dioid_cpu::simd::Real;
+
+use super::integer_sums::IntegerSums;
 use super::{same_dtype, unsuited};
 use crate::cpu::strided::Reader;
 use crate::cpu::wide::{elements, wide_values, write_wide};
@@ -14,6 +18,7 @@ use crate::{DType, Op, Result, Tensor, bail, with_element, with_float, with_inte
 ///
 /// `indices` have any integer dtype. One that is negative or past the end of `axis` is an error, as
 /// are shapes that do not fit. Repeated indices are added in their order, so results are repeatable.
+/// The error of a float sum does not grow with the number of repeats, and a sum of integers is exact.
 impl Tensor {
     /// Whole slices of `axis`, which the axes of `indices` replace: `x[indices]` for axis 0.
     ///
@@ -50,7 +55,8 @@ impl Tensor {
     /// ```
     ///
     /// # Errors
-    /// As [`take`](Self::take), and if `values` has another shape or dtype, or the dtype is bool.
+    /// As [`take`](Self::take), and if `values` has another shape or dtype, the dtype is bool, or a
+    /// sum of integers does not fit it.
     pub fn index_add(&self, axis: isize, indices: &Self, values: &Self) -> Result<Self> {
         let (place, indices) = Place::new("index_add", self, axis, indices, true)?;
         Self::apply(Scatter(place), &[values, &indices, self])
@@ -91,8 +97,8 @@ impl Tensor {
     /// ```
     ///
     /// # Errors
-    /// As [`gather`](Self::gather), and if `values` has another shape or dtype, or the dtype is
-    /// bool.
+    /// As [`gather`](Self::gather), and if `values` has another shape or dtype, the dtype is bool,
+    /// or a sum of integers does not fit it.
     pub fn scatter_add(&self, axis: isize, indices: &Self, values: &Self) -> Result<Self> {
         let (place, indices) = Place::new("scatter_add", self, axis, indices, false)?;
         Self::apply(Scatter(place), &[values, &indices, self])
@@ -237,18 +243,12 @@ impl Place {
         Ok(())
     }
 
-    fn add<T: Copy>(
-        &self,
-        indices: Input<'_>,
-        values: &[T],
-        out: &mut [T],
-        add: impl Fn(T, T) -> T,
-    ) -> Result<()> {
-        self.runs(indices, |at, from, len| {
-            for (sum, &value) in out[at..at + len].iter_mut().zip(&values[from..from + len]) {
-                *sum = add(*sum, value);
-            }
-        })
+    fn add_floats<T: Real>(&self, indices: Input<'_>, values: &[T], out: &mut [T]) -> Result<()> {
+        let [outer, len, inner] = around(&self.source, self.axis);
+        let width = if self.slices { inner } else { 1 };
+        let terms = values.len().checked_div(outer * inner).unwrap_or(0);
+        let mut sums = RepeatedSums::new(out, [len, inner], width, terms)?;
+        self.runs(indices, |at, from, len| sums.add(at, &values[from..from + len]))
     }
 }
 
@@ -321,6 +321,7 @@ impl Op for Gather {
 }
 
 /// Takes the values, the indices and, unless it is zeros, the tensor to add to.
+#[derive(Clone)]
 struct Scatter(Place);
 
 impl Op for Scatter {
@@ -358,13 +359,15 @@ impl Op for Scatter {
                 None if dtype != dtype.wide() => out.fill(0.0),
                 None => {}
             }
-            self.0.add(indices, &wide_values::<F>(values)?, out, |a, b| a + b)
+            self.0.add_floats(indices, &wide_values::<F>(values)?, out)
         }), else => with_integer!(dtype, T => {
-            let out = cx.zeroed_output::<T>(0)?;
+            let out = cx.output::<T>(0)?;
+            let (mut sums, values) = (IntegerSums::zeros(out.len())?, elements::<T>(values)?);
             if let Some(base) = base {
-                Reader::new(base)?.copy_all(out);
+                sums.add(0, &elements::<T>(base)?);
             }
-            self.0.add(indices, &values.values::<T>()?, out, T::wrapping_add)
+            self.0.runs(indices, |at, from, len| sums.add(at, &values[from..from + len]))?;
+            sums.store(out)
         }, else => unsuited(dtype, "numbers")))
     }
 
@@ -377,7 +380,18 @@ impl Op for Scatter {
     fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
         let (Place { source, axis, slices, .. }, inputs) = (&self.0, cx.all_inputs());
         let (sizes, base) = (around(source, *axis), inputs.get(2));
-        cx.finish(vec![cuda::index::scatter(base, sizes, &inputs[1], &inputs[0], *slices)?])
+        let sums = cuda::index::scatter(base, sizes, &inputs[1], &inputs[0], *slices)?;
+        let sums = cx.finish(vec![sums])?;
+        if sums[0].dtype().is_integer() {
+            let checked = Self(self.0.after(&inputs[1]));
+            super::integer_sums::check_on_device(
+                &checked,
+                &Vec::from_iter(inputs),
+                &sums[0],
+                &[0, 2],
+            )?;
+        }
+        Ok(sums)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

@@ -5,6 +5,7 @@ mod cast;
 mod compare;
 mod extreme;
 mod gather;
+mod integer_sums;
 mod join;
 mod matmul;
 mod operand;

@@ -3,13 +3,17 @@
 use std::borrow::Cow;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
+use super::arithmetic::Arithmetic;
+use super::same_dtype;
 use crate::dtype::{Number, Stored};
+use crate::op::Input;
 use crate::{DType, Device, Result, Tensor, bail, with_element};
 
 /// A tensor, a reference to one, a `Result<Tensor>`, or a number.
 ///
-/// A number takes the dtype of the tensor that it meets. It is rounded to a float dtype, and must
-/// fit an integer one exactly. The trait cannot be implemented outside dioid.
+/// A number takes the dtype in which the tensor that it meets is computed. So it is rounded to f32
+/// beside f32, f16 and bf16, and must fit an integer dtype exactly. The result has the tensor's dtype.
+/// The trait cannot be implemented outside dioid.
 ///
 /// ```
 /// use dioid_tensor::Tensor;
@@ -37,6 +41,15 @@ impl<'a> Value<'a> {
         if let Self::Tensor(tensor) = self { Some(tensor.dtype()) } else { None }
     }
 
+    /// The other operand of `op` on `lhs`: a tensor of its dtype, or the number in its wide dtype.
+    #[inline]
+    pub(super) fn beside(self, op: &str, lhs: &Tensor) -> Result<Cow<'a, Tensor>> {
+        if let Some(dtype) = self.dtype() {
+            same_dtype(op, ("lhs", lhs.dtype()), ("rhs", dtype))?;
+        }
+        self.tensor(op, lhs.dtype().wide(), lhs.device())
+    }
+
     /// The tensor, or the number as a scalar of `dtype`.
     pub fn tensor(self, op: &str, dtype: DType, device: &Device) -> Result<Cow<'a, Tensor>> {
         let number = match self {
@@ -60,6 +73,12 @@ impl<'a> Value<'a> {
             _ => Ok(Cow::Owned(Tensor::constant(&[], dtype, device, number))),
         }
     }
+}
+
+/// The dtype of an operation on two operands. Theirs differ only if one is a number, which is then the wider.
+#[inline]
+pub(super) fn tensor_dtype([a, b]: [Input<'_>; 2]) -> DType {
+    if b.dtype().size() < a.dtype().size() { b.dtype() } else { a.dtype() }
 }
 
 impl Sealed for Tensor {
@@ -127,7 +146,7 @@ macro_rules! operators {
             type Output = Result<Tensor>;
 
             fn $method(self, rhs: &Tensor) -> Result<Tensor> {
-                Tensor::$method(&*self.value()?.tensor(stringify!($method), rhs.dtype(), rhs.device())?, rhs)
+                Tensor::apply(Arithmetic::$name, &[&*self.value()?.beside(stringify!($method), rhs)?, rhs])
             }
         }
 

@@ -5,8 +5,9 @@ use dioid_cpu::parallel::Threads;
 use dioid_cpu::reduce::{self, Sum};
 use dioid_cpu::simd::Real;
 
+use super::integer_sums::IntegerSums;
 use super::unsuited;
-use crate::cpu::wide::{wide_values, write_wide};
+use crate::cpu::wide::{elements, wide_values, write_wide};
 #[cfg(feature = "cuda")]
 use crate::cuda;
 use crate::layout::{Dims, around, broadcast_shapes, resolve_axis};
@@ -89,7 +90,8 @@ axis_from!(isize, usize, i32);
 /// # Sums
 ///
 /// Floats are summed in blocks and then block by block, so the error grows slowly; f16 and bf16 are
-/// summed in f32. Integers wrap around. A bool tensor or an axis out of range is an error.
+/// summed in f32. A sum of integers is exact, and an error if it does not fit their dtype. A bool tensor
+/// or an axis out of range is an error too.
 impl Tensor {
     /// `Σ x` along an [axis](Axis), in the tensor's own dtype. It is 0 for an empty axis.
     ///
@@ -101,7 +103,7 @@ impl Tensor {
     /// ```
     ///
     /// # Errors
-    /// If the tensor is bool, or the axis is out of range.
+    /// If the tensor is bool, the axis is out of range, or a sum of integers does not fit the dtype.
     pub fn sum(&self, axis: impl Into<Axis>) -> Result<Self> {
         self.total(axis.into(), false)
     }
@@ -115,7 +117,7 @@ impl Tensor {
     /// ```
     ///
     /// # Errors
-    /// If the tensor is bool.
+    /// If the tensor is bool, or a sum of integers does not fit the dtype.
     pub fn sum_all(&self) -> Result<Self> {
         self.sum_to([])
     }
@@ -162,7 +164,8 @@ impl Tensor {
     /// ```
     ///
     /// # Errors
-    /// If the tensor is bool, or `shape` does not broadcast to this tensor's.
+    /// If the tensor is bool, `shape` does not broadcast to this tensor's, or a sum of integers does
+    /// not fit the dtype.
     pub fn sum_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         self.sum_to_shape(shape.as_ref())
     }
@@ -187,6 +190,7 @@ impl Tensor {
     }
 }
 
+#[derive(Clone)]
 struct Total {
     /// The input's shape, with 1 for each axis that is summed.
     kept: Dims,
@@ -212,13 +216,7 @@ impl Total {
     }
 
     /// Reduces one run of neighbouring summed axes at a time.
-    fn run<T: bytemuck::Pod>(
-        &self,
-        from: &[usize],
-        values: &[T],
-        out: &mut [T],
-        reduce: impl Fn(&[T], [usize; 3], &mut [T]) -> Result<()>,
-    ) -> Result<()> {
+    fn floats<T: Real>(&self, from: &[usize], values: &[T], out: &mut [T]) -> Result<()> {
         let (mut shape, mut partial) = (Dims::from_slice(from), None::<Scratch<T>>);
         loop {
             let Some(sizes) = self.next_axes(&mut shape) else {
@@ -227,12 +225,23 @@ impl Total {
             };
             let values = partial.as_deref().unwrap_or(values);
             if shape == self.kept {
-                return reduce(values, sizes, out);
+                return Ok(reduce::axis(&Sum, values, sizes, out, Threads::ALL)?);
             }
-            let mut sums = Scratch::filled(sizes[0] * sizes[2], T::zeroed())?;
-            reduce(values, sizes, &mut sums)?;
+            let mut sums = Scratch::filled(sizes[0] * sizes[2], T::zero())?;
+            reduce::axis(&Sum, values, sizes, &mut sums, Threads::ALL)?;
             partial = Some(sums);
         }
+    }
+
+    /// The same for integers.
+    fn integers(&self, from: &[usize], values: impl Iterator<Item = i128>) -> Result<IntegerSums> {
+        let mut shape = Dims::from_slice(from);
+        let first = self.next_axes(&mut shape).unwrap_or([from.iter().product(), 1, 1]);
+        let mut sums = IntegerSums::along(values, first)?;
+        while let Some(sizes) = self.next_axes(&mut shape) {
+            sums = IntegerSums::along(sums.iter(), sizes)?;
+        }
+        Ok(sums)
     }
 }
 
@@ -256,9 +265,7 @@ impl Op for Total {
             if empty {
                 out.fill(0.0);
             } else {
-                self.run(x.shape(), &wide_values::<F>(x)?, out, |values, sizes, out| {
-                    Ok(reduce::axis(&Sum, values, sizes, out, Threads::ALL)?)
-                })?;
+                self.floats(x.shape(), &wide_values::<F>(x)?, out)?;
             }
             if self.mean {
                 divide(out, self.count(x.shape()));
@@ -269,14 +276,7 @@ impl Op for Total {
             if empty {
                 return Ok(());
             }
-            self.run(x.shape(), &x.values::<T>()?, out, |values, [_, len, inner], out| {
-                for (block, sums) in values.chunks_exact(len * inner).zip(out.chunks_exact_mut(inner)) {
-                    for row in block.chunks_exact(inner) {
-                        sums.iter_mut().zip(row).for_each(|(sum, value)| *sum = sum.wrapping_add(*value));
-                    }
-                }
-                Ok(())
-            })
+            self.integers(x.shape(), elements::<T>(x)?.iter().map(|&value| value.into()))?.store(out)
         }, else => unsuited(dtype, "numbers")))
     }
 
@@ -293,7 +293,11 @@ impl Op for Total {
         while let Some(sizes) = self.next_axes(&mut shape) {
             sums = cuda::reduce::sum(&sums, sizes, if shape == self.kept { divisor } else { 1.0 })?;
         }
-        cx.finish(vec![sums])
+        let sums = cx.finish(vec![sums])?;
+        if x.dtype().is_integer() && sums[0].len() < x.len() {
+            super::integer_sums::check_on_device(self, &[x], &sums[0], &[0])?;
+        }
+        Ok(sums)
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}

@@ -19,8 +19,9 @@ use crate::{Op, Result, Tensor, with_float};
 /// # Softmax
 ///
 /// They take floats, and subtract the maximum first, so they are exact to rounding at any scale.
-/// A line with a NaN gives NaN. A line whose maximum is infinite has no weights: its softmax is 0, its
-/// log-softmax is -inf, and it passes no gradient. An axis out of range is an error.
+/// A line with a NaN gives NaN. So does a line with +inf, in its gradients too, except that its
+/// log-sum-exp is +inf. A line that is all -inf has no weights: its softmax is 0, its log-softmax is
+/// -inf, and it passes no gradient. An axis out of range is an error.
 impl Tensor {
     /// `log Σ e^x` along an [axis](Axis); -inf if that is empty.
     ///
@@ -34,7 +35,13 @@ impl Tensor {
     /// # Errors
     /// If the dtype is not a float, or the axis is out of range.
     pub fn logsumexp(&self, axis: impl Into<Axis>) -> Result<Self> {
-        Self::apply(Normalise { axis: axis.into(), form: Form::LogSum }, &[self])
+        self.normalise(axis.into(), Form::LogSum, Overflow::Nan)
+    }
+
+    /// The log semiring's sum: [`logsumexp`](Self::logsumexp), but a line with +inf passes no gradient.
+    #[doc(hidden)]
+    pub fn log_semiring_sum(&self, axis: Axis) -> Result<Self> {
+        self.normalise(axis, Form::LogSum, Overflow::Weightless)
     }
 
     /// `e^x / Σ e^x` along an axis, in this tensor's shape.
@@ -49,7 +56,7 @@ impl Tensor {
     /// # Errors
     /// As [`logsumexp`](Self::logsumexp).
     pub fn softmax(&self, axis: isize) -> Result<Self> {
-        Self::apply(Normalise { axis: Axis::keepdim(axis), form: Form::Weights }, &[self])
+        self.normalise(Axis::keepdim(axis), Form::Weights, Overflow::Nan)
     }
 
     /// `x - log Σ e^x` along an axis, in this tensor's shape.
@@ -64,7 +71,11 @@ impl Tensor {
     /// # Errors
     /// As [`logsumexp`](Self::logsumexp).
     pub fn log_softmax(&self, axis: isize) -> Result<Self> {
-        Self::apply(Normalise { axis: Axis::keepdim(axis), form: Form::LogWeights }, &[self])
+        self.normalise(Axis::keepdim(axis), Form::LogWeights, Overflow::Nan)
+    }
+
+    fn normalise(&self, axis: Axis, form: Form, overflow: Overflow) -> Result<Self> {
+        Self::apply(Normalise { axis, form, overflow }, &[self])
     }
 }
 
@@ -75,9 +86,18 @@ enum Form {
     LogWeights,
 }
 
+/// The weights of a line with +inf.
+#[derive(Clone, Copy, PartialEq)]
+enum Overflow {
+    Nan,
+    /// All 0.
+    Weightless,
+}
+
 struct Normalise {
     axis: Axis,
     form: Form,
+    overflow: Overflow,
 }
 
 impl Op for Normalise {
@@ -98,7 +118,7 @@ impl Op for Normalise {
         let [x] = cx.inputs()?;
         let sizes = around(x.shape(), self.axis.resolve("", x.shape())?.0);
         with_float!(x.dtype(), F => {
-            write_wide(cx.output::<F>(0)?, |out| Ok(self.form.run(&wide_values::<F>(x)?, sizes, out)?))
+            write_wide(cx.output::<F>(0)?, |out| Ok(self.run(&wide_values::<F>(x)?, sizes, out)?))
         }, else => unsuited(x.dtype(), "floats"))
     }
 
@@ -106,7 +126,7 @@ impl Op for Normalise {
     fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
         let ([x], out) = (cx.inputs()?, cx.unwritten(0)?);
         let sizes = around(x.shape(), self.axis.resolve("", x.shape())?.0);
-        cuda::reduce::normalise(self.form as i32, &out, x, sizes)?;
+        cuda::reduce::normalise(self.form as i32, self.overflows_to_nan(), &out, x, sizes)?;
         Ok(vec![out])
     }
 
@@ -124,7 +144,7 @@ impl Op for Normalise {
             (&y * (&g - (&g * &y)?.sum(along)))?
         } else {
             // Weights come from the input: those from the rounded output would be far less accurate.
-            let weights = cx.input(0)?.to_dtype(dtype.wide())?.softmax(axis)?;
+            let weights = cx.input(0)?.widened()?.normalise(along, Form::Weights, self.overflow)?;
             let live = weights.detach().sum(along)?.ne(0)?;
             if self.form == Form::LogSum {
                 (weights * live.select(self.axis.restore(g)?, 0))?
@@ -145,9 +165,14 @@ impl Op for Normalise {
     }
 }
 
-impl Form {
+impl Normalise {
+    /// Whether the result for a line with +inf is NaN.
+    fn overflows_to_nan(&self) -> bool {
+        self.overflow == Overflow::Nan && self.form != Form::LogSum
+    }
+
     fn run<T: Real>(
-        self,
+        &self,
         values: &[T],
         [outer, len, inner]: [usize; 3],
         out: &mut [T],
@@ -171,7 +196,7 @@ impl Form {
     }
 
     fn slab<T: Real>(
-        self,
+        &self,
         x: &[T],
         sizes: [usize; 3],
         out: &mut [T],
@@ -182,6 +207,10 @@ impl Form {
         let (tops, rest) = scratch.split_at_mut(lines);
         let (sums, exps) = rest.split_at_mut(lines);
         reduce::axis(&MAX, x, sizes, tops, threads)?;
+        if self.overflows_to_nan() {
+            // The line then counts as one that holds a NaN.
+            tops.iter_mut().filter(|top| **top == T::infinity()).for_each(|top| *top = T::nan());
+        }
         dispatch!(Level::current(), |isa| by_lines(
             isa,
             x,
@@ -201,7 +230,7 @@ impl Form {
                 sums,
                 #[inline(always)]
                 |sum, [top]| {
-                    let sum = if self == Self::Weights {
+                    let sum = if self.form == Form::Weights {
                         one / one.max(sum)
                     } else {
                         one.max(sum).ln_in_range(0)
@@ -209,9 +238,9 @@ impl Form {
                     top.is_nan().select(top, sum)
                 },
             );
-            match self {
-                Self::LogSum => super::arithmetic::zip(tops, sums, out, |top, log| top + log),
-                Self::Weights => by_lines(
+            match self.form {
+                Form::LogSum => super::arithmetic::zip(tops, sums, out, |top, log| top + log),
+                Form::Weights => by_lines(
                     isa,
                     exps,
                     [sums],
@@ -220,14 +249,14 @@ impl Form {
                     #[inline(always)]
                     |exp, [scale]| exp * scale,
                 ),
-                Self::LogWeights => by_lines(
+                Form::LogWeights => by_lines(
                     isa,
                     x,
                     [tops, sums],
                     sizes,
                     out,
                     #[inline(always)]
-                    |x, [top, log]| top.abs().eq(-lowest).select(lowest, (x - top) - log),
+                    |x, [top, log]| top.eq(lowest).select(lowest, (x - top) - log),
                 ),
             }
         });

@@ -133,9 +133,9 @@ fn at_kinks_ties_and_infinities() {
     assert_close(&slope(&[1.0, 3.0, 3.0], |x| x.max(0)), &[0.0, 1.0, 0.0], 0.0);
     assert_close(&slope(&[9.0, NAN, NAN], |x| x.min(0)), &[0.0, 1.0, 0.0], 0.0);
     assert_close(&slope(&[NAN, 2.0], |x| x.is_nan()?.select(0, x)), &[0.0, 1.0], 0.0);
-    for line in [[-INF, -INF], [INF, 1.0]] {
-        assert_close(&slope(&line, |x| x.logsumexp(0)), &[0.0; 2], 0.0);
-        assert_close(&slope(&line, |x| x.softmax(0)? + x.log_softmax(0)), &[0.0; 2], 0.0);
+    for (line, due) in [([-INF, -INF], 0.0), ([INF, 1.0], NAN)] {
+        assert_close(&slope(&line, |x| x.logsumexp(0)), &[due; 2], 0.0);
+        assert_close(&slope(&line, |x| x.softmax(0)? + x.log_softmax(0)), &[due; 2], 0.0);
     }
     assert_close(&slope(&[1e300, 1e300], |x| x.logsumexp(0)), &[0.5; 2], 0.0);
 }

@@ -1,10 +1,13 @@
 //! Joining, gathering and scattering.
 
-use dioid_tensor::DType::{BF16, Bool, I64};
-use dioid_tensor::{Result, Tensor};
-use testkit::{DTYPES, INTEGERS, Rng, values, views};
+use dioid_tensor::DType::{BF16, Bool, F32, F64, I8, I64};
+use dioid_tensor::{Key, Result, Tensor, Tree, vjp};
+use testkit::{
+    DTYPES, FLOATS, INTEGERS, Rng, assert_close, assert_error, bits, each_level, tensor, values,
+    views,
+};
 
-use crate::reference::{assert_is, indices, position, spread, with};
+use crate::reference::{INF, NAN, assert_is, indices, position, spread, with};
 
 const SHAPES: [&[usize]; 5] = [&[4], &[3, 0], &[2, 3, 4], &[9, 10], &[1, 2, 1]];
 
@@ -115,5 +118,99 @@ fn gather_and_scatter_add_move_elements() {
 fn sixteen_bit_scatters_are_rounded_once() -> Result<()> {
     let (picks, ones) = (Tensor::zeros([1024], I64)?, Tensor::ones([1024], BF16)?);
     assert_eq!(values(&Tensor::zeros([2], BF16)?.index_add(0, &picks, &ones)?), [1024.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn sums_at_repeated_indices_do_not_drift() {
+    // Row 0 gets most terms, row 1 some, and row 2 about as many as are added plainly.
+    let check = |dtype, count: usize, inner: usize, slices: bool| -> Result<()> {
+        let (mut rng, shape) = (Rng::new(6), [2, count, inner]);
+        let outline = if slices { &shape[1..2] } else { &shape[..] };
+        let draws = rng.integers(outline, 0..count as i64, I64);
+        let picks = (draws.lt(count / 8)?.to_dtype(I64)? + draws.lt(17)?.to_dtype(I64))?;
+        let (read, add): (Read, Add) = if slices {
+            (Tensor::take, Tensor::index_add)
+        } else {
+            (Tensor::gather, Tensor::scatter_add)
+        };
+        let (terms, table) =
+            (tensor(&[0.1], &[], dtype), Tensor::zeros([2, 4, inner], dtype)?.tracked());
+
+        // All terms are equal, so each sum is one product.
+        let mut sums = vec![0.0; table.len()];
+        let each = if slices { picks.unsqueeze(1)? } else { picks.clone() };
+        for (index, pick) in indices(&shape).zip(spread(&each, &shape)) {
+            sums[position(table.shape(), &with(&index, 1, pick as usize))] += 1.0;
+        }
+        sums.iter_mut().for_each(|sum| *sum *= values(&terms)[0]);
+        let terms = terms.broadcast_to(shape)?;
+        for found in
+            [add(&table, 1, &picks, &terms)?, vjp(&read(&table, 1, &picks)?, &terms, &table)?]
+        {
+            assert_is(&found, (table.shape(), dtype), &sums, 4.0);
+        }
+        Ok(())
+    };
+    each_level(|| {
+        for (dtype, slices) in FLOATS.into_iter().flat_map(|dtype| [(dtype, true), (dtype, false)])
+        {
+            for (count, inner) in [(16, 3), (17, 1), (20_000, 1), (1500, 19)] {
+                check(dtype, count, inner, slices).unwrap();
+            }
+        }
+    });
+}
+
+#[test]
+fn small_terms_add_up_on_a_large_base_and_infinities_stay() -> Result<()> {
+    for (dtype, large) in [(F32, 2f64.powi(26)), (F64, 2f64.powi(55))] {
+        for width in [1, 5] {
+            let base = tensor(&[large, 0.0, 0.0, INF], &[4, 1], dtype).broadcast_to([4, width])?;
+            let mut terms = vec![1.0; 4000];
+            (terms[2001], terms[2002], terms[2006]) = (-INF, INF, -INF);
+            let picks = Tensor::arange(4)?.broadcast_to([1000, 4])?.reshape([4000])?;
+            let terms = tensor(&terms, &[4000, 1], dtype).broadcast_to([4000, width])?;
+            let sums = base.index_add(0, &picks, &terms)?.index(1, width - 1)?;
+            assert_close(&sums.slice(0, 1..)?, &[-INF, NAN, INF], 0.0);
+            assert!((values(&sums)[0] - large - 1000.0).abs() <= 24.0, "{sums}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn an_integer_sum_at_an_index_must_fit_in_the_end() -> Result<()> {
+    let (base, picks) = (tensor(&[5.0, 100.0], &[2], I8), Tensor::ones([2], I64)?);
+    for (name, add) in
+        [("index_add", Tensor::index_add as Add), ("scatter_add", Tensor::scatter_add)]
+    {
+        assert_eq!(
+            values(&add(&base, 0, &picks, &tensor(&[99.0, -72.0], &[2], I8))?),
+            [5.0, 127.0]
+        );
+        let sums = add(&base, 0, &picks, &tensor(&[99.0, -71.0], &[2], I8));
+        assert_error(sums, &[name, "the sum 128 does not fit i8"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn indices_and_steps_have_any_integer_dtype() -> Result<()> {
+    let (x, picks) = (tensor(&[1.0, 2.0, 3.0], &[3], F32), Tensor::arange(3)?.flip(0)?);
+    let all = |picks: &Tensor| -> Result<_> {
+        let folded = Key::new(3).fold_in(picks)?.leaves().remove(0);
+        Ok([
+            x.take(0, picks)?,
+            x.gather(0, picks)?,
+            x.index_add(0, picks, &x)?,
+            x.scatter_add(0, picks, &x)?,
+            folded,
+        ]
+        .map(|y| bits(&y)))
+    };
+    for dtype in INTEGERS {
+        assert_eq!(all(&picks.to_dtype(dtype)?)?, all(&picks)?);
+    }
     Ok(())
 }

@@ -13,6 +13,7 @@ mod limits;
 mod matmul;
 #[cfg(feature = "npy")]
 mod npy;
+mod numbers;
 mod random;
 mod records;
 mod reductions;

@@ -1,9 +1,10 @@
 //! Sums, extremes and the softmax family.
 
-use dioid_tensor::DType::{self, BF16, Bool, F16, F32, F64, I64};
+use dioid_tensor::DType::{self, BF16, Bool, F16, F32, F64, I8, I64, U8};
 use dioid_tensor::{Axis, Result, Tensor};
 use testkit::{
-    DTYPES, FLOATS, Rng, assert_close, bits, each_level, tensor, values, views, with_threads,
+    DTYPES, FLOATS, Rng, assert_close, assert_error, bits, each_level, tensor, values, views,
+    with_threads,
 };
 
 use crate::reference::{INF, NAN, assert_is, indices, lines, position, with};
@@ -69,17 +70,41 @@ fn float_sums_and_means() {
 }
 
 #[test]
-fn integer_sums_wrap_around() {
+fn integer_sums_are_exact_or_an_error() {
     each_case(
         &testkit::INTEGERS,
-        |rng, shape, dtype| rng.integers(shape, 0..100, dtype),
+        |rng, shape, dtype| rng.integers(shape, 0..20, dtype),
         |x, axis, lines| {
             let sums: Vec<f64> = lines.iter().map(|line| line.iter().sum()).collect();
-            let want = tensor(&sums, &[sums.len()], I64).to_dtype(x.dtype())?;
-            assert_is(&x.sum(axis)?, (&without(x.shape(), axis), x.dtype()), &values(&want), 0.0);
+            let held = values(&tensor(&sums, &[sums.len()], I64).to_dtype(x.dtype())?);
+            match sums.iter().zip(held).find(|(sum, held)| *sum != held) {
+                Some((sum, _)) => {
+                    let message = format!("sum: the sum {sum} does not fit {}", x.dtype());
+                    assert_error(x.sum(axis), &[&message]);
+                }
+                None => {
+                    assert_is(&x.sum(axis)?, (&without(x.shape(), axis), x.dtype()), &sums, 0.0)
+                }
+            }
             Ok(())
         },
     );
+}
+
+#[test]
+fn only_an_integer_sums_total_must_fit() -> Result<()> {
+    let (most, least) = (i64::MAX, i64::MIN);
+    let sum = |terms: &[i64]| Tensor::from_slice(terms, [terms.len()])?.sum_all()?.item::<i64>();
+    assert_eq!((sum(&[most, most, least, 1])?, sum(&[least, -1, 1])?), (most, least));
+    assert_error(sum(&[most, 1]), &["9223372036854775808 does not fit i64"]);
+    assert_error(sum(&[least; 4]), &["-36893488147419103232 does not fit i64"]);
+
+    // The sums over the first axis alone do not fit.
+    let x = tensor(&[100.0, -90.0, 0.0, 1.0, 100.0, -90.0, 2.0, 3.0], &[2, 2, 2], I8);
+    assert_is(&x.sum_to([2, 1])?, (&[2, 1], I8), &[20.0, 6.0], 0.0);
+    assert_eq!(values(&Tensor::ones([255], U8)?.sum_all()?), [255.0]);
+    assert_error(Tensor::ones([2, 3, 128], U8)?.sum_to([3, 1]), &["256 does not fit u8"]);
+    Ok(())
 }
 
 #[test]
@@ -146,7 +171,7 @@ fn normalised(line: &[f64]) -> (f64, Vec<f64>) {
     if line.iter().any(|x| x.is_nan()) {
         return (NAN, vec![NAN; line.len()]);
     } else if top.is_infinite() {
-        return (top, vec![-INF; line.len()]);
+        return (top, vec![if top == INF { NAN } else { -INF }; line.len()]);
     }
     let mut weights: Vec<_> = line.iter().map(|x| (x - top).exp()).collect();
     weights.sort_by(f64::total_cmp);
@@ -192,6 +217,22 @@ fn softmax_survives_the_largest_numbers() -> Result<()> {
     let x = tensor(&[f64::MAX, f64::MAX, f64::MIN], &[3], F64);
     assert_close(&x.softmax(0)?, &[0.5, 0.5, 0.0], 0.0);
     assert_close(&x.logsumexp(0)?, &[f64::MAX], 0.0);
+    Ok(())
+}
+
+#[test]
+fn an_overflow_spoils_its_own_line_and_only_the_semirings_sum_hides_it() -> Result<()> {
+    let x = tensor(&[0.0, 0.0, 2.0, INF, -INF, -INF], &[3, 2], F32).tracked();
+    assert_close(&x.softmax(1)?, &[0.5, 0.5, NAN, NAN, 0.0, 0.0], 0.0);
+    let ones = Tensor::ones([3], F32)?;
+    for (sums, spoiled) in [(x.logsumexp(1)?, NAN), (x.log_semiring_sum(1.into())?, 0.0)] {
+        assert_close(&sums, &[2f64.ln(), INF, -INF], 1e-6);
+        assert_close(
+            &dioid_tensor::vjp(&sums, &ones, &x)?,
+            &[0.5, 0.5, spoiled, spoiled, 0.0, 0.0],
+            0.0,
+        );
+    }
     Ok(())
 }
 

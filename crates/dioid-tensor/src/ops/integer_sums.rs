@@ -1,0 +1,95 @@
+//! Sums of integers, which are exact or an error. Only the total must fit the dtype, so the order of
+//! the terms does not matter.
+
+use bytemuck::cast;
+use dioid_cpu::memory::Scratch;
+
+#[cfg(feature = "cuda")]
+use crate::{DType, Device, Op, Tensor, cuda};
+use crate::{Element, Result, bail};
+
+/// Sums in i128, which no tensor can overflow. Each takes two words of scratch memory.
+pub struct IntegerSums(Scratch<u64>);
+
+impl IntegerSums {
+    pub fn zeros(len: usize) -> Result<Self> {
+        Ok(Self(Scratch::filled(len.saturating_mul(2), 0)?))
+    }
+
+    /// The sums along the middle axis of `values`, whose sizes are not 0.
+    pub fn along(
+        mut values: impl Iterator<Item = i128>,
+        [outer, len, inner]: [usize; 3],
+    ) -> Result<Self> {
+        let mut all = Self::zeros(outer * inner)?;
+        for sums in all.slots().chunks_exact_mut(inner) {
+            match sums {
+                [sum] => *sum = cast(values.by_ref().take(len).sum::<i128>()),
+                _ => (0..len).for_each(|_| add_each(sums, values.by_ref())),
+            }
+        }
+        Ok(all)
+    }
+
+    /// Adds a term to each sum from `at` on.
+    pub fn add<T: Copy + Into<i128>>(&mut self, at: usize, terms: &[T]) {
+        add_each(&mut self.slots()[at..], terms.iter().map(|&term| term.into()));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = i128> {
+        self.0.as_chunks::<2>().0.iter().map(|&sum| cast(sum))
+    }
+
+    /// Writes the sums, unless one does not fit.
+    pub fn store<T: Element + TryFrom<i128>>(&self, out: &mut [T]) -> Result<()> {
+        let dtype = T::DTYPE;
+        for (slot, sum) in out.iter_mut().zip(self.iter()) {
+            let Ok(sum) = T::try_from(sum) else {
+                bail!(
+                    Value,
+                    "",
+                    "the sum {sum} does not fit {dtype}; convert the terms with `to_dtype`"
+                );
+            };
+            *slot = sum;
+        }
+        Ok(())
+    }
+
+    fn slots(&mut self) -> &mut [[u64; 2]] {
+        self.0.as_chunks_mut().0
+    }
+}
+
+#[inline]
+fn add_each(sums: &mut [[u64; 2]], terms: impl Iterator<Item = i128>) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum = cast(cast::<_, i128>(*sum) + term);
+    }
+}
+
+/// Refuses the `sums` that `op` made on a device if any has wrapped around. `terms` are the positions
+/// of the inputs that it adds up.
+///
+/// A sum that has wrapped is off by a multiple of its dtype's range, and the same sum in f64 is off by
+/// far less than half of that. Only then do the inputs come to the host, which words the error.
+#[cfg(feature = "cuda")]
+pub fn check_on_device(
+    op: &(impl Op + Clone),
+    inputs: &[&Tensor],
+    sums: &Tensor,
+    terms: &[usize],
+) -> Result<()> {
+    let again = |convert: &dyn Fn(usize, &Tensor) -> Result<Tensor>| {
+        let inputs = inputs.iter().enumerate().map(|(index, input)| convert(index, input));
+        Tensor::apply(op.clone(), &Vec::from_iter(&inputs.collect::<Result<Vec<_>>>()?))
+    };
+    let estimates = again(&|index, input| {
+        input.to_dtype(if terms.contains(&index) { DType::F64 } else { input.dtype() })
+    })?;
+    let half_range = 2f64.powi(8 * sums.dtype().size() as i32 - 1);
+    if cuda::any(&(estimates - sums.to_dtype(DType::F64))?, |gap| gap.abs()?.gt(half_range))? {
+        again(&|_, input| input.to_device(&Device::CPU))?;
+    }
+    Ok(())
+}
