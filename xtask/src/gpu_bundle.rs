@@ -51,3 +51,57 @@ pub fn run(root: &Path, folder: Option<PathBuf>) -> Result<ExitCode> {
     );
     Ok(ExitCode::SUCCESS)
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    /// The summary of `run.sh` and whether it succeeds, with scripts in place of the programs.
+    fn summary(sanitizer: &str, steps: &[&str]) -> Result<(Vec<String>, bool)> {
+        let folder = tempfile::tempdir()?;
+        let here = folder.path();
+        for name in PROGRAMS {
+            let file = File::create(here.join(name).with_extension("gz"))?;
+            let mut packed = GzEncoder::new(file, Compression::fast());
+            packed.write_all(b"#!/bin/sh\n[ \"$5\" != nothing ] || echo running 0 tests\n")?;
+            packed.finish()?;
+        }
+        for (name, body) in [("compute-sanitizer", sanitizer), ("python3", "exit 1")] {
+            fs::write(here.join(name), format!("#!/bin/sh\n{body}\n"))?;
+            fs::set_permissions(here.join(name), fs::Permissions::from_mode(0o755))?;
+        }
+        fs::write(here.join("run.sh"), include_str!("gpu_bundle.sh"))?;
+        let output = Command::new("bash")
+            .args(["run.sh", "--out", "logs"])
+            .args(steps)
+            .current_dir(here)
+            .env("PATH", format!("{}:{}", here.display(), std::env::var("PATH")?))
+            .env("STEP_SECONDS", if sanitizer.contains("sleep") { "0.1" } else { "60" })
+            .output()?;
+        let summary = fs::read_to_string(here.join("logs/summary.txt")).unwrap_or_default();
+        Ok((summary.lines().map(str::to_owned).collect(), output.status.success()))
+    }
+
+    #[test]
+    fn steps_are_chosen_ordered_limited_and_skipped() -> Result<()> {
+        let refuses =
+            "echo '========= Error: Device not supported. Please refer to the notes'; exit 1";
+        let (lines, succeeds) = summary(refuses, &[])?;
+        assert!(succeeds && lines.len() == 8, "{lines:?}");
+        assert_eq!([&lines[0], &lines[2]], ["tests: passed", "bench: passed"]);
+        assert!(lines[4..].iter().all(|line| line.ends_with("refuses this device")), "{lines:?}");
+
+        for (sanitizer, step, verdict) in [
+            ("echo '========= Invalid __global__ read'; exit 1", "memcheck:conv", "FAILED"),
+            ("exec sleep 60", "racecheck", "FAILED: stopped after 0.1 s"),
+            ("", "tests:nothing", "FAILED: no test matches"),
+        ] {
+            assert_eq!(summary(sanitizer, &[step])?, (vec![format!("{step}: {verdict}")], false));
+        }
+        assert_eq!(summary("", &["bench", "sanitise"])?, (Vec::new(), false));
+        Ok(())
+    }
+}
