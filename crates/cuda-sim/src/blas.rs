@@ -30,6 +30,17 @@ fn call(f: impl FnOnce(&mut State) -> Result<()>) -> u32 {
     }
 }
 
+/// Only the major version is simulated.
+#[unsafe(no_mangle)]
+extern "C" fn cublasGetProperty(property: u32, value: Out<'_, i32>) -> u32 {
+    call(|_| {
+        ensure(property == 0, INVALID_VALUE, || format!("property {property} is not simulated"))?;
+        let major = std::env::var("CUDA_SIM_CUBLAS").ok().and_then(|text| text.parse().ok());
+        value.write(major.unwrap_or(12));
+        Ok(())
+    })
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cublasCreate_v2(handle: Out<'_, usize>) -> u32 {
     call(|state| {

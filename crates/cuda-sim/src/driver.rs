@@ -46,6 +46,28 @@ extern "C" fn cuInit(_flags: u32) -> u32 {
     })
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn cuDriverGetVersion(version: Out<'_, i32>) -> u32 {
+    version.write(lock().version);
+    0
+}
+
+/// Names only the codes that a user can meet.
+#[unsafe(no_mangle)]
+extern "C" fn cuGetErrorName(code: u32, text: Out<'_, *const c_char>) -> u32 {
+    let name = match code {
+        OUT_OF_MEMORY => c"CUDA_ERROR_OUT_OF_MEMORY",
+        NO_DEVICE => c"CUDA_ERROR_NO_DEVICE",
+        ILLEGAL_ADDRESS => c"CUDA_ERROR_ILLEGAL_ADDRESS",
+        _ => {
+            text.write(std::ptr::null());
+            return INVALID_VALUE;
+        }
+    };
+    text.write(name.as_ptr());
+    0
+}
+
 /// Gives the message of the last failure, whatever the code.
 #[unsafe(no_mangle)]
 extern "C" fn cuGetErrorString(_code: u32, text: Out<'_, *const c_char>) -> u32 {

@@ -15,5 +15,5 @@ mod state;
 mod streams;
 
 #[cfg(unix)]
-pub use rig::{Rig, cap_memory, counts, fail_allocations_after, is_simulated, take_fault};
+pub use rig::{Mock, Rig, cap_memory, counts, fail_allocations_after, is_simulated, take_fault};
 pub use state::Counts;

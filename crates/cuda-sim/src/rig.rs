@@ -1,9 +1,10 @@
 //! Starting a process on the simulator, and asking the simulator from inside it.
 
+use std::collections::HashMap;
 use std::ffi::{CStr, c_char};
 use std::io;
-use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
 use std::{env, fs, thread};
@@ -26,27 +27,73 @@ pub struct Rig {
     pub devices: usize,
     /// Whether they have memory pools.
     pub pools: bool,
+    /// The driver's CUDA version.
+    pub version: u32,
+    /// The major version that cuBLAS reports.
+    pub cublas_version: u32,
+    /// More files, by their paths in the rig's folder. That folder is first on the loader's path, its
+    /// `bin` is the whole `PATH`, and its `venv` is the active Python environment.
+    pub files: &'static [(&'static str, Mock)],
+}
+
+/// What a file of a [`Rig`] is.
+#[derive(Clone, Copy, Debug)]
+pub enum Mock {
+    /// The simulator.
+    Library,
+    /// A copy of it, with a state of its own. It loads, but does not work with the other libraries.
+    Decoy,
+    /// An empty file. It ends the loader's search, and so hides a real library.
+    Broken,
+    /// A program that prints the path of the rig's folder `site`, as Python would its `sys.path`.
+    Python,
+}
+
+impl Mock {
+    fn write(self, path: &Path, folder: &Path) -> io::Result<()> {
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        match self {
+            Self::Library => symlink(shared_library()?, path),
+            Self::Decoy => fs::copy(shared_library()?, path).map(drop),
+            Self::Broken => fs::write(path, ""),
+            Self::Python => {
+                fs::write(path, format!("#!/bin/sh\necho '{}/site'\n", folder.display()))?;
+                fs::set_permissions(path, fs::Permissions::from_mode(0o755))
+            }
+        }
+    }
 }
 
 impl Rig {
     /// Everything, and two devices.
-    pub const FULL: Self = Self { driver: true, cublas: true, devices: 2, pools: true };
+    pub const FULL: Self = Self {
+        driver: true,
+        cublas: true,
+        devices: 2,
+        pools: true,
+        version: 12_000,
+        cublas_version: 12,
+        files: &[],
+    };
 
     /// Runs a command on this machine.
     ///
     /// # Errors
     /// If the shared library is not beside this program, or the command cannot start.
     pub fn output(self, command: &mut Command) -> io::Result<Output> {
-        let (library, folder) = (shared_library()?, tempfile::tempdir()?);
-        for (name, present) in [("libcuda.so", self.driver), ("libcublas.so", self.cublas)] {
-            if present {
-                symlink(&library, folder.path().join(name))?;
-                continue;
-            }
-            // An empty file ends the loader's search, and so hides a real library.
-            for version in ["", ".1", ".9", ".10", ".11", ".12", ".13"] {
-                fs::write(folder.path().join(format!("{name}{version}")), "")?;
-            }
+        let folder = tempfile::tempdir()?;
+        let [driver, cublas] = [self.driver, self.cublas]
+            .map(|is_present| if is_present { Mock::Library } else { Mock::Broken });
+        let mut files = HashMap::from([
+            ("libcuda.so.1", driver),
+            ("libcuda.so", driver),
+            ("libcublas.so.13", Mock::Broken),
+            ("libcublas.so.12", cublas),
+            ("libcublas.so", cublas),
+        ]);
+        files.extend(self.files.iter().copied());
+        for (name, mock) in files {
+            mock.write(&folder.path().join(name), folder.path())?;
         }
         let others = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         let others = env::split_paths(&others).filter(|path| !path.as_os_str().is_empty());
@@ -55,6 +102,11 @@ impl Rig {
             .env("LD_LIBRARY_PATH", paths.map_err(io::Error::other)?)
             .env("CUDA_SIM_DEVICES", self.devices.to_string())
             .env("CUDA_SIM_POOLS", u8::from(self.pools).to_string())
+            .env("CUDA_SIM_VERSION", self.version.to_string())
+            .env("CUDA_SIM_CUBLAS", self.cublas_version.to_string())
+            .env("PATH", folder.path().join("bin"))
+            .env("VIRTUAL_ENV", folder.path().join("venv"))
+            .env_remove("CONDA_PREFIX")
             .env(MARK, format!("{self:?}"))
             .output()
     }
@@ -108,7 +160,7 @@ unsafe fn function<F: Copy>(name: &str) -> F {
     static LOADED: LazyLock<Library> = LazyLock::new(|| {
         assert!(is_simulated(), "only a process that a rig started has a simulator");
         // SAFETY: this is the simulator, which does nothing as it loads.
-        unsafe { Library::new("libcuda.so") }.expect("the rig links it")
+        unsafe { Library::new("libcuda.so.1") }.expect("the rig links it")
     });
     // SAFETY: the caller's promise, and the library is never unloaded.
     *unsafe { LOADED.get::<F>(name) }.expect("the simulator exports it")

@@ -87,6 +87,8 @@ pub struct Stream {
 pub struct State {
     pub devices: usize,
     pub has_pools: bool,
+    /// The driver's CUDA version, such as 12040.
+    pub version: i32,
     pub initialised: bool,
     pub counts: Counts,
     /// How many more allocations may succeed.
@@ -123,6 +125,7 @@ pub fn lock() -> MutexGuard<'static, State> {
         Mutex::new(State {
             devices: setting("CUDA_SIM_DEVICES").unwrap_or(2),
             has_pools: setting("CUDA_SIM_POOLS") != Some(0),
+            version: setting("CUDA_SIM_VERSION").map_or(12_000, |version| version as i32),
             initialised: false,
             counts: Counts::default(),
             allowance: u64::MAX,

@@ -2,9 +2,9 @@
 
 use std::ffi::c_void;
 
-use cudarc::cublas::result;
 use cudarc::cublas::sys::{self, cublasComputeType_t, cublasOperation_t, cudaDataType};
 
+use crate::api::{Cublas, output};
 use crate::gpu::lock;
 use crate::{Error, Memory, Result, Stream, library};
 
@@ -139,18 +139,19 @@ impl Product<'_> {
                 cublasComputeType_t::CUBLAS_COMPUTE_32F,
             ),
         };
+        let cublas = library::cublas()?;
         let mut slot = lock(&stream.gpu.handles[stream.index]);
         stream.gpu.bind()?;
         let handle = match *slot {
             Some(handle) => handle,
-            None => *slot.insert(new_handle(stream)?),
+            None => *slot.insert(new_handle(cublas, stream)?),
         };
         // cuBLAS is column-major, so it gets the transposed product.
         // SAFETY: the handle is live and locked, the extents lie in their allocations, and the scalars
         // have the type that is computed in.
         #[rustfmt::skip]
         let status = unsafe {
-            result::gemm_strided_batched_ex(
+            cublas.cublasGemmStridedBatchedEx(
                 handle, b.operation, a.operation, cols, rows, depth, alpha,
                 b.address, rhs.kind.code(), b.leading, b.stride,
                 a.address, lhs.kind.code(), a.leading, a.stride, beta,
@@ -158,24 +159,21 @@ impl Product<'_> {
                 count, compute, sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             )
         };
-        Ok(status?)
+        status
     }
 }
 
 /// A handle without TF32, which keeps partial sums in f32. It is never destroyed.
-fn new_handle(stream: Stream) -> Result<sys::cublasHandle_t> {
-    library::cublas()?;
-    let (raw, handle) = (stream.bound()?, result::create_handle()?);
-    // SAFETY: both handles are live.
+fn new_handle(cublas: &Cublas, stream: Stream) -> Result<sys::cublasHandle_t> {
+    let raw = stream.bound()?;
+    let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+    // SAFETY: the first call writes the handle, and the stream is live.
     unsafe {
-        result::set_stream(handle, raw.cast())?;
-        sys::cublasSetMathMode(
-            handle,
-            sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
-        )
-        .result()?;
+        let handle = output(|handle| cublas.cublasCreate_v2(handle))?;
+        cublas.cublasSetStream_v2(handle, raw)?;
+        cublas.cublasSetMathMode(handle, mode)?;
+        Ok(handle)
     }
-    Ok(handle)
 }
 
 #[cfg(test)]

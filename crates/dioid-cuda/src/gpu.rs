@@ -1,14 +1,15 @@
 //! A device. Once opened, it stays open for the life of the process.
 
 use std::collections::HashMap;
+use std::ffi::CStr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cudarc::cublas::sys::cublasHandle_t;
-use cudarc::driver::result::{self, device, stream::StreamKind};
 use cudarc::driver::sys::{
-    CUcontext, CUdevice_attribute, CUmemPool_attribute, CUmemoryPool, CUstream,
+    CUcontext, CUdevice_attribute, CUmemPool_attribute, CUmemoryPool, CUstream, CUstream_flags,
 };
 
+use crate::api::{Driver, output};
 use crate::launch::Kernels;
 use crate::memory::Spare;
 use crate::{Error, Result, library};
@@ -18,6 +19,7 @@ const LEAST_CAPABILITY: [i32; 2] = [7, 5];
 
 /// A device, with its primary context.
 pub struct Gpu {
+    pub(crate) driver: &'static Driver,
     ordinal: usize,
     name: String,
     context: CUcontext,
@@ -54,18 +56,29 @@ impl Gpu {
 
     fn new(ordinal: usize) -> Result<Self> {
         use CUdevice_attribute::*;
-        library::driver()?;
-        result::init()?;
-        let count = device::get_count()?;
+        let driver = library::driver()?;
+        // SAFETY: the flags must be 0, and the second call writes the count.
+        let count = unsafe {
+            driver.cuInit(0)?;
+            output(|count| driver.cuDeviceGetCount(count))?
+        };
         let Some(index) = i32::try_from(ordinal).ok().filter(|&index| index < count) else {
             return Err(Error::Device(format!(
                 "there is no device {ordinal} among the driver's {count}"
             )));
         };
-        let device = device::get(index)?;
-        let name = device::get_name(device)?;
-        // SAFETY: the driver has just given the device.
-        let attribute = |which| unsafe { device::get_attribute(device, which) };
+        let mut name = [0u8; 256];
+        // SAFETY: the first call writes the device, and the name has the room that is stated.
+        let device = unsafe {
+            let device = output(|device| driver.cuDeviceGet(device, index))?;
+            driver.cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device)?;
+            device
+        };
+        let name =
+            CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+        // SAFETY: the call writes the value.
+        let attribute =
+            |which| unsafe { output(|value| driver.cuDeviceGetAttribute(value, which, device)) };
         let capability @ [major, minor] = [
             attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
             attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
@@ -78,19 +91,23 @@ impl Gpu {
         let has_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
         // SAFETY: the context is never released, and the threshold is the u64 that the attribute takes.
         let (context, pool) = unsafe {
-            let context = result::primary_ctx::retain(device)?;
-            result::ctx::set_current(context)?;
-            let pool = has_pools.then(|| device::get_default_mem_pool(device)).transpose()?;
+            let context = output(|context| driver.cuDevicePrimaryCtxRetain(context, device))?;
+            driver.cuCtxSetCurrent(context)?;
+            let default_pool = || output(|pool| driver.cuDeviceGetDefaultMemPool(pool, device));
+            let pool = has_pools.then(default_pool).transpose()?;
             if let Some(pool) = pool {
                 // Or the pool would give its memory back at every synchronisation.
                 let (which, mut threshold) =
                     (CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
-                result::mem_pool::set_attribute(pool, which, (&raw mut threshold).cast())?;
+                driver.cuMemPoolSetAttribute(pool, which, (&raw mut threshold).cast())?;
             }
             (context, pool)
         };
-        let stream = || result::stream::create(StreamKind::NonBlocking);
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the context is current, and the call writes the stream.
+        let stream = || unsafe { output(|stream| driver.cuStreamCreate(stream, flags)) };
         Ok(Self {
+            driver,
             ordinal,
             name,
             context,
@@ -115,6 +132,6 @@ impl Gpu {
     /// Makes its context that of the calling thread.
     pub(crate) fn bind(&self) -> Result<()> {
         // SAFETY: the context is never released.
-        Ok(unsafe { result::ctx::set_current(self.context) }?)
+        unsafe { self.driver.cuCtxSetCurrent(self.context) }
     }
 }

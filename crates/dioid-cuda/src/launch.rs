@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::CString;
 
-use cudarc::driver::result::{self, module};
 use cudarc::driver::sys::CUfunction;
 
+use crate::api::{Driver, output};
 use crate::gpu::lock;
 use crate::{Error, Gpu, Result};
 
@@ -108,13 +108,18 @@ fn signatures(ptx: &str) -> impl Iterator<Item = (&str, Vec<usize>)> {
 
 impl Module {
     /// The caller has bound the context.
-    fn load(&self) -> Result<Kernels> {
+    fn load(&self, driver: &Driver) -> Result<Kernels> {
         let text = |text: &str| CString::new(text).expect("PTX holds no NUL");
-        // SAFETY: the text is a C string, and modules are never unloaded.
-        let loaded = unsafe { module::load_data(text(self.ptx).as_ptr().cast()) }?;
+        let ptx = text(self.ptx);
+        // SAFETY: the text is a C string, the call writes the handle, and modules are never unloaded.
+        let loaded =
+            unsafe { output(|module| driver.cuModuleLoadData(module, ptx.as_ptr().cast())) }?;
         let kernel = |(name, sizes)| {
+            let symbol = text(name);
             // SAFETY: as above.
-            let function = unsafe { module::get_function(loaded, text(name)) }?;
+            let function = unsafe {
+                output(|function| driver.cuModuleGetFunction(function, loaded, symbol.as_ptr()))
+            }?;
             Ok((name, (function, sizes)))
         };
         signatures(self.ptx).map(kernel).collect()
@@ -141,7 +146,7 @@ impl Gpu {
             let mut modules = lock(&self.modules);
             let kernels = match modules.entry(module.name) {
                 Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) => entry.insert(module.load()?),
+                Entry::Vacant(entry) => entry.insert(module.load(self.driver)?),
             };
             match kernels.get(name) {
                 Some((function, sizes)) if *sizes == arguments.sizes => *function,
@@ -158,18 +163,13 @@ impl Gpu {
             |size: &usize| rest.split_off(..size.div_ceil(8)).unwrap_or_default().as_ptr();
         let mut pointers: Vec<_> =
             arguments.sizes.iter().map(|size| next(size).cast_mut().cast()).collect();
-        let blocks = grid.blocks.min(MOST_BLOCKS) as u32;
+        let (blocks, threads) = (grid.blocks.min(MOST_BLOCKS) as u32, grid.threads);
+        let (parameters, extra) = (pointers.as_mut_ptr(), std::ptr::null_mut());
         // SAFETY: each pointer has its parameter's bytes, which the driver copies before it returns.
-        Ok(unsafe {
-            result::launch_kernel(
-                function,
-                (blocks, 1, 1),
-                (grid.threads, 1, 1),
-                0,
-                stream,
-                &mut pointers,
-            )
-        }?)
+        unsafe {
+            self.driver
+                .cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, extra)
+        }
     }
 }
 

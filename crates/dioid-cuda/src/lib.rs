@@ -1,17 +1,19 @@
 //! The CUDA backend of [dioid](https://docs.rs/dioid). It knows nothing of tensors, and is outside the
 //! compatibility promise: use `dioid` with its `cuda` feature.
 //!
-//! It stands on cudarc's thin `result` layer, whose calls neither track events nor unwrap in a drop.
+//! It takes CUDA's types from cudarc, and calls the libraries that it has found and checked itself.
 //! Memory is allocated and freed on a device's main stream, and no host memory is mapped. Some systems
 //! let kernels reach it all the same, so safety rests on dioid's kernels staying in bounds.
 #![doc(hidden)]
 
+mod api;
 mod blas;
 mod error;
 mod gpu;
 mod launch;
 mod library;
 mod memory;
+mod pip;
 mod stream;
 
 pub use blas::{Kind, Matrix, Product};

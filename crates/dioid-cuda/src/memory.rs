@@ -2,8 +2,7 @@
 
 use std::ops::Deref;
 
-use cudarc::driver::result;
-
+use crate::api::output;
 use crate::gpu::lock;
 use crate::{Error, Gpu, Result, Stream};
 
@@ -41,13 +40,12 @@ impl Gpu {
             let stream = self.main().bound()?;
             // SAFETY: the stream is live, and the memory is never read from the host uninitialised as
             // anything but bytes.
-            Ok(unsafe {
-                if self.pool.is_some() {
-                    result::malloc_async(stream, bytes)
-                } else {
-                    result::malloc_sync(bytes)
-                }
-            }?)
+            unsafe {
+                output(|address| match self.pool {
+                    Some(_) => self.driver.cuMemAllocAsync(address, bytes, stream),
+                    None => self.driver.cuMemAlloc_v2(address, bytes),
+                })
+            }
         };
         let full = || {
             Error::OutOfMemory(format!("cannot allocate {bytes} bytes on cuda:{}", self.ordinal()))
@@ -71,7 +69,7 @@ impl Gpu {
         lock(&self.spare).buffers.clear();
         self.main().synchronize()?;
         // SAFETY: the device's pool is never destroyed.
-        Ok(self.pool.map_or(Ok(()), |pool| unsafe { result::mem_pool::trim_to(pool, 0) })?)
+        self.pool.map_or(Ok(()), |pool| unsafe { self.driver.cuMemPoolTrimTo(pool, 0) })
     }
 
     /// The most workspace that an operation should ask for, if it can work in parts.
@@ -122,10 +120,9 @@ impl Memory {
         if self.bytes == 0 {
             return Ok(());
         }
+        let stream = self.gpu.main().bound()?;
         // SAFETY: the range is the allocation.
-        Ok(unsafe {
-            result::memset_d8_async(self.address, 0, self.bytes, self.gpu.main().bound()?)
-        }?)
+        unsafe { self.gpu.driver.cuMemsetD8Async(self.address, 0, self.bytes, stream) }
     }
 
     /// Copies to its start on a stream, and waits for that stream.
@@ -133,8 +130,9 @@ impl Memory {
         if from.is_empty() {
             return Ok(());
         }
+        let (to, raw) = (self.locate(0, from.len())?, stream.bound()?);
         // SAFETY: the range is checked, and `from` outlives the wait.
-        unsafe { result::memcpy_htod_async(self.locate(0, from.len())?, from, stream.bound()?) }?;
+        unsafe { self.gpu.driver.cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), raw) }?;
         stream.synchronize()
     }
 
@@ -143,9 +141,11 @@ impl Memory {
         if to.is_empty() {
             return Ok(());
         }
-        let from = self.locate(start, to.len())?;
+        let (from, raw) = (self.locate(start, to.len())?, self.gpu.main().bound()?);
         // SAFETY: the range is checked, and `to` outlives the wait.
-        unsafe { result::memcpy_dtoh_async(to, from, self.gpu.main().bound()?) }?;
+        unsafe {
+            self.gpu.driver.cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), raw)
+        }?;
         self.gpu.main().synchronize()
     }
 }
@@ -153,16 +153,17 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         // A failure here is a fault of the device, which the next call reports.
-        let main = self.gpu.main();
+        let (main, driver) = (self.gpu.main(), self.gpu.driver);
         if self.bytes > 0
             && let Ok(stream) = main.bound()
         {
             // SAFETY: this is the allocation's one owner, and the free follows all queued work.
             let _ = unsafe {
                 match self.gpu.pool {
-                    Some(_) => result::free_async(self.address, stream),
-                    None => result::stream::synchronize(stream)
-                        .and_then(|()| result::free_sync(self.address)),
+                    Some(_) => driver.cuMemFreeAsync(self.address, stream),
+                    None => driver
+                        .cuStreamSynchronize(stream)
+                        .and_then(|()| driver.cuMemFree_v2(self.address)),
                 }
             };
         }

@@ -1,9 +1,9 @@
 //! The two streams of a device.
 
-use cudarc::driver::result::{self, event};
-use cudarc::driver::sys::{CUevent, CUevent_flags, CUevent_wait_flags, CUresult, CUstream};
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUevent_wait_flags, CUstream};
 
-use crate::{Error, Gpu, Result, library};
+use crate::api::{Driver, output};
+use crate::{Error, Gpu, Result};
 
 /// Where launches queue.
 #[derive(Clone, Copy)]
@@ -12,12 +12,15 @@ pub struct Stream {
     pub(crate) index: usize,
 }
 
-struct Event(CUevent);
+struct Event {
+    raw: CUevent,
+    driver: &'static Driver,
+}
 
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: this is its one owner. The driver keeps an event until its waiters have passed.
-        let _ = unsafe { event::destroy(self.0) };
+        let _ = unsafe { self.driver.cuEventDestroy_v2(self.raw) };
     }
 }
 
@@ -30,13 +33,16 @@ impl Stream {
     /// Waits until everything on it has ended.
     pub fn synchronize(self) -> Result<()> {
         // SAFETY: streams are never destroyed.
-        Ok(unsafe { result::stream::synchronize(self.bound()?) }?)
+        unsafe { self.gpu.driver.cuStreamSynchronize(self.bound()?) }
     }
 
     fn mark(self, flags: CUevent_flags) -> Result<Event> {
-        let (stream, event) = (self.bound()?, Event(event::create(flags)?));
+        let (stream, driver) = (self.bound()?, self.gpu.driver);
+        // SAFETY: the context is current, and the call writes the event.
+        let raw = unsafe { output(|event| driver.cuEventCreate(event, flags as u32)) }?;
+        let event = Event { raw, driver };
         // SAFETY: both handles are live.
-        unsafe { event::record(event.0, stream) }?;
+        unsafe { driver.cuEventRecord(event.raw, stream) }?;
         Ok(event)
     }
 
@@ -47,7 +53,7 @@ impl Stream {
             CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT,
         );
         // SAFETY: both handles are live.
-        Ok(unsafe { result::stream::wait_event(self.bound()?, event.0, flags) }?)
+        unsafe { self.gpu.driver.cuStreamWaitEvent(self.bound()?, event.raw, flags as u32) }
     }
 }
 
@@ -77,17 +83,11 @@ impl Gpu {
         &'static self,
         work: impl FnOnce() -> std::result::Result<(), E>,
     ) -> std::result::Result<f64, E> {
-        type Elapsed = unsafe extern "C" fn(&mut f32, CUevent, CUevent) -> CUresult;
         let mark = || self.main().mark(CUevent_flags::CU_EVENT_DEFAULT);
         let (start, (), end, mut milliseconds) = (mark()?, work()?, mark()?, 0.0);
         self.main().synchronize()?;
-        // SAFETY: that is the function's type, and the events are live. cudarc would call a later
-        // version of it, which drivers before 570 lack.
-        let status = unsafe {
-            let elapsed = library::driver()?.get::<Elapsed>("cuEventElapsedTime");
-            elapsed.expect("loading found it")(&mut milliseconds, start.0, end.0)
-        };
-        status.result().map_err(Error::from)?;
+        // SAFETY: the events are live.
+        unsafe { self.driver.cuEventElapsedTime(&mut milliseconds, start.raw, end.raw) }?;
         Ok(f64::from(milliseconds) / 1e3)
     }
 }

@@ -1,9 +1,10 @@
 //! The basic operations.
 
-use dioid::DType::{self, Bool, F32, F64, I64};
+use dioid::DType::{self, BF16, Bool, F16, F32, F64, I64};
+use dioid::flow::{map, scan};
 use dioid::optim::{AdamW, Sgd, clip_by_norm};
-use dioid::{Axis, Device, Key, Result, Tensor, TensorFile, Tree, grad};
-use testkit::{DTYPES, FLOATS, INTEGERS, Rng, bits, tensor, views};
+use dioid::{Axis, Device, ErrorKind, Key, Result, Tensor, TensorFile, Tree, grad, vjp};
+use testkit::{DTYPES, FLOATS, INTEGERS, Rng, assert_close, bits, tensor, values, views};
 
 use crate::{SPECIALS, agree, each_device, refuse};
 
@@ -125,6 +126,82 @@ fn arithmetic_comparisons_and_selection() {
 }
 
 #[test]
+fn numbers_beside_sixteen_bits_keep_f32_precision_in_loops_too() {
+    type Step = fn(&Tensor, &Tensor, &dyn Fn(Tensor) -> Result<Tensor>) -> Result<Tensor>;
+    // Each operation's result is rounded, and no number is a value of f16.
+    let steps: [Step; 3] = [
+        |h, x, round| round((round((h * 0.9003)?)? + round((x / 7e4)?)?)?),
+        |h, x, round| round((2049.0 - round(round((h + x)?)?.maximum(2040.3)?)?)?),
+        |h, x, round| x.ge(2049)?.select(h, round((1e5 / x)?)?),
+    ];
+    each_device(|device| {
+        let check = |dtype, step: Step, width: usize| -> Result<()> {
+            let xs = (Rng::new(1).integers(&[5, width], -9..9, F32) + 2048)?.to_dtype(dtype)?;
+            let (mut h, mut due) = (Tensor::ones([width], F32)?, Vec::new());
+            for x in xs.to_dtype(F32)?.unbind(0)? {
+                h = step(&h, &x, &|y| y.to_dtype(dtype)?.to_dtype(F32))?;
+                due.extend(values(&h));
+            }
+            let (first, xs) = (Tensor::ones([width], dtype)?, xs).to_device(device)?;
+            let (_, found) = scan(first, &xs, |h, x| step(&h, &x, &Ok).map(|h| (h.clone(), h)))?;
+            assert_eq!((found.dtype(), values(&found)), (dtype, due));
+            Ok(())
+        };
+        for dtype in [F16, BF16] {
+            // The narrow loop is one kernel on the CPU, and the wide one is not.
+            for (step, width) in steps.into_iter().flat_map(|step| [(step, 3), (step, 2100)]) {
+                check(dtype, step, width).unwrap();
+            }
+            let inputs = [&[4, 3][..], &[3]].map(|shape| Rng::new(2).integers(shape, 0..4, dtype));
+            let [xs, w] = inputs.to_device(device).unwrap().tracked();
+            let ys = map(&xs, |x| (x.maximum(1e-9)? + &w)? / 131_072.0).unwrap();
+            let g = tensor(&[32_768.0], &[], dtype).broadcast_to([4, 3]).unwrap();
+            let [dx, dw] = vjp(&ys, &g.to_device(device).unwrap(), &[xs.clone(), w]).unwrap();
+            let due: Vec<_> =
+                values(&xs).iter().map(|&x| if x > 0.0 { 0.25 } else { 0.0 }).collect();
+            assert_eq!((values(&dx), values(&dw)), (due, vec![1.0; 3]));
+        }
+    });
+}
+
+#[test]
+fn sums_neither_wrap_nor_stall() {
+    each_device(|device| {
+        let picks = Tensor::zeros([3], I64).unwrap();
+        for dtype in INTEGERS {
+            let most = tensor(&[f64::INFINITY], &[1], dtype);
+            let over = Tensor::concat(&[&most, &Tensor::ones([2], dtype).unwrap()], 0).unwrap();
+            let inputs = [over, picks.clone(), most.clone()];
+            refuse(device, &inputs, |x| x[0].sum_all());
+            refuse(device, &inputs, |x| x[2].broadcast_to([2, 3, 2])?.sum_to([3, 1]));
+            refuse(device, &inputs, |x| x[2].zeros_like().index_add(0, &x[1], &x[0]));
+            refuse(device, &inputs, |x| {
+                x[2].scatter_add(0, &x[1].slice(0, 2..)?, &x[0].slice(0, 2..)?)
+            });
+            // The largest value fits, even if a partial sum does not.
+            let back = if dtype.name().starts_with('i') { 1.0 } else { 0.0 };
+            let terms = Tensor::concat(&[&most, &tensor(&[back, -back], &[2], dtype)], 0).unwrap();
+            agree(device, "the largest sum", &[terms, picks.clone()], |x| {
+                Ok(vec![x[0].sum(0)?, x[0].zeros_like().index_add(0, &x[1], &x[0])?])
+            });
+        }
+        for (dtype, tolerance) in [(F32, 2e-7), (F64, 4e-16)] {
+            let base = tensor(&[0.0, f64::INFINITY], &[1, 2], dtype);
+            let terms = tensor(&[0.1], &[], dtype).broadcast_to([5000, 2]).unwrap();
+            let [base, picks, terms] =
+                [base, Tensor::zeros([5000], I64).unwrap(), terms].to_device(device).unwrap();
+            let due = [5000.0 * values(&terms)[0], f64::INFINITY];
+            assert_close(&base.index_add(0, &picks, &terms).unwrap(), &due, tolerance);
+            assert_close(
+                &base.scatter_add(0, &picks.unsqueeze(1).unwrap(), &terms).unwrap(),
+                &due,
+                tolerance,
+            );
+        }
+    });
+}
+
+#[test]
 fn conversions_keep_every_bit() {
     // Among them are ties of each 16-bit type that a second rounding would spoil.
     let edges = [
@@ -211,13 +288,18 @@ fn reductions_and_softmaxes() {
                                 x.argmin(1)?,
                             ]);
                         }
-                        if dtype != Bool {
-                            results.extend([
-                                x.sum(1)?,
-                                x.sum_to([shape[1], 1])?,
-                                x.sum_to([1, shape[2]])?,
-                                x.sum_to([shape[0], 1, 1])?,
-                            ]);
+                        // A sum of integers that is refused on one device must be on the other.
+                        let sums = [
+                            x.sum(1),
+                            x.sum_to([shape[1], 1]),
+                            x.sum_to([1, shape[2]]),
+                            x.sum_to([shape[0], 1, 1]),
+                        ];
+                        for sum in sums.into_iter().filter(|_| dtype != Bool) {
+                            match sum {
+                                Err(error) if error.kind() == ErrorKind::Value => {}
+                                sum => results.push(sum?),
+                            }
                         }
                         if dtype.is_float() {
                             results.extend([
@@ -240,12 +322,12 @@ fn indices() {
     each_device(|device| {
         let mut rng = Rng::new(6);
         for dtype in FLOATS.into_iter().chain(INTEGERS) {
-            let picks =
-                [&[4, 10][..], &[2, 21, 3], &[0]].map(|shape| rng.integers(shape, 0..7, I64));
+            let picks = [&[4, 10][..], &[2, 21, 3], &[0]]
+                .map(|shape| rng.integers(shape, 0..7, INTEGERS[dtype.size() % 6]));
             agree(
                 device,
                 "indices",
-                &[&[any_values(&mut rng, &[2, 7, 3], dtype)], &picks[..]].concat(),
+                &[&[rng.integers(&[2, 7, 3], 0..8, dtype)], &picks[..]].concat(),
                 |x| {
                     let (taken, gathered) = (x[0].take(1, &x[1])?, x[0].gather(1, &x[2])?);
                     let (one, none) = (x[0].take(-1, &x[1].zeros_like())?, x[0].take(0, &x[3])?);

@@ -1,5 +1,5 @@
 //! One test body for all devices. Each runs on the CPU and twice on the simulator, or, with
-//! `DIOID_TEST_DEVICE=cuda:0`, on that hardware. The reference is the CPU path on contiguous inputs,
+//! `DIOID_TEST_DEVICE=cuda:0`, twice on that hardware. The reference is the CPU path on contiguous inputs,
 //! which each crate's own tests compare with naive code.
 #![cfg(target_os = "linux")]
 
@@ -7,6 +7,7 @@ mod approx;
 mod banded;
 mod basic;
 mod conv;
+mod libraries;
 mod loops;
 mod resources;
 mod rnn;
@@ -15,24 +16,38 @@ mod sharding;
 mod structured;
 mod table;
 
+use std::sync::{Mutex, PoisonError};
+
 use cuda_sim::Rig;
 use dioid::{DType, Device, Result, Tensor, Tree, vjp};
 use testkit::{Rng, values};
 
+/// A cap in bytes, and whether the workspace is kept. A fresh one shows reads of what was never written,
+/// and a small one is cut into parts.
+const WORKSPACES: [(usize, bool); 2] = [(256 << 20, true), (40_000, false)];
+
 fn each_device(body: impl Fn(&Device)) {
     if let Ok(name) = std::env::var("DIOID_TEST_DEVICE") {
-        return body(&name.parse().unwrap());
+        // The workspace is the whole device's, so tests take turns.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let device: Device = name.parse().unwrap();
+        if device == Device::CPU {
+            return body(&device);
+        }
+        for (cap, reused) in WORKSPACES {
+            set_workspace(&device, cap, reused);
+            body(&device);
+        }
+        return;
     }
     if !cuda_sim::is_simulated() {
         body(&Device::CPU);
     }
-    for pools in [true, false] {
+    for (pools, (cap, reused)) in [true, false].into_iter().zip(WORKSPACES) {
         Rig { pools, ..Rig::FULL }.test(|| {
             let device = Device::cuda(0).unwrap();
-            // A fresh workspace shows reads of what was never written, and a small one is cut into parts.
-            if !pools {
-                set_workspace(&device, 40_000, false);
-            }
+            set_workspace(&device, cap, reused);
             body(&device);
             device.release_memory().unwrap();
             assert_eq!(cuda_sim::counts().live_bytes, 0, "a leak");
