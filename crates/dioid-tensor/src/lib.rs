@@ -40,6 +40,7 @@ pub mod op;
 mod ops;
 mod random;
 mod record;
+mod role;
 mod tensor;
 mod threads;
 mod tree;

@@ -41,6 +41,8 @@ pub struct Tensor {
     pub(crate) edge: Option<Edge>,
     /// The record that operations on the tensor enter, inside a loop's body.
     pub(crate) tag: Option<Tag>,
+    /// Whether it was given out as a gradient.
+    pub(crate) is_gradient: bool,
 }
 
 impl Tensor {
@@ -50,7 +52,7 @@ impl Tensor {
         dtype: DType,
         device: Device,
     ) -> Self {
-        Self { buffer, layout, dtype, device, edge: None, tag: None }
+        Self { buffer, layout, dtype, device, edge: None, tag: None, is_gradient: false }
     }
 
     /// The size of each axis.
@@ -195,7 +197,7 @@ impl Tensor {
     /// ```
     #[must_use]
     pub fn tracked(&self) -> Self {
-        let mut tracked = self.clone();
+        let mut tracked = Self { is_gradient: false, ..self.clone() };
         if self.edge.is_none() && self.dtype.is_float() {
             tracked.edge = Some(Edge { node: Arc::new(Node::leaf(self)), output: 0 });
         }

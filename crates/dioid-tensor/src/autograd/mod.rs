@@ -124,7 +124,7 @@ fn pull_back(
     let finish = |(gradient, (_, target)): (Option<Tensor>, &(String, Tensor))| {
         let gradient = gradient.unwrap_or_else(|| target.zeros_like());
         // A constant gradient is tracked too, so that its own derivative is zero and not an error.
-        if track { gradient.tracked() } else { gradient.detach() }
+        (if track { gradient.tracked() } else { gradient.detach() }).into_gradient()
     };
     Ok(gradients.into_iter().zip(&targets).map(finish).collect())
 }
