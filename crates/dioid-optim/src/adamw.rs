@@ -3,7 +3,7 @@
 use dioid_cpu::simd::{Isa, Real, Vector};
 use dioid_tensor::{Result, Tensor, Tree};
 
-use crate::optimiser::{Algorithm, Progress};
+use crate::optimiser::{Algorithm, Turn};
 use crate::update::{Leaf, Rule, update};
 use crate::{Optimiser, check};
 
@@ -147,7 +147,7 @@ impl Algorithm for AdamW {
         &["first_moment", "second_moment"]
     }
 
-    fn update(&self, at: Progress, p: &Tensor, g: &Tensor, moments: &[Tensor]) -> Result<Leaf> {
+    fn update(&self, at: Turn, p: &Tensor, g: &Tensor, moments: &[Tensor]) -> Result<Leaf> {
         let [first_bias, second_bias] = self.betas.map(|beta| 1.0 - beta.powf(at.steps as f64));
         let step = Step {
             betas: self.betas,
@@ -156,7 +156,7 @@ impl Algorithm for AdamW {
             size: at.learning_rate / first_bias,
             root_scale: second_bias.sqrt().recip(),
         };
-        update(step, p, g, moments)
+        update(step, at.dither, p, g, moments)
     }
 }
 

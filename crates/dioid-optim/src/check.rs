@@ -1,7 +1,9 @@
 //! Checks of arguments. NaN is outside every range.
 
+use std::collections::HashMap;
+
 use dioid_tensor::internal::describe;
-use dioid_tensor::{DynTree, Result, Tree, bail};
+use dioid_tensor::{DynTree, Result, Tensor, Tree, bail};
 
 pub fn non_negative(op: &str, name: &str, value: f64) -> Result<()> {
     require(op, name, value, value.is_finite() && value >= 0.0, "finite and at least 0")
@@ -34,4 +36,44 @@ pub fn has_data(op: &str, name: &str, tree: &DynTree) -> Result<()> {
         Some((path, _)) => bail!(NoData, op, "{} is a stand-in", describe(name, path)),
         None => Ok(()),
     }
+}
+
+/// Refuses a step in which a leaf of `gradients` looks more like a parameter than its partner does.
+///
+/// A parameter is usually a variable, and a gradient usually comes straight from `grad` or from clipping.
+/// Either may also be a plain tensor, loaded or computed, which says nothing.
+pub fn not_swapped(parameters: &[(String, Tensor)], gradients: &[(String, Tensor)]) -> Result<()> {
+    for ((path, parameter), (_, gradient)) in parameters.iter().zip(gradients) {
+        let (name, role) = if parameter.is_gradient() && !gradient.is_gradient() {
+            ("parameters", "a gradient")
+        } else if gradient.variable().is_some() && parameter.variable().is_none() {
+            ("gradients", "a tracked variable")
+        } else {
+            continue;
+        };
+        bail!(
+            Value,
+            "step",
+            "{} is {role}, so the arguments are swapped; call `step(&parameters, &gradients)`",
+            describe(name, path)
+        );
+    }
+    Ok(())
+}
+
+/// Refuses a variable that is two leaves, since a step would make two variables of it.
+pub fn not_shared(parameters: &[(String, Tensor)]) -> Result<()> {
+    let mut paths = HashMap::new();
+    for (path, leaf) in parameters {
+        if let Some(first) = leaf.variable().and_then(|variable| paths.insert(variable, path)) {
+            bail!(
+                Structure,
+                "step",
+                "{} and {} are one variable; keep a shared weight in the tree once",
+                describe("parameters", first),
+                describe("parameters", path)
+            );
+        }
+    }
+    Ok(())
 }

@@ -37,7 +37,7 @@ pub struct Clipped<T> {
 /// If `max_norm` is negative or NaN, or a leaf is a stand-in.
 #[doc(alias = "clip_grad_norm")]
 pub fn clip_by_norm<T: Tree>(gradients: &T, max_norm: f64) -> Result<Clipped<T>> {
-    let (tree, norm) = by_norm(&gradients.to_dyn().detach(), max_norm)?;
+    let (tree, norm) = by_norm(&gradients.to_dyn(), max_norm)?;
     Ok(Clipped { gradients: gradients.rebuild(tree)?, norm })
 }
 
@@ -46,9 +46,9 @@ fn by_norm(gradients: &DynTree, max_norm: f64) -> Result<(DynTree, f64)> {
 
     check::limit(OP, "max_norm", max_norm)?;
     check::has_data(OP, "gradients", gradients)?;
-    let norm = global_norm(&gradients.leaves())?;
+    let norm = global_norm(&gradients.leaves().detach())?;
     if norm + NORM_EPSILON <= max_norm || max_norm == f64::INFINITY {
-        return Ok((gradients.clone(), norm));
+        return Ok((map_floats(gradients, |leaf| Ok(leaf.clone()))?, norm));
     }
     let factor = max_norm / (norm + NORM_EPSILON);
     let scale = |leaf: &Tensor| {
@@ -76,9 +76,13 @@ fn by_norm(gradients: &DynTree, max_norm: f64) -> Result<(DynTree, f64)> {
 #[doc(alias = "clip_grad_value")]
 pub fn clip_by_value<T: Tree>(gradients: &T, limit: f64) -> Result<T> {
     check::limit("clip_by_value", "limit", limit)?;
-    map_floats(gradients, |leaf| leaf.detach().clamp(-limit, limit))
+    map_floats(gradients, |leaf| leaf.clamp(-limit, limit))
 }
 
+/// Applies `f` to each float leaf, detached. A gradient stays one, which lets a step know it.
 fn map_floats<T: Tree>(tree: &T, f: impl Fn(&Tensor) -> Result<Tensor>) -> Result<T> {
-    tree.map_leaves(|leaf| if leaf.dtype().is_float() { f(leaf) } else { Ok(leaf.clone()) })
+    tree.map_leaves(|leaf| {
+        let clipped = if leaf.dtype().is_float() { f(&leaf.detach())? } else { leaf.clone() };
+        Ok(if leaf.is_gradient() { clipped.into_gradient() } else { clipped })
+    })
 }

@@ -27,6 +27,7 @@ mod check;
 mod clip;
 mod norm;
 mod optimiser;
+mod rounding;
 mod sgd;
 mod update;
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use dioid_tensor::{DynTree, Result, Tensor, Tree, bail};
 
 use crate::check;
+use crate::rounding::Dither;
 use crate::update::Leaf;
 
 /// The names in [`Optimiser::state`] that are not moments.
@@ -21,16 +22,25 @@ pub trait Algorithm: Debug + Send + Sync + 'static {
     /// The names of the tensors that are kept for each float parameter. All start at 0.
     fn moments(&self) -> &'static [&'static str];
 
-    /// Takes one parameter a step further. `at` counts this step already.
-    fn update(&self, at: Progress, p: &Tensor, g: &Tensor, moments: &[Tensor]) -> Result<Leaf>;
+    /// Takes one parameter a step further.
+    fn update(&self, at: Turn, p: &Tensor, g: &Tensor, moments: &[Tensor]) -> Result<Leaf>;
+}
+
+/// One parameter's turn in a step.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    /// The steps so far, with this one.
+    pub steps: i64,
+    pub learning_rate: f64,
+    pub dither: Dither,
 }
 
 /// The part of the state that all parameters share.
 #[derive(Clone, Copy, Debug)]
-pub struct Progress {
+struct Progress {
     /// At least 0. It is an i64 because it is saved as one.
-    pub steps: i64,
-    pub learning_rate: f64,
+    steps: i64,
+    learning_rate: f64,
 }
 
 /// An algorithm at work on one tree of parameters. [`Sgd::init`](crate::Sgd::init) and
@@ -78,8 +88,11 @@ impl Optimiser {
     /// [`AdamW`](crate::AdamW).
     ///
     /// Float leaves come back as fresh tracked tensors with no history, ready for the next loss.
-    /// Other leaves come back as they are. f16 and bf16 are updated in f32, with f32 moments, and
-    /// rounded once. A NaN or infinite gradient spoils its own element only.
+    /// Other leaves come back as they are. A NaN or infinite gradient spoils its own element only.
+    ///
+    /// f16 and bf16 are updated in f32, with f32 moments. The result is rounded up in some steps and
+    /// down in others, in proportion, so updates far below its last place add up. The step count and the
+    /// element's place decide which, so a run can be repeated bit for bit.
     ///
     /// ```
     /// # use dioid_optim::{Sgd, Tensor, grad};
@@ -92,7 +105,8 @@ impl Optimiser {
     ///
     /// # Errors
     /// If either tree differs in structure, or in a leaf's shape or dtype, from the one that `init`
-    /// saw, or holds a stand-in.
+    /// saw, or holds a stand-in. Also if the two are swapped, or one tracked variable is two leaves of
+    /// `parameters`.
     pub fn step<T: Tree>(&mut self, parameters: &T, gradients: &T) -> Result<T> {
         let (leaves, moments, progress) =
             self.advance(&parameters.to_dyn(), &gradients.to_dyn())?;
@@ -109,27 +123,31 @@ impl Optimiser {
     ) -> Result<(Vec<Tensor>, Vec<Vec<Tensor>>, Progress)> {
         let [parameters, gradients] =
             [self.accept("parameters", parameters)?, self.accept("gradients", gradients)?];
-        let progress = Progress { steps: self.progress.steps.saturating_add(1), ..self.progress };
+        check::not_swapped(&parameters, &gradients)?;
+        check::not_shared(&parameters)?;
+        let (steps, learning_rate) = (self.progress.steps.saturating_add(1), self.learning_rate());
         let (mut leaves, mut moments) = (Vec::new(), Vec::new());
-        for ((parameter, gradient), old) in parameters.into_iter().zip(gradients).zip(&self.moments)
+        for (leaf, ((_, parameter), (_, gradient))) in
+            parameters.into_iter().zip(gradients).enumerate()
         {
             let next = if parameter.dtype().is_float() {
-                self.algorithm.update(progress, &parameter, &gradient, old)?
+                let turn = Turn { steps, learning_rate, dither: Dither::new(steps, leaf) };
+                self.algorithm.update(turn, &parameter, &gradient, &self.moments[leaf])?
             } else {
                 Leaf { parameter, moments: Vec::new() }
             };
             leaves.push(next.parameter.tracked());
             moments.push(next.moments);
         }
-        Ok((leaves, moments, progress))
+        Ok((leaves, moments, Progress { steps, learning_rate }))
     }
 
-    /// The leaves of an argument of `step`, checked.
-    fn accept(&self, argument: &str, tree: &DynTree) -> Result<Vec<Tensor>> {
+    /// The leaves of an argument of `step`, checked, with their paths.
+    fn accept(&self, argument: &str, tree: &DynTree) -> Result<Vec<(String, Tensor)>> {
         self.template.check_like("step", "the tree given to `init`", tree, argument)?;
         // A stand-in would turn the moments that it met into stand-ins.
         check::has_data("step", argument, tree)?;
-        Ok(tree.leaves())
+        Ok(tree.named_leaves())
     }
 
     /// The number of steps taken.

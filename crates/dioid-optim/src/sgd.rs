@@ -3,7 +3,7 @@
 use dioid_cpu::simd::{Isa, Real, Vector};
 use dioid_tensor::{Result, Tensor, Tree, bail};
 
-use crate::optimiser::{Algorithm, Progress};
+use crate::optimiser::{Algorithm, Turn};
 use crate::update::{Leaf, Rule, update};
 use crate::{Optimiser, check};
 
@@ -146,12 +146,12 @@ impl Algorithm for Sgd {
         if self.momentum == 0.0 { &[] } else { &["velocity"] }
     }
 
-    fn update(&self, at: Progress, p: &Tensor, g: &Tensor, moments: &[Tensor]) -> Result<Leaf> {
+    fn update(&self, at: Turn, p: &Tensor, g: &Tensor, moments: &[Tensor]) -> Result<Leaf> {
         let Self { momentum, nesterov, weight_decay, .. } = *self;
         let step = Step { learning_rate: at.learning_rate, momentum, nesterov, weight_decay };
         match moments {
-            [] => update::<0>(step, p, g, moments),
-            _ => update::<1>(step, p, g, moments),
+            [] => update::<0>(step, at.dither, p, g, moments),
+            _ => update::<1>(step, at.dither, p, g, moments),
         }
     }
 }

@@ -13,6 +13,8 @@ use dioid_tensor::internal::FloatElement;
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor, bail, with_float};
 
+use crate::rounding::Dither;
+
 /// The elements widened at a time: few enough that three buffers of them stay in the L1 cache.
 const CHUNK: usize = 1024;
 
@@ -48,18 +50,19 @@ pub struct Leaf {
 /// Applies `rule` in one pass over memory. The results are untracked.
 pub fn update<const N: usize>(
     rule: impl Rule<N>,
+    dither: Dither,
     parameter: &Tensor,
     gradient: &Tensor,
     moments: &[Tensor],
 ) -> Result<Leaf> {
     let detached = [parameter.detach(), gradient.detach()];
     let inputs: Vec<_> = detached.iter().chain(moments).collect();
-    let mut outputs = Tensor::apply_many(Update(rule), &inputs)?;
+    let mut outputs = Tensor::apply_many(Update(rule, dither), &inputs)?;
     Ok(Leaf { parameter: outputs.remove(0), moments: outputs })
 }
 
 /// Takes a parameter, its gradient and its moments, and gives the next parameter and moments.
-struct Update<R, const N: usize>(R);
+struct Update<R, const N: usize>(R, Dither);
 
 impl<R: Rule<N>, const N: usize> Op for Update<R, N> {
     fn name(&self) -> &str {
@@ -83,7 +86,12 @@ impl<R: Rule<N>, const N: usize> Op for Update<R, N> {
     #[cfg(feature = "cuda")]
     fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
         let [parameter, gradient] = cx.inputs()?.map(|x| x.widened());
-        cx.finish(self.0.of_tensors(parameter?, gradient?, &cx.all_inputs()[2..])?)
+        let mut next = self.0.of_tensors(parameter?, gradient?, &cx.all_inputs()[2..])?;
+        let dtype = cx.outputs()[0].dtype();
+        if dtype != dtype.wide() {
+            next[0] = self.1.round_tensor(&next[0], dtype)?;
+        }
+        cx.finish(next)
     }
 }
 
@@ -104,7 +112,7 @@ impl<R: Rule<N>, const N: usize> Update<R, N> {
         };
         let (level, work) = (Level::current(), (1 + N) * ELEMENT_WORK);
         Threads::ALL.runs(Cut::Cols, parameter.len(), CHUNK, work, next, |run, next, _| {
-            in_wide_type(level, self.0, now.part(run), next);
+            in_wide_type(level, self.0, self.1.skip(run.start), now.part(run), next);
             Ok(())
         })
     }
@@ -148,6 +156,7 @@ impl<F: Send, W: Send, const N: usize> Split for Next<'_, F, W, N> {
 fn in_wide_type<F: FloatElement, const N: usize>(
     level: Level,
     rule: impl Rule<N>,
+    dither: Dither,
     now: Now<'_, F, F::Wide, N>,
     mut next: Next<'_, F, F::Wide, N>,
 ) {
@@ -168,6 +177,7 @@ fn in_wide_type<F: FloatElement, const N: usize>(
         let now = Now { parameter, gradient, moments: now.moments };
         let moments = next.moments.each_mut().map(|moment| &mut moment[run.clone()]);
         kernel(level, rule, now, Next { parameter: out, moments });
+        dither.skip(run.start).round(level, out, F::DTYPE);
         F::narrow_slice(out, rounded);
     }
 }

@@ -23,12 +23,12 @@ fn naive(recipe: Recipe, t: i32, p: f64, g: f64, [m, v]: &mut [f64; 2]) -> f64 {
     }
 }
 
-/// For f16 and bf16, half a unit in the last place: there is one rounding.
+/// For f16 and bf16, a unit in the last place: the result is one of the two neighbours.
 fn tolerance(dtype: DType) -> f64 {
     match dtype {
         F64 => 1e-14,
-        F16 => 2f64.powi(-11) + 1e-6,
-        BF16 => 2f64.powi(-8) + 1e-6,
+        F16 => 2f64.powi(-10) + 1e-6,
+        BF16 => 2f64.powi(-7) + 1e-6,
         _ => 1e-6,
     }
 }

@@ -1,7 +1,9 @@
 //! The optimisers and clipping, through the public API.
 
+mod arguments;
 mod clip;
 mod formulas;
+mod rounding;
 mod state;
 
 use dioid_optim::{AdamW, Optimiser, Sgd, Tree};

@@ -89,6 +89,25 @@ fn training_resumes_from_a_file_bit_for_bit() {
     }
 }
 
+/// dioid 0.1.0 wrote the file, after three steps of `train` from `model(9)` by `RECIPES[2]`.
+#[test]
+fn training_resumes_from_a_file_of_the_first_release() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/optim/adamw-0.1.0.safetensors");
+    let template = model(9).map_leaves(|leaf| Ok(leaf.to_stand_in())).unwrap();
+    let mut resumed = RECIPES[2].init(&template);
+    let file = TensorFile::load(path).unwrap();
+    let (halfway, state) = file.restore(&(template, resumed.state())).unwrap();
+    resumed.load_state(&state).unwrap();
+    assert_eq!(resumed.steps(), 3);
+
+    let end = train(&mut resumed, halfway, 3..6);
+    let unbroken = train(&mut RECIPES[2].init(&model(9)), model(9), 0..6);
+    // The file's bf16 weights were rounded to nearest.
+    for (layer, tolerance) in [1e-6, 1e-14, 2e-2].into_iter().enumerate() {
+        assert_close(&end.layers[layer], &testkit::values(&unbroken.layers[layer]), tolerance);
+    }
+}
+
 #[test]
 fn a_nested_state_loads_like_a_flat_one() {
     let (mut optimiser, mut other) = (RECIPES[2].init(&model(0)), RECIPES[2].init(&model(0)));
