@@ -9,6 +9,7 @@ mod basic;
 mod conv;
 mod libraries;
 mod loops;
+mod optimisers;
 mod resources;
 mod rnn;
 mod semiring;

@@ -36,7 +36,8 @@ fn swapped_arguments_are_refused_at_every_step() {
         for step in 0..3 {
             p = p.map_leaves(change).unwrap();
             let g = gradient(&p.tracked()).unwrap();
-            let error = assert_error(optimiser.step(&g, &p), &["step", "parameters at \"0\"", "swapped"]);
+            let error =
+                assert_error(optimiser.step(&g, &p), &["step", "parameters at \"0\"", "swapped"]);
             assert_eq!((error.kind(), optimiser.steps()), (ErrorKind::Value, step));
             p = optimiser.step(&p, &g).unwrap();
         }
