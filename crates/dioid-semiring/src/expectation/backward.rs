@@ -173,7 +173,7 @@ impl<T: Real> Item<'_, T> {
                                 let live = p.gt(Vector::of(isa, 0.0));
                                 let to_h = live.keep(p * Vector::splat(isa, g.get(i, j)));
                                 let shares = [
-                                    live.keep(to_h * (cost - Vector::splat(isa, summary.value))),
+                                    live.keep(to_h * (cost - Vector::splat(isa, summary.excess))),
                                     to_h,
                                 ];
                                 for (planes, line) in out.iter_mut().zip([i, j]) {

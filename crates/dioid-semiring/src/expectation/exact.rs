@@ -12,6 +12,9 @@ use super::sides::{Item, gather_three};
 /// The work of one term.
 pub const WORK: usize = 32;
 
+/// Up to this size, the rounding error of `H` is too small to be worth a second pass.
+const SMALL: f64 = 16.0;
+
 /// The rows of the left operand's components, and the columns of the right one's.
 pub struct AllTerms<'a, T> {
     kind: Expectation,
@@ -53,23 +56,30 @@ pub struct Terms<'a, T> {
     h: [&'a [T]; 2],
 }
 
-/// One result: each log sum as its largest term and the logarithm of the rest, and `H`.
+/// One result: each log sum as its largest term and the logarithm of the rest, and `H` as a baseline
+/// and the mean of the costs less that baseline.
 #[derive(Clone, Copy, Default)]
 pub struct Summary<T> {
     p: [T; 2],
     q: [T; 2],
-    pub value: T,
+    baseline: T,
+    pub excess: T,
 }
 
 impl<T: Real> Summary<T> {
-    pub const LEN: usize = 5;
+    pub const LEN: usize = 6;
 
-    pub fn to_array(self) -> [T; 5] {
-        [self.p[0], self.p[1], self.q[0], self.q[1], self.value]
+    pub fn value(self) -> T {
+        self.baseline + self.excess
+    }
+
+    pub fn to_array(self) -> [T; 6] {
+        [self.p[0], self.p[1], self.q[0], self.q[1], self.baseline, self.excess]
     }
 
     pub fn from_slice(values: &[T]) -> Self {
-        Self { p: [values[0], values[1]], q: [values[2], values[3]], value: values[4] }
+        let (p, q) = ([values[0], values[1]], [values[2], values[3]]);
+        Self { p, q, baseline: values[4], excess: values[5] }
     }
 }
 
@@ -82,20 +92,30 @@ impl<T: Real> Terms<'_, T> {
             let (top, sum) = logspace::exact_sum(isa, self.u[0], self.u[1]);
             summary.q = [top, sum.ln()];
         }
+        summary.excess = self.mean_cost(isa, &summary);
+        if summary.excess.is_finite() && summary.excess.abs() > T::of(SMALL) {
+            // A first estimate is the baseline for a second, which finds its rounding error.
+            summary.baseline = summary.excess;
+            let excess = self.mean_cost(isa, &summary);
+            summary.excess = if excess.is_finite() { excess } else { T::zero() };
+        }
+        summary
+    }
+
+    /// `H` less the summary's baseline.
+    #[inline(always)]
+    fn mean_cost<S: Isa>(&self, isa: S, summary: &Summary<T>) -> T {
         let (mut total, mut unbounded) = (Vector::of(isa, 0.0), Mask::none(isa));
         for at in (0..self.x[0].len()).step_by(isa.lanes::<T>()) {
-            let (p, cost, infinite) = self.at(isa, at, &summary);
+            let (p, cost, infinite) = self.at(isa, at, summary);
             (total, unbounded) = (p.mul_add(cost, total), unbounded | infinite);
         }
         let value = total.reduce_sum();
-        Summary {
-            value: if unbounded.any() && !value.is_nan() { T::infinity() } else { value },
-            ..summary
-        }
+        if unbounded.any() && !value.is_nan() { T::infinity() } else { value }
     }
 
-    /// `p` and `c` of one vector of terms, and those that make `H` infinite. `c` is 0 wherever it
-    /// does not count.
+    /// `p` and `c` of one vector of terms, and those that make `H` infinite. `c` is less the baseline,
+    /// and 0 wherever it does not count.
     #[inline(always)]
     pub fn at<S: Isa>(
         &self,
@@ -122,6 +142,6 @@ impl<T: Real> Terms<'_, T> {
         }
         let (live, p) = (x.gt(lowest), log_p.exp_or_zero());
         let counts = (p.gt(Vector::of(isa, 0.0)) & !infinite) | (live & h.is_nan());
-        (p, counts.keep(h + logs), live & infinite)
+        (p, counts.keep((h - Vector::splat(isa, summary.baseline)) + logs), live & infinite)
     }
 }

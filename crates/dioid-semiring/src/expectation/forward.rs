@@ -2,12 +2,16 @@
 
 use dioid_cpu::contract::{Arithmetic, Contraction, Plain};
 use dioid_cpu::dispatch;
-use dioid_cpu::matrix::MatMut;
+use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::simd::{self, Mask, Real, Vector};
 
 use super::sides::Item;
 use crate::outputs::{Planes, dense};
+
+/// The most that the two products' means may come to. Their rounding errors, which stay when large
+/// costs cancel in `H` or in a term's `c - H`, are then within the tolerance of a weight.
+const STEADY: f64 = 128.0;
 
 impl<T: Real> Item<'_, T> {
     pub fn forward(&self, mut y: Planes<'_, T>, saved: Option<Planes<'_, T>>) -> Result<()> {
@@ -34,18 +38,35 @@ impl<T: Real> Item<'_, T> {
             .map(|plane| plane.as_ref());
         let inputs =
             [x, u, p_sums, q_sums].map(|plane| plane.as_slice().expect("an item is dense"));
-        if self.combine(inputs, dense(h), dense(mean)) {
-            self.recompute(h.reborrow(), mean.reborrow())
-        } else {
-            Ok(())
-        }
+        let spoiled = self.combine(inputs, dense(h), dense(mean));
+        self.add_baselines([&a.baselines, &b.baselines], h, mean.as_ref());
+        if spoiled { self.recompute(h.reborrow(), mean.reborrow()) } else { Ok(()) }
     }
 
-    /// Turns the two products, in `h` and `mean`, into `H` and `D`. Tells whether any must be recomputed.
+    /// Completes each `H` that the products gave.
+    fn add_baselines(&self, [rows, cols]: [&[T]; 2], h: &mut MatMut<'_, T>, mean: MatRef<'_, T>) {
+        dispatch!(self.level, |isa| {
+            for (i, &of_row) in rows.iter().enumerate() {
+                let (h, mean) = (h.row(i), mean.row(i));
+                simd::for_vectors::<T, _>(
+                    isa,
+                    cols.len(),
+                    #[inline(always)]
+                    |at, n| {
+                        let both = Vector::splat(isa, of_row) + Vector::load(isa, &cols[at..][..n]);
+                        let (live, h) = (Vector::load(isa, &mean[at..][..n]), &mut h[at..][..n]);
+                        (Vector::load(isa, h) + live.is_finite().keep(both)).store(h);
+                    },
+                );
+            }
+        });
+    }
+
+    /// Turns the two products, in `h` and `mean`, into `H` and `D`, both less the baselines. Tells whether
+    /// any must be recomputed.
     fn combine(&self, [x, u, p_sums, q_sums]: [&[T]; 4], h: &mut [T], mean: &mut [T]) -> bool {
         dispatch!(self.level, |isa| {
-            let (zero, one, nan) =
-                (Vector::of(isa, 0.0), Vector::of(isa, 1.0), Vector::of(isa, f64::NAN));
+            let (zero, nan) = (Vector::of(isa, 0.0), Vector::of(isa, f64::NAN));
             let mut spoiled = Mask::none(isa);
             simd::for_vectors::<T, _>(
                 isa,
@@ -63,9 +84,7 @@ impl<T: Real> Item<'_, T> {
                     if self.kind.has_q() {
                         value = value + q_sum.ln_in_range(0);
                     }
-                    // Large costs that cancel between the factors would leave only their rounding errors.
-                    let steady = (left.abs() + right.abs())
-                        .le(one.max(value.abs()) * Vector::of(isa, 128.0));
+                    let steady = (left.abs() + right.abs()).le(Vector::of(isa, STEADY));
                     let good = p_sum.gt(zero) & q_sum.gt(zero) & steady;
                     let (x, u) =
                         (Vector::load(isa, &x[at..][..n]), Vector::load(isa, &u[at..][..n]));
@@ -97,7 +116,7 @@ impl<T: Real> Item<'_, T> {
                                 .enumerate()
                                 .filter(|(_, mean)| mean.is_nan())
                             {
-                                let value = terms.of(i, j).summary(isa).value;
+                                let value = terms.of(i, j).summary(isa).value();
                                 h.row(slot)[j] = value;
                                 *mean = if value.is_finite() { T::nan() } else { T::infinity() };
                             }

@@ -4,6 +4,10 @@
 //! is a value `α` of the left factor plus a value `β` of the right one. So with `x` and `y` the shifted
 //! exponentials and `S = x y`, its mean is `D = ((x ∘ α) y + x (y ∘ β)) / S`: two more real products.
 //! Results for which those cannot be trusted are recomputed term by term, as in the log semiring.
+//!
+//! The gradient needs `c - H`. Late in a long scan both are huge, and the rounding error of `H` would
+//! enter every step's gradient whole. So `α` and `β` are taken relative to a *baseline*: the `h` of each
+//! line's likeliest entry.
 
 mod backward;
 mod exact;
@@ -109,7 +113,7 @@ impl Rules for Expectation {
 }
 
 /// The extra output has the result's shape. It holds the shifted sums of `x` and of `u`, as the log
-/// product saves them, and then `D`: NaN where `H` was recomputed, and +inf where it passes no gradient.
+/// product saves them, and then `D` less the baselines: NaN where `H` was recomputed, and +inf where it passes no gradient.
 struct ExpectationProduct(Expectation);
 
 impl Op for ExpectationProduct {

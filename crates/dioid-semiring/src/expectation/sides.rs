@@ -12,8 +12,8 @@ use dioid_cpu::simd::{Level, MAX_LANES, Real, Vector, for_vectors};
 use super::Expectation;
 use crate::log::Shifted;
 
-/// 2 to this power bounds the part of `α` or `β` that comes from `h` and `u`. What underflow drops
-/// from a trusted sum then stays negligible when it is multiplied by them.
+/// 2 to this power bounds the part of `α` or `β` that comes from `u` and from `h` less its baseline. What
+/// underflow drops from a trusted sum then stays negligible when it is multiplied by them.
 pub const TAME: i32 = 16;
 
 /// The least that part may be. Only a negative cost can cancel a large one of the other factor, and
@@ -37,6 +37,8 @@ pub struct Item<'a, T> {
 pub struct Side<T> {
     values: Scratch<T>,
     shape: [usize; 2],
+    /// What was subtracted from the `h` of each row of the left operand, or column of the right one.
+    pub baselines: Scratch<T>,
 }
 
 impl<T: Real> Side<T> {
@@ -124,6 +126,7 @@ impl<'a, T: Real> Item<'a, T> {
     ) -> Result<Side<T>> {
         let (shape @ [rows, cols], mut stores) = (sources[0].shape(), Default::default());
         let parts = gather_three(sources, &mut stores, self.threads)?;
+        let baselines = self.baselines([parts[0], parts[2]], maxima[0], lines)?;
         // The spare vector lets a small product read the last matrix as it lies.
         let mut values = Scratch::new((rows * cols).saturating_mul(3).saturating_add(MAX_LANES))?;
         let (exponentials, rest) = values.mat_mut(3 * rows, cols).split_rows(rows);
@@ -147,19 +150,21 @@ impl<'a, T: Real> Item<'a, T> {
                             cols,
                             #[inline(always)]
                             |at, n| {
-                                let [x_top, u_top] = match lines {
+                                let [x_top, u_top, baseline] = match lines {
                                     Order::Rows => [
                                         Vector::splat(isa, maxima[0][i]),
                                         Vector::splat(isa, maxima[1][i]),
+                                        Vector::splat(isa, baselines[i]),
                                     ],
                                     Order::Cols => [
                                         Vector::load(isa, &maxima[0][at..][..n]),
                                         Vector::load(isa, &maxima[1][at..][..n]),
+                                        Vector::load(isa, &baselines[at..][..n]),
                                     ],
                                 };
                                 let (score, mut other) = (
                                     Vector::load(isa, &x[at..][..n]),
-                                    Vector::load(isa, &h[at..][..n]),
+                                    Vector::load(isa, &h[at..][..n]) - baseline,
                                 );
                                 if self.kind.has_q() {
                                     other = other - (Vector::load(isa, &u[at..][..n]) - u_top);
@@ -186,6 +191,46 @@ impl<'a, T: Real> Item<'a, T> {
                 Result::Ok(())
             },
         )?;
-        Ok(Side { values, shape })
+        Ok(Side { values, shape, baselines })
+    }
+
+    /// The least `h` among each line's entries whose `x` is the line's maximum, or 0 if that is so large
+    /// that two of them could overflow.
+    fn baselines(
+        &self,
+        [x, h]: [MatRef<'_, T>; 2],
+        maxima: &[T],
+        lines: Order,
+    ) -> Result<Scratch<T>> {
+        let mut baselines = Scratch::filled(maxima.len(), T::infinity())?;
+        dispatch!(self.level, |isa| {
+            let none = Vector::splat(isa, T::infinity());
+            for i in 0..x.rows() {
+                let (x, h, mut of_row) = (x.row(i), h.row(i), none);
+                for_vectors::<T, _>(
+                    isa,
+                    x.len(),
+                    #[inline(always)]
+                    |at, n| {
+                        let score = Vector::load_or(isa, &x[at..][..n], T::nan());
+                        let cost = Vector::load(isa, &h[at..][..n]);
+                        if lines == Order::Rows {
+                            let leads = score.eq(Vector::splat(isa, maxima[i]));
+                            of_row = of_row.min(leads.select(cost, none));
+                        } else {
+                            let leads = score.eq(Vector::load(isa, &maxima[at..][..n]));
+                            let slots = &mut baselines[at..][..n];
+                            Vector::load(isa, slots).min(leads.select(cost, none)).store(slots);
+                        }
+                    },
+                );
+                if lines == Order::Rows {
+                    baselines[i] = of_row.reduce_min();
+                }
+            }
+        });
+        let limit = T::power_of_two(T::MAX_EXPONENT - 2);
+        baselines.iter_mut().filter(|h| h.abs() > limit).for_each(|h| *h = T::zero());
+        Ok(baselines)
     }
 }
