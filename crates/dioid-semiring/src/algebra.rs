@@ -6,8 +6,9 @@ use dioid_tensor::internal::{Dims, broadcast_shapes, same_dtype};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{DType, Error, ErrorKind, Op, Result, Tensor, bail};
 
+use crate::Semiring;
+use crate::contract::multiply;
 use crate::rules::widen;
-use crate::{Semiring, matmul};
 
 /// `a ⊕ b`, element by element: a [`sum`](crate::sum) of two terms, so a tie sends the gradient to `a`.
 ///
@@ -22,8 +23,11 @@ use crate::{Semiring, matmul};
 /// ```
 ///
 /// # Errors
-/// If the shapes do not broadcast, or the dtypes or components differ or do not suit the semiring.
+/// If the shapes do not broadcast, the dtypes or components differ or do not suit the semiring, or a
+/// value is no element of it.
 pub fn add(a: &Tensor, b: &Tensor, semiring: &Semiring) -> Result<Tensor> {
+    check_pair("add", a, b, semiring)?;
+    let [a, b] = &admit_pair("add", a, b, semiring)?;
     elementwise("add", a, b, semiring, |a, b| semiring.rules().add(a, b))
 }
 
@@ -38,15 +42,24 @@ pub fn add(a: &Tensor, b: &Tensor, semiring: &Semiring) -> Result<Tensor> {
 /// ```
 ///
 /// # Errors
-/// As [`add`].
+/// As [`add`], and if an integer result does not fit its dtype.
 pub fn mul(a: &Tensor, b: &Tensor, semiring: &Semiring) -> Result<Tensor> {
-    elementwise("mul", a, b, semiring, |a, b| semiring.rules().mul(a, b))
+    check_pair("mul", a, b, semiring)?;
+    let [a, b] = &admit_pair("mul", a, b, semiring)?;
+    let y = elementwise("mul", a, b, semiring, |a, b| semiring.rules().mul(a, b))?;
+    let [y] = semiring.refuse_overflow("mul", ([a, b], true), [y])?;
+    Ok(y)
 }
 
 pub fn check_pair(op: &str, a: &Tensor, b: &Tensor, semiring: &Semiring) -> Result<DType> {
     same_dtype(op, ("lhs", a.dtype()), ("rhs", b.dtype()))?;
     semiring.check(op, "lhs", a)?;
     semiring.check(op, "rhs", b).map(|()| a.dtype())
+}
+
+/// Both operands, unless one holds a value that is no element of the semiring.
+pub fn admit_pair(op: &'static str, a: &Tensor, b: &Tensor, s: &Semiring) -> Result<[Tensor; 2]> {
+    Ok([s.admit(op, "lhs", a)?, s.admit(op, "rhs", b)?])
 }
 
 fn elementwise(
@@ -56,7 +69,7 @@ fn elementwise(
     semiring: &Semiring,
     f: impl Fn(&Tensor, &Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    let (dtype, leading) = (check_pair(op, a, b, semiring)?, semiring.leading());
+    let (dtype, leading) = (a.dtype(), semiring.leading());
     let shape = match broadcast_shapes(&a.shape()[leading..], &b.shape()[leading..]) {
         Ok(rest) => [&a.shape()[..leading], &rest].concat(),
         Err((x, y)) => bail!(
@@ -88,7 +101,7 @@ fn elementwise(
 /// ```
 ///
 /// # Errors
-/// If an operand has no last axis, or as [`matmul`].
+/// If an operand has no last axis, or as [`matmul`](crate::matmul).
 pub fn dot(a: &Tensor, b: &Tensor, semiring: &Semiring) -> Result<Tensor> {
     check_pair("dot", a, b, semiring)?;
     let (x, y, leading) = (a.shape(), b.shape(), semiring.leading());
@@ -101,7 +114,8 @@ pub fn dot(a: &Tensor, b: &Tensor, semiring: &Semiring) -> Result<Tensor> {
     {
         bail!(Shape, "dot", "lhs {x:?} and rhs {y:?} do not fit: sizes {p} and {q} differ");
     }
-    matmul(&a.unsqueeze(-2)?, &b.unsqueeze(-1)?, semiring)?.squeeze(-1)?.squeeze(-1)
+    let [a, b] = admit_pair("dot", a, b, semiring)?;
+    multiply("dot", &a.unsqueeze(-2)?, &b.unsqueeze(-1)?, semiring)?.squeeze(-1)?.squeeze(-1)
 }
 
 /// The side of the square matrices in `x`.
@@ -135,8 +149,8 @@ fn side(op: &str, x: &Tensor, semiring: &Semiring) -> Result<usize> {
 /// ```
 ///
 /// # Errors
-/// If the matrices are not square, the dtype or components do not suit the semiring, or the semiring
-/// is [sampled](Semiring::sampled).
+/// If the matrices are not square, the dtype, the components or a value do not suit the semiring, an
+/// integer power on the way does not fit its dtype, or the semiring is [sampled](Semiring::sampled).
 pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
     let n = side("power", x, semiring)?;
     if semiring.key().is_some() {
@@ -149,6 +163,7 @@ pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
     if x.is_empty() || x.lacks_values() {
         return Ok(x.clone());
     }
+    let x = &semiring.admit("power", "x", x)?;
     if exponent == 0 {
         let mut aligned = Dims::from_slice(x.shape());
         aligned[semiring.leading()..x.rank() - 2].fill(1);
@@ -159,9 +174,9 @@ pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
     let base = x.widened()?;
     let mut result = base.clone();
     for bit in (0..exponent.ilog2()).rev() {
-        result = matmul(&result, &result, semiring)?;
+        result = multiply("power", &result, &result, semiring)?;
         if (exponent >> bit) & 1 == 1 {
-            result = matmul(&result, &base, semiring)?;
+            result = multiply("power", &result, &base, semiring)?;
         }
     }
     result.to_dtype(x.dtype())
@@ -189,7 +204,8 @@ pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
 /// # Errors
 /// If a cycle improves without end, such as a negative one in min-plus; the message and
 /// [`Error::index`] name a node on it. Also if the semiring is not idempotent, the matrices are not
-/// square, or the dtype does not suit.
+/// square, the dtype or a value does not suit, or the integer weight of a walk on the way does not fit
+/// its dtype.
 pub fn closure(x: &Tensor, semiring: &Semiring) -> Result<Tensor> {
     side("closure", x, semiring)?;
     if !semiring.rules().is_idempotent() {
@@ -203,7 +219,7 @@ pub fn closure(x: &Tensor, semiring: &Semiring) -> Result<Tensor> {
         return Ok(x.clone());
     }
     // A view too large to hold is refused here, before any work is done on it.
-    let held = x.widened()?.contiguous()?;
+    let held = semiring.admit("closure", "x", x)?.widened()?.contiguous()?;
     star(&held, 0, semiring)?.to_dtype(x.dtype())
 }
 
@@ -212,21 +228,22 @@ pub fn closure(x: &Tensor, semiring: &Semiring) -> Result<Tensor> {
 /// When it reaches one node, all cycles among the earlier ones are harmless. So if a walk from that
 /// node back to itself gains, a simple cycle through it does.
 fn star(x: &Tensor, first: usize, s: &Semiring) -> Result<Tensor> {
+    let plus = |a: &_, b: &_| elementwise("closure", a, b, s, |a, b| s.rules().add(a, b));
+    let times = |a: &_, b: &_| multiply("closure", a, b, s);
     let n = x.shape()[x.rank() - 1];
     if n == 1 {
         let one = s.one([], x.dtype())?.to_device(x.device())?;
-        let best = add(&one, x, s)?;
+        let best = plus(&one, x)?;
         let gains = best.ne(&one)?.and(best.eq(&best))?;
         return Tensor::apply(RefuseGain { node: first }, &[&gains])?.select(one, best);
     }
     let half = n / 2;
     let (top, bottom) = (x.slice(-2, ..half)?, x.slice(-2, half..)?);
     let (up, within_top) = (bottom.slice(-1, ..half)?, star(&top.slice(-1, ..half)?, first, s)?);
-    let (down, back) =
-        (matmul(&within_top, &top.slice(-1, half..)?, s)?, matmul(&up, &within_top, s)?);
-    let y22 = star(&add(&bottom.slice(-1, half..)?, &matmul(&up, &down, s)?, s)?, first + half, s)?;
-    let (y12, y21) = (matmul(&down, &y22, s)?, matmul(&y22, &back, s)?);
-    let y11 = add(&within_top, &matmul(&y12, &back, s)?, s)?;
+    let (down, back) = (times(&within_top, &top.slice(-1, half..)?)?, times(&up, &within_top)?);
+    let y22 = star(&plus(&bottom.slice(-1, half..)?, &times(&up, &down)?)?, first + half, s)?;
+    let (y12, y21) = (times(&down, &y22)?, times(&y22, &back)?);
+    let y11 = plus(&within_top, &times(&y12, &back)?)?;
     Tensor::concat(&[Tensor::concat(&[y11, y12], -1)?, Tensor::concat(&[y21, y22], -1)?], -2)
 }
 

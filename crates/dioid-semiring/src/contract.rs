@@ -4,7 +4,7 @@ use dioid_tensor::internal::ProductPlan;
 use dioid_tensor::{Axis, Result, Tensor, bail};
 
 use crate::Semiring;
-use crate::algebra::check_pair;
+use crate::algebra::{admit_pair, check_pair};
 use crate::selective::Selective;
 
 /// A result with its witnesses.
@@ -34,14 +34,18 @@ pub struct Argmax {
 ///
 /// # Errors
 /// If a rank is too low, the inner sizes differ, the batch axes do not broadcast, or the dtypes
-/// or components differ or do not suit the semiring.
+/// or components differ or do not suit the semiring. Also if a value is no element of the semiring, or
+/// an integer result does not fit its dtype.
 pub fn matmul(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Tensor> {
     check("matmul", lhs, rhs, semiring)?;
-    if let Some(mut outputs) = semiring.by_strategy("matmul", lhs, rhs, false)? {
-        return Ok(outputs.swap_remove(0));
-    }
-    let plan = ProductPlan::new("matmul", lhs, rhs, semiring.leading())?;
-    plan.unfold(semiring.rules().matmul(&plan)?)
+    let [lhs, rhs] = &admit_pair("matmul", lhs, rhs, semiring)?;
+    multiply("matmul", lhs, rhs, semiring)
+}
+
+/// [`matmul`] on behalf of `op`, for operands that are known to be elements of the semiring.
+pub fn multiply(op: &'static str, lhs: &Tensor, rhs: &Tensor, s: &Semiring) -> Result<Tensor> {
+    let [y] = s.refuse_overflow(op, ([lhs, rhs], false), [unguarded::matmul(lhs, rhs, s)?])?;
+    Ok(y)
 }
 
 /// As [`matmul`], with the index `p` of each winning term. It is `argmax` for min-plus too.
@@ -61,15 +65,10 @@ pub fn matmul(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Tensor>
 pub fn matmul_argmax(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Argmax> {
     let op = "matmul_argmax";
     check(op, lhs, rhs, semiring)?;
-    let selective = selective(op, semiring);
-    if selective.is_ok()
-        && let Some(mut outputs) = semiring.by_strategy(op, lhs, rhs, true)?
-    {
-        return Ok(Argmax { indices: outputs.swap_remove(1), values: outputs.swap_remove(0) });
-    }
-    let plan = ProductPlan::new(op, lhs, rhs, semiring.leading())?;
-    let Argmax { values, indices: argmax } = selective?.matmul_argmax(&plan.lhs, &plan.rhs)?;
-    Ok(Argmax { values: plan.unfold(values)?, indices: plan.unfold(argmax)? })
+    let [lhs, rhs] = &admit_pair(op, lhs, rhs, semiring)?;
+    let Argmax { values, indices } = unguarded::matmul_argmax(lhs, rhs, semiring)?;
+    let [values, indices] = semiring.refuse_overflow(op, ([lhs, rhs], false), [values, indices])?;
+    Ok(Argmax { values, indices })
 }
 
 /// ⊕ along an axis, which is dropped unless it is an [`Axis::keepdim`]. An empty axis gives the
@@ -84,9 +83,11 @@ pub fn matmul_argmax(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<
 /// ```
 ///
 /// # Errors
-/// If the axis is out of range or is the component axis, or `x` does not suit the semiring.
+/// If the axis is out of range or is the component axis, or the dtype, the components or a value of
+/// `x` does not suit the semiring.
 pub fn sum(x: &Tensor, axis: impl Into<Axis>, semiring: &Semiring) -> Result<Tensor> {
-    semiring.rules().sum(x, checked_axis("sum", x, axis.into(), semiring)?)
+    let axis = checked_axis("sum", x, axis.into(), semiring)?;
+    unguarded::sum(&semiring.admit("sum", "x", x)?, axis, semiring)
 }
 
 /// As [`sum`], with the index of each winning element.
@@ -103,7 +104,43 @@ pub fn sum(x: &Tensor, axis: impl Into<Axis>, semiring: &Semiring) -> Result<Ten
 /// As [`sum`], and if the semiring's ⊕ is not `max` or `min`.
 pub fn sum_argmax(x: &Tensor, axis: impl Into<Axis>, semiring: &Semiring) -> Result<Argmax> {
     let axis = checked_axis("sum_argmax", x, axis.into(), semiring)?;
-    selective("sum_argmax", semiring)?.sum_argmax(x, axis)
+    unguarded::sum_argmax(&semiring.admit("sum_argmax", "x", x)?, axis, semiring)
+}
+
+/// The same functions with no check of values, for the pieces of a product that is checked as a whole.
+/// A piece's own result may overflow, and yet lose to another's.
+#[allow(missing_docs, reason = "each has its public twin's")]
+pub mod unguarded {
+    use super::{Argmax, Axis, ProductPlan, Result, Semiring, Tensor, selective};
+
+    pub fn matmul(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Tensor> {
+        if let Some(mut outputs) = semiring.by_strategy("matmul", lhs, rhs, false)? {
+            return Ok(outputs.swap_remove(0));
+        }
+        let plan = ProductPlan::new("matmul", lhs, rhs, semiring.leading())?;
+        plan.unfold(semiring.rules().matmul(&plan)?)
+    }
+
+    pub fn matmul_argmax(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Argmax> {
+        let op = "matmul_argmax";
+        let selective = selective(op, semiring);
+        if selective.is_ok()
+            && let Some(mut outputs) = semiring.by_strategy(op, lhs, rhs, true)?
+        {
+            return Ok(Argmax { indices: outputs.swap_remove(1), values: outputs.swap_remove(0) });
+        }
+        let plan = ProductPlan::new(op, lhs, rhs, semiring.leading())?;
+        let Argmax { values, indices } = selective?.matmul_argmax(&plan.lhs, &plan.rhs)?;
+        Ok(Argmax { values: plan.unfold(values)?, indices: plan.unfold(indices)? })
+    }
+
+    pub fn sum(x: &Tensor, axis: Axis, semiring: &Semiring) -> Result<Tensor> {
+        semiring.rules().sum(x, axis)
+    }
+
+    pub fn sum_argmax(x: &Tensor, axis: Axis, semiring: &Semiring) -> Result<Argmax> {
+        selective("sum_argmax", semiring)?.sum_argmax(x, axis)
+    }
 }
 
 fn check(op: &str, lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<()> {

@@ -44,6 +44,7 @@ pub fn check_laws(samples: &Tensor, tolerance: f64, semiring: &Semiring) -> Resu
     if tolerance.is_nan() || tolerance < 0.0 {
         bail!(Value, OP, "tolerance is {tolerance}, but must be at least 0");
     }
+    let samples = semiring.admit(OP, "samples", samples)?;
     // Every sum starts from the zero, so it must obey the laws whether or not the user thought of it.
     let constants = [semiring.zero([1], samples.dtype())?, semiring.one([1], samples.dtype())?];
     let (samples, count) =

@@ -26,6 +26,7 @@ mod cuda;
 mod custom;
 mod expectation;
 mod gradients;
+mod guard;
 mod kmax;
 mod laws;
 mod log;
@@ -54,6 +55,7 @@ pub use semiring::Semiring;
 /// What dioid's other crates need and users do not. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::contract::{multiply, unguarded};
     pub use crate::log::EXACT_WORK;
     pub use crate::memory::{Memory, Request, Sizes};
     pub use crate::sampled::{draw_in_place, matmul_drawn_by};

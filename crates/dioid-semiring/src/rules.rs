@@ -4,6 +4,7 @@
 use dioid_tensor::internal::{Dims, ProductPlan};
 use dioid_tensor::{Axis, DType, Key, Result, Tensor};
 
+use crate::guard::Domain;
 use crate::memory::Sizes;
 use crate::selective::Selective;
 
@@ -34,6 +35,11 @@ pub trait Rules: Send + Sync {
 
     fn leading(&self) -> usize {
         self.components().map_or(0, |_| 1)
+    }
+
+    /// The rule for elements, if not every value of a dtype is one.
+    fn domain(&self) -> Option<Domain> {
+        None
     }
 
     /// The plain scores that lift to one element.

@@ -52,16 +52,18 @@ impl Semiring {
 
     /// `max` and `+`, with zero -inf. Both factors of the winner get the gradient.
     ///
-    /// It also takes i32 and i64. Their zero is the least value, and `+` saturates.
+    /// It also takes i32 and i64. Their zero is the least value, and a result that does not fit is an
+    /// error.
     pub const MAX_PLUS: Self = Self { handle: Handle::Constant(&Selective::MaxPlus), memory: None };
 
     /// `min` and `+`, with zero +inf. Both factors of the winner get the gradient.
     ///
-    /// It also takes i32 and i64. Their zero is the greatest value, and `+` saturates.
+    /// It also takes i32 and i64. Their zero is the greatest value, and a result that does not fit is
+    /// an error.
     pub const MIN_PLUS: Self = Self { handle: Handle::Constant(&Selective::MinPlus), memory: None };
 
-    /// `max` and `×`, on values of at least 0. Each factor of the winner gets the gradient times
-    /// the other factor.
+    /// `max` and `×`, on values of at least 0; a negative one is an error. Each factor of the winner
+    /// gets the gradient times the other factor.
     pub const MAX_TIMES: Self =
         Self { handle: Handle::Constant(&Selective::MaxTimes), memory: None };
 
@@ -89,7 +91,7 @@ impl Semiring {
 
     /// The `k` best scores: `k` components in descending order, padded with -inf.
     ///
-    /// The order of the inputs is not checked. Equal scores each take a place, earliest term first.
+    /// Components in another order are an error. Equal scores each take a place, earliest term first.
     ///
     /// ```
     /// use dioid_semiring::{Semiring, Tensor, sum};

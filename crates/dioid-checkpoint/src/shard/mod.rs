@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 use dioid_graph::internal::{differentiate, pull_back};
 use dioid_semiring::internal::Request;
-use dioid_semiring::{Argmax, Key, Semiring, matmul, matmul_argmax};
+use dioid_semiring::internal::unguarded::{matmul, matmul_argmax};
+use dioid_semiring::{Argmax, Key, Semiring};
 use dioid_tensor::internal::Dims;
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Device, Op, Result, Tensor, Tree, with_element, with_float};

@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use dioid_cpu::parallel::pieces;
 use dioid_graph::internal::pull_back;
-use dioid_semiring::{Argmax, Semiring, sum, sum_argmax};
+use dioid_semiring::internal::unguarded::{sum, sum_argmax};
+use dioid_semiring::{Argmax, Semiring};
 use dioid_tensor::{Axis, DType, Result, Tensor};
 
 use super::job::{Block, Job};
@@ -54,7 +55,7 @@ impl Job<'_> {
         }
         let (stacks, (semiring, axis)) = (self.stacks(tile, &parts, workers)?, self.adder());
         let Some(witnesses) = stacks.get(1) else {
-            return Ok(vec![sum(&stacks[0], axis, semiring)?]);
+            return Ok(vec![sum(&stacks[0], axis.into(), semiring)?]);
         };
         let Argmax { values, indices: branch, .. } =
             sum_argmax(&stacks[0], Axis::keepdim(0), semiring)?;
@@ -119,12 +120,12 @@ impl Job<'_> {
             (self.stacks(tile, parts, self.workers)?.swap_remove(0), cotangent.clone());
         if self.is_promoted() && parts.len() == self.cut.parts() {
             // A result that overflows f32 passes no gradient.
-            cotangent = sum(&stack, axis, semiring)?
+            cotangent = sum(&stack, axis.into(), semiring)?
                 .to_dtype(DType::F32)?
                 .is_finite()?
                 .select(cotangent, 0)?;
         }
-        Ok(pull_back(&[stack], &[0], &cotangent, |stack| sum(&stack[0], axis, semiring))?
+        Ok(pull_back(&[stack], &[0], &cotangent, |stack| sum(&stack[0], axis.into(), semiring))?
             .swap_remove(0))
     }
 }

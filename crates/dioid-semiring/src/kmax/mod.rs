@@ -13,6 +13,7 @@ use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContex
 use dioid_tensor::{DType, Op, Result, Tensor, bail, try_float};
 
 use crate::gradients::{self, Backward, Wanted};
+use crate::guard::Domain;
 use crate::outputs::{Planes, check_witnesses};
 use crate::rules::{Constant, Rules};
 
@@ -47,6 +48,10 @@ impl Rules for KMax {
 
     fn components(&self) -> Option<usize> {
         Some(self.0)
+    }
+
+    fn domain(&self) -> Option<Domain> {
+        Some(Domain::Descending)
     }
 
     fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor> {

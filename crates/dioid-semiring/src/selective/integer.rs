@@ -1,7 +1,8 @@
 //! Max-plus and min-plus on i32 and i64.
 //!
-//! The zero is the type's least or greatest value. It absorbs, and every other sum saturates. When
-//! no operand is near the type's limits, a stand-in for the zero does all that with plain additions.
+//! The zero is the type's least or greatest value. It absorbs, and every other term saturates; a
+//! [guard](crate::guard) then refuses a product in which a saturated term wins. When no operand is near
+//! the type's limits, a stand-in for the zero does all that with plain additions.
 
 use dioid_cpu::contract::{
     Contraction, Epilogue, IntegerMaxPlus, Kernel, Plain, Sums, Witnessed, for_products, read_rows,
@@ -12,7 +13,7 @@ use dioid_cpu::parallel::{Cut, Split, Threads};
 use dioid_cpu::simd::{Lane, Level, MAX_LANES};
 use dioid_tensor::internal::{Operands, by_item};
 use dioid_tensor::op::ForwardContext;
-use dioid_tensor::{DType, Element, Result, Tensor};
+use dioid_tensor::{Element, Result, Tensor};
 use num_traits::{PrimInt, Signed};
 
 use super::Selective;
@@ -22,17 +23,9 @@ pub trait Integer: Element + Lane + PrimInt + Signed {}
 
 impl<T: Element + Lane + PrimInt + Signed> Integer for T {}
 
-/// The least and the greatest value of i32 or i64.
-pub fn limits(dtype: DType) -> [i64; 2] {
-    if dtype == DType::I32 { [i32::MIN.into(), i32::MAX.into()] } else { [i64::MIN, i64::MAX] }
-}
-
-/// `a ⊗ b`, element by element.
+/// `a ⊗ b`, element by element, wherever that fits.
 pub fn mul(a: &Tensor, b: &Tensor, zero: &Tensor) -> Result<Tensor> {
-    let ([least, greatest], sum) = (limits(a.dtype()), (a + b)?);
-    let sum =
-        b.gt(0)?.and(sum.lt(a))?.select(greatest, b.lt(0)?.and(sum.gt(a))?.select(least, &sum))?;
-    a.eq(zero)?.or(b.eq(zero))?.select(zero, sum)
+    a.eq(zero)?.or(b.eq(zero))?.select(zero, a + b)
 }
 
 pub fn product<T: Integer>(op: &SelectiveProduct, cx: &mut ForwardContext<'_>) -> Result<()> {

@@ -10,6 +10,7 @@ use dioid_tensor::{Axis, DType, Result, Tensor};
 pub use self::gradient::SelectiveGradient;
 use self::product::SelectiveProduct;
 use crate::Argmax;
+use crate::guard::Domain;
 use crate::rules::{Constant, Rules, absorbing_sum};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,6 +29,10 @@ impl Rules for Selective {
     fn takes(&self, dtype: DType) -> bool {
         dtype.is_float()
             || matches!((self, dtype), (Self::MaxPlus | Self::MinPlus, DType::I32 | DType::I64))
+    }
+
+    fn domain(&self) -> Option<Domain> {
+        (*self == Self::MaxTimes).then_some(Domain::NonNegative)
     }
 
     /// An infinity saturates to an integer type's limit.

@@ -4,7 +4,7 @@ use dioid_semiring::DType::{self, I32, I64};
 use dioid_semiring::{
     Semiring, Tensor, add, closure, matmul, matmul_argmax, mul, power, sum, sum_argmax,
 };
-use testkit::{Rng, each_level, views};
+use testkit::{Rng, assert_error, each_level, views};
 
 use crate::check::SHAPES;
 use crate::common::Layout;
@@ -35,24 +35,30 @@ fn whole(x: &Tensor) -> Vec<i64> {
 }
 
 impl Ring {
-    fn times(&self, a: i64, b: i64) -> i64 {
-        if [a, b].contains(&self.zero) {
-            self.zero
-        } else {
-            a.saturating_add(b).clamp(self.least, self.greatest)
-        }
+    /// The exact product, or `None` for the zero.
+    fn times(&self, a: i64, b: i64) -> Option<i128> {
+        (![a, b].contains(&self.zero)).then(|| i128::from(a) + i128::from(b))
     }
 
-    /// The sum and its witness.
-    fn best(&self, terms: impl Iterator<Item = i64>) -> (i64, i64) {
-        let distance = |term: i64| term.abs_diff(self.zero);
-        terms.zip(0..).fold((self.zero, -1), |best, term| {
-            if distance(term.0) > distance(best.0) { term } else { best }
-        })
+    /// The sum and its witness, if the sum fits.
+    fn best(&self, terms: impl Iterator<Item = Option<i128>>) -> Option<(i64, i64)> {
+        let live = terms.zip(0..).filter_map(|(term, p)| Some((term?, p)));
+        let Some((best, p)) = live.min_by_key(|(term, _)| term * i128::from(self.zero.signum()))
+        else {
+            return Some((self.zero, -1));
+        };
+        let fits = |&best: &i64| best != self.zero && (self.least..=self.greatest).contains(&best);
+        Some((i64::try_from(best).ok().filter(fits)?, p))
     }
 
-    /// Small values; the largest whose sums are plain; those just beyond; and the type's limits.
-    fn pools(&self) -> [Vec<i64>; 5] {
+    /// The same for plain values.
+    fn best_of(&self, values: &[i64]) -> (i64, i64) {
+        self.best(values.iter().map(|&value| self.times(value, 0))).unwrap()
+    }
+
+    /// Small values; the largest whose sums are plain; those just beyond; the type's limits; and
+    /// values whose sums overflow only where they are likely to lose.
+    fn pools(&self) -> [Vec<i64>; 6] {
         let (zero, edge) = (self.zero, self.greatest >> 3);
         [
             vec![-2, -1, 0, 1, 2, zero],
@@ -60,6 +66,7 @@ impl Ring {
             vec![zero, zero, zero, edge + 1, -edge - 1, edge, -edge],
             vec![zero, self.least, self.least + 1, self.greatest - 1, self.greatest, -1, 0, 1],
             vec![zero, zero - zero.signum(), zero / 2, zero / 2 - zero.signum()],
+            vec![zero - 9 * zero.signum(), -1, 0, 1, 2, 3, 4, 5],
         ]
     }
 
@@ -74,7 +81,7 @@ impl Ring {
 }
 
 #[test]
-fn products_absorb_saturate_and_name_their_winners() {
+fn products_absorb_and_name_their_winners_or_overflow() {
     let mut rng = Rng::new(1);
     let large: [[&[usize]; 2]; 2] = [[&[14, 270], &[270, 70]], [&[2, 8300], &[8300, 3]]];
     for ring in rings() {
@@ -90,9 +97,15 @@ fn products_absorb_saturate_and_name_their_winners() {
                         .map(|[i, j]| ring.times(a[i], b[j])),
                 )
             };
-            let want: (Vec<_>, Vec<_>) = (0..layout.outputs()).map(output).unzip();
+            let want: Option<(Vec<_>, Vec<_>)> = (0..layout.outputs()).map(output).collect();
             let [a, b] = both.map(|x| views(&x).swap_remove(rng.below(5)));
             let case = format!("{} {} {shapes:?} of {pool:?}", ring.semiring, ring.dtype);
+            let Some(want) = want else {
+                let words = ["does not fit", ring.dtype.name()];
+                assert_error(matmul(&a, &b, &ring.semiring), &words);
+                assert_error(matmul_argmax(&a, &b, &ring.semiring), &words);
+                continue;
+            };
             each_level(|| {
                 let (y, best) = (
                     matmul(&a, &b, &ring.semiring).unwrap(),
@@ -116,7 +129,7 @@ fn sums_name_their_winners() {
             let x = ring.draw(&mut rng, &pool, &[9, len]);
             let all = whole(&x);
             let want: (Vec<_>, Vec<_>) =
-                (0..9).map(|i| ring.best(all[i * len..][..len].iter().copied())).unzip();
+                (0..9).map(|i| ring.best_of(&all[i * len..][..len])).unzip();
             for (x, axis) in [(x.transpose(0, 1).unwrap().contiguous().unwrap(), 0), (x, 1)] {
                 let (y, best) = (
                     sum(&x, axis, &ring.semiring).unwrap(),
@@ -130,20 +143,33 @@ fn sums_name_their_winners() {
 }
 
 #[test]
-fn elementwise_operations_absorb_and_saturate() {
+fn elementwise_operations_absorb_or_overflow() {
     for ring in rings() {
         let all = ring.pools().concat();
         let (a, b) = (ring.tensor(&all, &[all.len(), 1]), ring.tensor(&all, &[all.len()]));
         let pairs = all.iter().flat_map(|&a| all.iter().map(move |&b| [a, b]));
-        let want: (Vec<_>, Vec<_>) =
-            pairs.map(|[a, b]| (ring.best([a, b].into_iter()).0, ring.times(a, b))).unzip();
-        assert_eq!(
-            (
-                whole(&add(&a, &b, &ring.semiring).unwrap()),
-                whole(&mul(&a, &b, &ring.semiring).unwrap())
-            ),
-            want
-        );
+        let want: Vec<_> = pairs.clone().map(|pair| ring.best_of(&pair).0).collect();
+        assert_eq!(whole(&add(&a, &b, &ring.semiring).unwrap()), want);
+        for [a, b] in pairs {
+            let got = mul(&ring.tensor(&[a], &[]), &ring.tensor(&[b], &[1]), &ring.semiring);
+            match ring.best([ring.times(a, b)].into_iter()) {
+                Some((want, _)) => assert_eq!(whole(&got.unwrap()), [want]),
+                None => drop(assert_error(got, &["mul", &format!("[0] is {a} + {b}")])),
+            }
+        }
+    }
+}
+
+#[test]
+fn an_overflow_is_named_with_its_place() {
+    for ring in rings() {
+        let long = ring.greatest / 2 + 5;
+        let (a, b) = (ring.tensor(&[1, long], &[2, 1, 1]), ring.tensor(&[1, 2, long], &[1, 3]));
+        let sum = format!("at [1, 0, 2] is {long} + {long} = {}", 2 * i128::from(long));
+        assert_error(matmul(&a, &b, &ring.semiring), &["matmul", &sum]);
+        let zero = ring.zero;
+        let path = ring.tensor(&[zero, long, zero, zero, zero, long, zero, zero, zero], &[3, 3]);
+        assert_error(closure(&path, &ring.semiring), &["closure", "does not fit"]);
     }
 }
 
@@ -158,11 +184,13 @@ fn the_zero_is_a_limit_of_the_type() {
 }
 
 #[test]
-fn a_huge_power_saturates() {
+fn a_huge_power_is_exact_or_refused() {
     for ring in rings() {
         let x = ring.tensor(&[1, ring.zero, ring.zero, -1], &[2, 2]);
-        let got = whole(&power(&x, u64::MAX, &ring.semiring).unwrap());
-        assert_eq!(got, [ring.greatest, ring.zero, ring.zero, ring.least]);
+        let most = ring.greatest - 1;
+        let got = whole(&power(&x, most as u64, &ring.semiring).unwrap());
+        assert_eq!(got, [most, ring.zero, ring.zero, -most]);
+        assert_error(power(&x, u64::MAX, &ring.semiring), &["power", "does not fit"]);
     }
 }
 

@@ -8,6 +8,7 @@ mod closure;
 #[path = "../common/mod.rs"]
 mod common;
 mod custom;
+mod domain;
 mod expectation;
 mod integers;
 mod kmax;

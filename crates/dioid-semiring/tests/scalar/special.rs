@@ -148,11 +148,3 @@ fn a_result_that_only_rounds_to_infinity_passes_its_gradient() {
         assert_close(&grad(&y, &x).unwrap(), &[1.0], 0.0);
     }
 }
-
-#[test]
-fn negative_values_in_max_times_give_a_result() {
-    let x = Rng::new(3).normal(&[20, 20], 1.0, F32).tracked();
-    let best = matmul_argmax(&x, &x.abs().unwrap().neg().unwrap(), &Semiring::MAX_TIMES).unwrap();
-    assert!(values(&best.indices).iter().all(|p| (-1.0..20.0).contains(p)));
-    assert_eq!(grad(&best.values.sum_all().unwrap(), &x).unwrap().shape(), [20, 20]);
-}
