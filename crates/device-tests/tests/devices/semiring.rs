@@ -1,6 +1,8 @@
 //! Every built-in semiring.
 
-use dioid::DType::{self, Bool, F32, F64, I32, I64};
+use dioid::DType::{self, BF16, Bool, F16, F32, F64, I32, I64};
+use dioid::checkpoint::{Schedule, Strategy, chain};
+use dioid::flow::map;
 use dioid::semiring::{Semiring, add, closure, matmul, matmul_argmax, mul, power, sum, sum_argmax};
 use dioid::{Key, Tensor};
 use testkit::{FLOATS, Rng, tensor};
@@ -95,11 +97,9 @@ fn selective_products() {
 
 #[test]
 fn integer_and_boolean_products() {
-    products_agree(
-        &[Semiring::MAX_PLUS, Semiring::MIN_PLUS],
-        &[I32, I64],
-        &[&[], &SPECIALS[..2], &[2e9, -2e9, 9e18, -9e18]],
-    );
+    products_agree(&[Semiring::MAX_PLUS, Semiring::MIN_PLUS], &[I32, I64], &[&[], &[1e9, -1e9]]);
+    products_agree(&[Semiring::MAX_PLUS], &[I32, I64], &[&[f64::NEG_INFINITY]]);
+    products_agree(&[Semiring::MIN_PLUS], &[I32, I64], &[&[f64::INFINITY]]);
     each_device(|device| {
         let mut rng = Rng::new(2);
         for [batch, m, k, n] in SIZES {
@@ -185,5 +185,64 @@ fn what_is_built_from_products() {
         let costs = [rng.normal(&[5, 5], 1.0, F32).abs().unwrap()];
         agree(device, "closure", &costs, |x| Ok(vec![closure(&x[0], &Semiring::MIN_PLUS)?]));
         refuse(device, &costs, |x| closure(&x[0], &Semiring::MAX_PLUS));
+    });
+}
+
+#[test]
+fn faulty_values_are_refused() {
+    each_device(|device| {
+        let mut scores = vec![1.0; 2 * 70 * 70];
+        scores[69 * 70 + 3] = -1.0;
+        for (s, dtype) in [(Semiring::MAX_TIMES, BF16), (Semiring::kmax(2).unwrap(), F32)] {
+            let (x, s) = (&[tensor(&scores, &[2, 70, 70], dtype)], &s);
+            refuse(device, x, |x| matmul(&x[0].abs()?, &x[0], s));
+            refuse(device, x, |x| matmul(&x[0], &x[0], &Strategy::shard(1)?.wrap(s)));
+            refuse(device, x, |x| sum(&x[0], 1, s));
+            refuse(device, x, |x| mul(&x[0], &x[0], s));
+            refuse(device, x, |x| map(&x[0].transpose(0, 1)?, |row| sum(&row, 1, s)));
+        }
+        for (dtype, long) in [(I32, 2e9), (I64, 9e18)] {
+            let (s, x) = (&Semiring::MIN_PLUS, &[tensor(&[long, 1.0, 1.0, long], &[2, 2], dtype)]);
+            agree(device, "a losing term overflows", x, |x| Ok(vec![matmul(&x[0], &x[0], s)?]));
+            refuse(device, x, |x| matmul(&x[0], &x[0], &Semiring::MAX_PLUS));
+            refuse(device, x, |x| mul(&x[0], &x[0], s));
+        }
+    });
+}
+
+#[test]
+fn expectation_gradients_survive_a_large_shared_cost() {
+    each_device(|device| {
+        let mut rng = Rng::new(6);
+        for s in &[Semiring::ENTROPY, Semiring::CROSS_ENTROPY, Semiring::KL] {
+            let pair = [[3, 19], [19, 4]].map(|shape| {
+                let x = operand(&mut rng, s, &shape, &[], F32);
+                let is_h = Tensor::arange(x.shape()[0]).unwrap().eq(x.shape()[0] - 1).unwrap();
+                is_h.reshape([x.shape()[0], 1, 1]).unwrap().select(&x + 3e5, &x).unwrap()
+            });
+            agree(device, s.name(), &pair, |x| Ok(vec![matmul(&x[0], &x[1], s)?]));
+            let infinite = [(&pair[0] + f64::INFINITY).unwrap().slice(1, ..1).unwrap()];
+            agree(device, "an infinite score", &infinite, |x| {
+                let scores = x[0].index(0, 0)?;
+                let lifted =
+                    s.lift(&scores).or_else(|_| s.lift_pair(&scores, &scores.zeros_like()));
+                Ok(vec![sum(&lifted?, -1, s)?])
+            });
+        }
+    });
+}
+
+#[test]
+fn long_chains_are_rebased() {
+    each_device(|device| {
+        let mut rng = Rng::new(7);
+        let semirings =
+            [Semiring::LOG, Semiring::MIN_PLUS, Semiring::kmax(2).unwrap(), Semiring::KL];
+        for (s, dtype) in semirings.iter().zip([F32, F16, F32, F32]) {
+            let xs = (operand(&mut rng, s, &[130, 2, 2], &[], dtype) - 200).unwrap();
+            let schedule =
+                if dtype == F32 { Schedule::every(40).unwrap() } else { Schedule::DIRECT };
+            agree(device, s.name(), &[xs], |x| Ok(vec![chain(&x[0], None, s, schedule)?]));
+        }
     });
 }

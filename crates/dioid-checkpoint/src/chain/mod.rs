@@ -1,23 +1,34 @@
 //! A product of many matrices.
 
-use dioid_flow::Scan;
-use dioid_semiring::{Semiring, matmul};
-use dioid_tensor::internal::{ProductPlan, move_axis, same_dtype};
-use dioid_tensor::{Result, Tensor, bail};
+mod rebase;
 
+use dioid_graph::internal::{Argument, Body, Collect, Loop, Roles};
+use dioid_semiring::Semiring;
+use dioid_semiring::internal::multiply;
+use dioid_tensor::internal::{ProductPlan, move_axis, same_dtype};
+use dioid_tensor::{DType, Result, Tensor, bail};
+
+use self::rebase::Rebase;
 use crate::Schedule;
 
 /// From this many terms a product is worth keeping what its gradient needs, in place of its state alone.
 const LARGE: usize = 1 << 16;
 
+/// A chain of up to this many matrices has the bits of a loop of products. Its states stay within about a
+/// hundred times a step's scores.
+const SHORT: usize = 128;
+
 /// `((init ⊗ xs[0]) ⊗ xs[1]) ⊗ ...`, strictly from left to right, where ⊗ is the semiring's
-/// [`matmul`].
+/// [`matmul`](crate::matmul).
 ///
 /// `xs` is `[T, .., n, n]` and `init` is `[.., m, n]`, each after the component axis if there is one;
 /// their batch axes broadcast, and the result is `[.., m, n]`. Without `init` the chain starts from
-/// `xs[0]`, or is the identity if `T` is 0. Each partial product, a *state*, is rounded to the
-/// inputs' dtype. A [sampled](Semiring::sampled) semiring folds the index of each matrix into its
-/// key.
+/// `xs[0]`, or is the identity if `T` is 0. A [sampled](Semiring::sampled) semiring folds the index
+/// of each matrix into its key.
+///
+/// Up to 128 matrices, each partial product, a *state*, is rounded to the inputs' dtype, as in a loop of
+/// products. A longer chain does not let those roundings build up. It holds the states of f16 and bf16 in
+/// f32, and where ⊗ is `+` it keeps each row's best entry near 0 and sums what it took out in f64.
 ///
 /// ```
 /// use dioid_checkpoint::{Schedule, Semiring, Tensor, chain};
@@ -30,7 +41,8 @@ const LARGE: usize = 1 << 16;
 ///
 /// # Errors
 /// If a rank is too low, the matrices of `xs` are not square, `init` does not fit them, or the dtypes
-/// or components differ or do not suit the semiring.
+/// or components differ or do not suit the semiring. Also if a value is no element of the semiring, or an
+/// integer state does not fit its dtype.
 pub fn chain(
     xs: &Tensor,
     init: Option<&Tensor>,
@@ -38,49 +50,141 @@ pub fn chain(
     schedule: Schedule,
 ) -> Result<Tensor> {
     let (shape, leading) = (checked_state(xs, init, semiring)?, semiring.leading());
-    let (xs, n) = (move_axis(xs, leading, 0)?, shape[shape.len() - 1]);
-    let length = xs.shape()[0];
-    let spread = |x: &Tensor| {
-        let mut aligned = x.shape().to_vec();
-        aligned.splice(leading..leading, std::iter::repeat_n(1, shape.len() - x.rank()));
-        x.reshape(aligned)?.broadcast_to(&shape)
+    let xs = move_axis(&semiring.admit("chain", "xs", xs)?, leading, 0)?;
+    let init = init.map(|init| semiring.admit("chain", "init", init)).transpose()?;
+    let steps =
+        Steps { xs: &xs, init: init.as_ref(), shape: &shape, semiring, schedule, rebase: None };
+    let (dtype, wide) = (xs.dtype(), xs.dtype().wide());
+    // f64 has digits to spare at any length, and integers are exact.
+    if xs.shape()[0] <= SHORT || wide != DType::F32 || shape.contains(&0) {
+        return Ok(steps.run(dtype)?.0);
+    }
+    let rebased = Steps { rebase: Rebase::of(semiring), ..steps };
+    let product = match (rebased.run(wide)?, rebased.rebase) {
+        ((last, Some(offset)), Some(rebase)) => rebase.restore(&last, &offset)?,
+        ((last, _), _) => Some(last),
     };
-    let start = match init {
-        Some(init) => spread(init)?,
-        None if length == 0 && !xs.is_stand_in() => {
-            spread(&semiring.identity(n, xs.dtype())?.to_device(xs.device())?)?
-        }
-        None => semiring.zero(&shape[leading..], xs.dtype())?.to_device(xs.device())?,
-    };
-    let number = |index: usize| Tensor::scalar(index as i64).to_device(xs.device());
-    let multiply =
-        |state: &Tensor, x: &Tensor, index: &Tensor| matmul(state, x, &semiring.for_step(index)?);
+    product.map_or_else(|| steps.run(DType::F64)?.0.to_dtype(dtype), |y| y.to_dtype(dtype))
+}
 
-    if schedule == Schedule::DIRECT
-        && length > 0
-        && start.len().saturating_mul(n) >= LARGE
-        && !xs.is_stand_in()
-        && !start.is_stand_in()
-    {
-        let first = init.map_or_else(|| xs.index(0, 0), |init| Ok(init.clone()))?;
-        let mut rest = usize::from(init.is_none())..length;
-        return rest.try_fold(first, |state, index| {
-            multiply(&state, &xs.index(0, index)?, &number(index)?)
-        });
+/// A state, and what was taken out of its rows if the chain is rebased.
+type Rebased = (Tensor, Option<Tensor>);
+
+/// The products of a chain.
+#[derive(Clone, Copy)]
+struct Steps<'a> {
+    /// The matrices, with their index first.
+    xs: &'a Tensor,
+    init: Option<&'a Tensor>,
+    /// The shape of a state.
+    shape: &'a [usize],
+    semiring: &'a Semiring,
+    schedule: Schedule,
+    rebase: Option<Rebase>,
+}
+
+impl Steps<'_> {
+    /// The last state, where all are held in `dtype`.
+    fn run(&self, dtype: DType) -> Result<Rebased> {
+        let Self { xs, init, shape, semiring, .. } = *self;
+        let (length, leading, n) = (xs.shape()[0], semiring.leading(), shape[shape.len() - 1]);
+        let spread = |x: &Tensor| {
+            let mut aligned = x.shape().to_vec();
+            aligned.splice(leading..leading, std::iter::repeat_n(1, shape.len() - x.rank()));
+            x.to_dtype(dtype)?.reshape(aligned)?.broadcast_to(shape)
+        };
+        let start = match init {
+            Some(init) => spread(init)?,
+            None if length == 0 && !xs.is_stand_in() => {
+                spread(&semiring.identity(n, dtype)?.to_device(xs.device())?)?
+            }
+            None => semiring.zero(&shape[leading..], dtype)?.to_device(xs.device())?,
+        };
+        // Unrolled in another dtype, every product would keep its own copy of its matrix.
+        let unrolls = self.schedule == Schedule::DIRECT
+            && length > 0
+            && start.len().saturating_mul(n) >= LARGE
+            && dtype == xs.dtype()
+            && !xs.is_stand_in()
+            && !start.is_stand_in();
+        match init {
+            Some(init) if unrolls => self.unrolled(init.clone(), 0),
+            None if unrolls => self.unrolled(xs.index(0, 0)?, 1),
+            _ => self.looped(start),
+        }
     }
 
-    // Cutting `xs[0]` off instead of selecting it would copy the whole gradient of `xs`.
-    let counter = (init.is_none() || semiring.key().is_some()).then(|| number(0)).transpose()?;
-    let scan = Scan::new()
-        .on_stand_ins()
-        .schedule(schedule.for_carries_of(start.len().saturating_mul(start.dtype().size())));
-    let ((last, _), ()) = scan.run((start, counter), &xs, |(state, counter), x| {
-        let Some(index) = counter else { return Ok(((matmul(&state, &x, semiring)?, None), ())) };
-        let product = multiply(&state, &x, &index)?;
-        let state = if init.is_some() { product } else { index.eq(0)?.select(x, product)? };
-        Ok(((state, Some((index + 1)?)), ()))
-    })?;
-    Ok(last)
+    fn number(&self, index: usize) -> Result<Tensor> {
+        Tensor::scalar(index as i64).to_device(self.xs.device())
+    }
+
+    /// One product. A sampled semiring needs the matrix's `index`.
+    fn times(&self, state: &Tensor, x: &Tensor, index: Option<&Tensor>) -> Result<Tensor> {
+        let semiring = index.map(|index| self.semiring.for_step(index)).transpose()?;
+        multiply("chain", state, x, semiring.as_ref().unwrap_or(self.semiring))
+    }
+
+    /// The state that a product becomes, and its shift. This ends a step, so that the backward pass
+    /// need not repeat it.
+    fn rebased(&self, product: Tensor) -> Result<Rebased> {
+        let Some(rebase) = self.rebase else { return Ok((product, None)) };
+        let mut outputs = Tensor::apply_many(rebase, &[&product])?;
+        Ok((outputs.swap_remove(0), outputs.pop()))
+    }
+
+    /// Multiplies `state` by the matrices from `first` on, as separate operations.
+    fn unrolled(&self, mut state: Tensor, first: usize) -> Result<Rebased> {
+        let mut offset = None;
+        for index in first..self.xs.shape()[0] {
+            let product =
+                self.times(&state, &self.xs.index(0, index)?, Some(&self.number(index)?))?;
+            let shift;
+            (state, shift) = self.rebased(product)?;
+            offset = match (offset, shift) {
+                (Some(offset), Some(shift)) => Some(Tensor::add(&offset, shift)?),
+                (_, shift) => shift,
+            };
+        }
+        Ok((state, offset))
+    }
+
+    /// Multiplies `start` by all the matrices in one loop. Without `init`, the first product
+    /// gives way to the first matrix: cutting that off instead would copy the whole gradient of `xs`.
+    ///
+    /// The loop sums the shifts without carrying them, so a schedule holds nothing for them.
+    fn looped(&self, start: Tensor) -> Result<Rebased> {
+        let schedule =
+            self.schedule.for_carries_of(start.len().saturating_mul(start.dtype().size()));
+        let counts = self.init.is_none() || self.semiring.key().is_some();
+        let mut inputs = vec![start];
+        inputs.extend(counts.then(|| self.number(0)).transpose()?);
+        let carries = inputs.len();
+        inputs.push(self.xs.clone());
+
+        let argument = |(at, origin): (usize, _)| {
+            let shape = &Tensor::shape(origin)[usize::from(at == carries)..];
+            let like = Tensor::stand_in_like(origin, shape)?;
+            Ok(Argument { origin, value: if origin.is_tracked() { like.tracked() } else { like } })
+        };
+        let arguments = inputs.iter().enumerate().map(argument).collect::<Result<Vec<_>>>()?;
+        let (body, ()) = Body::record("chain", arguments, |arguments| {
+            let (state, index) = (&arguments[0], arguments[..carries].get(1));
+            let x = arguments[carries].to_dtype(state.dtype())?;
+            let mut product = self.times(state, &x, index)?;
+            if let Some(index) = index.filter(|_| self.init.is_none()) {
+                product = index.eq(0)?.select(x, product)?;
+            }
+            let (next, shift) = self.rebased(product)?;
+            let next_index = index.map(|index| index + 1).transpose()?;
+            Ok(([Some(next), next_index, shift].into_iter().flatten().collect(), ()))
+        })?;
+
+        let mut roles = Roles::stacking(carries, 1, carries);
+        roles.results.extend(self.rebase.map(|_| Collect::Sum));
+        let order = (self.xs.shape()[0], false);
+        let outputs = Loop::over("scan", body, roles, order, &inputs, Some(&schedule))?;
+        Ok((outputs[0].clone(), outputs.get(carries).cloned()))
+    }
 }
 
 /// The shape of the states.

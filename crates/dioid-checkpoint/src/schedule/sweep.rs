@@ -97,6 +97,9 @@ pub fn forward(op: &Scheduled, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'
     let (runner, (init, rest)) = (steps.stepper(inputs, 0)?, inputs.split_at(steps.roles.carries));
     let (outputs, kept) = outputs.split_at_mut(steps.roles.results.len());
     let kept = if op.keep.kept(length) > 0 { kept } else { &mut [] };
+    let sums =
+        outputs.iter_mut().zip(&steps.roles.results).filter(|(_, role)| **role == Collect::Sum);
+    sums.for_each(|(sum, _)| sum.clear());
     let mut carries = Carry::copies(init)?;
     for (index, turns) in op.keep.segments(length) {
         for (kept, carry) in kept.iter_mut().zip(&carries) {

@@ -5,8 +5,10 @@ mod common;
 
 mod banded;
 mod chains;
+mod drift;
 mod functions;
 mod products;
+mod refusals;
 mod scans;
 
 use dioid_checkpoint::{DType, Result, Tensor, Tree, vjp};
