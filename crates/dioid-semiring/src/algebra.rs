@@ -137,8 +137,12 @@ fn side(op: &str, x: &Tensor, semiring: &Semiring) -> Result<usize> {
     }
 }
 
+/// The greatest exponent for which f32 holds the scores of a walk well enough.
+const SHORT_WALK: u64 = 128;
+
 /// The product of `exponent` copies of `x [.., n, n]`, by squaring: the sum over all walks of that
-/// many steps. An exponent of 0 gives the identity. f16 and bf16 are rounded once, at the end.
+/// many steps. An exponent of 0 gives the identity. f16 and bf16 are rounded once, at the end. Where
+/// ⊗ is `+`, a power above 128 is computed in f64, so its gradient is as accurate as a small one's.
 ///
 /// ```
 /// use dioid_semiring::{Semiring, Tensor, power};
@@ -171,7 +175,11 @@ pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
         let identity = semiring.identity(n, x.dtype())?.reshape(aligned)?.to_device(x.device());
         return Tensor::scalar(true).to_device(x.device())?.select(identity, x);
     }
-    let base = x.widened()?;
+    // Where ⊗ is `+`, scores grow with the exponent, and f32 would keep no digits for their differences.
+    let adds = semiring.components().is_some()
+        || [Semiring::LOG, Semiring::MAX_PLUS, Semiring::MIN_PLUS].contains(semiring);
+    let is_long = adds && exponent > SHORT_WALK && x.dtype().is_float();
+    let base = if is_long { x.to_dtype(DType::F64)? } else { x.widened()? };
     let mut result = base.clone();
     for bit in (0..exponent.ilog2()).rev() {
         result = multiply("power", &result, &result, semiring)?;

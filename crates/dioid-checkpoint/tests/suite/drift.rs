@@ -2,7 +2,7 @@
 
 use dioid_checkpoint::DType::{self, BF16, F16, F32, F64};
 use dioid_checkpoint::{Result, Scan, Schedule, Semiring, Strategy, Tensor, chain, plan};
-use dioid_semiring::{Key, add, matmul, mul, sum};
+use dioid_semiring::{Key, add, matmul, mul, power, sum};
 use testkit::{Rng, assert_close, bits, values};
 
 use crate::with_gradients;
@@ -101,6 +101,14 @@ fn large_and_sharded_products_do_not_drift() {
         for inputs in [&inputs[..1], &inputs] {
             assert_as_in_f64(inputs, 2e-5, |x| chain(&x[0], x.get(1), s, Schedule::DIRECT));
         }
+    }
+}
+
+#[test]
+fn a_high_power_does_not_drift() {
+    for s in semirings().iter().filter(|s| s.name() != "sampled") {
+        let x = lift(s, &Rng::new(9).normal(&[4, 4], 1.0, F32)).unwrap();
+        assert_as_in_f64(&[x], 1e-6, |x| power(&x[0], 1_000_000, s));
     }
 }
 
