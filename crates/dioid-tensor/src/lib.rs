@@ -63,7 +63,7 @@ pub use tree::{DynTree, Tree};
 /// What dioid's other crates need and users do not. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::autograd::Truncation;
+    pub use crate::autograd::{DrawKey, Truncation, check_distinct_keys, draw_key, partial_vjp};
     pub use crate::cpu::matrices::Matrices;
     pub use crate::cpu::products::{Operands, by_item};
     pub use crate::cpu::strided::{CHUNK, Cursor, Reader, map as map_chunks};
@@ -71,6 +71,7 @@ pub mod internal {
     pub use crate::dtype::{Buffer, FloatElement, Slice, SliceMut};
     pub use crate::layout::{Dims, Layout, broadcast_shapes, resolve_axis};
     pub use crate::op::apply::{adopt, apply_shared};
+    pub use crate::op::backward::KeyContext;
     pub use crate::op::batch::{BatchContext, Batched, move_axis};
     pub use crate::ops::{
         ProductPlan, broadcast, checked_length, real_product, same_dtype, unsuited,

@@ -28,6 +28,8 @@ pub struct Record {
     pub results: Vec<usize>,
     /// Whether the body read a tagged tensor, so that other arguments might give another record.
     pub read_values: bool,
+    /// Whether the body differentiated a tagged tensor.
+    pub took_gradients: bool,
 }
 
 /// One recorded operation.
@@ -113,12 +115,17 @@ impl Shared {
 
     fn close(&self) -> Option<Open> {
         let open = self.open.lock().unwrap_or_else(PoisonError::into_inner).take()?;
-        if open.record.read_values {
-            // What was read may have come from the enclosing bodies' arguments, even if this body
-            // then failed. A record that has ended already has no use for the news.
-            let captured =
-                open.record.captures.iter().filter_map(|(_, tensor)| tensor.tag.as_ref());
-            open.outer.iter().chain(captured).for_each(|tag| drop(tag.note_read("")));
+        let Record { read_values, took_gradients, ref captures, .. } = open.record;
+        if read_values || took_gradients {
+            // What was read or differentiated may have come from the enclosing bodies' arguments,
+            // even if this body then failed. A record that has ended has no use for the news.
+            let captured = captures.iter().filter_map(|(_, tensor)| tensor.tag.as_ref());
+            for tag in open.outer.iter().chain(captured) {
+                drop(tag.shared.with("", |outer| {
+                    outer.record.read_values |= read_values;
+                    outer.record.took_gradients |= took_gradients;
+                }));
+            }
         }
         Some(open)
     }
@@ -169,6 +176,18 @@ impl Tag {
 
     pub fn note_read(&self, op: &str) -> Result<()> {
         self.shared.with(op, |open| open.record.read_values = true)
+    }
+
+    pub fn note_gradient(&self, op: &str) -> Result<()> {
+        self.shared.with(op, |open| open.record.took_gradients = true)
+    }
+}
+
+impl Tensor {
+    /// Whether operations on the tensor enter a record.
+    #[doc(hidden)]
+    pub fn is_recorded(&self) -> bool {
+        self.tag.is_some()
     }
 }
 
@@ -233,6 +252,11 @@ impl Step {
 }
 
 impl Record {
+    /// Whether the backward pass of some step may draw random numbers.
+    pub fn draws(&self) -> bool {
+        self.steps.iter().any(|step| step.op.draws())
+    }
+
     /// The last step that reads each value. The results are read after all steps.
     pub fn last_uses(&self) -> Vec<Option<usize>> {
         let mut last = vec![None; self.values.len()];

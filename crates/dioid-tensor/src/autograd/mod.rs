@@ -1,13 +1,19 @@
 //! Reverse-mode differentiation.
 
+mod draws;
+mod lineage;
 mod node;
 mod sum;
+mod tie;
 mod truncation;
 mod walk;
 
+pub use draws::{DrawKey, check_distinct_keys, draw_key};
 pub use node::{Edge, Node, Slot};
 pub use truncation::Truncation;
 
+use self::tie::tie;
+use self::walk::Pass;
 use crate::dtype::Number;
 use crate::record::Tag;
 use crate::tree::describe;
@@ -15,8 +21,8 @@ use crate::{Result, Tensor, Tree, bail};
 
 /// The gradient of `loss` with respect to each leaf of `targets`, as a tree like `targets`.
 ///
-/// `loss` has one element. Only the gradients that lead to a target are computed. A target that
-/// `loss` does not depend on gets zeros, as does an integer or bool leaf. The gradients are tracked,
+/// `loss` has one element. Only what lies between it and the targets is visited. It must depend on
+/// some target; any other gets zeros, as does an integer or bool leaf. The gradients are tracked,
 /// so they can be differentiated in turn; [`grad_detached`] saves the memory that this takes.
 ///
 /// ```
@@ -31,8 +37,9 @@ use crate::{Result, Tensor, Tree, bail};
 /// ```
 ///
 /// # Errors
-/// If `loss` does not have exactly one element, `loss` or a float target is not tracked, or an
-/// operation between them has no gradient rule or its rule fails.
+/// If `loss` does not have exactly one element; if `loss` or a float target is not tracked; if
+/// `loss` depends on none of the targets; if an operation between them has no gradient rule or its
+/// rule fails; or if two sampled products between them have the same key.
 pub fn grad<T: Tree>(loss: &Tensor, targets: &T) -> Result<T> {
     targets.with_leaves(of_loss(loss, targets.named_leaves(), true)?)
 }
@@ -70,7 +77,7 @@ pub fn grad_detached<T: Tree>(loss: &Tensor, targets: &T) -> Result<T> {
 ///
 /// # Errors
 /// If `cotangents` differs from `outputs` in structure, shapes or dtypes, no output is tracked, a
-/// float target is not, or an operation between them has no gradient rule or its rule fails.
+/// float target is not, or no output depends on any target; and those of [`grad`] on the way.
 pub fn vjp<O: Tree, T: Tree>(outputs: &O, cotangents: &O, targets: &T) -> Result<T> {
     let (outputs, cotangents) = (outputs.to_dyn(), cotangents.to_dyn());
     outputs.check_like("vjp", "outputs", &cotangents, "cotangents")?;
@@ -93,7 +100,7 @@ fn of_loss(loss: &Tensor, targets: Vec<(String, Tensor)>, track: bool) -> Result
 
 fn pull_back(
     op: &str,
-    mut roots: Vec<(Tensor, Tensor)>,
+    roots: Vec<(Tensor, Tensor)>,
     targets: Vec<(String, Tensor)>,
     track: bool,
 ) -> Result<Vec<Tensor>> {
@@ -104,6 +111,48 @@ fn pull_back(
         }
     }
     truncation::refuse_truncated(&roots, &targets)?;
+    let roots = tracked_roots(op, roots)?;
+    if roots.is_empty() {
+        bail!(
+            Gradient,
+            op,
+            "the result to differentiate is not tracked; call `tracked` on the targets before computing it"
+        );
+    }
+    let outputs: Vec<_> = roots.iter().map(|(output, _)| output).collect();
+    Tag::innermost(op, &outputs)?.map(|tag| tag.note_gradient(op)).transpose()?;
+
+    let targets: Vec<_> = targets.into_iter().map(|(_, target)| target).collect();
+    let mut pass = Pass::new(track, Some(Vec::new()));
+    let gradients = pass.run(&roots, &targets)?;
+    let expected =
+        targets.iter().filter(|target| target.is_tracked() && !target.is_empty()).count();
+    if expected > 0 && !pass.reached_target {
+        bail!(
+            Gradient,
+            op,
+            "the result to differentiate depends on none of its targets ({expected} tracked); each \
+             call of `tracked` makes new variables, so compute it from the very tensors that are \
+             the targets, without `detach`"
+        );
+    }
+    check_distinct_keys(op, &pass.keys.unwrap_or_default())?;
+    if !track {
+        return gradients.map_leaves(|gradient| Ok(gradient.detach().into_gradient()));
+    }
+    // One node stands for all outputs, so that the ties do not grow with outputs times targets.
+    let loss = tie(outputs[0], &outputs[1..]);
+    gradients.map_leaves(|gradient| Ok(tie(gradient, &[&loss]).into_gradient()))
+}
+
+/// As [`vjp`], for the library's own rules. They differentiate a part of some pass, which need not
+/// reach any of these targets, and whose keys the whole pass checks.
+pub fn partial_vjp(roots: Vec<(Tensor, Tensor)>, targets: &[Tensor]) -> Result<Vec<Tensor>> {
+    Pass::new(true, None).run(&tracked_roots("vjp", roots)?, targets)
+}
+
+/// The tracked outputs, each with its cotangent.
+fn tracked_roots(op: &str, mut roots: Vec<(Tensor, Tensor)>) -> Result<Vec<(Tensor, Tensor)>> {
     for (output, cotangent) in &mut roots {
         Tag::innermost(op, &[output, cotangent])?;
         // Rules that save nothing never meet the stand-ins, and would compute at full size.
@@ -112,19 +161,5 @@ fn pull_back(
         }
     }
     roots.retain(|(output, _)| output.is_tracked());
-    if roots.is_empty() {
-        bail!(
-            Gradient,
-            op,
-            "the result to differentiate is not tracked; call `tracked` on the targets before computing it"
-        );
-    }
-    let edges: Vec<_> = targets.iter().map(|(_, target)| target.edge.as_ref()).collect();
-    let gradients = walk::backward(&roots, &edges, track)?;
-    let finish = |(gradient, (_, target)): (Option<Tensor>, &(String, Tensor))| {
-        let gradient = gradient.unwrap_or_else(|| target.zeros_like());
-        // A constant gradient is tracked too, so that its own derivative is zero and not an error.
-        (if track { gradient.tracked() } else { gradient.detach() }).into_gradient()
-    };
-    Ok(gradients.into_iter().zip(&targets).map(finish).collect())
+    Ok(roots)
 }

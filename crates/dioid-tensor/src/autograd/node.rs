@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
+use super::lineage::Lineage;
 use crate::layout::Dims;
 use crate::op::SaveContext;
 use crate::{DType, Device, Op, Tensor};
@@ -49,11 +50,18 @@ pub struct Node {
     /// The outputs, then the extra outputs.
     pub outputs: SmallVec<[Slot; 1]>,
     pub visible: usize,
+    pub lineage: Lineage,
 }
 
 impl Node {
     pub fn leaf(tensor: &Tensor) -> Self {
-        Self { op: None, inputs: SmallVec::new(), outputs: smallvec![Slot::of(tensor)], visible: 1 }
+        Self {
+            op: None,
+            inputs: SmallVec::new(),
+            outputs: smallvec![Slot::of(tensor)],
+            visible: 1,
+            lineage: Lineage::after([]),
+        }
     }
 
     /// Makes the float outputs tracked.
@@ -61,11 +69,13 @@ impl Node {
         if !outputs[..visible].iter().any(|output| output.dtype().is_float()) {
             return;
         }
+        let edges = inputs.iter().flat_map(|input| &input.edge);
         let mut node = Self {
             op: None,
             inputs: inputs.iter().map(|input| (input.edge.clone(), Slot::of(input))).collect(),
             outputs: outputs.iter().map(Slot::of).collect(),
             visible,
+            lineage: Lineage::after(edges.map(|edge| edge.node.lineage)),
         };
         op.save(&mut SaveContext { inputs, outputs: &outputs[..visible], node: &mut node });
         for (slot, extra) in node.outputs.iter_mut().zip(&*outputs).skip(visible) {

@@ -103,6 +103,16 @@ impl SaveContext<'_> {
     }
 }
 
+/// The argument of [`Op::keys`](super::Op::keys).
+pub struct KeyContext<'a> {
+    /// The operation's inputs.
+    pub inputs: &'a [Tensor],
+    /// Which inputs' gradients are wanted.
+    pub wanted: &'a [bool],
+    /// Which outputs, and then which extra outputs, have cotangents.
+    pub seeded: &'a [bool],
+}
+
 /// What an operation passes to one input.
 pub enum Gradient {
     Whole(Tensor),

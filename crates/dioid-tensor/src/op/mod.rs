@@ -41,14 +41,14 @@
 //! ```
 
 pub(crate) mod apply;
-mod backward;
+pub(crate) mod backward;
 pub(crate) mod batch;
 mod forward;
 mod input;
 
 pub(crate) use apply::apply_shared;
-pub(crate) use backward::Gradient;
 pub use backward::{BackwardContext, SaveContext};
+pub(crate) use backward::{Gradient, KeyContext};
 pub use forward::{ForwardContext, ShapeContext};
 pub use input::Input;
 
@@ -183,6 +183,19 @@ pub trait Op: std::any::Any + Send + Sync {
     #[doc(hidden)]
     fn body(&self) -> Option<&Record> {
         None
+    }
+
+    /// Whether `backward` may draw random numbers. Such an operation keeps all its inputs.
+    #[doc(hidden)]
+    fn draws(&self) -> bool {
+        self.body().is_some_and(Record::draws)
+    }
+
+    /// The keys that `backward` draws from, as i64 tensors of any shape. An operation that repeats
+    /// another's work for its gradient has none of its own.
+    #[doc(hidden)]
+    fn keys(&self, _cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
+        Ok(Vec::new())
     }
 
     /// For the planner: the operation as an elementwise function of inputs that broadcast.

@@ -3,7 +3,8 @@
 use dioid_tensor::DType::{BF16, Bool, F16, F32, F64, I64};
 use dioid_tensor::{Axis, Result, Tensor, Tree, grad, grad_detached, vjp};
 use testkit::{
-    FLOATS, Rng, assert_close, check_gradients, check_second_derivatives, tensor, values,
+    FLOATS, Rng, assert_close, assert_error, check_gradients, check_second_derivatives, tensor,
+    values,
 };
 
 use crate::elementwise::{ARITHMETIC, FUNCTIONS};
@@ -178,7 +179,7 @@ fn detach_stops_gradients() -> Result<()> {
     let x = vector(&[2.0]).tracked();
     assert!(!grad_detached(&x.square()?, &x)?.is_tracked() && !x.detach().exp()?.is_tracked());
     assert_close(&grad(&x.square()?.tracked(), &x)?, &[4.0], 0.0);
-    assert_close(&grad(&x.square()?.detach().tracked(), &x)?, &[0.0], 0.0);
+    assert_error(grad(&x.square()?.detach().tracked(), &x), &["none of its targets"]);
     Ok(())
 }
 
@@ -237,4 +238,37 @@ fn a_softmax_without_weights_stops_an_infinite_cotangent() {
     let x = tensor(&[-INF, -INF], &[2], F64).tracked();
     let loss = x.softmax(0).unwrap().sqrt().unwrap().sum_all().unwrap();
     assert_close(&grad(&loss, &x).unwrap(), &[0.0; 2], 0.0);
+}
+
+#[test]
+fn a_loss_must_reach_some_target() -> Result<()> {
+    let plain = vector(&[1.0, 2.0]);
+    let (before, used, after) = (plain.tracked(), plain.tracked(), plain.tracked());
+    let loss = (used.square()? * before.detach())?.sum_all()?;
+    let words = ["none of its targets", "`tracked`"];
+    for target in [&before, &after, &(&used * 2)?] {
+        assert_error(grad(&loss, target), &words);
+        assert_error(grad_detached(&loss, &(target.clone(), Tensor::scalar(1i64))), &words);
+        assert_error(vjp(&loss, &Tensor::scalar(1.0f64), target), &["vjp", words[0]]);
+        let (reached, other) = grad(&loss, &(used.clone(), target.clone()))?;
+        assert_eq!([values(&reached), values(&other)], [[2.0, 8.0], [0.0, 0.0]]);
+    }
+    // An update by a tracked gradient does not hide the mistake from later steps.
+    let updated = (&used - grad(&loss, &used))?;
+    assert_error(grad(&updated.sum_all()?, &after), &words);
+    // An empty slice depends on its source, by a sum of nothing.
+    assert_eq!(values(&grad(&used.slice(0, ..0)?.sum_all()?, &used)?), [0.0; 2]);
+    Ok(())
+}
+
+#[test]
+fn higher_derivatives_may_be_zero() -> Result<()> {
+    let (x, y, z) = (vector(&[3.0]), vector(&[4.0]), vector(&[5.0])).tracked();
+    let mut derivative = ((&x * &y)? + &z)?;
+    assert_eq!(values(&grad(&grad(&derivative, &x)?.square()?, &z)?), [0.0]);
+    for want in [4.0, 0.0, 0.0, 0.0] {
+        derivative = grad(&derivative, &x)?;
+        assert_eq!(values(&derivative), [want]);
+    }
+    Ok(())
 }
