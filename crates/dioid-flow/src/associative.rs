@@ -1,5 +1,6 @@
 //! Prefix sums under any associative operation.
 
+use dioid_graph::internal::Unrolled;
 use dioid_tensor::internal::{describe, resolve_axis};
 use dioid_tensor::{Result, Tensor, Tree, bail};
 
@@ -90,17 +91,21 @@ impl AssociativeScan {
     /// As [`associative_scan`].
     pub fn run<X: Tree>(&self, xs: &X, op: impl Fn(X, X) -> Result<X>) -> Result<X> {
         let axis = self.checked_axis(&xs.named_leaves())?;
-        let combine = |left, right| {
-            let left = xs.with_leaves(left)?;
-            let like = left.rebuild(left.to_dyn())?;
-            let result = op(left, xs.with_leaves(right)?)?;
-            check_successor(OP, ["an operand", "the result"], &like, &result)?;
-            Ok(result.leaves())
+        let mut calls = Unrolled::new(OP);
+        let mut combine = |left: Vec<Tensor>, right| {
+            calls.step([left, right].concat(), |mut left| {
+                let right = xs.with_leaves(left.split_off(left.len() / 2))?;
+                let left = xs.with_leaves(left)?;
+                let like = left.rebuild(left.to_dyn())?;
+                let result = op(left, right)?;
+                check_successor(OP, ["an operand", "the result"], &like, &result)?;
+                Ok(result.leaves())
+            })
         };
         let turn = |leaves: Vec<Tensor>| {
             if self.reverse { each(&leaves, |leaf| leaf.flip(axis)) } else { Ok(leaves) }
         };
-        xs.with_leaves(turn(prefixes(turn(xs.leaves())?, axis, &combine)?)?)
+        xs.with_leaves(turn(prefixes(turn(xs.leaves())?, axis, &mut combine)?)?)
     }
 
     fn checked_axis(&self, leaves: &[(String, Tensor)]) -> Result<isize> {
@@ -133,7 +138,7 @@ impl AssociativeScan {
     }
 }
 
-type Combine<'a> = dyn Fn(Vec<Tensor>, Vec<Tensor>) -> Result<Vec<Tensor>> + 'a;
+type Combine<'a> = dyn FnMut(Vec<Tensor>, Vec<Tensor>) -> Result<Vec<Tensor>> + 'a;
 
 fn each(leaves: &[Tensor], f: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
     leaves.iter().map(f).collect()
@@ -141,7 +146,7 @@ fn each(leaves: &[Tensor], f: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Vec<
 
 /// Ladner and Fischer's scheme: scanning the pairs gives the odd positions, and each even one is
 /// one step further.
-fn prefixes(xs: Vec<Tensor>, axis: isize, combine: &Combine<'_>) -> Result<Vec<Tensor>> {
+fn prefixes(xs: Vec<Tensor>, axis: isize, combine: &mut Combine<'_>) -> Result<Vec<Tensor>> {
     let len = xs[0].shape()[axis as usize];
     if len < 2 {
         return Ok(xs);

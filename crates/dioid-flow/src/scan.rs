@@ -19,7 +19,8 @@ use crate::steps::{Steps, check_successor, common_length};
 ///
 /// `f` may capture tensors, and must be pure. The carry and `y` may be empty trees, such as `()`.
 /// With no steps the carry is `init`, and `y` has the shapes that `f` gives on stand-ins. The
-/// backward pass keeps the carries and recomputes each step. [`Scan`] has the options.
+/// backward pass keeps the carries and recomputes each step; a carry that nothing uses passes no
+/// gradient. A sampled semiring that `f` captures gets `i` folded into its key. [`Scan`] has the options.
 ///
 /// ```
 /// use dioid_flow::{Tensor, scan};

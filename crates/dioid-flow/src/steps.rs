@@ -120,12 +120,17 @@ impl Steps<'_> {
     /// Calls the body for every step after `first`, and keeps each call's record for the backward pass.
     fn one_by_one(&self, first: Body, y: &DynTree, f: &Call<'_, DynTree>) -> Result<Vec<Tensor>> {
         let [init, xs, args] = &self.leaves;
-        let finish = |body: Body, carry: &[Tensor], turn: usize| {
+        let finish = |mut body: Body, carry: &[Tensor], turn: usize| {
             let slice = xs
                 .iter()
                 .map(|leaf| leaf.index(0, self.index(turn)))
                 .collect::<Result<Vec<_>>>()?;
-            body.into_call(self.op, &[carry, &slice, args].concat())
+            let mut inputs = [carry, &slice].concat();
+            if body.takes_step(self.op, inputs.len())? {
+                let device = body.record.values[body.record.arguments[0]].device();
+                inputs.push(Tensor::scalar(self.index(turn) as i64).to_device(device)?);
+            }
+            body.into_call(self.op, &[&inputs[..], args].concat())
         };
         let step = |carry: &[Tensor], turn: usize| {
             let (body, own) = self.record(carry, self.index(turn), f)?;

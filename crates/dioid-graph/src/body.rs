@@ -7,6 +7,7 @@ use dioid_tensor::internal::{Record, Recorder, adopt};
 use dioid_tensor::{Result, Tensor, bail};
 
 use crate::call::Call;
+use crate::keys::fold_step;
 use crate::records::{borrowed, close, like};
 
 /// What a closure gets in place of one of the caller's tensors.
@@ -37,9 +38,10 @@ impl<'a> Argument<'a> {
 pub struct Body {
     /// Its captures are its last arguments.
     pub record: Record,
-    pub(crate) captures: Vec<Tensor>,
-    /// What the closure returned, without history.
-    pub(crate) results: Vec<Tensor>,
+    /// The tensors that the closure took from around it.
+    pub captures: Vec<Tensor>,
+    /// What the closure returned, without history, unless the record has changed since.
+    pub(crate) results: Option<Vec<Tensor>>,
 }
 
 impl Body {
@@ -66,7 +68,7 @@ impl Body {
             );
         }
         let (captures, results) = (close(&mut record), results.iter().map(Tensor::bare).collect());
-        Ok((Self { record, captures, results }, other))
+        Ok((Self { record, captures, results: Some(results) }, other))
     }
 
     /// Whether the closure read a value, so that other arguments might give another record.
@@ -96,11 +98,25 @@ impl Body {
         each.fold(0, usize::saturating_add)
     }
 
+    /// Makes this the body of a loop whose first `varying` arguments differ from step to step. It tells
+    /// whether the step must follow them, as an i64, for the keys of sampled products.
+    pub fn takes_step(&mut self, op: &str, varying: usize) -> Result<bool> {
+        let Some(folded) = fold_step(op, &self.record, varying)? else { return Ok(false) };
+        // Only a gradient depends on the keys.
+        self.results.take_if(|_| folded.took_gradients);
+        self.record = folded;
+        Ok(true)
+    }
+
     /// The results, as the outputs of one operation on `inputs`, whose values the arguments were.
     /// Its backward pass replays the record.
     pub fn into_call(self, name: &'static str, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let Self { record, captures, results } = self;
         let inputs = [borrowed(inputs), borrowed(&captures)].concat();
-        adopt(Arc::new(Call { name, body: record }), &inputs, |_| Ok(results))
+        let call = Call { name, body: record };
+        match results {
+            Some(results) => adopt(Arc::new(call), &inputs, |_| Ok(results)),
+            None => Tensor::apply_many(call, &inputs),
+        }
     }
 }

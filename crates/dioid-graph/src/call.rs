@@ -1,11 +1,16 @@
 //! A record as one operation, which keeps only its inputs and recomputes the rest.
 
-use dioid_tensor::internal::Record;
+use dioid_tensor::internal::{KeyContext, Record};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 
-use crate::pullback::{Paths, chosen, pull};
+use crate::keys;
+use crate::paths::Activity;
+use crate::pullback::{chosen, pull};
 use crate::records::{borrowed, close, like, record};
+
+/// The name of a call that repeats another operation's work, for its gradient.
+const RECOMPUTE: &str = "recompute";
 
 pub struct Call {
     pub name: &'static str,
@@ -27,7 +32,7 @@ pub fn differentiate(
     cx: &mut BackwardContext<'_>,
     f: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<()> {
-    Call { name: "recompute", body: record(&cx.all_inputs()?, f)? }.backward(cx)
+    Call { name: RECOMPUTE, body: record(&cx.all_inputs()?, f)? }.backward(cx)
 }
 
 impl Op for Call {
@@ -63,15 +68,16 @@ impl Op for Call {
         let (mut inputs, cotangents) = (cx.all_inputs()?, cx.cotangents());
         let count = inputs.len();
         let wanted: Vec<_> = (0..count).map(|input| cx.wants(input)).collect();
-        let paths = Paths::new(
-            &self.body,
-            &wanted,
-            &cotangents.iter().map(Option::is_some).collect::<Vec<_>>(),
-        );
-        let targets = chosen(count, |input| paths.reaches(input));
+        let activity = Activity::new(&self.body, &wanted);
+        let reached = activity.paths(|output| cotangents[output].is_some()).arguments();
+        let targets = chosen(count, |input| reached[input]);
         (0..count).for_each(|input| cx.set_no_gradient(input));
-        let seeded =
-            chosen(cotangents.len(), |output| cotangents[output].is_some() && paths.moves(output));
+        if targets.is_empty() {
+            return Ok(());
+        }
+        let seeded = chosen(cotangents.len(), |output| {
+            cotangents[output].is_some() && activity.moves(output)
+        });
         inputs.extend(seeded.iter().filter_map(|&output| cotangents[output].clone()));
 
         let mut body = record(&inputs, |arguments| {
@@ -84,11 +90,15 @@ impl Op for Call {
             )
         })?;
         inputs.extend(close(&mut body).iter().map(Tensor::bare));
-        let gradients = Tensor::apply_many(Self { name: "recompute", body }, &borrowed(&inputs))?;
+        let gradients = Tensor::apply_many(Self { name: RECOMPUTE, body }, &borrowed(&inputs))?;
         targets
             .into_iter()
             .zip(gradients)
             .try_for_each(|(input, gradient)| cx.set_gradient(input, gradient))
+    }
+
+    fn keys(&self, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
+        if self.name == RECOMPUTE { Ok(Vec::new()) } else { keys::of_record(&self.body, cx) }
     }
 
     fn body(&self) -> Option<&Record> {

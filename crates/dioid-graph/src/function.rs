@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use dioid_tensor::internal::{Record, Recorder};
+use dioid_tensor::internal::{KeyContext, Record, Recorder, check_distinct_keys};
 use dioid_tensor::{Result, Tree, bail};
 
-use crate::Graph;
 use crate::pullback::{chosen, pull};
 use crate::records::record;
+use crate::{Graph, keys};
 
 /// Calls `f` on `inputs`, and keeps the operations that it applies to them.
 ///
@@ -134,9 +134,14 @@ impl<X: Tree, Y: Tree> Function<X, Y> {
     /// ```
     ///
     /// # Errors
-    /// If an operation on the way has no gradient rule.
+    /// If an operation on the way has no gradient rule, or two sampled products have the same
+    /// constant key.
     pub fn vjp(&self) -> Result<Function<(X, Y), X>> {
         let inputs = (stand_ins(&self.inputs)?, stand_ins(&self.outputs)?);
+        let [wanted, seeded] =
+            [&self.record.arguments, &self.record.results].map(|values| vec![true; values.len()]);
+        let cx = KeyContext { inputs: &inputs.0.leaves(), wanted: &wanted, seeded: &seeded };
+        check_distinct_keys("vjp", &keys::of_record(&self.record, &cx)?)?;
         let record = record(&inputs.leaves(), |arguments| {
             let (arguments, cotangents) = arguments.split_at(self.record.arguments.len());
             pull(

@@ -22,8 +22,11 @@
 mod body;
 mod call;
 mod function;
+mod gate;
+mod keys;
 mod listing;
 mod loops;
+mod paths;
 mod plan;
 mod print;
 mod pullback;
@@ -46,9 +49,12 @@ pub use listing::{Graph, Node, Value};
 pub mod internal {
     pub use crate::body::{Argument, Body};
     pub use crate::call::{apply_as_call, differentiate};
+    pub use crate::gate::{gate, gate_nan};
+    pub use crate::keys::Unrolled;
     pub use crate::loops::{Collect, Loop, Reversal, Roles, Scheduler};
     #[cfg(feature = "cuda")]
     pub use crate::plan::Replay;
     pub use crate::pullback::pull_back;
+    pub use crate::records::{Values, dependents};
     pub use crate::run::Runner;
 }

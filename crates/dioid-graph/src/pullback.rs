@@ -1,78 +1,45 @@
 //! Differentiating a record.
 
-use dioid_tensor::internal::Record;
-use dioid_tensor::{Result, Tensor, vjp};
+use dioid_tensor::internal::{Record, partial_vjp};
+use dioid_tensor::{Result, Tensor, Tree};
 
+use crate::gate::gate;
 use crate::records::record;
 
-/// The values that gradients pass through on their way to some wanted arguments.
-pub struct Paths<'a> {
-    record: &'a Record,
-    /// The floats that depend on a wanted argument.
-    active: Vec<bool>,
-    /// The active values that a result with a cotangent depends on.
-    useful: Vec<bool>,
+/// The cotangent of one of a record's results.
+pub struct Seed {
+    pub result: usize,
+    pub cotangent: Tensor,
+    /// A bool that tells whether the result is used, if that is known only when the record runs.
+    pub used: Option<Tensor>,
 }
 
-impl<'a> Paths<'a> {
-    /// `wanted` has a flag for each argument, and `seeded` for each result.
-    pub fn new(record: &'a Record, wanted: &[bool], seeded: &[bool]) -> Self {
-        let (mut active, mut useful) =
-            (vec![false; record.values.len()], vec![false; record.values.len()]);
-        let is_float = |value: usize| record.values[value].dtype().is_float();
-        record
-            .arguments
-            .iter()
-            .zip(wanted)
-            .for_each(|(&value, &wanted)| active[value] = wanted && is_float(value));
-        for step in record.steps.iter().filter(|step| !step.op.detaches()) {
-            if step.inputs.iter().any(|&value| active[value]) {
-                step.made().for_each(|value| active[value] = is_float(value));
-            }
-        }
-        record
-            .results
-            .iter()
-            .zip(seeded)
-            .for_each(|(&value, &seeded)| useful[value] |= seeded && active[value]);
-        for step in record.steps.iter().rev() {
-            if useful[step.made()].contains(&true) {
-                step.inputs.iter().for_each(|&value| useful[value] = active[value]);
-            }
-        }
-        Self { record, active, useful }
-    }
-
-    /// Whether a result depends on a wanted argument.
-    pub fn moves(&self, result: usize) -> bool {
-        self.active[self.record.results[result]]
-    }
-
-    /// Whether a wanted argument gets any gradient.
-    pub fn reaches(&self, argument: usize) -> bool {
-        self.useful[self.record.arguments[argument]]
+impl From<(usize, Tensor)> for Seed {
+    fn from((result, cotangent): (usize, Tensor)) -> Self {
+        Self { result, cotangent, used: None }
     }
 }
 
 /// Replays `record` and pulls cotangents back through it, inside another record. It gives the
-/// gradient of each argument in `targets`. `seeds` pairs results with their cotangents.
+/// gradient of each argument in `targets`.
 pub fn pull(
     record: &Record,
     arguments: &[Tensor],
     targets: &[usize],
-    seeds: impl IntoIterator<Item = (usize, Tensor)>,
+    seeds: impl IntoIterator<Item = impl Into<Seed>>,
 ) -> Result<Vec<Tensor>> {
     let mut arguments = arguments.to_vec();
     targets.iter().for_each(|&target| arguments[target] = arguments[target].tracked());
     let results = record.replay("vjp", &arguments)?;
-    let targets: Vec<_> = targets.iter().map(|&target| arguments[target].clone()).collect();
-    let seeds = seeds.into_iter().map(|(result, cotangent)| (results[result].clone(), cotangent));
-    let (results, cotangents): (Vec<_>, Vec<_>) =
-        seeds.filter(|(result, _)| result.is_tracked()).unzip();
-    if results.is_empty() {
-        return Ok(targets.iter().map(Tensor::zeros_like).collect());
-    }
-    vjp(&results, &cotangents, &targets)
+    let root = |Seed { result, cotangent, used }| {
+        let Some(used) = used else { return Ok((results[result].clone(), cotangent)) };
+        // A replay of its own lies wholly behind gates, so an unused result passes nothing to a
+        // derivative of any order.
+        let gated = arguments.map_leaves(|argument| gate(argument, &used))?;
+        Ok((record.replay("vjp", &gated)?.swap_remove(result), gate(&cotangent, &used)?))
+    };
+    let roots = seeds.into_iter().map(Into::into).map(root).collect::<Result<_>>()?;
+    partial_vjp(roots, &picked(&arguments, targets))
 }
 
 /// The gradients of the `targets` among the inputs of `f`, for a cotangent of its result. What they do
@@ -87,11 +54,7 @@ pub fn pull_back(
     let gradient = record(&all, |all| {
         let mut inputs = all[..inputs.len()].to_vec();
         targets.iter().for_each(|&target| inputs[target] = inputs[target].tracked());
-        vjp(
-            &f(&inputs)?,
-            &all[inputs.len()],
-            &targets.iter().map(|&target| inputs[target].clone()).collect::<Vec<_>>(),
-        )
+        partial_vjp(vec![(f(&inputs)?, all[inputs.len()].clone())], &picked(&inputs, targets))
     })?;
     gradient.replay("vjp", &all)
 }
@@ -99,4 +62,9 @@ pub fn pull_back(
 /// The indices of the flags that are set.
 pub fn chosen(len: usize, flag: impl Fn(usize) -> bool) -> Vec<usize> {
     (0..len).filter(|&index| flag(index)).collect()
+}
+
+/// The items at some indices.
+pub fn picked<T: Clone>(all: &[T], indices: &[usize]) -> Vec<T> {
+    indices.iter().map(|&index| all[index].clone()).collect()
 }

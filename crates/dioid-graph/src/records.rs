@@ -76,6 +76,7 @@ pub fn dependents(record: &Record, chosen: impl Fn(usize) -> bool) -> Vec<bool> 
 pub struct Values(Vec<Tensor>);
 
 impl Values {
+    /// With the arguments and the captures in place.
     pub fn new(record: &Record, arguments: &[Tensor]) -> Self {
         let mut values = Self(record.values.clone());
         record
@@ -87,10 +88,12 @@ impl Values {
         values
     }
 
+    /// The tensors of some values.
     pub fn get(&self, values: &[usize]) -> Vec<Tensor> {
         values.iter().map(|&value| self[value].clone()).collect()
     }
 
+    /// Gives some values their tensors.
     pub fn set(
         &mut self,
         values: impl IntoIterator<Item = usize>,
@@ -101,8 +104,12 @@ impl Values {
 
     /// Applies a step as it is.
     pub fn apply(&mut self, step: &Step) -> Result<()> {
-        let inputs: Vec<_> = step.inputs.iter().map(|&value| &self[value]).collect();
-        let outputs = apply_shared(Arc::clone(&step.op), &inputs, true)?;
+        self.apply_to(step, &self.get(&step.inputs))
+    }
+
+    /// Applies a step to other inputs.
+    pub fn apply_to(&mut self, step: &Step, inputs: &[Tensor]) -> Result<()> {
+        let outputs = apply_shared(Arc::clone(&step.op), &borrowed(inputs), true)?;
         self.set(step.made(), outputs);
         Ok(())
     }

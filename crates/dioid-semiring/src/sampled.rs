@@ -8,7 +8,9 @@ use dioid_cpu::simd::{Isa, Level, Real};
 use dioid_cpu::{dispatch, logspace, memory};
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
-use dioid_tensor::internal::{FloatElement, Matrices, Operands, ProductPlan, by_item};
+use dioid_tensor::internal::{
+    FloatElement, KeyContext, Matrices, Operands, ProductPlan, by_item, draw_key,
+};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Key, Op, Result, Tensor, Tree, try_float};
 
@@ -30,13 +32,9 @@ impl Rules for Sampled {
     }
 
     fn matmul(&self, plan: &ProductPlan) -> Result<Tensor> {
-        let device = plan.lhs.device();
-        let uniform = plan.fold(&if plan.lhs.lacks_values() || plan.rhs.lacks_values() {
-            Tensor::stand_in(plan.shape(), DType::F64)?.to_device(device)?
-        } else {
-            self.0.to_device(device)?.uniform(plan.shape(), DType::F64)?
-        })?;
-        Tensor::apply(SampledProduct, &[&plan.lhs, &plan.rhs, &uniform])
+        let key = draw_key(&self.0, [&plan.lhs, &plan.rhs])?;
+        let uniform = plan.fold(&key.uniform(plan.shape(), DType::F64)?)?;
+        Tensor::apply(SampledProduct, &[&plan.lhs, &plan.rhs, &uniform, &key.leaves()[0]])
     }
 
     fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
@@ -58,7 +56,7 @@ pub fn matmul_drawn_by(lhs: &Tensor, rhs: &Tensor, uniform: &Tensor) -> Result<T
     plan.unfold(Tensor::apply(SampledProduct, &[&plan.lhs, &plan.rhs, &plan.fold(uniform)?])?)
 }
 
-/// Takes the operands, and one uniform number for each result.
+/// Takes the operands, one uniform number for each result, and the key of those if they have their own.
 struct SampledProduct;
 
 impl Op for SampledProduct {
@@ -67,7 +65,7 @@ impl Op for SampledProduct {
     }
 
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        let [a, _, uniform] = cx.inputs()?;
+        let (a, uniform) = (cx.input(0)?, cx.input(2)?);
         check_witnesses(a.shape(), uniform.shape(), 1)?;
         cx.output(uniform.shape(), a.dtype())
     }
@@ -90,6 +88,14 @@ impl Op for SampledProduct {
         let drawn =
             Tensor::apply(Draw, &[&cx.input(0)?, &cx.input(1)?, &cx.input(2)?, &cx.cotangent(0)?])?;
         SelectiveGradient::backward(Selective::MaxPlus, drawn, cx)
+    }
+
+    fn draws(&self) -> bool {
+        true
+    }
+
+    fn keys(&self, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
+        Ok(if cx.inputs[2].is_empty() { Vec::new() } else { cx.inputs[3..].to_vec() })
     }
 }
 

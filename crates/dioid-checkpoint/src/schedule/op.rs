@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dioid_graph::internal::{Loop, Reversal, differentiate};
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
-use dioid_tensor::internal::Record;
+use dioid_tensor::internal::{KeyContext, Record};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 
@@ -86,8 +86,9 @@ impl Op for Scheduled {
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let (reversal, carries) = (Reversal::of(&self.steps, cx)?, 0..self.steps.roles.carries);
-        let init = carries.clone().map(|carry| cx.input(carry)).collect::<Result<_>>()?;
-        let mut inputs = reversal.inputs(&self.steps, init, cx)?;
+        let given = cx.all_inputs()?;
+        let mut inputs =
+            reversal.inputs(&self.steps, &given, &given[carries.clone()], cx.cotangents())?;
         // A second derivative goes by way of the first carry.
         inputs.extend(
             carries.map(|carry| Ok(cx.extra(carry)?.detach())).collect::<Result<Vec<_>>>()?,
@@ -98,6 +99,10 @@ impl Op for Scheduled {
             &inputs.iter().collect::<Vec<_>>(),
         )?;
         Reversal::finish(&targets, gradients, cx)
+    }
+
+    fn keys(&self, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
+        self.steps.keys(cx)
     }
 
     fn options(&self) -> String {
@@ -119,8 +124,8 @@ pub struct Reversed {
 impl Reversed {
     /// The forward loop's inputs, among this operation's.
     pub fn forward_inputs<T: Clone>(&self, inputs: &[T]) -> Vec<T> {
-        let (steps, Reversal { carried, stacked, .. }) = (&self.forward.steps, &self.reversal);
-        let (varying, rest) = inputs[carried.len()..].split_at(steps.roles.varying());
+        let (steps, Reversal { reverse, stacked, .. }) = (&self.forward.steps, &self.reversal);
+        let (varying, rest) = inputs[reverse.roles.carries..].split_at(steps.roles.varying());
         [varying, &rest[stacked.len()..][..steps.body.arguments.len() - varying.len()]].concat()
     }
 }
@@ -150,11 +155,11 @@ impl Op for Reversed {
     /// Second derivatives are the plain loop's, and are outside the budget.
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         differentiate(cx, |inputs| {
-            let (steps, first) = (&self.forward.steps, self.reversal.carried.len());
-            let history = steps
-                .stacking_history()
-                .apply(&self.forward_inputs(inputs))?
-                .split_off(steps.roles.results.len());
+            let (steps, first) = (&self.forward.steps, self.reversal.reverse.roles.carries);
+            let given = self.forward_inputs(inputs);
+            let history =
+                steps.stacking_history().apply(&given)?.split_off(steps.roles.results.len());
+            let history = self.reversal.history(&given, history)?;
             let rest = &inputs[first + history.len()..inputs.len() - history.len()];
             self.reversal.reverse.clone().apply(&[&inputs[..first], &history, rest].concat())
         })

@@ -15,7 +15,7 @@ use dioid_graph::internal::{differentiate, pull_back};
 use dioid_semiring::internal::Request;
 use dioid_semiring::internal::unguarded::{matmul, matmul_argmax};
 use dioid_semiring::{Argmax, Key, Semiring};
-use dioid_tensor::internal::Dims;
+use dioid_tensor::internal::{Dims, KeyContext, draw_key};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Device, Op, Result, Tensor, Tree, with_element, with_float};
 
@@ -42,7 +42,7 @@ impl Direct {
             inputs.push(operand.reshape(shape)?);
         }
         if let Some(key) = semiring.key() {
-            inputs.extend(key.to_device(request.lhs.device())?.leaves());
+            inputs.extend(draw_key(key, [request.lhs, request.rhs])?.leaves());
         }
         Ok((Self { semiring, argmax: request.argmax }, inputs))
     }
@@ -141,6 +141,14 @@ impl Op for Shard {
         wanted.into_iter().zip(gradients).try_for_each(|(operand, gradient)| {
             cx.set_gradient(operand, gradient.to_dtype(self.0.dtype)?)
         })
+    }
+
+    fn draws(&self) -> bool {
+        self.0.is_sampled()
+    }
+
+    fn keys(&self, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
+        Ok(cx.inputs[2..].to_vec())
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use dioid_checkpoint::DType::{F32, F64};
-use dioid_checkpoint::{Result, Scan, Schedule, Tensor, Tree, grad, plan};
+use dioid_checkpoint::{Result, Scan, Schedule, Semiring, Tensor, Tree, chain, grad, plan};
+use dioid_flow::{Key, map};
 use dioid_tensor::Op;
 use dioid_tensor::op::{BackwardContext, ForwardContext, ShapeContext};
 use testkit::{Rng, assert_error, check_second_derivatives, property, views};
@@ -138,4 +139,18 @@ fn errors() {
         &["scan", "reads a value", "budget"],
     );
     assert_error(scan.stepwise(true).run(x, &(), |h, ()| Ok((h, ()))), &["stepwise", "budget"]);
+}
+
+#[test]
+fn a_sampled_chain_in_a_map_draws_anew_for_each_slice() -> Result<()> {
+    let (semiring, moves) = (Semiring::sampled(&Key::new(1))?, Tensor::zeros([40, 2, 2], F64)?);
+    let copies = moves.broadcast_to([2, 40, 2, 2])?.tracked();
+    let [direct, scheduled] = [Schedule::DIRECT, Schedule::every(7)?].map(|schedule| {
+        let products = map(&copies, |moves| chain(&moves, None, &semiring, schedule))?;
+        grad(&products.sum_all()?, &copies)?.to_vec::<f64>()
+    });
+    let direct = direct?;
+    assert_ne!(direct[..160], direct[160..]);
+    assert_eq!(scheduled?, direct);
+    Ok(())
 }

@@ -8,4 +8,6 @@ mod operators;
 mod plain;
 mod planner;
 mod random;
+mod sampling;
 mod tracing;
+mod unused;

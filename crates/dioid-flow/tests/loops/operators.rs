@@ -1,7 +1,7 @@
 //! Other crates' operators inside a body.
 
 use dioid_flow::DType::{F32, F64};
-use dioid_flow::{Key, Tensor};
+use dioid_flow::Tensor;
 use dioid_semiring::{Semiring, matmul, matmul_argmax, sum};
 
 use crate::plain::{check, normals};
@@ -16,8 +16,7 @@ fn products_and_sums_in_every_semiring() {
         Semiring::MAX_TIMES,
         Semiring::MAX_MIN,
     ];
-    let others =
-        [Semiring::ENTROPY, Semiring::kmax(2).unwrap(), Semiring::sampled(&Key::new(1)).unwrap()];
+    let others = [Semiring::ENTROPY, Semiring::kmax(2).unwrap()];
     for semiring in scalar.iter().chain(&others) {
         for batch in [&[][..], &[2]] {
             let shapes = [&[2, 4][..], &[6, 4, 4], &[4, 4]].map(|shape| {

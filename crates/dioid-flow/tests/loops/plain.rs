@@ -48,8 +48,12 @@ pub fn with_gradients(inputs: &Inputs, f: impl Fn(&Inputs) -> Result<Leaves>) ->
     let (inputs, mut rng) = (inputs.tracked(), Rng::new(9));
     let outputs = f(&inputs).unwrap();
     let cotangents = outputs.map_leaves(|y| Ok(rng.normal(y.shape(), 1.0, y.dtype()))).unwrap();
-    let gradients = vjp(&outputs.tracked(), &cotangents, &inputs).unwrap();
-    [outputs, gradients.leaves()].concat()
+    // A body may depend on none of the inputs, but then `anchor` is still reached.
+    let anchor = Tensor::scalar(1.0f64).tracked();
+    let with_anchor = |leaves: &Leaves| (leaves.clone(), anchor.clone());
+    let targets = with_anchor(&inputs.leaves());
+    let (gradients, _) = vjp(&with_anchor(&outputs), &with_anchor(&cotangents), &targets).unwrap();
+    [outputs, gradients].concat()
 }
 
 #[track_caller]

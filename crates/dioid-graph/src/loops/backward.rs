@@ -5,122 +5,131 @@
 //! | a carry | a carry |
 //! | a sequence, or a stacked result | a stacked result, or a sequence |
 //! | a shared argument, or a summed result | a summed result, or a shared argument |
+//!
+//! If a carry is [live](super::liveness) at only some steps, the backward loop also carries *flags*
+//! that tell whether it is.
+
+use std::ops::Range;
 
 use dioid_tensor::op::BackwardContext;
 use dioid_tensor::{Result, Tensor};
 
-use super::{Collect, Loop, Roles};
-use crate::pullback::{Paths, chosen, pull};
+use super::{Collect, History, Liveness, Loop, Roles};
+use crate::pullback::{Seed, chosen, picked, pull};
 use crate::records::{close, like, record};
 
 /// The backward loop of a loop, and where its inputs and outputs belong.
 pub struct Reversal {
-    /// Its inputs are the cotangents of `carried`, the history, the sequences, the cotangents of
-    /// `stacked`, the shared inputs, the cotangents of `summed`, and `constants`.
+    /// Its inputs are the cotangents of `carried`, the flags of `flagged`, the history, the sequences,
+    /// the cotangents of `stacked`, the shared inputs, the cotangents of `summed`, and `constants`.
     pub reverse: Loop,
-    /// The forward inputs whose gradients are its outputs. They start with `carried`.
-    pub targets: Vec<usize>,
-    /// The carries that have cotangents.
-    pub carried: Vec<usize>,
-    /// The stacked outputs that do, where the history counts after the others.
+    /// For each of its outputs, the forward input whose gradient that is, if any.
+    pub targets: Vec<Option<usize>>,
+    /// The carries that have cotangents at some step.
+    carried: Vec<usize>,
+    flagged: Vec<usize>,
+    /// The stacked outputs that have cotangents, where the history counts after the others.
     pub stacked: Vec<usize>,
     summed: Vec<usize>,
     constants: Vec<Tensor>,
+    history: Option<History>,
 }
 
 impl Reversal {
-    /// `wanted` has a flag for each input, and `seeded` for each output and each history.
-    fn new(forward: &Loop, mut wanted: Vec<bool>, mut seeded: Vec<bool>) -> Result<Self> {
+    pub(super) fn new(forward: &Loop, liveness: &Liveness) -> Result<Self> {
         let (body, roles) = forward.with_history(true);
-        // Gradients pass from step to step through carries that the caller did not ask about.
-        let paths = loop {
-            let (paths, mut grew) = (Paths::new(&body, &wanted, &seeded), false);
-            for carry in 0..roles.carries {
-                grew |= paths.moves(carry) && !std::mem::replace(&mut wanted[carry], true);
-                grew |= paths.reaches(carry) && !std::mem::replace(&mut seeded[carry], true);
-            }
-            if !grew {
-                break paths;
-            }
-        };
-        let passes = |result: usize| seeded[result] && paths.moves(result);
-        let carried = chosen(roles.carries, |carry| paths.reaches(carry) || passes(carry));
+        let Liveness { seeded, reached, intermittent, gated, .. } = liveness;
+        let carried = chosen(roles.carries, |carry| seeded[carry] || reached[carry]);
+        let flagged = if gated.is_empty() { Vec::new() } else { intermittent.clone() };
         let [stacked, summed] = [Collect::Stack, Collect::Sum].map(|role| {
-            chosen(seeded.len(), |result| roles.results[result] == role && passes(result))
+            chosen(seeded.len(), |result| roles.results[result] == role && seeded[result])
         });
-        let targets = chosen(wanted.len(), |input| {
-            if input < roles.carries { carried.contains(&input) } else { paths.reaches(input) }
-        });
+        let others = chosen(reached.len(), |input| input >= roles.carries && reached[input]);
 
         let (varying, shared) = body.arguments.split_at(roles.varying());
-        let results = |results: &[usize]| {
-            results.iter().map(|&result| body.results[result]).collect::<Vec<_>>()
-        };
+        let stand_ins = |values: &[usize]| like(&body, values).cloned().collect::<Vec<_>>();
+        let results = |results: &[usize]| stand_ins(&picked(&body.results, results));
         let groups = [
             results(&carried),
-            varying.to_vec(),
+            results(&flagged).iter().map(|carry| flag(false, carry)).collect::<Result<_>>()?,
+            stand_ins(varying),
             results(&stacked),
-            shared.to_vec(),
+            stand_ins(shared),
             results(&summed),
         ];
-        let mut step = record(groups.iter().flat_map(|group| like(&body, group)), |mut rest| {
-            let [of_carries, varying, of_stacks, shared, of_sums] =
+        let mut step = record(groups.iter().flatten(), |mut rest| {
+            let [of_carries, flags, varying, of_stacks, shared, of_sums] =
                 groups.each_ref().map(|group| rest.split_off(..group.len()).unwrap_or_default());
+            let seed = |(result, cotangent)| {
+                let own = flagged.iter().position(|&carry| carry == result);
+                let used = own.filter(|_| gated.contains(&result)).map(|at| flags[at].clone());
+                Seed { result, cotangent, used }
+            };
             let seeds = [&carried[..], &stacked, &summed]
                 .concat()
                 .into_iter()
-                .zip([of_carries, of_stacks, of_sums].concat());
-            let gradients = pull(&body, &[varying, shared].concat(), &targets, seeds)?;
-            let widen = |(gradient, &input): (Tensor, &usize)| {
-                if input < varying.len() { Ok(gradient) } else { gradient.widened() }
-            };
-            gradients.into_iter().zip(&targets).map(widen).collect()
+                .zip([of_carries, of_stacks, of_sums].concat())
+                .filter(|&(result, _)| seeded[result])
+                .map(seed);
+            let targets = [&carried[..], &others].concat();
+            let mut results = pull(&body, &[varying, shared].concat(), &targets, seeds)?;
+            for (gradient, &input) in results.iter_mut().zip(&targets) {
+                if input >= varying.len() {
+                    *gradient = gradient.widened()?;
+                }
+            }
+            results.splice(carried.len()..carried.len(), flags_before(liveness, flags)?);
+            Ok(results)
         })?;
         let constants = close(&mut step).iter().map(Tensor::bare).collect();
 
-        let role = |&input: &usize| match input {
-            _ if input < roles.carries => Collect::Carry,
-            _ if input < roles.varying() => Collect::Stack,
-            _ => Collect::Sum,
-        };
-        let results = targets.iter().map(role).collect();
-        let roles =
-            Roles { carries: carried.len(), sequences: varying.len() + stacked.len(), results };
-        let reverse = Loop::new(
-            if forward.roles.carries > 0 { "scan" } else { "map" },
-            step,
-            roles,
-            forward.length,
-            !forward.reverse,
-        );
-        Ok(Self { reverse, targets, carried, stacked, summed, constants })
+        let carries = carried.len() + flagged.len();
+        let role =
+            |&input: &usize| if input < varying.len() { Collect::Stack } else { Collect::Sum };
+        let results = std::iter::repeat_n(Collect::Carry, carries).chain(others.iter().map(role));
+        let sequences = varying.len() + stacked.len();
+        let name = if forward.roles.carries > 0 { "scan" } else { "map" };
+        let roles = Roles { carries, sequences, results: results.collect() };
+        let mut reverse = Loop::new(name, step, roles, forward.length, !forward.reverse);
+        reverse.recomputes = true;
+
+        let mut targets: Vec<_> = carried.iter().map(|&at| reached[at].then_some(at)).collect();
+        targets.resize(carries, None);
+        targets.extend(others.into_iter().map(Some));
+        Ok(Self { reverse, targets, carried, flagged, stacked, summed, constants, history: None })
     }
 
     /// For the gradients that `cx` wants.
     pub fn of(forward: &Loop, cx: &BackwardContext<'_>) -> Result<Self> {
-        let wanted = (0..cx.input_count()).map(|input| cx.wants(input)).collect();
-        let mut seeded: Vec<_> = cx.cotangents().iter().map(Option::is_some).collect();
-        seeded.resize(forward.roles.results.len() + forward.roles.carries, false);
-        Self::new(forward, wanted, seeded)
+        let liveness = liveness(forward, cx, cx.cotangents());
+        let history = (!liveness.gated.is_empty()).then(|| history_op(forward, cx));
+        Ok(Self { history, ..Self::new(forward, &liveness)? })
     }
 
-    /// The backward loop's inputs.
+    /// The history of the forward loop on `inputs`, as a backward loop that will be differentiated
+    /// must read it.
+    pub fn history(&self, inputs: &[Tensor], history: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        self.history.as_ref().map_or(Ok(history.clone()), |op| op.of(inputs, &history))
+    }
+
+    /// The backward loop's inputs, from the forward loop's and the cotangents of its outputs.
     pub fn inputs(
         &self,
         forward: &Loop,
-        history: Vec<Tensor>,
-        cx: &BackwardContext<'_>,
+        inputs: &[Tensor],
+        history: &[Tensor],
+        cotangents: &[Option<Tensor>],
     ) -> Result<Vec<Tensor>> {
-        let inputs = cx.all_inputs()?;
         let (sequences, shared) = inputs[forward.roles.carries..].split_at(forward.roles.sequences);
-        let given = |outputs: &[usize]| {
-            outputs.iter().filter_map(|&output| cx.cotangents()[output].clone()).collect::<Vec<_>>()
+        let given = |outputs| picked(cotangents, outputs).into_iter().flatten().collect::<Vec<_>>();
+        let or_zeros = |&carry: &usize| {
+            cotangents[carry].clone().unwrap_or_else(|| inputs[carry].zeros_like())
         };
-        let carries =
-            self.carried.iter().map(|&carry| cx.cotangent(carry)).collect::<Result<Vec<_>>>()?;
+        let is_live = |&carry: &usize| flag(cotangents[carry].is_some(), &inputs[carry]);
         Ok([
-            &carries[..],
-            &history,
+            &self.carried.iter().map(or_zeros).collect::<Vec<_>>(),
+            &self.flagged.iter().map(is_live).collect::<Result<Vec<_>>>()?,
+            history,
             sequences,
             &given(&self.stacked),
             shared,
@@ -132,20 +141,137 @@ impl Reversal {
 
     /// Sets every wanted gradient, from the backward loop's outputs.
     pub fn finish(
-        targets: &[usize],
-        gradients: Vec<Tensor>,
+        targets: &[Option<usize>],
+        outputs: Vec<Tensor>,
         cx: &mut BackwardContext<'_>,
     ) -> Result<()> {
-        (0..cx.input_count()).for_each(|input| cx.set_no_gradient(input));
-        targets.iter().zip(gradients).try_for_each(|(&input, gradient)| {
-            cx.set_gradient_with(input, |cx| gradient.to_dtype(cx.input_dtype(input)?))
-        })
+        set_gradients(by_input(targets, outputs, cx.input_count()), cx)
     }
 }
 
+/// A flag on the device of `carry`.
+fn flag(value: bool, carry: &Tensor) -> Result<Tensor> {
+    Tensor::scalar(value).to_device(carry.device())
+}
+
+/// The flags of the step before, from those of this step.
+fn flags_before(liveness: &Liveness, flags: &[Tensor]) -> Result<Vec<Tensor>> {
+    let Liveness { intermittent, reach, steady, .. } = liveness;
+    let before = |(&carry, own): (&usize, &Tensor)| {
+        let mut feeding = intermittent.iter().zip(flags).filter(|(from, _)| reach[**from][carry]);
+        feeding.try_fold(flag(steady[carry], own)?, |any, (_, flag)| any.or(flag))
+    };
+    intermittent.iter().zip(flags).map(before).collect()
+}
+
+fn liveness(forward: &Loop, cx: &BackwardContext<'_>, cotangents: &[Option<Tensor>]) -> Liveness {
+    let wanted: Vec<_> = (0..cx.input_count()).map(|input| cx.wants(input)).collect();
+    Liveness::new(forward, &wanted, &cotangents.iter().map(Option::is_some).collect::<Vec<_>>())
+}
+
+fn history_op(forward: &Loop, cx: &BackwardContext<'_>) -> History {
+    History {
+        steps: forward.clone(),
+        seeded: cx.cotangents().iter().map(Option::is_some).collect(),
+    }
+}
+
+/// The gradient of each of a loop's inputs, where it has one.
+type Gradients = Vec<Option<Tensor>>;
+
+fn by_input(targets: &[Option<usize>], outputs: Vec<Tensor>, inputs: usize) -> Gradients {
+    let mut gradients = vec![None; inputs];
+    for (target, output) in targets.iter().zip(outputs) {
+        if let &Some(input) = target {
+            gradients[input] = Some(output);
+        }
+    }
+    gradients
+}
+
+fn set_gradients(gradients: Gradients, cx: &mut BackwardContext<'_>) -> Result<()> {
+    for (input, gradient) in gradients.into_iter().enumerate() {
+        match gradient {
+            Some(wide) => {
+                cx.set_gradient_with(input, |cx| wide.to_dtype(cx.input_dtype(input)?))?
+            }
+            None => cx.set_no_gradient(input),
+        }
+    }
+    Ok(())
+}
+
+/// Passes `cotangents` back through the steps of `range` alone.
+fn through(
+    forward: &Loop,
+    range: Range<usize>,
+    history: &[Tensor],
+    cotangents: &[Option<Tensor>],
+    cx: &BackwardContext<'_>,
+) -> Result<Gradients> {
+    let (part, roles) = (forward.with_length(range.len()), &forward.roles);
+    let rows = |x: &Tensor| x.slice(0, range.clone());
+    let (mut inputs, mut cotangents) = (cx.all_inputs()?, cotangents.to_vec());
+    for sequence in &mut inputs[roles.carries..roles.varying()] {
+        *sequence = rows(sequence)?;
+    }
+    for (output, cotangent) in cotangents.iter_mut().enumerate() {
+        if roles.results.get(output).is_none_or(|&role| role == Collect::Stack) {
+            *cotangent = cotangent.as_ref().map(rows).transpose()?;
+        }
+    }
+    let history = history.iter().map(rows).collect::<Result<Vec<_>>>()?;
+    let reversal = Reversal::new(&part, &liveness(&part, cx, &cotangents))?;
+    let reverse_inputs = reversal.inputs(&part, &inputs, &history, &cotangents)?;
+    Ok(by_input(&reversal.targets, reversal.reverse.apply(&reverse_inputs)?, inputs.len()))
+}
+
+/// The gradients by two loops: over the last step, and over the others.
+///
+/// Usually only the last step differs in its live carries. The others then need no gates, which would
+/// keep the planner from summing a weight's gradient in one product.
+fn with_last_step_apart(
+    forward: &Loop,
+    history: &[Tensor],
+    cx: &BackwardContext<'_>,
+) -> Result<Gradients> {
+    let Loop { length, reverse, roles: Roles { carries, .. }, .. } = *forward;
+    let [last, others] =
+        if reverse { [0..1, 1..length] } else { [length - 1..length, 0..length - 1] };
+    let mut cotangents = cx.cotangents().to_vec();
+    let of_last = through(forward, last.clone(), history, &cotangents, cx)?;
+    cotangents[..carries].clone_from_slice(&of_last[..carries]);
+    let mut gradients = through(forward, others.clone(), history, &cotangents, cx)?;
+
+    for (input, (gradient, of_last)) in gradients.iter_mut().zip(of_last).enumerate().skip(carries)
+    {
+        *gradient = match (of_last, gradient.take()) {
+            (None, None) => None,
+            (of_last, of_others) if input < forward.roles.varying() => {
+                let zeros = cx.input(input)?.zeros_like();
+                let mut parts = [
+                    of_others.map_or_else(|| zeros.slice(0, others.clone()), Ok)?,
+                    of_last.map_or_else(|| zeros.slice(0, last.clone()), Ok)?,
+                ];
+                parts.rotate_left(usize::from(reverse));
+                Some(Tensor::concat(&parts, 0)?)
+            }
+            (Some(of_last), Some(of_others)) => Some((of_last + of_others)?),
+            (of_last, of_others) => of_last.or(of_others),
+        };
+    }
+    Ok(gradients)
+}
+
 pub fn backward(forward: &Loop, cx: &mut BackwardContext<'_>) -> Result<()> {
-    let reversal = Reversal::of(forward, cx)?;
-    let history = (0..forward.roles.carries).map(|carry| cx.extra(carry)).collect::<Result<_>>()?;
-    let inputs = reversal.inputs(forward, history, cx)?;
+    let (liveness, inputs) = (liveness(forward, cx, cx.cotangents()), cx.all_inputs()?);
+    let history = (0..forward.roles.carries).map(|carry| cx.extra(carry));
+    let history = history.collect::<Result<Vec<_>>>()?;
+    if forward.length > 1 && !liveness.gated.is_empty() {
+        let history = history_op(forward, cx).of(&inputs, &history)?;
+        return set_gradients(with_last_step_apart(forward, &history, cx)?, cx);
+    }
+    let reversal = Reversal::new(forward, &liveness)?;
+    let inputs = reversal.inputs(forward, &inputs, &history, cx.cotangents())?;
     Reversal::finish(&reversal.targets, reversal.reverse.apply(&inputs)?, cx)
 }

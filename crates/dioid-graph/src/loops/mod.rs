@@ -1,19 +1,24 @@
 //! The one loop operation. `map`, `scan` and their gradients of every order are cases of it.
 
 mod backward;
+mod history;
+mod liveness;
 mod start;
 
 use std::sync::{Arc, OnceLock};
 
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
-use dioid_tensor::internal::{BatchContext, Batched, Record, SliceMut, move_axis};
+use dioid_tensor::internal::{BatchContext, Batched, KeyContext, Record, SliceMut, move_axis};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 use smallvec::SmallVec;
 
 pub use self::backward::Reversal;
+pub use self::history::History;
+pub use self::liveness::Liveness;
 
+use crate::keys;
 use crate::plan::{self, Plan};
 use crate::records::{borrowed, bytes, like};
 use crate::run::Runner;
@@ -91,6 +96,8 @@ pub struct Loop {
     pub reverse: bool,
     /// Whether the planner made this loop, of what must run step by step.
     pub(crate) is_residue: bool,
+    /// Whether it is a backward loop, which repeats the forward loop's operations.
+    recomputes: bool,
     /// For the whole loop, for its segments, and for those of its carries alone; each without and with
     /// the history.
     plans: [[Kept; 2]; 3],
@@ -104,7 +111,21 @@ impl Loop {
         length: usize,
         reverse: bool,
     ) -> Self {
-        Self { name, body, roles, length, reverse, is_residue: false, plans: Default::default() }
+        Self {
+            name,
+            body,
+            roles,
+            length,
+            reverse,
+            is_residue: false,
+            recomputes: false,
+            plans: Default::default(),
+        }
+    }
+
+    /// The same loop over so many steps.
+    fn with_length(&self, length: usize) -> Self {
+        Self::new(self.name, self.body.clone(), self.roles.clone(), length, self.reverse)
     }
 
     fn run(&self, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'_>>) -> Result<()> {
@@ -218,6 +239,10 @@ impl Op for Loop {
 
     fn differentiates_extras(&self) -> bool {
         true
+    }
+
+    fn keys(&self, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
+        if self.recomputes { Ok(Vec::new()) } else { keys::of_loop(self, cx) }
     }
 
     fn options(&self) -> String {

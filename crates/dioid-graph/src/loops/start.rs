@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dioid_tensor::internal::{Buffer, adopt};
-use dioid_tensor::{Result, Tensor};
+use dioid_tensor::{DType, Result, Tensor};
 
 use super::{Loop, Roles, Scheduler};
 use crate::body::Body;
@@ -14,8 +14,8 @@ impl Loop {
     /// `inputs`.
     pub fn over(
         name: &'static str,
-        body: Body,
-        roles: Roles,
+        mut body: Body,
+        mut roles: Roles,
         (length, reverse): (usize, bool),
         inputs: &[Tensor],
         scheduler: Option<&dyn Scheduler>,
@@ -23,19 +23,29 @@ impl Loop {
         /// From this much work, a step that was computed as it was recorded is not computed again.
         const HEAVY: usize = 1 << 22;
 
-        let resumes = length > 0
-            && body.work() >= HEAVY
-            && body.results.iter().all(|one| !one.is_stand_in() && one.device().is_cpu());
-        let (inputs, steps) = (
-            [inputs, &body.captures].concat(),
-            Arc::new(Self::new(name, body.record, roles, length, reverse)),
-        );
-        match scheduler {
-            Some(scheduler) => scheduler.apply(Arc::unwrap_or_clone(steps), &inputs),
-            None if resumes => adopt(steps.clone(), &borrowed(&inputs), |history| {
-                steps.resume(&inputs, body.results, history)
-            }),
-            None => Arc::unwrap_or_clone(steps).apply(&inputs),
+        let mut inputs = [inputs, &body.captures].concat();
+        if body.takes_step(name, roles.varying())? {
+            let indices = match inputs.iter().any(Tensor::lacks_values) {
+                true => Tensor::stand_in([length], DType::I64),
+                false => Tensor::arange(length),
+            };
+            inputs.insert(roles.varying(), indices?.to_device(inputs[0].device())?);
+            roles.sequences += 1;
+        }
+        let is_heavy = length > 0 && body.work() >= HEAVY;
+        let first = body.results.filter(|results| {
+            is_heavy && results.iter().all(|one| !one.is_stand_in() && one.device().is_cpu())
+        });
+        let steps = Self::new(name, body.record, roles, length, reverse);
+        match (scheduler, first) {
+            (Some(scheduler), _) => scheduler.apply(steps, &inputs),
+            (None, Some(first)) => {
+                let steps = Arc::new(steps);
+                adopt(steps.clone(), &borrowed(&inputs), |history| {
+                    steps.resume(&inputs, first, history)
+                })
+            }
+            (None, None) => steps.apply(&inputs),
         }
     }
 
@@ -77,9 +87,8 @@ impl Loop {
             (own, *out) = if self.reverse { (high, low) } else { (low, high) };
             one.as_input().copy_to(own)?;
         }
-        let steps =
-            Self::new(self.name, self.body.clone(), self.roles.clone(), later, self.reverse);
-        steps.run(&rest.iter().map(Tensor::as_input).collect::<Vec<_>>(), outputs)?;
+        self.with_length(later)
+            .run(&rest.iter().map(Tensor::as_input).collect::<Vec<_>>(), outputs)?;
         buffers
             .into_iter()
             .zip(&shapes)

@@ -9,6 +9,7 @@ use dioid_tensor::{Result, Tensor};
 use super::assembly::is_fusable;
 use super::elementwise::Pointwise;
 use crate::call::Call;
+use crate::loops::History;
 use crate::records::{Values, borrowed, like, record};
 
 /// `body` with calls inlined, without detaching or dead steps, and with masks as numbers.
@@ -24,6 +25,8 @@ fn inline(body: &Record, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
         let inputs = values.get(&step.inputs);
         if let Some(call) = (&*step.op as &dyn Any).downcast_ref::<Call>() {
             values.set(step.made(), inline(&call.body, &inputs)?);
+        } else if let Some(history) = (&*step.op as &dyn Any).downcast_ref::<History>() {
+            values.set(step.made(), history.among(&inputs).to_vec());
         } else if step.op.detaches() || changes_nothing(body, step) {
             values.set(step.made(), inputs);
         } else if step.op.pointwise() == Some(Function::Select)
@@ -52,9 +55,9 @@ fn inline(body: &Record, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
     Ok(values.get(&body.results))
 }
 
-/// Whether a step is a view of its input as it is, which a tracked tensor's `sum_to` may leave.
+/// Whether a step is a view of its first input as it is, like a gate or a tracked tensor's `sum_to`.
 fn changes_nothing(body: &Record, step: &Step) -> bool {
-    let [input] = step.inputs[..] else { return false };
+    let [input, ..] = step.inputs[..] else { return false };
     let [from, to] =
         [input, step.outputs.start].map(|value| body.values[value].as_input().layout());
     step.op.view(from, to).as_ref() == Some(from)

@@ -192,3 +192,19 @@ fn infinite_outputs_pass_nothing() {
 fn a_batch_of_keys_is_refused() {
     assert_error(Semiring::sampled(&Key::new(1).split(3).unwrap()), &["key", "[3]"]);
 }
+
+#[test]
+fn two_products_with_one_key_in_a_backward_pass_are_an_error() {
+    let x = Rng::new(9).normal(&[3, 3], 1.0, F32).tracked();
+    let (square, other) = (matmul(&x, &x, &sampled(1)).unwrap(), sum(&x, 0, &sampled(1)).unwrap());
+    let total = |seed| sum(&square, 0, &sampled(seed)).unwrap().sum_all().unwrap();
+    let words = ["grad", "2 sampled", "the key 1", "Key::split"];
+    assert_error(grad(&total(1), &x), &words);
+    assert_error(grad(&(&square + &other).unwrap().sum_all().unwrap(), &x), &words);
+
+    // Only the products that the pass goes through count.
+    assert_eq!(values(&counts(&other, &x)).iter().sum::<f64>(), 3.0);
+    assert_eq!(values(&grad(&total(1), &square).unwrap()).iter().sum::<f64>(), 3.0);
+    let distinct = total(2);
+    assert_eq!(bits(&grad(&distinct, &x).unwrap()), bits(&grad(&distinct, &x).unwrap()));
+}

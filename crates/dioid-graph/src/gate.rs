@@ -1,0 +1,56 @@
+//! Identities whose gradient passes only in places. They select, so that NaN does not pass either.
+
+use dioid_tensor::internal::Layout;
+use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use dioid_tensor::{Op, Result, Tensor};
+
+/// `x`, whose gradient is zero where the bool `open`, which broadcasts to it, is false.
+pub fn gate(x: &Tensor, open: &Tensor) -> Result<Tensor> {
+    Gate::apply(&[x, open])
+}
+
+/// `x`, whose gradient is zero where it would be NaN.
+pub fn gate_nan(x: &Tensor) -> Result<Tensor> {
+    Gate::apply(&[x])
+}
+
+/// A view of its first input, which the planner drops.
+struct Gate;
+
+impl Gate {
+    fn apply(inputs: &[&Tensor]) -> Result<Tensor> {
+        // A tensor in a record may be tracked when that is replayed.
+        let x = inputs[0];
+        let may_have_gradient = x.is_tracked() || (x.is_recorded() && x.dtype().is_float());
+        if may_have_gradient { Tensor::apply(Self, inputs) } else { Ok(x.clone()) }
+    }
+}
+
+impl Op for Gate {
+    fn name(&self) -> &str {
+        "gate"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        cx.output(cx.input(0)?.shape(), cx.input(0)?.dtype())
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let x = cx.input(0)?;
+        cx.all_outputs().try_for_each(|out| x.copy_to(out))
+    }
+
+    fn view(&self, x: &Layout, _: &Layout) -> Option<Layout> {
+        Some(x.clone())
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_input(1);
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let cotangent = cx.cotangent(0)?;
+        let open = if cx.input_count() > 1 { cx.input(1)? } else { cotangent.eq(&cotangent)? };
+        cx.set_gradient(0, open.select(cotangent, 0)?)
+    }
+}

@@ -1,0 +1,17 @@
+//! The keys of the sampled products in a body. A loop [folds](fold_step) its step into those that
+//! would be the same in every step, and a backward pass [lists](of_record) them to find repeats.
+
+mod fold;
+mod list;
+
+use std::any::Any;
+
+use dioid_tensor::Op;
+use dioid_tensor::internal::DrawKey;
+
+pub use self::fold::{Unrolled, fold_step};
+pub use self::list::{of_loop, of_record};
+
+fn is_draw_key(op: &dyn Op) -> bool {
+    (op as &dyn Any).is::<DrawKey>()
+}

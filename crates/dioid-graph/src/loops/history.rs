@@ -1,0 +1,78 @@
+//! A loop's history, as the backward loop of a gated loop reads it.
+//!
+//! A second derivative gives the whole history a cotangent, with zeros where the first one read no
+//! carry. Those would make every carry [live](super::liveness) at every step. So this operation
+//! remembers which carries were, and passes the history's cotangent back through those alone.
+
+use dioid_tensor::internal::Record;
+use dioid_tensor::op::{BackwardContext, ForwardContext, ShapeContext};
+use dioid_tensor::{Op, Result, Tensor};
+
+use super::{Liveness, Loop, Reversal};
+use crate::records::borrowed;
+
+/// Takes the loop's inputs and then its history, detached, and gives the history.
+#[derive(Clone)]
+pub struct History {
+    pub steps: Loop,
+    /// The loop's outputs that had cotangents in the first derivative.
+    pub seeded: Vec<bool>,
+}
+
+impl History {
+    /// `history`, with its gradient passing through this operation.
+    pub fn of(&self, inputs: &[Tensor], history: &[Tensor]) -> Result<Vec<Tensor>> {
+        let detached: Vec<_> = history.iter().map(Tensor::detach).collect();
+        Tensor::apply_many(self.clone(), &[borrowed(inputs), borrowed(&detached)].concat())
+    }
+
+    /// The history among this operation's inputs.
+    pub fn among<'a, T>(&self, inputs: &'a [T]) -> &'a [T] {
+        &inputs[self.steps.body.arguments.len()..]
+    }
+}
+
+impl Op for History {
+    fn name(&self) -> &str {
+        "history"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        (self.steps.body.arguments.len()..cx.input_count())
+            .try_for_each(|input| cx.output(cx.input(input)?.shape(), cx.input(input)?.dtype()))
+    }
+
+    fn evaluate(&self, inputs: &[&Tensor], _: bool) -> Result<Option<Vec<Tensor>>> {
+        Ok(Some(self.among(inputs).iter().map(|carries| carries.bare()).collect()))
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let history = self.among(cx.all_inputs());
+        history.iter().zip(cx.all_outputs()).try_for_each(|(carries, out)| carries.copy_to(out))
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let Self { steps, seeded } = self;
+        let (carries, mut inputs) = (steps.roles.carries, cx.all_inputs()?);
+        inputs.truncate(steps.body.arguments.len());
+        let zeros = |output: usize| {
+            (output < carries && seeded[output]).then(|| inputs[output].zeros_like())
+        };
+        let outputs = (0..steps.roles.results.len()).map(zeros);
+        let cotangents: Vec<_> = outputs.chain(cx.cotangents().iter().cloned()).collect();
+
+        let wanted: Vec<_> = (0..inputs.len()).map(|input| cx.wants(input)).collect();
+        let mut liveness = Liveness::new(steps, &wanted, seeded);
+        for (seeded, cotangent) in liveness.seeded.iter_mut().zip(&cotangents).skip(carries) {
+            *seeded = cotangent.is_some();
+        }
+        let reversal = Reversal::new(steps, &liveness)?;
+        let history = (0..carries).map(|carry| cx.output(carry)).collect::<Result<Vec<_>>>()?;
+        let inputs = reversal.inputs(steps, &inputs, &history, &cotangents)?;
+        Reversal::finish(&reversal.targets, reversal.reverse.apply(&inputs)?, cx)
+    }
+
+    fn body(&self) -> Option<&Record> {
+        self.steps.body()
+    }
+}

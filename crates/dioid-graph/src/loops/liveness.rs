@@ -1,0 +1,112 @@
+//! At which steps a loop's carries have cotangents.
+//!
+//! A carry is *live* at a step if something with a cotangent depends on the value that the step gives
+//! it. The plain loop passes nothing back from one that is not. A cotangent of zeros is not the same:
+//! it becomes NaN where it meets an infinite slope.
+
+use std::collections::HashMap;
+
+use dioid_cpu::pointwise::Function;
+use dioid_tensor::internal::{Record, Step};
+
+use super::Loop;
+use crate::paths::Activity;
+use crate::pullback::chosen;
+
+/// What a loop's backward pass must compute.
+pub struct Liveness {
+    /// The wanted inputs, and the carries that depend on those.
+    pub wanted: Vec<bool>,
+    /// The results, with the history after them, that have a cotangent at some step.
+    pub seeded: Vec<bool>,
+    /// The inputs that get a gradient.
+    pub reached: Vec<bool>,
+    /// The carries that are live at only some steps.
+    pub intermittent: Vec<usize>,
+    /// Those of them whose zeros could meet an infinite slope.
+    pub gated: Vec<usize>,
+    /// The arguments that each carry's cotangent reaches within a step.
+    pub reach: Vec<Vec<bool>>,
+    /// The arguments that get a gradient in every step.
+    pub steady: Vec<bool>,
+}
+
+impl Liveness {
+    /// `wanted` has a flag for each input, and `seeded` for each output and perhaps each history.
+    pub fn new(of: &Loop, wanted: &[bool], seeded: &[bool]) -> Self {
+        let ((body, _), carries) = (of.with_history(true), of.roles.carries);
+        let mut wanted = wanted.to_vec();
+        // Gradients pass from step to step through carries that the caller did not ask about.
+        let activity = loop {
+            let activity = Activity::new(&body, &wanted);
+            let new = chosen(carries, |carry| activity.moves(carry) && !wanted[carry]);
+            if new.is_empty() {
+                break activity;
+            }
+            new.into_iter().for_each(|carry| wanted[carry] = true);
+        };
+        let given = |result: usize| seeded.get(result) == Some(&true);
+        let reach: Vec<_> = (0..carries)
+            .map(|carry| activity.paths(|result| result == carry).arguments())
+            .collect();
+        let of_others = activity.paths(|result| result >= carries && given(result)).arguments();
+        let live_before = |live: &[bool]| -> Vec<bool> {
+            let fed = |to: usize| (0..carries).any(|from| live[from] && reach[from][to]);
+            (0..carries).map(|carry| of_others[carry] || fed(carry)).collect()
+        };
+
+        let last: Vec<_> = (0..carries).map(|carry| given(carry) && wanted[carry]).collect();
+        let (steps, first) = orbit(last, of.length, live_before);
+        let is_always_live = |carry: usize| steps.iter().all(|live| live[carry]);
+        let seeded: Vec<_> = (0..body.results.len())
+            .map(|result| match result < carries {
+                true => steps.iter().any(|live| live[result]) && activity.moves(result),
+                false => given(result) && activity.moves(result),
+            })
+            .collect();
+        let mut reached = activity.paths(|result| seeded[result]).arguments();
+        reached[..carries].copy_from_slice(&first);
+
+        let intermittent = chosen(carries, |carry| seeded[carry] && !is_always_live(carry));
+        let steady = activity.paths(|result| seeded[result] && !intermittent.contains(&result));
+        let needs_gate = |&carry: &usize| {
+            let own = activity.paths(|result| result == carry);
+            let gets_zeros = |value: usize| own.useful[value] && !steady.useful[value];
+            body.steps.iter().any(|step| step.made().any(gets_zeros) && !keeps_zeros(&body, step))
+        };
+        let gated = intermittent.iter().copied().filter(needs_gate).collect();
+        Self { wanted, seeded, reached, intermittent, gated, reach, steady: steady.arguments() }
+    }
+}
+
+/// The distinct sets of live carries among `length` steps, going back from the `last`, and the set
+/// before the first step. The sets soon repeat, so the time does not grow with `length`.
+///
+/// A loop without steps has the sets of an endless one, so that its shared inputs still get zeros.
+fn orbit(
+    last: Vec<bool>,
+    length: usize,
+    before: impl Fn(&[bool]) -> Vec<bool>,
+) -> (Vec<Vec<bool>>, Vec<bool>) {
+    let (mut sets, mut turns, mut live) = (Vec::<Vec<bool>>::new(), HashMap::new(), last);
+    while length == 0 || sets.len() < length {
+        if let Some(&start) = turns.get(&live) {
+            let period: usize = sets.len() - start;
+            let first = if length == 0 { 0 } else { start + (length - start) % period };
+            live.clone_from(&sets[first]);
+            break;
+        }
+        turns.insert(live.clone(), sets.len());
+        let earlier = before(&live);
+        sets.push(std::mem::replace(&mut live, earlier));
+    }
+    (sets, live)
+}
+
+/// Whether a step's gradients are zeros whenever its cotangent is, whatever its inputs hold.
+fn keeps_zeros(body: &Record, step: &Step) -> bool {
+    let floats: Vec<_> =
+        step.inputs.iter().map(|&value| body.values[value].dtype().is_float()).collect();
+    matches!(step.op.pointwise(), Some(Function::Select | Function::Copy))
+        || step.op.is_linear(&floats)
+}
