@@ -4,8 +4,8 @@ use dioid::DType::{F32, F64, I64};
 use dioid::checkpoint::{Schedule, Strategy, chain, checkpoint};
 use dioid::flow::{Recurrent, Scan, StepMask, associative_scan, map};
 use dioid::semiring::{Semiring, matmul};
-use dioid::{Key, Result, Tensor, grad};
-use testkit::{Rng, tensor};
+use dioid::{Key, Result, Tensor, Tree, grad};
+use testkit::{Rng, tensor, values};
 
 use crate::{agree, each_device, refuse};
 
@@ -123,5 +123,79 @@ fn the_recurrent_loop_and_masks() {
             );
         }
         refuse(device, &[mask], |x| StepMask::new(&x[0])?.packed_lengths());
+    });
+}
+
+/// The gradients of the sum of `y`, which must be finite.
+fn finite_gradients(y: &Tensor, targets: &[Tensor]) -> Result<Vec<Tensor>> {
+    let gradients = grad(&y.sum_all()?, &targets.to_vec())?;
+    assert!(gradients.iter().flat_map(values).all(f64::is_finite), "{gradients:?}");
+    Ok(gradients)
+}
+
+#[test]
+fn unused_carries_pass_nothing() {
+    let xs = tensor(&[2.0, 3.0, 0.5, 0.0, 0.0], &[5], F64);
+    each_device(|device| {
+        for schedule in [Schedule::DIRECT, Schedule::every(2).unwrap()] {
+            agree(device, "unused", &[xs.clone(), Tensor::scalar(1.5f64)], |x| {
+                let x = x.to_vec().tracked();
+                let step = |(a, b): (Tensor, Tensor), own: Tensor| {
+                    Ok((((own * &x[1])?.sqrt()?, a.log()?), b))
+                };
+                let init = (x[1].clone(), x[1].clone());
+                finite_gradients(&Scan::new().schedule(schedule).run(init, &x[0], step)?.1, &x)
+            });
+        }
+    });
+}
+
+#[test]
+fn padding_passes_nothing() {
+    each_device(|device| {
+        for (lengths, width) in [([3.0, 0.0, 1.0], 1), ([0.0; 3], 1), ([2.0, 3.0, 0.0], 2)] {
+            let (mut rng, lengths) = (Rng::new(5), tensor(&lengths, &[3], I64));
+            let mask = rng.integers(&[3, 3, width], 0..3, I64).ne(0).unwrap();
+            let within = Tensor::arange(3).unwrap().lt(lengths.unsqueeze(1)).unwrap();
+            let live = mask.and(within.unsqueeze(2)).unwrap();
+            let x = live.select(rng.normal(&[3, 3, 2], 1.0, F64), 0).unwrap();
+            let [h, w] = [&[3, 2][..], &[2]].map(|shape| rng.normal(shape, 1.0, F64));
+            for unroll in [false, true] {
+                let inputs = [&x, &h, &w, &mask, &lengths].map(Tensor::clone);
+                agree(device, "padding", &inputs, |all| {
+                    let x = all[..3].to_vec().tracked();
+                    let options = Recurrent::new().mask(&all[3]).lengths(&all[4]);
+                    let step = |own: Tensor, h: Tensor| {
+                        let h = ((own * &x[2])?.square()?.sqrt()? + h)?.tanh()?;
+                        Ok((h.clone(), h))
+                    };
+                    let options = options.unroll(unroll).go_backwards(unroll);
+                    finite_gradients(&options.run(&x[0], x[1].clone(), step)?.outputs, &x)
+                });
+            }
+        }
+    });
+}
+
+#[test]
+fn a_captured_sampled_semiring_draws_as_on_the_cpu() {
+    let (moves, semiring) =
+        (Rng::new(6).normal(&[2, 5, 3, 3], 1.0, F64), Semiring::sampled(&Key::new(2)).unwrap());
+    let moves = std::slice::from_ref(&moves);
+    let product = |xs: &Tensor, scan: &Scan| {
+        Ok(scan.run(xs.index(0, 0)?, xs, |state, x| Ok((matmul(&state, &x, &semiring)?, ())))?.0)
+    };
+    each_device(|device| {
+        let scheduled = Scan::new().schedule(Schedule::every(2).unwrap());
+        for scan in [Scan::new(), Scan::new().stepwise(true), scheduled] {
+            agree(device, "sampled", moves, |x| Ok(vec![map(&x[0], |xs| product(&xs, &scan))?]));
+            refuse(device, moves, |x| {
+                let xs = x[0].index(0, 0)?.tracked();
+                grad(&(product(&xs, &scan)? + product(&xs, &scan))?.sum_all()?, &xs)
+            });
+        }
+        agree(device, "sampled prefixes", moves, |x| {
+            Ok(vec![associative_scan(&x[0].index(0, 0)?, |a, b| matmul(&a, &b, &semiring))?])
+        });
     });
 }

@@ -1,7 +1,9 @@
 //! The masked recurrent loop of Keras, as a scan.
 
+mod elements;
 mod lengths;
 mod mask;
+mod padding;
 mod sequences;
 mod step;
 
@@ -9,6 +11,7 @@ use dioid_tensor::{Result, Tensor, Tree};
 
 pub use mask::StepMask;
 
+use self::padding::Padding;
 use self::sequences::Sequences;
 use crate::steps::check_successor;
 
@@ -86,8 +89,8 @@ impl Recurrent {
     /// Marks the *live* steps: the non-zero entries of a `[B, T]` or `[B, T, 1]` tensor of any dtype.
     ///
     /// Any other step leaves the states as they are and repeats the output before it, or gives zeros
-    /// if there is none. NaN computed there reaches no output or state, though it may reach
-    /// gradients. A `[B, T, W]` mask acts index by index along axis 1 of every state and output.
+    /// if there is none. It passes no gradient, whatever the inputs hold there. A `[B, T, W]` mask
+    /// acts index by index along axis 1 of every state and output.
     ///
     /// ```
     /// # use dioid_flow::{Recurrent, Tensor};
@@ -287,11 +290,22 @@ impl Recurrent {
             Ok((new.leaves(), output))
         };
         let (initial, constants) = (states.leaves(), constants.leaves());
-        let output = sequences.probe(&initial, &constants, &on_leaves)?;
-        let [last, all, finals] =
-            step::run(self, &sequences, initial, &constants, &output.to_dyn(), &|leaves| {
-                on_leaves(leaves).map(|(states, output)| (states, output.to_dyn()))
-            })?;
+        let (probe, output) = sequences.probe(&initial, &constants, &on_leaves)?;
+        // A layer's step has finite slopes at zeros.
+        let padding = match self.zero_input_for_mask {
+            true => None,
+            false => Padding::new(self, &sequences, &initial, &probe)?,
+        };
+        drop(probe);
+        let [last, all, finals] = step::run(
+            self,
+            &sequences,
+            padding,
+            initial,
+            constants,
+            &output.to_dyn(),
+            &|leaves| on_leaves(leaves).map(|(states, output)| (states, output.to_dyn())),
+        )?;
         Ok(RecurrentOutput {
             last_output: output.with_leaves(last)?,
             outputs: output.with_leaves(all)?,

@@ -1,5 +1,6 @@
 //! A recurrent loop's arguments, checked and put in the order of the visit.
 
+use dioid_graph::internal::Body;
 use dioid_tensor::internal::describe;
 use dioid_tensor::{DType, DynTree, Result, Tensor, Tree, bail};
 
@@ -117,14 +118,14 @@ impl Sequences {
         Ok(())
     }
 
-    /// The step's output, as stand-ins. A step that repeats an output carries it, and a scan's carry
-    /// must be known before the scan starts.
+    /// One call of the step, and its output as stand-ins. A step that repeats an output carries it,
+    /// and a scan's carry must be known before the scan starts.
     pub fn probe<Y: Tree>(
         &self,
         states: &[Tensor],
         constants: &[Tensor],
         step: &Call<'_, Y>,
-    ) -> Result<Y> {
+    ) -> Result<(Body, Y)> {
         let leaves = [states.to_vec(), self.inputs.clone(), constants.to_vec()];
         let steps = Steps {
             op: OP,
@@ -135,8 +136,9 @@ impl Sequences {
             scheduler: None,
             leaves,
         };
-        let output = steps.record(states, 0, step)?.1.map_leaves(|leaf| Ok(leaf.to_stand_in()))?;
+        let (body, output) = steps.record(states, 0, step)?;
+        let output = output.map_leaves(|leaf| Ok(leaf.to_stand_in()))?;
         self.check_rows("the step's output", &output.to_dyn())?;
-        Ok(output)
+        Ok((body, output))
     }
 }

@@ -1,8 +1,10 @@
 //! The masked step, and the scan or the unrolled loop that repeats it.
 
 use dioid_cpu::memory;
+use dioid_graph::internal::Unrolled;
 use dioid_tensor::{DType, DynTree, Error, Result, Tensor, Tree};
 
+use super::padding::Padding;
 use super::sequences::Sequences;
 use super::{OP, Recurrent};
 use crate::Scan;
@@ -22,8 +24,9 @@ type Step<'a> = dyn Fn(Carry, Inputs) -> Result<(Carry, Vec<Tensor>)> + 'a;
 pub fn run(
     options: &Recurrent,
     sequences: &Sequences,
+    padding: Option<Padding>,
     states: Vec<Tensor>,
-    constants: &Vec<Tensor>,
+    mut constants: Vec<Tensor>,
     output: &DynTree,
     step: &Call<'_, DynTree>,
 ) -> Result<[Vec<Tensor>; 3]> {
@@ -31,18 +34,26 @@ pub fn run(
     let repeats = (mask.is_some() || lengths.is_some()) && !options.zero_output_for_mask;
     let carries_output = repeats || options.last_only || *visits == 0;
     let zero_outputs = output.leaves().map_leaves(zeros)?;
+    if let Some(padding) = &padding {
+        constants = padding.gated(&constants)?;
+    }
 
     let masked_step = |(old, previous, time): Carry, (mut x, mask): Inputs, constants| {
         let live = live(mask, time.as_ref().zip(lengths.as_ref()))?;
+        let live = live.as_ref();
         if options.zero_input_for_mask {
-            x = choose(&live, x.clone(), &x.map_leaves(zeros)?)?;
+            x = choose(live, x.clone(), &x.map_leaves(zeros)?)?;
         }
-        let (new, own) = step([old.clone(), x, constants])?;
+        let leaves = [old.clone(), x, constants];
+        let (new, own) = match padding.as_ref().zip(live) {
+            Some((padding, live)) => padding.call(step, leaves, live)?,
+            None => step(leaves)?,
+        };
         output.check_like(OP, "the first step's output", &own, "a later step's")?;
-        let y = choose(&live, own.leaves(), if repeats { &previous } else { &zero_outputs })?;
+        let y = choose(live, own.leaves(), if repeats { &previous } else { &zero_outputs })?;
         let time = time.map(|time| time + if options.go_backwards { -1 } else { 1 }).transpose()?;
         let keep = |kept: bool| if kept { y.clone() } else { Vec::new() };
-        Ok(((choose(&live, new, &old)?, keep(carries_output), time), keep(!options.last_only)))
+        Ok(((choose(live, new, &old)?, keep(carries_output), time), keep(!options.last_only)))
     };
 
     let first_time = if options.go_backwards { *steps as i64 - 1 } else { 0 };
@@ -53,7 +64,7 @@ pub fn run(
     let ((states, previous, _), outputs) = if options.unroll && *visits > 0 {
         unrolled(*visits, init, &xs, &|carry, x| masked_step(carry, x, constants.clone()))?
     } else {
-        Scan::new().run_with(init, &xs, constants, masked_step)?
+        Scan::new().run_with(init, &xs, &constants, masked_step)?
     };
 
     let axis = isize::from(!options.time_major);
@@ -85,14 +96,14 @@ fn live(mask: Option<Tensor>, clock: Option<(&Tensor, &Tensor)>) -> Result<Optio
 }
 
 /// `tensor` with axes of size 1 after its own.
-fn with_rank(tensor: &Tensor, rank: usize) -> Result<Tensor> {
+pub fn with_rank(tensor: &Tensor, rank: usize) -> Result<Tensor> {
     let mut shape = tensor.shape().to_vec();
     shape.resize(rank, 1);
     tensor.reshape(shape)
 }
 
 /// Each of `new` where the step is live, and its partner in `old` elsewhere.
-fn choose(live: &Option<Tensor>, new: Vec<Tensor>, old: &[Tensor]) -> Result<Vec<Tensor>> {
+pub fn choose(live: Option<&Tensor>, new: Vec<Tensor>, old: &[Tensor]) -> Result<Vec<Tensor>> {
     let Some(live) = live else { return Ok(new) };
     new.iter().zip(old).map(|(new, old)| with_rank(live, new.rank())?.select(new, old)).collect()
 }
@@ -105,9 +116,15 @@ fn unrolled(
     step: &Step<'_>,
 ) -> Result<(Carry, Vec<Tensor>)> {
     let mut columns: Vec<Vec<Tensor>> = Vec::new();
+    let mut steps = Unrolled::new(OP);
     for visit in 0..visits {
-        let y;
-        (carry, y) = step(carry, xs.map_leaves(|sequence| sequence.index(0, visit))?)?;
+        let given = (carry, xs.map_leaves(|sequence| sequence.index(0, visit))?);
+        let mut leaves = steps.step(given.leaves(), |leaves| {
+            let (carry, x) = given.with_leaves(leaves)?;
+            Ok(step(carry, x)?.leaves())
+        })?;
+        let y = leaves.split_off(given.0.leaves().len());
+        carry = given.0.with_leaves(leaves)?;
         while columns.len() < y.len() {
             columns.push(memory::with_capacity(visits).map_err(|e| Error::from(e).in_op(OP))?);
         }

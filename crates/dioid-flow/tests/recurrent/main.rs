@@ -3,4 +3,5 @@
 mod errors;
 mod masks;
 mod options;
+mod padding;
 mod trees;

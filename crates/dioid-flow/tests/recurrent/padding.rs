@@ -1,0 +1,194 @@
+//! Steps that are not live pass no gradient.
+
+use dioid_flow::DType::{F64, I8, I16, I32, I64, U8, U16};
+use dioid_flow::{Axis, Recurrent, Result, Tensor, Tree, grad};
+use dioid_graph::trace;
+use testkit::{Rng, assert_close, assert_error, check_gradients, property, tensor, values};
+
+const PADDINGS: [f64; 4] = [0.0, f64::NAN, f64::INFINITY, -1.0];
+
+/// From the input, the state and two shared tensors, to the new state.
+type Step = fn(&Tensor, &Tensor, &[Tensor]) -> Result<Tensor>;
+
+/// Its slope is infinite at an input of zeros, and it is NaN at a negative one.
+fn normalised(x: &Tensor, h: &Tensor, shared: &[Tensor]) -> Result<Tensor> {
+    let projected = x.sqrt()?.matmul(&shared[0])?;
+    let size = projected.square()?.sum(Axis::keepdim(-1))?.sqrt()?;
+    ((projected / size)? + (h * &shared[1])?)?.tanh()
+}
+
+fn attending(x: &Tensor, h: &Tensor, shared: &[Tensor]) -> Result<Tensor> {
+    (x.log()?.matmul(&shared[0])? + h)?.softmax(-1)? * &shared[1]
+}
+
+/// The first and second derivatives of `f`, which gives the terms of a loss.
+fn derivatives(inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>) -> Vec<Tensor> {
+    // The term of `anchor` keeps a loss without live steps from being an error.
+    let (inputs, anchor) = (inputs.to_vec(), Tensor::scalar(1.0f64)).tracked();
+    let total = |terms: Vec<Tensor>| {
+        let sum = terms.iter().try_fold(anchor.clone(), |sum, x| sum + x.sin()?.sum_all());
+        grad(&sum.unwrap(), &(inputs.clone(), anchor.clone())).unwrap().0
+    };
+    let first = total(f(&inputs).unwrap());
+    [total(first.clone()), first].concat()
+}
+
+#[track_caller]
+fn assert_same_and_finite(got: &[Tensor], want: &[Tensor]) {
+    for (got, want) in got.iter().zip(want) {
+        assert!(values(want).iter().all(|x| x.is_finite()));
+        assert_close(got, &values(want), 1e-9);
+    }
+}
+
+/// The outputs of the live steps and the last states, with each row run alone on its live steps.
+/// `all` is `x`, `h0` and the shared tensors, and `live` is `[B, T]`.
+fn row_by_row(all: &[Tensor], live: &Tensor, visits: &[usize], step: Step) -> Result<Vec<Tensor>> {
+    let mut terms = Vec::new();
+    for row in 0..live.shape()[0] {
+        let (mut h, live) = (all[1].slice(0, row..row + 1)?, values(&live.index(0, row)?));
+        for &time in visits.iter().filter(|&&time| live[time] != 0.0) {
+            h = step(&all[0].slice(0, row..row + 1)?.index(1, time)?, &h, &all[2..])?;
+            terms.push(h.clone());
+        }
+        terms.push(h);
+    }
+    Ok(terms)
+}
+
+/// The same from the loop. One shared tensor is a constant, and the other is captured.
+fn batched(all: &[Tensor], options: Recurrent, reads: bool, step: Step) -> Result<Vec<Tensor>> {
+    let options = options.zero_output_for_mask(true);
+    let y = options.run_with(&all[0], all[1].clone(), &all[3], |x, h, constant| {
+        if reads {
+            x.to_vec::<f64>()?;
+        }
+        step(&x, &h, &[all[2].clone(), constant]).map(|h| (h.clone(), h))
+    })?;
+    Ok(vec![y.outputs, y.states])
+}
+
+/// `[x, h0, w, scale]`, where `x` is positive if `live` and is `padding` elsewhere.
+fn arguments(rng: &mut Rng, live: &Tensor, padding: f64) -> Vec<Tensor> {
+    let x = (rng.normal(&[live.shape(), &[2]].concat(), 1.0, F64).abs().unwrap() + 0.3).unwrap();
+    let x = live.unsqueeze(-1).unwrap().select(x, padding).unwrap();
+    let h0 = rng.normal(x.index(1, 0).unwrap().shape(), 1.0, F64);
+    vec![x, h0, rng.normal(&[2, 2], 1.0, F64), rng.normal(&[2], 1.0, F64)]
+}
+
+#[test]
+fn derivatives_are_those_of_each_row_alone() {
+    property(150, (1..4usize, 1..5usize, 0..u64::MAX), |(rows, steps, seed)| {
+        let mut rng = Rng::new(seed);
+        let [backwards, unroll, reads] = [0; 3].map(|_| rng.below(2) == 0);
+        let mut options = Recurrent::new().go_backwards(backwards).unroll(unroll);
+        let mut live = Tensor::full([rows, steps], true).unwrap();
+        let form = rng.below(3);
+        if form != 0 {
+            live = rng.integers(&[rows, steps], 0..2, I64).ne(0).unwrap();
+            options = options.mask(&live);
+        }
+        if form != 1 {
+            let lengths = rng.integers(&[rows], 0..=steps as i64, I64);
+            let within = Tensor::arange(steps).unwrap().lt(lengths.unsqueeze(1)).unwrap();
+            (live, options) = (live.and(within).unwrap(), options.lengths(&lengths));
+        }
+        let mut visits: Vec<_> = (0..steps).collect();
+        if backwards {
+            visits.reverse();
+        }
+        visits.truncate(1 + rng.below(2 * steps));
+        options = options.max_steps(visits.len());
+
+        let (padding, step) =
+            (PADDINGS[rng.below(4)], [normalised as Step, attending][rng.below(2)]);
+        let all = arguments(&mut rng, &live, padding);
+        assert_same_and_finite(
+            &derivatives(&all, |all| batched(all, options.clone(), reads, step)),
+            &derivatives(&all, |all| row_by_row(all, &live, &visits, step)),
+        );
+    });
+}
+
+#[test]
+fn a_traced_loop_finds_its_live_steps_when_it_runs() {
+    let like = Tensor::full([2, 3], true).unwrap();
+    let traced = trace(&(arguments(&mut Rng::new(1), &like, 0.0), like), |(all, live)| {
+        batched(&all, Recurrent::new().mask(&live), false, normalised)
+    })
+    .unwrap();
+    for live in [[0., 1., 0., 0., 0., 0.], [0.; 6], [1., 1., 0., 0., 0., 1.]] {
+        let live = tensor(&live, &[2, 3], F64).ne(0).unwrap();
+        let all = arguments(&mut Rng::new(2), &live, f64::NAN);
+        assert_same_and_finite(
+            &derivatives(&all, |all| traced.run(&(all.to_vec(), live.clone()))),
+            &derivatives(&all, |all| row_by_row(all, &live, &[0, 1, 2], normalised)),
+        );
+    }
+}
+
+#[test]
+fn each_index_of_a_wide_mask_is_a_row_of_its_own() {
+    property(24, (0..4usize, 0..u64::MAX), |(padding, seed)| {
+        let mut rng = Rng::new(seed);
+        let live = rng.integers(&[2, 4, 3], 0..2, I64).ne(0).unwrap();
+        let all = arguments(&mut rng, &live, PADDINGS[padding]);
+        let options = Recurrent::new().mask(&live).unroll(seed % 2 == 0);
+        let lanes = |all: &[Tensor]| {
+            let [x, h0] = [all[0].transpose(1, 2)?.reshape([6, 4, 2])?, all[1].reshape([6, 2])?];
+            let live = live.transpose(1, 2)?.reshape([6, 4])?;
+            row_by_row(&[&[x, h0], &all[2..]].concat(), &live, &[0, 1, 2, 3], normalised)
+        };
+        assert_same_and_finite(
+            &derivatives(&all, |all| batched(all, options.clone(), false, normalised)),
+            &derivatives(&all, lanes),
+        );
+    });
+}
+
+#[test]
+fn a_row_without_steps_may_divide_by_its_length() {
+    let lengths = tensor(&[2.0, 0.0], &[2], I64);
+    let (x, w) = (tensor(&[1., 3., 5., 7.], &[2, 2], F64), Tensor::scalar(2.0f64).tracked());
+    let (options, sizes) = (Recurrent::new().lengths(&lengths), lengths.to_dtype(F64).unwrap());
+    let mean = |x: Tensor, sum: Tensor| Ok(((), (sum + (x * &w)? / &sizes)?));
+    let y = options.run(&x, Tensor::zeros([2], F64).unwrap(), mean).unwrap();
+    assert_close(&grad(&y.states.sum_all().unwrap(), &w).unwrap(), &[2.0], 0.0);
+}
+
+#[test]
+fn an_infinite_slope_at_a_live_step_stays() {
+    let x = tensor(&[0., 4., 9., 1., 1., 1.], &[2, 3], F64).tracked();
+    let options = Recurrent::new().lengths(&tensor(&[2.0, 0.0], &[2], I64));
+    let step = |x: Tensor, sum: Tensor| Ok(((), (sum + x.sqrt())?));
+    let y = options.run(&x, Tensor::zeros([2], F64).unwrap(), step).unwrap();
+    let gradient = grad(&y.states.sum_all().unwrap(), &x).unwrap();
+    assert_eq!(values(&gradient), [f64::INFINITY, 0.25, 0.0, 0.0, 0.0, 0.0]);
+}
+
+#[test]
+fn a_step_that_mixes_rows_sees_the_padding_and_has_true_gradients() {
+    let x = tensor(&[1., 2., 3., 10., 5., 6.], &[3, 2], F64);
+    let options = Recurrent::new().lengths(&tensor(&[2.0, 1.0, 2.0], &[3], I64));
+    let run = |x: &Tensor, centre: fn(&Tensor) -> Result<Tensor>| -> Result<Tensor> {
+        let step = |x: Tensor, sum: Tensor| Ok(((), (sum + (&x - centre(&x))?)?));
+        Ok(options.run(x, Tensor::zeros([3], F64)?, step)?.states)
+    };
+    assert_close(&run(&x, Tensor::mean_all).unwrap(), &[-6.0, 0.0, 2.0], 1e-12);
+    for centre in [Tensor::mean_all, |x: &Tensor| x.logsumexp(0)] {
+        check_gradients(std::slice::from_ref(&x), |x| run(&x[0], centre)?.sin());
+    }
+}
+
+#[test]
+fn lengths_have_any_integer_dtype() {
+    let x = Tensor::ones([2, 300], F64).unwrap();
+    let run = |lengths: &[f64], dtype| {
+        let options = Recurrent::new().lengths(&tensor(lengths, &[2], dtype)).go_backwards(true);
+        options.run(&x, Tensor::zeros([2], F64)?, |x, sum: Tensor| Ok(((), (sum + x)?)))
+    };
+    for dtype in [I64, I32, I16, U16, I8, U8] {
+        assert_close(&run(&[127.0, 0.0], dtype).unwrap().states, &[127.0, 0.0], 0.0);
+    }
+    assert_error(run(&[1.0, -1.0], I8), &["lengths[1] is -1"]);
+}
