@@ -119,8 +119,9 @@ fn pull_back(
             "the result to differentiate is not tracked; call `tracked` on the targets before computing it"
         );
     }
-    let outputs: Vec<_> = roots.iter().map(|(output, _)| output).collect();
-    Tag::innermost(op, &outputs)?.map(|tag| tag.note_gradient(op)).transpose()?;
+    let sources: Vec<_> =
+        roots.iter().flat_map(|(output, cotangent)| [output, cotangent]).collect();
+    Tag::innermost(op, &sources)?.map(|tag| tag.note_gradient(op)).transpose()?;
 
     let targets: Vec<_> = targets.into_iter().map(|(_, target)| target).collect();
     let mut pass = Pass::new(track, Some(Vec::new()));
@@ -140,8 +141,8 @@ fn pull_back(
     if !track {
         return gradients.map_leaves(|gradient| Ok(gradient.detach().into_gradient()));
     }
-    // One node stands for all outputs, so that the ties do not grow with outputs times targets.
-    let loss = tie(outputs[0], &outputs[1..]);
+    // One node stands for the whole loss, so that the ties do not grow with outputs times targets.
+    let loss = tie(sources[0], &sources[1..]);
     gradients.map_leaves(|gradient| Ok(tie(gradient, &[&loss]).into_gradient()))
 }
 

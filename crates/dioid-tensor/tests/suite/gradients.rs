@@ -266,6 +266,7 @@ fn higher_derivatives_may_be_zero() -> Result<()> {
     let (x, y, z) = (vector(&[3.0]), vector(&[4.0]), vector(&[5.0])).tracked();
     let mut derivative = ((&x * &y)? + &z)?;
     assert_eq!(values(&grad(&grad(&derivative, &x)?.square()?, &z)?), [0.0]);
+    assert_eq!(values(&grad(&vjp(&x.floor()?, &y, &x)?, &y)?), [0.0]);
     for want in [4.0, 0.0, 0.0, 0.0] {
         derivative = grad(&derivative, &x)?;
         assert_eq!(values(&derivative), [want]);
