@@ -43,7 +43,7 @@ fn a_traced_call_is_one_node() {
 fn the_function_may_read_values_and_its_errors_are_passed_on() {
     check_gradients(&inputs()[..2], |x| {
         checkpoint(&(x[0].clone(), x[1].clone()), |(a, b)| {
-            if a.sum_all()?.item::<f64>()? > 9.0 { b.exp() } else { a.sin() }
+            if a.sum_all()?.item::<f64>()? > 9.0 { b.exp() } else { a.sin()?.matmul(&b) }
         })
     });
     assert_error(checkpoint(&inputs(), |[a, _, c]| a.matmul(&c)), &["matmul", "3", "4"]);
