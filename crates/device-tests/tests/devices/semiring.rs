@@ -69,7 +69,8 @@ fn products_agree(semirings: &[Semiring], dtypes: &[DType], specials: &[&[f64]])
                         matmul(&x[0], &x[1], semiring)?,
                         matmul(&x[0].detach(), &x[1].detach(), semiring)?,
                     ];
-                    results.extend([sum(&x[0], -1, semiring)?, sum(&x[1], -2, semiring)?]);
+                    let own = |index: i64| semiring.for_step(&Tensor::scalar(index));
+                    results.extend([sum(&x[0], -1, &own(0)?)?, sum(&x[1], -2, &own(1)?)?]);
                     if semiring.name().starts_with('m') {
                         let (product, total) = (
                             matmul_argmax(&x[0], &x[1], semiring)?,
