@@ -60,6 +60,11 @@ pub fn chain(
         return Ok(steps.run(dtype)?.0);
     }
     let rebased = Steps { rebase: Rebase::of(semiring), ..steps };
+    // A record serves other values too, so these cannot tell whether rebasing is enough.
+    let is_recorded = xs.is_recorded() || init.as_ref().is_some_and(Tensor::is_recorded);
+    if is_recorded && !xs.is_stand_in() && rebased.rebase.is_some() {
+        return steps.run(DType::F64)?.0.to_dtype(dtype);
+    }
     let product = match (rebased.run(wide)?, rebased.rebase) {
         ((last, Some(offset)), Some(rebase)) => rebase.restore(&last, &offset)?,
         ((last, _), _) => Some(last),

@@ -69,10 +69,8 @@ impl Rebase {
         if restored.is_stand_in() {
             return Ok(Some(restored));
         }
-        // Either choice computes the same function, so a loop's body need not know that values were read.
-        let bound = (restored.bare().abs()?.maximum(4)? * MOST_CANCELLATION)?;
-        let is_spoiled =
-            state.bare().abs()?.gt(bound)?.and(live.bare())?.max_all()?.item::<bool>()?;
+        let bound = (restored.detach().abs()?.maximum(4)? * MOST_CANCELLATION)?;
+        let is_spoiled = state.detach().abs()?.gt(bound)?.and(&live)?.max_all()?.item::<bool>()?;
         Ok((!is_spoiled).then_some(restored))
     }
 

@@ -80,7 +80,12 @@ fn an_entry_that_stays_behind_its_row_keeps_its_digits() {
     let xs = Rng::new(8).normal(&[2000, 3, 3], 0.5, F32) + testkit::tensor(&means, &[3, 3], F32);
     for s in [Semiring::LOG, Semiring::MAX_PLUS, Semiring::ENTROPY] {
         let xs = s.lift(xs.as_ref().unwrap()).unwrap();
+        // In a map, the first chain has no such entry.
+        let both = Tensor::stack(&[xs.zeros_like(), xs.clone()], 0).unwrap();
         assert_as_in_f64(&[xs], 1e-6, |x| chain(&x[0], None, &s, Schedule::budget(2000)?));
+        assert_as_in_f64(&[both], 1e-6, |x| {
+            dioid_flow::map(&x[0], |xs| chain(&xs, None, &s, Schedule::DIRECT))?.index(0, 1)
+        });
     }
 }
 

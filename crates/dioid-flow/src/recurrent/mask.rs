@@ -182,8 +182,10 @@ impl Op for Question {
     #[cfg(feature = "cuda")]
     fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
         let [mask] = cx.inputs()?;
-        let (counts, steps) = (mask.to_dtype(DType::I64)?.sum(1)?, mask.shape()[1]);
-        let any = |flags: Tensor| flags.to_dtype(DType::I64)?.sum_all()?.gt(0);
+        // Sums of integers would wait for their check, so these count in floats.
+        let counts = mask.to_dtype(DType::F64)?.sum(1)?.to_dtype(DType::I64)?;
+        let steps = mask.shape()[1];
+        let any = |flags: Tensor| flags.to_dtype(DType::F32)?.sum_all()?.gt(0);
         let has_gap =
             || any(mask.slice(1, steps.min(1)..)?.gt(mask.slice(1, ..steps.max(1) - 1))?);
         Ok(vec![match self {
