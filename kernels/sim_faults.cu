@@ -1,4 +1,4 @@
-// PTX: crates/cuda-sim/tests/ptx
+// PTX: crates/testing/cuda-sim/tests/ptx
 // PTX may use local memory.
 // One deliberately faulty kernel for each check of the simulator.
 

@@ -1,4 +1,4 @@
-// PTX: crates/cuda-sim/tests/ptx
+// PTX: crates/testing/cuda-sim/tests/ptx
 // PTX may use local memory.
 // Arithmetic for the simulator's tests. Thread i reads x[i] and y[i], and writes one row of results.
 #include <cuda_fp16.h>

@@ -1,4 +1,4 @@
-// PTX: crates/cuda-sim/tests/ptx
+// PTX: crates/testing/cuda-sim/tests/ptx
 // Correct kernels for the simulator's tests: memory spaces, barriers, warps, atomics and calls.
 
 using i64 = long long;

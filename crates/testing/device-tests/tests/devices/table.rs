@@ -15,7 +15,7 @@ use testkit::DTYPES;
 
 use crate::each_device;
 
-const PAGE: &str = include_str!("../../../../docs/cuda.md");
+const PAGE: &str = include_str!("../../../../../docs/cuda.md");
 
 /// Makes tensors of ones.
 struct Ones<'a>(&'a Device, DType);
