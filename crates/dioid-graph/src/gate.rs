@@ -15,7 +15,7 @@ pub fn gate_nan(x: &Tensor) -> Result<Tensor> {
 }
 
 /// A view of its first input, which the planner drops.
-struct Gate;
+pub struct Gate;
 
 impl Gate {
     fn apply(inputs: &[&Tensor]) -> Result<Tensor> {

@@ -112,8 +112,8 @@ impl Semiring {
     /// cotangent to one term, drawn with its softmax weight, so that the gradient of a log-partition
     /// is an exact sample.
     ///
-    /// A draw depends on `key` and on the result's index alone. So give each product or sum its own
-    /// key, from [`Key::split`].
+    /// A draw depends on `key` and on the result's index alone. Two products or sums with one key in
+    /// a backward pass are an error; use [`Key::split`]. The library's loops fold the step into it.
     ///
     /// ```
     /// use dioid_semiring::{Key, Semiring, Tensor, grad, sum};

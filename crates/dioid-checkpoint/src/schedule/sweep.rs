@@ -166,7 +166,9 @@ impl Sweep<'_> {
             })
             .unzip();
         outputs.extend(history.into_iter().filter(|_| all));
-        self.runners[usize::from(all)].range(&inputs, &mut outputs, indices)
+        let [runner, other] = [all, !all].map(|all| &self.runners[usize::from(all)]);
+        runner.take_buffers(other)?;
+        runner.range(&inputs, &mut outputs, indices)
     }
 
     /// Passes the cotangents back through `turns`, whose carries fit in the slots from `slot` on.

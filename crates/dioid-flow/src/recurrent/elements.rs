@@ -65,6 +65,12 @@ pub fn mixes_rows(record: &Record, varying: usize, rows: usize) -> Result<bool> 
     }
     for step in &record.steps {
         let (kind, mut made) = (kind(record, step), None);
+        if kind == Kind::Opaque {
+            // An operation that refuses made-up inputs tells nothing.
+            let masks = reached_by_nan(record, step, &tainted).unwrap_or_default();
+            tainted[step.made()].iter_mut().zip(masks).for_each(|(slot, mask)| *slot = mask);
+            continue;
+        }
         for (at, &source) in step.inputs.iter().enumerate() {
             match (&tainted[source], kind) {
                 (None, _) | (_, Kind::Opaque) => {}
@@ -89,6 +95,35 @@ pub fn mixes_rows(record: &Record, varying: usize, rows: usize) -> Result<bool> 
         }
     }
     leaks.map_or(Ok(false), |leaks| leaks.item())
+}
+
+/// The elements of an opaque step's outputs that become NaN when its `tainted` inputs do.
+fn reached_by_nan(
+    record: &Record,
+    step: &Step,
+    tainted: &[Option<Tensor>],
+) -> Result<Vec<Option<Tensor>>> {
+    let is_float = |value: usize| record.values[value].dtype().is_float();
+    let mask = |value: usize| tainted[value].as_ref().filter(|_| is_float(value));
+    if step.inputs.iter().all(|&value| mask(value).is_none()) {
+        return Ok(Vec::new());
+    }
+    let run = |poisons: bool| {
+        // Ones are in the domain of most functions, and zeros are valid indices.
+        let input = |&value: &usize| {
+            let plain = filled(is_float(value), &record.values[value])?;
+            mask(value)
+                .filter(|_| poisons)
+                .map_or(Ok(plain.clone()), |mask| mask.select(f64::NAN, plain))
+        };
+        let inputs = step.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
+        apply_shared(step.op.clone(), &inputs.iter().collect::<Vec<_>>(), false)
+    };
+    let reached = |(poisoned, plain): (&Tensor, Tensor)| match plain.dtype().is_float() {
+        true => poisoned.is_nan()?.and(plain.is_nan()?.not()).map(Some),
+        false => Ok(None),
+    };
+    run(true)?.iter().zip(run(false)?).map(reached).collect()
 }
 
 /// Whether an elementwise operation combines the rows with those of a shared tensor. Such a tensor

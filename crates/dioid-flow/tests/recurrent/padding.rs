@@ -175,6 +175,12 @@ fn a_step_that_mixes_rows_sees_the_padding_and_has_true_gradients() {
         Ok(options.run(x, Tensor::zeros([3], F64)?, step)?.states)
     };
     assert_close(&run(&x, Tensor::mean_all).unwrap(), &[-6.0, 0.0, 2.0], 1e-12);
+    // The second step's maximum is in the padding.
+    assert_close(&run(&x, Tensor::max_all).unwrap(), &[-12.0, -2.0, -4.0], 1e-12);
+    let shares = |x: &Tensor| x.softmax(0)?.log();
+    let totals = x.logsumexp(0).unwrap();
+    let [first, both] = [values(&totals)[0], values(&totals).iter().sum()];
+    assert_close(&run(&x, shares).unwrap(), &[both, first, both], 1e-12);
     for centre in [Tensor::mean_all, |x: &Tensor| x.logsumexp(0)] {
         check_gradients(std::slice::from_ref(&x), |x| run(&x[0], centre)?.sin());
     }

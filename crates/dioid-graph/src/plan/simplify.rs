@@ -9,6 +9,7 @@ use dioid_tensor::{Result, Tensor};
 use super::assembly::is_fusable;
 use super::elementwise::Pointwise;
 use crate::call::Call;
+use crate::gate::Gate;
 use crate::loops::History;
 use crate::records::{Values, borrowed, like, record};
 
@@ -55,9 +56,10 @@ fn inline(body: &Record, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
     Ok(values.get(&body.results))
 }
 
-/// Whether a step is a view of its first input as it is, like a gate or a tracked tensor's `sum_to`.
+/// Whether a step is a gate, or a view of its one input as it is, which a tracked tensor's `sum_to` may
+/// leave. A view with more inputs stays, because it keeps alive the checks that give them.
 fn changes_nothing(body: &Record, step: &Step) -> bool {
-    let [input, ..] = step.inputs[..] else { return false };
+    let [input] = step.inputs[..] else { return (&*step.op as &dyn Any).is::<Gate>() };
     let [from, to] =
         [input, step.outputs.start].map(|value| body.values[value].as_input().layout());
     step.op.view(from, to).as_ref() == Some(from)

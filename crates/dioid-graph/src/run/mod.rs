@@ -4,7 +4,7 @@ mod compile;
 mod program;
 
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use dioid_cpu::parallel::{self, Threads, WORK_PER_THREAD};
 use dioid_tensor::internal::{Buffer, Slice, SliceMut};
@@ -172,6 +172,24 @@ impl Runner {
         &self.sizes
     }
 
+    /// Takes over those idle buffers of `other` that fit, and frees the rest. Runners of one body that
+    /// take turns then hold one set between them.
+    pub fn take_buffers(&self, other: &Self) -> Result<()> {
+        let Some(spare) = other.idle().pop() else { return Ok(()) };
+        let mut spare: Vec<_> = other.buffers.iter().zip(spare).collect();
+        let take = |kind @ &(dtype, len)| match spare.iter().position(|(own, _)| *own == kind) {
+            Some(at) => Ok(spare.swap_remove(at).1),
+            None => Buffer::unspecified(dtype, len),
+        };
+        let buffers = self.buffers.iter().map(take).collect::<Result<_>>()?;
+        self.idle().push(buffers);
+        Ok(())
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Vec<Buffer>>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Runs some steps on this thread, adding to the sums. The stacked outputs start at the first step.
     pub fn range(
         &self,
@@ -179,8 +197,7 @@ impl Runner {
         outputs: &mut [SliceMut<'_>],
         steps: Range<usize>,
     ) -> Result<()> {
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let kept = idle().pop();
+        let kept = self.idle().pop();
         let mut buffers = match kept {
             Some(buffers) => buffers,
             None => self
@@ -190,7 +207,7 @@ impl Runner {
                 .collect::<Result<_>>()?,
         };
         self.steps(inputs, outputs, steps, &mut buffers)?;
-        idle().push(buffers);
+        self.idle().push(buffers);
         Ok(())
     }
 
