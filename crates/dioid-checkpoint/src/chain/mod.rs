@@ -130,10 +130,14 @@ impl Steps<'_> {
     }
 
     /// The state that a product becomes, and its shift. This ends a step, so that the backward pass
-    /// need not repeat it.
-    fn rebased(&self, product: Tensor) -> Result<Rebased> {
-        let Some(rebase) = self.rebase else { return Ok((product, None)) };
-        let mut outputs = Tensor::apply_many(rebase, &[&product])?;
+    /// need not repeat it. `unless` is a matrix, and a bool that tells whether it replaces the product.
+    fn rebased(&self, product: Tensor, unless: Option<[&Tensor; 2]>) -> Result<Rebased> {
+        let Some(rebase) = self.rebase else {
+            let Some([x, replaces]) = unless else { return Ok((product, None)) };
+            return Ok((replaces.select(x, product)?, None));
+        };
+        let inputs: Vec<_> = [&product].into_iter().chain(unless.into_iter().flatten()).collect();
+        let mut outputs = Tensor::apply_many(rebase, &inputs)?;
         Ok((outputs.swap_remove(0), outputs.pop()))
     }
 
@@ -144,7 +148,7 @@ impl Steps<'_> {
             let product =
                 self.times(&state, &self.xs.index(0, index)?, Some(&self.number(index)?))?;
             let shift;
-            (state, shift) = self.rebased(product)?;
+            (state, shift) = self.rebased(product, None)?;
             offset = match (offset, shift) {
                 (Some(offset), Some(shift)) => Some(Tensor::add(&offset, shift)?),
                 (_, shift) => shift,
@@ -175,11 +179,11 @@ impl Steps<'_> {
         let (body, ()) = Body::record("chain", arguments, |arguments| {
             let (state, index) = (&arguments[0], arguments[..carries].get(1));
             let x = arguments[carries].to_dtype(state.dtype())?;
-            let mut product = self.times(state, &x, index)?;
-            if let Some(index) = index.filter(|_| self.init.is_none()) {
-                product = index.eq(0)?.select(x, product)?;
-            }
-            let (next, shift) = self.rebased(product)?;
+            let product = self.times(state, &x, index)?;
+            let is_first =
+                index.filter(|_| self.init.is_none()).map(|index| index.eq(0)).transpose()?;
+            let (next, shift) =
+                self.rebased(product, is_first.as_ref().map(|is_first| [&x, is_first]))?;
             let next_index = index.map(|index| index + 1).transpose()?;
             Ok(([Some(next), next_index, shift].into_iter().flatten().collect(), ()))
         })?;

@@ -22,6 +22,9 @@ use dioid_tensor::{DType, Op, Result, Tensor};
 const MOST_CANCELLATION: f64 = 16.0;
 
 /// Takes an f32 state `[.., n]`, and gives it less each row's shift, and the f64 shifts `[.., 1]`.
+///
+/// Two more inputs are another state and a bool, which if true puts that one in its place. A `select` before
+/// this operation would make each of a schedule's loops hold one state more.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rebase {
     /// Max-plus, and sampling.
@@ -115,7 +118,9 @@ impl Op for Rebase {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let (shape, state) = (cx.input(0)?.shape(), cx.input(0)?.values::<f32>()?);
+        let is_replaced = cx.input_count() > 1 && cx.input(2)?.values::<bool>()?[0];
+        let input = cx.input(usize::from(is_replaced))?;
+        let (shape, state) = (input.shape(), input.values::<f32>()?);
         let (rebased, shifts) = (cx.output::<f32>(0)?, cx.output::<f64>(1)?);
         let (count, n) = (shape[..self.leading()].iter().product(), shape[shape.len() - 1]);
         let rows = shifts.len() / count;
@@ -132,8 +137,11 @@ impl Op for Rebase {
 
     #[cfg(feature = "cuda")]
     fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let [state] = cx.inputs()?;
-        let state = if self.leading() == 0 { state.unsqueeze(0)? } else { state.clone() };
+        let state = match cx.all_inputs() {
+            [state, other, is_replaced] => is_replaced.select(other, state)?,
+            inputs => inputs[0].clone(),
+        };
+        let state = if self.leading() == 0 { state.unsqueeze(0)? } else { state };
         let scores = if *self == Self::Least { state.neg()? } else { state.clone() };
         let leaders =
             scores.is_finite()?.select(&scores, f64::NEG_INFINITY)?.argmax(Axis::keepdim(-1))?;
@@ -147,7 +155,9 @@ impl Op for Rebase {
         cx.finish(vec![(&state - &shifts)?, shifts.broadcast_to(leaders.shape())?])
     }
 
-    fn save(&self, _: &mut SaveContext<'_>) {}
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_input(2);
+    }
 
     /// The chain's result does not depend on the shifts, so they may count as constants.
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
@@ -158,11 +168,16 @@ impl Op for Rebase {
             }
             _ => g,
         };
-        cx.set_gradient(0, gradient)
+        if cx.input_count() == 1 {
+            return cx.set_gradient(0, gradient);
+        }
+        cx.set_gradient_with(0, |cx| cx.input(2)?.select(0, &gradient))?;
+        cx.set_gradient_with(1, |cx| cx.input(2)?.select(&gradient, 0))
     }
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
-        let outputs = Tensor::apply_many(*self, &[&move_axis(&cx.inputs[0], 0, self.leading())?])?;
+        let [states] = &cx.inputs[..] else { return Ok(None) };
+        let outputs = Tensor::apply_many(*self, &[&move_axis(states, 0, self.leading())?])?;
         outputs.iter().map(|x| move_axis(x, self.leading(), 0)).collect::<Result<_>>().map(Some)
     }
 }
