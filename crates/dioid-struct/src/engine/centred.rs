@@ -6,7 +6,7 @@ use dioid_cpu::simd::Real;
 
 use super::circuit::Part;
 use super::{Model, Row};
-use crate::centring::shift;
+use crate::centring::{is_ordinary, shift};
 
 /// Evenly spaced parts of one line.
 #[derive(Clone, Copy)]
@@ -40,7 +40,15 @@ pub struct Centred<'a, I> {
 impl<'a, I: Real> Centred<'a, I> {
     pub fn new(model: &dyn Model, row: &Row, given: &'a [MatRef<'a, I>]) -> memory::Result<Self> {
         let mut centred = Self { given, copies: Vec::new(), offset: 0.0 };
-        model.choices(row, &mut |uses, choice| centred.centre(uses, choice))?;
+        model.choices(row, &mut |uses, choice| match choice {
+            // Centring makes no score larger, so an ordinary one that was given is still there.
+            [Parts { first, len: 1.., .. }, ..]
+                if is_ordinary(given[first.input].get(first.line, first.offset)) =>
+            {
+                Ok(())
+            }
+            _ => centred.centre(uses, choice),
+        })?;
         Ok(centred)
     }
 
@@ -57,6 +65,7 @@ impl<'a, I: Real> Centred<'a, I> {
         }
     }
 
+    #[inline(never)]
     fn centre(&mut self, uses: usize, choice: &[Parts]) -> memory::Result<()> {
         let shift = shift(choice.iter().flat_map(|parts| {
             let scores = self.input(parts.first.input);

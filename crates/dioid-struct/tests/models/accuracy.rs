@@ -244,6 +244,18 @@ fn a_long_confident_row_has_a_loss_near_zero() {
     }
 }
 
+/// Sums of such different sizes round in f64 too, and the rounding then breaks the ties.
+#[test]
+fn ties_among_tiny_scores_break_alike() {
+    let mut rng = Rng::new(7);
+    for size in [[1, 400, 3], [16, 200, 3]] {
+        let mut case = Case::new(&mut rng, Kind::Chain, size).set(|_| rng.below(3) as f64 * 1e-7);
+        case.scores[0].iter_mut().for_each(|emission| *emission -= 3.7);
+        let chain = case.chain(&case.tensors(F32)).unwrap();
+        assert_eq!(bits(&chain.best().unwrap().indices), bits(&chain.topk(1).unwrap().indices));
+    }
+}
+
 /// Tenths round in every sum, and so few values make many paths tie or nearly tie.
 #[test]
 fn best_paths_are_the_same_on_every_route() {

@@ -6,7 +6,8 @@
 //! whose slacks add up to no more than the excess can be as good.
 //!
 //! At most steps the runner-up is further behind than that. From a step where it is not, a beam goes
-//! back through all such paths with exact sums, until they meet the traced path again.
+//! back through all such paths until they meet the traced path again. The tags that the beams keep form
+//! a thin lattice, which a last sweep searches with the engine's own sums in f64.
 
 use std::ops::Range;
 
@@ -60,34 +61,32 @@ impl<'a, T: Real> Onward<'a, T> {
     }
 }
 
-/// A tag at some step, with the best way on from it to where the beam began.
+/// A tag that the best path may have at some step.
 #[derive(Clone, Copy)]
 struct Node {
-    /// `None` is the row's end.
-    tag: Option<usize>,
-    /// The node of the next step.
-    next: usize,
-    /// The exact score of that way, and the least slack of any.
-    score: f64,
-    slack: f64,
+    tag: usize,
+    /// At first the least slack of a way from here to the row's end, and then the best score up to here.
+    value: f64,
+    /// The node before it on the best way.
+    before: usize,
 }
 
 /// Settles one row after another.
 pub struct Referee<'a, T> {
     onward: Onward<'a, T>,
     states: Scratch<T>,
+    /// The lattice, from the last step to the first, and the nodes of each step in it. Their tags rise.
     nodes: Vec<Node>,
-    /// Each tag's latest node.
-    places: Vec<usize>,
-    /// How many more nodes the row may have before the engine would be faster.
-    allowance: usize,
+    layers: Vec<Range<usize>>,
+    /// Each tag's least slack at the step in hand.
+    slacks: Vec<f64>,
 }
 
 impl<'a, T: Real> Referee<'a, T> {
     pub fn new(scores: &'a Scores<'a, T>, columns: Option<MatRef<'a, T>>) -> Result<Self> {
         let (onward, tags) = (Onward::new(scores, columns)?, scores.form.tags);
-        let (states, places) = (Scratch::new(tags)?, zeroed(tags)?);
-        Ok(Self { onward, states, nodes: Vec::new(), places, allowance: 0 })
+        let (states, slacks) = (Scratch::new(tags)?, zeroed(tags)?);
+        Ok(Self { onward, states, nodes: Vec::new(), layers: Vec::new(), slacks })
     }
 
     /// Mends a row's traced path and gives its score, or NaN if the engine must find both. `taken` is
@@ -113,90 +112,91 @@ impl<'a, T: Real> Referee<'a, T> {
         if !(0.0..MOST_EXCESS).contains(&excess) {
             return f64::NAN;
         }
-        self.allowance = 256 + path.len() * (scores.form.tags / 8).max(2);
-        let (mut end, mut is_changed) = (path.len(), false);
-        while let Some(step) = states.last_close_call(path, end, T::of(excess)) {
-            let Some((first, winner)) = self.search(row, states, path, step, excess) else {
-                return f64::NAN;
-            };
-            let way = std::iter::successors(Some(winner), |&node| Some(self.nodes[node].next));
-            for (slot, node) in path[first..=step].iter_mut().zip(way) {
-                let tag = self.nodes[node].tag.map_or(-1, |tag| tag as i64);
-                is_changed |= std::mem::replace(slot, tag) != tag;
-            }
-            end = first;
+        let mut close_call = states.last_close_call(path, path.len(), T::of(excess));
+        if close_call.is_none() {
+            return score;
         }
-        if is_changed { scores.of_path(row, path) } else { score }
-    }
-
-    /// Takes the beam back from `last`. Gives the step at which it ends, and the best node there.
-    fn search(
-        &mut self,
-        row: usize,
-        states: &dyn States<T>,
-        path: &[i64],
-        last: usize,
-        excess: f64,
-    ) -> Option<(usize, usize)> {
-        let tag = path.get(last + 1).map(|&tag| tag as usize);
+        // With more nodes than this, the engine is faster.
+        let most_nodes = 256 + path.len() * (scores.form.tags / 8).max(3);
         self.nodes.clear();
-        self.nodes.push(Node { tag, next: 0, score: 0.0, slack: 0.0 });
-        let mut beam = 0..1;
+        self.layers.clear();
         for step in (0..=last).rev() {
-            states.read(step, &mut self.states);
-            beam = self.step_back(row, step, beam, excess);
-            self.allowance = self.allowance.checked_sub(beam.len())?;
-            if beam.len() == 1 && self.nodes[beam.start].tag == Some(path[step] as usize) {
-                return Some((step, beam.start));
+            let (first, tag) = (self.nodes.len(), path[step] as usize);
+            if close_call == Some(step) {
+                states.read(step, &mut self.states);
+                self.add_rivals(row, step, excess);
+                close_call = match self.nodes[first..] {
+                    [only] if only.tag == tag => states.last_close_call(path, step, T::of(excess)),
+                    _ => step.checked_sub(1),
+                };
+            } else {
+                self.nodes.push(Node { tag, value: 0.0, before: 0 });
             }
+            if self.nodes.len() > most_nodes {
+                return f64::NAN;
+            }
+            self.layers.push(first..self.nodes.len());
         }
-        let start = self.onward.scores.boundary(Part::Start);
-        let total = |node: usize| {
-            let Node { tag, score, .. } = self.nodes[node];
-            score + tag.map_or(0.0, |tag| start[tag].as_f64())
-        };
-        let winner =
-            beam.reduce(|best, node| if total(node) > total(best) { node } else { best })?;
-        Some((0, winner))
+        self.search(row, path)
     }
 
-    /// Adds the nodes of `step` that lead to those of `beam`. Both are in the order that breaks ties:
-    /// by the last tag, then by the one before it, and so on.
-    fn step_back(
-        &mut self,
-        row: usize,
-        step: usize,
-        beam: Range<usize>,
-        excess: f64,
-    ) -> Range<usize> {
-        let (first, emissions) = (beam.end, self.onward.scores.emissions(row, step));
-        for next in beam {
-            let later = self.nodes[next];
-            let moves = self.onward.to(row, step, later.tag);
+    /// Adds the nodes of `step` from which a way to the row's end has no more slack than `excess`.
+    fn add_rivals(&mut self, row: usize, step: usize, excess: f64) {
+        self.slacks.fill(f64::INFINITY);
+        let later = self.layers.last().map_or(&[][..], |layer| &self.nodes[layer.clone()]);
+        let ways = later.iter().map(|node| (Some(node.tag), node.value));
+        for (next, later_slack) in ways.chain(later.is_empty().then_some((None, 0.0))) {
+            let moves = self.onward.to(row, step, next);
             let best = best_term(&self.states, moves);
-            for (tag, (state, moved)) in self.states.iter().zip(moves).enumerate() {
-                let slack = later.slack + (best - (state.as_f64() + moved.as_f64()));
-                if slack > excess {
-                    continue;
-                }
-                let score = later.score + moved.as_f64() + emissions[tag].as_f64();
-                let (node, place) = (Node { tag: Some(tag), next, score, slack }, self.places[tag]);
-                match self.nodes.get_mut(place).filter(|own| place >= first && own.tag == node.tag)
-                {
-                    Some(own) => {
-                        let slack = slack.min(own.slack);
-                        *own = Node { slack, ..if score > own.score { node } else { *own } };
-                    }
-                    None => {
-                        self.places[tag] = self.nodes.len();
-                        self.nodes.push(node);
-                    }
-                }
+            for ((least, state), moved) in self.slacks.iter_mut().zip(self.states.iter()).zip(moves)
+            {
+                let slack = later_slack + (best - (state.as_f64() + moved.as_f64()));
+                *least = if slack < *least { slack } else { *least };
             }
         }
-        self.nodes[first..].sort_unstable_by_key(|node| (node.next, node.tag));
-        first..self.nodes.len()
+        let rivals = self.slacks.iter().enumerate().filter(|&(_, &slack)| slack <= excess);
+        self.nodes.extend(rivals.map(|(tag, &value)| Node { tag, value, before: 0 }));
     }
+
+    /// Writes the best path through the lattice, and gives its score.
+    fn search(&mut self, row: usize, path: &mut [i64]) -> f64 {
+        let (scores, nodes, mut earlier) = (self.onward.scores, &mut self.nodes[..], 0..0);
+        for (step, layer) in self.layers.iter().rev().enumerate() {
+            for at in layer.clone() {
+                let tag = nodes[at].tag;
+                let (score, before) = match step {
+                    0 => (scores.boundary(Part::Start)[tag].as_f64(), 0),
+                    _ => first_best(
+                        nodes,
+                        earlier.clone(),
+                        &scores.moves(row, step)[tag..],
+                        scores.form.tags,
+                    ),
+                };
+                nodes[at] =
+                    Node { tag, value: score + scores.emissions(row, step)[tag].as_f64(), before };
+            }
+            earlier = layer.clone();
+        }
+        let (score, mut at) = first_best(nodes, earlier, scores.boundary(Part::End), 1);
+        for tag in path.iter_mut().rev() {
+            (*tag, at) = (nodes[at].tag as i64, nodes[at].before);
+        }
+        score
+    }
+}
+
+/// The highest sum of a node's score and its tag's move, and the first node of `layer` that has it.
+#[inline(always)]
+fn first_best<T: Real>(
+    nodes: &[Node],
+    layer: Range<usize>,
+    moves: &[T],
+    stride: usize,
+) -> (f64, usize) {
+    let none = (f64::NEG_INFINITY, layer.start);
+    let sums = layer.map(|at| (nodes[at].value + moves[nodes[at].tag * stride].as_f64(), at));
+    sums.fold(none, |best, sum| if sum.0 > best.0 { sum } else { best })
 }
 
 /// The largest `states[i] + moves[i]`, in f64.
