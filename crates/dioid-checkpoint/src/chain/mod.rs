@@ -65,15 +65,16 @@ pub fn chain(
     if is_recorded && !xs.is_stand_in() && rebased.rebase.is_some() {
         return steps.run(DType::F64)?.0.to_dtype(dtype);
     }
-    let product = match (rebased.run(wide)?, rebased.rebase) {
-        ((last, Some(offset)), Some(rebase)) => rebase.restore(&last, &offset)?,
-        ((last, _), _) => Some(last),
+    let (last, sums) = rebased.run(wide)?;
+    let product = match (rebased.rebase, &sums[..]) {
+        (Some(rebase), [offset, alarms]) => rebase.restore(&last, offset, alarms)?,
+        _ => Some(last),
     };
     product.map_or_else(|| steps.run(DType::F64)?.0.to_dtype(dtype), |y| y.to_dtype(dtype))
 }
 
-/// A state, and what was taken out of its rows if the chain is rebased.
-type Rebased = (Tensor, Option<Tensor>);
+/// A state and, if the chain is rebased, the other outputs of [`Rebase`] or their sums.
+type Rebased = (Tensor, Vec<Tensor>);
 
 /// The products of a chain.
 #[derive(Clone, Copy)]
@@ -133,28 +134,28 @@ impl Steps<'_> {
     /// need not repeat it. `unless` is a matrix, and a bool that tells whether it replaces the product.
     fn rebased(&self, product: Tensor, unless: Option<[&Tensor; 2]>) -> Result<Rebased> {
         let Some(rebase) = self.rebase else {
-            let Some([x, replaces]) = unless else { return Ok((product, None)) };
-            return Ok((replaces.select(x, product)?, None));
+            let Some([x, replaces]) = unless else { return Ok((product, Vec::new())) };
+            return Ok((replaces.select(x, product)?, Vec::new()));
         };
         let inputs: Vec<_> = [&product].into_iter().chain(unless.into_iter().flatten()).collect();
         let mut outputs = Tensor::apply_many(rebase, &inputs)?;
-        Ok((outputs.swap_remove(0), outputs.pop()))
+        Ok((outputs.remove(0), outputs))
     }
 
     /// Multiplies `state` by the matrices from `first` on, as separate operations.
     fn unrolled(&self, mut state: Tensor, first: usize) -> Result<Rebased> {
-        let mut offset = None;
+        let mut sums = Vec::new();
         for index in first..self.xs.shape()[0] {
             let product =
                 self.times(&state, &self.xs.index(0, index)?, Some(&self.number(index)?))?;
-            let shift;
-            (state, shift) = self.rebased(product, None)?;
-            offset = match (offset, shift) {
-                (Some(offset), Some(shift)) => Some(Tensor::add(&offset, shift)?),
-                (_, shift) => shift,
-            };
+            let mut terms;
+            (state, terms) = self.rebased(product, None)?;
+            for (term, sum) in terms.iter_mut().zip(&sums) {
+                *term = (&*term + sum)?;
+            }
+            sums = terms;
         }
-        Ok((state, offset))
+        Ok((state, sums))
     }
 
     /// Multiplies `start` by all the matrices in one loop. Without `init`, the first product
@@ -182,17 +183,17 @@ impl Steps<'_> {
             let product = self.times(state, &x, index)?;
             let is_first =
                 index.filter(|_| self.init.is_none()).map(|index| index.eq(0)).transpose()?;
-            let (next, shift) =
+            let (next, terms) =
                 self.rebased(product, is_first.as_ref().map(|is_first| [&x, is_first]))?;
             let next_index = index.map(|index| index + 1).transpose()?;
-            Ok(([Some(next), next_index, shift].into_iter().flatten().collect(), ()))
+            Ok(([next].into_iter().chain(next_index).chain(terms).collect(), ()))
         })?;
 
         let mut roles = Roles::stacking(carries, 1, carries);
-        roles.results.extend(self.rebase.map(|_| Collect::Sum));
+        roles.results.extend(self.rebase.iter().flat_map(|_| [Collect::Sum; 2]));
         let order = (self.xs.shape()[0], false);
         let outputs = Loop::over("scan", body, roles, order, &inputs, Some(&schedule))?;
-        Ok((outputs[0].clone(), outputs.get(carries).cloned()))
+        Ok((outputs[0].clone(), outputs[carries..].to_vec()))
     }
 }
 

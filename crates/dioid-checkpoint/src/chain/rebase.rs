@@ -21,7 +21,11 @@ use dioid_tensor::{DType, Op, Result, Tensor};
 /// An entry may be this many times as large without its offset as with it, which costs it four bits.
 const MOST_CANCELLATION: f64 = 16.0;
 
-/// Takes an f32 state `[.., n]`, and gives it less each row's shift, and the f64 shifts `[.., 1]`.
+/// A larger shift shows a step, such as a masked one, whose product has rounded away the state's last bits.
+const LARGEST_SHIFT: f32 = 512.0;
+
+/// Takes an f32 state `[.., n]`. Gives it less each row's shift, and as f64 `[.., 1]` the shifts, and 1 where
+/// they are too large.
 ///
 /// Two more inputs are another state and a bool, which if true puts that one in its place. A `select` before
 /// this operation would make each of a schedule's loops hold one state more.
@@ -57,8 +61,13 @@ impl Rebase {
     /// part, so no gradient passes through them.
     ///
     /// It is `None` if the shifts spoiled an entry: one that stayed near 0 while the best of its row grew,
-    /// as it may where not every state leads to every other.
-    pub fn restore(self, state: &Tensor, offset: &Tensor) -> Result<Option<Tensor>> {
+    /// as it may where not every state leads to every other. It is also `None` if a shift was too large.
+    pub fn restore(
+        self,
+        state: &Tensor,
+        offset: &Tensor,
+        alarms: &Tensor,
+    ) -> Result<Option<Tensor>> {
         let finite = state.is_finite()?;
         let mut live = finite.clone();
         if self == Self::Expectation {
@@ -73,8 +82,8 @@ impl Rebase {
             return Ok(Some(restored));
         }
         let bound = (restored.detach().abs()?.maximum(4)? * MOST_CANCELLATION)?;
-        let is_spoiled = state.detach().abs()?.gt(bound)?.and(&live)?.max_all()?.item::<bool>()?;
-        Ok((!is_spoiled).then_some(restored))
+        let is_spoiled = state.detach().abs()?.gt(bound)?.and(&live)?.or(alarms.gt(0))?;
+        Ok((!is_spoiled.max_all()?.item::<bool>()?).then_some(restored))
     }
 
     /// The axes before the batch.
@@ -114,6 +123,7 @@ impl Op for Rebase {
         let mut shape = Dims::from_slice(cx.input(0)?.shape());
         cx.output(&shape, DType::F32)?;
         *shape.last_mut().expect("a state has columns") = 1;
+        cx.output(&shape, DType::F64)?;
         cx.output(&shape, DType::F64)
     }
 
@@ -123,14 +133,14 @@ impl Op for Rebase {
         let (shape, state) = (input.shape(), input.values::<f32>()?);
         let (rebased, shifts) = (cx.output::<f32>(0)?, cx.output::<f64>(1)?);
         let (count, n) = (shape[..self.leading()].iter().product(), shape[shape.len() - 1]);
-        let rows = shifts.len() / count;
+        let (rows, alarms) = (shifts.len() / count, cx.output::<f64>(2)?);
         for (at, (out, slot)) in rebased.chunks_exact_mut(n).zip(shifts).enumerate() {
             let row = |component: usize| &state[(component * rows + at % rows) * n..][..n];
             let [scores, values] = self.sources(at / rows, count).map(row);
             let shift = self.leader(scores).map(|leader| (values[leader] + 0.5).floor());
             let shift = shift.filter(|shift| shift.is_finite()).unwrap_or(0.0);
             out.iter_mut().zip(row(at / rows)).for_each(|(out, value)| *out = value - shift);
-            *slot = shift.into();
+            (*slot, alarms[at]) = (shift.into(), f64::from(shift.abs() > LARGEST_SHIFT));
         }
         Ok(())
     }
@@ -152,7 +162,9 @@ impl Op for Rebase {
         };
         let values = Tensor::stack(&(0..count).map(of_component).collect::<Result<Vec<_>>>()?, 0)?;
         let shifts = values.is_finite()?.select((&values + 0.5)?.floor(), 0)?;
-        cx.finish(vec![(&state - &shifts)?, shifts.broadcast_to(leaders.shape())?])
+        let all = shifts.broadcast_to(leaders.shape())?;
+        let alarms = all.abs()?.gt(LARGEST_SHIFT)?.to_dtype(DType::F64)?;
+        cx.finish(vec![(&state - &shifts)?, all, alarms])
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -176,7 +188,7 @@ impl Op for Rebase {
     }
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
-        let [states] = &cx.inputs[..] else { return Ok(None) };
+        let [states] = cx.inputs else { return Ok(None) };
         let outputs = Tensor::apply_many(*self, &[&move_axis(states, 0, self.leading())?])?;
         outputs.iter().map(|x| move_axis(x, self.leading(), 0)).collect::<Result<_>>().map(Some)
     }

@@ -90,6 +90,17 @@ fn an_entry_that_stays_behind_its_row_keeps_its_digits() {
 }
 
 #[test]
+fn a_masked_step_does_not_swallow_the_state() {
+    let is_masked = Tensor::arange(300).unwrap().eq(170).unwrap().reshape([300, 1, 1]).unwrap();
+    let xs = is_masked.select(-1e9, Rng::new(9).normal(&[300, 3, 3], 1.0, F32)).unwrap();
+    for s in [Semiring::LOG, Semiring::MAX_PLUS] {
+        assert_as_in_f64(std::slice::from_ref(&xs), 1e-5, |x| {
+            chain(&x[0], None, &s, Schedule::DIRECT)
+        });
+    }
+}
+
+#[test]
 fn a_repeated_matrix_does_not_build_up_its_rounding() {
     // Every step rounds the same way, so nothing averages out.
     let x = Rng::new(3).normal(&[3, 3], 1.0, F32);
