@@ -4,9 +4,10 @@
 //! Elementwise operations, views, sums and matrix products can be followed. The last three are sums of
 //! products without signs, so on ones and zeros they, and their gradients, tell what depends on what.
 
+use dioid_cpu::memory::collected;
 use dioid_graph::internal::{Values, dependents, gate, pull_back};
 use dioid_tensor::internal::{Record, Step, apply_shared};
-use dioid_tensor::{DType, Result, Tensor};
+use dioid_tensor::{DType, Key, Result, Tensor, Tree};
 
 use super::step::with_rank;
 
@@ -54,20 +55,41 @@ fn include(mask: &mut Option<Tensor>, more: Tensor) -> Result<()> {
     Ok(())
 }
 
-/// Whether a result's odd rows depend on an argument's even rows, as under batch normalisation.
+/// Whether one row of a result depends on another row of an argument, as under batch normalisation.
+///
+/// The rows are split in two, and each half is followed into the other. One split parts neighbours, and
+/// the other parts rows at larger distances, such as the halves of the batch.
 pub fn mixes_rows(record: &Record, varying: usize, rows: usize) -> Result<bool> {
     let device = record.values[record.arguments[0]].device();
-    let row = Tensor::arange(rows)?;
-    let even = row.eq((&row / 2)? * 2)?.to_device(device)?;
+    let splits: [fn(usize) -> bool; 2] =
+        [|row| row % 2 == 0, |row| (row / 2).count_ones() % 2 == 0];
+    let mut leaks = None;
+    for split in &splits[..if rows > 2 { 2 } else { 1 }] {
+        let half =
+            Tensor::from_vec(collected(rows, (0..rows).map(split))?, [rows])?.to_device(device)?;
+        for sources in [half.not()?, half] {
+            find_leaks(record, varying, &sources, &mut leaks)?;
+        }
+    }
+    leaks.map_or(Ok(false), |leaks| leaks.item())
+}
+
+/// Adds to `leaks` whether the arguments' rows in `sources` reach another row of a result.
+fn find_leaks(
+    record: &Record,
+    varying: usize,
+    sources: &Tensor,
+    leaks: &mut Option<Tensor>,
+) -> Result<()> {
     let mut tainted: Vec<Option<Tensor>> = vec![None; record.values.len()];
     for &value in &record.arguments[..varying] {
-        tainted[value] = Some(with_rank(&even, record.values[value].rank())?);
+        tainted[value] = Some(with_rank(sources, record.values[value].rank())?);
     }
     for step in &record.steps {
         let (kind, mut made) = (kind(record, step), None);
         if kind == Kind::Opaque {
             // An operation that refuses made-up inputs tells nothing.
-            let masks = reached_by_nan(record, step, &tainted).unwrap_or_default();
+            let masks = changed_outputs(record, step, &tainted).unwrap_or_default();
             tainted[step.made()].iter_mut().zip(masks).for_each(|(slot, mask)| *slot = mask);
             continue;
         }
@@ -87,55 +109,68 @@ pub fn mixes_rows(record: &Record, varying: usize, rows: usize) -> Result<bool> 
         }
         tainted[step.made()].fill(made);
     }
-    let mut leaks = None;
     for &value in &record.results {
         if let Some(mask) = tainted[value].as_ref().filter(|_| !record.values[value].is_empty()) {
-            let odd = with_rank(&even.not()?, record.values[value].rank())?;
-            include(&mut leaks, mask.and(odd)?.max_all()?)?;
+            let others = with_rank(&sources.not()?, record.values[value].rank())?;
+            include(leaks, mask.and(others)?.max_all()?)?;
         }
     }
-    leaks.map_or(Ok(false), |leaks| leaks.item())
+    Ok(())
 }
 
-/// The elements of an opaque step's outputs that become NaN when its `tainted` inputs do.
-fn reached_by_nan(
+/// The elements of an opaque step's outputs that change with its `tainted` inputs.
+fn changed_outputs(
     record: &Record,
     step: &Step,
     tainted: &[Option<Tensor>],
 ) -> Result<Vec<Option<Tensor>>> {
-    let is_float = |value: usize| record.values[value].dtype().is_float();
-    let mask = |value: usize| tainted[value].as_ref().filter(|_| is_float(value));
-    if step.inputs.iter().all(|&value| mask(value).is_none()) {
+    if step.inputs.iter().all(|&value| tainted[value].is_none()) {
         return Ok(Vec::new());
     }
-    let run = |poisons: bool| {
-        // Ones are in the domain of most functions, and zeros are valid indices.
-        let input = |&value: &usize| {
-            let plain = filled(is_float(value), &record.values[value])?;
-            mask(value)
-                .filter(|_| poisons)
-                .map_or(Ok(plain.clone()), |mask| mask.select(f64::NAN, plain))
+    // Fractions are in the domain of most functions, and 0 and 1 are indices of most axes. NaN shows in
+    // a maximum too.
+    let (mut plain, mut changed) = (Vec::new(), Vec::new());
+    for &value in &step.inputs {
+        let like = &record.values[value];
+        let (own, other) = match like.dtype().is_float() {
+            true => (
+                Key::new(0).to_device(like.device())?.uniform(like.shape(), like.dtype())?,
+                f64::NAN,
+            ),
+            false => (filled(false, like)?, 1.0),
         };
-        let inputs = step.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
+        changed.push(
+            tainted[value].as_ref().map_or(Ok(own.clone()), |mask| mask.select(other, &own))?,
+        );
+        plain.push(own);
+    }
+    let run = |inputs: Vec<Tensor>| {
         apply_shared(step.op.clone(), &inputs.iter().collect::<Vec<_>>(), false)
     };
-    let reached = |(poisoned, plain): (&Tensor, Tensor)| match plain.dtype().is_float() {
-        true => poisoned.is_nan()?.and(plain.is_nan()?.not()).map(Some),
-        false => Ok(None),
-    };
-    run(true)?.iter().zip(run(false)?).map(reached).collect()
+    let differs =
+        |(plain, changed): (&Tensor, Tensor)| plain.ne(changed)?.and(plain.eq(plain)).map(Some);
+    run(plain)?.iter().zip(run(changed)?).map(differs).collect()
 }
 
-/// Whether an elementwise operation combines the rows with those of a shared tensor. Such a tensor
-/// may be padded too, and has no donors.
+/// Whether the step combines the rows with those of a shared tensor. Such a tensor may be padded too,
+/// and has no donors.
 pub fn reads_shared_rows(record: &Record, varying: usize, rows: usize) -> bool {
     let varies = dependents(record, |argument| argument < varying);
-    record.steps.iter().filter(|step| kind(record, step) == Kind::Elementwise).any(|step| {
-        let (made, rank) = (step.outputs.start, record.values[step.outputs.start].rank());
-        let has_rows = |like: &Tensor| like.rank() == rank && like.shape().first() == Some(&rows);
-        let is_shared = |value: usize| !varies[value] && has_rows(&record.values[value]);
-        varies[made] && step.inputs.iter().any(|&value| is_shared(value))
+    record.steps.iter().filter(|step| varies[step.outputs.start]).any(|step| {
+        step.inputs.iter().any(|&value| !varies[value] && has_rows(record, step, value, rows))
     })
+}
+
+/// Whether an input of a step that can be followed has the same `rows` as its output.
+fn has_rows(record: &Record, step: &Step, input: usize, rows: usize) -> bool {
+    let (input, rank) = (&record.values[input], record.values[step.outputs.start].rank());
+    let is_aligned = input.rank() == rank && input.shape().first() == Some(&rows);
+    match kind(record, step) {
+        Kind::Elementwise | Kind::Linear => is_aligned,
+        // A matrix is a weight, whatever its size.
+        Kind::Bilinear => is_aligned && rank > 2,
+        Kind::Opaque => false,
+    }
 }
 
 /// The elements of a value that some live result depends on.
@@ -175,8 +210,13 @@ pub fn replay_gated(
         if made.iter().all(|need| !need.is_whole && need.mask.is_none()) {
             continue;
         }
+        let is_followed = |input: usize| {
+            varies[input]
+                || (kind(record, step) == Kind::Bilinear
+                    && has_rows(record, step, input, live.shape()[0]))
+        };
         let positions: Vec<_> =
-            (0..step.inputs.len()).filter(|&at| varies[step.inputs[at]]).collect();
+            (0..step.inputs.len()).filter(|&at| is_followed(step.inputs[at])).collect();
         match made[0].part().filter(|_| kind(record, step) != Kind::Opaque) {
             Some(mask) => *reads = needed_inputs(record, step, &positions, mask)?,
             None => step.inputs.iter().for_each(|&value| needs[value].is_whole = true),

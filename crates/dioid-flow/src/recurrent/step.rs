@@ -32,7 +32,6 @@ pub fn run(
 ) -> Result<[Vec<Tensor>; 3]> {
     let Sequences { steps, visits, inputs, mask, lengths, .. } = sequences;
     let repeats = (mask.is_some() || lengths.is_some()) && !options.zero_output_for_mask;
-    let carries_output = repeats || options.last_only || *visits == 0;
     let zero_outputs = output.leaves().map_leaves(zeros)?;
     if let Some(padding) = &padding {
         constants = padding.gated(&constants)?;
@@ -52,27 +51,22 @@ pub fn run(
         output.check_like(OP, "the first step's output", &own, "a later step's")?;
         let y = choose(live, own.leaves(), if repeats { &previous } else { &zero_outputs })?;
         let time = time.map(|time| time + if options.go_backwards { -1 } else { 1 }).transpose()?;
-        let keep = |kept: bool| if kept { y.clone() } else { Vec::new() };
-        Ok(((choose(live, new, &old)?, keep(carries_output), time), keep(!options.last_only)))
+        let stacked = if options.last_only { Vec::new() } else { y.clone() };
+        // The last output is carried. Indexing the stack would give the earlier ones cotangents of zeros.
+        Ok(((choose(live, new, &old)?, y, time), stacked))
     };
 
     let first_time = if options.go_backwards { *steps as i64 - 1 } else { 0 };
-    let previous = if carries_output { zero_outputs.clone() } else { Vec::new() };
     let time = lengths.as_ref().map(|own| Tensor::scalar(first_time).to_device(own.device()));
-    let init = (states, previous, time.transpose()?);
+    let init = (states, zero_outputs.clone(), time.transpose()?);
     let xs = (inputs.clone(), mask.clone());
-    let ((states, previous, _), outputs) = if options.unroll && *visits > 0 {
+    let ((states, last, _), outputs) = if options.unroll && *visits > 0 {
         unrolled(*visits, init, &xs, &|carry, x| masked_step(carry, x, constants.clone()))?
     } else {
         Scan::new().run_with(init, &xs, &constants, masked_step)?
     };
 
     let axis = isize::from(!options.time_major);
-    let last = if carries_output {
-        previous
-    } else {
-        outputs.map_leaves(|all| all.index(0, visits - 1))?
-    };
     let outputs = match options.last_only {
         true => last.map_leaves(|last| last.unsqueeze(axis))?,
         false => outputs.map_leaves(|all| all.transpose(0, axis))?,

@@ -187,6 +187,60 @@ fn a_step_that_mixes_rows_sees_the_padding_and_has_true_gradients() {
 }
 
 #[test]
+fn rows_may_be_mixed_in_any_pattern_and_behind_an_embedding() {
+    let table = tensor(&[1.0, 20.0, 300.0], &[3], F64);
+    let ids = tensor(&[0., 1., 1., 2., 2., 0., 0., 1.], &[4, 2], I64);
+    let options = Recurrent::new().lengths(&tensor(&[2.0, 1.0, 2.0, 2.0], &[4], I64));
+    let mixes: [fn(&Tensor) -> Result<Tensor>; 3] = [
+        |x| x - x.mean_all(),
+        |x| x - x.slice(0, 1..2),
+        |x| Tensor::concat(&[x.slice(0, 2..)?, x.slice(0, ..2)?], 0),
+    ];
+    for mix in mixes {
+        let step = |ids: Tensor, _: Tensor| Ok(((), mix(&table.take(0, &ids)?)?));
+        let got = options.run(&ids, Tensor::zeros([4], F64).unwrap(), step).unwrap().states;
+        let [first, mut want] = [0, 1]
+            .map(|t| values(&mix(&table.take(0, &ids.index(1, t).unwrap()).unwrap()).unwrap()));
+        want[1] = first[1];
+        assert_close(&got, &want, 1e-12);
+    }
+}
+
+#[test]
+fn an_empty_row_may_have_any_context() {
+    type InContext = fn(&Tensor, &Tensor, &Tensor) -> Result<Tensor>;
+    let steps: [InContext; 2] = [
+        |x, context, w| Tensor::concat(&[x.clone(), context.index(1, 0)?], 1)?.matmul(w),
+        |x, context, w| x.matmul(&w.slice(0, ..2)?)?.unsqueeze(1)?.matmul(context)?.squeeze(1),
+    ];
+    let mut rng = Rng::new(1);
+    let (x, w) = (rng.normal(&[3, 2, 2], 1.0, F64), rng.normal(&[4, 2], 1.0, F64).tracked());
+    let (lengths, context) =
+        (tensor(&[2.0, 0.0, 1.0], &[3], I64), rng.normal(&[3, 2, 2], 1.0, F64));
+    for step in steps {
+        let [want, got] = [1.0, f64::NAN].map(|padding| {
+            let context = lengths.eq(0)?.reshape([3, 1, 1])?.select(padding, &context)?;
+            let cell = |x: Tensor, h: Tensor| Ok(((), step(&(x + h)?, &context, &w)?.tanh()?));
+            let y =
+                Recurrent::new().lengths(&lengths).run(&x, Tensor::zeros([3, 2], F64)?, cell)?;
+            grad(&y.states.sum_all()?, &w)
+        });
+        assert_same_and_finite(&[got.unwrap()], &[want.unwrap()]);
+    }
+}
+
+#[test]
+fn earlier_outputs_pass_nothing_to_the_last() -> Result<()> {
+    let x = tensor(&[0.0, 1.0, 3.0], &[1, 3], F64).tracked();
+    let y = Recurrent::new().run(&x, Tensor::zeros([1], F64)?, |x: Tensor, sum: Tensor| {
+        let sum = (sum + x)?;
+        Ok((sum.sqrt()?, sum))
+    })?;
+    assert_close(&grad(&y.last_output.sum_all()?, &x)?, &[0.25; 3], 1e-12);
+    Ok(())
+}
+
+#[test]
 fn lengths_have_any_integer_dtype() {
     let x = Tensor::ones([2, 300], F64).unwrap();
     let run = |lengths: &[f64], dtype| {
