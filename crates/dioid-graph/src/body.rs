@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dioid_cpu::parallel::ELEMENT_WORK;
-use dioid_tensor::internal::{Record, Recorder, adopt};
+use dioid_tensor::internal::{Moment, Record, Recorder, adopt};
 use dioid_tensor::{Result, Tensor, bail};
 
 use crate::call::Call;
@@ -42,6 +42,8 @@ pub struct Body {
     pub captures: Vec<Tensor>,
     /// What the closure returned, without history, unless the record has changed since.
     pub(crate) results: Option<Vec<Tensor>>,
+    /// When the call began.
+    began: Moment,
 }
 
 impl Body {
@@ -51,7 +53,7 @@ impl Body {
         arguments: impl IntoIterator<Item = Argument<'a>>,
         f: impl FnOnce(Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
     ) -> Result<(Self, R)> {
-        let recorder = Recorder::default();
+        let (recorder, began) = (Recorder::default(), Moment::now());
         let arguments = arguments
             .into_iter()
             .map(|Argument { origin, value }| recorder.stand_for(op, origin, &value));
@@ -68,7 +70,7 @@ impl Body {
             );
         }
         let (captures, results) = (close(&mut record), results.iter().map(Tensor::bare).collect());
-        Ok((Self { record, captures, results: Some(results) }, other))
+        Ok((Self { record, captures, results: Some(results), began }, other))
     }
 
     /// Whether the closure read a value, so that other arguments might give another record.
@@ -98,6 +100,21 @@ impl Body {
         each.fold(0, usize::saturating_add)
     }
 
+    /// Refuses a record that will serve so many `steps`, if the closure applied a sampled product to captured
+    /// tensors alone. That lies outside the record, so all steps would share its one draw.
+    pub(crate) fn refuse_shared_draws(&self, op: &str, steps: usize) -> Result<()> {
+        if steps > 1 && self.began.has_draws_since(&self.captures) {
+            bail!(
+                Value,
+                op,
+                "the body has a sampled product or sum of captured tensors alone, so all {steps} steps \
+                 would draw the same numbers; pass an operand among `args` to draw at each step, or \
+                 compute it before the loop to draw once"
+            );
+        }
+        Ok(())
+    }
+
     /// Makes this the body of a loop whose first `varying` arguments differ from step to step. It tells
     /// whether the step must follow them, as an i64, for the keys of sampled products.
     pub fn takes_step(&mut self, op: &str, varying: usize) -> Result<bool> {
@@ -111,7 +128,7 @@ impl Body {
     /// The results, as the outputs of one operation on `inputs`, whose values the arguments were.
     /// Its backward pass replays the record.
     pub fn into_call(self, name: &'static str, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let Self { record, captures, results } = self;
+        let Self { record, captures, results, .. } = self;
         let inputs = [borrowed(inputs), borrowed(&captures)].concat();
         let call = Call { name, body: record };
         match results {

@@ -63,7 +63,9 @@ pub use tree::{DynTree, Tree};
 /// What dioid's other crates need and users do not. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::autograd::{DrawKey, Truncation, check_distinct_keys, draw_key, partial_vjp};
+    pub use crate::autograd::{
+        DrawKey, Moment, Truncation, check_distinct_keys, draw_key, partial_vjp,
+    };
     pub use crate::cpu::matrices::Matrices;
     pub use crate::cpu::products::{Operands, by_item};
     pub use crate::cpu::strided::{CHUNK, Cursor, Reader, map as map_chunks};

@@ -214,7 +214,7 @@ impl Tensor {
     /// ```
     #[must_use]
     pub fn detach(&self) -> Self {
-        let detached = self.without_edge();
+        let detached = Self { is_gradient: self.is_gradient, ..self.without_edge() };
         // A record must hold this step too, or its replay would pass a gradient. If the record has
         // ended, the tag stays, and the next use reports it.
         if self.tag.is_some() {

@@ -183,6 +183,13 @@ fn repeated_keys_in_loops_are_an_error() {
             |state, x: Tensor| Ok((matmul(&matmul(&state, &x, &semiring)?, &x, &semiring)?, ()));
         assert_error(sample(&moves, |x| Ok(scan.run(start(), x, twice)?.0)), REPEATED);
 
+        let captured = |x: &Tensor| {
+            Ok(scan
+                .run(start(), x, |state, _| Ok(((state + sum(x, 0, &semiring)?.index(0, 0))?, ())))?
+                .0)
+        };
+        assert_error(sample(&moves, captured), &["would draw the same numbers"]);
+
         let two_loops = |x: &Tensor| scanned(x, &scan, &semiring)? + scanned(x, &scan, &semiring);
         assert_error(sample(&moves, two_loops), REPEATED);
 

@@ -23,6 +23,7 @@ impl Loop {
         /// From this much work, a step that was computed as it was recorded is not computed again.
         const HEAVY: usize = 1 << 22;
 
+        body.refuse_shared_draws(name, length)?;
         let mut inputs = [inputs, &body.captures].concat();
         if body.takes_step(name, roles.varying())? {
             let indices = match inputs.iter().any(Tensor::lacks_values) {

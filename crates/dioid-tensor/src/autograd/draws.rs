@@ -1,7 +1,10 @@
 //! The keys of backward passes that draw random numbers, as a sampled semiring's does.
 
+use std::collections::HashSet;
+
 use dioid_cpu::memory;
 
+use super::lineage::Lineage;
 use crate::layout::Layout;
 use crate::op::{ForwardContext, ShapeContext};
 use crate::{Error, Key, Op, Result, Tensor, Tree, bail};
@@ -38,6 +41,32 @@ impl Op for DrawKey {
 
     fn detaches(&self) -> bool {
         true
+    }
+}
+
+/// A point in the order in which tracked results are made.
+#[derive(Clone, Copy)]
+pub struct Moment(Lineage);
+
+impl Moment {
+    #[allow(missing_docs)]
+    pub fn now() -> Self {
+        Self(Lineage::after([]))
+    }
+
+    /// Whether the gradient of one of `results` would draw random numbers in an operation since then.
+    pub fn has_draws_since(self, results: &[Tensor]) -> bool {
+        let (mut edges, mut seen) =
+            (Vec::from_iter(results.iter().flat_map(|x| &x.edge)), HashSet::new());
+        while let Some(edge) = edges.pop() {
+            if edge.node.lineage.is_after(self.0) && seen.insert(edge.identity().0) {
+                if edge.node.op.as_ref().is_some_and(|op| op.draws()) {
+                    return true;
+                }
+                edges.extend(edge.node.inputs.iter().flat_map(|(edge, _)| edge));
+            }
+        }
+        false
     }
 }
 

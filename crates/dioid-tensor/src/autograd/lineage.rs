@@ -9,6 +9,8 @@ pub struct Lineage {
     serial: u64,
     oldest_leaf: u64,
     newest_leaf: u64,
+    /// A bit for each of those leaves, at its serial modulo 64.
+    leaf_bits: u64,
 }
 
 impl Lineage {
@@ -17,12 +19,24 @@ impl Lineage {
         static MADE: AtomicU64 = AtomicU64::new(0);
         // An input's increment happens before this one, so its serial is lower on any thread.
         let serial = MADE.fetch_add(1, Ordering::Relaxed);
-        let (oldest_leaf, newest_leaf) = inputs
-            .into_iter()
-            .map(|input| (input.oldest_leaf, input.newest_leaf))
-            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
-            .unwrap_or((serial, serial));
-        Self { serial, oldest_leaf, newest_leaf }
+        let leaf = Self {
+            serial,
+            oldest_leaf: serial,
+            newest_leaf: serial,
+            leaf_bits: 1 << (serial % 64),
+        };
+        let both = |a: Self, b: Self| Self {
+            serial,
+            oldest_leaf: a.oldest_leaf.min(b.oldest_leaf),
+            newest_leaf: a.newest_leaf.max(b.newest_leaf),
+            leaf_bits: a.leaf_bits | b.leaf_bits,
+        };
+        Self { serial, ..inputs.into_iter().reduce(both).unwrap_or(leaf) }
+    }
+
+    /// Whether this node was made after `other`.
+    pub fn is_after(self, other: Self) -> bool {
+        self.serial > other.serial
     }
 }
 
@@ -43,6 +57,7 @@ impl Targets {
         self.0[first..]
             .iter()
             .take_while(|target| target.oldest_leaf <= node.newest_leaf)
-            .any(|target| target.serial <= node.serial && target.newest_leaf <= node.newest_leaf)
+            .filter(|target| target.serial <= node.serial && target.newest_leaf <= node.newest_leaf)
+            .any(|target| target.leaf_bits & !node.leaf_bits == 0)
     }
 }

@@ -8,7 +8,7 @@ mod tie;
 mod truncation;
 mod walk;
 
-pub use draws::{DrawKey, check_distinct_keys, draw_key};
+pub use draws::{DrawKey, Moment, check_distinct_keys, draw_key};
 pub use node::{Edge, Node, Slot};
 pub use truncation::Truncation;
 
@@ -133,7 +133,7 @@ fn pull_back(
             Gradient,
             op,
             "the result to differentiate depends on none of its targets ({expected} tracked); each \
-             call of `tracked` makes new variables, so compute it from the very tensors that are \
+             call of `tracked` on an untracked tensor makes a new variable, so compute it from the very tensors that are \
              the targets, without `detach`"
         );
     }

@@ -202,6 +202,20 @@ mod tests {
     }
 
     #[test]
+    fn a_history_around_the_target_is_not_visited() -> Result<()> {
+        // Other tests make nodes meanwhile, so the target may share its bit with another leaf.
+        let visits = |_| {
+            let [mut state, target, decay] = [1.0f64, 2.0, 0.5].map(Tensor::scalar).tracked();
+            for _ in 0..50 {
+                state = (state * &decay)?;
+            }
+            Ok(Order::new((state * &target)?.edge.iter(), &[target]).nodes.len())
+        };
+        assert_eq!((0..8).map(visits).collect::<Result<Vec<_>>>()?.into_iter().min(), Some(2));
+        Ok(())
+    }
+
+    #[test]
     fn a_step_of_gradient_descent_does_not_visit_the_steps_before() -> Result<()> {
         for made_at in 0..3 {
             for is_target in [false, true] {

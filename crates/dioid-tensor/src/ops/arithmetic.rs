@@ -14,7 +14,7 @@ use crate::cpu::wide::{map_mixed, map_wide, write_chunk};
 use crate::cuda;
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use crate::{Op, Result, Tensor, bail, with_float, with_integer};
+use crate::{DType, Op, Result, Tensor, bail, with_float, with_integer};
 
 /// # Arithmetic
 ///
@@ -142,6 +142,10 @@ pub(super) enum Arithmetic {
     Minimum,
 }
 
+fn is_narrow(dtype: DType) -> bool {
+    dtype != dtype.wide()
+}
+
 impl Op for Arithmetic {
     fn name(&self) -> &str {
         match self {
@@ -193,8 +197,10 @@ impl Op for Arithmetic {
             Self::Mul => cx.keep_factors(),
             Self::Div => {
                 cx.keep_input(1);
-                if cx.is_tracked(1) {
-                    cx.keep_output(0);
+                match (cx.is_tracked(1), is_narrow(cx.inputs[1].dtype())) {
+                    (true, true) => cx.keep_input(0),
+                    (true, false) => cx.keep_output(0),
+                    (false, _) => {}
                 }
             }
             Self::Maximum | Self::Minimum => cx.keep_inputs(),
@@ -212,6 +218,11 @@ impl Op for Arithmetic {
                     (Self::Sub, _) => -&g,
                     (Self::Mul, _) => on_cotangent(Self::Mul, cx.input(1 - input)),
                     (Self::Div, 0) => on_cotangent(Self::Div, cx.input(1)),
+                    (Self::Div, _) if is_narrow(g.dtype()) => {
+                        // Either quotient may leave the range of f16 where their product does not.
+                        let (lhs, rhs) = (cx.input(0)?.widened()?, cx.input(1)?.widened()?);
+                        (-((g.widened()? / &rhs)? * (lhs / rhs))?)?.to_dtype(g.dtype())
+                    }
                     (Self::Div, _) => -((&g / cx.input(1))? * cx.output(0))?,
                     (Self::Maximum | Self::Minimum, _) => {
                         let loses = if *self == Self::Maximum { Compare::Lt } else { Compare::Gt };

@@ -84,6 +84,14 @@ fn whole_numbers_bounds_and_exponents_keep_their_precision() -> Result<()> {
 }
 
 #[test]
+fn the_gradient_of_a_quotient_stays_in_range() -> Result<()> {
+    let x = testkit::tensor(&[1e-5, 2e-4], &[2], dioid_tensor::DType::F16).tracked();
+    let want: Vec<_> = testkit::values(&x).iter().map(|x| -1e-7 / (x * x)).collect();
+    testkit::assert_close(&dioid_tensor::grad(&(1e-7 / &x)?.sum_all()?, &x)?, &want, 1e-3);
+    Ok(())
+}
+
+#[test]
 fn a_tensor_of_f32_is_no_number() {
     let (x, scalar) = (tensor(&[1.0], &[1], F16), Tensor::scalar(1f32));
     assert_error(&x * &scalar, &["mul: lhs is f16 but rhs is f32"]);
