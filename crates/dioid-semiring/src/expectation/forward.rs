@@ -45,6 +45,9 @@ impl<T: Real> Item<'_, T> {
 
     /// Completes each `H` that the products gave.
     fn add_baselines(&self, [rows, cols]: [&[T]; 2], h: &mut MatMut<'_, T>, mean: MatRef<'_, T>) {
+        if rows.iter().chain(cols).all(|baseline| baseline.is_zero()) {
+            return;
+        }
         dispatch!(self.level, |isa| {
             for (i, &of_row) in rows.iter().enumerate() {
                 let (h, mean) = (h.row(i), mean.row(i));

@@ -3,11 +3,11 @@
 use std::f64::consts::LN_2;
 
 use dioid_cpu::contract::{Order, Source, gather_rows};
-use dioid_cpu::dispatch;
 use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{ELEMENT_WORK, Threads};
 use dioid_cpu::simd::{Level, MAX_LANES, Real, Vector, for_vectors};
+use dioid_cpu::{dispatch, reduce};
 
 use super::Expectation;
 use crate::log::Shifted;
@@ -15,6 +15,9 @@ use crate::log::Shifted;
 /// 2 to this power bounds the part of `α` or `β` that comes from `u` and from `h` less its baseline. What
 /// underflow drops from a trusted sum then stays negligible when it is multiplied by them.
 pub const TAME: i32 = 16;
+
+/// A smaller `h` loses nothing in a difference, and needs no baseline.
+const LEAST_BASELINE: f64 = 8.0;
 
 /// The least that part may be. Only a negative cost can cancel a large one of the other factor, and
 /// the two products would then hold little but their rounding errors, even where their means are small.
@@ -194,14 +197,27 @@ impl<'a, T: Real> Item<'a, T> {
         Ok(Side { values, shape, baselines })
     }
 
-    /// The least `h` among each line's entries whose `x` is the line's maximum, or 0 if that is so large
-    /// that two of them could overflow.
+    /// The least `h` among each line's entries whose `x` is the line's maximum. It is 0 if that is too small
+    /// to matter, or so large that two of them could overflow.
     fn baselines(
         &self,
         [x, h]: [MatRef<'_, T>; 2],
         maxima: &[T],
         lines: Order,
     ) -> Result<Scratch<T>> {
+        let least = T::of(LEAST_BASELINE);
+        let is_small = |h: &[T]| {
+            dispatch!(self.level, |isa| reduce::fold_with(
+                isa,
+                &reduce::MAX,
+                h,
+                #[inline(always)]
+                |h| h.abs()
+            )) < least
+        };
+        if h.as_slice().is_some_and(is_small) {
+            return Scratch::filled(maxima.len(), T::zero());
+        }
         let mut baselines = Scratch::filled(maxima.len(), T::infinity())?;
         dispatch!(self.level, |isa| {
             let none = Vector::splat(isa, T::infinity());
@@ -230,7 +246,10 @@ impl<'a, T: Real> Item<'a, T> {
             }
         });
         let limit = T::power_of_two(T::MAX_EXPONENT - 2);
-        baselines.iter_mut().filter(|h| h.abs() > limit).for_each(|h| *h = T::zero());
+        baselines
+            .iter_mut()
+            .filter(|h| h.abs() < least || h.abs() > limit)
+            .for_each(|h| *h = T::zero());
         Ok(baselines)
     }
 }
