@@ -122,6 +122,10 @@ impl Model for Recurrence {
         Ok(rows)
     }
 
+    fn is_masked_by_choices(&self) -> bool {
+        true
+    }
+
     fn indices(&self) -> Indices {
         Indices { name: "tags", layout: "T", shape: vec![self.steps] }
     }

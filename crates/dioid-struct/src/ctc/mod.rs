@@ -254,6 +254,10 @@ impl Model for Size {
         Ok(rows)
     }
 
+    fn is_masked_by_choices(&self) -> bool {
+        true
+    }
+
     fn indices(&self) -> Indices {
         Indices { name: "symbols", layout: "T", shape: vec![self.frames] }
     }

@@ -11,8 +11,10 @@ use dioid_tensor::op::ForwardContext;
 use dioid_tensor::{Element, Result};
 
 use super::centred::Centred;
+use super::chart::Source;
 use super::circuit::Circuit;
-use super::sweep::Subject;
+use super::kernel::MAX;
+use super::sweep::{Subject, Sweep};
 use super::{Model, Row};
 use crate::pieces::sharing;
 
@@ -64,6 +66,8 @@ pub struct Scores<'a, I> {
     pub inputs: &'a [MatRef<'a, I>],
     /// What was taken out of every structure's score.
     pub offset: f64,
+    /// The scores as they were given, if masks have been shrunk since.
+    pub unshrunk: Option<&'a [MatRef<'a, I>]>,
 }
 
 /// The values of a [`Setup`]'s inputs.
@@ -111,9 +115,23 @@ impl<'a, I: Real + Element> Inputs<'a, I> {
             |index, subject, task, circuit| {
                 let given: Vec<_> =
                     (0..self.scores.len()).map(|input| self.scores_of(input, index)).collect();
-                let centred = Centred::new(model, subject.row, &given)?;
+                let mut centred = Centred::new(model, subject.row, &given)?;
+                if !model.is_masked_by_choices() {
+                    centred.shrink(|inputs| {
+                        Ok(Sweep::<I, f64, MAX>::new(subject, Source::Own(inputs), circuit)?
+                            .total()?
+                            .score)
+                    })?;
+                }
+                let unshrunk = centred.is_shrunk.then_some(&given[..]);
                 let inputs: Vec<_> = centred.inputs().collect();
-                f(index, subject, Scores { inputs: &inputs, offset: centred.offset }, task, circuit)
+                f(
+                    index,
+                    subject,
+                    Scores { inputs: &inputs, offset: centred.offset, unshrunk },
+                    task,
+                    circuit,
+                )
             },
         )
     }

@@ -72,6 +72,11 @@ pub trait Model: Send + Sync {
     /// Calls `visit` with each of a row's [choices](crate::centring). They may overlap, and hold no padding.
     fn choices(&self, row: &Row, visit: &mut Choices<'_>) -> memory::Result<()>;
 
+    /// Whether masking a position masks whole choices and nothing else, so that centring removes it.
+    fn is_masked_by_choices(&self) -> bool {
+        false
+    }
+
     /// Writes a row's recurrence into an empty circuit: if it has [`steps`](Self::steps), those given.
     fn circuit(&self, row: &Row, steps: Range<usize>, circuit: &mut Circuit) -> memory::Result<()>;
 

@@ -20,6 +20,7 @@ use dioid_tensor::{Error, ErrorKind, Result};
 
 use super::Fault;
 use super::batch::Scores;
+use super::centred::LEAST_SHRUNK;
 use super::chart::{Flow, Source, Total};
 use super::circuit::Circuit;
 use super::kernel::{MAX, MEAN, SUM};
@@ -69,7 +70,7 @@ pub fn log_partition<I: Real>(
     let task = Task {
         quantity: Quantity::LogPartition,
         subject,
-        scores: Scores { inputs, offset: 0.0 },
+        scores: Scores { inputs, offset: 0.0, unshrunk: None },
         row: 0,
         count: None,
         indices: &[],
@@ -217,12 +218,16 @@ impl<I: Real> Task<'_, I> {
         // `blank` is the error for indices that are all -1, which only an infeasible row may have.
         let (mut scores, mut blank) = (memory::with_capacity(count)?, None);
         for index in 0..count {
-            let mut score = 0.0;
+            let (mut score, mut unshrunk) = (0.0, 0.0);
             let decoded = model.decode(row, structure(index), &mut |part| {
-                score += self.scores.inputs[part.input].get(part.line, part.offset).as_f64();
+                let of = |inputs: &[MatRef<'_, I>]| {
+                    inputs[part.input].get(part.line, part.offset).as_f64()
+                };
+                score += of(self.scores.inputs);
+                unshrunk += self.scores.unshrunk.map_or(0.0, of);
             });
             scores.push(match decoded {
-                Ok(()) => Some(score),
+                Ok(()) => Some((score, unshrunk)),
                 Err(fault) if fault.is_impossible && !is_score => None,
                 Err(fault) if structure(index).iter().all(|&index| index == -1) => {
                     blank.get_or_insert_with(|| self.error(index, fault));
@@ -234,8 +239,15 @@ impl<I: Real> Task<'_, I> {
 
         let value = |index: usize, log_z: f64| match scores[index] {
             _ if log_z == f64::NEG_INFINITY => log_z,
-            score if is_score => restored(score.unwrap_or(f64::NEG_INFINITY), self.scores.offset),
-            score => log_probability(score.unwrap_or(f64::NEG_INFINITY), log_z),
+            None => f64::NEG_INFINITY - log_z,
+            Some((score, _)) if is_score => restored(score, self.scores.offset),
+            Some((score, unshrunk)) => match log_probability(score, log_z) {
+                // The structure uses more masks than it must, and those count in full.
+                shrunk if self.scores.unshrunk.is_some() && shrunk < -LEAST_SHRUNK / 2.0 => {
+                    shrunk.min(unshrunk - restored(log_z, self.scores.offset))
+                }
+                value => value,
+            },
         };
         let mut log_z = 0.0;
         if !is_score {

@@ -105,6 +105,51 @@ fn a_masked_position_changes_the_totals_and_nothing_else() {
     }
 }
 
+/// The case with every part that involves a position from `first` on replaced by `mask`.
+fn padded_by(case: &Case, first: usize, mask: f64) -> Case {
+    let (mut padded, [_, n, c]) = (case.clone(), case.size);
+    for (input, scores) in padded.scores.iter_mut().enumerate() {
+        for (at, score) in scores.iter_mut().enumerate() {
+            let last = match (case.kind, input) {
+                (Kind::Segments { widths }, 0) => at / c / widths + at / c % widths,
+                (Kind::Spans, _) => at / c % n,
+                (Kind::Heads { .. }, _) => (at / n).max(at % n),
+                (Kind::Alignment { .. }, 0) => (at / c).max(at % c),
+                (Kind::Alignment { .. }, _) => at,
+                _ => 0,
+            };
+            *score = if last >= first { mask } else { *score };
+        }
+    }
+    padded
+}
+
+#[test]
+fn the_size_of_a_mask_that_stands_for_padding_does_not_matter() {
+    let mut rng = Rng::new(8);
+    let is_sequence = |kind: &Kind| CHAINS.contains(kind) || matches!(kind, Kind::Ctc { .. });
+    for kind in kinds().into_iter().filter(|kind| !is_sequence(kind)) {
+        let case = Case::new(&mut rng, kind, [1, 9, 8]);
+        let (_naming, small) = (Naming(&case), padded_by(&case, 5, -1e6));
+        let (want, model) = (probabilities(&small, F64), small.in_f64());
+        // How many masks the likely structures use, and how many more some other one does.
+        let other = case.in_f64().best().unwrap().indices;
+        let counts = [model.log_partition(), model.log_prob(&other)]
+            .map(|total| (values(&total.unwrap())[0] / -1e6).round());
+        for (mask, dtype) in [(-1e9, F32), (-1e18, F32), (f32::MIN.into(), F32), (-1e30, F64)] {
+            let masked = padded_by(&case, 5, mask);
+            for (got, want) in probabilities(&masked, dtype).iter().zip(&want).rev().skip(1) {
+                assert_close(got, &values(want), USUAL);
+            }
+            let model = masked.model(&masked.tensors(dtype)).unwrap();
+            let totals = [model.log_partition(), model.log_prob(&other)];
+            for (got, count) in totals.into_iter().zip(counts).filter(|(_, count)| *count > 0.0) {
+                assert_close(&got.unwrap(), &values(&tensor(&[count * mask], &[1], dtype)), 1e-6);
+            }
+        }
+    }
+}
+
 /// Offsets of up to `size` that add the same to each of a row's structures, and differ within a step.
 fn potentials(rng: &mut Rng, case: &Case, size: f64) -> Scores {
     let [rows, n, c] = case.size;

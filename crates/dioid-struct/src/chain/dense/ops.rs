@@ -113,7 +113,7 @@ fn add_wide<F: FloatElement>(
 
 impl Inference {
     fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let scores = Scores::read::<F>(self.form, cx)?;
+        let scores = Scores::read::<F>(self.form, cx, true)?;
         if !self.quantity.has_gradient() {
             return add_wide(cx.zeroed_output::<F>(0)?, |out| match self.quantity {
                 _ if scores.is_empty() || out.is_empty() => Ok(()),
@@ -211,7 +211,15 @@ impl Counts {
         cx: &ForwardContext<'_>,
         mut gradients: [&mut [F::Wide]; 4],
     ) -> Result<()> {
-        let (scores, first) = (Scores::read::<F>(self.form, cx)?, self.form.input_count());
+        let first = self.form.input_count();
+        let is_handed = match self.quantity {
+            Quantity::Viterbi => Default::default(),
+            _ => cx.input(first + 3)?.values::<bool>()?,
+        };
+        // The planes that were kept stand in for the emissions.
+        let is_kept = self.form.is_factored() && kept_planes(&self.form) > 0;
+        let swept = self.quantity != Quantity::Viterbi && (!is_kept || is_handed.contains(&true));
+        let scores = Scores::read::<F>(self.form, cx, swept)?;
         if scores.is_empty() {
             return Ok(());
         }
@@ -233,8 +241,7 @@ impl Counts {
             let negated = self.quantity == Quantity::LogProb;
             let weights: Vec<_> =
                 weights.iter().map(|&weight| if negated { -weight } else { weight }).collect();
-            let (saved, is_handed) =
-                (cx.input(first + 2)?.values()?, cx.input(first + 3)?.values()?);
+            let saved = cx.input(first + 2)?.values()?;
             let unless_handed =
                 |(&weight, &is_handed)| if is_handed { Default::default() } else { weight };
             let own: Vec<_> = weights.iter().zip(&*is_handed).map(unless_handed).collect();

@@ -76,7 +76,12 @@ pub struct Scores<'a, T> {
 }
 
 impl<'a, T: Real> Scores<'a, T> {
-    pub fn read<F: FloatElement<Wide = T>>(form: Form, cx: &ForwardContext<'a>) -> Result<Self> {
+    /// Unless they are to be `swept`, the emissions or edges are left as they were given.
+    pub fn read<F: FloatElement<Wide = T>>(
+        form: Form,
+        cx: &ForwardContext<'a>,
+        swept: bool,
+    ) -> Result<Self> {
         let input = |part| form.input(part).map(|index| cx.input(index)).transpose();
         let lengths = read_lengths("lengths", input(Part::Lengths)?, form.rows, form.steps)?;
         let mut parts: [Elements<'a, T>; 4] = Default::default();
@@ -90,13 +95,13 @@ impl<'a, T: Real> Scores<'a, T> {
         }
         let mut scores = Self { form, parts, zeros, lengths, offsets: memory::zeroed(form.rows)? };
         if !scores.is_empty() {
-            scores.centre()?;
+            scores.centre(swept)?;
         }
         Ok(scores)
     }
 
     /// Centres the same choices as the engine does.
-    fn centre(&mut self) -> Result<()> {
+    fn centre(&mut self, swept: bool) -> Result<()> {
         let (Form { steps, tags, .. }, is_factored) = (self.form, self.form.is_factored());
         let [moves, emissions, start, end] = &mut self.parts;
         let centre_all = |scores: &mut Elements<'a, T>| centre(scores, 0..scores.len());
@@ -105,6 +110,9 @@ impl<'a, T: Real> Scores<'a, T> {
             true => (emissions, tags, centre_all(moves)?),
             false => (moves, tags.saturating_mul(tags), 0.0),
         };
+        if !swept {
+            return Ok(());
+        }
         // Edges have one step fewer than their rows.
         let fewer = usize::from(!is_factored);
         for (row, &length) in self.lengths.iter().enumerate().filter(|&(_, &length)| length > 0) {
