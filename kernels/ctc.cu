@@ -93,9 +93,9 @@ INLINE Leader leader_of(double3 terms) {
 template <class T> INLINE void offsets(const Targets& targets, Matrices<T> scores, f64* out) {
     FOR_THREADS(index, targets.rows) {
         Row<T> row(targets, scores, index);
-        f64 offset = 0;
-        NO_UNROLL for (i64 t = 0; t < row.frames; t++) offset += row.centre(t);
-        out[index] = offset;
+        // With the sum in a register, the compiler orders this kernel's constants differently from run to run.
+        out[index] = 0;
+        NO_UNROLL for (i64 t = 0; t < row.frames; t++) out[index] += row.centre(t);
     }
 }
 

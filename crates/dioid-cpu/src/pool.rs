@@ -1,4 +1,4 @@
-//! Which threads run parallel work. [`Pool::current`] alone decides.
+//! Which threads run parallel work. `Pool::current` alone decides.
 //!
 //! Rayon's global pool is never used: it can be neither resized, nor rebuilt after a fork, which
 //! copies a pool's state without its threads.
