@@ -19,6 +19,7 @@ pub fn draw_key(key: &Key, operands: [&Tensor; 2]) -> Result<Key> {
 }
 
 /// The operation of [`draw_key`]: the identity on its first input.
+#[doc(hidden)]
 pub struct DrawKey;
 
 impl Op for DrawKey {
