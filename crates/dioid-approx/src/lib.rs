@@ -43,7 +43,7 @@ pub use dioid_conv::{Conv2d, PerAxis};
 #[doc(no_inline)]
 pub use dioid_tensor::{
     Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
-    grad_detached, impl_tree, vjp,
+    grad_detached, impl_tree, vjp, vjp_detached,
 };
 #[cfg(feature = "f16")]
 #[doc(no_inline)]

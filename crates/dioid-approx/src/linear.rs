@@ -4,7 +4,7 @@ use dioid_conv::Conv2d;
 use dioid_conv::internal::{Geometry, bias_gradient};
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::parallel::Threads;
-use dioid_tensor::internal::{BatchContext, Batched, Matrices};
+use dioid_tensor::internal::{BatchContext, Batched, Matrices, Planning, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail};
 
@@ -156,6 +156,8 @@ impl Sums {
 }
 
 impl Op for Sums {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         self.name
     }
@@ -192,11 +194,6 @@ impl Op for Sums {
         })
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::layer(&self.multiplier, self.geometry.as_ref(), cx)
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_factors();
     }
@@ -216,7 +213,9 @@ impl Op for Sums {
             |_| if self.geometry.is_some() { bias_gradient(g) } else { g.sum(0) },
         )
     }
+}
 
+impl Planning for Sums {
     fn options(&self) -> String {
         self.multiplier.to_string()
     }
@@ -229,6 +228,13 @@ impl Op for Sums {
             geometry: self.geometry.map(|geometry| Geometry { batch, ..geometry }),
             ..self.clone()
         })
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Sums {
+    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        crate::cuda::layer(&self.multiplier, self.geometry.as_ref(), cx)
     }
 }
 

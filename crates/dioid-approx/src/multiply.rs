@@ -1,7 +1,7 @@
 //! The elementwise product.
 
 use dioid_cpu::parallel::ELEMENT_WORK;
-use dioid_tensor::internal::{BatchContext, Batched, broadcast, map_chunks};
+use dioid_tensor::internal::{BatchContext, Batched, Planning, broadcast, hooks, map_chunks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor};
 
@@ -32,6 +32,8 @@ pub fn multiply(input: &Tensor, weight: &Tensor, multiplier: &Multiplier) -> Res
 struct Multiply(Multiplier);
 
 impl Op for Multiply {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         OP
     }
@@ -54,11 +56,6 @@ impl Op for Multiply {
         })
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::multiply(&self.0, cx)
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_factors();
     }
@@ -71,7 +68,9 @@ impl Op for Multiply {
             })
         })
     }
+}
 
+impl Planning for Multiply {
     fn options(&self) -> String {
         self.0.to_string()
     }
@@ -81,5 +80,12 @@ impl Op for Multiply {
             return Ok(None);
         }
         cx.apply_broadcast(self.clone())
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Multiply {
+    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        crate::cuda::multiply(&self.0, cx)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::parallel::Threads;
-use dioid_tensor::internal::{BatchContext, Batched};
+use dioid_tensor::internal::{BatchContext, Batched, Planning, hooks};
 use dioid_tensor::op::{ForwardContext, Input, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail};
 
@@ -165,6 +165,8 @@ pub fn matmul8(input: &Tensor, weight: &Tensor, table: &Table8) -> Result<Tensor
 struct Matmul8(Table8);
 
 impl Op for Matmul8 {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "matmul8"
     }
@@ -183,14 +185,18 @@ impl Op for Matmul8 {
         let out = MatMut::new(out, x.shape()[0], w.shape()[0]);
         Ok(self.0.kernels().sums(factors, out, Threads::ALL)?)
     }
+}
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::matmul8(self.0.kernels(), cx)
-    }
-
+impl Planning for Matmul8 {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         batch_rows(cx, |_| self.clone())
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Matmul8 {
+    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        crate::cuda::matmul8(self.0.kernels(), cx)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The operations that copy entries bit for bit. All are one op, whose gradient is its inverse.
 
 use dioid_semiring::Semiring;
-use dioid_tensor::internal::{Dims, FloatElement, Matrices};
+use dioid_tensor::internal::{Dims, FloatElement, Matrices, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor, bail, try_float};
 
@@ -158,6 +158,8 @@ impl Move {
 }
 
 impl Op for Move {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         self.name
     }
@@ -176,15 +178,17 @@ impl Op for Move {
         try_float!(dtype, F => self.run::<F>(cx))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::copy(&self.route, self.fill, cx)
-    }
-
     fn save(&self, _: &mut SaveContext<'_>) {}
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let inverse = Self { name: self.name, route: self.route.inverse(), fill: 0.0 };
         cx.set_gradient(0, Tensor::apply(inverse, &[&cx.cotangent(0)?])?)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Move {
+    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        crate::cuda::copy(&self.route, self.fill, cx)
     }
 }

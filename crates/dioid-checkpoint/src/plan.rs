@@ -72,7 +72,7 @@ fn collect(record: &Record, plans: &mut Vec<Plan>) {
                 recomputed_steps,
             });
         }
-        step.op.body().into_iter().for_each(|body| collect(body, plans));
+        step.op.planning().body().into_iter().for_each(|body| collect(body, plans));
     }
 }
 

@@ -88,7 +88,7 @@ impl Strategy {
             bail!(Value, op, "budget is 0, but must be at least 1 byte");
         }
         if !device.is_cpu() && !cfg!(feature = "cuda") {
-            bail!(Device, op, "has no path on {device}; enable its crate's `cuda` feature");
+            bail!(Unsupported, op, "has no path on {device}; enable its crate's `cuda` feature");
         }
         Ok(Self { kind: Kind::Shard(budget), min_size: 0, device: device.clone() })
     }

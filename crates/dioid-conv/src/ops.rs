@@ -7,7 +7,9 @@ use std::sync::Arc;
 use dioid_cpu::memory::Scratch;
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
-use dioid_tensor::internal::{BatchContext, Batched, FloatElement, wide_values, write_wide};
+use dioid_tensor::internal::{
+    BatchContext, Batched, FloatElement, Planning, hooks, wide_values, write_wide,
+};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor, bail, try_float};
 
@@ -110,6 +112,8 @@ impl Convolve {
 }
 
 impl Op for Convolve {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         self.name
     }
@@ -124,12 +128,6 @@ impl Op for Convolve {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
         try_float!(dtype, F => self.run::<F>(cx))
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let ([images, weight], bias) = (cx.inputs()?, cx.all_inputs().get(2));
-        crate::cuda::convolve(&self.geometry, self.direction, images, weight, bias)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -150,7 +148,9 @@ impl Op for Convolve {
             geometry.weight(&coarse, &fine)
         })
     }
+}
 
+impl Planning for Convolve {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         if cx.varies[1..].contains(&true) {
             return Ok(None);
@@ -171,10 +171,20 @@ impl Op for Convolve {
     }
 }
 
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Convolve {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let ([images, weight], bias) = (cx.inputs()?, cx.all_inputs().get(2));
+        cx.set_outputs(crate::cuda::convolve(&self.geometry, self.direction, images, weight, bias)?)
+    }
+}
+
 /// Takes coarse images and fine ones.
 struct WeightGradient(Geometry);
 
 impl Op for WeightGradient {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "conv_weight_gradient"
     }
@@ -190,11 +200,6 @@ impl Op for WeightGradient {
         }))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::weight_gradient(&self.0, cx.inputs()?)
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_factors();
     }
@@ -204,7 +209,9 @@ impl Op for WeightGradient {
         cx.set_gradient_with(0, |cx| self.0.coarse(&cx.input(1)?, g))?;
         cx.set_gradient_with(1, |cx| self.0.fine(&cx.input(0)?, g, None))
     }
+}
 
+impl Planning for WeightGradient {
     fn batch_sum(&self, cx: &BatchContext<'_>) -> Result<Option<Tensor>> {
         let [coarse, fine] = [0, 1].map(|input| join_steps(cx, input)?.widened());
         let (coarse, fine) = (coarse?, fine?);
@@ -212,10 +219,19 @@ impl Op for WeightGradient {
     }
 }
 
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for WeightGradient {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        cx.set_outputs(crate::cuda::weight_gradient(&self.0, cx.inputs()?)?)
+    }
+}
+
 /// Unlike `sum_to`, it reads a view in place and needs no buffer that grows with the images.
 struct BiasGradient;
 
 impl Op for BiasGradient {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "conv_bias_gradient"
     }
@@ -235,21 +251,25 @@ impl Op for BiasGradient {
         }))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let [g] = cx.inputs()?;
-        cx.finish(vec![g.sum_to([g.shape()[1], 1, 1])?])
-    }
-
     fn save(&self, _: &mut SaveContext<'_>) {}
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let shape = cx.input_shape(0)?;
         cx.set_gradient(0, cx.cotangent(0)?.reshape([shape[1], 1, 1])?.broadcast_to(shape)?)
     }
+}
 
+impl Planning for BiasGradient {
     fn batch_sum(&self, cx: &BatchContext<'_>) -> Result<Option<Tensor>> {
         bias_gradient(&join_steps(cx, 0)?.widened()?).map(Some)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for BiasGradient {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let [g] = cx.inputs()?;
+        cx.set_outputs(vec![g.sum_to([g.shape()[1], 1, 1])?])
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -183,6 +183,7 @@ impl Threads {
 
     /// Calls `f` on runs of `0..len` that start at multiples of `step`, each with its part of `out`
     /// and the threads left for it. `work` is that of one index.
+    #[inline]
     pub fn runs<O: Split, E: Send>(
         self,
         cut: fn(usize) -> Cut,
@@ -191,6 +192,19 @@ impl Threads {
         work: usize,
         out: O,
         f: impl Fn(Range<usize>, O, Threads) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        self.dyn_runs(cut, len, step, work, out, &f)
+    }
+
+    /// Compiled once for each type of output, and not for each closure.
+    fn dyn_runs<O: Split, E: Send>(
+        self,
+        cut: fn(usize) -> Cut,
+        len: usize,
+        step: usize,
+        work: usize,
+        out: O,
+        f: &(dyn Fn(Range<usize>, O, Threads) -> Result<(), E> + Sync),
     ) -> Result<(), E> {
         let (threads, steps) = (self.count(len.saturating_mul(work)), len.div_ceil(step));
         if threads == 1 || steps <= 1 {
@@ -236,12 +250,24 @@ pub fn for_each<T: Send, E: Send>(
     threads: usize,
     f: impl Fn(T) -> Result<(), E> + Sync,
 ) -> Result<(), E> {
-    let helpers = threads.min(tasks.len()).saturating_sub(1);
-    let (queue, failed) = (Mutex::new(tasks.into_iter().enumerate()), Mutex::new(None));
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-    with_helpers(helpers, &|| {
-        while let Some((index, task)) = next() {
-            if let Err(error) = f(task) {
+    let tasks: Vec<_> = tasks.into_iter().map(|task| Mutex::new(Some(task))).collect();
+    for_each_index(tasks.len(), threads, &|index| {
+        let task = tasks[index].lock().unwrap_or_else(PoisonError::into_inner).take();
+        f(task.expect("each index is given once"))
+    })
+}
+
+/// Hands out `0..len` in order.
+fn for_each_index<E: Send>(
+    len: usize,
+    threads: usize,
+    f: &(dyn Fn(usize) -> Result<(), E> + Sync),
+) -> Result<(), E> {
+    let (next, failed) = (AtomicUsize::new(0), Mutex::new(None));
+    with_helpers(threads.min(len).saturating_sub(1), &|| {
+        let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        for index in indices.take_while(|&index| index < len) {
+            if let Err(error) = f(index) {
                 let mut first = failed.lock().unwrap_or_else(PoisonError::into_inner);
                 if first.as_ref().is_none_or(|&(earlier, _)| index < earlier) {
                     *first = Some((index, error));
@@ -249,10 +275,8 @@ pub fn for_each<T: Send, E: Send>(
             }
         }
     });
-    failed
-        .into_inner()
-        .unwrap_or_else(PoisonError::into_inner)
-        .map_or(Ok(()), |(_, error)| Err(error))
+    let failed = failed.into_inner().unwrap_or_else(PoisonError::into_inner);
+    failed.map_or(Ok(()), |(_, error)| Err(error))
 }
 
 /// The caller works too: it is awake, and the operands are in its cache.

@@ -1,6 +1,6 @@
 //! A record as one operation, which keeps only its inputs and recomputes the rest.
 
-use dioid_tensor::internal::{KeyContext, Record};
+use dioid_tensor::internal::{KeyContext, Planning, Record, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 
@@ -36,6 +36,8 @@ pub fn differentiate(
 }
 
 impl Op for Call {
+    hooks!(Planning);
+
     fn name(&self) -> &str {
         self.name
     }
@@ -43,11 +45,6 @@ impl Op for Call {
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
         like(&self.body, &self.body.results)
             .try_for_each(|result| cx.output(result.shape(), result.dtype()))
-    }
-
-    fn evaluate(&self, inputs: &[&Tensor], _: bool) -> Result<Option<Vec<Tensor>>> {
-        let inputs: Vec<_> = inputs.iter().map(|input| input.bare()).collect();
-        self.body.replay(self.name, &inputs).map(Some)
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
@@ -95,6 +92,13 @@ impl Op for Call {
             .into_iter()
             .zip(gradients)
             .try_for_each(|(input, gradient)| cx.set_gradient(input, gradient))
+    }
+}
+
+impl Planning for Call {
+    fn evaluate(&self, inputs: &[&Tensor], _: bool) -> Result<Option<Vec<Tensor>>> {
+        let inputs: Vec<_> = inputs.iter().map(|input| input.bare()).collect();
+        self.body.replay(self.name, &inputs).map(Some)
     }
 
     fn keys(&self, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {

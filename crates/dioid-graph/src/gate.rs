@@ -1,6 +1,6 @@
 //! Identities whose gradient passes only in places. They select, so that NaN does not pass either.
 
-use dioid_tensor::internal::Layout;
+use dioid_tensor::internal::{Layout, Planning, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 
@@ -27,6 +27,8 @@ impl Gate {
 }
 
 impl Op for Gate {
+    hooks!(Planning);
+
     fn name(&self) -> &str {
         "gate"
     }
@@ -40,10 +42,6 @@ impl Op for Gate {
         cx.all_outputs().try_for_each(|out| x.copy_to(out))
     }
 
-    fn view(&self, x: &Layout, _: &Layout) -> Option<Layout> {
-        Some(x.clone())
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_input(1);
     }
@@ -52,5 +50,11 @@ impl Op for Gate {
         let cotangent = cx.cotangent(0)?;
         let open = if cx.input_count() > 1 { cx.input(1)? } else { cotangent.eq(&cotangent)? };
         cx.set_gradient(0, open.select(cotangent, 0)?)
+    }
+}
+
+impl Planning for Gate {
+    fn view(&self, x: &Layout, _: &Layout) -> Option<Layout> {
+        Some(x.clone())
     }
 }

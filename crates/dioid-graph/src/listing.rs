@@ -62,10 +62,10 @@ impl Graph {
             };
             let inputs = step.inputs.iter().map(|&index| value(index, next)).collect();
             let outputs = made.map(|index| value(index, next)).collect();
-            let body = step.op.body().map(|body| {
+            let body = step.op.planning().body().map(|body| {
                 Self::list(format!("{name}_{}", bodies.next().unwrap_or(0)), body, next)
             });
-            nodes.push(Node { name, options: step.op.options(), inputs, outputs, body });
+            nodes.push(Node { name, options: step.op.planning().options(), inputs, outputs, body });
         }
         let results = record.results.iter().map(|&index| value(index, next)).collect();
         Self { name, arguments, constants, nodes, results }

@@ -21,7 +21,7 @@ impl<'a> Activity<'a> {
         for (&value, &wanted) in record.arguments.iter().zip(wanted) {
             active[value] = wanted && is_float(value);
         }
-        for step in record.steps.iter().filter(|step| !step.op.detaches()) {
+        for step in record.steps.iter().filter(|step| !step.op.planning().detaches()) {
             if step.inputs.iter().any(|&value| active[value]) {
                 step.made().for_each(|value| active[value] = is_float(value));
             }

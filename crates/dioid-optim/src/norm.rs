@@ -8,7 +8,7 @@ use dioid_cpu::simd::{Level, Real};
 use dioid_cpu::{dispatch, memory};
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
-use dioid_tensor::internal::{FloatElement, wide_values};
+use dioid_tensor::internal::{FloatElement, hooks, wide_values};
 use dioid_tensor::op::{ForwardContext, Input, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail, with_float};
 
@@ -27,6 +27,8 @@ pub fn global_norm(leaves: &[Tensor]) -> Result<f64> {
 struct Norm;
 
 impl Op for Norm {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         "norm"
     }
@@ -42,16 +44,18 @@ impl Op for Norm {
         });
         Ok(())
     }
+}
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Norm {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
         let x = cx.inputs::<1>()?[0].to_dtype(DType::F64)?;
         if x.is_empty() {
-            return Ok(vec![x.sum_all()?]);
+            return cx.set_outputs(vec![x.sum_all()?]);
         }
         let largest = x.abs()?.max_all()?;
         let scaled = (&largest * (x / &largest)?.square()?.sum_all()?.sqrt())?;
-        Ok(vec![largest.gt(0)?.and(largest.is_finite())?.select(scaled, &largest)?])
+        cx.set_outputs(vec![largest.gt(0)?.and(largest.is_finite())?.select(scaled, &largest)?])
     }
 }
 

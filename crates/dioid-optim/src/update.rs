@@ -9,7 +9,7 @@ use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Split, Threads};
 use dioid_cpu::simd::{Isa, Level, Real, Vector, for_vectors};
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
-use dioid_tensor::internal::FloatElement;
+use dioid_tensor::internal::{FloatElement, hooks};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor, bail, with_float};
 
@@ -65,6 +65,8 @@ pub fn update<const N: usize>(
 struct Update<R, const N: usize>(R, Dither);
 
 impl<R: Rule<N>, const N: usize> Op for Update<R, N> {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         R::NAME
     }
@@ -82,16 +84,18 @@ impl<R: Rule<N>, const N: usize> Op for Update<R, N> {
             bail!(DType, R::NAME, "the parameter is {dtype}, not a float")
         })
     }
+}
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+#[cfg(feature = "cuda")]
+impl<R: Rule<N>, const N: usize> cuda::CudaOp for Update<R, N> {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
         let [parameter, gradient] = cx.inputs()?.map(|x| x.widened());
         let mut next = self.0.of_tensors(parameter?, gradient?, &cx.all_inputs()[2..])?;
-        let dtype = cx.outputs()[0].dtype();
+        let dtype = cx.declared()[0].dtype();
         if dtype != dtype.wide() {
             next[0] = self.1.round_tensor(&next[0], dtype)?;
         }
-        cx.finish(next)
+        cx.set_outputs(next)
     }
 }
 

@@ -41,7 +41,7 @@ pub use dioid_tensor::TensorFile;
 #[doc(no_inline)]
 pub use dioid_tensor::{
     Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
-    grad_detached, impl_tree, vjp,
+    grad_detached, impl_tree, vjp, vjp_detached,
 };
 #[cfg(feature = "f16")]
 #[doc(no_inline)]

@@ -2,7 +2,7 @@
 
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
-use dioid_tensor::internal::{Dims, broadcast_shapes, same_dtype};
+use dioid_tensor::internal::{Dims, broadcast_shapes, hooks, same_dtype};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{DType, Error, ErrorKind, Op, Result, Tensor, bail};
 
@@ -262,6 +262,8 @@ struct RefuseGain {
 }
 
 impl Op for RefuseGain {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         "closure"
     }
@@ -282,11 +284,17 @@ impl Op for RefuseGain {
         cx.output::<bool>(0)?.fill(false);
         Ok(())
     }
+}
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for RefuseGain {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
         let [gains] = cx.inputs()?;
         let faulty = cuda::any(gains, |gains| Ok(gains.clone()))?;
-        Ok(vec![if faulty { cuda::refusal(Self { ..*self }, gains)? } else { gains.clone() }])
+        cx.set_outputs(vec![if faulty {
+            cuda::refusal(Self { ..*self }, gains)?
+        } else {
+            gains.clone()
+        }])
     }
 }

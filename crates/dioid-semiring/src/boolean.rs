@@ -8,7 +8,9 @@ use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::Level;
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
-use dioid_tensor::internal::{BatchContext, Batched, Operands, ProductPlan, by_item};
+use dioid_tensor::internal::{
+    BatchContext, Batched, Operands, Planning, ProductPlan, by_item, hooks,
+};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{Axis, DType, Op, Result, Tensor};
 
@@ -54,6 +56,8 @@ impl Rules for Boolean {
 struct BooleanProduct;
 
 impl Op for BooleanProduct {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "boolean_matmul"
     }
@@ -76,14 +80,18 @@ impl Op for BooleanProduct {
             },
         )?)
     }
+}
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::selective::boolean(cx)
-    }
-
+impl Planning for BooleanProduct {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         crate::batch::product(cx, 0, Self)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for BooleanProduct {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        crate::cuda::selective::boolean(cx)
     }
 }
 

@@ -3,7 +3,9 @@
 use dioid_cpu::matrix::MatMut;
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
-use dioid_tensor::internal::{BatchContext, Batched, Dims, FloatElement, by_item, write_wide};
+use dioid_tensor::internal::{
+    BatchContext, Batched, Dims, FloatElement, Planning, by_item, hooks, write_wide,
+};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result, Tensor, try_float};
 
@@ -117,6 +119,8 @@ struct GradientOp<K> {
 }
 
 impl<K: Backward> Op for GradientOp<K> {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         K::NAME
     }
@@ -130,19 +134,24 @@ impl<K: Backward> Op for GradientOp<K> {
         try_float!(dtype, F => self.kernel.run::<F>(&self.wanted, cx))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        if self.wanted.size().contains(&0) {
-            return cx.outputs().iter().map(|like| cuda::zeroed_like(like, like.shape())).collect();
-        }
-        let sides: Vec<_> = (0..2).filter(|&side| self.wanted.operands[side]).collect();
-        cx.finish(self.kernel.cuda(cx.all_inputs(), self.wanted.size()[1], &sides)?)
-    }
-
     fn save(&self, _: &mut SaveContext<'_>) {}
+}
 
+impl<K: Backward> Planning for GradientOp<K> {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         self.wanted.batch(cx, K::LEADING, |wanted| Self { kernel: self.kernel, wanted })
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl<K: Backward> cuda::CudaOp for GradientOp<K> {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        if self.wanted.size().contains(&0) {
+            return (0..cx.declared().len())
+                .try_for_each(|output| cx.zeroed_output(output).map(drop));
+        }
+        let sides: Vec<_> = (0..2).filter(|&side| self.wanted.operands[side]).collect();
+        cx.set_outputs(self.kernel.cuda(cx.all_inputs(), self.wanted.size()[1], &sides)?)
     }
 }
 

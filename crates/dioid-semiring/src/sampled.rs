@@ -9,7 +9,7 @@ use dioid_cpu::{dispatch, logspace, memory};
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
 use dioid_tensor::internal::{
-    FloatElement, KeyContext, Matrices, Operands, ProductPlan, by_item, draw_key,
+    FloatElement, KeyContext, Matrices, Operands, Planning, ProductPlan, by_item, draw_key, hooks,
 };
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Key, Op, Result, Tensor, Tree, try_float};
@@ -60,6 +60,8 @@ pub fn matmul_drawn_by(lhs: &Tensor, rhs: &Tensor, uniform: &Tensor) -> Result<T
 struct SampledProduct;
 
 impl Op for SampledProduct {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "sampled_matmul"
     }
@@ -75,11 +77,6 @@ impl Op for SampledProduct {
         try_float!(dtype, F => log::product::<F>(cx, None))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::log::product(cx)
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_inputs();
     }
@@ -89,7 +86,9 @@ impl Op for SampledProduct {
             Tensor::apply(Draw, &[&cx.input(0)?, &cx.input(1)?, &cx.input(2)?, &cx.cotangent(0)?])?;
         SelectiveGradient::backward(Selective::MaxPlus, drawn, cx)
     }
+}
 
+impl Planning for SampledProduct {
     fn draws(&self) -> bool {
         true
     }
@@ -99,11 +98,20 @@ impl Op for SampledProduct {
     }
 }
 
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for SampledProduct {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        crate::cuda::log::product(cx)
+    }
+}
+
 /// Takes the product's inputs and the cotangent. Gives the i32 index of each result's term, or -1 if
 /// the result is not finite or its cotangent is 0.
 struct Draw;
 
 impl Op for Draw {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         "sampled_matmul_draw"
     }
@@ -116,9 +124,11 @@ impl Op for Draw {
         let dtype = cx.input(0)?.dtype();
         try_float!(dtype, F => draw_all::<F>(cx))
     }
+}
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Draw {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
         crate::cuda::winners::draw(cx)
     }
 }

@@ -27,7 +27,7 @@ pub enum ErrorKind {
     Shape,
     /// Dtypes differ, or one does not suit the operation.
     DType,
-    /// Devices differ, or the operation has no path on one.
+    /// Devices differ, or one is missing or has failed.
     Device,
     /// An option, index or length is out of range.
     Value,
@@ -45,6 +45,8 @@ pub enum ErrorKind {
     FileNotFound,
     /// An [`Op`](crate::Op) broke the trait's rules.
     Op,
+    /// The arguments are valid, but the operation has no path for them on their device.
+    Unsupported,
 }
 
 impl Error {

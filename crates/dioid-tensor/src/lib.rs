@@ -45,7 +45,7 @@ mod tensor;
 mod threads;
 mod tree;
 
-pub use autograd::{grad, grad_detached, vjp};
+pub use autograd::{grad, grad_detached, vjp, vjp_detached};
 pub use device::Device;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
@@ -71,7 +71,9 @@ pub mod internal {
     pub use crate::cpu::strided::{CHUNK, Cursor, Reader, map as map_chunks};
     pub use crate::cpu::wide::{Elements, wide_values, write_wide};
     pub use crate::dtype::{Buffer, FloatElement, Slice, SliceMut};
+    pub use crate::hooks;
     pub use crate::layout::{Dims, Layout, broadcast_shapes, resolve_axis};
+    pub use crate::op::Planning;
     pub use crate::op::apply::{adopt, apply_shared};
     pub use crate::op::backward::KeyContext;
     pub use crate::op::batch::{BatchContext, Batched, move_axis};

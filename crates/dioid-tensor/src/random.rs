@@ -9,7 +9,7 @@ use crate::cuda;
 use crate::dtype::{Number, Stored};
 use crate::layout::Dims;
 use crate::op::batch::{BatchContext, Batched, move_axis};
-use crate::op::{ForwardContext, ShapeContext};
+use crate::op::{ForwardContext, Planning, ShapeContext, hooks};
 use crate::{DType, DynTree, Element, Op, Operand, Result, Tensor, Tree, bail, with_float};
 
 /// The source of random numbers, or a batch of such sources.
@@ -254,6 +254,8 @@ struct Draw {
 }
 
 impl Op for Draw {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         ["uniform", "normal", "split", "fold_in", "permutation"][self.stream as usize]
     }
@@ -286,16 +288,19 @@ impl Op for Draw {
             Ok(())
         })
     }
+}
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let ([keys], out) = (cx.inputs()?, cx.unwritten(0)?);
-        cuda::random::draw(&out, keys, self.stream as i32, self.stream == Stream::Permutation)?;
-        Ok(vec![out])
-    }
-
+impl Planning for Draw {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         cx.apply_stacked(Self { shape: self.shape.clone(), ..*self })
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Draw {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let ([keys], out) = (cx.inputs()?, cx.output(0)?);
+        cuda::random::draw(&out, keys, self.stream as i32, self.stream == Stream::Permutation)
     }
 }
 
@@ -334,6 +339,8 @@ fn shuffle(words: &mut [i64]) {
 struct FoldIn;
 
 impl Op for FoldIn {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "fold_in"
     }
@@ -352,20 +359,23 @@ impl Op for FoldIn {
         }
         Ok(())
     }
+}
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let out = cx.unwritten(0)?;
-        cuda::random::fold_in(&out, cx.inputs()?)?;
-        Ok(vec![out])
-    }
-
+impl Planning for FoldIn {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         if cx.varies == [true, true] {
             return Ok(None);
         }
         let keys = Tensor::apply(Self, &[&cx.inputs[0], &cx.inputs[1]])?;
         Ok(Some(vec![move_axis(&keys, if cx.varies[0] { 0 } else { cx.shape(0).len() }, 0)?]))
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for FoldIn {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let out = cx.output(0)?;
+        cuda::random::fold_in(&out, cx.inputs()?)
     }
 }
 

@@ -254,7 +254,7 @@ impl Step {
 impl Record {
     /// Whether the backward pass of some step may draw random numbers.
     pub fn draws(&self) -> bool {
-        self.steps.iter().any(|step| step.op.draws())
+        self.steps.iter().any(|step| step.op.planning().draws())
     }
 
     /// The last step that reads each value. The results are read after all steps.

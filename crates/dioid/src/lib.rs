@@ -69,7 +69,7 @@ pub use dioid_tensor::TensorFile;
 #[doc(inline)]
 pub use dioid_tensor::{
     Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Op, Operand, Result, Tensor,
-    Tree, grad, grad_detached, impl_tree, num_threads, op, set_num_threads, vjp,
+    Tree, grad, grad_detached, impl_tree, num_threads, op, set_num_threads, vjp, vjp_detached,
 };
 #[cfg(feature = "f16")]
 pub use dioid_tensor::{bf16, f16};

@@ -23,30 +23,28 @@ use crate::cpu::ByteTable;
 
 const APPROX: Module = module!("approx");
 
-pub fn multiply(multiplier: &Multiplier, cx: &Context<'_>) -> Result<Vec<Tensor>> {
-    let (operands, out) = (cx.inputs()?, cx.unwritten(0)?);
+pub fn multiply(multiplier: &Multiplier, cx: &mut Context<'_>) -> Result<()> {
+    let (operands, out) = (cx.inputs()?, cx.output(0)?);
     let unit = multiplier.on_device(operands)?;
-    map::launch(&APPROX, "multiply", &out, &operands, &unit.argument()?)?;
-    Ok(vec![out])
+    map::launch(&APPROX, "multiply", &out, &operands, &unit.argument()?)
 }
 
-pub fn matmul8(table: &ByteTable, cx: &Context<'_>) -> Result<Vec<Tensor>> {
-    let ([x, w], out) = (cx.inputs()?, cx.unwritten(0)?);
+pub fn matmul8(table: &ByteTable, cx: &mut Context<'_>) -> Result<()> {
+    let ([x, w], out) = (cx.inputs()?, cx.output(0)?);
     let (x, w) = (cuda::resident(&x.unsqueeze(0)?)?, cuda::resident(&w.unsqueeze(0)?)?);
-    tiles(&Unit::circuit(table, x.device())?, "circuit_i32", [&x, &w], &out.unsqueeze(0)?)?;
-    Ok(vec![out])
+    tiles(&Unit::circuit(table, x.device())?, "circuit_i32", [&x, &w], &out.unsqueeze(0)?)
 }
 
 /// A linear layer, or with a geometry a convolution, for as many samples at a time as the workspace's cap allows.
 pub fn layer(
     multiplier: &Multiplier,
     geometry: Option<&Geometry>,
-    cx: &Context<'_>,
-) -> Result<Vec<Tensor>> {
-    let ([x, w], out) = (cx.inputs()?, cx.unwritten(0)?);
+    cx: &mut Context<'_>,
+) -> Result<()> {
+    let ([x, w], out) = (cx.inputs()?, cx.output(0)?);
     let bias = cx.all_inputs().get(2).map(cuda::dense).transpose()?;
     if w.is_empty() {
-        return map::copy(&out, bias.as_ref().unwrap_or(&out.zeros_like())).map(|()| vec![out]);
+        return map::copy(&out, bias.as_ref().unwrap_or(&out.zeros_like()));
     }
     let (unit, groups) = (multiplier.on_device([x, w])?, geometry.map_or(1, |own| own.groups));
     let (samples, features) = (out.shape()[0], out.shape()[1]);
@@ -71,7 +69,7 @@ pub fn layer(
         let by_channel = by_pixel.permute([1, 0, 3, 2])?;
         map::copy(&out.reshape(by_channel.shape())?, &by_channel)?;
     }
-    Ok(vec![out])
+    Ok(())
 }
 
 /// One operand of some sums: `[groups, lines, terms]`, and not empty.

@@ -29,8 +29,8 @@ struct Operands<'a> {
     storages: [Storage; 3],
 }
 
-pub fn product(plan: &Plan, cx: &Context<'_>) -> Result<Vec<Tensor>> {
-    let (operands, out) = (Operands::new(plan, cx)?, cx.unwritten(0)?);
+pub fn product(plan: &Plan, cx: &mut Context<'_>) -> Result<()> {
+    let (operands, out) = (Operands::new(plan, cx)?, cx.output(0)?);
     if let Storage::Banded(band) = operands.storages[2] {
         // Only the first and the last columns have slots outside the matrix.
         let [above, below] = band.sides().map(|side| side.clamp(0, plan.n as i128) as usize);
@@ -42,12 +42,11 @@ pub fn product(plan: &Plan, cx: &Context<'_>) -> Result<Vec<Tensor>> {
         let ([left, right], out) = (operands.sheets(&parts), operands.result(&out, block));
         let family = if plan.ring == Ring::Real { "real" } else { "scores" };
         operands.launch(family, block, [&out, &left, &right.t(), &out], false)
-    })?;
-    Ok(vec![out])
+    })
 }
 
 /// The gradients of the `wanted` inputs. Under a budget the results are summarised a block at a time.
-pub fn gradients(plan: &Plan, wanted: [bool; 2], cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn gradients(plan: &Plan, wanted: [bool; 2], cx: &mut Context<'_>) -> Result<()> {
     let (operands, [_, _, cotangent]) = (Operands::new(plan, cx)?, cx.inputs()?);
     let (cotangent, wide) = (cuda::resident(cotangent)?, cotangent.dtype().wide());
     let mut sums = [None, None];
@@ -80,7 +79,7 @@ pub fn gradients(plan: &Plan, wanted: [bool; 2], cx: &Context<'_>) -> Result<Vec
         }
         Ok(())
     })?;
-    cx.finish(sums.into_iter().flatten().collect())
+    cx.set_outputs(sums.into_iter().flatten().collect())
 }
 
 impl<'a> Operands<'a> {

@@ -1,6 +1,6 @@
 //! A planned product and its gradients, as ops. Their first two inputs are the plan's operands.
 
-use dioid_tensor::internal::{FloatElement, Matrices};
+use dioid_tensor::internal::{FloatElement, Matrices, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail, try_float};
 
@@ -27,6 +27,8 @@ impl Product {
 }
 
 impl Op for Product {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         match self.plan.form {
             Form::Banded(_) => "banded_matmul",
@@ -44,11 +46,6 @@ impl Op for Product {
         try_float!(dtype, F => self.run::<F>(cx))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::product(&self.plan, cx)
-    }
-
     /// Softmax weights and winners are found again, a tile at a time and in cache. Keeping them
     /// would take up to twice the result's memory.
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -60,6 +57,13 @@ impl Op for Product {
         let inputs = [&cx.input(0)?, &cx.input(1)?, &cx.cotangent(0)?];
         let gradients = Gradients { plan: self.plan.clone(), wanted }.apply(inputs)?;
         set_gradients(cx, gradients)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Product {
+    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        crate::cuda::product(&self.plan, cx)
     }
 }
 
@@ -104,6 +108,8 @@ impl Gradients {
 }
 
 impl Op for Gradients {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         "banded_matmul_backward"
     }
@@ -119,11 +125,6 @@ impl Op for Gradients {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let dtype = cx.input(0)?.dtype();
         try_float!(dtype, F => self.run::<F>(cx))
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::gradients(&self.plan, self.wanted, cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -162,5 +163,12 @@ impl Op for Gradients {
         }
         of_cotangent.map_or(Ok(()), |sum| cx.set_gradient(2, sum))?;
         set_gradients(cx, of_operands)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Gradients {
+    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        crate::cuda::gradients(&self.plan, self.wanted, cx)
     }
 }

@@ -12,7 +12,7 @@
 //! whole numbers, so scores that add up without rounding still do, and their ties stay ties.
 
 use dioid_semiring::Semiring;
-use dioid_tensor::internal::{BatchContext, Batched, Dims, move_axis};
+use dioid_tensor::internal::{BatchContext, Batched, Dims, Planning, hooks, move_axis};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 #[cfg(feature = "cuda")]
 use dioid_tensor::{Axis, cuda};
@@ -115,6 +115,8 @@ impl Rebase {
 }
 
 impl Op for Rebase {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "rebase"
     }
@@ -145,28 +147,6 @@ impl Op for Rebase {
         Ok(())
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let state = match cx.all_inputs() {
-            [state, other, is_replaced] => is_replaced.select(other, state)?,
-            inputs => inputs[0].clone(),
-        };
-        let state = if self.leading() == 0 { state.unsqueeze(0)? } else { state };
-        let scores = if *self == Self::Least { state.neg()? } else { state.clone() };
-        let leaders =
-            scores.is_finite()?.select(&scores, f64::NEG_INFINITY)?.argmax(Axis::keepdim(-1))?;
-        let count = if *self == Self::Expectation { state.shape()[0] } else { 1 };
-        let of_component = |component| {
-            let [scores, values] = self.sources(component, count);
-            state.index(0, values)?.gather(-1, &leaders.index(0, scores)?)
-        };
-        let values = Tensor::stack(&(0..count).map(of_component).collect::<Result<Vec<_>>>()?, 0)?;
-        let shifts = values.is_finite()?.select((&values + 0.5)?.floor(), 0)?;
-        let all = shifts.broadcast_to(leaders.shape())?;
-        let alarms = all.abs()?.gt(LARGEST_SHIFT)?.to_dtype(DType::F64)?;
-        cx.finish(vec![(&state - &shifts)?, all, alarms])
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_input(2);
     }
@@ -186,11 +166,37 @@ impl Op for Rebase {
         cx.set_gradient_with(0, |cx| cx.input(2)?.select(0, &gradient))?;
         cx.set_gradient_with(1, |cx| cx.input(2)?.select(&gradient, 0))
     }
+}
 
+impl Planning for Rebase {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         let [states] = cx.inputs else { return Ok(None) };
         let outputs = Tensor::apply_many(*self, &[&move_axis(states, 0, self.leading())?])?;
         outputs.iter().map(|x| move_axis(x, self.leading(), 0)).collect::<Result<_>>().map(Some)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Rebase {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let state = match cx.all_inputs() {
+            [state, other, is_replaced] => is_replaced.select(other, state)?,
+            inputs => inputs[0].clone(),
+        };
+        let state = if self.leading() == 0 { state.unsqueeze(0)? } else { state };
+        let scores = if *self == Self::Least { state.neg()? } else { state.clone() };
+        let leaders =
+            scores.is_finite()?.select(&scores, f64::NEG_INFINITY)?.argmax(Axis::keepdim(-1))?;
+        let count = if *self == Self::Expectation { state.shape()[0] } else { 1 };
+        let of_component = |component| {
+            let [scores, values] = self.sources(component, count);
+            state.index(0, values)?.gather(-1, &leaders.index(0, scores)?)
+        };
+        let values = Tensor::stack(&(0..count).map(of_component).collect::<Result<Vec<_>>>()?, 0)?;
+        let shifts = values.is_finite()?.select((&values + 0.5)?.floor(), 0)?;
+        let all = shifts.broadcast_to(leaders.shape())?;
+        let alarms = all.abs()?.gt(LARGEST_SHIFT)?.to_dtype(DType::F64)?;
+        cx.set_outputs(vec![(&state - &shifts)?, all, alarms])
     }
 }
 
@@ -201,6 +207,8 @@ impl Op for Rebase {
 struct Conserve;
 
 impl Op for Conserve {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "rebase_backward"
     }
@@ -223,16 +231,20 @@ impl Op for Conserve {
         }
         Ok(())
     }
+}
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+impl Planning for Conserve {
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        cx.apply_stacked(Self)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Conserve {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
         let [g, totals] = cx.inputs()?;
         let (row, sizes) = (Axis::keepdim(-1), g.abs()?);
         let excess = ((g.sum(row)? - totals.to_dtype(DType::F32))? / sizes.sum(row))?;
-        cx.finish(vec![excess.is_finite()?.select(g - sizes * &excess, g)?])
-    }
-
-    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
-        cx.apply_stacked(Self)
+        cx.set_outputs(vec![excess.is_finite()?.select(g - sizes * &excess, g)?])
     }
 }

@@ -11,11 +11,11 @@ use super::sweep::oriented;
 /// What a chunk may hold beside the budget.
 const CHUNK_BYTES: usize = 256 << 10;
 
-pub fn forward(op: &Scheduled, cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn forward(op: &Scheduled, cx: &mut Context<'_>) -> Result<()> {
     let (steps, length, inputs) = (&*op.steps, op.steps.length, cx.all_inputs());
     let mut replay = Replay::new(steps, false, CHUNK_BYTES)?;
-    let mut outputs = replay.start(inputs, cx.outputs())?;
-    let kept = (outputs.len()..cx.outputs().len()).map(|extra| cx.unwritten(extra));
+    let mut outputs = replay.start(inputs, cx.declared())?;
+    let kept = (outputs.len()..cx.declared().len()).map(|extra| cx.output(extra));
     let kept = kept.collect::<Result<Vec<_>>>()?;
     for (index, turns) in op.keep.segments(length) {
         for (kept, carry) in kept.iter().zip(&outputs).filter(|_| op.keep.kept(length) > 0) {
@@ -28,10 +28,10 @@ pub fn forward(op: &Scheduled, cx: &Context<'_>) -> Result<Vec<Tensor>> {
             oriented(steps.reverse, length, turns),
         )?;
     }
-    Ok([outputs, kept].concat())
+    cx.set_outputs([outputs, kept].concat())
 }
 
-pub fn backward(op: &Reversed, cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn backward(op: &Reversed, cx: &mut Context<'_>) -> Result<()> {
     let (Scheduled { steps, keep }, reverse) = (&op.forward, &op.reversal.reverse);
     let (carries, length, forward_inputs) =
         (steps.roles.carries, steps.length, op.forward_inputs(cx.all_inputs()));
@@ -43,7 +43,7 @@ pub fn backward(op: &Reversed, cx: &Context<'_>) -> Result<Vec<Tensor>> {
     let (mut advance, mut fill, mut back) =
         (replay(&plain, false)?, replay(&plain, true)?, replay(reverse, false)?);
     let (mut outputs, indices) =
-        (back.start(inputs, cx.outputs())?, |turns| oriented(steps.reverse, length, turns));
+        (back.start(inputs, cx.declared())?, |turns| oriented(steps.reverse, length, turns));
 
     for (index, turns) in keep.segments(length).rev() {
         let first = |(init, kept): (&Tensor, &Tensor)| {
@@ -74,5 +74,5 @@ pub fn backward(op: &Reversed, cx: &Context<'_>) -> Result<Vec<Tensor>> {
             back.range(&[&history, rest].concat(), carries, &mut outputs, indices(turns))
         })?;
     }
-    Ok(outputs)
+    cx.set_outputs(outputs)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dioid_graph::internal::{Loop, Reversal, differentiate};
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
-use dioid_tensor::internal::{KeyContext, Record};
+use dioid_tensor::internal::{KeyContext, Planning, Record, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 
@@ -63,6 +63,8 @@ pub struct Scheduled {
 }
 
 impl Op for Scheduled {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         self.steps.name()
     }
@@ -73,11 +75,6 @@ impl Op for Scheduled {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         sweep::forward(self, cx.all_inputs(), cx.all_outputs().collect())
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        super::device::forward(self, cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -100,7 +97,9 @@ impl Op for Scheduled {
         )?;
         Reversal::finish(&targets, gradients, cx)
     }
+}
 
+impl Planning for Scheduled {
     fn keys(&self, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
         self.steps.keys(cx)
     }
@@ -111,6 +110,13 @@ impl Op for Scheduled {
 
     fn body(&self) -> Option<&Record> {
         self.steps.body()
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Scheduled {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        super::device::forward(self, cx)
     }
 }
 
@@ -131,6 +137,8 @@ impl Reversed {
 }
 
 impl Op for Reversed {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "scan_backward"
     }
@@ -141,11 +149,6 @@ impl Op for Reversed {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         sweep::backward(self, cx.all_inputs(), cx.all_outputs().collect())
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        super::device::backward(self, cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -164,8 +167,17 @@ impl Op for Reversed {
             self.reversal.reverse.clone().apply(&[&inputs[..first], &history, rest].concat())
         })
     }
+}
 
+impl Planning for Reversed {
     fn body(&self) -> Option<&Record> {
         self.reversal.reverse.body()
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Reversed {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        super::device::backward(self, cx)
     }
 }

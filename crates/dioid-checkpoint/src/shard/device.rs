@@ -8,24 +8,22 @@ use dioid_tensor::{Result, Tensor};
 use super::job::{Block, Job, Operands};
 use super::{Pass, Product};
 
-pub fn forward(product: &Product, cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn forward(product: &Product, cx: &mut Context<'_>) -> Result<()> {
     let job = Job::new(product, Pass::Forward, Operands::Device(cx.all_inputs()))?;
-    let outputs = (0..cx.outputs().len()).map(|output| cx.unwritten(output));
+    let outputs = (0..cx.declared().len()).map(|output| cx.output(output));
     let outputs = outputs.collect::<Result<Vec<_>>>()?;
     job.forward(&mut |output, block, piece| {
         map::copy(&cuda::block(&outputs[output], block)?, piece)
-    })?;
-    Ok(outputs)
+    })
 }
 
-pub fn backward(product: &Product, wanted: &[usize], cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn backward(product: &Product, wanted: &[usize], cx: &mut Context<'_>) -> Result<()> {
     let job = Job::new(product, Pass::Backward, Operands::Device(cx.all_inputs()))?;
-    let sums = cx.outputs().iter().map(|like| cuda::zeroed_like(like, like.shape()));
+    let sums = (0..cx.declared().len()).map(|output| cx.zeroed_output(output));
     let sums = sums.collect::<Result<Vec<_>>>()?;
     job.backward(wanted, &mut |output, block, piece| {
         map::add(&cuda::block(&sums[output], block)?, piece)
-    })?;
-    Ok(sums)
+    })
 }
 
 /// The gradients of a sampled product's tile, which has its whole sums. It makes the direct product's draws.

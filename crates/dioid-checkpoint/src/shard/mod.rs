@@ -15,7 +15,7 @@ use dioid_graph::internal::{differentiate, pull_back};
 use dioid_semiring::internal::Request;
 use dioid_semiring::internal::unguarded::{matmul, matmul_argmax};
 use dioid_semiring::{Argmax, Key, Semiring};
-use dioid_tensor::internal::{Dims, KeyContext, draw_key};
+use dioid_tensor::internal::{Dims, KeyContext, Planning, draw_key, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Device, Op, Result, Tensor, Tree, with_element, with_float};
 
@@ -106,6 +106,8 @@ pub fn product(
 pub struct Shard(pub Arc<Product>);
 
 impl Op for Shard {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "shard_matmul"
     }
@@ -123,11 +125,6 @@ impl Op for Shard {
         })
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        device::forward(&self.0, cx)
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_inputs();
     }
@@ -142,13 +139,22 @@ impl Op for Shard {
             cx.set_gradient(operand, gradient.to_dtype(self.0.dtype)?)
         })
     }
+}
 
+impl Planning for Shard {
     fn draws(&self) -> bool {
         self.0.is_sampled()
     }
 
     fn keys(&self, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
         Ok(cx.inputs[2..].to_vec())
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Shard {
+    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        device::forward(&self.0, cx)
     }
 }
 
@@ -159,6 +165,8 @@ struct ShardGradient {
 }
 
 impl Op for ShardGradient {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         "shard_matmul_backward"
     }
@@ -182,11 +190,6 @@ impl Op for ShardGradient {
         })
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        device::backward(&self.product, &self.wanted, cx)
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_inputs();
     }
@@ -199,5 +202,12 @@ impl Op for ShardGradient {
                 .gradients(inputs, &self.wanted)?
                 .map_leaves(|gradient| gradient.widened())
         })
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for ShardGradient {
+    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        device::backward(&self.product, &self.wanted, cx)
     }
 }

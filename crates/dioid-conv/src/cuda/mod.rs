@@ -3,6 +3,7 @@
 mod sums;
 
 use dioid_tensor::cuda::Context;
+use dioid_tensor::internal::hooks;
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 
@@ -48,6 +49,8 @@ struct Gradients {
 }
 
 impl Op for Gradients {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         "conv_gradients"
     }
@@ -59,15 +62,7 @@ impl Op for Gradients {
 
     /// A graph that was traced on a device stays there.
     fn forward(&self, _: &mut ForwardContext<'_>) -> Result<()> {
-        dioid_tensor::bail!(Device, "", "has no path on the cpu")
-    }
-
-    fn cuda(&self, cx: &Context<'_>) -> Result<Vec<Tensor>> {
-        let [x, weight, g] = cx.inputs()?;
-        let images =
-            Some(Images { direction: self.forward.opposite(), source: g, weight, bias: None });
-        Sums { geometry: &self.geometry, images, weight_factors: Some(self.forward.by_size(x, g)) }
-            .run()
+        dioid_tensor::bail!(Unsupported, "", "has no path on the cpu")
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -84,5 +79,15 @@ impl Op for Gradients {
             self.forward.apply(&self.geometry, &of_images, &weight)?
                 + self.forward.apply(&self.geometry, &x, &of_weight)
         })
+    }
+}
+
+impl dioid_tensor::cuda::CudaOp for Gradients {
+    fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
+        let [x, weight, g] = cx.inputs()?;
+        let images =
+            Some(Images { direction: self.forward.opposite(), source: g, weight, bias: None });
+        let weight_factors = Some(self.forward.by_size(x, g));
+        cx.set_outputs(Sums { geometry: &self.geometry, images, weight_factors }.run()?)
     }
 }

@@ -22,13 +22,16 @@ enum Kind {
 
 fn kind(record: &Record, step: &Step) -> Kind {
     let count = step.inputs.len();
-    if step.op.pointwise().is_some() || (step.op.detaches() && count == 1) {
+    if step.op.planning().pointwise().is_some() || (step.op.planning().detaches() && count == 1) {
         Kind::Elementwise
     } else if step.inputs.iter().any(|&value| !record.values[value].dtype().is_float()) {
         Kind::Opaque
-    } else if step.op.is_linear(&vec![true; count]) {
+    } else if step.op.planning().is_linear(&vec![true; count]) {
         Kind::Linear
-    } else if count == 2 && step.op.is_linear(&[true, false]) && step.op.is_linear(&[false, true]) {
+    } else if count == 2
+        && step.op.planning().is_linear(&[true, false])
+        && step.op.planning().is_linear(&[false, true])
+    {
         Kind::Bilinear
     } else {
         Kind::Opaque

@@ -2,7 +2,7 @@
 
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
-use dioid_tensor::internal::checked_length;
+use dioid_tensor::internal::{checked_length, hooks};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor};
 
@@ -18,6 +18,8 @@ struct CheckLengths {
 }
 
 impl Op for CheckLengths {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         "check_lengths"
     }
@@ -34,11 +36,17 @@ impl Op for CheckLengths {
         cx.output(0)?.copy_from_slice(&lengths);
         Ok(())
     }
+}
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for CheckLengths {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
         let [lengths] = cx.inputs()?;
         let faulty = cuda::any(lengths, |lengths| lengths.lt(0)?.or(lengths.gt(self.steps)))?;
-        Ok(vec![if faulty { cuda::refusal(Self { ..*self }, lengths)? } else { lengths.clone() }])
+        cx.set_outputs(vec![if faulty {
+            cuda::refusal(Self { ..*self }, lengths)?
+        } else {
+            lengths.clone()
+        }])
     }
 }

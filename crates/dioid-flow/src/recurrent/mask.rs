@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
+use dioid_tensor::internal::hooks;
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{DType, Error, ErrorKind, Op, Result, Tensor, bail};
 
@@ -139,6 +140,8 @@ enum Question {
 }
 
 impl Op for Question {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         ["lengths", "right_padded", "has_fully_masked", "packed_lengths"][*self as usize]
     }
@@ -178,9 +181,11 @@ impl Op for Question {
         }
         Ok(())
     }
+}
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Question {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
         let [mask] = cx.inputs()?;
         // Sums of integers would wait for their check, so these count in floats.
         let counts = mask.to_dtype(DType::F64)?.sum(1)?.to_dtype(DType::I64)?;
@@ -188,7 +193,7 @@ impl Op for Question {
         let any = |flags: Tensor| flags.to_dtype(DType::F32)?.sum_all()?.gt(0);
         let has_gap =
             || any(mask.slice(1, steps.min(1)..)?.gt(mask.slice(1, ..steps.max(1) - 1))?);
-        Ok(vec![match self {
+        cx.set_outputs(vec![match self {
             Self::RightPadded => has_gap()?.not()?,
             Self::HasFullyMasked => any(counts.eq(0)?)?,
             // The mask comes to the host only to name the faulty row.

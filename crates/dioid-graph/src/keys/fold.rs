@@ -53,7 +53,7 @@ fn key_inputs(op: &dyn Op) -> Vec<usize> {
     if is_draw_key(op) {
         return vec![0];
     }
-    let Some(body) = op.body().filter(|body| body.draws()) else { return Vec::new() };
+    let Some(body) = op.planning().body().filter(|body| body.draws()) else { return Vec::new() };
     let (mut is_key, mut has_other_use) =
         (vec![false; body.values.len()], vec![false; body.values.len()]);
     mark(&mut has_other_use, &body.results);
@@ -61,7 +61,7 @@ fn key_inputs(op: &dyn Op) -> Vec<usize> {
         let (mut keys, made) = (key_inputs(&*step.op), step.outputs.start);
         // `fold_in`, `split` and views make a key from their first input.
         if step.made().len() == 1
-            && step.op.body().is_none()
+            && step.op.planning().body().is_none()
             && is_key[made]
             && !has_other_use[made]
         {

@@ -54,9 +54,13 @@ fn replay(body: &Record, cx: &KeyContext<'_>) -> Result<(Vec<Tensor>, Vec<Tensor
     let (mut values, mut keys) = (Values::new(body, cx.inputs), Vec::new());
     for step in &body.steps {
         let (inputs, seeded) = (values.get(&step.inputs), &useful[step.made()]);
-        if step.op.draws() && seeded.contains(&true) {
+        if step.op.planning().draws() && seeded.contains(&true) {
             let wanted = picked(&useful, &step.inputs);
-            keys.extend(step.op.keys(&KeyContext { inputs: &inputs, wanted: &wanted, seeded })?);
+            keys.extend(step.op.planning().keys(&KeyContext {
+                inputs: &inputs,
+                wanted: &wanted,
+                seeded,
+            })?);
         }
         if is_draw_key(&*step.op) {
             // Bypassed, so that a key does not wait for its product's operands.

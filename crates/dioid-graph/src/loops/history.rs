@@ -4,7 +4,7 @@
 //! carry. Those would make every carry [live](super::liveness) at every step. So this operation
 //! remembers which carries were, and passes the history's cotangent back through those alone.
 
-use dioid_tensor::internal::Record;
+use dioid_tensor::internal::{Planning, Record, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 
@@ -33,6 +33,8 @@ impl History {
 }
 
 impl Op for History {
+    hooks!(Planning);
+
     fn name(&self) -> &str {
         "history"
     }
@@ -40,10 +42,6 @@ impl Op for History {
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
         (self.steps.body.arguments.len()..cx.input_count())
             .try_for_each(|input| cx.output(cx.input(input)?.shape(), cx.input(input)?.dtype()))
-    }
-
-    fn evaluate(&self, inputs: &[&Tensor], _: bool) -> Result<Option<Vec<Tensor>>> {
-        Ok(Some(self.among(inputs).iter().map(|carries| carries.bare()).collect()))
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
@@ -70,6 +68,12 @@ impl Op for History {
         let history = (0..carries).map(|carry| cx.output(carry)).collect::<Result<Vec<_>>>()?;
         let inputs = reversal.inputs(steps, &inputs, &history, &cotangents)?;
         Reversal::finish(&reversal.targets, reversal.reverse.apply(&inputs)?, cx)
+    }
+}
+
+impl Planning for History {
+    fn evaluate(&self, inputs: &[&Tensor], _: bool) -> Result<Option<Vec<Tensor>>> {
+        Ok(Some(self.among(inputs).iter().map(|carries| carries.bare()).collect()))
     }
 
     fn body(&self) -> Option<&Record> {

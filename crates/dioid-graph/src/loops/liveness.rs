@@ -107,6 +107,6 @@ fn orbit(
 fn keeps_zeros(body: &Record, step: &Step) -> bool {
     let floats: Vec<_> =
         step.inputs.iter().map(|&value| body.values[value].dtype().is_float()).collect();
-    matches!(step.op.pointwise(), Some(Function::Select | Function::Copy))
-        || step.op.is_linear(&floats)
+    matches!(step.op.planning().pointwise(), Some(Function::Select | Function::Copy))
+        || step.op.planning().is_linear(&floats)
 }

@@ -9,7 +9,9 @@ use std::sync::{Arc, OnceLock};
 
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
-use dioid_tensor::internal::{BatchContext, Batched, KeyContext, Record, SliceMut, move_axis};
+use dioid_tensor::internal::{
+    BatchContext, Batched, KeyContext, Planning, Record, SliceMut, hooks, move_axis,
+};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 use smallvec::SmallVec;
@@ -209,6 +211,8 @@ impl Loop {
 }
 
 impl Op for Loop {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         self.name
     }
@@ -221,14 +225,6 @@ impl Op for Loop {
         self.run(cx.all_inputs(), cx.all_outputs().collect())
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        /// Chunks are large, since each of their operations is one launch.
-        const CHUNK_BYTES: usize = 64 << 20;
-        let history = cx.outputs().len() > self.roles.results.len();
-        plan::Replay::new(self, history, CHUNK_BYTES)?.whole(cx, self.length)
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_inputs();
     }
@@ -236,8 +232,10 @@ impl Op for Loop {
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         backward::backward(self, cx)
     }
+}
 
-    fn differentiates_extras(&self) -> bool {
+impl Planning for Loop {
+    fn differentiates_residuals(&self) -> bool {
         true
     }
 
@@ -287,6 +285,16 @@ impl Op for Loop {
             runner: self.runner(inputs, history)?,
             length: self.length,
         })))
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Loop {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        /// Chunks are large, since each of their operations is one launch.
+        const CHUNK_BYTES: usize = 64 << 20;
+        let history = cx.declared().len() > self.roles.results.len();
+        plan::Replay::new(self, history, CHUNK_BYTES)?.whole(cx, self.length)
     }
 }
 

@@ -24,7 +24,8 @@ pub fn is_fusable(dtype: DType) -> bool {
 
 /// A step's function, if it is elementwise on floats that are all computed in one dtype.
 pub fn function_of(graph: &Record, step: &Step) -> Option<Function> {
-    let (function, wide) = (step.op.pointwise()?, graph.values[step.outputs.start].dtype().wide());
+    let (function, wide) =
+        (step.op.planning().pointwise()?, graph.values[step.outputs.start].dtype().wide());
     (is_fusable(wide) && like(graph, &step.inputs).all(|input| input.dtype().wide() == wide))
         .then_some(function)
 }

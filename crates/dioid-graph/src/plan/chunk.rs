@@ -45,6 +45,7 @@ pub fn batch_all(body: &Record, varies: &[bool], steps: usize) -> Result<Option<
             }
             let outputs = step
                 .op
+                .planning()
                 .batch(&BatchContext { inputs: &values.get(&step.inputs), varies: &varies, steps })?
                 .unwrap_or_default();
             if step.made().skip(outputs.len()).any(|value| read[value].is_some()) {
@@ -103,7 +104,7 @@ impl Chunk<'_> {
             if phases.of(step) == Phase::Once {
                 self.values.apply(step)?;
             } else if phases.stack[step.made()].contains(&true) {
-                let outputs = self.rule(step, |cx| step.op.batch(cx))?;
+                let outputs = self.rule(step, |cx| step.op.planning().batch(cx))?;
                 self.values.set(step.made(), outputs);
             }
         }
@@ -119,7 +120,7 @@ impl Chunk<'_> {
         for step in &phases.body.steps {
             let value = step.outputs.start;
             self.sums[value] = match phases.sum[value] {
-                Some(Sum::Folded) => self.rule(step, |cx| step.op.batch_sum(cx))?,
+                Some(Sum::Folded) => self.rule(step, |cx| step.op.planning().batch_sum(cx))?,
                 Some(Sum::Linear) if is_cast(step) => {
                     self.sums[step.inputs[0]].to_dtype(phases.body.values[value].dtype().wide())?
                 }

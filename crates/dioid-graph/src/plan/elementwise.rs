@@ -7,7 +7,7 @@ use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Split, Threads};
 use dioid_cpu::pointwise::{Code, Function, Place, Rows};
 use dioid_cpu::simd::{Level, Real};
 use dioid_tensor::internal::{
-    BatchContext, Batched, Buffer, CHUNK, Cursor, Dims, Reader, broadcast_shapes,
+    BatchContext, Batched, Buffer, CHUNK, Cursor, Dims, Planning, Reader, broadcast_shapes, hooks,
 };
 use dioid_tensor::op::{ForwardContext, Input, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result};
@@ -20,6 +20,8 @@ use super::assembly::{List, SMALL};
 pub struct Pointwise(pub Function);
 
 impl Op for Pointwise {
+    hooks!(Planning);
+
     fn name(&self) -> &str {
         "select"
     }
@@ -42,7 +44,9 @@ impl Op for Pointwise {
         );
         Fused::new(code, cx.output_shape(0)?, 1).forward(cx)
     }
+}
 
+impl Planning for Pointwise {
     fn pointwise(&self) -> Option<Function> {
         Some(self.0)
     }
@@ -174,6 +178,8 @@ impl Fused {
 }
 
 impl Op for Fused {
+    hooks!(Planning);
+
     fn name(&self) -> &str {
         "fused"
     }
@@ -185,7 +191,9 @@ impl Op for Fused {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         if cx.input(0)?.dtype() == DType::F32 { self.run::<f32>(cx) } else { self.run::<f64>(cx) }
     }
+}
 
+impl Planning for Fused {
     fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<Arc<dyn Op>>> {
         let pattern = |&input: &Input<'_>| {
             if input.dtype() == DType::F32 {

@@ -102,7 +102,9 @@ impl<'a> Phases<'a> {
         for step in body.steps.iter().filter(|step| varies[step.outputs.start]) {
             let needed =
                 step.made().rposition(|value| read[value].is_some()).map_or(0, |last| last + 1);
-            if self.probe(step, |cx| step.op.batch(cx)).is_none_or(|outputs| outputs.len() < needed)
+            if self
+                .probe(step, |cx| step.op.planning().batch(cx))
+                .is_none_or(|outputs| outputs.len() < needed)
             {
                 self.phase[step.made()].fill(Phase::Inner);
             } else if step
@@ -165,8 +167,8 @@ impl<'a> Phases<'a> {
             Phase::Inner if bytes(&self.body.values[value]) > SMALL_BYTES => Sum::Inner,
             Phase::Once | Phase::Inner => Sum::OfStack,
             _ if step.made().len() > 1 => Sum::OfStack,
-            _ if floats && (is_cast(step) || step.op.is_linear(&varies)) => Sum::Linear,
-            _ if self.probe(step, |cx| step.op.batch_sum(cx)).is_some() => Sum::Folded,
+            _ if floats && (is_cast(step) || step.op.planning().is_linear(&varies)) => Sum::Linear,
+            _ if self.probe(step, |cx| step.op.planning().batch_sum(cx)).is_some() => Sum::Folded,
             _ => Sum::OfStack,
         }
     }
@@ -186,9 +188,12 @@ impl<'a> Phases<'a> {
                     counted[made].fill(true);
                 }
             }
-            counted[step.outputs.start] &=
-                step.op.view(layout(step.inputs[0]), layout(step.outputs.start)).is_none();
-            nested = nested.saturating_add(step.op.body().map_or(0, all_bytes));
+            counted[step.outputs.start] &= step
+                .op
+                .planning()
+                .view(layout(step.inputs[0]), layout(step.outputs.start))
+                .is_none();
+            nested = nested.saturating_add(step.op.planning().body().map_or(0, all_bytes));
         }
         let values = body.values.iter().zip(counted).filter(|(_, counted)| *counted);
         values.map(|(value, _)| bytes(value)).fold(nested, usize::saturating_add)
@@ -196,12 +201,12 @@ impl<'a> Phases<'a> {
 }
 
 pub fn is_cast(step: &Step) -> bool {
-    step.op.pointwise() == Some(Function::Copy)
+    step.op.planning().pointwise() == Some(Function::Copy)
 }
 
 /// The bytes of everything that a record's steps make, in their own bodies too.
 fn all_bytes(record: &Record) -> usize {
     let made = record.steps.iter().flat_map(|step| &record.values[step.made()]).map(bytes);
-    made.chain(record.steps.iter().filter_map(|step| step.op.body()).map(all_bytes))
+    made.chain(record.steps.iter().filter_map(|step| step.op.planning().body()).map(all_bytes))
         .fold(0, usize::saturating_add)
 }

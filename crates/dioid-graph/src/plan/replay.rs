@@ -34,13 +34,13 @@ impl Replay {
     }
 
     /// The outputs of all `length` steps.
-    pub(crate) fn whole(mut self, cx: &cuda::Context<'_>, length: usize) -> Result<Vec<Tensor>> {
+    pub(crate) fn whole(mut self, cx: &mut cuda::Context<'_>, length: usize) -> Result<()> {
         if (2..=self.most).contains(&length) {
-            return self.graph(length)?.replay("", cx.all_inputs());
+            return cx.set_outputs(self.graph(length)?.replay("", cx.all_inputs())?);
         }
-        let mut outputs = self.start(cx.all_inputs(), cx.outputs())?;
+        let mut outputs = self.start(cx.all_inputs(), cx.declared())?;
         self.range(&cx.all_inputs()[self.roles.carries..], 0, &mut outputs, 0..length)?;
-        Ok(outputs)
+        cx.set_outputs(outputs)
     }
 
     /// The outputs before any step: the first carries, room for stacks, and zeros for sums.

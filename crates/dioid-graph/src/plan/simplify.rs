@@ -28,17 +28,20 @@ fn inline(body: &Record, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
             values.set(step.made(), inline(&call.body, &inputs)?);
         } else if let Some(history) = (&*step.op as &dyn Any).downcast_ref::<History>() {
             values.set(step.made(), history.among(&inputs).to_vec());
-        } else if step.op.detaches() || changes_nothing(body, step) {
+        } else if step.op.planning().detaches() || changes_nothing(body, step) {
             values.set(step.made(), inputs);
-        } else if step.op.pointwise() == Some(Function::Select)
+        } else if step.op.planning().pointwise() == Some(Function::Select)
             && is_fusable(inputs[1].dtype())
             && inputs[1].device().is_cpu()
         {
             // A mask of ones and zeros can stay in a register with the values that it picks from.
             let dtype = inputs[1].dtype();
             let comparison = makers[step.inputs[0]].and_then(|maker| {
-                let function =
-                    maker.op.pointwise().filter(|function| *function != Function::Copy)?;
+                let function = maker
+                    .op
+                    .planning()
+                    .pointwise()
+                    .filter(|function| *function != Function::Copy)?;
                 (body.values[maker.inputs[0]].dtype() == dtype).then_some((function, maker))
             });
             let mask = match comparison {
@@ -62,7 +65,7 @@ fn changes_nothing(body: &Record, step: &Step) -> bool {
     let [input] = step.inputs[..] else { return (&*step.op as &dyn Any).is::<Gate>() };
     let [from, to] =
         [input, step.outputs.start].map(|value| body.values[value].as_input().layout());
-    step.op.view(from, to).as_ref() == Some(from)
+    step.op.planning().view(from, to).as_ref() == Some(from)
 }
 
 #[cfg(test)]

@@ -172,7 +172,7 @@ impl<'a> Compiler<'a> {
         nodes: &mut Vec<Node>,
     ) -> Result<Vec<Operand>> {
         let declared: Vec<_> = graph.values[step.made()].iter().map(declared).collect();
-        if let Some(layout) = step.op.view(&inputs[0].layout, &declared[0].0) {
+        if let Some(layout) = step.op.planning().view(&inputs[0].layout, &declared[0].0) {
             return Ok(vec![Operand { layout, ..inputs[0].clone() }]);
         }
         let made = &declared[..if with_extras { declared.len() } else { step.outputs.len() }];
@@ -209,6 +209,7 @@ impl<'a> Compiler<'a> {
 
         let op = step
             .op
+            .planning()
             .prepare(&views, with_extras)
             .map_err(name)?
             .unwrap_or_else(|| Arc::clone(&step.op));

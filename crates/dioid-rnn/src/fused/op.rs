@@ -1,5 +1,6 @@
 //! The two passes as operations.
 
+use dioid_tensor::internal::hooks;
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail, try_float};
 
@@ -20,6 +21,8 @@ impl Recurrence {
 }
 
 impl Op for Recurrence {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         self.form.name
     }
@@ -43,16 +46,6 @@ impl Op for Recurrence {
         try_float!(cx.input(0)?.dtype(), F => forward::run::<F>(&self.form, &self.prepared, cx))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda_check(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<()> {
-        super::cuda::check(&self.form, cx)
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        super::cuda::forward(&self.form, cx)
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_inputs();
     }
@@ -70,6 +63,17 @@ impl Op for Recurrence {
     }
 }
 
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Recurrence {
+    fn check(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        super::cuda::check(&self.form, cx)
+    }
+
+    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        super::cuda::forward(&self.form, cx)
+    }
+}
+
 /// Takes the inputs of a [`Recurrence`], its extra output and its cotangents, and gives the gradient
 /// of each wanted input.
 struct Reverse {
@@ -84,6 +88,8 @@ impl Reverse {
 }
 
 impl Op for Reverse {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         if self.form.cell.is_lstm() { "lstm_backward" } else { "gru_backward" }
     }
@@ -100,14 +106,16 @@ impl Op for Reverse {
         try_float!(cx.input(0)?.dtype(), F => backward::run::<F>(&self.form, &self.wanted, cx))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        super::cuda::backward(&self.form, &self.wanted, cx)
-    }
-
     fn save(&self, _: &mut SaveContext<'_>) {}
 
     fn backward(&self, _: &mut BackwardContext<'_>) -> Result<()> {
         bail!(Gradient, self.form.name, "the fused path has no second derivative; set `force_loop`")
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Reverse {
+    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        super::cuda::backward(&self.form, &self.wanted, cx)
     }
 }

@@ -22,12 +22,12 @@ fn summarise(
     Ok(out)
 }
 
-pub fn product(own_weight: f64, cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn product(own_weight: f64, cx: &mut Context<'_>) -> Result<()> {
     let (a, b, sizes) = operands(cx.all_inputs(), 1)?;
     let y = summarise(own_weight, [&a, &b], sizes, None)?;
     // The gradient does not read the extra output.
     let unused = y.zeros_like();
-    cx.finish(vec![y, unused])
+    cx.set_outputs(vec![y, unused])
 }
 
 /// The inputs start with the operands and the cotangent.

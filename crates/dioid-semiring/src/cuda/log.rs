@@ -38,7 +38,7 @@ impl Shifted {
     }
 }
 
-pub fn product(cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn product(cx: &mut Context<'_>) -> Result<()> {
     let (a, b, sizes) = operands(cx.all_inputs(), 0)?;
     let (a, b) = (Shifted::new(a, 0)?, Shifted::new(b, 1)?);
     let sums = cuda::product(&a.exponentials(true)?, &b.exponentials(true)?)?;
@@ -47,7 +47,7 @@ pub fn product(cx: &Context<'_>) -> Result<Vec<Tensor>> {
     let arguments =
         arguments![sizes, view(&a.scores)?, view(&b.scores)?, rows, cols, view(&sums)?, view(&y)?];
     launch(&LOG, "logarithm", &y, MEDIUM.grid(sizes), arguments)?;
-    cx.finish(vec![y, sums])
+    cx.set_outputs(vec![y, sums])
 }
 
 /// The inputs are the operands, the cotangent and the kept sums.

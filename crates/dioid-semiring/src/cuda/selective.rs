@@ -9,13 +9,13 @@ use crate::selective::Selective;
 
 const SELECTIVE: Module = module!("selective");
 
-pub fn product(semiring: Selective, argmax: bool, cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn product(semiring: Selective, argmax: bool, cx: &mut Context<'_>) -> Result<()> {
     let (a, b, sizes @ [_, m, _, n]) = operands(cx.all_inputs(), 0)?;
     let mut outputs = vec![cuda::unwritten_like(&a, cx.shape(0))?];
     let mut witnesses = [0, 0];
-    for (output, slot) in (1..cx.outputs().len()).zip(&mut witnesses[usize::from(!argmax)..]) {
+    for (output, slot) in (1..cx.declared().len()).zip(&mut witnesses[usize::from(!argmax)..]) {
         // Integers have no gradient, so the kernel leaves their winners alone.
-        let like = &cx.outputs()[output];
+        let like = &cx.declared()[output];
         let room = if a.dtype().is_float() { cuda::unwritten_like } else { cuda::zeroed_like };
         outputs.push(room(like, like.shape())?);
         *slot = address(&outputs[output])?;
@@ -30,10 +30,10 @@ pub fn product(semiring: Selective, argmax: bool, cx: &Context<'_>) -> Result<Ve
     let arguments =
         arguments![sizes, view(&a)?, view(&b)?, address(&outputs[0])?, witnesses[0], witnesses[1]];
     launch(&SELECTIVE, &format!("{}_{form}", semiring.name()), &a, tile.grid(sizes), arguments)?;
-    cx.finish(outputs)
+    cx.set_outputs(outputs)
 }
 
-pub fn boolean(cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn boolean(cx: &mut Context<'_>) -> Result<()> {
     let (a, b, [items, m, k, n]) = operands(cx.all_inputs(), 0)?;
     let (gpu, words) = (cuda::gpu(a.device())?, k.div_ceil(32));
     // Both are packed with their lines side by side.
@@ -52,5 +52,5 @@ pub fn boolean(cx: &Context<'_>) -> Result<Vec<Tensor>> {
         LARGE.grid(sizes),
         arguments![sizes, turned(&a, 1)?, view(&b)?, view(&y)?],
     )?;
-    cx.finish(vec![y])
+    cx.set_outputs(vec![y])
 }

@@ -8,7 +8,7 @@ use crate::selective::Selective;
 
 const WINNERS: Module = module!("winners");
 
-pub fn kmax(pairs: usize, cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn kmax(pairs: usize, cx: &mut Context<'_>) -> Result<()> {
     let (a, b, sizes @ [items, m, _, n]) = operands(cx.all_inputs(), 1)?;
     let shape @ [count, ..] = [a.shape()[0], items, m, n];
     let (y, sources) =
@@ -23,16 +23,16 @@ pub fn kmax(pairs: usize, cx: &Context<'_>) -> Result<Vec<Tensor>> {
         view(&sources)?
     ];
     launch(&WINNERS, "kmax", &a, SINGLE.grid(sizes), arguments)?;
-    cx.finish(vec![y, sources])
+    cx.set_outputs(vec![y, sources])
 }
 
-pub fn draw(cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn draw(cx: &mut Context<'_>) -> Result<()> {
     let ((a, b, sizes), [_, _, uniform, g]) = (operands(cx.all_inputs(), 0)?, cx.inputs()?);
-    let (uniform, g, drawn) = (planes(uniform, 0)?, planes(g, 0)?, planes(&cx.unwritten(0)?, 0)?);
+    let (uniform, g, drawn) = (planes(uniform, 0)?, planes(g, 0)?, planes(&cx.output(0)?, 0)?);
     let arguments =
         arguments![sizes, view(&a)?, view(&b)?, view(&uniform)?, view(&g)?, view(&drawn)?];
     launch(&WINNERS, "draw", &a, SINGLE.grid(sizes), arguments)?;
-    cx.finish(vec![drawn])
+    cx.set_outputs(vec![drawn])
 }
 
 /// The inputs are the cotangent and the winners, then the operands if the semiring reads them. Lists of

@@ -4,7 +4,9 @@ use dioid_cpu::contract::{Contraction, Scalar, for_products};
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::Scratch;
 use dioid_cpu::parallel::{Cut, Threads};
-use dioid_tensor::internal::{BatchContext, Batched, Matrices, Operands, ProductPlan, by_item};
+use dioid_tensor::internal::{
+    BatchContext, Batched, Matrices, Operands, Planning, ProductPlan, by_item, hooks,
+};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 use num_traits::Zero;
@@ -16,6 +18,8 @@ use crate::gradients::{Gradients, Wanted, gradients_of};
 pub struct CustomProduct<A>(pub Custom<A>);
 
 impl<A: Algebra> Op for CustomProduct<A> {
+    hooks!(Planning);
+
     fn name(&self) -> &str {
         "custom_matmul"
     }
@@ -50,7 +54,9 @@ impl<A: Algebra> Op for CustomProduct<A> {
         let inputs: [Tensor; 3] = [cx.input(0)?, cx.input(1)?, cx.cotangent(0)?];
         Wanted::backward(cx, &inputs, |wanted| CustomGradient { semiring: self.0.clone(), wanted })
     }
+}
 
+impl<A: Algebra> Planning for CustomProduct<A> {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         crate::batch::product(cx, 0, Self(self.0.clone()))
     }
@@ -75,6 +81,8 @@ struct CustomGradient<A> {
 }
 
 impl<A: Algebra> Op for CustomGradient<A> {
+    hooks!(Planning);
+
     fn name(&self) -> &str {
         "custom_matmul_backward"
     }
@@ -107,7 +115,9 @@ impl<A: Algebra> Op for CustomGradient<A> {
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}
+}
 
+impl<A: Algebra> Planning for CustomGradient<A> {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         self.wanted.batch(cx, 0, |wanted| Self { semiring: self.semiring.clone(), wanted })
     }

@@ -19,7 +19,8 @@ use dioid_cpu::matrix::MatRef;
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
 use dioid_tensor::internal::{
-    BatchContext, Batched, FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide,
+    BatchContext, Batched, FloatElement, Matrices, Operands, Planning, ProductPlan, by_item, hooks,
+    write_wide,
 };
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result, Tensor, try_float};
@@ -117,6 +118,8 @@ impl Rules for Expectation {
 struct ExpectationProduct(Expectation);
 
 impl Op for ExpectationProduct {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         ["entropy_matmul", "cross_entropy_matmul", "kl_matmul"][self.0 as usize]
     }
@@ -130,11 +133,6 @@ impl Op for ExpectationProduct {
         try_float!(dtype, F => self.run::<F>(cx))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::expectation::product(self.0.own_weight(), cx)
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_inputs();
     }
@@ -143,9 +141,18 @@ impl Op for ExpectationProduct {
         let inputs = [cx.input(0)?, cx.input(1)?, cx.cotangent(0)?, cx.extra(0)?];
         gradients::backward(cx, &inputs, ExpectationGradient(self.0))
     }
+}
 
+impl Planning for ExpectationProduct {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         crate::batch::product(cx, 1, Self(self.0))
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for ExpectationProduct {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        crate::cuda::expectation::product(self.0.own_weight(), cx)
     }
 }
 

@@ -4,7 +4,7 @@
 mod domain;
 mod overflow;
 
-use dioid_tensor::internal::{BatchContext, Batched, Dims, Layout};
+use dioid_tensor::internal::{BatchContext, Batched, Dims, Layout, Planning, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor};
 #[cfg(feature = "cuda")]
@@ -80,6 +80,8 @@ struct Guard {
 }
 
 impl Op for Guard {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         self.op
     }
@@ -96,10 +98,18 @@ impl Op for Guard {
         cx.output::<bool>(0)?.fill(false);
         Ok(())
     }
+}
 
+impl Planning for Guard {
+    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
+        cx.apply_broadcast(Self { steps: cx.with_steps(&self.steps), ..*self })
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Guard {
     /// The device only looks for suspect values. If it finds one, the host decides and words the error.
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
         for x in cx.all_inputs() {
             if cuda::any(x, |x| self.suspects(x))? {
                 let copies = cx.all_inputs().to_vec().to_device(&Device::CPU)?;
@@ -107,11 +117,7 @@ impl Op for Guard {
                 break;
             }
         }
-        Ok(vec![cuda::zeroed_like(&cx.outputs()[0], &self.steps)?])
-    }
-
-    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
-        cx.apply_broadcast(Self { steps: cx.with_steps(&self.steps), ..*self })
+        cx.set_outputs(vec![cuda::zeroed_like(&cx.declared()[0], &self.steps)?])
     }
 }
 
@@ -157,6 +163,8 @@ fn after(x: &Tensor, verdict: &Tensor) -> Result<Tensor> {
 struct After;
 
 impl Op for After {
+    hooks!(Planning);
+
     fn name(&self) -> &str {
         "checked"
     }
@@ -164,10 +172,6 @@ impl Op for After {
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
         let x = cx.input(0)?;
         cx.output(x.shape(), x.dtype())
-    }
-
-    fn view(&self, input: &Layout, _: &Layout) -> Option<Layout> {
-        Some(input.clone())
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
@@ -179,6 +183,12 @@ impl Op for After {
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         cx.set_gradient_with(0, |cx| cx.cotangent(0))
+    }
+}
+
+impl Planning for After {
+    fn view(&self, input: &Layout, _: &Layout) -> Option<Layout> {
+        Some(input.clone())
     }
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {

@@ -7,7 +7,8 @@ use dioid_cpu::simd::Level;
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
 use dioid_tensor::internal::{
-    BatchContext, Batched, Dims, FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide,
+    BatchContext, Batched, Dims, FloatElement, Matrices, Operands, Planning, ProductPlan, by_item,
+    hooks, write_wide,
 };
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail, try_float};
@@ -74,6 +75,8 @@ impl Rules for KMax {
 /// The extra output tells what each score was made from, as `term · P + pair` for one of the `P`
 /// pairs of components, or is -1 if the score is not finite.
 impl Op for KMax {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "kmax_matmul"
     }
@@ -91,19 +94,23 @@ impl Op for KMax {
         try_float!(dtype, F => self.product::<F>(cx))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::winners::kmax(self.pairs().count(), cx)
-    }
-
     fn save(&self, _: &mut SaveContext<'_>) {}
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         gradients::backward(cx, &[cx.cotangent(0)?, cx.extra(0)?], KMaxGradient)
     }
+}
 
+impl Planning for KMax {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         crate::batch::product(cx, 1, *self)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for KMax {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        crate::cuda::winners::kmax(self.pairs().count(), cx)
     }
 }
 

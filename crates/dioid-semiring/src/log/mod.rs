@@ -16,7 +16,8 @@ use dioid_cpu::simd::{Level, Real};
 #[cfg(feature = "cuda")]
 use dioid_tensor::cuda;
 use dioid_tensor::internal::{
-    BatchContext, Batched, FloatElement, Matrices, Operands, ProductPlan, by_item, write_wide,
+    BatchContext, Batched, FloatElement, Matrices, Operands, Planning, ProductPlan, by_item, hooks,
+    write_wide,
 };
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Axis, DType, Op, Result, Tensor, try_float};
@@ -69,6 +70,8 @@ impl Rules for Log {
 struct LogProduct;
 
 impl Op for LogProduct {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "log_matmul"
     }
@@ -82,11 +85,6 @@ impl Op for LogProduct {
         try_float!(dtype, F => cx.extra(0).and_then(|sums| product::<F>(cx, sums)))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::log::product(cx)
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_inputs();
     }
@@ -98,9 +96,18 @@ impl Op for LogProduct {
             LogGradient,
         )
     }
+}
 
+impl Planning for LogProduct {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         crate::batch::product(cx, 0, Self)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for LogProduct {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        crate::cuda::log::product(cx)
     }
 }
 

@@ -13,11 +13,13 @@ use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::{Cut, Split, Threads};
 use dioid_cpu::simd::{Level, Real};
 use dioid_cpu::{dispatch, reduce};
-use dioid_tensor::internal::{BatchContext, Batched, FloatElement, Operands, ProductPlan, by_item};
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda;
+use dioid_tensor::internal::{
+    BatchContext, Batched, FloatElement, Operands, Planning, ProductPlan, by_item, hooks,
+};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, with_float};
-#[cfg(feature = "cuda")]
-use dioid_tensor::{Tensor, cuda};
 
 use super::gradient::SelectiveGradient;
 use super::{Selective, integer};
@@ -31,6 +33,8 @@ pub struct SelectiveProduct {
 }
 
 impl Op for SelectiveProduct {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         ["max_plus_matmul", "min_plus_matmul", "max_times_matmul", "max_min_matmul"]
             [self.semiring as usize]
@@ -55,11 +59,6 @@ impl Op for SelectiveProduct {
         })
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        crate::cuda::selective::product(self.semiring, self.argmax, cx)
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         if self.semiring.gradient_reads_operands() {
             cx.keep_inputs();
@@ -69,9 +68,18 @@ impl Op for SelectiveProduct {
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         SelectiveGradient::backward(self.semiring, cx.extra(0)?, cx)
     }
+}
 
+impl Planning for SelectiveProduct {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         crate::batch::product(cx, 0, Self { ..*self })
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for SelectiveProduct {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        crate::cuda::selective::product(self.semiring, self.argmax, cx)
     }
 }
 

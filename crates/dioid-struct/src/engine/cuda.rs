@@ -64,14 +64,18 @@ pub fn structures(indices: &Tensor) -> Result<[u64; 3]> {
 
 /// Checks the inputs of an operation that will not run, because its outputs are empty.
 pub fn check(op: &(impl Op + Clone), setup: &Setup, cx: &Context<'_>) -> Result<()> {
-    if cx.outputs().iter().all(Tensor::is_empty) { open(op, setup, cx).map(drop) } else { Ok(()) }
+    if cx.declared().iter().all(Tensor::is_empty) { open(op, setup, cx).map(drop) } else { Ok(()) }
 }
 
 /// Checks the inputs of `op`.
 fn open(op: &(impl Op + Clone), setup: &Setup, cx: &Context<'_>) -> Result<Box<dyn Kernels>> {
     if setup.schedule != Kind::Direct {
         let device = cx.all_inputs()[0].device();
-        bail!(Device, "", "has no path on {device} under a schedule; move its inputs to the cpu");
+        bail!(
+            Unsupported,
+            "",
+            "has no path on {device} under a schedule; move its inputs to the cpu"
+        );
     }
     let (scores, integers) = cx.all_inputs().split_at(setup.batches.len());
     let mut integers = integers.iter();
@@ -98,25 +102,25 @@ fn restored(kernels: &dyn Kernels, totals: &Tensor) -> Result<Tensor> {
     totals.is_finite()?.select(totals + offsets, totals)
 }
 
-pub fn search(op: &Search, cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn search(op: &Search, cx: &mut Context<'_>) -> Result<()> {
     if op.goal != Goal::Best {
         return Err(cx.no_path());
     }
-    let (kernels, indices) = (open(op, &op.setup, cx)?, cx.unwritten(0)?);
+    let (kernels, indices) = (open(op, &op.setup, cx)?, cx.output(0)?);
     let scores = cuda::unwritten(indices.device(), cx.shape(1), DType::F64)?;
     cuda::fill(&indices, -1.0)?;
     kernels.best(&scores, &indices)?;
-    cx.finish(vec![indices, restored(&*kernels, &scores)?])
+    cx.set_outputs(vec![indices, restored(&*kernels, &scores)?])
 }
 
-pub fn infer(op: &Inference, cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn infer(op: &Inference, cx: &mut Context<'_>) -> Result<()> {
     let (Inference { setup, quantity, .. }, inputs) = (op, cx.all_inputs());
     if !matches!(quantity, Quantity::LogPartition | Quantity::LogProb | Quantity::Score) {
         return Err(cx.no_path());
     }
     let (kernels, has_values) = (open(op, setup, cx)?, matches!(op.mode, Mode::Values { .. }));
     let (mut slopes, mut outputs) = (vec![None; setup.batches.len()], Vec::new());
-    for (input, like) in op.sloped().into_iter().zip(&cx.outputs()[usize::from(has_values)..]) {
+    for (input, like) in op.sloped().into_iter().zip(&cx.declared()[usize::from(has_values)..]) {
         outputs.push(slopes[input].insert(cuda::zeroed_like(like, like.shape())?).clone());
     }
     let (device, dtype, is_sloped) = (inputs[0].device(), inputs[0].dtype(), !outputs.is_empty());
@@ -176,5 +180,5 @@ pub fn infer(op: &Inference, cx: &Context<'_>) -> Result<Vec<Tensor>> {
     if op.gives_marginals() {
         outputs = outputs.map_leaves(|marginals| marginals.minimum(1))?;
     }
-    cx.finish(has_values.then_some(values).into_iter().chain(outputs).collect())
+    cx.set_outputs(has_values.then_some(values).into_iter().chain(outputs).collect())
 }

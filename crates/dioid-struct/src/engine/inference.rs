@@ -3,6 +3,7 @@
 use dioid_checkpoint::internal::Kind;
 use dioid_cpu::memory::collected;
 use dioid_cpu::simd::Real;
+use dioid_tensor::internal::hooks;
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result, Tensor, bail};
 
@@ -168,6 +169,8 @@ pub fn recompute(
 }
 
 impl Op for Inference {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         self.name
     }
@@ -190,16 +193,6 @@ impl Op for Inference {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         if cx.input(0)?.dtype() == DType::F32 { self.run::<f32>(cx) } else { self.run::<f64>(cx) }
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda_check(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<()> {
-        super::cuda::check(self, &self.setup, cx)
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        super::cuda::infer(self, cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -229,5 +222,16 @@ impl Op for Inference {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Inference {
+    fn check(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        super::cuda::check(self, &self.setup, cx)
+    }
+
+    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        super::cuda::infer(self, cx)
     }
 }

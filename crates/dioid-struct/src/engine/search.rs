@@ -3,6 +3,7 @@
 use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory::collected;
 use dioid_cpu::simd::Real;
+use dioid_tensor::internal::hooks;
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result};
 
@@ -140,6 +141,8 @@ fn rank<I: Real>(
 }
 
 impl Op for Search {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         match self.goal {
             Goal::Best => "best",
@@ -161,16 +164,6 @@ impl Op for Search {
         if cx.input(0)?.dtype() == DType::F32 { self.run::<f32>(cx) } else { self.run::<f64>(cx) }
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda_check(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<()> {
-        super::cuda::check(self, &self.setup, cx)
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<dioid_tensor::Tensor>> {
-        super::cuda::search(self, cx)
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_inputs();
         cx.keep_output(0);
@@ -179,5 +172,16 @@ impl Op for Search {
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let inputs = [cx.all_inputs()?, vec![cx.output(0)?, cx.cotangent(1)?]].concat();
         recompute(cx, &self.setup, Quantity::Score, &inputs)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Search {
+    fn check(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        super::cuda::check(self, &self.setup, cx)
+    }
+
+    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
+        super::cuda::search(self, cx)
     }
 }

@@ -3,6 +3,7 @@
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads};
 use dioid_cpu::simd::Real;
+use dioid_tensor::internal::hooks;
 use dioid_tensor::op::{ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result, Tensor};
 
@@ -132,6 +133,8 @@ impl Weighted {
 }
 
 impl Op for Weighted {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         "structured_backward"
     }
@@ -145,13 +148,15 @@ impl Op for Weighted {
         if cx.input(0)?.dtype() == DType::F32 { self.run::<f32>(cx) } else { self.run::<f64>(cx) }
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &dioid_tensor::cuda::Context<'_>) -> Result<Vec<Tensor>> {
+    fn save(&self, _: &mut SaveContext<'_>) {}
+}
+
+#[cfg(feature = "cuda")]
+impl dioid_tensor::cuda::CudaOp for Weighted {
+    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
         let [slopes, weights] = cx.inputs()?;
         let mut shape = vec![1; slopes.rank() - self.axis];
         shape[0] = weights.len();
-        Ok(vec![slopes.eq(0)?.select(slopes, slopes * weights.reshape(shape))?])
+        cx.set_outputs(vec![slopes.eq(0)?.select(slopes, slopes * weights.reshape(shape))?])
     }
-
-    fn save(&self, _: &mut SaveContext<'_>) {}
 }

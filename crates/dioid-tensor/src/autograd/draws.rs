@@ -6,7 +6,7 @@ use dioid_cpu::memory;
 
 use super::lineage::Lineage;
 use crate::layout::Layout;
-use crate::op::{ForwardContext, ShapeContext};
+use crate::op::{ForwardContext, Planning, ShapeContext, hooks};
 use crate::{Error, Key, Op, Result, Tensor, Tree, bail};
 
 /// `key`, on the device of `operands`, for a product whose backward pass draws from it.
@@ -23,6 +23,8 @@ pub fn draw_key(key: &Key, operands: [&Tensor; 2]) -> Result<Key> {
 pub struct DrawKey;
 
 impl Op for DrawKey {
+    hooks!(Planning);
+
     fn name(&self) -> &str {
         "draw_key"
     }
@@ -35,7 +37,9 @@ impl Op for DrawKey {
         let key = cx.input(0)?;
         cx.all_outputs().try_for_each(|out| key.copy_to(out))
     }
+}
 
+impl Planning for DrawKey {
     fn view(&self, key: &Layout, _: &Layout) -> Option<Layout> {
         Some(key.clone())
     }
@@ -61,7 +65,7 @@ impl Moment {
             (Vec::from_iter(results.iter().flat_map(|x| &x.edge)), HashSet::new());
         while let Some(edge) = edges.pop() {
             if edge.node.lineage.is_after(self.0) && seen.insert(edge.identity().0) {
-                if edge.node.op.as_ref().is_some_and(|op| op.draws()) {
+                if edge.node.op.as_ref().is_some_and(|op| op.planning().draws()) {
                     return true;
                 }
                 edges.extend(edge.node.inputs.iter().flat_map(|(edge, _)| edge));

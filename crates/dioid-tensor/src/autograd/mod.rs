@@ -17,7 +17,7 @@ use self::walk::Pass;
 use crate::dtype::Number;
 use crate::record::Tag;
 use crate::tree::describe;
-use crate::{Result, Tensor, Tree, bail};
+use crate::{DynTree, Result, Tensor, Tree, bail};
 
 /// The gradient of `loss` with respect to each leaf of `targets`, as a tree like `targets`.
 ///
@@ -79,10 +79,36 @@ pub fn grad_detached<T: Tree>(loss: &Tensor, targets: &T) -> Result<T> {
 /// If `cotangents` differs from `outputs` in structure, shapes or dtypes, no output is tracked, a
 /// float target is not, or no output depends on any target; and those of [`grad`] on the way.
 pub fn vjp<O: Tree, T: Tree>(outputs: &O, cotangents: &O, targets: &T) -> Result<T> {
-    let (outputs, cotangents) = (outputs.to_dyn(), cotangents.to_dyn());
-    outputs.check_like("vjp", "outputs", &cotangents, "cotangents")?;
+    let named = targets.named_leaves();
+    targets.with_leaves(of_outputs(&outputs.to_dyn(), &cotangents.to_dyn(), named, true)?)
+}
+
+/// As [`vjp`], but the gradients are untracked, and the backward pass keeps no history of its own.
+///
+/// ```
+/// # use dioid_tensor::{Tensor, vjp_detached};
+/// let x = Tensor::from_vec(vec![1.0f32, 2.0], [2])?.tracked();
+/// let dx = vjp_detached(&x.square()?, &Tensor::from_vec(vec![1.0f32, 10.0], [2])?, &x)?;
+/// assert!(dx.to_vec::<f32>()? == [2.0, 40.0] && !dx.is_tracked());
+/// # Ok::<(), dioid_tensor::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`vjp`].
+pub fn vjp_detached<O: Tree, T: Tree>(outputs: &O, cotangents: &O, targets: &T) -> Result<T> {
+    let named = targets.named_leaves();
+    targets.with_leaves(of_outputs(&outputs.to_dyn(), &cotangents.to_dyn(), named, false)?)
+}
+
+fn of_outputs(
+    outputs: &DynTree,
+    cotangents: &DynTree,
+    targets: Vec<(String, Tensor)>,
+    track: bool,
+) -> Result<Vec<Tensor>> {
+    outputs.check_like("vjp", "outputs", cotangents, "cotangents")?;
     let roots = outputs.leaves().into_iter().zip(cotangents.leaves()).collect();
-    targets.with_leaves(pull_back("vjp", roots, targets.named_leaves(), true)?)
+    pull_back("vjp", roots, targets, track)
 }
 
 fn of_loss(loss: &Tensor, targets: Vec<(String, Tensor)>, track: bool) -> Result<Vec<Tensor>> {

@@ -11,7 +11,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use super::{Edge, Node};
 use crate::dtype::Number;
 use crate::layout::Layout;
-use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext, apply_shared};
+use crate::op::{
+    BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, apply_shared, hooks,
+};
 use crate::tree::describe;
 use crate::{DType, Op, Result, Tensor, bail};
 
@@ -161,6 +163,8 @@ impl Truncated {
 }
 
 impl Op for Truncated {
+    hooks!(Planning);
+
     fn name(&self) -> &str {
         self.name
     }
@@ -168,10 +172,6 @@ impl Op for Truncated {
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
         let result = cx.input(0)?;
         cx.output(result.shape(), result.dtype())
-    }
-
-    fn view(&self, input: &Layout, _: &Layout) -> Option<Layout> {
-        Some(input.clone())
     }
 
     fn forward(&self, _: &mut ForwardContext<'_>) -> Result<()> {
@@ -182,5 +182,11 @@ impl Op for Truncated {
 
     fn backward(&self, _: &mut BackwardContext<'_>) -> Result<()> {
         self.refuse("its inputs")
+    }
+}
+
+impl Planning for Truncated {
+    fn view(&self, input: &Layout, _: &Layout) -> Option<Layout> {
+        Some(input.clone())
     }
 }

@@ -132,7 +132,9 @@ impl Pass {
         wanted: &[bool],
     ) -> Result<()> {
         let op = node.op.as_deref().expect("a leaf passes nothing on");
-        if !op.differentiates_extras() && cotangents[node.visible..].iter().any(Option::is_some) {
+        if !op.planning().differentiates_residuals()
+            && cotangents[node.visible..].iter().any(Option::is_some)
+        {
             bail!(
                 Gradient,
                 op.name(),
@@ -141,7 +143,7 @@ impl Pass {
         }
         let gradients = wanted.iter().map(|_| None).collect();
         let mut cx = BackwardContext { node, cotangents, wanted, track: self.track, gradients };
-        if let Some(keys) = self.keys.as_mut().filter(|_| op.draws()) {
+        if let Some(keys) = self.keys.as_mut().filter(|_| op.planning().draws()) {
             keys.extend(keys_of(op, &cx)?);
         }
         op.backward(&mut cx).map_err(|error| error.in_op(op.name()))?;
@@ -161,7 +163,7 @@ impl Pass {
 
 /// Whether an operation's results may be gradients, which can be constant through no mistake.
 fn gives_gradients(op: &dyn Op) -> bool {
-    (op as &dyn Any).is::<Tie>() || op.body().is_some_and(|body| body.took_gradients)
+    (op as &dyn Any).is::<Tie>() || op.planning().body().is_some_and(|body| body.took_gradients)
 }
 
 /// The keys that an operation's rule is about to draw from. On stand-ins it draws nothing.
@@ -171,7 +173,7 @@ fn keys_of(op: &dyn Op, cx: &BackwardContext<'_>) -> Result<Vec<Tensor>> {
         return Ok(Vec::new());
     }
     let seeded: Vec<_> = cx.cotangents.iter().map(Option::is_some).collect();
-    op.keys(&KeyContext { inputs: &inputs, wanted: cx.wanted, seeded: &seeded })
+    op.planning().keys(&KeyContext { inputs: &inputs, wanted: cx.wanted, seeded: &seeded })
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
 //! The basic operations on a CUDA device, and what other crates' operations need there.
 //!
-//! An operation allocates its outputs as tensors, and kernels write them before anyone else sees them.
+//! Device memory is held as tensors, which kernels write before anyone else sees them.
 
 pub(crate) mod index;
 pub mod map;
 mod matrices;
+mod op;
 pub(crate) mod random;
 pub(crate) mod reduce;
 mod transfer;
@@ -17,6 +18,8 @@ pub use dioid_cuda::{
 };
 
 pub use self::matrices::{kind, matrix, product, product_into};
+pub(crate) use self::op::run;
+pub use self::op::{Context, CudaOp};
 pub use self::random::uniform_at;
 pub(crate) use self::transfer::transfer;
 pub use self::transfer::upload;
@@ -35,66 +38,6 @@ impl From<dioid_cuda::Error> for Error {
             }
             dioid_cuda::Error::Device(message) => Self::new(ErrorKind::Device, "", message),
         }
-    }
-}
-
-/// What an operation sees on a device.
-pub struct Context<'a> {
-    inputs: Vec<Tensor>,
-    outputs: &'a [Tensor],
-}
-
-pub(crate) fn run(op: &dyn Op, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let cx = Context { inputs: inputs.iter().map(|input| input.bare()).collect(), outputs };
-    op.cuda_check(&cx)?;
-    if outputs.iter().all(Tensor::is_empty) {
-        return (0..outputs.len()).map(|output| cx.unwritten(output)).collect();
-    }
-    op.cuda(&cx)
-}
-
-impl Context<'_> {
-    /// The inputs, without their history.
-    pub fn all_inputs(&self) -> &[Tensor] {
-        &self.inputs
-    }
-
-    /// The first `N` of them.
-    pub fn inputs<const N: usize>(&self) -> Result<[&Tensor; N]> {
-        match self.inputs.first_chunk() {
-            Some(inputs) => Ok(inputs.each_ref()),
-            None => bail!(Op, "", "takes {N} inputs, not {}", self.inputs.len()),
-        }
-    }
-
-    /// Stand-ins for the wanted outputs, which end with the extra ones if those are wanted.
-    pub fn outputs(&self) -> &[Tensor] {
-        self.outputs
-    }
-
-    /// The shape of an output.
-    pub fn shape(&self, output: usize) -> &[usize] {
-        self.outputs[output].shape()
-    }
-
-    /// Memory for an output.
-    pub fn unwritten(&self, output: usize) -> Result<Tensor> {
-        unwritten_like(&self.outputs[output], self.shape(output))
-    }
-
-    /// Gives values the wanted outputs' shapes and dtypes, and drops any others.
-    pub fn finish(&self, values: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let pairs = values.iter().zip(self.outputs);
-        pairs.map(|(value, like)| value.to_dtype(like.dtype())?.reshape(like.shape())).collect()
-    }
-
-    /// The error of an operation that does not run on a device.
-    pub fn no_path(&self) -> Error {
-        let message = format!(
-            "has no path on {}; enable its crate's `cuda` feature if that adds one, or move its inputs to the cpu",
-            self.inputs[0].device()
-        );
-        Error::new(ErrorKind::Device, "", message)
     }
 }
 

@@ -138,7 +138,7 @@ fn remember(
     run: impl FnOnce(bool) -> Result<Outputs>,
 ) -> Result<Outputs> {
     let tag = Tag::innermost(op.name(), inputs)?;
-    let tracked = !op.detaches() && inputs.iter().any(|input| input.is_tracked());
+    let tracked = !op.planning().detaches() && inputs.iter().any(|input| input.is_tracked());
     let mut outputs = run(tracked).map_err(|error| error.in_op(op.name()))?;
     if let Some(tag) = tag {
         tag.record(op, inputs, &mut outputs.tensors, outputs.visible)?;
@@ -183,7 +183,7 @@ fn declare(op: &dyn Op, inputs: &[Input<'_>], device: &Device) -> Result<Outputs
 fn run(op: &dyn Op, tensors: &[&Tensor], single: bool, with_extras: bool) -> Result<Outputs> {
     let inputs = views(tensors);
     let device = device(tensors)?;
-    let mut outputs = declare(op, &inputs, op.destination().unwrap_or(&device))?;
+    let mut outputs = declare(op, &inputs, op.planning().destination().unwrap_or(&device))?;
     let (all, visible) = (outputs.tensors.len(), outputs.visible);
     if single && visible != 1 {
         bail!(Op, "", "has {visible} outputs; run it with `apply_many`");
@@ -192,10 +192,10 @@ fn run(op: &dyn Op, tensors: &[&Tensor], single: bool, with_extras: bool) -> Res
         return Ok(outputs);
     }
     if let (Some(input), Some(output)) = (tensors.first(), outputs.tensors.first_mut())
-        && let Some(view) = op.view(&input.layout, &output.layout)
+        && let Some(view) = op.planning().view(&input.layout, &output.layout)
     {
         (output.layout, output.buffer) = (view, input.buffer.clone());
-    } else if let Some(values) = op.evaluate(tensors, with_extras)? {
+    } else if let Some(values) = op.planning().evaluate(tensors, with_extras)? {
         outputs.replace(values);
     } else if !device.is_cpu() {
         #[cfg(feature = "cuda")]

@@ -28,15 +28,15 @@
 //!     }
 //!
 //!     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
-//!         let slope = (cx.input(0)?.square()? * 3.0)?;
-//!         cx.set_gradient(0, (slope * cx.cotangent(0))?)
+//!         let derivative = (cx.input(0)?.square()? * 3.0)?;
+//!         cx.set_gradient(0, (derivative * cx.cotangent(0))?)
 //!     }
 //! }
 //!
 //! let x = Tensor::scalar(2.0f32).tracked();
-//! let slope = grad(&Tensor::apply(Cube, &[&x])?, &x)?;
-//! assert_eq!(slope.item::<f32>()?, 12.0);
-//! assert_eq!(grad(&slope, &x)?.item::<f32>()?, 12.0);
+//! let dx = grad(&Tensor::apply(Cube, &[&x])?, &x)?;
+//! assert_eq!(dx.item::<f32>()?, 12.0);
+//! assert_eq!(grad(&dx, &x)?.item::<f32>()?, 12.0);
 //! # Ok::<(), dioid_tensor::Error>(())
 //! ```
 
@@ -45,21 +45,18 @@ pub(crate) mod backward;
 pub(crate) mod batch;
 mod forward;
 mod input;
+mod planning;
 
 pub(crate) use apply::apply_shared;
 pub use backward::{BackwardContext, SaveContext};
 pub(crate) use backward::{Gradient, KeyContext};
 pub use forward::{ForwardContext, ShapeContext};
 pub use input::Input;
+#[doc(hidden)]
+pub use planning::Planning;
 
-use std::sync::Arc;
-
-use dioid_cpu::pointwise::Function;
-
-use self::batch::{BatchContext, Batched};
-use crate::layout::Layout;
-use crate::record::Record;
-use crate::{Device, Result, Tensor, bail};
+pub(crate) use crate::hooks;
+use crate::{Result, bail};
 
 /// An operation on tensors, with any number of inputs and outputs.
 ///
@@ -129,104 +126,39 @@ pub trait Op: std::any::Any + Send + Sync {
         bail!(Gradient, self.name(), "has no gradient rule; detach its inputs if none should pass")
     }
 
-    /// The output as a view of the first input, given the output's contiguous layout.
+    /// What graphs and loops may assume of the operation. By default they assume nothing.
     #[doc(hidden)]
-    fn view(&self, _input: &Layout, _output: &Layout) -> Option<Layout> {
-        None
+    fn planning(&self) -> &dyn Planning {
+        &planning::Opaque
     }
 
-    /// Whether the outputs are untracked whatever the inputs are.
-    #[doc(hidden)]
-    fn detaches(&self) -> bool {
-        false
-    }
-
-    /// The outputs, and the extra ones if asked, made by other operations in place of `forward`.
-    #[doc(hidden)]
-    fn evaluate(&self, _inputs: &[&Tensor], _extras: bool) -> Result<Option<Vec<Tensor>>> {
-        Ok(None)
-    }
-
-    /// Refuses faulty values on a CUDA device, even if every output is empty.
+    /// The operation's path on a CUDA device, if it has one.
     #[cfg(feature = "cuda")]
     #[doc(hidden)]
-    fn cuda_check(&self, _cx: &crate::cuda::Context<'_>) -> Result<()> {
-        Ok(())
-    }
-
-    /// Computes the wanted outputs on a CUDA device. Not all of them are empty.
-    #[cfg(feature = "cuda")]
-    #[doc(hidden)]
-    fn cuda(&self, cx: &crate::cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        Err(cx.no_path())
-    }
-
-    /// The outputs' device, if it is not the inputs'.
-    #[doc(hidden)]
-    fn destination(&self) -> Option<&Device> {
+    fn cuda(&self) -> Option<&dyn crate::cuda::CudaOp> {
         None
     }
+}
 
-    /// Whether `backward` passes on the cotangents of the extra outputs too.
-    #[doc(hidden)]
-    fn differentiates_extras(&self) -> bool {
-        false
-    }
-
-    /// The options that a graph prints.
-    #[doc(hidden)]
-    fn options(&self) -> String {
-        String::new()
-    }
-
-    /// The function that the operation runs in a loop, or once.
-    #[doc(hidden)]
-    fn body(&self) -> Option<&Record> {
-        None
-    }
-
-    /// Whether `backward` may draw random numbers. Such an operation keeps all its inputs.
-    #[doc(hidden)]
-    fn draws(&self) -> bool {
-        self.body().is_some_and(Record::draws)
-    }
-
-    /// The keys that `backward` draws from, as i64 tensors of any shape. An operation that repeats
-    /// another's work for its gradient has none of its own.
-    #[doc(hidden)]
-    fn keys(&self, _cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
-        Ok(Vec::new())
-    }
-
-    /// For the planner: the operation as an elementwise function of inputs that broadcast.
-    #[doc(hidden)]
-    fn pointwise(&self) -> Option<Function> {
-        None
-    }
-
-    /// For the planner: the outputs of many steps at once.
-    #[doc(hidden)]
-    fn batch(&self, _cx: &BatchContext<'_>) -> Batched {
-        Ok(None)
-    }
-
-    /// For the planner: the sum of the output over many steps, in the wide dtype, if that can be had
-    /// without the output of each.
-    #[doc(hidden)]
-    fn batch_sum(&self, _cx: &BatchContext<'_>) -> Result<Option<Tensor>> {
-        Ok(None)
-    }
-
-    /// For the planner: whether the one output is linear in the inputs that vary, taken together.
-    #[doc(hidden)]
-    fn is_linear(&self, _varies: &[bool]) -> bool {
-        false
-    }
-
-    /// For the planner: a faster `forward` for inputs that always have these strides, and these values
-    /// where they have any. `extras` tells whether the extra outputs will be read.
-    #[doc(hidden)]
-    fn prepare(&self, _inputs: &[Input<'_>], _extras: bool) -> Result<Option<Arc<dyn Op>>> {
-        Ok(None)
-    }
+/// Says, within an `impl Op`, which of `Planning` and `CudaOp` the type implements too.
+///
+/// `CudaOp` counts only with the calling crate's `cuda` feature.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! hooks {
+    (Planning) => {
+        fn planning(&self) -> &dyn $crate::internal::Planning {
+            self
+        }
+    };
+    (CudaOp) => {
+        #[cfg(feature = "cuda")]
+        fn cuda(&self) -> Option<&dyn $crate::cuda::CudaOp> {
+            Some(self)
+        }
+    };
+    (Planning, CudaOp) => {
+        $crate::hooks!(Planning);
+        $crate::hooks!(CudaOp);
+    };
 }

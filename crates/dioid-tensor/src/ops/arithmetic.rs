@@ -13,7 +13,7 @@ use crate::cpu::wide::{map_mixed, map_wide, write_chunk};
 #[cfg(feature = "cuda")]
 use crate::cuda;
 use crate::op::batch::{BatchContext, Batched};
-use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
 use crate::{DType, Op, Result, Tensor, bail, with_float, with_integer};
 
 /// # Arithmetic
@@ -147,6 +147,8 @@ fn is_narrow(dtype: DType) -> bool {
 }
 
 impl Op for Arithmetic {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         match self {
             Self::Add => "add",
@@ -179,16 +181,6 @@ impl Op for Arithmetic {
         }, else => with_integer!(dtype, T => {
             strided::map::<T, T, 2>(inputs, shape, cx.output(0)?, ELEMENT_WORK, &|[a, b], out| self.integers(a, b, out))
         }, else => unsuited(dtype, "numbers")))
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let ([a, b], out) = (cx.inputs()?, cx.unwritten(0)?);
-        if *self == Self::Div && b.dtype().is_integer() && cuda::any(b, |b| b.eq(0))? {
-            return by_zero();
-        }
-        cuda::map::function(self.function(), &out, &[a, b])?;
-        Ok(vec![out])
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -235,7 +227,9 @@ impl Op for Arithmetic {
         }
         Ok(())
     }
+}
 
+impl Planning for Arithmetic {
     fn pointwise(&self) -> Option<Function> {
         Some(self.function())
     }
@@ -251,6 +245,17 @@ impl Op for Arithmetic {
                 | (Self::Mul | Self::Div, [true, false])
                 | (Self::Mul, [false, true])
         )
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Arithmetic {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let ([a, b], out) = (cx.inputs()?, cx.output(0)?);
+        if *self == Self::Div && b.dtype().is_integer() && cuda::any(b, |b| b.eq(0))? {
+            return by_zero();
+        }
+        cuda::map::function(self.function(), &out, &[a, b])
     }
 }
 

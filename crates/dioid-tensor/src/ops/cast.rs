@@ -8,7 +8,9 @@ use crate::cpu::strided::{self, CHUNK};
 #[cfg(feature = "cuda")]
 use crate::cuda;
 use crate::op::batch::{BatchContext, Batched};
-use crate::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
+use crate::op::{
+    BackwardContext, ForwardContext, Input, Planning, SaveContext, ShapeContext, hooks,
+};
 use crate::{DType, Element, Op, Result, Tensor, with_element, with_float};
 
 impl Tensor {
@@ -41,6 +43,8 @@ impl Tensor {
 pub struct Cast(pub DType);
 
 impl Op for Cast {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "to_dtype"
     }
@@ -60,25 +64,28 @@ impl Op for Cast {
         if x.dtype().is_float() { through::<f64>(x, cx, to) } else { through::<i64>(x, cx, to) }
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let ([x], out) = (cx.inputs()?, cx.unwritten(0)?);
-        cuda::map::copy(&out, x)?;
-        Ok(vec![out])
-    }
-
     fn save(&self, _: &mut SaveContext<'_>) {}
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         cx.set_gradient_with(0, |cx| cx.cotangent(0)?.to_dtype(cx.input_dtype(0)?))
     }
+}
 
+impl Planning for Cast {
     fn pointwise(&self) -> Option<Function> {
         Some(Function::Copy)
     }
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         cx.apply_broadcast(Self(self.0))
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Cast {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let ([x], out) = (cx.inputs()?, cx.output(0)?);
+        cuda::map::copy(&out, x)
     }
 }
 

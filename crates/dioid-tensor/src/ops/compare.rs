@@ -11,7 +11,7 @@ use crate::cpu::wide::map_mixed;
 #[cfg(feature = "cuda")]
 use crate::cuda;
 use crate::op::batch::{BatchContext, Batched};
-use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
 use crate::{DType, Element, Op, Result, Tensor, bail, try_float, with_element};
 
 /// # Comparisons and logic
@@ -223,6 +223,8 @@ pub(super) enum Compare {
 }
 
 impl Op for Compare {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         ["eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not"][*self as usize]
     }
@@ -249,14 +251,9 @@ impl Op for Compare {
             })
         })
     }
+}
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let out = cx.unwritten(0)?;
-        cuda::map::compare(*self as i32, &out, cx.inputs()?)?;
-        Ok(vec![out])
-    }
-
+impl Planning for Compare {
     fn pointwise(&self) -> Option<Function> {
         use Function::{Eq, Ge, Gt, Le, Lt, Ne};
         [Eq, Ne, Lt, Le, Gt, Ge].get(*self as usize).copied()
@@ -264,6 +261,14 @@ impl Op for Compare {
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         cx.apply_broadcast(*self)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Compare {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let out = cx.output(0)?;
+        cuda::map::compare(*self as i32, &out, cx.inputs()?)
     }
 }
 
@@ -287,6 +292,8 @@ impl Compare {
 struct Select;
 
 impl Op for Select {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "select"
     }
@@ -317,13 +324,6 @@ impl Op for Select {
         })
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let out = cx.unwritten(0)?;
-        cuda::map::select(&out, cx.inputs()?)?;
-        Ok(vec![out])
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_input(0);
     }
@@ -333,12 +333,22 @@ impl Op for Select {
         cx.set_gradient_with(1, |cx| mask.select(&g, 0)?.sum_to(cx.input_shape(1)?))?;
         cx.set_gradient_with(2, |cx| mask.select(0, &g)?.sum_to(cx.input_shape(2)?))
     }
+}
 
+impl Planning for Select {
     fn pointwise(&self) -> Option<Function> {
         Some(Function::Select)
     }
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         cx.apply_broadcast(Self)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Select {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let out = cx.output(0)?;
+        cuda::map::select(&out, cx.inputs()?)
     }
 }

@@ -11,7 +11,7 @@ use crate::cpu::wide::{wide_values, write_wide};
 use crate::cuda;
 use crate::layout::around;
 use crate::op::batch::{BatchContext, Batched};
-use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
 use crate::{DType, Element, Op, Result, Tensor, bail, with_element, with_float};
 
 /// # Extremes
@@ -127,6 +127,8 @@ struct Extreme {
 }
 
 impl Op for Extreme {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         [["min", "argmin"], ["max", "argmax"]][usize::from(self.largest)][usize::from(self.indices)]
     }
@@ -182,14 +184,6 @@ impl Op for Extreme {
         }))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let [x] = cx.inputs()?;
-        let sizes = around(x.shape(), self.axis.resolve("", x.shape())?.0);
-        let [best, winners] = cuda::reduce::extreme(x, sizes, self.largest)?;
-        cx.finish(if self.indices { vec![winners] } else { vec![best, winners] })
-    }
-
     fn save(&self, _: &mut SaveContext<'_>) {}
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
@@ -200,13 +194,25 @@ impl Op for Extreme {
             scatter_into_zeros(shape, self.axis.resolve("", shape)?.0, &winners, &g)?,
         )
     }
+}
 
+impl Planning for Extreme {
     fn options(&self) -> String {
         format!("axis {}", self.axis.index())
     }
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         cx.apply_stacked(Self { axis: self.axis.after_steps(cx.shape(0))?, ..*self })
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Extreme {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let [x] = cx.inputs()?;
+        let sizes = around(x.shape(), self.axis.resolve("", x.shape())?.0);
+        let [best, winners] = cuda::reduce::extreme(x, sizes, self.largest)?;
+        cx.set_outputs(if self.indices { vec![winners] } else { vec![best, winners] })
     }
 }
 

@@ -11,7 +11,9 @@ use crate::cpu::wide::{elements, wide_values, write_wide};
 use crate::cuda;
 use crate::layout::{Dims, around, resolve_axis};
 use crate::op::batch::{BatchContext, Batched, merge_steps, move_axis};
-use crate::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
+use crate::op::{
+    BackwardContext, ForwardContext, Input, Planning, SaveContext, ShapeContext, hooks,
+};
 use crate::{DType, Op, Result, Tensor, bail, with_element, with_float, with_integer};
 
 /// # Indexing
@@ -256,6 +258,8 @@ impl Place {
 struct Gather(Place);
 
 impl Op for Gather {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         if self.0.slices { "take" } else { "gather" }
     }
@@ -280,18 +284,6 @@ impl Op for Gather {
         })
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda_check(&self, cx: &cuda::Context<'_>) -> Result<()> {
-        self.0.check_on_device(&cx.all_inputs()[1])
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let ([x, indices], out) = (cx.inputs()?, cx.unwritten(0)?);
-        cuda::index::gather(&out, x, self.0.axis, indices, self.0.slices)?;
-        Ok(vec![out])
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_input(1);
     }
@@ -302,7 +294,9 @@ impl Op for Gather {
             Tensor::apply(Scatter(self.0.after(&indices)), &[&cx.cotangent(0)?, &indices])
         })
     }
+}
 
+impl Planning for Gather {
     fn options(&self) -> String {
         format!("axis {}", self.0.axis)
     }
@@ -320,11 +314,25 @@ impl Op for Gather {
     }
 }
 
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Gather {
+    fn check(&self, cx: &cuda::Context<'_>) -> Result<()> {
+        self.0.check_on_device(&cx.all_inputs()[1])
+    }
+
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let ([x, indices], out) = (cx.inputs()?, cx.output(0)?);
+        cuda::index::gather(&out, x, self.0.axis, indices, self.0.slices)
+    }
+}
+
 /// Takes the values, the indices and, unless it is zeros, the tensor to add to.
 #[derive(Clone)]
 struct Scatter(Place);
 
 impl Op for Scatter {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         if self.0.slices { "index_add" } else { "scatter_add" }
     }
@@ -371,29 +379,6 @@ impl Op for Scatter {
         }, else => unsuited(dtype, "numbers")))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda_check(&self, cx: &cuda::Context<'_>) -> Result<()> {
-        self.0.check_on_device(&cx.all_inputs()[1])
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let (Place { source, axis, slices, .. }, inputs) = (&self.0, cx.all_inputs());
-        let (sizes, base) = (around(source, *axis), inputs.get(2));
-        let sums = cuda::index::scatter(base, sizes, &inputs[1], &inputs[0], *slices)?;
-        let sums = cx.finish(vec![sums])?;
-        if sums[0].dtype().is_integer() {
-            let checked = Self(self.0.after(&inputs[1]));
-            super::integer_sums::check_on_device(
-                &checked,
-                &Vec::from_iter(inputs),
-                &sums[0],
-                &[0, 2],
-            )?;
-        }
-        Ok(sums)
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_input(1);
     }
@@ -406,7 +391,9 @@ impl Op for Scatter {
         })?;
         cx.set_gradient_with(2, |_| Ok(g.clone()))
     }
+}
 
+impl Planning for Scatter {
     fn options(&self) -> String {
         format!("axis {}", self.0.axis)
     }
@@ -431,5 +418,24 @@ impl Op for Scatter {
         };
         let place = Place { picked: Dims::from_slice(values.shape()), ..self.0.clone() };
         Tensor::apply(Self(place), &[&values.widened()?, &indices]).map(Some)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Scatter {
+    fn check(&self, cx: &cuda::Context<'_>) -> Result<()> {
+        self.0.check_on_device(&cx.all_inputs()[1])
+    }
+
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let (Place { source, axis, slices, .. }, inputs) = (&self.0, cx.all_inputs());
+        let (sizes, base) = (around(source, *axis), inputs.get(2));
+        let sums = cuda::index::scatter(base, sizes, &inputs[1], &inputs[0], *slices)?;
+        let sums = sums.to_dtype(cx.declared()[0].dtype())?.reshape(cx.shape(0))?;
+        if sums.dtype().is_integer() {
+            let (checked, inputs) = (Self(self.0.after(&inputs[1])), Vec::from_iter(inputs));
+            super::integer_sums::check_on_device(&checked, &inputs, &sums, &[0, 2])?;
+        }
+        cx.set_output(0, &sums)
     }
 }

@@ -11,7 +11,7 @@ use crate::cpu::wide::wide_values;
 use crate::cuda;
 use crate::layout::{Dims, Region, around, resolve_axis};
 use crate::op::batch::{BatchContext, Batched};
-use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
 use crate::{DType, Op, Result, Tensor, bail, with_element, with_float};
 
 impl Tensor {
@@ -59,6 +59,8 @@ struct Join {
 }
 
 impl Op for Join {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         if self.stack { "stack" } else { "concat" }
     }
@@ -129,19 +131,6 @@ impl Op for Join {
         Ok(())
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let (out, mut start) = (cx.unwritten(0)?, 0);
-        let axis = resolve_axis("", self.axis, out.rank())?;
-        for input in cx.all_inputs() {
-            let len = if self.stack { 1 } else { input.shape()[axis] };
-            let place = out.region(Region { axis, start, step: 1, len })?;
-            cuda::map::copy(&place, &input.reshape(place.shape())?)?;
-            start += len;
-        }
-        Ok(vec![out])
-    }
-
     fn save(&self, _: &mut SaveContext<'_>) {}
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
@@ -157,7 +146,9 @@ impl Op for Join {
         }
         Ok(())
     }
+}
 
+impl Planning for Join {
     fn options(&self) -> String {
         format!("axis {}", self.axis)
     }
@@ -168,6 +159,21 @@ impl Op for Join {
 
     fn is_linear(&self, varies: &[bool]) -> bool {
         !varies.contains(&false)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Join {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let (out, mut start) = (cx.output(0)?, 0);
+        let axis = resolve_axis("", self.axis, out.rank())?;
+        for input in cx.all_inputs() {
+            let len = if self.stack { 1 } else { input.shape()[axis] };
+            let place = out.region(Region { axis, start, step: 1, len })?;
+            cuda::map::copy(&place, &input.reshape(place.shape())?)?;
+            start += len;
+        }
+        Ok(())
     }
 }
 
@@ -184,6 +190,8 @@ struct Assemble {
 }
 
 impl Op for Assemble {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "slice_backward"
     }
@@ -211,15 +219,6 @@ impl Op for Assemble {
         }, else => unsuited(dtype, "floats"))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let out = cuda::zeroed_like(&cx.outputs()[0], &self.shape)?;
-        for (part, &region) in cx.all_inputs().iter().zip(&self.regions) {
-            cuda::map::add(&out.region(region)?, &part.to_dtype(self.dtype)?)?;
-        }
-        Ok(vec![out])
-    }
-
     fn save(&self, _: &mut SaveContext<'_>) {}
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
@@ -229,7 +228,9 @@ impl Op for Assemble {
         }
         Ok(())
     }
+}
 
+impl Planning for Assemble {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         let regions =
             self.regions.iter().map(|&region| Region { axis: region.axis + 1, ..region }).collect();
@@ -238,5 +239,16 @@ impl Op for Assemble {
 
     fn is_linear(&self, varies: &[bool]) -> bool {
         !varies.contains(&false)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Assemble {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let out = cuda::zeroed_like(&cx.declared()[0], &self.shape)?;
+        for (part, &region) in cx.all_inputs().iter().zip(&self.regions) {
+            cuda::map::add(&out.region(region)?, &part.to_dtype(self.dtype)?)?;
+        }
+        cx.set_outputs(vec![out])
     }
 }

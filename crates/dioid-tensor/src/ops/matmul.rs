@@ -13,7 +13,9 @@ use crate::cpu::products::{Operands, by_item};
 use crate::cuda;
 use crate::dtype::FloatElement;
 use crate::op::batch::{BatchContext, Batched, merge_steps};
-use crate::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
+use crate::op::{
+    BackwardContext, ForwardContext, Input, Planning, SaveContext, ShapeContext, hooks,
+};
 use crate::{Op, Result, Tensor, with_float};
 
 impl Tensor {
@@ -46,6 +48,8 @@ pub fn real_product(lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
 struct Matmul;
 
 impl Op for Matmul {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         "matmul"
     }
@@ -69,12 +73,6 @@ impl Op for Matmul {
         }, else => unsuited(a.dtype(), "floats"))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let [a, b] = cx.inputs()?;
-        Ok(vec![cuda::product(a, b)?])
-    }
-
     fn save(&self, cx: &mut SaveContext<'_>) {
         cx.keep_factors();
     }
@@ -84,7 +82,9 @@ impl Op for Matmul {
         cx.set_gradient_with(0, |cx| real_product(&g, &cx.input(1)?.transpose(-1, -2)?))?;
         cx.set_gradient_with(1, |cx| real_product(&cx.input(0)?.transpose(-1, -2)?, &g))
     }
+}
 
+impl Planning for Matmul {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         Ok(Some(vec![cx.inputs[0].matmul(&cx.inputs[1])?]))
     }
@@ -116,6 +116,14 @@ impl Op for Matmul {
             }
             Ok(Some(Arc::new(Prepacked::<F>(Packed::new(&Widened(rhs.get(0)))?))))
         }, else => Ok(None))
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Matmul {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let [a, b] = cx.inputs()?;
+        cx.set_outputs(vec![cuda::product(a, b)?])
     }
 }
 

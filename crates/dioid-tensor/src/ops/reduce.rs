@@ -12,7 +12,7 @@ use crate::cpu::wide::{elements, wide_values, write_wide};
 use crate::cuda;
 use crate::layout::{Dims, around, broadcast_shapes, resolve_axis};
 use crate::op::batch::{BatchContext, Batched};
-use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
 use crate::{DType, Op, Result, Tensor, bail, with_float, with_integer};
 
 /// The axis that a reduction runs along.
@@ -246,6 +246,8 @@ impl Total {
 }
 
 impl Op for Total {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         if self.mean { "mean" } else { "sum" }
     }
@@ -280,26 +282,6 @@ impl Op for Total {
         }, else => unsuited(dtype, "numbers")))
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let [x] = cx.inputs()?;
-        let divisor = if self.mean { self.count(x.shape()) as f64 } else { 1.0 };
-        if x.is_empty() {
-            let out = cx.unwritten(0)?;
-            cuda::fill(&out, 0.0 / divisor)?;
-            return cx.finish(vec![out]);
-        }
-        let (mut shape, mut sums) = (Dims::from_slice(x.shape()), x.clone());
-        while let Some(sizes) = self.next_axes(&mut shape) {
-            sums = cuda::reduce::sum(&sums, sizes, if shape == self.kept { divisor } else { 1.0 })?;
-        }
-        let sums = cx.finish(vec![sums])?;
-        if x.dtype().is_integer() && sums[0].len() < x.len() {
-            super::integer_sums::check_on_device(self, &[x], &sums[0], &[0])?;
-        }
-        Ok(sums)
-    }
-
     fn save(&self, _: &mut SaveContext<'_>) {}
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
@@ -310,7 +292,9 @@ impl Op for Total {
         }
         cx.set_gradient(0, g.reshape(&self.kept)?.broadcast_to(shape)?)
     }
+}
 
+impl Planning for Total {
     fn options(&self) -> String {
         format!("to {:?}", self.kept)
     }
@@ -322,6 +306,28 @@ impl Op for Total {
 
     fn is_linear(&self, _: &[bool]) -> bool {
         true
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Total {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let [x] = cx.inputs()?;
+        let divisor = if self.mean { self.count(x.shape()) as f64 } else { 1.0 };
+        if x.is_empty() {
+            let out = cx.output(0)?;
+            cuda::fill(&out, 0.0 / divisor)?;
+            return Ok(());
+        }
+        let (mut shape, mut sums) = (Dims::from_slice(x.shape()), x.clone());
+        while let Some(sizes) = self.next_axes(&mut shape) {
+            sums = cuda::reduce::sum(&sums, sizes, if shape == self.kept { divisor } else { 1.0 })?;
+        }
+        let sums = sums.to_dtype(cx.declared()[0].dtype())?.reshape(cx.shape(0))?;
+        if x.dtype().is_integer() && sums.len() < x.len() {
+            super::integer_sums::check_on_device(self, &[x], &sums, &[0])?;
+        }
+        cx.set_output(0, &sums)
     }
 }
 

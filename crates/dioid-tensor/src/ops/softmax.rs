@@ -13,7 +13,7 @@ use crate::cpu::wide::{wide_values, write_wide};
 use crate::cuda;
 use crate::layout::around;
 use crate::op::batch::{BatchContext, Batched};
-use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
 use crate::{Op, Result, Tensor, with_float};
 
 /// # Softmax
@@ -101,6 +101,8 @@ struct Normalise {
 }
 
 impl Op for Normalise {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         ["logsumexp", "softmax", "log_softmax"][self.form as usize]
     }
@@ -120,14 +122,6 @@ impl Op for Normalise {
         with_float!(x.dtype(), F => {
             write_wide(cx.output::<F>(0)?, |out| Ok(self.run(&wide_values::<F>(x)?, sizes, out)?))
         }, else => unsuited(x.dtype(), "floats"))
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let ([x], out) = (cx.inputs()?, cx.unwritten(0)?);
-        let sizes = around(x.shape(), self.axis.resolve("", x.shape())?.0);
-        cuda::reduce::normalise(self.form as i32, self.overflows_to_nan(), &out, x, sizes)?;
-        Ok(vec![out])
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -155,13 +149,24 @@ impl Op for Normalise {
         };
         cx.set_gradient(0, gradient.to_dtype(dtype)?)
     }
+}
 
+impl Planning for Normalise {
     fn options(&self) -> String {
         format!("axis {}", self.axis.index())
     }
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         cx.apply_stacked(Self { axis: self.axis.after_steps(cx.shape(0))?, ..*self })
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Normalise {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let ([x], out) = (cx.inputs()?, cx.output(0)?);
+        let sizes = around(x.shape(), self.axis.resolve("", x.shape())?.0);
+        cuda::reduce::normalise(self.form as i32, self.overflows_to_nan(), &out, x, sizes)
     }
 }
 

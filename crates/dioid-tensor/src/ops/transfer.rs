@@ -1,6 +1,6 @@
 //! Changing the device.
 
-use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
 use crate::{Device, Op, Result, Tensor, bail};
 
 impl Tensor {
@@ -32,6 +32,8 @@ struct Transfer {
 }
 
 impl Op for Transfer {
+    hooks!(Planning);
+
     fn name(&self) -> &str {
         "to_device"
     }
@@ -41,17 +43,8 @@ impl Op for Transfer {
         cx.output(x.shape(), x.dtype())
     }
 
-    fn destination(&self) -> Option<&Device> {
-        Some(&self.to)
-    }
-
-    #[cfg(feature = "cuda")]
-    fn evaluate(&self, inputs: &[&Tensor], _: bool) -> Result<Option<Vec<Tensor>>> {
-        Ok(Some(vec![crate::cuda::transfer(&inputs[0].bare(), &self.to)?]))
-    }
-
     fn forward(&self, _: &mut ForwardContext<'_>) -> Result<()> {
-        bail!(Device, "", "there is no path from {} to {} here", self.from, self.to)
+        bail!(Unsupported, "", "there is no path from {} to {} here", self.from, self.to)
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}
@@ -59,8 +52,19 @@ impl Op for Transfer {
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         cx.set_gradient(0, cx.cotangent(0)?.to_device(&self.from)?)
     }
+}
+
+impl Planning for Transfer {
+    #[cfg(feature = "cuda")]
+    fn evaluate(&self, inputs: &[&Tensor], _: bool) -> Result<Option<Vec<Tensor>>> {
+        Ok(Some(vec![crate::cuda::transfer(&inputs[0].bare(), &self.to)?]))
+    }
 
     fn options(&self) -> String {
         self.to.to_string()
+    }
+
+    fn destination(&self) -> Option<&Device> {
+        Some(&self.to)
     }
 }

@@ -9,7 +9,7 @@ use crate::cpu::wide::map_wide;
 #[cfg(feature = "cuda")]
 use crate::cuda;
 use crate::op::batch::{BatchContext, Batched};
-use crate::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
 use crate::{Op, Result, Tensor, with_float};
 
 macro_rules! functions {
@@ -246,6 +246,8 @@ functions! {
 }
 
 impl Op for Unary {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         Unary::name(*self)
     }
@@ -264,13 +266,6 @@ impl Op for Unary {
         with_float!(x.dtype(), F => {
             map_wide::<F, 1>([x], x.shape(), cx.output(0)?, 2 * ELEMENT_WORK, &|[x], out| self.function().apply(level, &[x], out))
         }, else => unsuited(x.dtype(), "floats"))
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        let out = cx.unwritten(0)?;
-        cuda::map::function(self.function(), &out, &cx.inputs::<1>()?)?;
-        Ok(vec![out])
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -307,7 +302,9 @@ impl Op for Unary {
         };
         cx.set_gradient(0, gradient?)
     }
+}
 
+impl Planning for Unary {
     fn options(&self) -> String {
         if let Self::Power(exponent) = self { exponent.to_string() } else { String::new() }
     }
@@ -322,5 +319,13 @@ impl Op for Unary {
 
     fn is_linear(&self, _: &[bool]) -> bool {
         matches!(self, Self::Neg)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for Unary {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let out = cx.output(0)?;
+        cuda::map::function(self.function(), &out, &cx.inputs::<1>()?)
     }
 }

@@ -9,7 +9,9 @@ use crate::cpu::strided::Reader;
 use crate::cuda;
 use crate::layout::{Dims, Layout, Region, broadcast_shapes, resolve_axis};
 use crate::op::batch::{BatchContext, Batched};
-use crate::op::{BackwardContext, ForwardContext, Gradient, SaveContext, ShapeContext};
+use crate::op::{
+    BackwardContext, ForwardContext, Gradient, Planning, SaveContext, ShapeContext, hooks,
+};
 use crate::{Error, Op, Result, Tensor, bail, with_element};
 
 /// # Views
@@ -305,6 +307,8 @@ enum View {
 }
 
 impl Op for View {
+    hooks!(Planning, CudaOp);
+
     fn name(&self) -> &str {
         match self {
             Self::Reshape(_) => "reshape",
@@ -342,36 +346,12 @@ impl Op for View {
         }
     }
 
-    fn view(&self, input: &Layout, output: &Layout) -> Option<Layout> {
-        match self {
-            Self::Reshape(_) => input.reshape(output),
-            Self::Contiguous => input.range().map(|_| input.clone()),
-            Self::Permute(axes) => Some(input.permute(axes)),
-            Self::Broadcast(shape) => Some(input.broadcast(shape)),
-            Self::Slice(region) => Some(input.slice(*region)),
-            Self::Detach => Some(input.clone()),
-        }
-    }
-
-    fn detaches(&self) -> bool {
-        matches!(self, Self::Detach)
-    }
-
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let [x] = cx.inputs()?;
         let view = self.view(x.layout(), &Layout::contiguous("", cx.output_shape(0)?)?);
         let x = view.as_ref().map_or(x, |view| x.with_layout(view));
         with_element!(x.dtype(), T => Reader::<T>::new(x)?.copy_all(cx.output(0)?));
         Ok(())
-    }
-
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, cx: &cuda::Context<'_>) -> Result<Vec<Tensor>> {
-        // Only a reshape and `contiguous` ever copy, and both keep the order of the elements.
-        let [x] = cx.inputs()?;
-        let copy = cuda::unwritten_like(x, x.shape())?;
-        cuda::map::copy(&copy, x)?;
-        Ok(vec![copy.reshape(cx.shape(0))?])
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}
@@ -392,6 +372,23 @@ impl Op for View {
             }
         };
         cx.set_gradient(0, gradient)
+    }
+}
+
+impl Planning for View {
+    fn view(&self, input: &Layout, output: &Layout) -> Option<Layout> {
+        match self {
+            Self::Reshape(_) => input.reshape(output),
+            Self::Contiguous => input.range().map(|_| input.clone()),
+            Self::Permute(axes) => Some(input.permute(axes)),
+            Self::Broadcast(shape) => Some(input.broadcast(shape)),
+            Self::Slice(region) => Some(input.slice(*region)),
+            Self::Detach => Some(input.clone()),
+        }
+    }
+
+    fn detaches(&self) -> bool {
+        matches!(self, Self::Detach)
     }
 
     fn options(&self) -> String {
@@ -423,5 +420,16 @@ impl Op for View {
 
     fn is_linear(&self, _: &[bool]) -> bool {
         true
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl cuda::CudaOp for View {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        // Only a reshape and `contiguous` ever copy, and both keep the order of the elements.
+        let [x] = cx.inputs()?;
+        let copy = cuda::unwritten_like(x, x.shape())?;
+        cuda::map::copy(&copy, x)?;
+        cx.set_outputs(vec![copy.reshape(cx.shape(0))?])
     }
 }

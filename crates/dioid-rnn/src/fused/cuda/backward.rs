@@ -14,7 +14,7 @@ use crate::fused::gates::{Stage, hidden_plane, inner_plane, planes};
 use crate::fused::{Form, Optional};
 
 /// The inputs are the forward pass's, its saved planes, and the cotangents of its outputs.
-pub fn backward(form: &Form, wanted: &[bool], cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn backward(form: &Form, wanted: &[bool], cx: &mut Context<'_>) -> Result<()> {
     let Form { cell, directions, rows, steps, .. } = *form;
     let (inputs, rest) = cx.all_inputs().split_at(form.input_count());
     let (call, saved) = (Call::new(form, inputs)?, cuda::dense(&rest[0])?);
@@ -71,7 +71,7 @@ pub fn backward(form: &Form, wanted: &[bool], cx: &Context<'_>) -> Result<Vec<Te
     for (which, gradient) in [(Optional::Hidden, state.h), (Optional::Memory, state.inner)] {
         all.extend(form.input(which).map(|_| Some(gradient)));
     }
-    cx.finish(
+    cx.set_outputs(
         all.into_iter().zip(wanted).filter_map(|(own, &wanted)| own.filter(|_| wanted)).collect(),
     )
 }

@@ -1,24 +1,24 @@
 //! The forward pass.
 
+use dioid_tensor::Result;
 use dioid_tensor::cuda::{self, Context, product_into};
-use dioid_tensor::{Result, Tensor};
 
 use super::{Call, launch_projected};
 use crate::fused::gates::{Stage, planes};
 use crate::fused::{Form, Optional};
 
 /// The outputs, the final states and, if they are wanted, the saved planes.
-pub fn forward(form: &Form, cx: &Context<'_>) -> Result<Vec<Tensor>> {
+pub fn forward(form: &Form, cx: &mut Context<'_>) -> Result<()> {
     let Form { cell, directions, rows, steps, units, .. } = *form;
     let (call, states) = (Call::new(form, cx.all_inputs())?, 1 + usize::from(cell.is_lstm()));
     let initial = [Optional::Hidden, Optional::Memory];
     let state =
         call.state(initial.map(|which| form.input(which).map(|at| &cx.all_inputs()[at])))?;
     let outputs = if steps == 0 { call.zeros(cx.shape(0))? } else { call.unwritten(cx.shape(0))? };
-    let saved = cx.outputs().get(1 + states).map(|like| {
+    let saved = cx.declared().get(1 + states).map(|like| {
         // A loop may copy the planes, with their padding.
         let is_padded = like.shape()[2] > planes(cell) * units;
-        if is_padded { cuda::zeroed_like(like, like.shape()) } else { cx.unwritten(1 + states) }
+        if is_padded { cuda::zeroed_like(like, like.shape()) } else { cx.output(1 + states) }
     });
     let saved = saved.transpose()?;
 
@@ -55,5 +55,5 @@ pub fn forward(form: &Form, cx: &Context<'_>) -> Result<Vec<Tensor>> {
         }
     }
     let finals = [state.h.clone(), state.inner.clone()].into_iter().take(states);
-    cx.finish([outputs].into_iter().chain(finals).chain(saved).collect())
+    cx.set_outputs([outputs].into_iter().chain(finals).chain(saved).collect())
 }
