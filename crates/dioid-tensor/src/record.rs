@@ -39,9 +39,9 @@ pub struct Step {
     pub op: Arc<dyn Op>,
     /// The values that it read.
     pub inputs: Vec<usize>,
-    /// The values that it made, without its extra outputs.
+    /// The values that it made, without its residuals.
     pub outputs: Range<usize>,
-    /// Its extra outputs, which later steps read only if the body took a gradient.
+    /// Its residuals, which later steps read only if the body took a gradient.
     pub extras: Range<usize>,
 }
 
@@ -245,7 +245,7 @@ impl Drop for Recorder {
 }
 
 impl Step {
-    /// The outputs and the extra outputs.
+    /// The outputs and the residuals.
     pub fn made(&self) -> Range<usize> {
         self.outputs.start..self.extras.end
     }
@@ -294,8 +294,8 @@ impl Record {
         let last_use = self.last_uses();
         for (index, step) in self.steps.iter().enumerate() {
             let inputs: Vec<_> = step.inputs.iter().map(|&value| &values[value]).collect();
-            let with_extras = last_use[step.extras.clone()].iter().any(Option::is_some);
-            let outputs = apply_shared(Arc::clone(&step.op), &inputs, with_extras)?;
+            let with_residuals = last_use[step.extras.clone()].iter().any(Option::is_some);
+            let outputs = apply_shared(Arc::clone(&step.op), &inputs, with_residuals)?;
             let made = &mut values[step.made()];
             if made.len() != outputs.len() {
                 bail!(

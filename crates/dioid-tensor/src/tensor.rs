@@ -204,26 +204,6 @@ impl Tensor {
         tracked
     }
 
-    /// The same values, untracked: no gradient passes through the result.
-    ///
-    /// ```
-    /// # use dioid_tensor::{Tensor, grad};
-    /// let x = Tensor::scalar(3.0f32).tracked();
-    /// assert_eq!(grad(&(&x * x.detach())?, &x)?.item::<f32>()?, 3.0);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    #[must_use]
-    pub fn detach(&self) -> Self {
-        let detached = Self { is_gradient: self.is_gradient, ..self.without_edge() };
-        // A record must hold this step too, or its replay would pass a gradient. If the record has
-        // ended, the tag stays, and the next use reports it.
-        if self.tag.is_some() {
-            crate::ops::record_detach(&detached).unwrap_or(detached)
-        } else {
-            detached
-        }
-    }
-
     pub(crate) fn without_edge(&self) -> Self {
         Self { tag: self.tag.clone(), ..self.bare() }
     }

@@ -50,8 +50,8 @@ pub fn grad<T: Tree>(loss: &Tensor, targets: &T) -> Result<T> {
 /// ```
 /// # use dioid_tensor::{Tensor, grad_detached};
 /// let x = Tensor::scalar(3.0f32).tracked();
-/// let slope = grad_detached(&x.square()?, &x)?;
-/// assert!(slope.item::<f32>()? == 6.0 && !slope.is_tracked());
+/// let derivative = grad_detached(&x.square()?, &x)?;
+/// assert!(derivative.item::<f32>()? == 6.0 && !derivative.is_tracked());
 /// # Ok::<(), dioid_tensor::Error>(())
 /// ```
 ///

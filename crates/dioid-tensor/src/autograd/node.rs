@@ -47,7 +47,7 @@ impl Slot {
 pub struct Node {
     pub op: Option<Arc<dyn Op>>,
     pub inputs: SmallVec<[(Option<Edge>, Slot); 2]>,
-    /// The outputs, then the extra outputs.
+    /// The outputs, then the residuals.
     pub outputs: SmallVec<[Slot; 1]>,
     pub visible: usize,
     pub lineage: Lineage,
@@ -78,8 +78,8 @@ impl Node {
             lineage: Lineage::after(edges.map(|edge| edge.node.lineage)),
         };
         op.save(&mut SaveContext { inputs, outputs: &outputs[..visible], node: &mut node });
-        for (slot, extra) in node.outputs.iter_mut().zip(&*outputs).skip(visible) {
-            slot.keep(extra);
+        for (slot, residual) in node.outputs.iter_mut().zip(&*outputs).skip(visible) {
+            slot.keep(residual);
         }
         node.op = Some(op);
         let node = Arc::new(node);

@@ -135,11 +135,7 @@ impl Pass {
         if !op.planning().differentiates_residuals()
             && cotangents[node.visible..].iter().any(Option::is_some)
         {
-            bail!(
-                Gradient,
-                op.name(),
-                "has no second derivative: its gradient reads an extra output"
-            );
+            bail!(Gradient, op.name(), "has no second derivative: its gradient reads a residual");
         }
         let gradients = wanted.iter().map(|_| None).collect();
         let mut cx = BackwardContext { node, cotangents, wanted, track: self.track, gradients };

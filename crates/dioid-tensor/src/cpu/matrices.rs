@@ -22,6 +22,7 @@ pub struct Matrices<'a, T> {
 
 impl<'a, T: Element> Matrices<'a, T> {
     /// The matrices of `input`, whose rank is at least 2.
+    #[inline(never)]
     pub fn new(input: Input<'a>) -> Result<Self> {
         let layout = input.layout();
         let (Some((batch, &shape)), Some(&strides)) =
@@ -69,6 +70,7 @@ impl<'a, T: Element> Matrices<'a, T> {
 
 impl<F: FloatElement> Matrices<'_, F> {
     /// Widens up to one vector's worth of matrices into the lanes of `to`.
+    #[inline(never)]
     pub fn interleave(
         &self,
         items: Range<usize>,

@@ -44,6 +44,7 @@ impl<F: FloatElement> Operands<'_, F> {
     }
 
     /// Writes the products `items` by `kernel` to the rows of `out`.
+    #[inline(never)]
     pub fn multiply(
         &self,
         kernel: &dyn Kernel<F::Wide>,

@@ -32,6 +32,7 @@ impl<'a, T: Element> Reader<'a, T> {
     }
 
     /// `input`, broadcast to the checked shape `shape`.
+    #[inline(never)]
     pub fn broadcast(input: Input<'a>, shape: &[usize]) -> Result<Self> {
         let layout = input.layout();
         let mut runs =
@@ -61,6 +62,7 @@ impl<'a, T: Element> Reader<'a, T> {
     }
 
     /// Copies the elements from `start` on into `out`.
+    #[inline(never)]
     pub fn copy(&self, start: usize, mut out: &mut [T]) {
         if out.is_empty() {
             return;
@@ -96,6 +98,7 @@ impl<'a, T: Element> Reader<'a, T> {
     }
 
     /// Copies every element into `out`.
+    #[inline(never)]
     pub fn copy_all(&self, out: &mut [T]) {
         match (T::DTYPE, &self.runs[..]) {
             _ if out.is_empty() => {}
@@ -168,6 +171,7 @@ pub struct Cursor<'r, 'a, T> {
 
 impl<T: Element> Cursor<'_, '_, T> {
     /// The `len` elements from `start`, where `len` is from 1 to [`CHUNK`].
+    #[inline(never)]
     pub fn chunk(&mut self, start: usize, len: usize) -> &[T] {
         if let Some(values) = self.reader.borrow(start, len) {
             return values;
@@ -207,6 +211,7 @@ pub fn for_chunks<O: Send, S>(
 pub type Kernel<'k, T, O, const N: usize> = dyn Fn([&[T]; N], &mut [O]) -> Result<()> + Sync + 'k;
 
 /// Runs `kernel` over `inputs` broadcast to `shape`, which is the shape of `out`.
+#[inline(never)]
 pub fn map<T: Element, O: Send, const N: usize>(
     inputs: [Input<'_>; N],
     shape: &[usize],

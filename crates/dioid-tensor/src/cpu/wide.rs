@@ -38,6 +38,7 @@ impl<T: Pod> Deref for Elements<'_, T> {
 }
 
 /// As [`Input::values`], but a loop's step allocates nothing for it.
+#[inline(never)]
 pub fn elements<'a, T: Element + Pod>(input: Input<'a>) -> Result<Elements<'a, T>> {
     if let Some(range) = input.layout().range() {
         return Ok(Elements::Borrowed(&input.data()?[range]));
@@ -48,6 +49,7 @@ pub fn elements<'a, T: Element + Pod>(input: Input<'a>) -> Result<Elements<'a, T
 }
 
 /// The elements of `input`, widened.
+#[inline(never)]
 pub fn wide_values<'a, F: FloatElement>(input: Input<'a>) -> Result<Elements<'a, F::Wide>> {
     if F::DTYPE == F::DTYPE.wide() {
         return elements(input);

@@ -11,12 +11,12 @@ use crate::{DType, Result, Tensor, bail, with_element};
 
 const ELEMENTWISE: Module = module!("elementwise");
 const LONG_FUNCTIONS: Module = module!("long_functions");
-pub(super) const MOVES: Module = module!("moves");
+pub(crate) const MOVES: Module = module!("moves");
 
 const MOST_AXES: usize = 8;
 
 /// The elements that each thread of an unrolled kernel takes.
-pub(super) const WAYS: usize = 4;
+pub(crate) const WAYS: usize = 4;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -29,20 +29,20 @@ struct Operand {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Walk {
+pub(crate) struct Walk {
     len: usize,
     rank: usize,
     sizes: [usize; MOST_AXES],
     operands: [Operand; 4],
 }
 
-pub(super) fn kind(dtype: DType) -> i32 {
+pub(crate) fn kind(dtype: DType) -> i32 {
     let names = ["f32", "f64", "f16", "bf16", "bool", "i64", "i32", "i16", "u16", "i8", "u8"];
     names.iter().position(|name| *name == dtype.name()).expect("every dtype is there") as i32
 }
 
 /// The integer type that moves a dtype's bits.
-pub(super) fn raw(dtype: DType) -> DType {
+pub(crate) fn raw(dtype: DType) -> DType {
     [DType::U8, DType::U16, DType::I32, DType::I64][dtype.size().ilog2() as usize]
 }
 
@@ -64,7 +64,7 @@ impl Operand {
 
 /// Calls `launch` with the walk over `out` and the inputs, which broadcast to it; or with several, if
 /// they have too many axes for one. `view` gives the dtype that the kernel is to see.
-pub(super) fn walks(
+pub(crate) fn walks(
     out: &Tensor,
     inputs: &[&Tensor],
     view: fn(DType) -> DType,
@@ -156,7 +156,7 @@ pub fn launch(
 }
 
 /// Runs an unrolled kernel that takes the number of its function, in its form for the narrowest input.
-pub(super) fn numbered(
+pub(crate) fn numbered(
     module: &Module,
     family: &str,
     number: i32,

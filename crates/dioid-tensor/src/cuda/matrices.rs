@@ -2,7 +2,7 @@
 
 use dioid_cuda::{Kind, Matrix, Product};
 
-use super::{dense, fill, gpu, memory, resident, strides, unwritten_like, zeroed_like};
+use super::{dense, fill, gpu, memory, resident, strides, unwritten_like};
 use crate::ops::ProductPlan;
 use crate::{DType, Result, Tensor};
 
@@ -26,22 +26,30 @@ pub fn matrix(x: &Tensor) -> Result<Matrix<'_>> {
 /// `[items, rows, columns]`, copied only if cuBLAS cannot read it as it lies.
 fn readable(x: &Tensor) -> Result<Tensor> {
     let ([_, rows, cols], x) = (x.dims()?, resident(x)?);
-    let [_, down, across] = matrix(&x)?.strides;
+    let [_, row_stride, col_stride] = matrix(&x)?.strides;
     let forwards = strides(&x).iter().all(|&stride| stride >= 0);
-    if forwards && Matrix::suits([rows, cols], [down, across]) { Ok(x) } else { dense(&x) }
+    if forwards && Matrix::suits([rows, cols], [row_stride, col_stride]) {
+        Ok(x)
+    } else {
+        dense(&x)
+    }
 }
 
 /// The product of two float tensors with the same batch axes.
 pub fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let shape = ProductPlan::folded_shape(a.shape(), b.shape());
-    let (batch, &[m, n]) = shape.split_last_chunk().expect("they are matrices");
-    let sizes @ [items, _, k, _] = [batch.iter().product(), m, a.shape()[a.rank() - 1], n];
-    if sizes.contains(&0) {
-        return zeroed_like(a, &shape);
+    let out = unwritten_like(a, &ProductPlan::folded_shape(a.shape(), b.shape()))?;
+    batched_product_into(&out, a, b).map(|()| out)
+}
+
+/// Writes that product to a contiguous tensor.
+pub(crate) fn batched_product_into(out: &Tensor, a: &Tensor, b: &Tensor) -> Result<()> {
+    let (batch, &[m, n]) = out.shape().split_last_chunk().expect("they are matrices");
+    let (items, k) = (batch.iter().product(), a.shape()[a.rank() - 1]);
+    if [items, m, k, n].contains(&0) {
+        return memory(out)?.clear().map_err(Into::into);
     }
-    let out = unwritten_like(a, &[items, m, n])?;
-    product_into(&out, &a.reshape([items, m, k])?, &b.reshape([items, k, n])?, false)?;
-    out.reshape(shape)
+    let out = out.reshape([items, m, n])?;
+    product_into(&out, &a.reshape([items, m, k])?, &b.reshape([items, k, n])?, false)
 }
 
 /// Writes or adds the product of two tensors of rank 3 to a view whose rows are contiguous.

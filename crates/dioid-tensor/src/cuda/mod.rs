@@ -2,11 +2,9 @@
 //!
 //! Device memory is held as tensors, which kernels write before anyone else sees them.
 
-pub(crate) mod index;
 pub mod map;
 mod matrices;
 mod op;
-pub(crate) mod random;
 pub(crate) mod reduce;
 mod transfer;
 
@@ -17,15 +15,16 @@ pub use dioid_cuda::{
     Arguments, Gpu, Grid, Kind, Matrix, Memory, Module, Product, Stream, arguments, module,
 };
 
+pub(crate) use self::matrices::batched_product_into;
 pub use self::matrices::{kind, matrix, product, product_into};
 pub(crate) use self::op::run;
 pub use self::op::{Context, CudaOp};
-pub use self::random::uniform_at;
 pub(crate) use self::transfer::transfer;
 pub use self::transfer::upload;
 use crate::buffer::Storage;
 use crate::dtype::Number;
 use crate::layout::Layout;
+pub use crate::random::cuda::uniform_at;
 use crate::{DType, Device, Error, ErrorKind, Op, Result, Tensor, bail};
 
 #[doc(hidden)]
@@ -154,11 +153,11 @@ pub fn launch(
 }
 
 /// The dtype in which kernels sum and compare.
-fn computed(dtype: DType) -> DType {
+pub(crate) fn computed(dtype: DType) -> DType {
     if dtype.is_float() { dtype.wide() } else { DType::I64 }
 }
 
 /// The suffix of a kernel that has one form for all integers and bool.
-fn class(dtype: DType) -> &'static str {
+pub(crate) fn class(dtype: DType) -> &'static str {
     if dtype.is_float() { dtype.name() } else { "integer" }
 }

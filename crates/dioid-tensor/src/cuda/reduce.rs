@@ -3,10 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 use dioid_cuda::{Grid, Module, arguments, module};
 
-use super::{address, class, computed, dense, fill, gpu, map, unwritten};
+use super::{address, class, computed, dense, gpu, map, unwritten};
 use crate::{DType, Result, Tensor};
 
-const REDUCE: Module = module!("reduce");
+pub const REDUCE: Module = module!("reduce");
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
@@ -99,29 +99,7 @@ pub fn extreme(x: &Tensor, sizes: [usize; 3], largest: bool) -> Result<[Tensor; 
     Ok([best, winners.expect("extremes have winners")])
 }
 
-/// Writes a log-sum-exp, a softmax or a log-softmax.
-pub fn normalise(
-    form: i32,
-    overflows_to_nan: bool,
-    out: &Tensor,
-    x: &Tensor,
-    sizes @ [outer, len, inner]: [usize; 3],
-) -> Result<()> {
-    if len == 0 {
-        return fill(out, f64::NEG_INFINITY);
-    }
-    let x = dense(x)?.reshape(sizes)?;
-    let [tops, _] = extreme(&x, sizes, true)?;
-    let (sums, _) = reduce(Mode::SumOfExponentials, &x, sizes, Some(&tops), 1.0)?;
-    /// The flag of `kernels/reduce.cu`.
-    const OVERFLOWS_TO_NAN: i32 = 4;
-    let form = if overflows_to_nan { form | OVERFLOWS_TO_NAN } else { form };
-    let width = out.len() / (outer * inner);
-    map::numbered(
-        &REDUCE,
-        "normalise",
-        form,
-        &out.reshape([outer, width, inner])?,
-        &[&x.slice(1, ..width)?, &tops, &sums],
-    )
+/// `Σ exp(x - tops)`.
+pub fn sum_of_exponentials(x: &Tensor, sizes: [usize; 3], tops: &Tensor) -> Result<Tensor> {
+    Ok(reduce(Mode::SumOfExponentials, x, sizes, Some(tops), 1.0)?.0)
 }

@@ -10,7 +10,7 @@ use crate::dtype::Buffer;
 use crate::record::Tag;
 use crate::{Device, Result, Tensor, bail};
 
-/// An operation's outputs, followed by its extra outputs.
+/// An operation's outputs, followed by its residuals.
 struct Outputs {
     tensors: SmallVec<[Tensor; 2]>,
     visible: usize,
@@ -42,13 +42,13 @@ impl Tensor {
     ///
     /// # Errors
     /// As [`apply_many`](Self::apply_many), and if the operation has more or fewer outputs.
-    #[inline]
+    #[inline(never)]
     pub fn apply(op: impl Op, inputs: &[&Tensor]) -> Result<Tensor> {
-        Ok(apply(op, inputs, true)?.tensors.swap_remove(0))
+        Outputs::into_only(apply(op, inputs, true))
     }
 
     /// Runs an operation that has any number of outputs, and gives them in the order declared.
-    /// Extra outputs are left out.
+    /// Residuals are left out.
     ///
     /// ```
     /// # use dioid_tensor::op::{ForwardContext, ShapeContext};
@@ -90,32 +90,52 @@ impl Outputs {
         }
     }
 
+    fn into_only(outputs: Result<Self>) -> Result<Tensor> {
+        Ok(outputs?.tensors.swap_remove(0))
+    }
+
     fn into_visible(mut self) -> Vec<Tensor> {
         self.tensors.truncate(self.visible);
         self.tensors.into_vec()
     }
 }
 
-#[inline]
+/// Everything beneath this is compiled once, for `dyn Op`.
 fn apply(op: impl Op, inputs: &[&Tensor], single: bool) -> Result<Outputs> {
     // Only an operation that is remembered needs a place on the heap.
-    if inputs.iter().any(|input| input.edge.is_some() || input.tag.is_some()) {
-        let op: Arc<dyn Op> = Arc::new(op);
-        remember(&op, inputs, |tracked| run(&*op, inputs, single, tracked))
+    if is_remembered(inputs) {
+        run_remembered(Arc::new(op), inputs, single)
     } else {
-        run(&op, inputs, single, false).map_err(|error| error.in_op(op.name()))
+        run_once(&op, inputs, single)
     }
 }
 
-/// Runs an operation that a record holds, and gives its outputs and then its extra outputs. Those
-/// may be stand-ins unless `with_extras`.
-pub fn apply_shared(op: Arc<dyn Op>, inputs: &[&Tensor], with_extras: bool) -> Result<Vec<Tensor>> {
-    let outputs = remember(&op, inputs, |tracked| run(&*op, inputs, false, tracked || with_extras));
+fn is_remembered(inputs: &[&Tensor]) -> bool {
+    inputs.iter().any(|input| input.edge.is_some() || input.tag.is_some())
+}
+
+fn run_remembered(op: Arc<dyn Op>, inputs: &[&Tensor], single: bool) -> Result<Outputs> {
+    remember(&op, inputs, |tracked| run(&*op, inputs, single, tracked))
+}
+
+fn run_once(op: &dyn Op, inputs: &[&Tensor], single: bool) -> Result<Outputs> {
+    run(op, inputs, single, false).map_err(|error| error.in_op(op.name()))
+}
+
+/// Runs an operation that a record holds, and gives its outputs and then its residuals. Those
+/// may be stand-ins unless `with_residuals`.
+pub fn apply_shared(
+    op: Arc<dyn Op>,
+    inputs: &[&Tensor],
+    with_residuals: bool,
+) -> Result<Vec<Tensor>> {
+    let outputs =
+        remember(&op, inputs, |tracked| run(&*op, inputs, false, tracked || with_residuals));
     Ok(outputs?.tensors.into_vec())
 }
 
-/// As [`Tensor::apply_many`], where the outputs are known already. `known` is told whether the extra
-/// outputs must follow them, and is not asked if an input is a stand-in.
+/// As [`Tensor::apply_many`], where the outputs are known already. `known` is told whether the
+/// residuals must follow them, and is not asked if an input is a stand-in.
 pub fn adopt(
     op: Arc<dyn Op>,
     inputs: &[&Tensor],
@@ -169,9 +189,9 @@ fn views<'a>(inputs: &[&'a Tensor]) -> SmallVec<[Input<'a>; 4]> {
 
 /// The outputs, as stand-ins.
 fn declare(op: &dyn Op, inputs: &[Input<'_>], device: &Device) -> Result<Outputs> {
-    let mut cx = ShapeContext { inputs, outputs: SmallVec::new(), extras: 0 };
+    let mut cx = ShapeContext { inputs, outputs: SmallVec::new(), residuals: 0 };
     op.shapes(&mut cx)?;
-    let visible = cx.outputs.len() - cx.extras;
+    let visible = cx.outputs.len() - cx.residuals;
     let tensors = cx
         .outputs
         .into_iter()
@@ -180,7 +200,7 @@ fn declare(op: &dyn Op, inputs: &[Input<'_>], device: &Device) -> Result<Outputs
 }
 
 /// Whatever is not computed stays a stand-in.
-fn run(op: &dyn Op, tensors: &[&Tensor], single: bool, with_extras: bool) -> Result<Outputs> {
+fn run(op: &dyn Op, tensors: &[&Tensor], single: bool, with_residuals: bool) -> Result<Outputs> {
     let inputs = views(tensors);
     let device = device(tensors)?;
     let mut outputs = declare(op, &inputs, op.planning().destination().unwrap_or(&device))?;
@@ -195,19 +215,19 @@ fn run(op: &dyn Op, tensors: &[&Tensor], single: bool, with_extras: bool) -> Res
         && let Some(view) = op.planning().view(&input.layout, &output.layout)
     {
         (output.layout, output.buffer) = (view, input.buffer.clone());
-    } else if let Some(values) = op.planning().evaluate(tensors, with_extras)? {
+    } else if let Some(values) = op.planning().evaluate(tensors, with_residuals)? {
         outputs.replace(values);
     } else if !device.is_cpu() {
         #[cfg(feature = "cuda")]
         {
-            let wanted = &outputs.tensors[..if with_extras { all } else { visible }];
+            let wanted = &outputs.tensors[..if with_residuals { all } else { visible }];
             outputs.replace(crate::cuda::run(op, tensors, wanted)?);
         }
     } else {
         let declared: SmallVec<[_; 2]> =
             outputs.tensors.iter().map(|output| (output.layout.clone(), output.dtype)).collect();
         let mut fresh = SmallVec::<[Buffer; 2]>::new();
-        for (layout, dtype) in &declared[..if with_extras { all } else { visible }] {
+        for (layout, dtype) in &declared[..if with_residuals { all } else { visible }] {
             fresh.push(Buffer::unspecified(*dtype, layout.len())?);
         }
         let mut cx = ForwardContext::new(&inputs, &declared, all - visible);

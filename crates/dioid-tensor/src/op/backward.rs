@@ -39,7 +39,7 @@ impl SaveContext<'_> {
     ///
     /// ```
     /// # use dioid_tensor::op::SaveContext;
-    /// // The slope of `sin x` is `cos x`.
+    /// // The derivative of `sin x` is `cos x`.
     /// fn save(cx: &mut SaveContext<'_>) {
     ///     cx.keep_input(0);
     /// }
@@ -50,12 +50,12 @@ impl SaveContext<'_> {
         }
     }
 
-    /// Keeps one output for [`BackwardContext::output`]. An index out of range is ignored. Extra
-    /// outputs are always kept.
+    /// Keeps one output for [`BackwardContext::output`]. An index out of range is ignored. Residuals
+    /// are always kept.
     ///
     /// ```
     /// # use dioid_tensor::op::SaveContext;
-    /// // The slope of `e^x` is its own value.
+    /// // The derivative of `e^x` is its own value.
     /// fn save(cx: &mut SaveContext<'_>) {
     ///     cx.keep_output(0);
     /// }
@@ -80,7 +80,7 @@ impl SaveContext<'_> {
     ///
     /// ```
     /// # use dioid_tensor::op::SaveContext;
-    /// // Both slopes of `atan2(y, x)` read both inputs.
+    /// // Both derivatives of `atan2(y, x)` read both inputs.
     /// fn save(cx: &mut SaveContext<'_>) {
     ///     cx.keep_inputs();
     /// }
@@ -93,7 +93,7 @@ impl SaveContext<'_> {
     ///
     /// ```
     /// # use dioid_tensor::op::SaveContext;
-    /// // With `sin x` and `cos x` as outputs, each gives the other's slope.
+    /// // With `sin x` and `cos x` as outputs, each gives the other's derivative.
     /// fn save(cx: &mut SaveContext<'_>) {
     ///     cx.keep_outputs();
     /// }
@@ -103,13 +103,13 @@ impl SaveContext<'_> {
     }
 }
 
-/// The argument of [`Op::keys`](super::Op::keys).
+/// The argument of [`Planning::keys`](super::Planning::keys).
 pub struct KeyContext<'a> {
     /// The operation's inputs.
     pub inputs: &'a [Tensor],
     /// Which inputs' gradients are wanted.
     pub wanted: &'a [bool],
-    /// Which outputs, and then which extra outputs, have cotangents.
+    /// Which outputs, and then which residuals, have cotangents.
     pub seeded: &'a [bool],
 }
 
@@ -233,7 +233,7 @@ impl<'a> BackwardContext<'a> {
         self.restore(self.output_slot(index)?, self.own_edge(index), "output", index)
     }
 
-    /// An [extra output](super::ShapeContext::extra). Those count from 0, apart from the others.
+    /// A [residual](super::ShapeContext::extra). Those count from 0, apart from the others.
     ///
     /// ```
     /// # use dioid_tensor::op::BackwardContext;
@@ -245,12 +245,12 @@ impl<'a> BackwardContext<'a> {
     /// ```
     ///
     /// # Errors
-    /// If there is no such extra output.
+    /// If there is no such residual.
     pub fn extra(&self, index: usize) -> Result<Tensor> {
         let output = self.node.visible.saturating_add(index);
         match self.node.outputs.get(output) {
-            Some(slot) => self.restore(slot, self.own_edge(output), "extra output", index),
-            None => bail!(Op, "", "extra output {index} was not declared"),
+            Some(slot) => self.restore(slot, self.own_edge(output), "residual", index),
+            None => bail!(Op, "", "residual {index} was not declared"),
         }
     }
 
@@ -274,7 +274,7 @@ impl<'a> BackwardContext<'a> {
         Ok(given.unwrap_or_else(|| Tensor::constant(shape, *dtype, device, Number::Int(0))))
     }
 
-    /// The cotangents of the outputs and then of the extra outputs, where any arrived.
+    /// The cotangents of the outputs and then of the residuals, where any arrived.
     #[doc(hidden)]
     pub fn cotangents(&self) -> &'a [Option<Tensor>] {
         self.cotangents
@@ -316,7 +316,7 @@ impl<'a> BackwardContext<'a> {
     }
 
     /// Says that no output with a cotangent depends on an input. Zeros would do, but for becoming NaN
-    /// where they meet an infinite slope further back.
+    /// where they meet an infinite derivative further back.
     #[doc(hidden)]
     pub fn set_no_gradient(&mut self, input: usize) {
         self.gradients[input] = Some(Gradient::Nothing);

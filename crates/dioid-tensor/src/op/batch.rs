@@ -6,11 +6,11 @@ use super::{Op, apply_shared};
 use crate::layout::Dims;
 use crate::{Result, Tensor};
 
-/// An operation's outputs for all steps, stacked on a new first axis, and then its extra outputs if
+/// An operation's outputs for all steps, stacked on a new first axis, and then its residuals if
 /// it can give them. `None` leaves the operation to run step by step.
 pub type Batched = Result<Option<Vec<Tensor>>>;
 
-/// The argument of [`Op::batch`]. At least one input varies.
+/// The argument of [`Planning::batch`](super::Planning::batch). At least one input varies.
 pub struct BatchContext<'a> {
     /// The inputs. Each one that varies has the steps on a new first axis.
     pub inputs: &'a [Tensor],

@@ -10,19 +10,19 @@ use crate::{DType, Element, Result, bail};
 /// The argument of [`Op::shapes`](super::Op::shapes).
 pub struct ShapeContext<'a> {
     pub(super) inputs: &'a [Input<'a>],
-    /// The outputs, then the extra outputs.
+    /// The outputs, then the residuals.
     pub(super) outputs: SmallVec<[(Layout, DType); 2]>,
-    pub(super) extras: usize,
+    pub(super) residuals: usize,
 }
 
 /// The argument of [`Op::forward`](super::Op::forward).
 pub struct ForwardContext<'a> {
     inputs: &'a [Input<'a>],
-    /// The outputs, then the extra outputs.
+    /// The outputs, then the residuals.
     declared: &'a [(Layout, DType)],
-    /// Each is handed out once. Extra outputs that nothing will read are not here.
+    /// Each is handed out once. Residuals that nothing will read are not here.
     buffers: Buffers<'a>,
-    extras: usize,
+    residuals: usize,
     /// Whether the buffers are as the allocator gave them.
     pub(super) fresh: bool,
 }
@@ -120,16 +120,16 @@ impl<'a> ShapeContext<'a> {
     /// ```
     ///
     /// # Errors
-    /// If its size overflows, its rank is above 64, or it follows an extra output.
+    /// If its size overflows, its rank is above 64, or it follows a residual.
     pub fn output(&mut self, shape: &[usize], dtype: DType) -> Result<()> {
-        if self.extras > 0 {
-            bail!(Op, "", "outputs must be declared before extra outputs");
+        if self.residuals > 0 {
+            bail!(Op, "", "outputs must be declared before residuals");
         }
         self.outputs.push((Layout::contiguous("", shape)?, dtype));
         Ok(())
     }
 
-    /// Declares the next extra output: one that only the backward pass reads.
+    /// Declares the next residual: an extra output that only the backward pass reads.
     ///
     /// A second derivative that would depend on it is an error.
     ///
@@ -146,9 +146,10 @@ impl<'a> ShapeContext<'a> {
     ///
     /// # Errors
     /// If its size overflows, or its rank is above 64.
+    #[doc(alias = "residual")]
     pub fn extra(&mut self, shape: &[usize], dtype: DType) -> Result<()> {
         self.outputs.push((Layout::contiguous("", shape)?, dtype));
-        self.extras += 1;
+        self.residuals += 1;
         Ok(())
     }
 }
@@ -197,11 +198,11 @@ impl<'a> ForwardContext<'a> {
         input
     }
 
-    /// The context for writing the outputs `declared`, of which the last `extras` are extra.
+    /// The context for writing the outputs `declared`, of which the last `residuals` are residuals.
     #[doc(hidden)]
     #[inline]
-    pub fn new(inputs: &'a [Input<'a>], declared: &'a [(Layout, DType)], extras: usize) -> Self {
-        Self { inputs, declared, buffers: SmallVec::new(), extras, fresh: false }
+    pub fn new(inputs: &'a [Input<'a>], declared: &'a [(Layout, DType)], residuals: usize) -> Self {
+        Self { inputs, declared, buffers: SmallVec::new(), residuals, fresh: false }
     }
 
     /// Supplies the buffer of the next output.
@@ -218,7 +219,7 @@ impl<'a> ForwardContext<'a> {
         self.inputs
     }
 
-    /// The buffer of every output, and then of the extra outputs if they will be read.
+    /// The buffer of every output, and then of the residuals if they will be read.
     #[doc(hidden)]
     #[inline]
     pub fn all_outputs(&mut self) -> impl Iterator<Item = SliceMut<'a>> {
@@ -243,7 +244,7 @@ impl<'a> ForwardContext<'a> {
     /// # Errors
     /// If there is no such output.
     pub fn output_shape(&self, index: usize) -> Result<&'a [usize]> {
-        match self.declared[..self.declared.len() - self.extras].get(index) {
+        match self.declared[..self.declared.len() - self.residuals].get(index) {
             Some((layout, _)) => Ok(layout.shape()),
             None => bail!(Op, "", "output {index} was not declared"),
         }
@@ -281,7 +282,7 @@ impl<'a> ForwardContext<'a> {
         Ok(values)
     }
 
-    /// The buffer of an extra output, or `None` if no backward pass will read it. Extra outputs
+    /// The buffer of a residual, or `None` if no backward pass will read it. Residuals
     /// count from 0, apart from the others.
     ///
     /// ```
@@ -300,14 +301,16 @@ impl<'a> ForwardContext<'a> {
     ///
     /// # Errors
     /// As [`output`](Self::output).
+    #[doc(alias = "residual")]
     pub fn extra<T: Element>(&mut self, index: usize) -> Result<Option<&'a mut [T]>> {
-        if index >= self.extras {
-            bail!(Op, "", "extra output {index} was not declared");
+        if index >= self.residuals {
+            bail!(Op, "", "residual {index} was not declared");
         }
-        let index = self.declared.len() - self.extras + index;
+        let index = self.declared.len() - self.residuals + index;
         (index < self.buffers.len()).then(|| self.take(index).map(unspecified)).transpose()
     }
 
+    #[inline(never)]
     fn take<T: Element>(&mut self, index: usize) -> Result<&'a mut [T]> {
         let Some(buffer) = self.buffers.get_mut(index).and_then(Option::take) else {
             bail!(Op, "", "the buffer of output {index} was taken twice");
@@ -319,7 +322,7 @@ impl<'a> ForwardContext<'a> {
     }
 }
 
-/// Debug builds spoil all but huge buffers, so that an operation that counts on zeros is found out.
+/// Debug builds poison all but huge buffers, so that an operation that counts on zeros is found out.
 fn unspecified<T: Element>(values: &mut [T]) -> &mut [T] {
     if cfg!(debug_assertions) && values.len() <= 1 << 20 {
         values.fill(T::from_number(Number::Int(-77)));

@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use dioid_cpu::memory;
 
-use super::ForwardContext;
 use crate::buffer::Storage;
 use crate::cpu::strided::Reader;
 use crate::dtype::{Buffer, Slice, SliceMut};
 use crate::layout::Layout;
-use crate::ops::Cast;
-use crate::{DType, Device, Element, Op, Result, Tensor, bail, with_element};
+use crate::{DType, Device, Element, Result, Tensor, bail, with_element};
 
 /// One input of an [`Op`](crate::Op).
 #[derive(Clone, Copy)]
@@ -60,18 +58,6 @@ impl<'a> Input<'a> {
         }
         let mut buffer = Buffer::unspecified(self.dtype, self.layout.len())?;
         self.copy_to(buffer.slice_mut())?;
-        Tensor::from_buffer(buffer, self.shape())
-    }
-
-    /// The values in another dtype, as a tensor without history.
-    #[doc(hidden)]
-    pub fn cast(&self, dtype: DType) -> Result<Tensor> {
-        let declared = [(Layout::contiguous("", self.shape())?, dtype)];
-        let mut buffer = Buffer::unspecified(dtype, self.layout.len())?;
-        let mut cx = ForwardContext::new(std::slice::from_ref(self), &declared, 0);
-        cx.lend(buffer.slice_mut());
-        Cast(dtype).forward(&mut cx)?;
-        drop(cx);
         Tensor::from_buffer(buffer, self.shape())
     }
 
@@ -164,6 +150,7 @@ impl<'a> Input<'a> {
         Ok((self.data()?, self.layout.offset(), self.layout.strides()))
     }
 
+    #[inline(never)]
     pub(crate) fn to_vec<T: Element>(self) -> Result<Vec<T>> {
         let reader = Reader::new(self)?;
         let mut values = memory::zeroed(self.layout.len())?;

@@ -1,28 +1,24 @@
-//! The basic operations. Each file holds an operation's methods, its kernel and its gradient.
+//! The basic operations. Each folder's `mod` holds the methods, the checks and the gradient, and `cpu`
+//! and `cuda` hold the kernels.
 
-mod arithmetic;
-mod cast;
-mod compare;
+mod axis;
+mod elementwise;
 mod extreme;
 mod gather;
 mod integer_sums;
 mod join;
 mod matmul;
-mod operand;
 mod product_plan;
-mod reduce;
 mod softmax;
+mod sum;
 mod transfer;
-mod unary;
 mod view;
 
-pub(crate) use cast::Cast;
+pub use axis::Axis;
+pub use elementwise::Operand;
 pub(crate) use join::assemble;
 pub use matmul::real_product;
-pub use operand::Operand;
 pub use product_plan::ProductPlan;
-pub use reduce::Axis;
-pub(crate) use view::record_detach;
 
 use crate::layout::{Dims, broadcast_shapes};
 use crate::{DType, Result, bail};

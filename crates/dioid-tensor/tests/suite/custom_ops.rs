@@ -74,7 +74,7 @@ const CIRCLE: Custom = Custom {
     },
 };
 
-/// The sine, whose slope is an extra output.
+/// The sine, whose derivative is a residual.
 pub const FUSED_SINE: Custom = Custom {
     shapes: |cx| {
         (IDENTITY.shapes)(cx)?;
@@ -83,7 +83,7 @@ pub const FUSED_SINE: Custom = Custom {
     forward: |cx| {
         let x = cx.input(0)?.values()?;
         fill(cx.output(0)?, &x, f64::sin);
-        cx.extra(0)?.into_iter().for_each(|slope| fill(slope, &x, f64::cos));
+        cx.extra(0)?.into_iter().for_each(|derivative| fill(derivative, &x, f64::cos));
         Ok(())
     },
     backward: |cx| cx.set_gradient(0, (cx.extra(0)? * cx.cotangent(0))?),
@@ -134,8 +134,8 @@ fn an_extra_output_serves_the_first_derivative_only() -> Result<()> {
     check_gradients(&[vector(&[0.3, -1.2])], |x| Tensor::apply(FUSED_SINE, &[&x[0]]));
     let x = vector(&[0.3]).tracked();
     assert_eq!(Tensor::apply_many(FUSED_SINE, &[&x])?.len(), 1);
-    let slope = grad(&Tensor::apply(FUSED_SINE, &[&x])?, &x)?;
-    assert_error(grad(&slope, &x), &["custom: ", "no second derivative"]);
+    let derivative = grad(&Tensor::apply(FUSED_SINE, &[&x])?, &x)?;
+    assert_error(grad(&derivative, &x), &["custom: ", "no second derivative"]);
 
     let forward = |cx: &mut ForwardContext<'_>| {
         cx.output(0).and_then(|out| {

@@ -121,29 +121,29 @@ fn of_products() {
     }
 }
 
-fn slope(x: &[f64], f: impl Fn(&Tensor) -> Result<Tensor>) -> Tensor {
+fn derivative(x: &[f64], f: impl Fn(&Tensor) -> Result<Tensor>) -> Tensor {
     let x = vector(x).tracked();
     grad(&f(&x).unwrap().sum_all().unwrap(), &x).unwrap()
 }
 
 #[test]
 fn at_kinks_ties_and_infinities() {
-    assert_close(&slope(&[0.0, -0.0], |x| x.relu()? + x.abs()), &[0.0, 0.0], 0.0);
-    assert_close(&slope(&[1.0, 1.0], |x| x.maximum(x.flip(0))?.index(0, 0)), &[1.0, 0.0], 0.0);
-    assert_close(&slope(&[1.0, 1.0], |x| x.minimum(x.flip(0))?.index(0, 0)), &[1.0, 0.0], 0.0);
-    assert_close(&slope(&[1.0, 3.0, 3.0], |x| x.max(0)), &[0.0, 1.0, 0.0], 0.0);
-    assert_close(&slope(&[9.0, NAN, NAN], |x| x.min(0)), &[0.0, 1.0, 0.0], 0.0);
-    assert_close(&slope(&[NAN, 2.0], |x| x.is_nan()?.select(0, x)), &[0.0, 1.0], 0.0);
+    assert_close(&derivative(&[0.0, -0.0], |x| x.relu()? + x.abs()), &[0.0, 0.0], 0.0);
+    assert_close(&derivative(&[1.0, 1.0], |x| x.maximum(x.flip(0))?.index(0, 0)), &[1.0, 0.0], 0.0);
+    assert_close(&derivative(&[1.0, 1.0], |x| x.minimum(x.flip(0))?.index(0, 0)), &[1.0, 0.0], 0.0);
+    assert_close(&derivative(&[1.0, 3.0, 3.0], |x| x.max(0)), &[0.0, 1.0, 0.0], 0.0);
+    assert_close(&derivative(&[9.0, NAN, NAN], |x| x.min(0)), &[0.0, 1.0, 0.0], 0.0);
+    assert_close(&derivative(&[NAN, 2.0], |x| x.is_nan()?.select(0, x)), &[0.0, 1.0], 0.0);
     for (line, due) in [([-INF, -INF], 0.0), ([INF, 1.0], NAN)] {
-        assert_close(&slope(&line, |x| x.logsumexp(0)), &[due; 2], 0.0);
-        assert_close(&slope(&line, |x| x.softmax(0)? + x.log_softmax(0)), &[due; 2], 0.0);
+        assert_close(&derivative(&line, |x| x.logsumexp(0)), &[due; 2], 0.0);
+        assert_close(&derivative(&line, |x| x.softmax(0)? + x.log_softmax(0)), &[due; 2], 0.0);
     }
-    assert_close(&slope(&[1e300, 1e300], |x| x.logsumexp(0)), &[0.5; 2], 0.0);
+    assert_close(&derivative(&[1e300, 1e300], |x| x.logsumexp(0)), &[0.5; 2], 0.0);
 }
 
 #[test]
 fn gradients_pass_between_float_dtypes_only() -> Result<()> {
-    assert_close(&slope(&[1.5], |x| x.to_dtype(F16)?.square()?.to_dtype(F32)), &[3.0], 0.0);
+    assert_close(&derivative(&[1.5], |x| x.to_dtype(F16)?.square()?.to_dtype(F32)), &[3.0], 0.0);
     let x = vector(&[1.5]).tracked();
     assert!(!x.to_dtype(I64)?.is_tracked() && !x.gt(0)?.is_tracked() && !x.argmax(0)?.is_tracked());
     assert!(!Tensor::arange(2)?.tracked().is_tracked());
@@ -175,7 +175,7 @@ fn targets_may_be_anywhere_in_the_graph_or_outside_it() -> Result<()> {
 
 #[test]
 fn detach_stops_gradients() -> Result<()> {
-    assert_close(&slope(&[3.0], |x| x * x.detach()), &[3.0], 0.0);
+    assert_close(&derivative(&[3.0], |x| x * x.detach()), &[3.0], 0.0);
     let x = vector(&[2.0]).tracked();
     assert!(!grad_detached(&x.square()?, &x)?.is_tracked() && !x.detach().exp()?.is_tracked());
     assert_close(&grad(&x.square()?.tracked(), &x)?, &[4.0], 0.0);
@@ -206,7 +206,7 @@ fn vjp_sums_over_a_tree_of_outputs() -> Result<()> {
 
 #[test]
 fn a_shared_subgraph_is_walked_once() {
-    let doubled = slope(&[1.0], |x| (0..100).try_fold(x.clone(), |y, _| &y + &y));
+    let doubled = derivative(&[1.0], |x| (0..100).try_fold(x.clone(), |y, _| &y + &y));
     assert_close(&doubled, &[2f64.powi(100)], 0.0);
 }
 

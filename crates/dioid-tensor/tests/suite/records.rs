@@ -88,13 +88,13 @@ fn a_record_of_stand_ins_replays_on_values() -> Result<()> {
 #[test]
 fn a_body_may_take_gradients() -> Result<()> {
     let x = vector(&[0.5, 2.0]);
-    let slope = |x: Tensor| {
+    let derivative = |x: Tensor| {
         let x = x.tracked();
         let loss = ((Tensor::apply(FUSED_SINE, &[&x])? + x.floor())?.sum(0)? + x.max(0))?;
         grad_detached(&loss, &x)
     };
     for example in [vector(&[9.0, 1.0]), x.to_stand_in()] {
-        let (record, _) = record(&example, slope)?;
+        let (record, _) = record(&example, derivative)?;
         assert_close(&replay(&record, &x)?, &[0.5f64.cos(), 2f64.cos() + 1.0], 1e-15);
     }
     let x = vector(&[0.5]).tracked();

@@ -1,18 +1,15 @@
 //! The largest and the smallest element along an axis.
 
-use dioid_cpu::contract::{MaxPlus, MinPlus};
-use dioid_cpu::parallel::Threads;
-use dioid_cpu::reduce;
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 
 use super::Axis;
 use super::gather::scatter_into_zeros;
-use crate::cpu::wide::{wide_values, write_wide};
-#[cfg(feature = "cuda")]
-use crate::cuda;
 use crate::layout::around;
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
-use crate::{DType, Element, Op, Result, Tensor, bail, with_element, with_float};
+use crate::{DType, Op, Result, Tensor, bail};
 
 /// # Extremes
 ///
@@ -122,7 +119,7 @@ impl Tensor {
 struct Extreme {
     axis: Axis,
     largest: bool,
-    /// Whether the output is the winners' indices; otherwise those are an extra output.
+    /// Whether the output is the winners' indices; otherwise those are a residual.
     indices: bool,
 }
 
@@ -149,39 +146,7 @@ impl Op for Extreme {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let [x] = cx.inputs()?;
         let sizes = around(x.shape(), self.axis.resolve("", x.shape())?.0);
-        if sizes.contains(&0) {
-            return Ok(());
-        }
-        let winners = if self.indices { Some(cx.output::<i64>(0)?) } else { cx.extra(0)? };
-        with_float!(x.dtype(), F => {
-            let values = wide_values::<F>(x)?;
-            let find = |best: &mut [_]| {
-                if self.largest {
-                    reduce::axis(&reduce::Extreme(MaxPlus), &values, sizes, best, Threads::ALL)?;
-                } else {
-                    reduce::axis(&reduce::Extreme(MinPlus), &values, sizes, best, Threads::ALL)?;
-                }
-                winners.into_iter().for_each(|winners| first_equal(&values, sizes, best, winners));
-                Ok(())
-            };
-            if self.indices {
-                find(&mut dioid_cpu::memory::Scratch::new(sizes[0] * sizes[2])?)
-            } else {
-                write_wide(cx.output::<F>(0)?, find)
-            }
-        }, else => with_element!(x.dtype(), T => {
-            let values = x.values::<T>()?;
-            let mut own: Vec<T>;
-            let best = if self.indices {
-                own = dioid_cpu::memory::zeroed(sizes[0] * sizes[2])?;
-                &mut own
-            } else {
-                cx.output::<T>(0)?
-            };
-            self.ordered(&values, sizes, best);
-            winners.into_iter().for_each(|winners| first_equal(&values, sizes, best, winners));
-            Ok(())
-        }))
+        cpu::extreme(sizes, self.largest, self.indices, cx)
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}
@@ -203,63 +168,5 @@ impl Planning for Extreme {
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         cx.apply_stacked(Self { axis: self.axis.after_steps(cx.shape(0))?, ..*self })
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for Extreme {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let [x] = cx.inputs()?;
-        let sizes = around(x.shape(), self.axis.resolve("", x.shape())?.0);
-        let [best, winners] = cuda::reduce::extreme(x, sizes, self.largest)?;
-        cx.set_outputs(if self.indices { vec![winners] } else { vec![best, winners] })
-    }
-}
-
-impl Extreme {
-    /// The extremes of integers or bools.
-    fn ordered<T: Element>(&self, values: &[T], [_, len, inner]: [usize; 3], best: &mut [T]) {
-        let pick = |best: T, &value: &T| if (value > best) == self.largest { value } else { best };
-        for (block, best) in values.chunks_exact(len * inner).zip(best.chunks_exact_mut(inner)) {
-            if inner == 1 {
-                best[0] = block.iter().fold(block[0], pick);
-                continue;
-            }
-            best.copy_from_slice(&block[..inner]);
-            for row in block.chunks_exact(inner) {
-                best.iter_mut().zip(row).for_each(|(best, value)| *best = pick(*best, value));
-            }
-        }
-    }
-}
-
-/// The first index along the middle axis that holds `best`, or a NaN.
-fn first_equal<T: Element>(
-    values: &[T],
-    [_, len, inner]: [usize; 3],
-    best: &[T],
-    winners: &mut [i64],
-) {
-    /// Elements tested without a branch.
-    const RUN: usize = 32;
-
-    #[allow(clippy::eq_op, reason = "the test for NaN of any element type")]
-    let wins = |value: T, best: T| (value == best) | (value != value);
-    let blocks = values.chunks_exact(len * inner).zip(best.chunks_exact(inner));
-    for ((block, best), winners) in blocks.zip(winners.chunks_exact_mut(inner)) {
-        if inner == 1 {
-            let holds =
-                |run: &[T]| run.iter().fold(false, |any, &value| any | wins(value, best[0]));
-            let start = block.chunks(RUN).position(holds).unwrap_or(0) * RUN;
-            winners[0] = (start
-                + block[start..].iter().position(|&value| wins(value, best[0])).unwrap_or(0))
-                as i64;
-            continue;
-        }
-        for (index, row) in block.chunks_exact(inner).enumerate().rev() {
-            for ((winner, &value), &best) in winners.iter_mut().zip(row).zip(best) {
-                *winner = if wins(value, best) { index as i64 } else { *winner };
-            }
-        }
     }
 }

@@ -1,18 +1,18 @@
 //! Operations that only change how a buffer is read.
 
+#[cfg(feature = "cuda")]
+mod cuda;
+
 use std::ops::{Bound, RangeBounds};
 
 use dioid_cpu::memory;
 
-use crate::cpu::strided::Reader;
-#[cfg(feature = "cuda")]
-use crate::cuda;
 use crate::layout::{Dims, Layout, Region, broadcast_shapes, resolve_axis};
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{
     BackwardContext, ForwardContext, Gradient, Planning, SaveContext, ShapeContext, hooks,
 };
-use crate::{Error, Op, Result, Tensor, bail, with_element};
+use crate::{Error, Op, Result, Tensor, bail};
 
 /// # Views
 ///
@@ -31,12 +31,14 @@ impl Tensor {
     /// # Errors
     /// If the number of elements differs.
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        let shape = shape.as_ref();
+        self.with_shape(shape.as_ref(), View::Reshape)
+    }
+
+    fn with_shape(&self, shape: &[usize], view: fn(Dims) -> View) -> Result<Self> {
         if shape == self.shape() && !self.is_tracked() {
-            Ok(self.clone())
-        } else {
-            Self::apply(View::Reshape(Dims::from_slice(shape)), &[self])
+            return Ok(self.clone());
         }
+        Self::apply(view(Dims::from_slice(shape)), &[self])
     }
 
     /// The same tensor with its elements side by side in row-major order, copied if need be.
@@ -106,7 +108,11 @@ impl Tensor {
     /// # Errors
     /// If `axes` does not name each axis once.
     pub fn permute(&self, axes: impl AsRef<[usize]>) -> Result<Self> {
-        let (axes, rank) = (axes.as_ref(), self.rank());
+        self.permute_axes(axes.as_ref())
+    }
+
+    fn permute_axes(&self, axes: &[usize]) -> Result<Self> {
+        let rank = self.rank();
         if axes.len() != rank || !(0..rank).all(|axis| axes.contains(&axis)) {
             bail!(Shape, "permute", "axes {axes:?} do not name each axis of rank {rank} once");
         }
@@ -150,12 +156,7 @@ impl Tensor {
     /// # Errors
     /// If it does not broadcast to `shape`.
     pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        let shape = shape.as_ref();
-        if shape == self.shape() && !self.is_tracked() {
-            Ok(self.clone())
-        } else {
-            Self::apply(View::Broadcast(Dims::from_slice(shape)), &[self])
-        }
+        self.with_shape(shape.as_ref(), View::Broadcast)
     }
 
     /// The indices `range` of `axis`. The backward pass of a slice costs only the slice's size.
@@ -290,11 +291,26 @@ impl Tensor {
         let len = self.shape()[axis];
         self.region(Region { axis, start: len.saturating_sub(1), step: -1, len })
     }
-}
 
-/// Enters a `detach` in the record that `tensor` is tagged with.
-pub fn record_detach(tensor: &Tensor) -> Result<Tensor> {
-    Tensor::apply(View::Detach, &[tensor])
+    /// The same values, untracked: no gradient passes through the result.
+    ///
+    /// ```
+    /// # use dioid_tensor::{Tensor, grad};
+    /// let x = Tensor::scalar(3.0f32).tracked();
+    /// assert_eq!(grad(&(&x * x.detach())?, &x)?.item::<f32>()?, 3.0);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    #[must_use]
+    pub fn detach(&self) -> Self {
+        let detached = Self { is_gradient: self.is_gradient, ..self.without_edge() };
+        // A record must hold this step too, or its replay would pass a gradient. If the record has
+        // ended, the tag stays, and the next use reports it.
+        if self.tag.is_some() {
+            Self::apply(View::Detach, &[&detached]).unwrap_or(detached)
+        } else {
+            detached
+        }
+    }
 }
 
 enum View {
@@ -350,8 +366,7 @@ impl Op for View {
         let [x] = cx.inputs()?;
         let view = self.view(x.layout(), &Layout::contiguous("", cx.output_shape(0)?)?);
         let x = view.as_ref().map_or(x, |view| x.with_layout(view));
-        with_element!(x.dtype(), T => Reader::<T>::new(x)?.copy_all(cx.output(0)?));
-        Ok(())
+        cx.all_outputs().try_for_each(|out| x.copy_to(out))
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}
@@ -420,16 +435,5 @@ impl Planning for View {
 
     fn is_linear(&self, _: &[bool]) -> bool {
         true
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for View {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        // Only a reshape and `contiguous` ever copy, and both keep the order of the elements.
-        let [x] = cx.inputs()?;
-        let copy = cuda::unwritten_like(x, x.shape())?;
-        cuda::map::copy(&copy, x)?;
-        cx.set_outputs(vec![copy.reshape(cx.shape(0))?])
     }
 }

@@ -1,21 +1,17 @@
 //! Elementwise functions of one tensor.
 
-use dioid_cpu::parallel::ELEMENT_WORK;
 use dioid_cpu::pointwise::Function;
-use dioid_cpu::simd::Level;
 
-use super::unsuited;
-use crate::cpu::wide::map_wide;
-#[cfg(feature = "cuda")]
-use crate::cuda;
+use super::cpu;
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
-use crate::{Op, Result, Tensor, with_float};
+use crate::ops::unsuited;
+use crate::{Op, Result, Tensor};
 
 macro_rules! functions {
     ($($(#[$doc:meta])+ $method:ident $variant:ident,)+) => {
         #[derive(Clone, Copy)]
-        enum Unary {
+        pub(super) enum Unary {
             $($variant,)+
             Neg,
             Abs,
@@ -23,7 +19,7 @@ macro_rules! functions {
         }
 
         impl Unary {
-            fn function(self) -> Function {
+            pub(super) fn function(self) -> Function {
                 match self {
                     $(Self::$variant => Function::$variant,)+
                     Self::Neg => Function::Neg,
@@ -45,7 +41,7 @@ macro_rules! functions {
         /// # Elementwise functions
         ///
         /// They take floats, unless another dtype is named, and keep the shape and the dtype. The
-        /// slope at a kink or a step is 0. f16 and bf16 are computed in f32 and rounded once.
+        /// derivative at a kink or a step is 0. f16 and bf16 are computed in f32 and rounded once.
         impl Tensor {
             $(
                 $(#[$doc])+
@@ -262,10 +258,7 @@ impl Op for Unary {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let ([x], level) = (cx.inputs()?, Level::current());
-        with_float!(x.dtype(), F => {
-            map_wide::<F, 1>([x], x.shape(), cx.output(0)?, 2 * ELEMENT_WORK, &|[x], out| self.function().apply(level, &[x], out))
-        }, else => unsuited(x.dtype(), "floats"))
+        cpu::unary(self.function(), cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -319,13 +312,5 @@ impl Planning for Unary {
 
     fn is_linear(&self, _: &[bool]) -> bool {
         matches!(self, Self::Neg)
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for Unary {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let out = cx.output(0)?;
-        cuda::map::function(self.function(), &out, &cx.inputs::<1>()?)
     }
 }

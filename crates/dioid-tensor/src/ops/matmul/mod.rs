@@ -1,22 +1,17 @@
 //! The ordinary matrix product.
 
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+
 use std::sync::Arc;
 
-use dioid_cpu::contract::{Arithmetic, Contraction, Packed, Plain, Widened, for_products};
-use dioid_cpu::matrix::MatMut;
-use dioid_cpu::simd::MAX_LANES;
-
 use super::{ProductPlan, unsuited};
-use crate::cpu::matrices::Matrices;
-use crate::cpu::products::{Operands, by_item};
-#[cfg(feature = "cuda")]
-use crate::cuda;
-use crate::dtype::FloatElement;
 use crate::op::batch::{BatchContext, Batched, merge_steps};
 use crate::op::{
     BackwardContext, ForwardContext, Input, Planning, SaveContext, ShapeContext, hooks,
 };
-use crate::{Op, Result, Tensor, with_float};
+use crate::{Op, Result, Tensor};
 
 impl Tensor {
     /// The matrix product of `self [.., m, k]` and `rhs [.., k, n]`, of shape `[.., m, n]`.
@@ -63,14 +58,7 @@ impl Op for Matmul {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let [a, _] = cx.inputs()?;
-        with_float!(a.dtype(), F => {
-            let operands = Operands::<F>::new(cx)?;
-            let out = by_item(cx.output::<F>(0)?, operands.count);
-            Ok(for_products(operands.count, operands.size, out, |items, out, threads| {
-                operands.multiply(&Plain(Arithmetic), items, out, threads)
-            })?)
-        }, else => unsuited(a.dtype(), "floats"))
+        cpu::multiply(cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -101,36 +89,14 @@ impl Planning for Matmul {
     }
 
     fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<Arc<dyn Op>>> {
-        let rhs = inputs[1];
-        // A few columns would leave the panels mostly padding.
-        if rhs.memory().is_none()
-            || rhs.layout().len() == 0
-            || rhs.shape()[rhs.shape().len() - 1] < MAX_LANES / 2
-        {
-            return Ok(None);
-        }
-        with_float!(rhs.dtype(), F => {
-            let rhs = Matrices::<F>::new(rhs)?;
-            if rhs.count() > 1 {
-                return Ok(None);
-            }
-            Ok(Some(Arc::new(Prepacked::<F>(Packed::new(&Widened(rhs.get(0)))?))))
-        }, else => Ok(None))
+        Ok(cpu::pack(inputs[1])?.map(|forward| Arc::new(Prepacked(forward)) as _))
     }
 }
 
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for Matmul {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let [a, b] = cx.inputs()?;
-        cx.set_outputs(vec![cuda::product(a, b)?])
-    }
-}
+/// A product whose right operand was packed once for all the steps of a loop.
+struct Prepacked(cpu::PackedProduct);
 
-/// One product whose right operand is the same in every step of a loop.
-struct Prepacked<F: FloatElement>(Packed<F::Wide>);
-
-impl<F: FloatElement> Op for Prepacked<F> {
+impl Op for Prepacked {
     fn name(&self) -> &str {
         Matmul.name()
     }
@@ -140,9 +106,6 @@ impl<F: FloatElement> Op for Prepacked<F> {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let [lhs, rhs] = cx.inputs()?;
-        let lhs = Widened(Matrices::<F>::new(lhs)?.get(0));
-        let out = MatMut::new(cx.output::<F>(0)?, lhs.0.rows(), rhs.shape()[rhs.shape().len() - 1]);
-        Ok(Contraction::prepacked(&Plain(Arithmetic), &lhs, &self.0).write_rounded(out)?)
+        self.0(cx)
     }
 }

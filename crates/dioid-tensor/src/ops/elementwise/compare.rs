@@ -1,18 +1,13 @@
 //! Comparisons, logic and selection.
 
-use dioid_cpu::parallel::ELEMENT_WORK;
 use dioid_cpu::pointwise::Function;
 
-use super::arithmetic::zip;
-use super::operand::tensor_dtype;
-use super::{Operand, broadcast, same_dtype, unsuited};
-use crate::cpu::strided::{self, Reader};
-use crate::cpu::wide::map_mixed;
-#[cfg(feature = "cuda")]
-use crate::cuda;
+use super::cpu;
+use super::operand::{Operand, Sealed, Value, tensor_dtype};
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
-use crate::{DType, Element, Op, Result, Tensor, bail, try_float, with_element};
+use crate::ops::{broadcast, same_dtype, unsuited};
+use crate::{DType, Op, Result, Tensor, bail};
 
 /// # Comparisons and logic
 ///
@@ -32,7 +27,7 @@ impl Tensor {
     /// If the dtypes differ, the shapes do not broadcast, or `rhs` is an `Err` or a number that
     /// does not fit the dtype.
     pub fn eq(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Compare::Eq, rhs)
+        self.binary(Compare::Eq, rhs.value())
     }
 
     /// `self != rhs`.
@@ -46,7 +41,7 @@ impl Tensor {
     /// # Errors
     /// As [`eq`](Self::eq).
     pub fn ne(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Compare::Ne, rhs)
+        self.binary(Compare::Ne, rhs.value())
     }
 
     /// `self < rhs`.
@@ -60,7 +55,7 @@ impl Tensor {
     /// # Errors
     /// As [`eq`](Self::eq).
     pub fn lt(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Compare::Lt, rhs)
+        self.binary(Compare::Lt, rhs.value())
     }
 
     /// `self <= rhs`.
@@ -74,7 +69,7 @@ impl Tensor {
     /// # Errors
     /// As [`eq`](Self::eq).
     pub fn le(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Compare::Le, rhs)
+        self.binary(Compare::Le, rhs.value())
     }
 
     /// `self > rhs`.
@@ -88,7 +83,7 @@ impl Tensor {
     /// # Errors
     /// As [`eq`](Self::eq).
     pub fn gt(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Compare::Gt, rhs)
+        self.binary(Compare::Gt, rhs.value())
     }
 
     /// `self >= rhs`.
@@ -102,7 +97,7 @@ impl Tensor {
     /// # Errors
     /// As [`eq`](Self::eq).
     pub fn ge(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Compare::Ge, rhs)
+        self.binary(Compare::Ge, rhs.value())
     }
 
     /// Where an element is NaN. An integer or a bool never is.
@@ -147,7 +142,7 @@ impl Tensor {
     /// # Errors
     /// As [`eq`](Self::eq), and if the dtype is not bool.
     pub fn and(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Compare::And, rhs)
+        self.binary(Compare::And, rhs.value())
     }
 
     /// Where either bool is true.
@@ -162,7 +157,7 @@ impl Tensor {
     /// # Errors
     /// As [`and`](Self::and).
     pub fn or(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Compare::Or, rhs)
+        self.binary(Compare::Or, rhs.value())
     }
 
     /// Where the bool is false.
@@ -177,7 +172,7 @@ impl Tensor {
     /// # Errors
     /// If the dtype is not bool.
     pub fn not(&self) -> Result<Self> {
-        self.binary(Compare::Not, self)
+        self.binary(Compare::Not, self.value())
     }
 
     /// `yes` where this bool tensor is true, and `no` elsewhere: NumPy's `where`.
@@ -196,7 +191,10 @@ impl Tensor {
     /// If this tensor is not bool, the others' dtypes differ or both are numbers, the shapes do not
     /// broadcast, or a choice is an `Err` or a number that does not fit the other's dtype.
     pub fn select(&self, yes: impl Operand, no: impl Operand) -> Result<Self> {
-        let (yes, no) = (yes.value()?, no.value()?);
+        self.select_values(yes.value()?, no.value()?)
+    }
+
+    fn select_values(&self, yes: Value<'_>, no: Value<'_>) -> Result<Self> {
         let Some(dtype) = yes.dtype().or(no.dtype()) else {
             bail!(
                 DType,
@@ -239,17 +237,12 @@ impl Op for Compare {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let (inputs, shape, out) = (cx.inputs()?, cx.output_shape(0)?, cx.output(0)?);
-        let dtype = tensor_dtype(inputs);
-        if inputs[0].dtype() != inputs[1].dtype() {
-            return try_float!(dtype, F => map_mixed::<F, bool>(inputs, shape, out, &|[a, b], out| self.kernel(a, b, out)));
+        match self.pointwise() {
+            Some(relation) => cpu::compare(relation, cx),
+            None if matches!(self, Self::And) => cpu::logic(|a, b| a & b, cx),
+            None if matches!(self, Self::Or) => cpu::logic(|a, b| a | b, cx),
+            None => cpu::logic(|a, _| !a, cx),
         }
-        with_element!(dtype, T => {
-            strided::map::<T, bool, 2>(inputs, shape, out, ELEMENT_WORK, &|[a, b], out| {
-                self.kernel(a, b, out);
-                Ok(())
-            })
-        })
     }
 }
 
@@ -264,32 +257,7 @@ impl Planning for Compare {
     }
 }
 
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for Compare {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let out = cx.output(0)?;
-        cuda::map::compare(*self as i32, &out, cx.inputs()?)
-    }
-}
-
-impl Compare {
-    fn kernel<T: Element>(self, a: &[T], b: &[T], out: &mut [bool]) {
-        let no = T::default();
-        match self {
-            Self::Eq => zip(a, b, out, |a, b| a == b),
-            Self::Ne => zip(a, b, out, |a, b| a != b),
-            Self::Lt => zip(a, b, out, |a, b| a < b),
-            Self::Le => zip(a, b, out, |a, b| a <= b),
-            Self::Gt => Self::Lt.kernel(b, a, out),
-            Self::Ge => Self::Le.kernel(b, a, out),
-            Self::And => zip(a, b, out, |a, b| (a != no) & (b != no)),
-            Self::Or => zip(a, b, out, |a, b| (a != no) | (b != no)),
-            Self::Not => zip(a, b, out, |a, _| a == no),
-        }
-    }
-}
-
-struct Select;
+pub(super) struct Select;
 
 impl Op for Select {
     hooks!(Planning, CudaOp);
@@ -309,19 +277,7 @@ impl Op for Select {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let ([mask, yes, no], shape) = (cx.inputs()?, cx.output_shape(0)?);
-        let mask = Reader::<bool>::broadcast(mask, shape)?;
-        with_element!(yes.dtype(), T => {
-            let (yes, no) = (Reader::<T>::broadcast(yes, shape)?, Reader::<T>::broadcast(no, shape)?);
-            let cursors = || (mask.cursor(), yes.cursor(), no.cursor());
-            strided::for_chunks(cx.output::<T>(0)?, ELEMENT_WORK, cursors, |(mask, yes, no), start, out| {
-                let choices = yes.chunk(start, out.len()).iter().zip(no.chunk(start, out.len()));
-                for ((&take, slot), (&yes, &no)) in mask.chunk(start, out.len()).iter().zip(out).zip(choices) {
-                    *slot = if take { yes } else { no };
-                }
-                Ok(())
-            })
-        })
+        cpu::select(cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -342,13 +298,5 @@ impl Planning for Select {
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         cx.apply_broadcast(Self)
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for Select {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let out = cx.output(0)?;
-        cuda::map::select(&out, cx.inputs()?)
     }
 }

@@ -1,17 +1,60 @@
-//! Reading and adding at indices, which have been checked.
+//! Reading and adding at indices on a CUDA device.
 
 use dioid_cpu::scatter::PLAIN_TERMS;
 use dioid_cuda::{Grid, arguments};
 
-use super::map::{self, MOVES, WAYS};
-use super::{
-    address, address_or_null, class, computed, dense, gpu, strides, unwritten, zeroed_like,
+use super::{Gather, Place, Scatter};
+use crate::cuda::map::{self, MOVES, WAYS};
+use crate::cuda::{
+    self, Context, CudaOp, address, address_or_null, class, computed, dense, gpu, strides,
+    unwritten, zeroed_like,
 };
-use crate::layout::Dims;
+use crate::layout::{Dims, around};
+use crate::ops::integer_sums;
 use crate::{Result, Tensor};
 
+impl Place {
+    /// The indices come to the host only if one is out of range.
+    fn check_on_device(&self, indices: &Tensor) -> Result<()> {
+        let outside = |indices: &Tensor| indices.lt(0)?.or(indices.ge(self.source[self.axis]));
+        if !self.in_range && cuda::any(indices, outside)? {
+            self.check(&indices.to_vec()?)?;
+        }
+        Ok(())
+    }
+}
+
+impl CudaOp for Gather {
+    fn check(&self, cx: &Context<'_>) -> Result<()> {
+        self.0.check_on_device(&cx.all_inputs()[1])
+    }
+
+    fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
+        let ([x, indices], out) = (cx.inputs()?, cx.output(0)?);
+        gather(&out, x, self.0.axis, indices, self.0.slices)
+    }
+}
+
+impl CudaOp for Scatter {
+    fn check(&self, cx: &Context<'_>) -> Result<()> {
+        self.0.check_on_device(&cx.all_inputs()[1])
+    }
+
+    fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
+        let (Place { source, axis, slices, .. }, inputs) = (&self.0, cx.all_inputs());
+        let (sizes, base) = (around(source, *axis), inputs.get(2));
+        let sums = scatter(base, sizes, &inputs[1], &inputs[0], *slices)?;
+        let sums = sums.to_dtype(cx.declared()[0].dtype())?.reshape(cx.shape(0))?;
+        if sums.dtype().is_integer() {
+            let (checked, inputs) = (Self(self.0.after(&inputs[1])), Vec::from_iter(inputs));
+            integer_sums::check_on_device(&checked, &inputs, &sums, &[0, 2])?;
+        }
+        cx.set_output(0, &sums)
+    }
+}
+
 /// With `slices`, the axes of `indices` take the place of `axis`. Otherwise they have the output's shape.
-pub fn gather(out: &Tensor, x: &Tensor, axis: usize, indices: &Tensor, slices: bool) -> Result<()> {
+fn gather(out: &Tensor, x: &Tensor, axis: usize, indices: &Tensor, slices: bool) -> Result<()> {
     let (mut first, mut indices) = (x.slice(axis as isize, ..1)?, indices.clone());
     if slices {
         let (before, after) = (&x.shape()[..axis], &x.shape()[axis + 1..]);
@@ -26,7 +69,7 @@ pub fn gather(out: &Tensor, x: &Tensor, axis: usize, indices: &Tensor, slices: b
 }
 
 /// The wide sums of `base`, or of zeros, and the values.
-pub fn scatter(
+fn scatter(
     base: Option<&Tensor>,
     sizes @ [outer, len, inner]: [usize; 3],
     indices: &Tensor,

@@ -1,16 +1,17 @@
 //! Random numbers from an explicit key.
 
+mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+
 use std::ops::Range;
 
-use dioid_cpu::parallel::{Cut, Threads};
-
-#[cfg(feature = "cuda")]
-use crate::cuda;
-use crate::dtype::{Number, Stored};
+use self::cpu::Stream;
+pub use self::cpu::uniform_at;
 use crate::layout::Dims;
 use crate::op::batch::{BatchContext, Batched, move_axis};
 use crate::op::{ForwardContext, Planning, ShapeContext, hooks};
-use crate::{DType, DynTree, Element, Op, Operand, Result, Tensor, Tree, bail, with_float};
+use crate::{DType, DynTree, Op, Operand, Result, Tensor, Tree, bail};
 
 /// The source of random numbers, or a batch of such sources.
 ///
@@ -207,46 +208,6 @@ impl Tree for Key {
     }
 }
 
-/// Each use of a key counts in a stream of its own. These numbers are part of the results.
-#[derive(Clone, Copy, PartialEq)]
-enum Stream {
-    Uniform = 0,
-    Normal = 1,
-    Split = 2,
-    FoldIn = 3,
-    Permutation = 4,
-}
-
-/// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), with its output as two words.
-fn philox(key: u64, counter: [u64; 2]) -> [u64; 2] {
-    let halves = |word: u64| [word as u32, (word >> 32) as u32];
-    let ([mut k0, mut k1], [mut c0, mut c1], [mut c2, mut c3]) =
-        (halves(key), halves(counter[0]), halves(counter[1]));
-    for _ in 0..10 {
-        let ([low0, high0], [low1, high1]) =
-            (halves(u64::from(c0) * 0xD251_1F53), halves(u64::from(c2) * 0xCD9E_8D57));
-        (c0, c1, c2, c3) = (high1 ^ c1 ^ k0, low1, high0 ^ c3 ^ k1, low0);
-        (k0, k1) = (k0.wrapping_add(0x9E37_79B9), k1.wrapping_add(0xBB67_AE85));
-    }
-    [u64::from(c0) | u64::from(c1) << 32, u64::from(c2) | u64::from(c3) << 32]
-}
-
-impl Stream {
-    fn words(self, key: i64, index: u64) -> [u64; 2] {
-        philox(key as u64, [index, self as u64])
-    }
-}
-
-/// The multiple of `2^-digits` in `[0, 1)` that the top bits of `word` give.
-fn fraction(word: u64, digits: u32) -> f64 {
-    (word >> (64 - digits)) as f64 / (1u64 << digits) as f64
-}
-
-/// Element `index` of what [`Key::uniform`] gives in f64, for the key whose leaf holds `key`.
-pub fn uniform_at(key: i64, index: usize) -> f64 {
-    fraction(Stream::Uniform.words(key, index as u64 / 2)[index % 2], f64::MANTISSA_DIGITS)
-}
-
 struct Draw {
     stream: Stream,
     shape: Dims,
@@ -268,71 +229,13 @@ impl Op for Draw {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let keys = cx.input(0)?.values::<i64>()?;
-        with_float!(self.dtype, F => self.fill(&keys, cx.output::<F>(0)?, |[first, second]| {
-            let pair = if self.stream == Stream::Uniform {
-                [first, second].map(|word| fraction(word, F::MANTISSA_DIGITS))
-            } else {
-                // Box and Muller's method, with a `libm` that is the same on every platform.
-                let radius = (-2.0 * libm::log(1.0 - fraction(first, 53))).sqrt();
-                let (sin, cos) = libm::sincos(std::f64::consts::TAU * fraction(second, 53));
-                [radius * cos, radius * sin]
-            };
-            pair.map(|value| F::from_number(Number::Float(value)))
-        }), else => {
-            let out = cx.output::<i64>(0)?;
-            self.fill(&keys, out, |words| words.map(|word| word as i64))?;
-            if self.stream == Stream::Permutation {
-                out.chunks_exact_mut(self.shape[0].max(1)).for_each(shuffle);
-            }
-            Ok(())
-        })
+        cpu::draw(self.stream, self.shape.iter().product::<usize>().max(1), self.dtype, cx)
     }
 }
 
 impl Planning for Draw {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         cx.apply_stacked(Self { shape: self.shape.clone(), ..*self })
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for Draw {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let ([keys], out) = (cx.inputs()?, cx.output(0)?);
-        cuda::random::draw(&out, keys, self.stream as i32, self.stream == Stream::Permutation)
-    }
-}
-
-impl Draw {
-    /// Makes elements `2i` and `2i + 1` of each key's result from its block `i`.
-    fn fill<T: Element>(
-        &self,
-        keys: &[i64],
-        out: &mut [T],
-        pair: impl Fn([u64; 2]) -> [T; 2] + Sync,
-    ) -> Result<()> {
-        /// The work of one draw.
-        const WORK: usize = 512;
-
-        let size = self.shape.iter().product::<usize>().max(1);
-        keys.iter().zip(out.chunks_exact_mut(size)).try_for_each(|(&key, out)| {
-            Threads::ALL.runs(Cut::Rows, size, 2, WORK, out, |run, out, _| {
-                for (slots, block) in out.chunks_mut(2).zip(run.start as u64 / 2..) {
-                    slots.copy_from_slice(&pair(self.stream.words(key, block))[..slots.len()]);
-                }
-                Ok(())
-            })
-        })
-    }
-}
-
-/// Turns random words into a permutation, by Fisher and Yates's shuffle from the inside out.
-fn shuffle(words: &mut [i64]) {
-    for i in 0..words.len() {
-        let j = ((u128::from(words[i] as u64) * (i as u128 + 1)) >> 64) as usize;
-        words[i] = words[j];
-        words[j] = i as i64;
     }
 }
 
@@ -368,26 +271,5 @@ impl Planning for FoldIn {
         }
         let keys = Tensor::apply(Self, &[&cx.inputs[0], &cx.inputs[1]])?;
         Ok(Some(vec![move_axis(&keys, if cx.varies[0] { 0 } else { cx.shape(0).len() }, 0)?]))
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for FoldIn {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let out = cx.output(0)?;
-        cuda::random::fold_in(&out, cx.inputs()?)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    /// The known answers that Random123 publishes.
-    #[test]
-    fn philox_matches_its_authors() {
-        assert_eq!(super::philox(0, [0, 0]), [0xe169c58d_6627e8d5, 0x9b00dbd8_bc57ac4c]);
-        assert_eq!(
-            super::philox(u64::MAX, [u64::MAX; 2]),
-            [0x41c83b0e_408f276d, 0x6d5451fd_a20bc7c6]
-        );
     }
 }

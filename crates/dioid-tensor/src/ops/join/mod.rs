@@ -1,18 +1,16 @@
 //! Putting tensors together.
 
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+
 use std::borrow::Borrow;
 
-use dioid_cpu::float::Float;
-
-use super::{same_dtype, unsuited};
-use crate::cpu::strided::Reader;
-use crate::cpu::wide::wide_values;
-#[cfg(feature = "cuda")]
-use crate::cuda;
+use super::same_dtype;
 use crate::layout::{Dims, Region, around, resolve_axis};
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
-use crate::{DType, Op, Result, Tensor, bail, with_element, with_float};
+use crate::{DType, Op, Result, Tensor, bail};
 
 impl Tensor {
     /// The tensors end to end along `axis`, whose size in the result is the sum of theirs.
@@ -104,31 +102,7 @@ impl Op for Join {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let shape = cx.output_shape(0)?;
-        let [outer, len, inner] = around(shape, resolve_axis("", self.axis, shape.len())?);
-        if outer * len * inner == 0 {
-            return Ok(());
-        }
-        with_element!(cx.input(0)?.dtype(), T => {
-            let (out, mut at) = (cx.output::<T>(0)?, 0);
-            for index in 0..cx.input_count() {
-                let input = cx.input(index)?;
-                let (reader, width) = (Reader::<T>::new(input)?, input.layout().len() / outer);
-                match input.layout().range() {
-                    Some(range) if width > 0 => {
-                        for (row, from) in out.chunks_exact_mut(len * inner).zip(input.data::<T>()?[range].chunks_exact(width)) {
-                            row[at..at + width].copy_from_slice(from);
-                        }
-                    }
-                    _ => {
-                        for (i, row) in out.chunks_exact_mut(len * inner).enumerate() {
-                            reader.copy(i * width, &mut row[at..at + width]);
-                        }
-                    }
-                }
-                at += width;
-            }
-        });
-        Ok(())
+        cpu::join(around(shape, resolve_axis("", self.axis, shape.len())?), cx)
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}
@@ -162,21 +136,6 @@ impl Planning for Join {
     }
 }
 
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for Join {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let (out, mut start) = (cx.output(0)?, 0);
-        let axis = resolve_axis("", self.axis, out.rank())?;
-        for input in cx.all_inputs() {
-            let len = if self.stack { 1 } else { input.shape()[axis] };
-            let place = out.region(Region { axis, start, step: 1, len })?;
-            cuda::map::copy(&place, &input.reshape(place.shape())?)?;
-            start += len;
-        }
-        Ok(())
-    }
-}
-
 /// Zeros of `shape` and the wide `dtype`, with each part added to its region: the adjoint of slicing.
 pub fn assemble(shape: &[usize], dtype: DType, parts: Vec<(Region, Tensor)>) -> Result<Tensor> {
     let (regions, inputs): (_, Vec<_>) = parts.iter().map(|(region, part)| (*region, part)).unzip();
@@ -201,22 +160,7 @@ impl Op for Assemble {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => {
-            let out = cx.zeroed_output::<<F as Float>::Wide>(0)?;
-            for (index, region) in self.regions.iter().enumerate() {
-                let (part, [_, len, inner]) = (wide_values::<F>(cx.input(index)?)?, around(&self.shape, region.axis));
-                // With a step of 1, the slice of each outer index is one run.
-                let (runs, run) = if region.step == 1 { (1, region.len * inner) } else { (region.len, inner) };
-                for (i, values) in part.chunks_exact(run.max(1)).enumerate() {
-                    let along = region.start.wrapping_add_signed((i % runs) as isize * region.step);
-                    for (sum, value) in out[(i / runs * len + along) * inner..].iter_mut().zip(values) {
-                        *sum += value;
-                    }
-                }
-            }
-            Ok(())
-        }, else => unsuited(dtype, "floats"))
+        cpu::assemble(&self.regions, cx)
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}
@@ -239,16 +183,5 @@ impl Planning for Assemble {
 
     fn is_linear(&self, varies: &[bool]) -> bool {
         !varies.contains(&false)
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for Assemble {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let out = cuda::zeroed_like(&cx.declared()[0], &self.shape)?;
-        for (part, &region) in cx.all_inputs().iter().zip(&self.regions) {
-            cuda::map::add(&out.region(region)?, &part.to_dtype(self.dtype)?)?;
-        }
-        cx.set_outputs(vec![out])
     }
 }

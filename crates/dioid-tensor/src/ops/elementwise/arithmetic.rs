@@ -1,20 +1,16 @@
-//! Elementwise arithmetic on two tensors.
+//! Elementwise arithmetic on two tensors, and its operators.
 
-use dioid_cpu::parallel::ELEMENT_WORK;
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
 use dioid_cpu::pointwise::Function;
-use dioid_cpu::simd::Level;
-use num_traits::{PrimInt, WrappingAdd, WrappingMul, WrappingSub};
 
 use super::compare::Compare;
-use super::operand::tensor_dtype;
-use super::{Operand, broadcast, unsuited};
-use crate::cpu::strided;
-use crate::cpu::wide::{map_mixed, map_wide, write_chunk};
-#[cfg(feature = "cuda")]
-use crate::cuda;
+use super::cpu;
+use super::operand::{Operand, Sealed, tensor_dtype};
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
-use crate::{DType, Op, Result, Tensor, bail, with_float, with_integer};
+use crate::ops::{broadcast, unsuited};
+use crate::{DType, Op, Result, Tensor};
 
 /// # Arithmetic
 ///
@@ -34,7 +30,7 @@ impl Tensor {
     /// If the dtypes differ or are bool, the shapes do not broadcast, or `rhs` is an `Err` or a
     /// number that does not fit the dtype.
     pub fn add(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Arithmetic::Add, rhs)
+        self.binary(Arithmetic::Add, rhs.value())
     }
 
     /// `self - rhs`.
@@ -48,7 +44,7 @@ impl Tensor {
     /// # Errors
     /// As [`add`](Self::add).
     pub fn sub(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Arithmetic::Sub, rhs)
+        self.binary(Arithmetic::Sub, rhs.value())
     }
 
     /// `self * rhs`, element by element.
@@ -63,7 +59,7 @@ impl Tensor {
     /// # Errors
     /// As [`add`](Self::add).
     pub fn mul(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Arithmetic::Mul, rhs)
+        self.binary(Arithmetic::Mul, rhs.value())
     }
 
     /// `self / rhs`. Integers round toward zero.
@@ -78,7 +74,7 @@ impl Tensor {
     /// # Errors
     /// As [`add`](Self::add), and if an integer is divided by 0.
     pub fn div(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Arithmetic::Div, rhs)
+        self.binary(Arithmetic::Div, rhs.value())
     }
 
     /// The larger of each pair, or NaN if either is. A tie sends the gradient to `self`.
@@ -92,7 +88,7 @@ impl Tensor {
     /// # Errors
     /// As [`add`](Self::add).
     pub fn maximum(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Arithmetic::Maximum, rhs)
+        self.binary(Arithmetic::Maximum, rhs.value())
     }
 
     /// The smaller of each pair, or NaN if either is. A tie sends the gradient to `self`.
@@ -106,7 +102,7 @@ impl Tensor {
     /// # Errors
     /// As [`add`](Self::add).
     pub fn minimum(&self, rhs: impl Operand) -> Result<Self> {
-        self.binary(Arithmetic::Minimum, rhs)
+        self.binary(Arithmetic::Minimum, rhs.value())
     }
 
     /// `minimum(maximum(self, low), high)`. So it is `high` wherever `low` is above that.
@@ -123,12 +119,6 @@ impl Tensor {
         // A bound that is itself an error keeps its own name.
         low.value().and(high.value())?;
         self.maximum(low).and_then(|x| x.minimum(high)).map_err(|error| error.renamed("clamp"))
-    }
-
-    #[inline]
-    pub(super) fn binary(&self, op: impl Op, rhs: impl Operand) -> Result<Self> {
-        let rhs = rhs.value()?.beside(op.name(), self)?;
-        Self::apply(op, &[self, &rhs])
     }
 }
 
@@ -170,17 +160,7 @@ impl Op for Arithmetic {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let (inputs, shape, level) = (cx.inputs()?, cx.output_shape(0)?, Level::current());
-        let dtype = tensor_dtype(inputs);
-        with_float!(dtype, F => {
-            let (out, kernel) = (cx.output(0)?, |operands: [&[_]; 2], out: &mut [_]| self.function().apply(level, &operands, out));
-            if inputs[0].dtype() == inputs[1].dtype() {
-                return map_wide::<F, 2>(inputs, shape, out, ELEMENT_WORK, &kernel);
-            }
-            map_mixed::<F, F>(inputs, shape, out, &|operands, out| write_chunk(out, |out| kernel(operands, out)))
-        }, else => with_integer!(dtype, T => {
-            strided::map::<T, T, 2>(inputs, shape, cx.output(0)?, ELEMENT_WORK, &|[a, b], out| self.integers(a, b, out))
-        }, else => unsuited(dtype, "numbers")))
+        cpu::arithmetic(self.function(), cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -248,31 +228,8 @@ impl Planning for Arithmetic {
     }
 }
 
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for Arithmetic {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let ([a, b], out) = (cx.inputs()?, cx.output(0)?);
-        if *self == Self::Div && b.dtype().is_integer() && cuda::any(b, |b| b.eq(0))? {
-            return by_zero();
-        }
-        cuda::map::function(self.function(), &out, &[a, b])
-    }
-}
-
-/// `out[i] = f(a[i], b[i])`, in a form that the compiler vectorises.
-#[inline(always)]
-pub fn zip<T: Copy, O>(a: &[T], b: &[T], out: &mut [O], f: impl Fn(T, T) -> O) {
-    for ((slot, &a), &b) in out.iter_mut().zip(a).zip(b) {
-        *slot = f(a, b);
-    }
-}
-
-fn by_zero<T>() -> Result<T> {
-    bail!(Value, "", "rhs holds an integer 0")
-}
-
 impl Arithmetic {
-    fn function(self) -> Function {
+    pub(super) fn function(self) -> Function {
         match self {
             Self::Add => Function::Add,
             Self::Sub => Function::Sub,
@@ -282,23 +239,58 @@ impl Arithmetic {
             Self::Minimum => Function::Minimum,
         }
     }
+}
 
-    fn integers<T: PrimInt + WrappingAdd + WrappingSub + WrappingMul>(
-        self,
-        a: &[T],
-        b: &[T],
-        out: &mut [T],
-    ) -> Result<()> {
-        match self {
-            Self::Add => zip(a, b, out, |a, b| a.wrapping_add(&b)),
-            Self::Sub => zip(a, b, out, |a, b| a.wrapping_sub(&b)),
-            Self::Mul => zip(a, b, out, |a, b| a.wrapping_mul(&b)),
-            Self::Div if b.contains(&T::zero()) => return by_zero(),
-            // Only the least integer over -1 overflows, and it wraps to itself.
-            Self::Div => zip(a, b, out, |a, b| a.checked_div(&b).unwrap_or(a)),
-            Self::Maximum => zip(a, b, out, T::max),
-            Self::Minimum => zip(a, b, out, T::min),
+macro_rules! operators {
+    ($($name:ident $method:ident),+) => {$(
+        impl<R: Operand> $name<R> for &Tensor {
+            type Output = Result<Tensor>;
+
+            fn $method(self, rhs: R) -> Result<Tensor> {
+                Tensor::$method(self, rhs)
+            }
         }
-        Ok(())
+
+        impl<R: Operand> $name<R> for Tensor {
+            type Output = Result<Tensor>;
+
+            fn $method(self, rhs: R) -> Result<Tensor> {
+                Tensor::$method(&self, rhs)
+            }
+        }
+
+        impl $name<&Tensor> for f64 {
+            type Output = Result<Tensor>;
+
+            fn $method(self, rhs: &Tensor) -> Result<Tensor> {
+                Tensor::apply(Arithmetic::$name, &[&*self.value()?.beside(stringify!($method), rhs)?, rhs])
+            }
+        }
+
+        impl $name<Tensor> for f64 {
+            type Output = Result<Tensor>;
+
+            fn $method(self, rhs: Tensor) -> Result<Tensor> {
+                $name::$method(self, &rhs)
+            }
+        }
+    )+};
+}
+
+operators!(Add add, Sub sub, Mul mul, Div div);
+
+impl Neg for &Tensor {
+    type Output = Result<Tensor>;
+
+    fn neg(self) -> Result<Tensor> {
+        Tensor::neg(self)
+    }
+}
+
+impl Neg for Tensor {
+    type Output = Result<Tensor>;
+
+    fn neg(self) -> Result<Tensor> {
+        Tensor::neg(&self)
     }
 }

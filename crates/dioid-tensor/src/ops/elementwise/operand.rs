@@ -1,13 +1,11 @@
-//! The right side of an arithmetic operation, and the operators.
+//! The right side of an arithmetic operation: a tensor or a number.
 
 use std::borrow::Cow;
-use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use super::arithmetic::Arithmetic;
-use super::same_dtype;
 use crate::dtype::{Number, Stored};
 use crate::op::Input;
-use crate::{DType, Device, Result, Tensor, bail, with_element};
+use crate::ops::same_dtype;
+use crate::{DType, Device, Op, Result, Tensor, bail, with_element};
 
 /// A tensor, a reference to one, a `Result<Tensor>`, or a number.
 ///
@@ -42,7 +40,6 @@ impl<'a> Value<'a> {
     }
 
     /// The other operand of `op` on `lhs`: a tensor of its dtype, or the number in its wide dtype.
-    #[inline]
     pub(super) fn beside(self, op: &str, lhs: &Tensor) -> Result<Cow<'a, Tensor>> {
         if let Some(dtype) = self.dtype() {
             same_dtype(op, ("lhs", lhs.dtype()), ("rhs", dtype))?;
@@ -124,56 +121,11 @@ macro_rules! large_numbers {
 
 large_numbers!(u64, usize, isize);
 
-macro_rules! operators {
-    ($($name:ident $method:ident),+) => {$(
-        impl<R: Operand> $name<R> for &Tensor {
-            type Output = Result<Tensor>;
-
-            fn $method(self, rhs: R) -> Result<Tensor> {
-                Tensor::$method(self, rhs)
-            }
-        }
-
-        impl<R: Operand> $name<R> for Tensor {
-            type Output = Result<Tensor>;
-
-            fn $method(self, rhs: R) -> Result<Tensor> {
-                Tensor::$method(&self, rhs)
-            }
-        }
-
-        impl $name<&Tensor> for f64 {
-            type Output = Result<Tensor>;
-
-            fn $method(self, rhs: &Tensor) -> Result<Tensor> {
-                Tensor::apply(Arithmetic::$name, &[&*self.value()?.beside(stringify!($method), rhs)?, rhs])
-            }
-        }
-
-        impl $name<Tensor> for f64 {
-            type Output = Result<Tensor>;
-
-            fn $method(self, rhs: Tensor) -> Result<Tensor> {
-                $name::$method(self, &rhs)
-            }
-        }
-    )+};
-}
-
-operators!(Add add, Sub sub, Mul mul, Div div);
-
-impl Neg for &Tensor {
-    type Output = Result<Tensor>;
-
-    fn neg(self) -> Result<Tensor> {
-        Tensor::neg(self)
-    }
-}
-
-impl Neg for Tensor {
-    type Output = Result<Tensor>;
-
-    fn neg(self) -> Result<Tensor> {
-        Tensor::neg(&self)
+impl Tensor {
+    /// Applies `op` to this tensor and another operand. It is compiled once for each `op`, in this crate.
+    #[inline(never)]
+    pub(super) fn binary(&self, op: impl Op, rhs: Result<Value<'_>>) -> Result<Self> {
+        let rhs = rhs?.beside(op.name(), self)?;
+        Self::apply(op, &[self, &rhs])
     }
 }
