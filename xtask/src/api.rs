@@ -105,13 +105,15 @@ impl Surface {
         lines.filter(|line| !line.contains(" !") && seen.insert(line.clone())).collect()
     }
 
-    /// Where the functions are whose rustdoc has no code. A trait's example serves for its methods.
+    /// Where the functions are whose rustdoc has no code. A trait's example serves for its methods,
+    /// and a type's for its getters and setters.
     fn without_examples(&self) -> BTreeSet<String> {
         let is_bare = |item: &&Value| {
             item["visibility"] == "public"
                 && ["function", "trait", "macro"]
                     .iter()
                     .any(|kind| item["inner"].get(kind).is_some())
+                && !is_accessor(&item["inner"]["function"]["sig"])
                 && !item["docs"].as_str().is_some_and(has_code)
         };
         let place = |item: &Value| {
@@ -121,6 +123,14 @@ impl Surface {
         };
         self.items().map(|item| self.record(item.id().0)).filter(is_bare).map(place).collect()
     }
+}
+
+/// Whether a method takes only `self`, or takes `self` by value and returns its own type.
+fn is_accessor(signature: &Value) -> bool {
+    let is_self = |of: &Value| of["generic"] == "Self";
+    let inputs = &signature["inputs"];
+    inputs[0][0] == "self"
+        && (inputs[1].is_null() || (is_self(&inputs[0][1]) && is_self(&signature["output"])))
 }
 
 /// Whether some block is Rust, and not a formula.

@@ -64,8 +64,8 @@ impl Matrix<'_> {
 
     /// No size is 0.
     fn argument(&self, sizes @ [_, rows, cols]: [usize; 3]) -> Result<Argument> {
-        let ([stride, down, across], size) = (self.strides, self.kind.size());
-        let Some((by_rows, leading)) = storage([rows, cols], [down, across]) else {
+        let ([stride, row_stride, col_stride], size) = (self.strides, self.kind.size());
+        let Some((by_rows, leading)) = storage([rows, cols], [row_stride, col_stride]) else {
             return Err(Error::Device(format!(
                 "cuBLAS cannot take shape {sizes:?} with strides {:?}",
                 self.strides
@@ -83,13 +83,13 @@ impl Matrix<'_> {
 }
 
 /// Whether a matrix is stored row by row, and its leading dimension.
-fn storage([rows, cols]: [usize; 2], [down, across]: [usize; 2]) -> Option<(bool, i32)> {
-    let lines = |count: usize, apart: usize, len: usize, step: usize| {
-        let leading = if count == 1 { len } else { apart };
+fn storage([rows, cols]: [usize; 2], [row_stride, col_stride]: [usize; 2]) -> Option<(bool, i32)> {
+    let lines = |count: usize, pitch: usize, len: usize, step: usize| {
+        let leading = if count == 1 { len } else { pitch };
         i32::try_from(leading).ok().filter(|_| leading >= len && (step == 1 || len == 1))
     };
-    let by_rows = lines(rows, down, cols, across).map(|leading| (true, leading));
-    by_rows.or_else(|| Some((false, lines(cols, across, rows, down)?)))
+    let by_rows = lines(rows, row_stride, cols, col_stride).map(|leading| (true, leading));
+    by_rows.or_else(|| Some((false, lines(cols, col_stride, rows, row_stride)?)))
 }
 
 /// `out = lhs · rhs` for each item.

@@ -6,16 +6,19 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cudarc::cublas::sys::cublasHandle_t;
 use cudarc::driver::sys::{
-    CUcontext, CUdevice_attribute, CUmemPool_attribute, CUmemoryPool, CUstream, CUstream_flags,
+    CUcontext, CUdevice_attribute, CUfunction, CUmemPool_attribute, CUmemoryPool, CUstream,
+    CUstream_flags,
 };
 
 use crate::api::{Driver, output};
-use crate::launch::Kernels;
 use crate::memory::Spare;
 use crate::{Error, Result, library};
 
 /// What the embedded PTX needs.
 const LEAST_CAPABILITY: [i32; 2] = [7, 5];
+
+/// Each kernel of a module, with the sizes of its parameters.
+pub(crate) type Kernels = HashMap<&'static str, (CUfunction, Vec<usize>)>;
 
 /// A device, with its primary context.
 pub struct Gpu {

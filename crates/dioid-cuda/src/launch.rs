@@ -1,13 +1,10 @@
 //! Modules, and the one way to launch a kernel.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::CString;
 
-use cudarc::driver::sys::CUfunction;
-
 use crate::api::{Driver, output};
-use crate::gpu::lock;
+use crate::gpu::{Kernels, lock};
 use crate::{Error, Gpu, Result};
 
 /// Embedded PTX, which a device loads when it first needs a kernel of it.
@@ -71,9 +68,6 @@ impl Arguments {
         Self { sizes: vec![size_of_val(&self.words[..])], ..self }
     }
 }
-
-/// Each kernel of a module, with the sizes of its parameters.
-pub(crate) type Kernels = HashMap<&'static str, (CUfunction, Vec<usize>)>;
 
 /// The size of a launch. Every kernel loops over its blocks, so their number has no limit.
 #[derive(Clone, Copy)]

@@ -40,6 +40,7 @@ impl Tensor {
         Self::from_values("from_slice", Values::from_vec(copy), shape.as_ref())
     }
 
+    #[inline(never)]
     pub(crate) fn from_values<T: Element>(
         op: &str,
         values: Values<T>,

@@ -57,11 +57,6 @@ impl Device {
     }
 
     /// Whether this is main memory.
-    ///
-    /// ```
-    /// # use dioid_tensor::Tensor;
-    /// assert!(Tensor::scalar(1.0f32).device().is_cpu());
-    /// ```
     #[inline]
     pub fn is_cpu(&self) -> bool {
         self.ordinal().is_none()

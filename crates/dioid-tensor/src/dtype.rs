@@ -81,11 +81,6 @@ macro_rules! dtypes {
 
         impl DType {
             /// The name of the Rust type, such as `f32`.
-            ///
-            /// ```
-            /// # use dioid_tensor::DType;
-            /// assert_eq!(DType::Bool.name(), "bool");
-            /// ```
             pub const fn name(self) -> &'static str {
                 match self {
                     $($(#[$cfg])* Self::$variant => stringify!($t),)+
@@ -93,11 +88,6 @@ macro_rules! dtypes {
             }
 
             /// The bytes of one element.
-            ///
-            /// ```
-            /// # use dioid_tensor::DType;
-            /// assert_eq!((DType::F64.size(), DType::Bool.size()), (8, 1));
-            /// ```
             pub const fn size(self) -> usize {
                 match self {
                     $($(#[$cfg])* Self::$variant => size_of::<$t>(),)+
@@ -295,21 +285,11 @@ fn odd_f64(value: i64) -> f64 {
 
 impl DType {
     /// Whether this is f32, f64, f16 or bf16: a type that can have gradients.
-    ///
-    /// ```
-    /// # use dioid_tensor::DType;
-    /// assert!(DType::F32.is_float() && !DType::I64.is_float());
-    /// ```
     pub const fn is_float(self) -> bool {
         crate::with_float!(self, _F => true, else => false)
     }
 
     /// Whether this is a signed or unsigned integer type.
-    ///
-    /// ```
-    /// # use dioid_tensor::DType;
-    /// assert!(DType::U8.is_integer() && !DType::Bool.is_integer());
-    /// ```
     pub const fn is_integer(self) -> bool {
         !self.is_float() && !matches!(self, Self::Bool)
     }

@@ -65,36 +65,16 @@ impl Error {
     }
 
     /// The error's class.
-    ///
-    /// ```
-    /// # use dioid_tensor::{ErrorKind, Tensor};
-    /// let error = Tensor::arange(3)?.reshape([2]).unwrap_err();
-    /// assert_eq!(error.kind(), ErrorKind::Shape);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
     /// The index at fault, for the errors whose documentation promises one.
-    ///
-    /// ```
-    /// # use dioid_tensor::{Error, ErrorKind};
-    /// let error = Error::new(ErrorKind::Value, "pool", "length 2 is negative");
-    /// assert_eq!(error.index(), None);
-    /// assert_eq!(error.with_index(2).index(), Some(2));
-    /// ```
     pub fn index(&self) -> Option<usize> {
         self.0.index
     }
 
     /// Sets [`index`](Self::index). The message stays as it is.
-    ///
-    /// ```
-    /// # use dioid_tensor::{Error, ErrorKind};
-    /// let error = Error::new(ErrorKind::Value, "pool", "row 2 is empty").with_index(2);
-    /// assert_eq!(error.index(), Some(2));
-    /// ```
     #[must_use]
     pub fn with_index(mut self, index: usize) -> Self {
         self.0.index = Some(index);

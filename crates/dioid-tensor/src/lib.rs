@@ -82,5 +82,5 @@ pub mod internal {
     };
     pub use crate::random::uniform_at;
     pub use crate::record::{Record, Recorder, Step};
-    pub use crate::tree::{Comparable, Incomparable, Settings, describe, take_field};
+    pub use crate::tree::{Comparable, Incomparable, Settings, describe, of_fields, take_field};
 }

@@ -56,12 +56,6 @@ impl Tensor {
     }
 
     /// The size of each axis.
-    ///
-    /// ```
-    /// # use dioid_tensor::{DType, Tensor};
-    /// assert_eq!(Tensor::zeros([2, 3], DType::F32)?.shape(), [2, 3]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     #[inline]
     pub fn shape(&self) -> &[usize] {
         self.layout.shape()
@@ -88,60 +82,30 @@ impl Tensor {
     }
 
     /// The number of axes.
-    ///
-    /// ```
-    /// # use dioid_tensor::{DType, Tensor};
-    /// assert_eq!(Tensor::zeros([2, 3], DType::F32)?.rank(), 2);
-    /// assert_eq!(Tensor::scalar(1.0f32).rank(), 0);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     #[inline]
     pub fn rank(&self) -> usize {
         self.shape().len()
     }
 
     /// The number of elements: the product of the sizes, which is 1 for rank 0.
-    ///
-    /// ```
-    /// # use dioid_tensor::{DType, Tensor};
-    /// assert_eq!(Tensor::zeros([2, 3], DType::F32)?.len(), 6);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     #[inline]
     pub fn len(&self) -> usize {
         self.layout.len()
     }
 
     /// Whether some axis has size 0.
-    ///
-    /// ```
-    /// # use dioid_tensor::{DType, Tensor};
-    /// assert!(Tensor::zeros([2, 0], DType::F32)?.is_empty());
-    /// assert!(!Tensor::scalar(0.0f32).is_empty());
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
     /// The type of the elements.
-    ///
-    /// ```
-    /// # use dioid_tensor::{DType, Tensor};
-    /// assert_eq!(Tensor::scalar(1u8).dtype(), DType::U8);
-    /// ```
     #[inline]
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
     /// Where the data lives.
-    ///
-    /// ```
-    /// # use dioid_tensor::{Device, Tensor};
-    /// assert_eq!(Tensor::scalar(1.0f32).device(), &Device::CPU);
-    /// ```
     #[inline]
     pub fn device(&self) -> &Device {
         &self.device
@@ -160,25 +124,11 @@ impl Tensor {
     }
 
     /// Whether the tensor is a [stand-in](Self::stand_in), which has no data.
-    ///
-    /// ```
-    /// # use dioid_tensor::{DType, Tensor};
-    /// let x = Tensor::stand_in([3], DType::F32)?;
-    /// assert!(x.exp()?.is_stand_in());
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     pub fn is_stand_in(&self) -> bool {
         self.buffer.is_none()
     }
 
     /// Whether results made from the tensor can be differentiated.
-    ///
-    /// ```
-    /// # use dioid_tensor::Tensor;
-    /// let x = Tensor::scalar(2.0f32);
-    /// assert!(!x.exp()?.is_tracked() && x.tracked().exp()?.is_tracked());
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     #[inline]
     pub fn is_tracked(&self) -> bool {
         self.edge.is_some()
@@ -344,5 +294,23 @@ impl Tensor {
             return Ok(Cow::Borrowed(self));
         }
         self.bare().to_device(&Device::CPU).map(Cow::Owned)
+    }
+}
+
+impl Input<'_> {
+    /// The values, as a tensor without history.
+    #[doc(hidden)]
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        if let Some(owner) = self.owner {
+            return Ok(Tensor::new(
+                Some(Arc::clone(owner)),
+                self.layout().clone(),
+                self.dtype(),
+                Device::CPU,
+            ));
+        }
+        let mut buffer = Buffer::unspecified(self.dtype(), self.layout().len())?;
+        self.copy_to(buffer.slice_mut())?;
+        Tensor::from_buffer(buffer, self.shape())
     }
 }

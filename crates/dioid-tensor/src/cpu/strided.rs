@@ -3,16 +3,19 @@
 //! Elementwise kernels see only slices. A chunk of a view that is not contiguous there is gathered
 //! into a small buffer first, so one kernel serves every layout.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 
 use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::memory;
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads};
 use dioid_cpu::simd::{Lane, Level};
 use dioid_cpu::transpose::transpose;
 use smallvec::{SmallVec, smallvec};
 
+use crate::dtype::SliceMut;
 use crate::op::Input;
-use crate::{DType, Element, Result};
+use crate::{DType, Element, Result, with_element};
 
 /// The elements of a chunk: a few such buffers fit in L1 together.
 pub const CHUNK: usize = 512;
@@ -158,6 +161,47 @@ impl<'a, T: Element> Reader<'a, T> {
     /// Access by chunks.
     pub fn cursor(&self) -> Cursor<'_, 'a, T> {
         Cursor { reader: self, buffer: None, holds: None }
+    }
+}
+
+impl<'a> Input<'a> {
+    /// The elements in row-major order, copied only if the input is a view that needs it.
+    ///
+    /// ```
+    /// # use dioid_tensor::op::ForwardContext;
+    /// # use dioid_tensor::Result;
+    /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
+    ///     cx.output::<f32>(0)?[0] = cx.input(0)?.values::<f32>()?.iter().sum();
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// If `T` is not the input's dtype, the copy is too large to allocate, or outside
+    /// [`Op::forward`](crate::Op::forward).
+    pub fn values<T: Element>(&self) -> Result<Cow<'a, [T]>> {
+        match self.layout().range() {
+            Some(range) => Ok(Cow::Borrowed(&self.data()?[range])),
+            None => self.to_vec().map(Cow::Owned),
+        }
+    }
+
+    /// Copies the elements to `out`, in row-major order.
+    #[doc(hidden)]
+    pub fn copy_to(&self, out: SliceMut<'_>) -> Result<()> {
+        with_element!(self.dtype(), T => match self.layout().range() {
+            Some(range) => out.typed::<T>()?.copy_from_slice(&self.data()?[range]),
+            None => Reader::<T>::new(*self)?.copy_all(out.typed()?),
+        });
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(crate) fn to_vec<T: Element>(self) -> Result<Vec<T>> {
+        let reader = Reader::new(self)?;
+        let mut values = memory::zeroed(self.layout().len())?;
+        reader.copy_all(&mut values);
+        Ok(values)
     }
 }
 

@@ -134,15 +134,6 @@ pub struct BackwardContext<'a> {
 
 impl<'a> BackwardContext<'a> {
     /// The number of inputs.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::BackwardContext;
-    /// # use dioid_tensor::Result;
-    /// // The sum of any number of inputs of one shape.
-    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
-    ///     (0..cx.input_count()).try_for_each(|input| cx.set_gradient(input, cx.cotangent(0)?))
-    /// }
-    /// ```
     pub fn input_count(&self) -> usize {
         self.wanted.len()
     }

@@ -46,13 +46,6 @@ impl Key {
     }
 
     /// The shape of the batch; `[]` for one key.
-    ///
-    /// ```
-    /// # use dioid_tensor::Key;
-    /// assert!(Key::new(7).shape().is_empty());
-    /// assert_eq!(Key::new(7).split(2)?.split(3)?.shape(), [2, 3]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     pub fn shape(&self) -> &[usize] {
         self.0.shape()
     }

@@ -237,3 +237,42 @@ impl Tensor {
         Ok(())
     }
 }
+
+/// The bodies of [`Tree`]'s provided methods, which are so compiled once for all trees.
+impl DynTree {
+    pub(super) fn into_leaves(mut self) -> Vec<Tensor> {
+        let mut leaves = Vec::new();
+        self.visit(&mut |_, leaf| leaves.push(leaf.clone()));
+        leaves
+    }
+
+    pub(super) fn into_named_leaves(mut self) -> Vec<(String, Tensor)> {
+        let mut leaves = Vec::new();
+        self.visit(&mut |path, leaf| leaves.push((path.to_owned(), leaf.clone())));
+        leaves
+    }
+
+    pub(super) fn replace_leaves(mut self, leaves: Vec<Tensor>) -> Result<Self> {
+        let (given, mut needed, mut leaves) = (leaves.len(), 0, leaves.into_iter());
+        self.visit(&mut |_, leaf| {
+            needed += 1;
+            if let Some(next) = leaves.next() {
+                *leaf = next;
+            }
+        });
+        if needed != given {
+            bail!(Structure, "with_leaves", "the tree has {needed} leaves but {given} were given");
+        }
+        Ok(self)
+    }
+
+    pub(super) fn map_each(mut self, f: &mut dyn FnMut(&Tensor) -> Result<Tensor>) -> Result<Self> {
+        let mut outcome = Ok(());
+        self.visit(&mut |_, leaf| {
+            if outcome.is_ok() {
+                outcome = f(leaf).map(|mapped| *leaf = mapped);
+            }
+        });
+        outcome.map(|()| self)
+    }
+}

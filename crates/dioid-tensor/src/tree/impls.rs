@@ -118,6 +118,15 @@ tuple!(6, A 0, B 1, C 2, D 3, E 4, F 5);
 tuple!(7, A 0, B 1, C 2, D 3, E 4, F 5, G 6);
 tuple!(8, A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7);
 
+/// The map of a struct's fields, by their names as the source spells them.
+pub fn of_fields(fields: Vec<(&str, DynTree)>) -> DynTree {
+    let mut entries = BTreeMap::new();
+    for (name, field) in fields {
+        entries.insert(name.trim_start_matches("r#").to_owned(), field);
+    }
+    DynTree::Map(entries)
+}
+
 /// Removes the entry that a map or a struct needs.
 pub fn take_field(entries: &mut BTreeMap<String, DynTree>, name: &str) -> Result<DynTree> {
     match entries.remove(name) {

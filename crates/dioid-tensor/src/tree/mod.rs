@@ -6,10 +6,10 @@ mod settings;
 
 pub use dynamic::DynTree;
 pub use dynamic::describe;
-pub use impls::take_field;
+pub use impls::{of_fields, take_field};
 pub use settings::{Comparable, Incomparable, Settings};
 
-use crate::{Device, Result, Tensor, bail};
+use crate::{Device, Result, Tensor};
 
 /// A tensor, or a nested collection of tensors: the *leaves*.
 ///
@@ -83,9 +83,7 @@ pub trait Tree: Sized {
     /// # Ok::<(), dioid_tensor::Error>(())
     /// ```
     fn leaves(&self) -> Vec<Tensor> {
-        let mut leaves = Vec::new();
-        self.to_dyn().visit(&mut |_, leaf| leaves.push(leaf.clone()));
-        leaves
+        self.to_dyn().into_leaves()
     }
 
     /// The leaves with their paths, in order. A lone tensor has the empty path.
@@ -98,9 +96,7 @@ pub trait Tree: Sized {
     /// # Ok::<(), dioid_tensor::Error>(())
     /// ```
     fn named_leaves(&self) -> Vec<(String, Tensor)> {
-        let mut leaves = Vec::new();
-        self.to_dyn().visit(&mut |path, leaf| leaves.push((path.to_owned(), leaf.clone())));
-        leaves
+        self.to_dyn().into_named_leaves()
     }
 
     /// A value like this one with other leaves, given in order. They may have any shape and dtype.
@@ -116,18 +112,7 @@ pub trait Tree: Sized {
     /// # Errors
     /// If there are too few or too many.
     fn with_leaves(&self, leaves: Vec<Tensor>) -> Result<Self> {
-        let (mut tree, mut needed, given) = (self.to_dyn(), 0, leaves.len());
-        let mut leaves = leaves.into_iter();
-        tree.visit(&mut |_, leaf| {
-            needed += 1;
-            if let Some(next) = leaves.next() {
-                *leaf = next;
-            }
-        });
-        if needed != given {
-            bail!(Structure, "with_leaves", "the tree has {needed} leaves but {given} were given");
-        }
-        self.rebuild(tree)
+        self.rebuild(self.to_dyn().replace_leaves(leaves)?)
     }
 
     /// A value like this one with `f` applied to each leaf.
@@ -141,8 +126,8 @@ pub trait Tree: Sized {
     ///
     /// # Errors
     /// The first that `f` returns.
-    fn map_leaves(&self, f: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<Self> {
-        self.with_leaves(self.leaves().iter().map(f).collect::<Result<_>>()?)
+    fn map_leaves(&self, mut f: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<Self> {
+        self.rebuild(self.to_dyn().map_each(&mut f)?)
     }
 
     /// The same tree with every float leaf [tracked](Tensor::tracked).
@@ -211,10 +196,9 @@ macro_rules! impl_tree {
     ($name:ty { $($field:ident),* $(,)? $(; $($other:ident),* $(,)?)? }) => {
         impl $crate::Tree for $name {
             fn to_dyn(&self) -> $crate::DynTree {
-                $crate::DynTree::Map(::std::collections::BTreeMap::from([$((
-                    ::std::string::String::from(::std::stringify!($field).trim_start_matches("r#")),
-                    $crate::Tree::to_dyn(&self.$field),
-                )),*]))
+                $crate::internal::of_fields(::std::vec![
+                    $((::std::stringify!($field), $crate::Tree::to_dyn(&self.$field))),*
+                ])
             }
 
             fn rebuild(&self, tree: $crate::DynTree) -> $crate::Result<Self> {

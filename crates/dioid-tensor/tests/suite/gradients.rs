@@ -1,7 +1,7 @@
 //! The derivatives of the basic operations, and the rules of tracking.
 
 use dioid_tensor::DType::{BF16, Bool, F16, F32, F64, I64};
-use dioid_tensor::{Axis, Result, Tensor, Tree, grad, grad_detached, vjp};
+use dioid_tensor::{Axis, Result, Tensor, Tree, grad, grad_detached, vjp, vjp_detached};
 use testkit::{
     FLOATS, Rng, assert_close, assert_error, check_gradients, check_second_derivatives, tensor,
     values,
@@ -201,6 +201,19 @@ fn vjp_sums_over_a_tree_of_outputs() -> Result<()> {
     let outputs = [product.clone(), product, x.0.clone(), vector(&[1.0])];
     let (first, second) = vjp(&outputs, &[1.0, 10.0, 100.0, NAN].map(|w| vector(&[w])), &x)?;
     assert_eq!([values(&first), values(&second)], [[155.0], [22.0]]);
+    Ok(())
+}
+
+#[test]
+fn vjp_detached_gives_the_same_numbers_without_a_history() -> Result<()> {
+    let x = (vector(&[2.0]), vector(&[5.0])).tracked();
+    let (outputs, weights) = ([(&x.0 * &x.1)?, x.0.clone()], [3.0, 100.0].map(|w| vector(&[w])));
+    let (first, second) = vjp_detached(&outputs, &weights, &x)?;
+    assert_eq!([values(&first), values(&second)], [[115.0], [6.0]]);
+    assert!(
+        !first.is_tracked() && !second.is_tracked() && vjp(&outputs, &weights, &x)?.0.is_tracked()
+    );
+    assert_error(vjp_detached(&outputs, &weights, &x.detach()), &["vjp", "not tracked"]);
     Ok(())
 }
 

@@ -98,13 +98,6 @@ impl TensorFile {
     }
 
     /// The text entries.
-    ///
-    /// ```
-    /// # use dioid_tensor::TensorFile;
-    /// let file = TensorFile::new(&())?.with_metadata("epoch", "5");
-    /// assert!(file.metadata().keys().eq(["epoch"]));
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.metadata
     }
@@ -113,13 +106,6 @@ impl TensorFile {
     ///
     /// One whose dtype dioid lacks is a u8 stand-in of its shape, so reading or saving its values is an
     /// error. A tied weight is here under each name that holds a dot, `weight` or `bias`.
-    ///
-    /// ```
-    /// # use dioid_tensor::{Tensor, TensorFile};
-    /// let file = TensorFile::new(&[Tensor::arange(2)?, Tensor::arange(3)?])?;
-    /// assert_eq!(file.tensors().values().map(Tensor::len).sum::<usize>(), 5);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     pub fn tensors(&self) -> &BTreeMap<String, Tensor> {
         &self.tensors
     }
