@@ -4,7 +4,7 @@ use dioid_graph::internal::Unrolled;
 use dioid_tensor::internal::{describe, resolve_axis};
 use dioid_tensor::{Result, Tensor, Tree, bail};
 
-use crate::steps::check_successor;
+use crate::driver::check_successor;
 
 const OP: &str = "associative_scan";
 
@@ -93,7 +93,7 @@ impl AssociativeScan {
         let axis = self.checked_axis(&xs.named_leaves())?;
         let mut calls = Unrolled::new(OP);
         let mut combine = |left: Vec<Tensor>, right| {
-            calls.step([left, right].concat(), |mut left| {
+            calls.step([left, right].concat(), &mut |mut left| {
                 let right = xs.with_leaves(left.split_off(left.len() / 2))?;
                 let left = xs.with_leaves(left)?;
                 let like = left.rebuild(left.to_dyn())?;

@@ -28,10 +28,10 @@
 #![forbid(unsafe_code)]
 
 mod associative;
+mod driver;
 mod map;
 mod recurrent;
 mod scan;
-mod steps;
 
 pub use associative::{AssociativeScan, associative_scan};
 #[doc(no_inline)]

@@ -1,8 +1,8 @@
 //! A function of each slice.
 
-use dioid_tensor::{Result, Tree, bail};
+use dioid_tensor::{Result, Tensor, Tree, bail};
 
-use crate::steps::{Steps, common_length};
+use crate::driver::{Driver, Leaves, common_length};
 
 /// Applies `f` to each slice of `xs` along the first axis, and stacks the results.
 ///
@@ -85,7 +85,7 @@ impl Map {
         xs: &X,
         f: impl Fn(X) -> Result<Y> + Sync,
     ) -> Result<Y> {
-        self.run_with(xs, &(), |x, ()| f(x))
+        self.run_trees(xs, &(), &|x, ()| f(x))
     }
 
     /// As [`map`], with `args` passed whole to every call.
@@ -110,24 +110,30 @@ impl Map {
         args: &A,
         f: impl Fn(X, A) -> Result<Y> + Sync,
     ) -> Result<Y> {
-        let length = match common_length("map", &xs.named_leaves())? {
+        self.run_trees(xs, args, &f)
+    }
+
+    /// This is compiled once for each choice of trees, however many bodies there are.
+    fn run_trees<X: Tree + Sync, A: Tree + Sync, Y: Tree>(
+        &self,
+        xs: &X,
+        args: &A,
+        f: &(dyn Fn(X, A) -> Result<Y> + Sync),
+    ) -> Result<Y> {
+        let (_, ys) = self.driver(xs.named_leaves(), args.leaves())?.run(&|step| {
+            Ok((Vec::new(), f(xs.with_leaves(step.xs)?, args.with_leaves(step.args)?)?))
+        })?;
+        Ok(ys)
+    }
+
+    fn driver(&self, xs: Vec<(String, Tensor)>, args: Vec<Tensor>) -> Result<Driver<'_>> {
+        let length = match common_length("map", &xs)? {
             None => bail!(Structure, "map", "xs has no leaf, so the number of slices is unknown"),
             Some(0) => bail!(Shape, "map", "xs has 0 slices; `scan` allows that"),
             Some(length) => length,
         };
-        let leaves = [Vec::new(), xs.leaves(), args.leaves()];
-        let steps = Steps {
-            op: "map",
-            length,
-            reverse: false,
-            stepwise: self.stepwise,
-            on_stand_ins: false,
-            scheduler: None,
-            leaves,
-        };
-        let body = |[_, x, given]: [_; 3]| {
-            Ok((Vec::new(), f(xs.with_leaves(x)?, args.with_leaves(given)?)?))
-        };
-        Ok(steps.run(&body)?.1)
+        let xs = xs.into_iter().map(|(_, leaf)| leaf).collect();
+        let leaves = Leaves { carry: Vec::new(), xs, args };
+        Ok(Driver { op: "map", length, stepwise: self.stepwise, leaves, ..Driver::default() })
     }
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use dioid_graph::internal::Scheduler;
-use dioid_tensor::{Result, Tree, bail};
+use dioid_tensor::{Result, Tensor, Tree, bail};
 
-use crate::steps::{Steps, check_successor, common_length};
+use crate::driver::{Driver, Leaves, check_successor, common_length};
 
 /// Runs `f` along the first axis of `xs`, carrying a state, and gives the last carry and the stacked
 /// outputs.
@@ -157,7 +157,7 @@ impl Scan {
         xs: &X,
         f: impl Fn(C, X) -> Result<(C, Y)> + Sync,
     ) -> Result<(C, Y)> {
-        self.run_with(init, xs, &(), |carry, x, ()| f(carry, x))
+        self.run_trees(init, xs, &(), &|carry, x, ()| f(carry, x))
     }
 
     /// As [`run`](Self::run), with `args` passed whole to every call. See
@@ -182,30 +182,49 @@ impl Scan {
         args: &A,
         f: impl Fn(C, X, A) -> Result<(C, Y)> + Sync,
     ) -> Result<(C, Y)> {
-        let length = match (common_length("scan", &xs.named_leaves())?, self.length) {
+        self.run_trees(init, xs, args, &f)
+    }
+
+    /// This is compiled once for each choice of trees, however many bodies there are.
+    fn run_trees<C: Tree + Sync, X: Tree + Sync, A: Tree + Sync, Y: Tree>(
+        &self,
+        init: C,
+        xs: &X,
+        args: &A,
+        f: &(dyn Fn(C, X, A) -> Result<(C, Y)> + Sync),
+    ) -> Result<(C, Y)> {
+        let driver = self.driver(init.leaves(), xs.named_leaves(), args.leaves())?;
+        let (carry, ys) = driver.run(&|step| {
+            let (carry, x) = (init.with_leaves(step.carry)?, xs.with_leaves(step.xs)?);
+            let (carry, y) = f(carry, x, args.with_leaves(step.args)?)?;
+            check_successor("scan", ["init", "the new carry"], &init, &carry)?;
+            Ok((carry.leaves(), y))
+        })?;
+        Ok((init.with_leaves(carry)?, ys))
+    }
+
+    fn driver(
+        &self,
+        carry: Vec<Tensor>,
+        xs: Vec<(String, Tensor)>,
+        args: Vec<Tensor>,
+    ) -> Result<Driver<'_>> {
+        let length = match (common_length("scan", &xs)?, self.length) {
             (Some(slices), Some(length)) if slices != length => {
                 bail!(Shape, "scan", "length is {length} but xs has {slices} slices")
             }
             (Some(length), _) | (_, Some(length)) => length,
             (None, None) => bail!(Value, "scan", "xs has no leaf, so `length` must be given"),
         };
-        let leaves = [init.leaves(), xs.leaves(), args.leaves()];
-        let Self { reverse, stepwise, on_stand_ins, .. } = *self;
-        let steps = Steps {
+        Ok(Driver {
             op: "scan",
             length,
-            reverse,
-            stepwise,
-            on_stand_ins,
+            reverse: self.reverse,
+            stepwise: self.stepwise,
+            on_stand_ins: self.on_stand_ins,
             scheduler: self.scheduler.as_deref(),
-            leaves,
-        };
-        let (carry, ys) = steps.run(&|[carry, x, given]| {
-            let (carry, y) =
-                f(init.with_leaves(carry)?, xs.with_leaves(x)?, args.with_leaves(given)?)?;
-            check_successor("scan", ["init", "the new carry"], &init, &carry)?;
-            Ok((carry.leaves(), y))
-        })?;
-        Ok((init.with_leaves(carry)?, ys))
+            repair: None,
+            leaves: Leaves { carry, xs: xs.into_iter().map(|(_, leaf)| leaf).collect(), args },
+        })
     }
 }

@@ -8,6 +8,7 @@ use dioid_tensor::{Result, Tensor, bail};
 
 use crate::call::Call;
 use crate::keys::fold_step;
+use crate::pullback::Repair;
 use crate::records::{borrowed, close, like};
 
 /// What a closure gets in place of one of the caller's tensors.
@@ -34,12 +35,23 @@ impl<'a> Argument<'a> {
     }
 }
 
+/// The tensors that a closure is given for `arguments`, tagged by the `recorder`.
+fn enter(
+    op: &str,
+    recorder: &Recorder,
+    arguments: &mut dyn Iterator<Item = Argument<'_>>,
+) -> Result<Vec<Tensor>> {
+    arguments.map(|Argument { origin, value }| recorder.stand_for(op, origin, &value)).collect()
+}
+
 /// One call of a closure.
 pub struct Body {
     /// Its captures are its last arguments.
     pub record: Record,
     /// The tensors that the closure took from around it.
     pub captures: Vec<Tensor>,
+    /// The repair of the loop or the call that this becomes.
+    pub repair: Option<Repair>,
     /// What the closure returned, without history, unless the record has changed since.
     pub(crate) results: Option<Vec<Tensor>>,
     /// When the call began.
@@ -54,11 +66,12 @@ impl Body {
         f: impl FnOnce(Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
     ) -> Result<(Self, R)> {
         let (recorder, began) = (Recorder::default(), Moment::now());
-        let arguments = arguments
-            .into_iter()
-            .map(|Argument { origin, value }| recorder.stand_for(op, origin, &value));
-        let (results, other) = f(arguments.collect::<Result<_>>()?)?;
-        let (mut record, results) = recorder.finish(op, &results)?;
+        let (results, other) = f(enter(op, &recorder, &mut arguments.into_iter())?)?;
+        Ok((Self::finish(op, recorder, began, &results)?, other))
+    }
+
+    fn finish(op: &str, recorder: Recorder, began: Moment, results: &[Tensor]) -> Result<Self> {
+        let (mut record, results) = recorder.finish(op, results)?;
         let mut devices = record.values.iter().map(Tensor::device);
         if let Some(first) = devices.next()
             && let Some(other) = devices.find(|other| *other != first)
@@ -70,7 +83,7 @@ impl Body {
             );
         }
         let (captures, results) = (close(&mut record), results.iter().map(Tensor::bare).collect());
-        Ok((Self { record, captures, results: Some(results), began }, other))
+        Ok(Self { record, captures, repair: None, results: Some(results), began })
     }
 
     /// Whether the closure read a value, so that other arguments might give another record.
@@ -128,9 +141,9 @@ impl Body {
     /// The results, as the outputs of one operation on `inputs`, whose values the arguments were.
     /// Its backward pass replays the record.
     pub fn into_call(self, name: &'static str, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let Self { record, captures, results, .. } = self;
+        let Self { record, captures, results, repair, .. } = self;
         let inputs = [borrowed(inputs), borrowed(&captures)].concat();
-        let call = Call { name, body: record };
+        let call = Call { name, body: record, repair };
         match results {
             Some(results) => adopt(Arc::new(call), &inputs, |_| Ok(results)),
             None => Tensor::apply_many(call, &inputs),

@@ -1,21 +1,26 @@
 //! A record as one operation, which keeps only its inputs and recomputes the rest.
 
+use std::sync::Arc;
+
 use dioid_tensor::internal::{KeyContext, Planning, Record, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 
 use crate::keys;
 use crate::paths::Activity;
-use crate::pullback::{chosen, pull};
-use crate::records::{borrowed, close, like, record};
+use crate::pullback::{Gradients, Repair, pull, set_gradients};
+use crate::records::{borrowed, chosen, close, like, record};
 
 /// The name of a call that repeats another operation's work, for its gradient.
 const RECOMPUTE: &str = "recompute";
 
+/// A record as one operation.
+#[derive(Clone)]
 pub struct Call {
-    pub name: &'static str,
+    pub(crate) name: &'static str,
     /// Its captures, if any, are untracked constants.
     pub body: Record,
+    pub(crate) repair: Option<Repair>,
 }
 
 /// `f(inputs)` as one operation. `f` is given stand-ins, and takes nothing but numbers from around it.
@@ -24,7 +29,11 @@ pub fn apply_as_call(
     inputs: &[Tensor],
     f: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
-    Tensor::apply_many(Call { name, body: record(inputs, f)? }, &borrowed(inputs))
+    call(name, record(inputs, f)?, inputs)
+}
+
+fn call(name: &'static str, body: Record, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    Tensor::apply_many(Call { name, body, repair: None }, &borrowed(inputs))
 }
 
 /// The backward pass of an operation that kept its inputs, and whose outputs equal `f` of them.
@@ -32,7 +41,40 @@ pub fn differentiate(
     cx: &mut BackwardContext<'_>,
     f: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<()> {
-    Call { name: RECOMPUTE, body: record(&cx.all_inputs()?, f)? }.backward(cx)
+    set_gradients(gradients_of(cx, f)?, cx)
+}
+
+/// The gradients that [`differentiate`] sets.
+pub fn gradients_of(
+    cx: &BackwardContext<'_>,
+    f: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Gradients> {
+    gradients(&record(&cx.all_inputs()?, f)?, cx)
+}
+
+/// The gradients of `body`. They come from a call too, so that tracking them keeps nothing that is
+/// computed on the way either.
+fn gradients(body: &Record, cx: &BackwardContext<'_>) -> Result<Gradients> {
+    let (mut inputs, cotangents, count) = (cx.all_inputs()?, cx.cotangents(), cx.input_count());
+    let wanted: Vec<_> = (0..count).map(|input| cx.wants(input)).collect();
+    let activity = Activity::new(body, &wanted);
+    let reached = activity.paths(|output| cotangents[output].is_some()).arguments();
+    let (targets, mut gradients) = (chosen(count, &|input| reached[input]), vec![None; count]);
+    if targets.is_empty() {
+        return Ok(gradients);
+    }
+    let seeded = chosen(cotangents.len(), &|at| cotangents[at].is_some() && activity.moves(at));
+    inputs.extend(seeded.iter().filter_map(|&output| cotangents[output].clone()));
+
+    let mut backward = record(&inputs, |arguments| {
+        let (arguments, cotangents) = arguments.split_at(count);
+        pull(body, arguments, &targets, seeded.iter().copied().zip(cotangents.iter().cloned()))
+    })?;
+    inputs.extend(close(&mut backward).iter().map(Tensor::bare));
+    for (input, gradient) in targets.into_iter().zip(call(RECOMPUTE, backward, &inputs)?) {
+        gradients[input] = Some(gradient);
+    }
+    Ok(gradients)
 }
 
 impl Op for Call {
@@ -60,38 +102,12 @@ impl Op for Call {
         cx.keep_inputs();
     }
 
-    /// The gradient is a call too, so that tracking it keeps nothing that it computes either.
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
-        let (mut inputs, cotangents) = (cx.all_inputs()?, cx.cotangents());
-        let count = inputs.len();
-        let wanted: Vec<_> = (0..count).map(|input| cx.wants(input)).collect();
-        let activity = Activity::new(&self.body, &wanted);
-        let reached = activity.paths(|output| cotangents[output].is_some()).arguments();
-        let targets = chosen(count, |input| reached[input]);
-        (0..count).for_each(|input| cx.set_no_gradient(input));
-        if targets.is_empty() {
-            return Ok(());
+        let mut gradients = gradients(&self.body, cx)?;
+        if let Some(repair) = self.repair {
+            gradients = repair(Arc::new(Self { repair: None, ..self.clone() }), cx, gradients)?;
         }
-        let seeded = chosen(cotangents.len(), |output| {
-            cotangents[output].is_some() && activity.moves(output)
-        });
-        inputs.extend(seeded.iter().filter_map(|&output| cotangents[output].clone()));
-
-        let mut body = record(&inputs, |arguments| {
-            let (arguments, cotangents) = arguments.split_at(count);
-            pull(
-                &self.body,
-                arguments,
-                &targets,
-                seeded.iter().copied().zip(cotangents.iter().cloned()),
-            )
-        })?;
-        inputs.extend(close(&mut body).iter().map(Tensor::bare));
-        let gradients = Tensor::apply_many(Self { name: RECOMPUTE, body }, &borrowed(&inputs))?;
-        targets
-            .into_iter()
-            .zip(gradients)
-            .try_for_each(|(input, gradient)| cx.set_gradient(input, gradient))
+        set_gradients(gradients, cx)
     }
 }
 

@@ -5,8 +5,8 @@ use std::fmt;
 use dioid_tensor::internal::{KeyContext, Record, Recorder, check_distinct_keys};
 use dioid_tensor::{Result, Tree, bail};
 
-use crate::pullback::{chosen, pull};
-use crate::records::record;
+use crate::pullback::pull;
+use crate::records::{chosen, record};
 use crate::{Graph, keys};
 
 /// Calls `f` on `inputs`, and keeps the operations that it applies to them.
@@ -147,7 +147,7 @@ impl<X: Tree, Y: Tree> Function<X, Y> {
             pull(
                 &self.record,
                 arguments,
-                &chosen(arguments.len(), |_| true),
+                &chosen(arguments.len(), &|_| true),
                 cotangents.iter().cloned().enumerate(),
             )
         })?;

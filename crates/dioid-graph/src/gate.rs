@@ -1,4 +1,4 @@
-//! Identities whose gradient passes only in places. They select, so that NaN does not pass either.
+//! An identity whose gradient passes only in places. It selects, so that NaN does not pass either.
 
 use dioid_tensor::internal::{Layout, Planning, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
@@ -6,25 +6,13 @@ use dioid_tensor::{Op, Result, Tensor};
 
 /// `x`, whose gradient is zero where the bool `open`, which broadcasts to it, is false.
 pub fn gate(x: &Tensor, open: &Tensor) -> Result<Tensor> {
-    Gate::apply(&[x, open])
-}
-
-/// `x`, whose gradient is zero where it would be NaN.
-pub fn gate_nan(x: &Tensor) -> Result<Tensor> {
-    Gate::apply(&[x])
+    // A tensor in a record may be tracked when that is replayed.
+    let may_have_gradient = x.is_tracked() || (x.is_recorded() && x.dtype().is_float());
+    if may_have_gradient { Tensor::apply(Gate, &[x, open]) } else { Ok(x.clone()) }
 }
 
 /// A view of its first input, which the planner drops.
 pub struct Gate;
-
-impl Gate {
-    fn apply(inputs: &[&Tensor]) -> Result<Tensor> {
-        // A tensor in a record may be tracked when that is replayed.
-        let x = inputs[0];
-        let may_have_gradient = x.is_tracked() || (x.is_recorded() && x.dtype().is_float());
-        if may_have_gradient { Tensor::apply(Self, inputs) } else { Ok(x.clone()) }
-    }
-}
 
 impl Op for Gate {
     hooks!(Planning);
@@ -47,9 +35,7 @@ impl Op for Gate {
     }
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
-        let cotangent = cx.cotangent(0)?;
-        let open = if cx.input_count() > 1 { cx.input(1)? } else { cotangent.eq(&cotangent)? };
-        cx.set_gradient(0, open.select(cotangent, 0)?)
+        cx.set_gradient(0, cx.input(1)?.select(cx.cotangent(0), 0)?)
     }
 }
 

@@ -48,13 +48,12 @@ pub use listing::{Graph, Node, Value};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::body::{Argument, Body};
-    pub use crate::call::{apply_as_call, differentiate};
-    pub use crate::gate::{gate, gate_nan};
+    pub use crate::call::{Call, apply_as_call, differentiate, gradients_of};
     pub use crate::keys::Unrolled;
     pub use crate::loops::{Collect, Loop, Reversal, Roles, Scheduler};
     #[cfg(feature = "cuda")]
     pub use crate::plan::Replay;
-    pub use crate::pullback::pull_back;
-    pub use crate::records::{Values, dependents};
+    pub use crate::pullback::{Gradients, Repair, pull_back, set_gradients};
+    pub use crate::records::{Values, borrowed, chosen, dependents, picked, record, rewrite};
     pub use crate::run::Runner;
 }

@@ -1,7 +1,11 @@
 //! A record as users see it.
 
+use std::any::Any;
+
 use dioid_tensor::DType;
 use dioid_tensor::internal::Record;
+
+use crate::call::Call;
 
 /// The operations of a [`Function`](crate::Function), or of a loop's body.
 ///
@@ -34,41 +38,70 @@ pub struct Value {
     dtype: DType,
 }
 
-impl Graph {
-    pub(crate) fn new(record: &Record) -> Self {
-        Self::list("main".to_owned(), record, &mut 0)
+/// Lists one record's values and steps.
+struct Lister<'a> {
+    record: &'a Record,
+    /// The values that have their numbers.
+    values: Vec<Option<Value>>,
+    /// The first number that no value has yet.
+    next: &'a mut usize,
+}
+
+impl<'a> Lister<'a> {
+    fn new(record: &'a Record, next: &'a mut usize) -> Self {
+        Self { record, values: vec![None; record.values.len()], next }
     }
 
-    /// `next` is the first number that no value has yet.
-    fn list(name: String, record: &Record, next: &mut usize) -> Self {
-        let (mut values, read) = (vec![None; record.values.len()], record.last_uses());
-        let mut value = |index: usize, next: &mut usize| -> Value {
+    fn values(&mut self, indices: &[usize]) -> Vec<Value> {
+        let value = |&index: &usize| {
             let new = || {
-                let like = &record.values[index];
-                *next += 1;
-                Value { id: *next - 1, shape: like.shape().to_vec(), dtype: like.dtype() }
+                let like = &self.record.values[index];
+                *self.next += 1;
+                Value { id: *self.next - 1, shape: like.shape().to_vec(), dtype: like.dtype() }
             };
-            values[index].get_or_insert_with(new).clone()
+            self.values[index].get_or_insert_with(new).clone()
         };
-        let arguments = record.arguments.iter().map(|&index| value(index, next)).collect();
-        let constants = record.captures.iter().map(|&(index, _)| value(index, next)).collect();
-        let (mut nodes, mut bodies) = (Vec::new(), 0..);
-        for step in &record.steps {
-            let name = step.op.name().to_owned();
-            let made = if read[step.extras.clone()].iter().any(Option::is_some) {
-                step.made()
-            } else {
-                step.outputs.clone()
-            };
-            let inputs = step.inputs.iter().map(|&index| value(index, next)).collect();
-            let outputs = made.map(|index| value(index, next)).collect();
-            let body = step.op.planning().body().map(|body| {
-                Self::list(format!("{name}_{}", bodies.next().unwrap_or(0)), body, next)
+        indices.iter().map(value).collect()
+    }
+
+    fn graph(mut self, name: String) -> Graph {
+        let (record, mut nodes) = (self.record, Vec::new());
+        let arguments = self.values(&record.arguments);
+        let constants = self.values(&record.captures.iter().map(|(at, _)| *at).collect::<Vec<_>>());
+        self.steps(&mut nodes, &mut 0);
+        Graph { name, arguments, constants, nodes, results: self.values(&record.results) }
+    }
+
+    /// Appends to `nodes`, of which so many have `bodies`.
+    fn steps(&mut self, nodes: &mut Vec<Node>, bodies: &mut usize) {
+        let read = self.record.last_uses();
+        for step in &self.record.steps {
+            let (inputs, planning) = (self.values(&step.inputs), step.op.planning());
+            // A call that is there only for its repair, as around an unrolled loop, shows its steps.
+            if let Some(Call { body, repair: Some(_), .. }) = (&*step.op as &dyn Any).downcast_ref()
+            {
+                let mut inner = Lister::new(body, self.next);
+                body.arguments.iter().zip(inputs).for_each(|(&at, x)| inner.values[at] = Some(x));
+                inner.steps(nodes, bodies);
+                let results = inner.values(&body.results);
+                step.made().zip(results).for_each(|(at, y)| self.values[at] = Some(y));
+                continue;
+            }
+            let reads_residuals = read[step.extras.clone()].iter().any(Option::is_some);
+            let made = if reads_residuals { step.made() } else { step.outputs.clone() };
+            let (name, outputs) = (step.op.name().to_owned(), self.values(&Vec::from_iter(made)));
+            let body = planning.body().map(|body| {
+                *bodies += 1;
+                Lister::new(body, self.next).graph(format!("{name}_{}", *bodies - 1))
             });
-            nodes.push(Node { name, options: step.op.planning().options(), inputs, outputs, body });
+            nodes.push(Node { name, options: planning.options(), inputs, outputs, body });
         }
-        let results = record.results.iter().map(|&index| value(index, next)).collect();
-        Self { name, arguments, constants, nodes, results }
+    }
+}
+
+impl Graph {
+    pub(crate) fn new(record: &Record) -> Self {
+        Lister::new(record, &mut 0).graph("main".to_owned())
     }
 
     /// `main`, or for a body a name that is unique in its parent, such as `scan_0`.

@@ -1,10 +1,13 @@
 //! Differentiating a record.
 
+use std::sync::Arc;
+
 use dioid_tensor::internal::{Record, partial_vjp};
-use dioid_tensor::{Result, Tensor, Tree};
+use dioid_tensor::op::BackwardContext;
+use dioid_tensor::{Op, Result, Tensor, Tree};
 
 use crate::gate::gate;
-use crate::records::record;
+use crate::records::{picked, record};
 
 /// The cotangent of one of a record's results.
 pub struct Seed {
@@ -59,12 +62,20 @@ pub fn pull_back(
     gradient.replay("vjp", &all)
 }
 
-/// The indices of the flags that are set.
-pub fn chosen(len: usize, flag: impl Fn(usize) -> bool) -> Vec<usize> {
-    (0..len).filter(|&index| flag(index)).collect()
-}
+/// The gradient of each of an operation's inputs, where it has one.
+pub type Gradients = Vec<Option<Tensor>>;
 
-/// The items at some indices.
-pub fn picked<T: Clone>(all: &[T], indices: &[usize]) -> Vec<T> {
-    indices.iter().map(|&index| all[index].clone()).collect()
+/// A second look at the gradients that a loop's or a call's own rule found. It is given that
+/// operation, without this hook, and returns the gradients to use.
+pub type Repair = fn(Arc<dyn Op>, &BackwardContext<'_>, Gradients) -> Result<Gradients>;
+
+/// Sets every input's gradient, or says that it has none.
+pub fn set_gradients(gradients: Gradients, cx: &mut BackwardContext<'_>) -> Result<()> {
+    for (input, gradient) in gradients.into_iter().enumerate() {
+        match gradient {
+            Some(gradient) => cx.set_gradient(input, gradient)?,
+            None => cx.set_no_gradient(input),
+        }
+    }
+    Ok(())
 }

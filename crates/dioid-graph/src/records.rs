@@ -7,15 +7,29 @@ use dioid_tensor::internal::{Record, Recorder, Step, apply_shared};
 use dioid_tensor::{Result, Tensor};
 
 /// What `f` does to stand-ins for `arguments`, without the steps that no result needs.
-pub fn record<'a>(
-    arguments: impl IntoIterator<Item = &'a Tensor>,
+pub fn record(
+    arguments: &[Tensor],
     f: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Record> {
     let recorder = Recorder::default();
-    let arguments = arguments.into_iter().map(|like| recorder.argument("", &like.to_stand_in()));
-    let results = f(&arguments.collect::<Result<Vec<_>>>()?)?;
-    let mut record = recorder.finish("", &results)?.0;
+    let results = f(&tagged_stand_ins(&recorder, arguments)?)?;
+    pruned(recorder, &results)
+}
 
+/// What `f` does to stand-ins for the arguments of `original`.
+pub fn rewrite(
+    original: &Record,
+    f: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Record> {
+    record(&picked(&original.values, &original.arguments), f)
+}
+
+fn tagged_stand_ins(recorder: &Recorder, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
+    arguments.iter().map(|like| recorder.argument("", &like.to_stand_in())).collect()
+}
+
+fn pruned(recorder: Recorder, results: &[Tensor]) -> Result<Record> {
+    let mut record = recorder.finish("", results)?.0;
     let mut needed = vec![false; record.values.len()];
     mark(&mut needed, &record.results);
     record.steps.reverse();
@@ -62,7 +76,7 @@ pub fn mark(flags: &mut [bool], values: &[usize]) {
 }
 
 /// The values that depend on the chosen arguments.
-pub fn dependents(record: &Record, chosen: impl Fn(usize) -> bool) -> Vec<bool> {
+pub fn dependents(record: &Record, chosen: &dyn Fn(usize) -> bool) -> Vec<bool> {
     let mut reached = vec![false; record.values.len()];
     record.arguments.iter().enumerate().for_each(|(index, &value)| reached[value] = chosen(index));
     for step in &record.steps {
@@ -132,4 +146,14 @@ impl IndexMut<usize> for Values {
 /// The tensors, borrowed, as operations take them.
 pub fn borrowed(tensors: &[Tensor]) -> Vec<&Tensor> {
     tensors.iter().collect()
+}
+
+/// The indices below `len` whose flags are set.
+pub fn chosen(len: usize, flag: &dyn Fn(usize) -> bool) -> Vec<usize> {
+    (0..len).filter(|&index| flag(index)).collect()
+}
+
+/// The items at some indices.
+pub fn picked<T: Clone>(all: &[T], indices: &[usize]) -> Vec<T> {
+    indices.iter().map(|&index| all[index].clone()).collect()
 }

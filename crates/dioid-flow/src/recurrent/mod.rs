@@ -1,22 +1,20 @@
 //! The masked recurrent loop of Keras, as a scan.
 
-mod elements;
+mod gradient;
 mod lengths;
+mod live;
 mod mask;
-mod padding;
+mod options;
 mod sequences;
 mod step;
 
 use dioid_tensor::{Result, Tensor, Tree};
 
-pub use mask::StepMask;
-
-use self::padding::Padding;
+pub use self::mask::StepMask;
+use self::options::{OP, Options};
 use self::sequences::Sequences;
-use crate::steps::check_successor;
-
-/// The name that errors show.
-const OP: &str = "rnn";
+use self::step::MaskedStep;
+use crate::driver::{Leaves, check_successor};
 
 /// A loop over batches of sequences with a step of your own, masks and lengths: Keras's `rnn`.
 ///
@@ -46,16 +44,7 @@ const OP: &str = "rnn";
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Recurrent {
-    mask: Option<Tensor>,
-    lengths: Option<Tensor>,
-    layer: Option<&'static str>,
-    max_steps: Option<usize>,
-    go_backwards: bool,
-    time_major: bool,
-    zero_output_for_mask: bool,
-    zero_input_for_mask: bool,
-    last_only: bool,
-    unroll: bool,
+    options: Options,
 }
 
 /// The results of a [`Recurrent`] loop.
@@ -102,7 +91,7 @@ impl Recurrent {
     /// # Ok::<(), dioid_flow::Error>(())
     /// ```
     pub fn mask(self, mask: &Tensor) -> Self {
-        Self { mask: Some(mask.clone()), ..self }
+        Self { options: Options { mask: Some(mask.clone()), ..self.options } }
     }
 
     /// Leaves only the steps `t < lengths[b]` live, for integers `[B]` from 0 to `T`. This is in input
@@ -118,13 +107,13 @@ impl Recurrent {
     /// # Ok::<(), dioid_flow::Error>(())
     /// ```
     pub fn lengths(self, lengths: &Tensor) -> Self {
-        Self { lengths: Some(lengths.clone()), ..self }
+        Self { options: Options { lengths: Some(lengths.clone()), ..self.options } }
     }
 
     /// As [`lengths`](Self::lengths), for the option `lengths` of the named layer.
     #[doc(hidden)]
     pub fn lengths_of(self, layer: &'static str, lengths: &Tensor) -> Self {
-        Self { layer: Some(layer), ..self.lengths(lengths) }
+        Self { options: Options { layer: Some(layer), ..self.lengths(lengths).options } }
     }
 
     /// Stops after `min(steps, T)` steps, and the outputs have that many. With
@@ -141,7 +130,7 @@ impl Recurrent {
     /// ```
     #[doc(alias = "input_length")]
     pub fn max_steps(self, steps: usize) -> Self {
-        Self { max_steps: Some(steps), ..self }
+        Self { options: Options { max_steps: Some(steps), ..self.options } }
     }
 
     /// Visits the last step first. The outputs stay in the order computed.
@@ -156,7 +145,7 @@ impl Recurrent {
     /// # Ok::<(), dioid_flow::Error>(())
     /// ```
     pub fn go_backwards(self, go_backwards: bool) -> Self {
-        Self { go_backwards, ..self }
+        Self { options: Options { go_backwards, ..self.options } }
     }
 
     /// Makes the inputs, the mask and the outputs `[T, B, ...]`.
@@ -171,7 +160,7 @@ impl Recurrent {
     /// # Ok::<(), dioid_flow::Error>(())
     /// ```
     pub fn time_major(self, time_major: bool) -> Self {
-        Self { time_major, ..self }
+        Self { options: Options { time_major, ..self.options } }
     }
 
     /// Makes the output zero at every step that is not live.
@@ -186,13 +175,13 @@ impl Recurrent {
     /// # Ok::<(), dioid_flow::Error>(())
     /// ```
     pub fn zero_output_for_mask(self, zero_output_for_mask: bool) -> Self {
-        Self { zero_output_for_mask, ..self }
+        Self { options: Options { zero_output_for_mask, ..self.options } }
     }
 
     /// For layers, whose masks have rank 2: gives the step zeros where it is not live.
     #[doc(hidden)]
     pub fn zero_input_for_mask(self) -> Self {
-        Self { zero_input_for_mask: true, ..self }
+        Self { options: Options { zero_input_for_mask: true, ..self.options } }
     }
 
     /// Whether to keep every step's output, which is the default. Otherwise `outputs` is `last_output`
@@ -209,7 +198,7 @@ impl Recurrent {
     /// ```
     #[doc(alias = "return_all_outputs")]
     pub fn return_sequences(self, return_sequences: bool) -> Self {
-        Self { last_only: !return_sequences, ..self }
+        Self { options: Options { last_only: !return_sequences, ..self.options } }
     }
 
     /// Calls the step for each time step, so that a trace holds its copies and no loop. It changes
@@ -227,7 +216,7 @@ impl Recurrent {
     /// # Ok::<(), dioid_flow::Error>(())
     /// ```
     pub fn unroll(self, unroll: bool) -> Self {
-        Self { unroll, ..self }
+        Self { options: Options { unroll, ..self.options } }
     }
 
     /// Runs `step(x_t, states)`, which gives `(output, new_states)`. The [type](Self) has the loop
@@ -254,7 +243,7 @@ impl Recurrent {
         states: S,
         step: impl Fn(X, S) -> Result<(Y, S)> + Sync,
     ) -> Result<RecurrentOutput<Y, S>> {
-        self.run_with(inputs, states, &(), |x, states, ()| step(x, states))
+        self.run_trees(inputs, states, &(), &|x, states, ()| step(x, states))
     }
 
     /// As [`run`](Self::run), with `constants` passed whole to every call.
@@ -279,33 +268,37 @@ impl Recurrent {
         constants: &C,
         step: impl Fn(X, S, C) -> Result<(Y, S)> + Sync,
     ) -> Result<RecurrentOutput<Y, S>> {
-        let sequences = Sequences::new(self, &inputs.named_leaves(), &states.to_dyn())?;
-        let on_leaves = |[old, x, given]: [Vec<Tensor>; 3]| {
-            let (output, new) = step(
-                inputs.with_leaves(x)?,
-                states.with_leaves(old)?,
-                constants.with_leaves(given)?,
-            )?;
+        self.run_trees(inputs, states, constants, &step)
+    }
+
+    /// This is compiled once for each choice of trees, however many steps there are.
+    fn run_trees<X: Tree + Sync, S: Tree + Sync, C: Tree + Sync, Y: Tree>(
+        &self,
+        inputs: &X,
+        states: S,
+        constants: &C,
+        step: &(dyn Fn(X, S, C) -> Result<(Y, S)> + Sync),
+    ) -> Result<RecurrentOutput<Y, S>> {
+        let sequences = &Sequences::new(&self.options, &inputs.named_leaves(), &states.to_dyn())?;
+        let on_leaves = |Leaves { carry, xs, args }| {
+            let (x, old) = (inputs.with_leaves(xs)?, states.with_leaves(carry)?);
+            let (output, new) = step(x, old, constants.with_leaves(args)?)?;
             check_successor(OP, ["states", "the step's new states"], &states, &new)?;
             Ok((new.leaves(), output))
         };
-        let (initial, constants) = (states.leaves(), constants.leaves());
-        let (probe, output) = sequences.probe(&initial, &constants, &on_leaves)?;
-        // A layer's step has finite slopes at zeros.
-        let padding = match self.zero_input_for_mask {
-            true => None,
-            false => Padding::new(self, &sequences, &initial, &probe)?,
+        // The output is carried, and a scan's carry must be known before the scan starts.
+        let (probe, output) =
+            sequences.unmasked(states.leaves(), constants.leaves()).record_first(&on_leaves)?;
+        let output = output.map_leaves(|leaf| Ok(leaf.to_stand_in()))?;
+        let masked = MaskedStep {
+            options: &self.options,
+            sequences,
+            reads_values: probe.read_values(),
+            output: output.to_dyn(),
+            step: &|leaves| on_leaves(leaves).map(|(states, output)| (states, output.to_dyn())),
         };
         drop(probe);
-        let [last, all, finals] = step::run(
-            self,
-            &sequences,
-            padding,
-            initial,
-            constants,
-            &output.to_dyn(),
-            &|leaves| on_leaves(leaves).map(|(states, output)| (states, output.to_dyn())),
-        )?;
+        let [last, all, finals] = masked.run(states.leaves(), constants.leaves())?;
         Ok(RecurrentOutput {
             last_output: output.with_leaves(last)?,
             outputs: output.with_leaves(all)?,

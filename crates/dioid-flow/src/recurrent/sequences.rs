@@ -1,12 +1,11 @@
 //! A recurrent loop's arguments, checked and put in the order of the visit.
 
-use dioid_graph::internal::Body;
 use dioid_tensor::internal::describe;
 use dioid_tensor::{DType, DynTree, Result, Tensor, Tree, bail};
 
 use super::lengths::checked_lengths;
-use super::{OP, Recurrent};
-use crate::steps::{Call, Steps};
+use super::options::{OP, Options};
+use crate::driver::{Driver, Leaves};
 
 /// Unrolled steps leave their records in small blocks, and running out of those would abort.
 const MOST_UNROLLED: usize = 1 << 20;
@@ -25,7 +24,7 @@ pub struct Sequences {
 }
 
 impl Sequences {
-    pub fn new(options: &Recurrent, inputs: &[(String, Tensor)], states: &DynTree) -> Result<Self> {
+    pub fn new(options: &Options, inputs: &[(String, Tensor)], states: &DynTree) -> Result<Self> {
         let axes = if options.time_major { "T, B" } else { "B, T" };
         let Some((first_path, first)) = inputs.first() else {
             bail!(Structure, OP, "inputs has no leaf, so there is nothing to loop over");
@@ -94,7 +93,7 @@ impl Sequences {
     }
 
     /// Checks that each leaf has the batch's rows, and the width of a wide mask.
-    fn check_rows(&self, name: &str, tree: &DynTree) -> Result<()> {
+    pub fn check_rows(&self, name: &str, tree: &DynTree) -> Result<()> {
         let (rows, width) = (self.rows, self.mask.as_ref().and_then(|mask| mask.shape().get(2)));
         for (path, leaf) in tree.named_leaves() {
             let (name, shape) = (|| describe(name, &path), leaf.shape());
@@ -118,27 +117,9 @@ impl Sequences {
         Ok(())
     }
 
-    /// One call of the step, and its output as stand-ins. A step that repeats an output carries it,
-    /// and a scan's carry must be known before the scan starts.
-    pub fn probe<Y: Tree>(
-        &self,
-        states: &[Tensor],
-        constants: &[Tensor],
-        step: &Call<'_, Y>,
-    ) -> Result<(Body, Y)> {
-        let leaves = [states.to_vec(), self.inputs.clone(), constants.to_vec()];
-        let steps = Steps {
-            op: OP,
-            length: self.visits,
-            reverse: false,
-            stepwise: false,
-            on_stand_ins: false,
-            scheduler: None,
-            leaves,
-        };
-        let (body, output) = steps.record(states, 0, step)?;
-        let output = output.map_leaves(|leaf| Ok(leaf.to_stand_in()))?;
-        self.check_rows("the step's output", &output.to_dyn())?;
-        Ok((body, output))
+    /// The loop over the inputs alone.
+    pub fn unmasked(&self, states: Vec<Tensor>, constants: Vec<Tensor>) -> Driver<'static> {
+        let leaves = Leaves { carry: states, xs: self.inputs.clone(), args: constants };
+        Driver { op: OP, length: self.visits, leaves, ..Driver::default() }
     }
 }

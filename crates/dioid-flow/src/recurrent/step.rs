@@ -1,77 +1,120 @@
 //! The masked step, and the scan or the unrolled loop that repeats it.
+//!
+//! ```text
+//! live      = mask[t] && t < lengths
+//! (y, new)  = step(x[t], states)                for the whole batch, padding included
+//! states    = live ? new : states
+//! output[t] = live ? y : (zeros, or the output before)
+//! ```
+//!
+//! The carry is the states, the last output, and the time `t` if there are lengths. Counting the time
+//! saves turning the lengths into a mask of every step. The last output is carried because indexing
+//! the stacked outputs would give the earlier ones cotangents of zeros.
 
 use dioid_cpu::memory;
-use dioid_graph::internal::Unrolled;
+use dioid_graph::internal::{Argument, Body, Unrolled};
 use dioid_tensor::{DType, DynTree, Error, Result, Tensor, Tree};
 
-use super::padding::Padding;
+use super::gradient::repair;
+use super::live::{choose, mark_live, with_rank};
+use super::options::{OP, Options};
 use super::sequences::Sequences;
-use super::{OP, Recurrent};
-use crate::Scan;
-use crate::steps::Call;
+use crate::driver::{BodyFn, Driver, Leaves, stack_steps};
 
-/// The states; the last output, if a later step or the result needs it; and the input time, if there
-/// are lengths. Counting the time keeps them from becoming a mask of every step.
-type Carry = (Vec<Tensor>, Vec<Tensor>, Option<Tensor>);
+/// The user's step, and what masks it.
+pub struct MaskedStep<'a> {
+    pub options: &'a Options,
+    pub sequences: &'a Sequences,
+    /// Whether `step` reads a tensor's values, so that it must be called for each step.
+    pub reads_values: bool,
+    /// Stand-ins for one step's output.
+    pub output: DynTree,
+    pub step: &'a BodyFn<'a, DynTree>,
+}
 
-/// The inputs and the mask, whole or at one step.
-type Inputs = (Vec<Tensor>, Option<Tensor>);
+impl MaskedStep<'_> {
+    /// Gives the leaves of the last output, of all outputs and of the final states.
+    pub fn run(&self, states: Vec<Tensor>, args: Vec<Tensor>) -> Result<[Vec<Tensor>; 3]> {
+        let (options, Sequences { steps, inputs, mask, lengths, .. }) =
+            (self.options, self.sequences);
+        self.sequences.check_rows("the step's output", &self.output)?;
+        let zero_output = self.output.leaves().map_leaves(zeros)?;
+        let mut carry = [&states[..], &zero_output].concat();
+        if let Some(lengths) = lengths {
+            let first_time = if options.go_backwards { *steps as i64 - 1 } else { 0 };
+            carry.push(Tensor::scalar(first_time).to_device(lengths.device())?);
+        }
+        let (carries, xs) = (carry.len(), [inputs, mask.as_slice()].concat());
+        let step = |leaves| self.call(leaves, &zero_output);
+        let mut results = self.repeat(Leaves { carry, xs, args }, &step)?;
 
-type Step<'a> = dyn Fn(Carry, Inputs) -> Result<(Carry, Vec<Tensor>)> + 'a;
-
-/// Gives the leaves of the last output, of all outputs and of the final states. `output` has the
-/// shapes of one step's.
-pub fn run(
-    options: &Recurrent,
-    sequences: &Sequences,
-    padding: Option<Padding>,
-    states: Vec<Tensor>,
-    mut constants: Vec<Tensor>,
-    output: &DynTree,
-    step: &Call<'_, DynTree>,
-) -> Result<[Vec<Tensor>; 3]> {
-    let Sequences { steps, visits, inputs, mask, lengths, .. } = sequences;
-    let repeats = (mask.is_some() || lengths.is_some()) && !options.zero_output_for_mask;
-    let zero_outputs = output.leaves().map_leaves(zeros)?;
-    if let Some(padding) = &padding {
-        constants = padding.gated(&constants)?;
+        let stacked = results.split_off(carries);
+        let last = results[states.len()..][..zero_output.len()].to_vec();
+        results.truncate(states.len());
+        let time_axis = isize::from(!options.time_major);
+        let outputs = match options.last_only {
+            true => last.map_leaves(|last| last.unsqueeze(time_axis))?,
+            false => stacked.map_leaves(|all| all.transpose(0, time_axis))?,
+        };
+        Ok([last, outputs, results])
     }
 
-    let masked_step = |(old, previous, time): Carry, (mut x, mask): Inputs, constants| {
-        let live = live(mask, time.as_ref().zip(lengths.as_ref()))?;
+    /// Whether the gradient may need a [repair](super::gradient). A layer's does not, since its step
+    /// is given zeros for padding and has finite derivatives there.
+    fn is_repaired(&self) -> bool {
+        let Sequences { mask, lengths, .. } = self.sequences;
+        (mask.is_some() || lengths.is_some()) && !self.options.zero_input_for_mask
+    }
+
+    /// The last carry, and then the stacked outputs.
+    fn repeat(&self, leaves: Leaves, step: &BodyFn<'_, Vec<Tensor>>) -> Result<Vec<Tensor>> {
+        let length = self.sequences.visits;
+        let is_unrolled = self.options.unroll && length > 0;
+        let run = |leaves, repair| {
+            if is_unrolled {
+                return unrolled(length, leaves, step);
+            }
+            let (carry, outputs) =
+                Driver { op: "scan", length, repair, leaves, ..Driver::default() }.run(step)?;
+            Ok([carry, outputs].concat())
+        };
+        if !self.is_repaired() {
+            return run(leaves, None);
+        }
+        if !is_unrolled && !self.reads_values {
+            return run(leaves, Some(repair));
+        }
+        // A repair needs all the steps in one operation.
+        let inputs = leaves.concat();
+        let (mut whole, ()) = Body::record(OP, inputs.iter().map(Argument::from), |all| {
+            Ok((run(leaves.regroup(all), None)?, ()))
+        })?;
+        whole.repair = Some(repair);
+        whole.into_call(OP, &inputs)
+    }
+
+    /// The new carry and what is stacked, for one step.
+    fn call(&self, leaves: Leaves, zero_output: &[Tensor]) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
+        let (options, Sequences { mask, lengths, .. }) = (self.options, self.sequences);
+        let Leaves { carry: mut states, mut xs, args } = leaves;
+        let time = states.pop_if(|_| lengths.is_some());
+        let last = states.split_off(states.len() - zero_output.len());
+        let live = live(xs.pop_if(|_| mask.is_some()), time.as_ref().zip(lengths.as_ref()))?;
         let live = live.as_ref();
         if options.zero_input_for_mask {
-            x = choose(live, x.clone(), &x.map_leaves(zeros)?)?;
+            xs = choose(live, xs.clone(), &xs.map_leaves(zeros)?)?;
         }
-        let leaves = [old.clone(), x, constants];
-        let (new, own) = match padding.as_ref().zip(live) {
-            Some((padding, live)) => padding.call(step, leaves, live)?,
-            None => step(leaves)?,
-        };
-        output.check_like(OP, "the first step's output", &own, "a later step's")?;
-        let y = choose(live, own.leaves(), if repeats { &previous } else { &zero_outputs })?;
-        let time = time.map(|time| time + if options.go_backwards { -1 } else { 1 }).transpose()?;
-        let stacked = if options.last_only { Vec::new() } else { y.clone() };
-        // The last output is carried. Indexing the stack would give the earlier ones cotangents of zeros.
-        Ok(((choose(live, new, &old)?, y, time), stacked))
-    };
 
-    let first_time = if options.go_backwards { *steps as i64 - 1 } else { 0 };
-    let time = lengths.as_ref().map(|own| Tensor::scalar(first_time).to_device(own.device()));
-    let init = (states, zero_outputs.clone(), time.transpose()?);
-    let xs = (inputs.clone(), mask.clone());
-    let ((states, last, _), outputs) = if options.unroll && *visits > 0 {
-        unrolled(*visits, init, &xs, &|carry, x| masked_step(carry, x, constants.clone()))?
-    } else {
-        Scan::new().run_with(init, &xs, &constants, masked_step)?
-    };
-
-    let axis = isize::from(!options.time_major);
-    let outputs = match options.last_only {
-        true => last.map_leaves(|last| last.unsqueeze(axis))?,
-        false => outputs.map_leaves(|all| all.transpose(0, axis))?,
-    };
-    Ok([last, outputs, states])
+        let (new, own) = (self.step)(Leaves { carry: states.clone(), xs, args })?;
+        self.output.check_like(OP, "the first step's output", &own, "a later step's")?;
+        let fallback = if options.zero_output_for_mask { zero_output } else { &last };
+        let y = choose(live, own.leaves(), fallback)?;
+        let mut carry = [choose(live, new, &states)?, y.clone()].concat();
+        if let Some(time) = time {
+            carry.push((time + if options.go_backwards { -1 } else { 1 })?);
+        }
+        Ok((carry, if options.last_only { Vec::new() } else { y }))
+    }
 }
 
 /// Zeros that have values, even for a stand-in, as a view of one element.
@@ -79,50 +122,29 @@ fn zeros(like: &Tensor) -> Result<Tensor> {
     Tensor::zeros([], like.dtype())?.to_device(like.device())?.broadcast_to(like.shape())
 }
 
-/// Where a step is live, as bools `[B]` or `[B, W]`, unless it is everywhere.
+/// Where a step is live, as bools `[B]` or `[B, W]`, unless it is everywhere. `clock` is the time and
+/// the lengths.
 fn live(mask: Option<Tensor>, clock: Option<(&Tensor, &Tensor)>) -> Result<Option<Tensor>> {
     let mask = mask.map(|mask| mask.to_dtype(DType::Bool)).transpose()?;
     let within = clock.map(|(time, lengths)| time.lt(lengths)).transpose()?;
-    match (mask, within) {
-        (Some(mask), Some(within)) => mask.and(with_rank(&within, mask.rank())?).map(Some),
-        (mask, within) => Ok(mask.or(within)),
-    }
+    let live = match (mask, within) {
+        (Some(mask), Some(within)) => Some(mask.and(with_rank(&within, mask.rank())?)?),
+        (mask, within) => mask.or(within),
+    };
+    live.as_ref().map(mark_live).transpose()
 }
 
-/// `tensor` with axes of size 1 after its own.
-pub fn with_rank(tensor: &Tensor, rank: usize) -> Result<Tensor> {
-    let mut shape = tensor.shape().to_vec();
-    shape.resize(rank, 1);
-    tensor.reshape(shape)
-}
-
-/// Each of `new` where the step is live, and its partner in `old` elsewhere.
-pub fn choose(live: Option<&Tensor>, new: Vec<Tensor>, old: &[Tensor]) -> Result<Vec<Tensor>> {
-    let Some(live) = live else { return Ok(new) };
-    new.iter().zip(old).map(|(new, old)| with_rank(live, new.rank())?.select(new, old)).collect()
-}
-
-/// A scan as a plain loop.
-fn unrolled(
-    visits: usize,
-    mut carry: Carry,
-    xs: &Inputs,
-    step: &Step<'_>,
-) -> Result<(Carry, Vec<Tensor>)> {
-    let mut columns: Vec<Vec<Tensor>> = Vec::new();
-    let mut steps = Unrolled::new(OP);
-    for visit in 0..visits {
-        let given = (carry, xs.map_leaves(|sequence| sequence.index(0, visit))?);
-        let mut leaves = steps.step(given.leaves(), |leaves| {
-            let (carry, x) = given.with_leaves(leaves)?;
-            Ok(step(carry, x)?.leaves())
+/// A scan as a plain loop: the last carry, and then the stacked outputs.
+fn unrolled(length: usize, leaves: Leaves, step: &BodyFn<'_, Vec<Tensor>>) -> Result<Vec<Tensor>> {
+    let mut ys = memory::with_capacity(length).map_err(|error| Error::from(error).in_op(OP))?;
+    let (mut carry, mut steps) = (leaves.carry.clone(), Unrolled::new(OP));
+    for visit in 0..length {
+        carry.extend(leaves.xs.map_leaves(|sequence| sequence.index(0, visit))?);
+        carry = steps.step(carry, &mut |varying| {
+            let (carry, y) = step(leaves.regroup([varying, leaves.args.clone()].concat()))?;
+            Ok([carry, y].concat())
         })?;
-        let y = leaves.split_off(given.0.leaves().len());
-        carry = given.0.with_leaves(leaves)?;
-        while columns.len() < y.len() {
-            columns.push(memory::with_capacity(visits).map_err(|e| Error::from(e).in_op(OP))?);
-        }
-        columns.iter_mut().zip(y).for_each(|(column, leaf)| column.push(leaf));
+        ys.push(carry.split_off(leaves.carry.len()));
     }
-    Ok((carry, columns.iter().map(|column| Tensor::stack(column, 0)).collect::<Result<_>>()?))
+    Ok([carry, stack_steps(&ys)?].concat())
 }

@@ -4,8 +4,7 @@ use dioid_tensor::internal::{Record, Recorder};
 use dioid_tensor::{DType, Key, Op, Result, Tensor, Tree, bail};
 
 use super::is_draw_key;
-use crate::pullback::chosen;
-use crate::records::{Values, close, like, mark, record};
+use crate::records::{Values, chosen, close, like, mark, record};
 
 /// `body`, with the step folded into each key that does not depend on the first `varying` arguments.
 /// The step, an i64, is a new argument after those. It is `None` if there is no such key.
@@ -73,7 +72,7 @@ fn key_inputs(op: &dyn Op) -> Vec<usize> {
             has_other_use[value] |= !as_key;
         }
     }
-    chosen(body.arguments.len(), |at| {
+    chosen(body.arguments.len(), &|at| {
         is_key[body.arguments[at]] && !has_other_use[body.arguments[at]]
     })
 }
@@ -96,7 +95,7 @@ impl Unrolled {
     pub fn step(
         &mut self,
         inputs: Vec<Tensor>,
-        f: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
+        f: &mut dyn FnMut(Vec<Tensor>) -> Result<Vec<Tensor>>,
     ) -> Result<Vec<Tensor>> {
         if !self.may_draw {
             return f(inputs);

@@ -6,8 +6,7 @@ use dioid_tensor::{Result, Tensor};
 use super::is_draw_key;
 use crate::loops::{Liveness, Loop, Roles};
 use crate::paths::Activity;
-use crate::pullback::{chosen, picked};
-use crate::records::{Values, close, like, mark, record};
+use crate::records::{Values, chosen, close, like, mark, picked, record, rewrite};
 
 /// The keys that the backward pass of `body` draws from.
 pub fn of_record(body: &Record, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
@@ -22,7 +21,7 @@ pub fn of_record(body: &Record, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
 pub fn of_loop(steps: &Loop, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
     let Liveness { wanted, seeded, .. } = Liveness::new(steps, cx.wanted, cx.seeded);
     let (body, Roles { carries, .. }) = steps.with_history(true);
-    let mut all = record(like(&body, &body.arguments), |inputs| {
+    let mut all = rewrite(&body, |inputs| {
         let (results, keys) =
             replay(&body, &KeyContext { inputs, wanted: &wanted, seeded: &seeded })?;
         Ok([&results[..carries], &keys].concat())
@@ -35,7 +34,7 @@ pub fn of_loop(steps: &Loop, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
     let kept = needed_arguments(&all, carries);
     let below = |end: usize| kept.partition_point(|&argument| argument < end);
     let results = [&kept[..below(carries)], &Vec::from_iter(carries..all.results.len())].concat();
-    let mut pruned = record(like(&all, &picked(&all.arguments, &kept)), |given| {
+    let mut pruned = record(&picked(&all.values, &picked(&all.arguments, &kept)), |given| {
         let mut arguments: Vec<_> = like(&all, &all.arguments).cloned().collect();
         kept.iter().zip(given).for_each(|(&at, given)| arguments[at] = given.clone());
         Ok(picked(&all.replay("", &arguments)?, &results))
@@ -82,9 +81,9 @@ fn needed_arguments(body: &Record, carries: usize) -> Vec<usize> {
                 mark(&mut needed, &step.inputs);
             }
         }
-        let new = chosen(carries, |at| needed[body.arguments[at]] && !needed[body.results[at]]);
+        let new = chosen(carries, &|at| needed[body.arguments[at]] && !needed[body.results[at]]);
         if new.is_empty() {
-            return chosen(body.arguments.len(), |at| needed[body.arguments[at]]);
+            return chosen(body.arguments.len(), &|at| needed[body.arguments[at]]);
         }
         mark(&mut needed, &picked(&body.results, &new));
     }

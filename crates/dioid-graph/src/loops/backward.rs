@@ -10,13 +10,14 @@
 //! that tell whether it is.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use dioid_tensor::op::BackwardContext;
 use dioid_tensor::{Result, Tensor};
 
 use super::{Collect, History, Liveness, Loop, Roles};
-use crate::pullback::{Seed, chosen, picked, pull};
-use crate::records::{close, like, record};
+use crate::pullback::{Gradients, Seed, pull, set_gradients};
+use crate::records::{chosen, close, like, picked, record};
 
 /// The backward loop of a loop, and where its inputs and outputs belong.
 pub struct Reversal {
@@ -39,12 +40,12 @@ impl Reversal {
     pub(super) fn new(forward: &Loop, liveness: &Liveness) -> Result<Self> {
         let (body, roles) = forward.with_history(true);
         let Liveness { seeded, reached, intermittent, gated, .. } = liveness;
-        let carried = chosen(roles.carries, |carry| seeded[carry] || reached[carry]);
+        let carried = chosen(roles.carries, &|carry| seeded[carry] || reached[carry]);
         let flagged = if gated.is_empty() { Vec::new() } else { intermittent.clone() };
         let [stacked, summed] = [Collect::Stack, Collect::Sum].map(|role| {
-            chosen(seeded.len(), |result| roles.results[result] == role && seeded[result])
+            chosen(seeded.len(), &|result| roles.results[result] == role && seeded[result])
         });
-        let others = chosen(reached.len(), |input| input >= roles.carries && reached[input]);
+        let others = chosen(reached.len(), &|input| input >= roles.carries && reached[input]);
 
         let (varying, shared) = body.arguments.split_at(roles.varying());
         let stand_ins = |values: &[usize]| like(&body, values).cloned().collect::<Vec<_>>();
@@ -57,7 +58,7 @@ impl Reversal {
             stand_ins(shared),
             results(&summed),
         ];
-        let mut step = record(groups.iter().flatten(), |mut rest| {
+        let mut step = record(&groups.concat(), |mut rest| {
             let [of_carries, flags, varying, of_stacks, shared, of_sums] =
                 groups.each_ref().map(|group| rest.split_off(..group.len()).unwrap_or_default());
             let seed = |(result, cotangent)| {
@@ -145,7 +146,7 @@ impl Reversal {
         outputs: Vec<Tensor>,
         cx: &mut BackwardContext<'_>,
     ) -> Result<()> {
-        set_gradients(by_input(targets, outputs, cx.input_count()), cx)
+        set_gradients(narrowed(by_input(targets, outputs, cx.input_count()), cx)?, cx)
     }
 }
 
@@ -176,9 +177,6 @@ fn history_op(forward: &Loop, cx: &BackwardContext<'_>) -> History {
     }
 }
 
-/// The gradient of each of a loop's inputs, where it has one.
-type Gradients = Vec<Option<Tensor>>;
-
 fn by_input(targets: &[Option<usize>], outputs: Vec<Tensor>, inputs: usize) -> Gradients {
     let mut gradients = vec![None; inputs];
     for (target, output) in targets.iter().zip(outputs) {
@@ -189,16 +187,14 @@ fn by_input(targets: &[Option<usize>], outputs: Vec<Tensor>, inputs: usize) -> G
     gradients
 }
 
-fn set_gradients(gradients: Gradients, cx: &mut BackwardContext<'_>) -> Result<()> {
-    for (input, gradient) in gradients.into_iter().enumerate() {
-        match gradient {
-            Some(wide) => {
-                cx.set_gradient_with(input, |cx| wide.to_dtype(cx.input_dtype(input)?))?
-            }
-            None => cx.set_no_gradient(input),
+/// The wanted gradients, in their inputs' dtypes. Sums over the steps come in the wide dtype.
+fn narrowed(mut gradients: Gradients, cx: &BackwardContext<'_>) -> Result<Gradients> {
+    for (input, gradient) in gradients.iter_mut().enumerate() {
+        if let Some(wide) = gradient.take().filter(|_| cx.wants(input)) {
+            *gradient = Some(wide.to_dtype(cx.input_dtype(input)?)?);
         }
     }
-    Ok(())
+    Ok(gradients)
 }
 
 /// Passes `cotangents` back through the steps of `range` alone.
@@ -267,11 +263,16 @@ pub fn backward(forward: &Loop, cx: &mut BackwardContext<'_>) -> Result<()> {
     let (liveness, inputs) = (liveness(forward, cx, cx.cotangents()), cx.all_inputs()?);
     let history = (0..forward.roles.carries).map(|carry| cx.extra(carry));
     let history = history.collect::<Result<Vec<_>>>()?;
-    if forward.length > 1 && !liveness.gated.is_empty() {
-        let history = history_op(forward, cx).of(&inputs, &history)?;
-        return set_gradients(with_last_step_apart(forward, &history, cx)?, cx);
+    let gradients = if forward.length > 1 && !liveness.gated.is_empty() {
+        with_last_step_apart(forward, &history_op(forward, cx).of(&inputs, &history)?, cx)?
+    } else {
+        let reversal = Reversal::new(forward, &liveness)?;
+        let reverse_inputs = reversal.inputs(forward, &inputs, &history, cx.cotangents())?;
+        by_input(&reversal.targets, reversal.reverse.apply(&reverse_inputs)?, inputs.len())
+    };
+    let mut gradients = narrowed(gradients, cx)?;
+    if let Some(repair) = forward.repair {
+        gradients = repair(Arc::new(forward.with_length(forward.length)), cx, gradients)?;
     }
-    let reversal = Reversal::new(forward, &liveness)?;
-    let inputs = reversal.inputs(forward, &inputs, &history, cx.cotangents())?;
-    Reversal::finish(&reversal.targets, reversal.reverse.apply(&inputs)?, cx)
+    set_gradients(gradients, cx)
 }

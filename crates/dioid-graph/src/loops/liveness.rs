@@ -11,7 +11,7 @@ use dioid_tensor::internal::{Record, Step};
 
 use super::Loop;
 use crate::paths::Activity;
-use crate::pullback::chosen;
+use crate::records::chosen;
 
 /// What a loop's backward pass must compute.
 pub struct Liveness {
@@ -39,7 +39,7 @@ impl Liveness {
         // Gradients pass from step to step through carries that the caller did not ask about.
         let activity = loop {
             let activity = Activity::new(&body, &wanted);
-            let new = chosen(carries, |carry| activity.moves(carry) && !wanted[carry]);
+            let new = chosen(carries, &|carry| activity.moves(carry) && !wanted[carry]);
             if new.is_empty() {
                 break activity;
             }
@@ -67,7 +67,7 @@ impl Liveness {
         let mut reached = activity.paths(|result| seeded[result]).arguments();
         reached[..carries].copy_from_slice(&first);
 
-        let intermittent = chosen(carries, |carry| seeded[carry] && !is_always_live(carry));
+        let intermittent = chosen(carries, &|carry| seeded[carry] && !is_always_live(carry));
         let steady = activity.paths(|result| seeded[result] && !intermittent.contains(&result));
         let needs_gate = |&carry: &usize| {
             let own = activity.paths(|result| result == carry);

@@ -22,6 +22,7 @@ pub use self::liveness::Liveness;
 
 use crate::keys;
 use crate::plan::{self, Plan};
+use crate::pullback::Repair;
 use crate::records::{borrowed, bytes, like};
 use crate::run::Runner;
 
@@ -100,6 +101,7 @@ pub struct Loop {
     pub(crate) is_residue: bool,
     /// Whether it is a backward loop, which repeats the forward loop's operations.
     recomputes: bool,
+    repair: Option<Repair>,
     /// For the whole loop, for its segments, and for those of its carries alone; each without and with
     /// the history.
     plans: [[Kept; 2]; 3],
@@ -121,8 +123,14 @@ impl Loop {
             reverse,
             is_residue: false,
             recomputes: false,
+            repair: None,
             plans: Default::default(),
         }
+    }
+
+    /// The same loop with another body, whose arguments and results are like this one's.
+    pub fn with_body(&self, body: Record) -> Self {
+        Self::new(self.name, body, self.roles.clone(), self.length, self.reverse)
     }
 
     /// The same loop over so many steps.
@@ -266,7 +274,7 @@ impl Planning for Loop {
             _ if input < varying && varies[input] => move_axis(&cx.inputs[input], 0, 1),
             _ => Ok(cx.inputs[input].clone()),
         });
-        let batched = Self::new(self.name, body, self.roles.clone(), self.length, self.reverse);
+        let batched = self.with_body(body);
         let outputs =
             cx.apply(batched, &inputs.collect::<Result<Vec<_>>>()?)?.into_iter().flatten();
         let restore = |(index, output)| match self.roles.results.get(index) {

@@ -37,7 +37,8 @@ impl Loop {
         let first = body.results.filter(|results| {
             is_heavy && results.iter().all(|one| !one.is_stand_in() && one.device().is_cpu())
         });
-        let steps = Self::new(name, body.record, roles, length, reverse);
+        let steps =
+            Self { repair: body.repair, ..Self::new(name, body.record, roles, length, reverse) };
         match (scheduler, first) {
             (Some(scheduler), _) => scheduler.apply(steps, &inputs),
             (None, Some(first)) => {

@@ -7,8 +7,7 @@ use super::phases::{Phase, Phases, Sum, is_cast};
 use super::recurrence::Recurrence;
 use super::simplify::simplify;
 use crate::loops::{Collect, Loop, Roles};
-use crate::pullback::chosen;
-use crate::records::{Values, borrowed, dependents, like, mark, record, stacked};
+use crate::records::{Values, borrowed, chosen, dependents, like, mark, record, rewrite, stacked};
 
 /// The graph of `steps` steps. Its sequences and stacked results have them as a first axis.
 pub fn chunk(phases: &Phases<'_>, steps: usize, reverse: bool) -> Result<Record> {
@@ -34,7 +33,7 @@ pub fn chunk(phases: &Phases<'_>, steps: usize, reverse: bool) -> Result<Record>
 pub fn batch_all(body: &Record, varies: &[bool], steps: usize) -> Result<Option<Record>> {
     let body = &simplify(body)?;
     let (varying, read, mut batched) =
-        (dependents(body, |index| varies[index]), body.last_uses(), true);
+        (dependents(body, &|index| varies[index]), body.last_uses(), true);
     let record = record(&arguments(body, |index| varies[index], steps)?, |arguments| {
         let mut values = Values::new(body, arguments);
         for step in &body.steps {
@@ -114,7 +113,7 @@ impl Chunk<'_> {
     /// Finds the sums that the inner loop did not.
     fn sum(&mut self) -> Result<()> {
         let phases = self.phases;
-        for value in chosen(phases.sum.len(), |value| phases.sum[value] == Some(Sum::OfStack)) {
+        for value in chosen(phases.sum.len(), &|value| phases.sum[value] == Some(Sum::OfStack)) {
             self.sums[value] = self.stacked(value)?.widened()?.sum(0)?;
         }
         for step in &phases.body.steps {
@@ -155,9 +154,9 @@ impl Chunk<'_> {
         mark(&mut read, &body.results[..roles.carries]);
         steps.iter().for_each(|step| mark(&mut read, &step.inputs));
         let [sequences, shared] = [Phase::Before, Phase::Once]
-            .map(|from| chosen(read.len(), |value| read[value] && phase[value] == from));
-        let stacks = chosen(read.len(), |value| stack[value] && phase[value] == Phase::Inner);
-        let sums = chosen(read.len(), |value| sum[value] == Some(Sum::Inner));
+            .map(|from| chosen(read.len(), &|value| read[value] && phase[value] == from));
+        let stacks = chosen(read.len(), &|value| stack[value] && phase[value] == Phase::Inner);
+        let sums = chosen(read.len(), &|value| sum[value] == Some(Sum::Inner));
 
         let mut roles =
             Roles::stacking(roles.carries, sequences.len(), roles.carries + stacks.len());
@@ -172,7 +171,7 @@ impl Chunk<'_> {
         let mut outputs = match Recurrence::apply(&residue, &roles, self.steps, reverse, &inputs)? {
             Some(outputs) => outputs,
             None => {
-                residue = record(like(&residue, &residue.arguments), |arguments| {
+                residue = rewrite(&residue, |arguments| {
                     let results = residue.replay("", arguments)?.into_iter().zip(&roles.results);
                     results
                         .map(

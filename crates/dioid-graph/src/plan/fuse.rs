@@ -8,12 +8,12 @@ use dioid_tensor::{Result, Tensor};
 
 use super::assembly::{Assembly, fits, function_of, is_fusable};
 use super::elementwise::Fused;
-use crate::records::{Values, borrowed, dependents, like, record};
+use crate::records::{Values, borrowed, dependents, like, rewrite};
 
 /// `graph` with its elementwise operations fused. The arguments from `varying` on are the same in
 /// every step; what depends on those alone stays as it is, to be hoisted.
 pub fn fuse(graph: &Record, varying: usize) -> Result<Record> {
-    let varies = dependents(graph, |argument| argument < varying);
+    let varies = dependents(graph, &|argument| argument < varying);
     let mut readers = vec![0; graph.values.len()];
     graph
         .steps
@@ -22,7 +22,7 @@ pub fn fuse(graph: &Record, varying: usize) -> Result<Record> {
         .chain(&graph.results)
         .for_each(|&value| readers[value] += 1);
 
-    record(like(graph, &graph.arguments), |arguments| {
+    rewrite(graph, |arguments| {
         let mut fuser =
             Fuser { graph, readers, values: Values::new(graph, arguments), open: Vec::new() };
         for step in &graph.steps {

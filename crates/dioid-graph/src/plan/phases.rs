@@ -93,7 +93,7 @@ impl<'a> Phases<'a> {
 
     fn order(&mut self) {
         let (body, carries) = (self.body, self.roles.carries);
-        let varies = dependents(body, |argument| argument < self.roles.varying());
+        let varies = dependents(body, &|argument| argument < self.roles.varying());
         self.phase =
             varies.iter().map(|&varies| if varies { Phase::Before } else { Phase::Once }).collect();
         body.arguments[..carries].iter().for_each(|&carry| self.phase[carry] = Phase::Inner);

@@ -11,11 +11,11 @@ use super::elementwise::Pointwise;
 use crate::call::Call;
 use crate::gate::Gate;
 use crate::loops::History;
-use crate::records::{Values, borrowed, like, record};
+use crate::records::{Values, borrowed, rewrite};
 
 /// `body` with calls inlined, without detaching or dead steps, and with masks as numbers.
 pub fn simplify(body: &Record) -> Result<Record> {
-    record(like(body, &body.arguments), |arguments| inline(body, arguments))
+    rewrite(body, |arguments| inline(body, arguments))
 }
 
 fn inline(body: &Record, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -73,10 +73,11 @@ mod tests {
     use dioid_tensor::DType;
 
     use super::*;
+    use crate::records::record;
 
     #[test]
     fn views_that_change_nothing_do_not_part_elementwise_steps() -> Result<()> {
-        let body = record([&Tensor::stand_in([3, 3], DType::F32)?], |x| {
+        let body = record(&[Tensor::stand_in([3, 3], DType::F32)?], |x| {
             let same = x[0].tracked().exp()?.sum_to([3, 3])?.broadcast_to([3, 3])?;
             Ok(vec![same.tanh()?.transpose(0, 1)?])
         })?;

@@ -5,8 +5,8 @@ use dioid_flow::{Map, Scan, Tensor, Tree, associative_scan, grad, map, scan};
 use dioid_graph::trace;
 use testkit::assert_error;
 
-use crate::bodies::cell;
-use crate::plain::{Inputs, assert_same, looped, normals, plain, with_gradients};
+use super::bodies::cell;
+use super::plain::{Inputs, assert_same, looped, normals, plain, with_gradients};
 
 const HUGE: usize = 1_000_000_000_000;
 

@@ -4,8 +4,8 @@ use dioid_flow::DType::F64;
 use dioid_flow::{Result, Scan, Tensor, Tree, grad, map, scan};
 use testkit::{assert_close, check_gradients, check_second_derivatives, tensor};
 
-use crate::bodies::{cell, dense, linear};
-use crate::plain::{Body, Inputs, looped, normals};
+use super::bodies::{cell, dense, linear};
+use super::plain::{Body, Inputs, looped, normals};
 
 fn flat(outputs: &[Tensor]) -> Result<Tensor> {
     Tensor::concat(&outputs.iter().map(|y| y.reshape([y.len()])).collect::<Result<Vec<_>>>()?, 0)

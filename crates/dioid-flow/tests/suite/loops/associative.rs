@@ -6,7 +6,7 @@ use dioid_flow::DType::{F32, F64};
 use dioid_flow::{AssociativeScan, Tensor, Tree, associative_scan};
 use testkit::{Rng, assert_error, check_gradients, check_second_derivatives};
 
-use crate::plain::assert_same;
+use super::plain::assert_same;
 
 #[test]
 fn operands_keep_their_order_at_every_length() {

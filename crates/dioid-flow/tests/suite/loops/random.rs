@@ -6,7 +6,7 @@ use dioid_tensor::Axis;
 use proptest::collection::vec;
 use testkit::{Rng, property};
 
-use crate::plain::{Leaves, check, normals};
+use super::plain::{Leaves, check, normals};
 
 const KINDS: usize = 34;
 

@@ -92,7 +92,7 @@ fn training_resumes_from_a_file_bit_for_bit() {
 /// dioid 0.1.0 wrote the file, after three steps of `train` from `model(9)` by `RECIPES[2]`.
 #[test]
 fn training_resumes_from_a_file_of_the_first_release() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/optim/adamw-0.1.0.safetensors");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/adamw-0.1.0.safetensors");
     let template = model(9).map_leaves(|leaf| Ok(leaf.to_stand_in())).unwrap();
     let mut resumed = RECIPES[2].init(&template);
     let file = TensorFile::load(path).unwrap();

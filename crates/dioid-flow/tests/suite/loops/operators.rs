@@ -4,7 +4,7 @@ use dioid_flow::DType::{F32, F64};
 use dioid_flow::Tensor;
 use dioid_semiring::{Semiring, matmul, matmul_argmax, sum};
 
-use crate::plain::{check, normals};
+use super::plain::{check, normals};
 
 #[test]
 fn products_and_sums_in_every_semiring() {

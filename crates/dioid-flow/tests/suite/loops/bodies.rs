@@ -4,7 +4,7 @@ use dioid_flow::DType::{self, F32, F64, I64};
 use dioid_flow::{Key, Result, Scan, Tensor, Tree, grad, map, scan};
 use testkit::{FLOATS, Rng, assert_close, bits, each_level, tensor, values, views, with_threads};
 
-use crate::plain::{Leaves, assert_same, check, looped, normals, plain, with_gradients};
+use super::plain::{Leaves, assert_same, check, looped, normals, plain, with_gradients};
 
 pub fn linear(h: &[Tensor], x: &[Tensor], _: &[Tensor]) -> Result<(Leaves, Leaves)> {
     let h = ((x[0].tanh()? * &h[0])? + &x[1])?;

@@ -1,8 +1,13 @@
 //! Steps that are not live pass no gradient.
 
+use dioid_checkpoint::checkpoint;
 use dioid_flow::DType::{F64, I8, I16, I32, I64, U8, U16};
-use dioid_flow::{Axis, Recurrent, Result, Tensor, Tree, grad};
+use dioid_flow::{Axis, Recurrent, Result, Tensor, Tree, grad, map, scan};
 use dioid_graph::trace;
+use dioid_semiring::{Semiring, matmul};
+use dioid_struct::{Distribution, LinearChain};
+use dioid_tensor::Op;
+use dioid_tensor::op::{BackwardContext, ForwardContext, ShapeContext};
 use testkit::{Rng, assert_close, assert_error, check_gradients, property, tensor, values};
 
 const PADDINGS: [f64; 4] = [0.0, f64::NAN, f64::INFINITY, -1.0];
@@ -10,7 +15,7 @@ const PADDINGS: [f64; 4] = [0.0, f64::NAN, f64::INFINITY, -1.0];
 /// From the input, the state and two shared tensors, to the new state.
 type Step = fn(&Tensor, &Tensor, &[Tensor]) -> Result<Tensor>;
 
-/// Its slope is infinite at an input of zeros, and it is NaN at a negative one.
+/// Its derivative is infinite at an input of zeros, and it is NaN at a negative one.
 fn normalised(x: &Tensor, h: &Tensor, shared: &[Tensor]) -> Result<Tensor> {
     let projected = x.sqrt()?.matmul(&shared[0])?;
     let size = projected.square()?.sum(Axis::keepdim(-1))?.sqrt()?;
@@ -19,6 +24,44 @@ fn normalised(x: &Tensor, h: &Tensor, shared: &[Tensor]) -> Result<Tensor> {
 
 fn attending(x: &Tensor, h: &Tensor, shared: &[Tensor]) -> Result<Tensor> {
     (x.log()?.matmul(&shared[0])? + h)?.softmax(-1)? * &shared[1]
+}
+
+/// `gain · x / ‖x‖` along the last axis, of which the loop knows nothing.
+struct Normalise;
+
+impl Op for Normalise {
+    fn name(&self) -> &str {
+        "normalise"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        cx.output(cx.input(0)?.shape(), F64)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let (x, gain) = (cx.input(0)?.values::<f64>()?, cx.input(1)?.values::<f64>()?);
+        for (y, x) in cx.output::<f64>(0)?.chunks_mut(2).zip(x.chunks(2)) {
+            (0..2).for_each(|at| y[at] = gain[at] * x[at] / x[0].hypot(x[1]));
+        }
+        Ok(())
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let (x, dy) = (cx.input(0)?, cx.cotangent(0)?);
+        let size = x.square()?.sum(Axis::keepdim(-1))?.sqrt()?;
+        let (unit, du) = ((x / &size)?, (&dy * cx.input(1))?);
+        let along = (&du * &unit)?.sum(Axis::keepdim(-1))?;
+        cx.set_gradient(0, ((du - &unit * along)? / size)?)?;
+        cx.set_gradient(1, (dy * unit)?.sum_to([2])?)
+    }
+}
+
+fn with_own_op(x: &Tensor, h: &Tensor, shared: &[Tensor]) -> Result<Tensor> {
+    (Tensor::apply(Normalise, &[&x.matmul(&shared[0])?, &shared[1]])? + h)?.tanh()
+}
+
+fn in_a_checkpoint(x: &Tensor, h: &Tensor, shared: &[Tensor]) -> Result<Tensor> {
+    checkpoint(&(x.clone(), h.clone()), |(x, h)| normalised(&x, &h, shared))
 }
 
 /// The first and second derivatives of `f`, which gives the terms of a loss.
@@ -100,8 +143,8 @@ fn derivatives_are_those_of_each_row_alone() {
         visits.truncate(1 + rng.below(2 * steps));
         options = options.max_steps(visits.len());
 
-        let (padding, step) =
-            (PADDINGS[rng.below(4)], [normalised as Step, attending][rng.below(2)]);
+        let step = [normalised as Step, attending, with_own_op, in_a_checkpoint][rng.below(4)];
+        let padding = PADDINGS[rng.below(4)];
         let all = arguments(&mut rng, &live, padding);
         assert_same_and_finite(
             &derivatives(&all, |all| batched(all, options.clone(), reads, step)),
@@ -129,18 +172,19 @@ fn a_traced_loop_finds_its_live_steps_when_it_runs() {
 
 #[test]
 fn each_index_of_a_wide_mask_is_a_row_of_its_own() {
-    property(24, (0..4usize, 0..u64::MAX), |(padding, seed)| {
+    property(48, (0..4usize, 0..u64::MAX), |(padding, seed)| {
         let mut rng = Rng::new(seed);
         let live = rng.integers(&[2, 4, 3], 0..2, I64).ne(0).unwrap();
         let all = arguments(&mut rng, &live, PADDINGS[padding]);
         let options = Recurrent::new().mask(&live).unroll(seed % 2 == 0);
+        let step = [normalised as Step, attending, with_own_op][rng.below(3)];
         let lanes = |all: &[Tensor]| {
             let [x, h0] = [all[0].transpose(1, 2)?.reshape([6, 4, 2])?, all[1].reshape([6, 2])?];
             let live = live.transpose(1, 2)?.reshape([6, 4])?;
-            row_by_row(&[&[x, h0], &all[2..]].concat(), &live, &[0, 1, 2, 3], normalised)
+            row_by_row(&[&[x, h0], &all[2..]].concat(), &live, &[0, 1, 2, 3], step)
         };
         assert_same_and_finite(
-            &derivatives(&all, |all| batched(all, options.clone(), false, normalised)),
+            &derivatives(&all, |all| batched(all, options.clone(), false, step)),
             &derivatives(&all, lanes),
         );
     });
@@ -157,7 +201,7 @@ fn a_row_without_steps_may_divide_by_its_length() {
 }
 
 #[test]
-fn an_infinite_slope_at_a_live_step_stays() {
+fn an_infinite_derivative_at_a_live_step_stays() {
     let x = tensor(&[0., 4., 9., 1., 1., 1.], &[2, 3], F64).tracked();
     let options = Recurrent::new().lengths(&tensor(&[2.0, 0.0], &[2], I64));
     let step = |x: Tensor, sum: Tensor| Ok(((), (sum + x.sqrt())?));
@@ -237,6 +281,165 @@ fn earlier_outputs_pass_nothing_to_the_last() -> Result<()> {
         Ok((sum.sqrt()?, sum))
     })?;
     assert_close(&grad(&y.last_output.sum_all()?, &x)?, &[0.25; 3], 1e-12);
+    Ok(())
+}
+
+#[test]
+fn what_a_row_does_not_use_of_a_live_step_passes_nothing() -> Result<()> {
+    for (unroll, zero_output) in [(false, false), (false, true), (true, true)] {
+        let options = |lengths: &[f64]| {
+            let options = Recurrent::new().lengths(&tensor(lengths, &[2], I64));
+            options.unroll(unroll).zero_output_for_mask(zero_output)
+        };
+        // The first row's last state is the root of 0, at a step where the second row's is still used.
+        let x = tensor(&[4., 1., 0., 1., 1., 1., 1., 1.], &[2, 4], F64).tracked();
+        let root = |x: Tensor, c: Tensor| Ok((c.clone(), (c * x)?.sqrt()?));
+        let y = options(&[3.0, 4.0]).run(&x, Tensor::ones([2], F64)?, root)?.outputs;
+        let loss = (y.index(0, 0)?.slice(0, ..3)?.sum_all()? + y.index(0, 1)?.sum_all())?;
+        let half_root = 0.5f64.sqrt();
+        let due = [0.25 + half_root / 8.0, half_root, 0.0, 0.0, 0.875, 0.75, 0.5, 0.0];
+        assert_close(&grad(&loss, &x)?, &due, 1e-12);
+
+        // The first outputs are roots of 0, and only the last ones are used.
+        let x = tensor(&[0., 1., 3., 0., 4., 7.], &[2, 3], F64).tracked();
+        let total = |x: Tensor, sum: Tensor| (sum + x).and_then(|sum| Ok((sum.sqrt()?, sum)));
+        for all_outputs in [false, true] {
+            let options = options(&[3.0, 2.0]).return_sequences(all_outputs);
+            let y = options.run(&x, Tensor::zeros([2], F64)?, total)?.last_output;
+            let second = if zero_output { 0.0 } else { 0.25 };
+            assert_close(
+                &grad(&y.sum_all()?, &x)?,
+                &[0.25, 0.25, 0.25, second, second, 0.0],
+                1e-12,
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Steps whose operations the loop must probe for their rows. Each sees the state too.
+const PROBED: [Step; 6] = [
+    |x, h, shared| matmul(&(x + h)?, &shared[0], &Semiring::LOG)?.tanh(),
+    |x, h, shared| matmul(&(x.log()? + h)?, &shared[0], &Semiring::MAX_PLUS)?.tanh(),
+    |x, h, shared| (x.log()? + h)?.max(Axis::keepdim(1))? * &shared[1],
+    |x, h, shared| (x.log()? + h)?.transpose(0, 1)?.softmax(0)?.transpose(0, 1)? * &shared[1],
+    |x, h, shared| {
+        let emissions = Tensor::stack(&[x, h], 1)?;
+        h + LinearChain::new(&emissions, &shared[0])?.log_partition()?.unsqueeze(1)
+    },
+    |x, h, shared| {
+        let twice = Tensor::stack(&[x, x], 0)?;
+        Ok(scan(h.clone(), &twice, |h, x| Ok((normalised(&x, &h, shared)?, ())))?.0)
+    },
+];
+
+#[test]
+fn an_empty_row_may_have_any_state_under_any_operation() {
+    // With two rows, the weights have the batch's size too.
+    for (step, lengths) in
+        PROBED.iter().flat_map(|&step| [(step, &[0.0, 2.0][..]), (step, &[3.0, 0.0, 1.0])])
+    {
+        let lengths = tensor(lengths, &[lengths.len()], I64);
+        let live = Tensor::arange(3).unwrap().lt(lengths.unsqueeze(1)).unwrap();
+        let mut all = arguments(&mut Rng::new(3), &live, f64::NAN);
+        let is_empty = lengths.eq(0).unwrap().unsqueeze(1).unwrap();
+        let finite = all[1].clone();
+        all[1] = is_empty.select(f64::NAN, &finite).unwrap();
+        let gradients = |terms: &dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>| -> Result<_> {
+            let all = all.tracked();
+            let sums = terms(&all)?.map_leaves(|term| term.sin()?.sum_all())?;
+            grad(&Tensor::stack(&sums, 0)?.sum_all()?, &all)
+        };
+        let got = gradients(&|all| {
+            let y = batched(all, Recurrent::new().lengths(&lengths), false, step)?;
+            Ok(vec![y[0].clone(), is_empty.select(&finite, &y[1])?])
+        });
+        let want = gradients(&|all| {
+            let h0 = is_empty.select(&finite, &all[1])?;
+            row_by_row(&[&[all[0].clone(), h0], &all[2..]].concat(), &live, &[0, 1, 2], step)
+        });
+        assert_same_and_finite(&got.unwrap(), &want.unwrap());
+    }
+}
+
+#[test]
+fn an_empty_row_of_a_constant_may_be_projected_and_normalised() -> Result<()> {
+    let live = tensor(&[1., 1., 0., 0.], &[2, 2], F64).ne(0)?;
+    for padding in [f64::NAN, 0.0] {
+        let all = arguments(&mut Rng::new(4), &live, 0.0);
+        let context = tensor(&[0.5, 2.0, padding, padding], &[2, 2], F64);
+        let run = |all: &[Tensor], rows: usize| {
+            let [x, h0, context, live] =
+                [&all[0], &all[1], &context, &live].map(|x| x.slice(0, ..rows));
+            let step = |x: Tensor, h: Tensor, context: Tensor| {
+                normalised(&context, &(x + h)?, &all[2..]).map(|h| (h.clone(), h))
+            };
+            Ok(vec![Recurrent::new().mask(&live?).run_with(&x?, h0?, &context?, step)?.outputs])
+        };
+        assert_same_and_finite(
+            &derivatives(&all, |all| run(all, 2)),
+            &derivatives(&all, |all| run(all, 1)),
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn the_padding_passes_nothing_inside_checkpoints_maps_and_traced_gradients() -> Result<()> {
+    let live = tensor(&[1., 0., 1., 0., 0., 0.], &[2, 3], F64).ne(0)?;
+    let all = arguments(&mut Rng::new(5), &live, f64::NAN);
+    let want = derivatives(&all, |all| row_by_row(all, &live, &[0, 1, 2], normalised));
+    for unroll in [false, true] {
+        let options = Recurrent::new().mask(&live).unroll(unroll);
+        let run = |all: Vec<Tensor>| batched(&all, options.clone(), false, normalised);
+        assert_same_and_finite(&derivatives(&all, |all| checkpoint(&all.to_vec(), run)), &want);
+        let in_map = |all: &[Tensor]| {
+            let copies = all.to_vec().map_leaves(|x| Tensor::stack(&[x, x], 0))?;
+            map(&copies, run)?.map_leaves(|both| both.index(0, 1))
+        };
+        assert_same_and_finite(&derivatives(&all, in_map), &want);
+        let loss = |all| {
+            run(all)?.iter().try_fold(Tensor::scalar(0.0f64), |sum, y| sum + y.sin()?.sum_all())
+        };
+        let got = trace(&all, loss)?.vjp()?.run(&(all.clone(), Tensor::scalar(1.0f64)))?;
+        assert_same_and_finite(&got, &want[all.len()..]);
+    }
+    Ok(())
+}
+
+#[test]
+fn nan_stays_where_the_plain_loop_has_it() -> Result<()> {
+    let options = Recurrent::new().lengths(&tensor(&[2.0, 1.0], &[2], I64));
+    let x = tensor(&[0., 4., 1., f64::NAN], &[2, 2], F64).tracked();
+    let gradient = |term: fn(Tensor) -> Result<Tensor>| -> Result<Vec<f64>> {
+        let step = |x: Tensor, sum: Tensor| Ok(((), (sum + term(x))?));
+        let y = options.run(&x, Tensor::zeros([2], F64)?, step)?.states;
+        Ok(values(&grad(&y.sum_all()?, &x)?))
+    };
+    // A factor of zero, and a branch that the step itself does not select, meet the root of 0.
+    for term in [|x: Tensor| x.sqrt()? * 0.0, |x: Tensor| x.gt(9)?.select(x.sqrt(), 0.0)] {
+        let got = gradient(term)?;
+        assert!(got[0].is_nan() && got[1..] == [0.0; 3], "{got:?}");
+    }
+    // A step that mixes rows does use the padding, even with a weight of zero.
+    let mixed = gradient(|x| &x + (x.square()?.mean_all()? * 0.0))?;
+    assert!(mixed[3].is_nan(), "{mixed:?}");
+    Ok(())
+}
+
+#[test]
+fn a_long_loop_is_repaired_without_unrolling_or_is_refused() -> Result<()> {
+    const STEPS: usize = 1 << 19;
+    let within = Tensor::arange(STEPS)?.lt(2)?.unsqueeze(0)?;
+    let run = |x: &Tensor, w: &Tensor, start: f64| {
+        let step = |x: Tensor, sum: Tensor| Ok(((), (sum.sqrt()? + x * w)?));
+        let y = Recurrent::new().mask(&within).run(x, Tensor::full([1], start)?, step)?;
+        grad(&y.states.sum_all()?, w)
+    };
+    let (x, w) =
+        (within.select(Tensor::scalar(3.0f64), f64::NAN)?, Tensor::scalar(1.0f64).tracked());
+    assert_close(&run(&x, &w, 1.0)?, &[3.75], 1e-12);
+    assert_error(run(&x, &w, -1.0), &["rnn", "not finite", "operations"]);
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use dioid_flow::{Result, Scan, Tensor, Tree, grad, map, scan};
 use dioid_graph::trace;
 use testkit::{Rng, assert_close, assert_error, property, tensor, values};
 
-use crate::plain::{Body, Inputs, Leaves, assert_same, looped, plain};
+use super::plain::{Body, Inputs, Leaves, assert_same, looped, plain};
 
 /// The first and second derivatives of the outputs that are `used`.
 fn derivatives(inputs: &Inputs, used: &[usize], f: impl Fn(&Inputs) -> Result<Leaves>) -> Leaves {

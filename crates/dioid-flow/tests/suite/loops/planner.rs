@@ -10,7 +10,7 @@ use dioid_tensor::Op;
 use dioid_tensor::op::{BackwardContext, ForwardContext, ShapeContext};
 use testkit::assert_error;
 
-use crate::plain::{check, looped, normals};
+use super::plain::{check, looped, normals};
 
 /// A user's `a · b` and `a + b`.
 #[derive(Clone, Default)]

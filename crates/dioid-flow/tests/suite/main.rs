@@ -1,0 +1,4 @@
+//! The tests of `dioid-flow`, and of what loops do to graphs.
+
+mod loops;
+mod recurrent;
