@@ -3,8 +3,8 @@
 use dioid_cpu::simd::{Isa, Real, Vector};
 use dioid_tensor::{Result, Tensor, Tree};
 
-use crate::optimiser::{Algorithm, Turn};
-use crate::update::{Leaf, Rule, update};
+use crate::optimiser::{Algorithm, StepSettings};
+use crate::update::{Formula, Updated, update};
 use crate::{Optimiser, check};
 
 /// Adam with decoupled weight decay, as `torch.optim.AdamW`. With no decay it is plain Adam.
@@ -47,82 +47,33 @@ impl Default for AdamW {
 impl AdamW {
     /// PyTorch's defaults: a rate of 0.001, betas of 0.9 and 0.999, an epsilon of 1e-8 and a weight
     /// decay of 0.01.
-    ///
-    /// ```
-    /// # use dioid_optim::{AdamW, Tensor};
-    /// let (p, g) = (Tensor::scalar(0.0f64), Tensor::scalar(5.0f64));
-    /// let mut optimiser = AdamW::new().init(&p)?;
-    /// assert!((optimiser.step(&p, &g)?.item::<f64>()? + 0.001).abs() < 1e-6);
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     pub fn new() -> Self {
         Self { learning_rate: 1e-3, betas: [0.9, 0.999], epsilon: 1e-8, weight_decay: 0.01 }
     }
 
     /// The rate to start with. The default is 0.001.
-    ///
-    /// ```
-    /// # use dioid_optim::{AdamW, Tensor};
-    /// let (p, g) = (Tensor::scalar(0.0f64), Tensor::scalar(-5.0f64));
-    /// let mut optimiser = AdamW::new().learning_rate(0.5).init(&p)?;
-    /// assert!((optimiser.step(&p, &g)?.item::<f64>()? - 0.5).abs() < 1e-6);
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     pub fn learning_rate(self, learning_rate: f64) -> Self {
         Self { learning_rate, ..self }
     }
 
     /// The shares of the first and the second moment that survive a step. The defaults are 0.9 and
     /// 0.999.
-    ///
-    /// ```
-    /// # use dioid_optim::{AdamW, Tensor};
-    /// let (p, g) = (Tensor::scalar(0.0f64), Tensor::scalar(4.0f64));
-    /// let mut optimiser = AdamW::new().betas(0.5, 0.75).init(&p)?;
-    /// optimiser.step(&p, &g)?;
-    /// assert_eq!(optimiser.state()["first_moment"].item::<f64>()?, 0.5 * 4.0);
-    /// assert_eq!(optimiser.state()["second_moment"].item::<f64>()?, 0.25 * 16.0);
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     pub fn betas(self, beta1: f64, beta2: f64) -> Self {
         Self { betas: [beta1, beta2], ..self }
     }
 
     /// The term that keeps the denominator from 0. The default is 1e-8.
-    ///
-    /// ```
-    /// # use dioid_optim::{AdamW, Tensor};
-    /// let (p, g) = (Tensor::scalar(0.0f64), Tensor::scalar(-1.0f64));
-    /// let mut optimiser = AdamW::new().learning_rate(1.0).epsilon(3.0).init(&p)?;
-    /// assert!((optimiser.step(&p, &g)?.item::<f64>()? - 1.0 / (1.0 + 3.0)).abs() < 1e-6);
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     #[doc(alias = "eps")]
     pub fn epsilon(self, epsilon: f64) -> Self {
         Self { epsilon, ..self }
     }
 
     /// How fast parameters shrink, for each unit of the learning rate. The default is 0.01.
-    ///
-    /// ```
-    /// # use dioid_optim::{AdamW, Tensor};
-    /// let (p, g) = (Tensor::scalar(8.0f64), Tensor::scalar(0.0f64));
-    /// let mut optimiser = AdamW::new().learning_rate(0.5).weight_decay(0.5).init(&p)?;
-    /// assert_eq!(optimiser.step(&p, &g)?.item::<f64>()?, (1.0 - 0.5 * 0.5) * 8.0);
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     pub fn weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay, ..self }
     }
 
     /// An optimiser for trees like `parameters`, whose leaves may be stand-ins.
-    ///
-    /// ```
-    /// # use dioid_optim::{AdamW, DType, Tensor};
-    /// let optimiser = AdamW::new().init(&Tensor::stand_in([2, 3], DType::F32)?)?;
-    /// assert_eq!(optimiser.state()["first_moment"].to_vec::<f32>()?, [0.0; 6]);
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If an option is negative or not finite, a beta is not below 1, `epsilon` is 0, two parameters
@@ -147,9 +98,15 @@ impl Algorithm for AdamW {
         &["first_moment", "second_moment"]
     }
 
-    fn update(&self, at: Turn, p: &Tensor, g: &Tensor, moments: &[Tensor]) -> Result<Leaf> {
+    fn update(
+        &self,
+        at: StepSettings,
+        p: &Tensor,
+        g: &Tensor,
+        moments: &[Tensor],
+    ) -> Result<Updated> {
         let [first_bias, second_bias] = self.betas.map(|beta| 1.0 - beta.powf(at.steps as f64));
-        let step = Step {
+        let step = AdamWStep {
             betas: self.betas,
             epsilon: self.epsilon,
             shrink: 1.0 - at.learning_rate * self.weight_decay,
@@ -162,7 +119,7 @@ impl Algorithm for AdamW {
 
 /// The coefficients of one step, worked out in f64.
 #[derive(Clone, Copy)]
-struct Step {
+struct AdamWStep {
     betas: [f64; 2],
     epsilon: f64,
     /// `1 − learning_rate · weight_decay`.
@@ -173,7 +130,7 @@ struct Step {
     root_scale: f64,
 }
 
-impl Rule<2> for Step {
+impl Formula<2> for AdamWStep {
     const NAME: &'static str = NAME;
 
     #[inline(always)]

@@ -27,7 +27,6 @@ mod check;
 mod clip;
 mod norm;
 mod optimiser;
-mod rounding;
 mod sgd;
 mod update;
 

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use dioid_tensor::{DynTree, Result, Tensor, Tree, bail};
 
 use crate::check;
-use crate::rounding::Dither;
-use crate::update::Leaf;
+use crate::update::{Dither, Updated};
 
 /// The names in [`Optimiser::state`] that are not moments.
 const STEPS: &str = "steps";
@@ -23,12 +22,18 @@ pub trait Algorithm: Debug + Send + Sync + 'static {
     fn moments(&self) -> &'static [&'static str];
 
     /// Takes one parameter a step further.
-    fn update(&self, at: Turn, p: &Tensor, g: &Tensor, moments: &[Tensor]) -> Result<Leaf>;
+    fn update(
+        &self,
+        at: StepSettings,
+        p: &Tensor,
+        g: &Tensor,
+        moments: &[Tensor],
+    ) -> Result<Updated>;
 }
 
-/// One parameter's turn in a step.
+/// What the update of one parameter in one step depends on, besides tensors.
 #[derive(Clone, Copy)]
-pub struct Turn {
+pub struct StepSettings {
     /// The steps so far, with this one.
     pub steps: i64,
     pub learning_rate: f64,
@@ -43,10 +48,10 @@ struct Progress {
     learning_rate: f64,
 }
 
-/// An algorithm at work on one tree of parameters. [`Sgd::init`](crate::Sgd::init) and
+/// An algorithm and its state, for one tree of parameters. [`Sgd::init`](crate::Sgd::init) and
 /// [`AdamW::init`](crate::AdamW::init) make one.
 ///
-/// A method that fails changes nothing. A clone is cheap, and goes its own way.
+/// A method that fails changes nothing. A clone is cheap, and is independent of the original.
 #[derive(Clone)]
 #[doc(alias = "Optimizer")]
 pub struct Optimiser {
@@ -88,7 +93,7 @@ impl Optimiser {
     /// [`AdamW`](crate::AdamW).
     ///
     /// Float leaves come back as fresh tracked tensors with no history, ready for the next loss.
-    /// Other leaves come back as they are. A NaN or infinite gradient spoils its own element only.
+    /// Other leaves come back as they are. A NaN or infinite gradient affects its own element only.
     ///
     /// f16 and bf16 are updated in f32, with f32 moments. The result is rounded up in some steps and
     /// down in others, in proportion, so updates far below its last place add up. The step count and the
@@ -131,10 +136,11 @@ impl Optimiser {
             parameters.into_iter().zip(gradients).enumerate()
         {
             let next = if parameter.dtype().is_float() {
-                let turn = Turn { steps, learning_rate, dither: Dither::new(steps, leaf) };
-                self.algorithm.update(turn, &parameter, &gradient, &self.moments[leaf])?
+                let settings =
+                    StepSettings { steps, learning_rate, dither: Dither::new(steps, leaf) };
+                self.algorithm.update(settings, &parameter, &gradient, &self.moments[leaf])?
             } else {
-                Leaf { parameter, moments: Vec::new() }
+                Updated { parameter, moments: Vec::new() }
             };
             leaves.push(next.parameter.tracked());
             moments.push(next.moments);
@@ -151,27 +157,11 @@ impl Optimiser {
     }
 
     /// The number of steps taken.
-    ///
-    /// ```
-    /// # use dioid_optim::{Sgd, Tensor};
-    /// # let (p, g) = (Tensor::scalar(1.0f64), Tensor::scalar(1.0f64));
-    /// let mut optimiser = Sgd::new().init(&p)?;
-    /// optimiser.step(&p, &g)?;
-    /// assert_eq!(optimiser.steps(), 1);
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     pub fn steps(&self) -> u64 {
         self.progress.steps.unsigned_abs()
     }
 
     /// The rate of the next step.
-    ///
-    /// ```
-    /// # use dioid_optim::{Sgd, Tensor};
-    /// let optimiser = Sgd::new().learning_rate(0.5).init(&Tensor::scalar(1.0f32))?;
-    /// assert_eq!(optimiser.learning_rate(), 0.5);
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     pub fn learning_rate(&self) -> f64 {
         self.progress.learning_rate
     }

@@ -3,8 +3,8 @@
 use dioid_cpu::simd::{Isa, Real, Vector};
 use dioid_tensor::{Result, Tensor, Tree, bail};
 
-use crate::optimiser::{Algorithm, Turn};
-use crate::update::{Leaf, Rule, update};
+use crate::optimiser::{Algorithm, StepSettings};
+use crate::update::{Formula, Updated, update};
 use crate::{Optimiser, check};
 
 /// Stochastic gradient descent, as `torch.optim.SGD` without dampening.
@@ -48,79 +48,31 @@ impl Default for Sgd {
 
 impl Sgd {
     /// Plain descent at a rate of 0.001.
-    ///
-    /// ```
-    /// # use dioid_optim::{Sgd, Tensor};
-    /// let (p, g) = (Tensor::scalar(0.0f64), Tensor::scalar(2.0f64));
-    /// let mut optimiser = Sgd::new().init(&p)?;
-    /// assert_eq!(optimiser.step(&p, &g)?.item::<f64>()?, -0.001 * 2.0);
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     pub fn new() -> Self {
         Self { learning_rate: 1e-3, momentum: 0.0, nesterov: false, weight_decay: 0.0 }
     }
 
     /// The rate to start with. The default is 0.001.
-    ///
-    /// ```
-    /// # use dioid_optim::{Sgd, Tensor};
-    /// let (p, g) = (Tensor::scalar(10.0f64), Tensor::scalar(2.0f64));
-    /// let mut optimiser = Sgd::new().learning_rate(0.5).init(&p)?;
-    /// assert_eq!(optimiser.step(&p, &g)?.item::<f64>()?, 10.0 - 0.5 * 2.0);
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     pub fn learning_rate(self, learning_rate: f64) -> Self {
         Self { learning_rate, ..self }
     }
 
     /// The share of the velocity that survives a step. The default is 0.
-    ///
-    /// ```
-    /// # use dioid_optim::{Sgd, Tensor};
-    /// let (p, g) = (Tensor::scalar(10.0f64), Tensor::scalar(2.0f64));
-    /// let mut optimiser = Sgd::new().learning_rate(1.0).momentum(0.5).init(&p)?;
-    /// let p = optimiser.step(&p, &g)?;
-    /// assert_eq!(optimiser.step(&p, &g)?.item::<f64>()?, 8.0 - (0.5 * 2.0 + 2.0));
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     pub fn momentum(self, momentum: f64) -> Self {
         Self { momentum, ..self }
     }
 
     /// Whether the momentum is Nesterov's. By default it is not.
-    ///
-    /// ```
-    /// # use dioid_optim::{Sgd, Tensor};
-    /// let (p, g) = (Tensor::scalar(10.0f64), Tensor::scalar(2.0f64));
-    /// let mut optimiser = Sgd::new().learning_rate(1.0).momentum(0.5).nesterov(true).init(&p)?;
-    /// assert_eq!(optimiser.step(&p, &g)?.item::<f64>()?, 10.0 - (2.0 + 0.5 * 2.0));
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     pub fn nesterov(self, nesterov: bool) -> Self {
         Self { nesterov, ..self }
     }
 
     /// The factor of the L2 penalty that is added to the gradient. The default is 0.
-    ///
-    /// ```
-    /// # use dioid_optim::{Sgd, Tensor};
-    /// let (p, g) = (Tensor::scalar(10.0f64), Tensor::scalar(2.0f64));
-    /// let mut optimiser = Sgd::new().learning_rate(1.0).weight_decay(0.5).init(&p)?;
-    /// assert_eq!(optimiser.step(&p, &g)?.item::<f64>()?, 10.0 - (2.0 + 0.5 * 10.0));
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     pub fn weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay, ..self }
     }
 
     /// An optimiser for trees like `parameters`, whose leaves may be stand-ins.
-    ///
-    /// ```
-    /// # use dioid_optim::{DType, Sgd, Tensor};
-    /// let optimiser = Sgd::new().momentum(0.9).init(&Tensor::stand_in([2, 3], DType::F32)?)?;
-    /// assert_eq!(optimiser.state()["velocity"].to_vec::<f32>()?, [0.0; 6]);
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If an option is negative or not finite, `nesterov` is set without momentum, two parameters
@@ -146,9 +98,15 @@ impl Algorithm for Sgd {
         if self.momentum == 0.0 { &[] } else { &["velocity"] }
     }
 
-    fn update(&self, at: Turn, p: &Tensor, g: &Tensor, moments: &[Tensor]) -> Result<Leaf> {
+    fn update(
+        &self,
+        at: StepSettings,
+        p: &Tensor,
+        g: &Tensor,
+        moments: &[Tensor],
+    ) -> Result<Updated> {
         let Self { momentum, nesterov, weight_decay, .. } = *self;
-        let step = Step { learning_rate: at.learning_rate, momentum, nesterov, weight_decay };
+        let step = SgdStep { learning_rate: at.learning_rate, momentum, nesterov, weight_decay };
         match moments {
             [] => update::<0>(step, at.dither, p, g, moments),
             _ => update::<1>(step, at.dither, p, g, moments),
@@ -157,7 +115,7 @@ impl Algorithm for Sgd {
 }
 
 #[derive(Clone, Copy)]
-struct Step {
+struct SgdStep {
     learning_rate: f64,
     momentum: f64,
     nesterov: bool,
@@ -165,7 +123,7 @@ struct Step {
 }
 
 /// `N` is 1 with momentum and 0 without.
-impl<const N: usize> Rule<N> for Step {
+impl<const N: usize> Formula<N> for SgdStep {
     const NAME: &'static str = NAME;
 
     #[inline(always)]

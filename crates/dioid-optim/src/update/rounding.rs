@@ -18,8 +18,6 @@
 use dioid_cpu::dispatch;
 use dioid_cpu::simd::{Level, Real};
 use dioid_tensor::DType;
-#[cfg(feature = "cuda")]
-use dioid_tensor::{Result, Tensor};
 
 /// The fractional parts of `φ`, `√2` and `√3`, in units of 2⁻³².
 const PER_STEP: u32 = 0x9E37_79B9;
@@ -28,14 +26,14 @@ const PER_LEAF: u32 = 0xBB67_AE85;
 
 /// The numbers of f16 or bf16.
 #[derive(Clone, Copy)]
-struct Format {
-    fraction_bits: u32,
-    least_normal: f32,
-    greatest: f32,
+pub struct Format {
+    pub fraction_bits: u32,
+    pub least_normal: f32,
+    pub greatest: f32,
 }
 
 impl Format {
-    fn of(dtype: DType) -> Self {
+    pub fn of(dtype: DType) -> Self {
         // By name, since the variants exist only with a feature of another crate.
         if dtype.name() == "f16" {
             Self { fraction_bits: 10, least_normal: 1.0 / 16384.0, greatest: 65504.0 }
@@ -48,7 +46,7 @@ impl Format {
 
 /// The phase of a parameter's first element in one step, in units of 2⁻³².
 #[derive(Clone, Copy)]
-pub struct Dither(u32);
+pub struct Dither(pub(super) u32);
 
 impl Dither {
     pub fn new(step: i64, leaf: usize) -> Self {
@@ -77,37 +75,5 @@ impl Dither {
                 *slot = T::of(f64::from(if value.abs() < greatest { rounded } else { value }));
             }
         });
-    }
-
-    /// The same by basic operations, for a device.
-    #[cfg(feature = "cuda")]
-    pub fn round_tensor(self, x: &Tensor, dtype: DType) -> Result<Tensor> {
-        let Format { fraction_bits, least_normal, greatest } = Format::of(dtype);
-        let epsilon = 0.5f64.powi(fraction_bits as i32);
-        let nearest = |x: Tensor| x.to_dtype(dtype)?.widened();
-        // This is from 5/8 to 5/4 of the gap on either side, so a step of it rounds to the neighbour.
-        let gap = |x: &Tensor| (x * (0.625 * epsilon))?.maximum(f64::from(least_normal) * epsilon);
-
-        let size = x.abs()?;
-        let near = nearest(size.clone())?;
-        let below = near.gt(&size)?.select(nearest((&near - gap(&near))?), &near)?;
-        let above = nearest((&below + gap(&below))?)?;
-        let needed = ((&above - &below)? * self.shares_needed(x))?;
-        let rounded = (&size - &below)?.ge(needed)?.select(above, below)?;
-        size.lt(f64::from(greatest))?.select(x.lt(0)?.select(rounded.neg(), &rounded), x)
-    }
-
-    /// `1 - phase` for each element of `like`. Only one row and one column of phases are uploaded.
-    #[cfg(feature = "cuda")]
-    fn shares_needed(self, like: &Tensor) -> Result<Tensor> {
-        let width = like.len().isqrt().max(1);
-        let phases = |first: Self, stride: usize, count: usize| {
-            let phase = |index| f64::from(first.skip(index * stride).0) / 2f64.powi(32);
-            Tensor::from_vec((0..count).map(phase).collect(), [count])?.to_device(like.device())
-        };
-        let rows = phases(self, width, like.len().div_ceil(width))?.unsqueeze(1)?;
-        let sums = (rows + phases(Self(0), 1, width))?;
-        let shares = ((sums.floor()? + 1)? - &sums)?.to_dtype(like.dtype())?;
-        shares.reshape([shares.len()])?.slice(0, ..like.len())?.reshape(like.shape())
     }
 }
