@@ -1,6 +1,6 @@
 //! Prefix sums under any associative operation.
 
-use dioid_graph::internal::Unrolled;
+use dioid_graph::internal::{TryVec, Unrolled};
 use dioid_tensor::internal::{describe, resolve_axis};
 use dioid_tensor::{Result, Tensor, Tree, bail};
 
@@ -30,6 +30,15 @@ pub fn associative_scan<X: Tree>(xs: &X, op: impl Fn(X, X) -> Result<X>) -> Resu
 }
 
 /// An [`associative_scan`] with options.
+///
+/// ```
+/// use dioid_flow::{AssociativeScan, Tensor};
+///
+/// let xs = Tensor::from_vec(vec![1i64, 2, 10, 20], [2, 2])?;
+/// let sums = AssociativeScan::new().axis(-1).reverse(true).run(&xs, |a, b| a + b)?;
+/// assert_eq!(sums.to_vec::<i64>()?, [3, 2, 30, 20]);
+/// # Ok::<(), dioid_flow::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct AssociativeScan {
@@ -39,57 +48,32 @@ pub struct AssociativeScan {
 
 impl AssociativeScan {
     /// The options of [`associative_scan`].
-    ///
-    /// ```
-    /// # use dioid_flow::{AssociativeScan, Tensor};
-    /// let sums = AssociativeScan::new().run(&Tensor::arange(4)?, |a, b| a + b)?;
-    /// assert_eq!(sums.to_vec::<i64>()?, [0, 1, 3, 6]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn new() -> Self {
         Self::default()
     }
 
     /// The axis to run along, which is 0 by default. A negative one counts from the end of the
     /// first leaf.
-    ///
-    /// ```
-    /// # use dioid_flow::{AssociativeScan, Tensor};
-    /// let xs = Tensor::from_vec(vec![1i64, 2, 10, 20], [2, 2])?;
-    /// let sums = AssociativeScan::new().axis(-1).run(&xs, |a, b| a + b)?;
-    /// assert_eq!(sums.to_vec::<i64>()?, [1, 3, 10, 30]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn axis(self, axis: isize) -> Self {
         Self { axis, ..self }
     }
 
     /// Whether to start at the end: `ys[i] = op(ys[i + 1], xs[i])`. The left operand is still the part
     /// that was scanned first.
-    ///
-    /// ```
-    /// # use dioid_flow::{AssociativeScan, Tensor};
-    /// let sums = AssociativeScan::new().reverse(true).run(&Tensor::arange(4)?, |a, b| a + b)?;
-    /// assert_eq!(sums.to_vec::<i64>()?, [6, 6, 5, 3]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn reverse(self, reverse: bool) -> Self {
         Self { reverse, ..self }
     }
 
     /// As [`associative_scan`], with these options. The result has the shapes and dtypes of `xs`.
     ///
-    /// ```
-    /// # use dioid_flow::{AssociativeScan, Tensor};
-    /// let xs = Tensor::from_vec(vec![2i64, 1, 5, 3], [4])?;
-    /// let highest = AssociativeScan::new().run(&xs, |a, b| a.maximum(b))?;
-    /// assert_eq!(highest.to_vec::<i64>()?, [2, 2, 5, 5]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As [`associative_scan`].
     pub fn run<X: Tree>(&self, xs: &X, op: impl Fn(X, X) -> Result<X>) -> Result<X> {
+        self.run_trees(xs, &op)
+    }
+
+    /// This is compiled once for each choice of tree, however many operations there are.
+    fn run_trees<X: Tree>(&self, xs: &X, op: &dyn Fn(X, X) -> Result<X>) -> Result<X> {
         let axis = self.checked_axis(&xs.named_leaves())?;
         let mut calls = Unrolled::new(OP);
         let mut combine = |left: Vec<Tensor>, right| {
@@ -102,10 +86,13 @@ impl AssociativeScan {
                 Ok(result.leaves())
             })
         };
-        let turn = |leaves: Vec<Tensor>| {
-            if self.reverse { each(&leaves, |leaf| leaf.flip(axis)) } else { Ok(leaves) }
-        };
-        xs.with_leaves(turn(prefixes(turn(xs.leaves())?, axis, &mut combine)?)?)
+        let ys = prefixes(self.in_order(xs.leaves(), axis)?, axis, &mut combine)?;
+        xs.with_leaves(self.in_order(ys, axis)?)
+    }
+
+    /// The leaves with the end that is scanned first in front, or back again.
+    fn in_order(&self, leaves: Vec<Tensor>, axis: isize) -> Result<Vec<Tensor>> {
+        if self.reverse { each(&leaves, &|leaf| leaf.flip(axis)) } else { Ok(leaves) }
     }
 
     fn checked_axis(&self, leaves: &[(String, Tensor)]) -> Result<isize> {
@@ -115,22 +102,17 @@ impl AssociativeScan {
         let axis = resolve_axis(OP, self.axis, first.rank()).ok();
         for (path, leaf) in leaves {
             let Some(axis) = axis.filter(|&axis| axis < leaf.rank()) else {
-                let axis = axis.map_or(self.axis, |axis| axis as isize);
-                bail!(
-                    Shape,
-                    OP,
-                    "axis {axis} is out of range for {}, which has rank {}",
-                    describe("xs", path),
-                    leaf.rank()
-                );
+                let (axis, rank) = (axis.map_or(self.axis, |axis| axis as isize), leaf.rank());
+                let name = describe("xs", path);
+                bail!(Shape, OP, "axis {axis} is out of range for {name}, which has rank {rank}");
             };
-            let (size, common) = (leaf.shape()[axis], first.shape()[axis]);
-            if size != common {
+            let (size, due) = (leaf.shape()[axis], first.shape()[axis]);
+            if size != due {
                 let [name, first] = [path, first_path].map(|path| describe("xs", path));
                 bail!(
                     Shape,
                     OP,
-                    "{name} has size {size} on axis {axis} but {first} has size {common}"
+                    "{name} has size {size} on axis {axis} but {first} has size {due}"
                 );
             }
         }
@@ -140,8 +122,8 @@ impl AssociativeScan {
 
 type Combine<'a> = dyn FnMut(Vec<Tensor>, Vec<Tensor>) -> Result<Vec<Tensor>> + 'a;
 
-fn each(leaves: &[Tensor], f: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
-    leaves.iter().map(f).collect()
+fn each(leaves: &[Tensor], f: &dyn Fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
+    leaves.iter().map(f).try_vec()
 }
 
 /// Ladner and Fischer's scheme: scanning the pairs gives the odd positions, and each even one is
@@ -151,18 +133,18 @@ fn prefixes(xs: Vec<Tensor>, axis: isize, combine: &mut Combine<'_>) -> Result<V
     if len < 2 {
         return Ok(xs);
     }
-    let alternate = |start: usize, end: usize| each(&xs, |x| x.slice_step(axis, start..end, 2));
+    let alternate = |start: usize, end: usize| each(&xs, &|x| x.slice_step(axis, start..end, 2));
     let odd = prefixes(combine(alternate(0, len - 1)?, alternate(1, len)?)?, axis, combine)?;
     let pairs = (len - 1) / 2;
-    let before = each(&odd, |odd| odd.slice(axis, ..pairs))?;
+    let before = each(&odd, &|odd| odd.slice(axis, ..pairs))?;
     let even =
         if pairs > 0 { combine(before.clone(), alternate(2, len)?)? } else { before.clone() };
 
-    let weave = |leaf: usize| {
+    let interleave = |leaf: usize| {
         let mut shape = xs[leaf].shape().to_vec();
         shape[axis as usize] = 2 * pairs;
         let middle = Tensor::stack(&[&before[leaf], &even[leaf]], axis + 1)?.reshape(shape)?;
         Tensor::concat(&[xs[leaf].slice(axis, ..1)?, middle, odd[leaf].slice(axis, pairs..)?], axis)
     };
-    (0..xs.len()).map(weave).collect()
+    (0..xs.len()).map(interleave).try_vec()
 }

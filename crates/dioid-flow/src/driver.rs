@@ -44,7 +44,7 @@ pub fn check_successor<T: Tree>(
 
 /// The leaves that a loop is given, or those that one of its steps is.
 #[derive(Default)]
-pub struct Leaves {
+pub struct LoopLeaves {
     pub carry: Vec<Tensor>,
     /// The sequences, or one slice of each.
     pub xs: Vec<Tensor>,
@@ -52,7 +52,7 @@ pub struct Leaves {
     pub args: Vec<Tensor>,
 }
 
-impl Leaves {
+impl LoopLeaves {
     /// All of them, in the order of the fields.
     pub fn concat(&self) -> Vec<Tensor> {
         [&self.carry[..], &self.xs, &self.args].concat()
@@ -67,7 +67,7 @@ impl Leaves {
 }
 
 /// A body on leaves, which gives the new carry and `y`.
-pub type BodyFn<'a, Y> = dyn Fn(Leaves) -> Result<(Vec<Tensor>, Y)> + Sync + 'a;
+pub type BodyFn<'a, Y> = dyn Fn(LoopLeaves) -> Result<(Vec<Tensor>, Y)> + Sync + 'a;
 
 /// A loop over leaves.
 #[derive(Default)]
@@ -81,7 +81,7 @@ pub struct Driver<'a> {
     pub scheduler: Option<&'a dyn Scheduler>,
     /// It applies only if one record serves every step.
     pub repair: Option<Repair>,
-    pub leaves: Leaves,
+    pub leaves: LoopLeaves,
 }
 
 impl Driver<'_> {
@@ -106,7 +106,7 @@ impl Driver<'_> {
         y: DynTree,
         f: &BodyFn<'_, DynTree>,
     ) -> Result<Vec<Tensor>> {
-        let (Leaves { carry, xs, .. }, inputs) = (&self.leaves, self.leaves.concat());
+        let (LoopLeaves { carry, xs, .. }, inputs) = (&self.leaves, self.leaves.concat());
         let stepwise = first.read_values() || (self.stepwise && !first.meets_stand_ins(&inputs));
         if self.length == 0 || !stepwise {
             first.repair = self.repair;
@@ -145,7 +145,7 @@ impl Driver<'_> {
 
     /// What the body is given at one step. Those are stand-ins if there is no step.
     fn arguments<'a>(&'a self, carry: &'a [Tensor], visit: usize) -> Result<Vec<Argument<'a>>> {
-        let (Leaves { xs, args, .. }, mut arguments) = (&self.leaves, Vec::new());
+        let (LoopLeaves { xs, args, .. }, mut arguments) = (&self.leaves, Vec::new());
         for (leaves, is_sliced) in [(carry, false), (xs, true), (args, false)] {
             for origin in leaves {
                 let mut value = Argument::from(origin).value;

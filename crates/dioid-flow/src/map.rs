@@ -2,7 +2,7 @@
 
 use dioid_tensor::{Result, Tensor, Tree, bail};
 
-use crate::driver::{Driver, Leaves, common_length};
+use crate::driver::{Driver, LoopLeaves, common_length};
 
 /// Applies `f` to each slice of `xs` along the first axis, and stacks the results.
 ///
@@ -40,43 +40,17 @@ pub struct Map {
 
 impl Map {
     /// The options of [`map`].
-    ///
-    /// ```
-    /// # use dioid_flow::{Map, Tensor};
-    /// let ys = Map::new().run(&Tensor::arange(3)?, |x| x * 2)?;
-    /// assert_eq!(ys.to_vec::<i64>()?, [0, 2, 4]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Whether to call the body for every slice, even if it reads no values. It is far slower, and
     /// whatever the body computes from captured tensors alone is kept once for each slice.
-    ///
-    /// ```
-    /// # use std::sync::atomic::{AtomicUsize, Ordering};
-    /// # use dioid_flow::{Map, Tensor};
-    /// let calls = AtomicUsize::new(0);
-    /// Map::new().stepwise(true).run(&Tensor::arange(3)?, |x| {
-    ///     calls.fetch_add(1, Ordering::Relaxed);
-    ///     x * 2
-    /// })?;
-    /// assert_eq!(calls.into_inner(), 3);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn stepwise(self, stepwise: bool) -> Self {
         Self { stepwise }
     }
 
     /// As [`map`], with these options.
-    ///
-    /// ```
-    /// # use dioid_flow::{Map, Tensor};
-    /// let xs = Tensor::from_vec(vec![1i64, 2, 10, 20], [2, 2])?;
-    /// assert_eq!(Map::new().run(&xs, |row| row.sum_all())?.to_vec::<i64>()?, [3, 30]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`map`].
@@ -133,7 +107,7 @@ impl Map {
             Some(length) => length,
         };
         let xs = xs.into_iter().map(|(_, leaf)| leaf).collect();
-        let leaves = Leaves { carry: Vec::new(), xs, args };
+        let leaves = LoopLeaves { carry: Vec::new(), xs, args };
         Ok(Driver { op: "map", length, stepwise: self.stepwise, leaves, ..Driver::default() })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dioid_graph::internal::Scheduler;
 use dioid_tensor::{Result, Tensor, Tree, bail};
 
-use crate::driver::{Driver, Leaves, check_successor, common_length};
+use crate::driver::{Driver, LoopLeaves, check_successor, common_length};
 
 /// Runs `f` along the first axis of `xs`, carrying a state, and gives the last carry and the stacked
 /// outputs.
@@ -63,27 +63,11 @@ pub struct Scan {
 
 impl Scan {
     /// The options of [`scan`].
-    ///
-    /// ```
-    /// # use dioid_flow::{Scan, Tensor};
-    /// let (zero, xs) = (Tensor::scalar(0i64), Tensor::arange(4)?);
-    /// let (total, ()) = Scan::new().run(zero, &xs, |sum, x| Ok(((sum + x)?, ())))?;
-    /// assert_eq!(total.item::<i64>()?, 6);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn new() -> Self {
         Self::default()
     }
 
     /// The number of steps. It is needed if `xs` has no leaf, and must otherwise agree with `xs`.
-    ///
-    /// ```
-    /// # use dioid_flow::{Scan, Tensor};
-    /// let one = Tensor::scalar(1i64);
-    /// let (_, powers) = Scan::new().length(4).run(one, &(), |x, ()| Ok(((&x * 2)?, x)))?;
-    /// assert_eq!(powers.to_vec::<i64>()?, [1, 2, 4, 8]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn length(self, length: usize) -> Self {
         Self { length: Some(length), ..self }
     }
@@ -102,18 +86,6 @@ impl Scan {
     }
 
     /// Whether to call the body for every step, even if it reads no values. It is far slower.
-    ///
-    /// ```
-    /// # use std::sync::atomic::{AtomicUsize, Ordering};
-    /// # use dioid_flow::{Scan, Tensor};
-    /// let calls = AtomicUsize::new(0);
-    /// Scan::new().stepwise(true).run(Tensor::scalar(0i64), &Tensor::arange(3)?, |sum, x| {
-    ///     calls.fetch_add(1, Ordering::Relaxed);
-    ///     Ok(((sum + x)?, ()))
-    /// })?;
-    /// assert_eq!(calls.into_inner(), 3);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn stepwise(self, stepwise: bool) -> Self {
         Self { stepwise, ..self }
     }
@@ -140,14 +112,6 @@ impl Scan {
     }
 
     /// As [`scan`], with these options.
-    ///
-    /// ```
-    /// # use dioid_flow::{Scan, Tensor};
-    /// let (zero, xs) = (Tensor::scalar(0i64), Tensor::from_vec(vec![1i64, 4, 9], [3])?);
-    /// let (last, rises) = Scan::new().run(zero, &xs, |old, x| Ok((x.clone(), (x - old)?)))?;
-    /// assert_eq!((last.item::<i64>()?, rises.to_vec::<i64>()?), (9, vec![1, 3, 5]));
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`scan`], and if [`length`](Self::length) is missing or wrong.
@@ -224,7 +188,7 @@ impl Scan {
             on_stand_ins: self.on_stand_ins,
             scheduler: self.scheduler.as_deref(),
             repair: None,
-            leaves: Leaves { carry, xs: xs.into_iter().map(|(_, leaf)| leaf).collect(), args },
+            leaves: LoopLeaves { carry, xs: xs.into_iter().map(|(_, leaf)| leaf).collect(), args },
         })
     }
 }

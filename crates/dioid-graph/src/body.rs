@@ -6,10 +6,9 @@ use dioid_cpu::parallel::ELEMENT_WORK;
 use dioid_tensor::internal::{Moment, Record, Recorder, adopt};
 use dioid_tensor::{Result, Tensor, bail};
 
-use crate::call::Call;
 use crate::keys::fold_step;
-use crate::pullback::Repair;
-use crate::records::{borrowed, close, like};
+use crate::operations::{Call, Repair};
+use crate::records::{TryVec, borrowed, close, like};
 
 /// What a closure gets in place of one of the caller's tensors.
 pub struct Argument<'a> {
@@ -41,7 +40,7 @@ fn enter(
     recorder: &Recorder,
     arguments: &mut dyn Iterator<Item = Argument<'_>>,
 ) -> Result<Vec<Tensor>> {
-    arguments.map(|Argument { origin, value }| recorder.stand_for(op, origin, &value)).collect()
+    arguments.map(|Argument { origin, value }| recorder.stand_for(op, origin, &value)).try_vec()
 }
 
 /// One call of a closure.
@@ -105,12 +104,8 @@ impl Body {
     pub fn work(&self) -> usize {
         /// The work of applying and recording an operation.
         const FIXED: usize = 1 << 15;
-        let each = self
-            .record
-            .values
-            .iter()
-            .map(|value| value.len().saturating_mul(ELEMENT_WORK).saturating_add(FIXED));
-        each.fold(0, usize::saturating_add)
+        let work = |value: &Tensor| value.len().saturating_mul(ELEMENT_WORK).saturating_add(FIXED);
+        self.record.values.iter().map(work).fold(0, usize::saturating_add)
     }
 
     /// Refuses a record that will serve so many `steps`, if the closure applied a sampled product to captured

@@ -1,4 +1,4 @@
-//! A record as one operation, which keeps only its inputs and recomputes the rest.
+//! Running and differentiating a [`Call`].
 
 use std::sync::Arc;
 
@@ -6,22 +6,14 @@ use dioid_tensor::internal::{KeyContext, Planning, Record, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 
+use crate::activity::Activity;
 use crate::keys;
-use crate::paths::Activity;
-use crate::pullback::{Gradients, Repair, pull, set_gradients};
-use crate::records::{borrowed, chosen, close, like, record};
+use crate::operations::{Call, Gradients};
+use crate::pullback::{Seed, pull, set_gradients, wanted_inputs};
+use crate::records::{TryVec, borrowed, chosen, close, like, record};
 
 /// The name of a call that repeats another operation's work, for its gradient.
 const RECOMPUTE: &str = "recompute";
-
-/// A record as one operation.
-#[derive(Clone)]
-pub struct Call {
-    pub(crate) name: &'static str,
-    /// Its captures, if any, are untracked constants.
-    pub body: Record,
-    pub(crate) repair: Option<Repair>,
-}
 
 /// `f(inputs)` as one operation. `f` is given stand-ins, and takes nothing but numbers from around it.
 pub fn apply_as_call(
@@ -56,19 +48,19 @@ pub fn gradients_of(
 /// computed on the way either.
 fn gradients(body: &Record, cx: &BackwardContext<'_>) -> Result<Gradients> {
     let (mut inputs, cotangents, count) = (cx.all_inputs()?, cx.cotangents(), cx.input_count());
-    let wanted: Vec<_> = (0..count).map(|input| cx.wants(input)).collect();
-    let activity = Activity::new(body, &wanted);
-    let reached = activity.paths(|output| cotangents[output].is_some()).arguments();
+    let activity = Activity::new(body, &wanted_inputs(cx));
+    let reached = activity.paths(&|output| cotangents[output].is_some()).arguments();
     let (targets, mut gradients) = (chosen(count, &|input| reached[input]), vec![None; count]);
     if targets.is_empty() {
         return Ok(gradients);
     }
-    let seeded = chosen(cotangents.len(), &|at| cotangents[at].is_some() && activity.moves(at));
+    let seeded = chosen(cotangents.len(), &|at| cotangents[at].is_some() && activity.is_active(at));
     inputs.extend(seeded.iter().filter_map(|&output| cotangents[output].clone()));
 
     let mut backward = record(&inputs, |arguments| {
         let (arguments, cotangents) = arguments.split_at(count);
-        pull(body, arguments, &targets, seeded.iter().copied().zip(cotangents.iter().cloned()))
+        let mut seeds = seeded.iter().copied().zip(cotangents.iter().cloned()).map(Seed::from);
+        pull(body, arguments, &targets, &mut seeds)
     })?;
     inputs.extend(close(&mut backward).iter().map(Tensor::bare));
     for (input, gradient) in targets.into_iter().zip(call(RECOMPUTE, backward, &inputs)?) {
@@ -90,12 +82,9 @@ impl Op for Call {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let inputs = cx.all_inputs().iter().map(Input::to_tensor).collect::<Result<Vec<_>>>()?;
+        let inputs = cx.all_inputs().iter().map(Input::to_tensor).try_vec()?;
         let results = self.body.replay(self.name, &inputs)?;
-        results
-            .iter()
-            .zip(cx.all_outputs())
-            .try_for_each(|(result, out)| result.as_input().copy_to(out))
+        results.iter().zip(cx.all_outputs()).try_for_each(|(y, out)| y.as_input().copy_to(out))
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {

@@ -3,15 +3,15 @@
 use std::fmt;
 
 use dioid_tensor::internal::{KeyContext, Record, Recorder, check_distinct_keys};
-use dioid_tensor::{Result, Tree, bail};
+use dioid_tensor::{Result, Tensor, Tree, bail};
 
-use crate::pullback::pull;
-use crate::records::{chosen, record};
+use crate::pullback::{Seed, pull};
+use crate::records::record;
 use crate::{Graph, keys};
 
 /// Calls `f` on `inputs`, and keeps the operations that it applies to them.
 ///
-/// The inputs may be real or [stand-ins](crate::Tensor::stand_in), on which nothing is computed. Any other
+/// The inputs may be real or [stand-ins](Tensor::stand_in), on which nothing is computed. Any other
 /// tensor that `f` uses becomes a constant, and still gets its gradient if it is tracked.
 ///
 /// ```
@@ -41,6 +41,19 @@ pub fn trace<X: Tree, Y: Tree>(
     Ok(Function { record, inputs: stand_ins(inputs)?, outputs: stand_ins(&outputs)? })
 }
 
+/// The gradients of all of `forward`'s arguments, from those and a cotangent for each result.
+fn vjp_record(forward: &Record, inputs: &[Tensor]) -> Result<Record> {
+    let count = forward.arguments.len();
+    let (wanted, seeded) = (vec![true; count], vec![true; forward.results.len()]);
+    let cx = KeyContext { inputs: &inputs[..count], wanted: &wanted, seeded: &seeded };
+    check_distinct_keys("vjp", &keys::of_record(forward, &cx)?)?;
+    record(inputs, |inputs| {
+        let (arguments, cotangents) = inputs.split_at(count);
+        let mut seeds = cotangents.iter().cloned().enumerate().map(Seed::from);
+        pull(forward, arguments, &Vec::from_iter(0..count), &mut seeds)
+    })
+}
+
 fn stand_ins<T: Tree>(tree: &T) -> Result<T> {
     tree.map_leaves(|leaf| Ok(leaf.to_stand_in()))
 }
@@ -55,37 +68,16 @@ pub struct Function<X, Y> {
 
 impl<X: Tree, Y: Tree> Function<X, Y> {
     /// Stand-ins for the inputs, with the traced shapes and dtypes.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// let f = trace(&Tensor::ones([2, 3], DType::F32)?, |x| x.sum(1))?;
-    /// assert_eq!((f.inputs().shape(), f.inputs().is_stand_in()), (&[2, 3][..], true));
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn inputs(&self) -> &X {
         &self.inputs
     }
 
     /// Stand-ins for the outputs, with the shapes and dtypes that [`run`](Self::run) gives.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// let f = trace(&Tensor::stand_in([2, 3], DType::F32)?, |x| x.argmax(1))?;
-    /// assert_eq!((f.outputs().shape(), f.outputs().dtype()), (&[2][..], DType::I64));
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn outputs(&self) -> &Y {
         &self.outputs
     }
 
     /// The operations, to list or to print.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// let f = trace(&Tensor::stand_in([3], DType::F32)?, |x| x.exp())?;
-    /// assert!(f.graph().to_string().contains("%1: f32[3] = exp(%0)"));
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn graph(&self) -> Graph {
         Graph::new(&self.record)
     }
@@ -104,12 +96,8 @@ impl<X: Tree, Y: Tree> Function<X, Y> {
     /// If `inputs` differ from the traced ones in structure, shape, dtype or settings, such as a
     /// layer's activation, or an operation fails.
     pub fn run(&self, inputs: &X) -> Result<Y> {
-        self.inputs.to_dyn().check_like(
-            "run",
-            "the traced input",
-            &inputs.to_dyn(),
-            "the input",
-        )?;
+        let traced = self.inputs.to_dyn();
+        traced.check_like("run", "the traced input", &inputs.to_dyn(), "the input")?;
         if !self.inputs.same_settings(inputs) {
             bail!(
                 Structure,
@@ -128,8 +116,8 @@ impl<X: Tree, Y: Tree> Function<X, Y> {
     /// use dioid_graph::{Tensor, trace};
     ///
     /// let (x, one) = (Tensor::scalar(3.0f32), Tensor::scalar(1.0f32));
-    /// let slope = trace(&x, |x| x.square())?.vjp()?;
-    /// assert_eq!(slope.run(&(x, one))?.item::<f32>()?, 6.0);
+    /// let derivative = trace(&x, |x| x.square())?.vjp()?;
+    /// assert_eq!(derivative.run(&(x, one))?.item::<f32>()?, 6.0);
     /// # Ok::<(), dioid_graph::Error>(())
     /// ```
     ///
@@ -138,19 +126,7 @@ impl<X: Tree, Y: Tree> Function<X, Y> {
     /// constant key.
     pub fn vjp(&self) -> Result<Function<(X, Y), X>> {
         let inputs = (stand_ins(&self.inputs)?, stand_ins(&self.outputs)?);
-        let [wanted, seeded] =
-            [&self.record.arguments, &self.record.results].map(|values| vec![true; values.len()]);
-        let cx = KeyContext { inputs: &inputs.0.leaves(), wanted: &wanted, seeded: &seeded };
-        check_distinct_keys("vjp", &keys::of_record(&self.record, &cx)?)?;
-        let record = record(&inputs.leaves(), |arguments| {
-            let (arguments, cotangents) = arguments.split_at(self.record.arguments.len());
-            pull(
-                &self.record,
-                arguments,
-                &chosen(arguments.len(), &|_| true),
-                cotangents.iter().cloned().enumerate(),
-            )
-        })?;
+        let record = vjp_record(&self.record, &inputs.leaves())?;
         Ok(Function { record, inputs, outputs: stand_ins(&self.inputs)? })
     }
 }

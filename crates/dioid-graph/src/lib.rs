@@ -19,6 +19,7 @@
 
 #![forbid(unsafe_code)]
 
+mod activity;
 mod body;
 mod call;
 mod function;
@@ -26,7 +27,7 @@ mod gate;
 mod keys;
 mod listing;
 mod loops;
-mod paths;
+mod operations;
 mod plan;
 mod print;
 mod pullback;
@@ -48,12 +49,15 @@ pub use listing::{Graph, Node, Value};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::body::{Argument, Body};
-    pub use crate::call::{Call, apply_as_call, differentiate, gradients_of};
+    pub use crate::call::{apply_as_call, differentiate, gradients_of};
     pub use crate::keys::Unrolled;
-    pub use crate::loops::{Collect, Loop, Reversal, Roles, Scheduler};
     #[cfg(feature = "cuda")]
-    pub use crate::plan::Replay;
-    pub use crate::pullback::{Gradients, Repair, pull_back, set_gradients};
-    pub use crate::records::{Values, borrowed, chosen, dependents, picked, record, rewrite};
+    pub use crate::loops::Replay;
+    pub use crate::loops::Reversal;
+    pub use crate::operations::{Call, Collect, Gradients, Loop, Repair, Roles, Scheduler};
+    pub use crate::pullback::{pull_back, set_gradients};
+    pub use crate::records::{
+        TryVec, Values, borrowed, chosen, dependents, is_linear, picked, record, rewrite,
+    };
     pub use crate::run::Runner;
 }

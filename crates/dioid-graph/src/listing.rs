@@ -5,7 +5,7 @@ use std::any::Any;
 use dioid_tensor::DType;
 use dioid_tensor::internal::Record;
 
-use crate::call::Call;
+use crate::operations::Call;
 
 /// The operations of a [`Function`](crate::Function), or of a loop's body.
 ///
@@ -105,40 +105,16 @@ impl Graph {
     }
 
     /// `main`, or for a body a name that is unique in its parent, such as `scan_0`.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// # let x = Tensor::stand_in([3], DType::F32)?;
-    /// assert_eq!(trace(&x, |x| x.exp())?.graph().name(), "main");
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn name(&self) -> &str {
         &self.name
     }
 
     /// The leaves of the input. A body's are those of its node's inputs, or their slices.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// # let x = Tensor::stand_in([3], DType::F32)?;
-    /// let graph = trace(&(x.clone(), x), |(a, b)| a + b)?.graph();
-    /// assert_eq!(graph.arguments().len(), 2);
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn arguments(&self) -> &[Value] {
         &self.arguments
     }
 
     /// The tensors and numbers that the function took from around it. A body has none.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// # let x = Tensor::stand_in([3], DType::F32)?;
-    /// let weights = Tensor::ones([2, 3], DType::F32)?;
-    /// let graph = trace(&x, |x| x * &weights)?.graph();
-    /// assert_eq!(graph.constants()[0].shape(), [2, 3]);
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn constants(&self) -> &[Value] {
         &self.constants
     }
@@ -157,14 +133,6 @@ impl Graph {
     }
 
     /// The leaves of the output.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// # let x = Tensor::stand_in([3], DType::F32)?;
-    /// let graph = trace(&x, |x| Ok((x.sin()?, x.cos()?)))?.graph();
-    /// assert_eq!(graph.results().len(), 2);
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn results(&self) -> &[Value] {
         &self.results
     }
@@ -172,39 +140,16 @@ impl Graph {
 
 impl Node {
     /// The operation's name.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// # let x = Tensor::stand_in([3], DType::F32)?;
-    /// assert_eq!(trace(&x, |x| x.tanh())?.graph().nodes()[0].name(), "tanh");
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn name(&self) -> &str {
         &self.name
     }
 
     /// What it reads. For a loop: the carry, `xs`, the arguments, then the captured tensors.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// # let x = Tensor::stand_in([3], DType::F32)?;
-    /// let graph = trace(&x, |x| x.exp())?.graph();
-    /// assert_eq!(graph.nodes()[0].inputs(), graph.arguments());
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn inputs(&self) -> &[Value] {
         &self.inputs
     }
 
-    /// What it makes, with its extra outputs if a gradient in this graph reads them.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// # let x = Tensor::stand_in([3], DType::F32)?;
-    /// let graph = trace(&x, |x| x.exp())?.graph();
-    /// assert_eq!(graph.nodes()[0].outputs(), graph.results());
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
+    /// What it makes, with its residuals if a gradient in this graph reads them.
     pub fn outputs(&self) -> &[Value] {
         &self.outputs
     }
@@ -229,38 +174,16 @@ impl Node {
 impl Value {
     /// A number that no other value has, in the whole graph and all its bodies. It is printed
     /// after `%`.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// # let x = Tensor::stand_in([3], DType::F32)?;
-    /// let graph = trace(&x, |x| x.exp())?.graph();
-    /// assert_eq!((graph.arguments()[0].id(), graph.results()[0].id()), (0, 1));
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn id(&self) -> usize {
         self.id
     }
 
     /// The size of each axis.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// let graph = trace(&Tensor::stand_in([2, 3], DType::F32)?, |x| x.sum(0))?.graph();
-    /// assert_eq!(graph.results()[0].shape(), [3]);
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
     /// The type of the elements.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// # let x = Tensor::stand_in([3], DType::F32)?;
-    /// assert_eq!(trace(&x, |x| x.gt(0))?.graph().results()[0].dtype(), DType::Bool);
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn dtype(&self) -> DType {
         self.dtype
     }

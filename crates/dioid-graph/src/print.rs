@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 
 use crate::{Graph, Node, Value};
 
-fn list(values: &[Value], show: impl Fn(&Value) -> String) -> String {
+fn list(values: &[Value], show: fn(&Value) -> String) -> String {
     values.iter().map(show).collect::<Vec<_>>().join(", ")
 }
 
@@ -37,13 +37,8 @@ impl Graph {
             writeln!(f, "{inner}{} = constant", typed(constant))?;
         }
         for node in self.nodes() {
-            write!(
-                f,
-                "{inner}{} = {}({})",
-                list(node.outputs(), typed),
-                title(node),
-                list(node.inputs(), named)
-            )?;
+            let (outputs, inputs) = (list(node.outputs(), typed), list(node.inputs(), named));
+            write!(f, "{inner}{outputs} = {}({inputs})", title(node))?;
             if let Some(body) = node.body() {
                 f.write_str(" with ")?;
                 body.write_text(f, &inner)?;
@@ -97,10 +92,8 @@ impl Dot {
         let mut makers = HashMap::new();
         for (values, role) in [(graph.arguments(), "argument"), (graph.constants(), "constant")] {
             for value in values {
-                makers.insert(
-                    value.id(),
-                    self.vertex(indent, &format!("{role} {}", named(value)), "ellipse"),
-                );
+                let vertex = self.vertex(indent, &format!("{role} {}", named(value)), "ellipse");
+                makers.insert(value.id(), vertex);
             }
         }
         for node in graph.nodes() {
@@ -112,10 +105,8 @@ impl Dot {
                 self.line(indent, format_args!("  label={};", quoted(body.name())));
                 let end = self.graph(body, &format!("{indent}  "));
                 self.line(indent, format_args!("}}"));
-                self.line(
-                    indent,
-                    format_args!("n{end} -> n{vertex} [style=dashed, ltail=cluster_{vertex}];"),
-                );
+                let style = format!("style=dashed, ltail=cluster_{vertex}");
+                self.line(indent, format_args!("n{end} -> n{vertex} [{style}];"));
             }
         }
         let end = self.vertex(indent, "return", "ellipse");
@@ -125,14 +116,8 @@ impl Dot {
 
     fn edges(&mut self, indent: &str, makers: &HashMap<usize, usize>, values: &[Value], to: usize) {
         for value in values {
-            self.line(
-                indent,
-                format_args!(
-                    "n{} -> n{to} [label={}];",
-                    makers[&value.id()],
-                    quoted(&typed(value))
-                ),
-            );
+            let (from, label) = (makers[&value.id()], quoted(&typed(value)));
+            self.line(indent, format_args!("n{from} -> n{to} [label={label}];"));
         }
     }
 }

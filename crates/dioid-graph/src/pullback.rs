@@ -1,13 +1,12 @@
 //! Differentiating a record.
 
-use std::sync::Arc;
-
 use dioid_tensor::internal::{Record, partial_vjp};
 use dioid_tensor::op::BackwardContext;
-use dioid_tensor::{Op, Result, Tensor, Tree};
+use dioid_tensor::{Result, Tensor, Tree};
 
 use crate::gate::gate;
-use crate::records::{picked, record};
+use crate::operations::Gradients;
+use crate::records::{TryVec, picked, record};
 
 /// The cotangent of one of a record's results.
 pub struct Seed {
@@ -29,7 +28,7 @@ pub fn pull(
     record: &Record,
     arguments: &[Tensor],
     targets: &[usize],
-    seeds: impl IntoIterator<Item = impl Into<Seed>>,
+    seeds: &mut dyn Iterator<Item = Seed>,
 ) -> Result<Vec<Tensor>> {
     let mut arguments = arguments.to_vec();
     targets.iter().for_each(|&target| arguments[target] = arguments[target].tracked());
@@ -41,7 +40,7 @@ pub fn pull(
         let gated = arguments.map_leaves(|argument| gate(argument, &used))?;
         Ok((record.replay("vjp", &gated)?.swap_remove(result), gate(&cotangent, &used)?))
     };
-    let roots = seeds.into_iter().map(Into::into).map(root).collect::<Result<_>>()?;
+    let roots = seeds.map(root).try_vec()?;
     partial_vjp(roots, &picked(&arguments, targets))
 }
 
@@ -62,12 +61,10 @@ pub fn pull_back(
     gradient.replay("vjp", &all)
 }
 
-/// The gradient of each of an operation's inputs, where it has one.
-pub type Gradients = Vec<Option<Tensor>>;
-
-/// A second look at the gradients that a loop's or a call's own rule found. It is given that
-/// operation, without this hook, and returns the gradients to use.
-pub type Repair = fn(Arc<dyn Op>, &BackwardContext<'_>, Gradients) -> Result<Gradients>;
+/// Whether each input's gradient is wanted.
+pub fn wanted_inputs(cx: &BackwardContext<'_>) -> Vec<bool> {
+    (0..cx.input_count()).map(|input| cx.wants(input)).collect()
+}
 
 /// Sets every input's gradient, or says that it has none.
 pub fn set_gradients(gradients: Gradients, cx: &mut BackwardContext<'_>) -> Result<()> {

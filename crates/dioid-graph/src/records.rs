@@ -25,7 +25,7 @@ pub fn rewrite(
 }
 
 fn tagged_stand_ins(recorder: &Recorder, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
-    arguments.iter().map(|like| recorder.argument("", &like.to_stand_in())).collect()
+    arguments.iter().map(|like| recorder.argument("", &like.to_stand_in())).try_vec()
 }
 
 fn pruned(recorder: Recorder, results: &[Tensor]) -> Result<Record> {
@@ -93,18 +93,14 @@ impl Values {
     /// With the arguments and the captures in place.
     pub fn new(record: &Record, arguments: &[Tensor]) -> Self {
         let mut values = Self(record.values.clone());
-        record
-            .arguments
-            .iter()
-            .zip(arguments)
-            .for_each(|(&value, given)| values[value] = given.clone());
+        values.set(record.arguments.iter().copied(), arguments.iter().cloned());
         record.captures.iter().for_each(|(value, capture)| values[*value] = capture.clone());
         values
     }
 
     /// The tensors of some values.
     pub fn get(&self, values: &[usize]) -> Vec<Tensor> {
-        values.iter().map(|&value| self[value].clone()).collect()
+        picked(&self.0, values)
     }
 
     /// Gives some values their tensors.
@@ -156,4 +152,30 @@ pub fn chosen(len: usize, flag: &dyn Fn(usize) -> bool) -> Vec<usize> {
 /// The items at some indices.
 pub fn picked<T: Clone>(all: &[T], indices: &[usize]) -> Vec<T> {
     indices.iter().map(|&index| all[index].clone()).collect()
+}
+
+/// Whether a step is linear in its float inputs, taken together.
+pub fn is_linear(record: &Record, step: &Step) -> bool {
+    let is_float = |&value: &usize| record.values[value].dtype().is_float();
+    step.op.planning().is_linear(&step.inputs.iter().map(is_float).collect::<Vec<_>>())
+}
+
+/// `collect` for an iterator of results, whose loop is compiled once for each type of item. The standard
+/// one is compiled at each of its many calls, and none of those is in a loop's steps.
+pub trait TryVec<T>: Iterator<Item = Result<T>> + Sized {
+    /// All the items, or the first error.
+    fn try_vec(mut self) -> Result<Vec<T>> {
+        try_vec(self.size_hint().0, &mut || self.next())
+    }
+}
+
+impl<T, I: Iterator<Item = Result<T>>> TryVec<T> for I {}
+
+#[inline(never)]
+fn try_vec<T>(capacity: usize, next: &mut dyn FnMut() -> Option<Result<T>>) -> Result<Vec<T>> {
+    let mut items = Vec::with_capacity(capacity);
+    while let Some(item) = next() {
+        items.push(item?);
+    }
+    Ok(items)
 }

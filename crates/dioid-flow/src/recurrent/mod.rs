@@ -1,7 +1,6 @@
 //! The masked recurrent loop of Keras, as a scan.
 
 mod gradient;
-mod lengths;
 mod live;
 mod mask;
 mod options;
@@ -14,7 +13,7 @@ pub use self::mask::StepMask;
 use self::options::{OP, Options};
 use self::sequences::Sequences;
 use self::step::MaskedStep;
-use crate::driver::{Leaves, check_successor};
+use crate::driver::{LoopLeaves, check_successor};
 
 /// A loop over batches of sequences with a step of your own, masks and lengths: Keras's `rnn`.
 ///
@@ -61,16 +60,6 @@ pub struct RecurrentOutput<Y, S> {
 
 impl Recurrent {
     /// A loop that visits every step of batch-major inputs in order, and keeps all outputs.
-    ///
-    /// ```
-    /// # use dioid_flow::{Recurrent, Tensor};
-    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
-    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
-    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
-    /// let y = Recurrent::new().run(&x, zero, add)?;
-    /// assert_eq!(y.outputs.to_vec::<i64>()?, [1, 3, 6]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn new() -> Self {
         Self::default()
     }
@@ -80,21 +69,11 @@ impl Recurrent {
     /// Any other step leaves the states as they are and repeats the output before it, or gives zeros
     /// if there is none. It passes no gradient, whatever the inputs hold there. A `[B, T, W]` mask
     /// acts index by index along axis 1 of every state and output.
-    ///
-    /// ```
-    /// # use dioid_flow::{Recurrent, Tensor};
-    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
-    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
-    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
-    /// let y = Recurrent::new().mask(&x.ne(2)?).run(&x, zero, add)?;
-    /// assert_eq!(y.outputs.to_vec::<i64>()?, [1, 1, 4]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn mask(self, mask: &Tensor) -> Self {
         Self { options: Options { mask: Some(mask.clone()), ..self.options } }
     }
 
-    /// Leaves only the steps `t < lengths[b]` live, for integers `[B]` from 0 to `T`. This is in input
+    /// LoopLeaves only the steps `t < lengths[b]` live, for integers `[B]` from 0 to `T`. This is in input
     /// time, whichever the direction, and the outputs keep all their steps.
     ///
     /// ```
@@ -118,16 +97,6 @@ impl Recurrent {
 
     /// Stops after `min(steps, T)` steps, and the outputs have that many. With
     /// [`go_backwards`](Self::go_backwards), they are the last steps of the inputs.
-    ///
-    /// ```
-    /// # use dioid_flow::{Recurrent, Tensor};
-    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
-    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
-    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
-    /// let y = Recurrent::new().max_steps(2).run(&x, zero, add)?;
-    /// assert_eq!(y.outputs.to_vec::<i64>()?, [1, 3]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     #[doc(alias = "input_length")]
     pub fn max_steps(self, steps: usize) -> Self {
         Self { options: Options { max_steps: Some(steps), ..self.options } }
@@ -149,31 +118,11 @@ impl Recurrent {
     }
 
     /// Makes the inputs, the mask and the outputs `[T, B, ...]`.
-    ///
-    /// ```
-    /// # use dioid_flow::{Recurrent, Tensor};
-    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
-    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
-    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
-    /// let y = Recurrent::new().time_major(true).run(&x.transpose(0, 1)?, zero, add)?;
-    /// assert_eq!((y.outputs.shape(), y.states.item::<i64>()?), (&[3, 1][..], 6));
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn time_major(self, time_major: bool) -> Self {
         Self { options: Options { time_major, ..self.options } }
     }
 
     /// Makes the output zero at every step that is not live.
-    ///
-    /// ```
-    /// # use dioid_flow::{Recurrent, Tensor};
-    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
-    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
-    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
-    /// let y = Recurrent::new().mask(&x.ne(2)?).zero_output_for_mask(true).run(&x, zero, add)?;
-    /// assert_eq!(y.outputs.to_vec::<i64>()?, [1, 0, 4]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn zero_output_for_mask(self, zero_output_for_mask: bool) -> Self {
         Self { options: Options { zero_output_for_mask, ..self.options } }
     }
@@ -186,16 +135,6 @@ impl Recurrent {
 
     /// Whether to keep every step's output, which is the default. Otherwise `outputs` is `last_output`
     /// with a time axis of size 1, and no earlier output is stored.
-    ///
-    /// ```
-    /// # use dioid_flow::{Recurrent, Tensor};
-    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
-    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
-    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
-    /// let y = Recurrent::new().return_sequences(false).run(&x, zero, add)?;
-    /// assert_eq!((y.outputs.shape(), y.outputs.item::<i64>()?), (&[1, 1][..], 6));
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     #[doc(alias = "return_all_outputs")]
     pub fn return_sequences(self, return_sequences: bool) -> Self {
         Self { options: Options { last_only: !return_sequences, ..self.options } }
@@ -203,33 +142,12 @@ impl Recurrent {
 
     /// Calls the step for each time step, so that a trace holds its copies and no loop. It changes
     /// no value.
-    ///
-    /// ```
-    /// # use std::sync::atomic::{AtomicUsize, Ordering};
-    /// # use dioid_flow::{DType, Recurrent, Tensor};
-    /// let (x, calls) = (Tensor::ones([1, 10], DType::F32)?, AtomicUsize::new(0));
-    /// Recurrent::new().unroll(true).run(&x, (), |x, ()| {
-    ///     calls.fetch_add(1, Ordering::Relaxed);
-    ///     Ok((x, ()))
-    /// })?;
-    /// assert!(calls.into_inner() >= 10);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn unroll(self, unroll: bool) -> Self {
         Self { options: Options { unroll, ..self.options } }
     }
 
     /// Runs `step(x_t, states)`, which gives `(output, new_states)`. The [type](Self) has the loop
     /// and the shapes.
-    ///
-    /// ```
-    /// # use dioid_flow::{DType, Recurrent, Tensor};
-    /// let x = Tensor::from_vec(vec![1i64, 4, 9], [1, 3])?;
-    /// let zero = Tensor::zeros([1], DType::I64)?;
-    /// let y = Recurrent::new().run(&x, zero, |x, old| Ok(((&x - old)?, x)))?;
-    /// assert_eq!((y.outputs.to_vec::<i64>()?, y.states.item::<i64>()?), (vec![1, 3, 5], 9));
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If `inputs` has no leaf, or one of rank below 2; if any leaf, the mask or the lengths
@@ -280,7 +198,7 @@ impl Recurrent {
         step: &(dyn Fn(X, S, C) -> Result<(Y, S)> + Sync),
     ) -> Result<RecurrentOutput<Y, S>> {
         let sequences = &Sequences::new(&self.options, &inputs.named_leaves(), &states.to_dyn())?;
-        let on_leaves = |Leaves { carry, xs, args }| {
+        let on_leaves = |LoopLeaves { carry, xs, args }| {
             let (x, old) = (inputs.with_leaves(xs)?, states.with_leaves(carry)?);
             let (output, new) = step(x, old, constants.with_leaves(args)?)?;
             check_successor(OP, ["states", "the step's new states"], &states, &new)?;

@@ -1,11 +1,12 @@
 //! A recurrent loop's arguments, checked and put in the order of the visit.
 
+use dioid_graph::internal::TryVec;
 use dioid_tensor::internal::describe;
 use dioid_tensor::{DType, DynTree, Result, Tensor, Tree, bail};
 
-use super::lengths::checked_lengths;
+use super::mask::checked_lengths;
 use super::options::{OP, Options};
-use crate::driver::{Driver, Leaves};
+use crate::driver::{Driver, LoopLeaves};
 
 /// Unrolled steps leave their records in small blocks, and running out of those would abort.
 const MOST_UNROLLED: usize = 1 << 20;
@@ -30,24 +31,17 @@ impl Sequences {
             bail!(Structure, OP, "inputs has no leaf, so there is nothing to loop over");
         };
         for (path, leaf) in inputs {
-            let (name, shape) = (|| describe("inputs", path), leaf.shape());
-            if shape.len() < 2 {
+            let (name, shape, rank) = (describe("inputs", path), leaf.shape(), leaf.rank());
+            if rank < 2 {
                 bail!(
                     Shape,
                     OP,
-                    "{} has shape {shape:?}, of rank {}, but must be [{axes}, ...]",
-                    name(),
-                    shape.len()
+                    "{name} has shape {shape:?}, of rank {rank}, but must be [{axes}, ...]"
                 );
             }
             if shape[..2] != first.shape()[..2] {
-                let (other, other_shape) = (describe("inputs", first_path), first.shape());
-                bail!(
-                    Shape,
-                    OP,
-                    "{} {shape:?} and {other} {other_shape:?} differ in [{axes}]",
-                    name()
-                );
+                let (other, due) = (describe("inputs", first_path), first.shape());
+                bail!(Shape, OP, "{name} {shape:?} and {other} {due:?} differ in [{axes}]");
             }
         }
         let (outer, inner) = (first.shape()[0], first.shape()[1]);
@@ -86,7 +80,7 @@ impl Sequences {
         });
         // Without rows there is no reason to count the steps, however many they are.
         let (mask, lengths) = (mask.transpose()?, lengths.transpose()?.filter(|_| rows > 0));
-        let inputs = inputs.iter().map(|(_, leaf)| in_order(leaf)).collect::<Result<_>>()?;
+        let inputs = inputs.iter().map(|(_, leaf)| in_order(leaf)).try_vec()?;
         let sequences = Self { rows, steps, visits, inputs, mask, lengths };
         sequences.check_rows("states", states)?;
         Ok(sequences)
@@ -96,21 +90,19 @@ impl Sequences {
     pub fn check_rows(&self, name: &str, tree: &DynTree) -> Result<()> {
         let (rows, width) = (self.rows, self.mask.as_ref().and_then(|mask| mask.shape().get(2)));
         for (path, leaf) in tree.named_leaves() {
-            let (name, shape) = (|| describe(name, &path), leaf.shape());
+            let (name, shape) = (describe(name, &path), leaf.shape());
             if shape.first() != Some(&rows) {
                 bail!(
                     Shape,
                     OP,
-                    "{} has shape {shape:?}, but must be [B, ...] with B = {rows}",
-                    name()
+                    "{name} has shape {shape:?}, but must be [B, ...] with B = {rows}"
                 );
             }
             if let Some(width) = width.filter(|&width| shape.get(1) != Some(width)) {
                 bail!(
                     Shape,
                     OP,
-                    "mask has width {width}, which axis 1 of {} {shape:?} must match",
-                    name()
+                    "mask has width {width}, which axis 1 of {name} {shape:?} must match"
                 );
             }
         }
@@ -119,7 +111,7 @@ impl Sequences {
 
     /// The loop over the inputs alone.
     pub fn unmasked(&self, states: Vec<Tensor>, constants: Vec<Tensor>) -> Driver<'static> {
-        let leaves = Leaves { carry: states, xs: self.inputs.clone(), args: constants };
+        let leaves = LoopLeaves { carry: states, xs: self.inputs.clone(), args: constants };
         Driver { op: OP, length: self.visits, leaves, ..Driver::default() }
     }
 }

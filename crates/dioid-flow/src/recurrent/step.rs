@@ -19,7 +19,7 @@ use super::gradient::repair;
 use super::live::{choose, mark_live, with_rank};
 use super::options::{OP, Options};
 use super::sequences::Sequences;
-use crate::driver::{BodyFn, Driver, Leaves, stack_steps};
+use crate::driver::{BodyFn, Driver, LoopLeaves, stack_steps};
 
 /// The user's step, and what masks it.
 pub struct MaskedStep<'a> {
@@ -46,7 +46,7 @@ impl MaskedStep<'_> {
         }
         let (carries, xs) = (carry.len(), [inputs, mask.as_slice()].concat());
         let step = |leaves| self.call(leaves, &zero_output);
-        let mut results = self.repeat(Leaves { carry, xs, args }, &step)?;
+        let mut results = self.repeat(LoopLeaves { carry, xs, args }, &step)?;
 
         let stacked = results.split_off(carries);
         let last = results[states.len()..][..zero_output.len()].to_vec();
@@ -67,7 +67,7 @@ impl MaskedStep<'_> {
     }
 
     /// The last carry, and then the stacked outputs.
-    fn repeat(&self, leaves: Leaves, step: &BodyFn<'_, Vec<Tensor>>) -> Result<Vec<Tensor>> {
+    fn repeat(&self, leaves: LoopLeaves, step: &BodyFn<'_, Vec<Tensor>>) -> Result<Vec<Tensor>> {
         let length = self.sequences.visits;
         let is_unrolled = self.options.unroll && length > 0;
         let run = |leaves, repair| {
@@ -94,9 +94,13 @@ impl MaskedStep<'_> {
     }
 
     /// The new carry and what is stacked, for one step.
-    fn call(&self, leaves: Leaves, zero_output: &[Tensor]) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
+    fn call(
+        &self,
+        leaves: LoopLeaves,
+        zero_output: &[Tensor],
+    ) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
         let (options, Sequences { mask, lengths, .. }) = (self.options, self.sequences);
-        let Leaves { carry: mut states, mut xs, args } = leaves;
+        let LoopLeaves { carry: mut states, mut xs, args } = leaves;
         let time = states.pop_if(|_| lengths.is_some());
         let last = states.split_off(states.len() - zero_output.len());
         let live = live(xs.pop_if(|_| mask.is_some()), time.as_ref().zip(lengths.as_ref()))?;
@@ -105,7 +109,7 @@ impl MaskedStep<'_> {
             xs = choose(live, xs.clone(), &xs.map_leaves(zeros)?)?;
         }
 
-        let (new, own) = (self.step)(Leaves { carry: states.clone(), xs, args })?;
+        let (new, own) = (self.step)(LoopLeaves { carry: states.clone(), xs, args })?;
         self.output.check_like(OP, "the first step's output", &own, "a later step's")?;
         let fallback = if options.zero_output_for_mask { zero_output } else { &last };
         let y = choose(live, own.leaves(), fallback)?;
@@ -135,7 +139,11 @@ fn live(mask: Option<Tensor>, clock: Option<(&Tensor, &Tensor)>) -> Result<Optio
 }
 
 /// A scan as a plain loop: the last carry, and then the stacked outputs.
-fn unrolled(length: usize, leaves: Leaves, step: &BodyFn<'_, Vec<Tensor>>) -> Result<Vec<Tensor>> {
+fn unrolled(
+    length: usize,
+    leaves: LoopLeaves,
+    step: &BodyFn<'_, Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
     let mut ys = memory::with_capacity(length).map_err(|error| Error::from(error).in_op(OP))?;
     let (mut carry, mut steps) = (leaves.carry.clone(), Unrolled::new(OP));
     for visit in 0..length {

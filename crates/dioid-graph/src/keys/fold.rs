@@ -4,7 +4,7 @@ use dioid_tensor::internal::{Record, Recorder};
 use dioid_tensor::{DType, Key, Op, Result, Tensor, Tree, bail};
 
 use super::is_draw_key;
-use crate::records::{Values, chosen, close, like, mark, record};
+use crate::records::{Values, chosen, close, mark, picked, record};
 
 /// `body`, with the step folded into each key that does not depend on the first `varying` arguments.
 /// The step, an i64, is a new argument after those. It is `None` if there is no such key.
@@ -14,7 +14,7 @@ pub fn fold_step(op: &str, body: &Record, varying: usize) -> Result<Option<Recor
     }
     let mut varies = vec![false; body.values.len()];
     mark(&mut varies, &body.arguments[..varying]);
-    let mut arguments: Vec<_> = like(body, &body.arguments).cloned().collect();
+    let mut arguments = picked(&body.values, &body.arguments);
     arguments.insert(varying, Tensor::scalar(0i64).to_device(arguments[0].device())?);
 
     let mut folded_any = false;
@@ -81,14 +81,14 @@ fn key_inputs(op: &dyn Op) -> Vec<usize> {
 /// sampled product, each step is recorded so that its number can be folded into the keys.
 pub struct Unrolled {
     op: &'static str,
-    turn: i64,
+    index: i64,
     may_draw: bool,
 }
 
 impl Unrolled {
     /// For the loop of this name.
     pub fn new(op: &'static str) -> Self {
-        Self { op, turn: 0, may_draw: true }
+        Self { op, index: 0, may_draw: true }
     }
 
     /// `f(inputs)` as the next step.
@@ -100,15 +100,15 @@ impl Unrolled {
         if !self.may_draw {
             return f(inputs);
         }
-        let Self { op, turn, .. } = *self;
+        let Self { op, index, .. } = *self;
         let recorder = Recorder::default();
         let arguments = inputs.map_leaves(|input| recorder.argument(op, input))?;
         let (mut body, results) = recorder.finish(op, &f(arguments)?)?;
-        *self = Self { op, turn: turn + 1, may_draw: turn > 0 || body.draws() };
+        *self = Self { op, index: index + 1, may_draw: index > 0 || body.draws() };
 
         let (varying, mut inputs) = (inputs.len(), [inputs, close(&mut body)].concat());
         if let Some(folded) = fold_step(op, &body, varying)? {
-            inputs.insert(varying, Tensor::scalar(turn).to_device(inputs[0].device())?);
+            inputs.insert(varying, Tensor::scalar(index).to_device(inputs[0].device())?);
             return folded.replay(op, &inputs);
         }
         // An enclosing record has not seen the operations yet.

@@ -4,9 +4,9 @@ use dioid_tensor::internal::{KeyContext, Record};
 use dioid_tensor::{Result, Tensor};
 
 use super::is_draw_key;
-use crate::loops::{Liveness, Loop, Roles};
-use crate::paths::Activity;
-use crate::records::{Values, chosen, close, like, mark, picked, record, rewrite};
+use crate::activity::{Activity, Liveness};
+use crate::operations::{Loop, Roles};
+use crate::records::{Values, chosen, close, mark, picked, record, rewrite};
 
 /// The keys that the backward pass of `body` draws from.
 pub fn of_record(body: &Record, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
@@ -35,7 +35,7 @@ pub fn of_loop(steps: &Loop, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
     let below = |end: usize| kept.partition_point(|&argument| argument < end);
     let results = [&kept[..below(carries)], &Vec::from_iter(carries..all.results.len())].concat();
     let mut pruned = record(&picked(&all.values, &picked(&all.arguments, &kept)), |given| {
-        let mut arguments: Vec<_> = like(&all, &all.arguments).cloned().collect();
+        let mut arguments = picked(&all.values, &all.arguments);
         kept.iter().zip(given).for_each(|(&at, given)| arguments[at] = given.clone());
         Ok(picked(&all.replay("", &arguments)?, &results))
     })?;
@@ -49,17 +49,14 @@ pub fn of_loop(steps: &Loop, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
 
 /// Applies `body` to `cx.inputs`, and gives its results and the keys.
 fn replay(body: &Record, cx: &KeyContext<'_>) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
-    let useful = Activity::new(body, cx.wanted).paths(|result| cx.seeded[result]).useful;
+    let useful = Activity::new(body, cx.wanted).paths(&|result| cx.seeded[result]).useful;
     let (mut values, mut keys) = (Values::new(body, cx.inputs), Vec::new());
     for step in &body.steps {
         let (inputs, seeded) = (values.get(&step.inputs), &useful[step.made()]);
         if step.op.planning().draws() && seeded.contains(&true) {
             let wanted = picked(&useful, &step.inputs);
-            keys.extend(step.op.planning().keys(&KeyContext {
-                inputs: &inputs,
-                wanted: &wanted,
-                seeded,
-            })?);
+            let cx = KeyContext { inputs: &inputs, wanted: &wanted, seeded };
+            keys.extend(step.op.planning().keys(&cx)?);
         }
         if is_draw_key(&*step.op) {
             // Bypassed, so that a key does not wait for its product's operands.

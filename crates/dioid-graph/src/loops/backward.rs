@@ -6,7 +6,7 @@
 //! | a sequence, or a stacked result | a stacked result, or a sequence |
 //! | a shared argument, or a summed result | a summed result, or a shared argument |
 //!
-//! If a carry is [live](super::liveness) at only some steps, the backward loop also carries *flags*
+//! If a carry is [live](crate::activity) at only some steps, the backward loop also carries *flags*
 //! that tell whether it is.
 
 use std::ops::Range;
@@ -15,9 +15,10 @@ use std::sync::Arc;
 use dioid_tensor::op::BackwardContext;
 use dioid_tensor::{Result, Tensor};
 
-use super::{Collect, History, Liveness, Loop, Roles};
-use crate::pullback::{Gradients, Seed, pull, set_gradients};
-use crate::records::{chosen, close, like, picked, record};
+use crate::activity::Liveness;
+use crate::operations::{Collect, Gradients, History, Loop, Roles};
+use crate::pullback::{Seed, pull, set_gradients, wanted_inputs};
+use crate::records::{TryVec, borrowed, chosen, close, picked, record};
 
 /// The backward loop of a loop, and where its inputs and outputs belong.
 pub struct Reversal {
@@ -48,11 +49,11 @@ impl Reversal {
         let others = chosen(reached.len(), &|input| input >= roles.carries && reached[input]);
 
         let (varying, shared) = body.arguments.split_at(roles.varying());
-        let stand_ins = |values: &[usize]| like(&body, values).cloned().collect::<Vec<_>>();
+        let stand_ins = |values: &[usize]| picked(&body.values, values);
         let results = |results: &[usize]| stand_ins(&picked(&body.results, results));
         let groups = [
             results(&carried),
-            results(&flagged).iter().map(|carry| flag(false, carry)).collect::<Result<_>>()?,
+            results(&flagged).iter().map(|carry| flag(false, carry)).try_vec()?,
             stand_ins(varying),
             results(&stacked),
             stand_ins(shared),
@@ -66,14 +67,14 @@ impl Reversal {
                 let used = own.filter(|_| gated.contains(&result)).map(|at| flags[at].clone());
                 Seed { result, cotangent, used }
             };
-            let seeds = [&carried[..], &stacked, &summed]
+            let mut seeds = [&carried[..], &stacked, &summed]
                 .concat()
                 .into_iter()
                 .zip([of_carries, of_stacks, of_sums].concat())
                 .filter(|&(result, _)| seeded[result])
                 .map(seed);
             let targets = [&carried[..], &others].concat();
-            let mut results = pull(&body, &[varying, shared].concat(), &targets, seeds)?;
+            let mut results = pull(&body, &[varying, shared].concat(), &targets, &mut seeds)?;
             for (gradient, &input) in results.iter_mut().zip(&targets) {
                 if input >= varying.len() {
                     *gradient = gradient.widened()?;
@@ -110,7 +111,7 @@ impl Reversal {
     /// The history of the forward loop on `inputs`, as a backward loop that will be differentiated
     /// must read it.
     pub fn history(&self, inputs: &[Tensor], history: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        self.history.as_ref().map_or(Ok(history.clone()), |op| op.of(inputs, &history))
+        self.history.clone().map_or(Ok(history.clone()), |op| tracked_history(op, inputs, &history))
     }
 
     /// The backward loop's inputs, from the forward loop's and the cotangents of its outputs.
@@ -129,7 +130,7 @@ impl Reversal {
         let is_live = |&carry: &usize| flag(cotangents[carry].is_some(), &inputs[carry]);
         Ok([
             &self.carried.iter().map(or_zeros).collect::<Vec<_>>(),
-            &self.flagged.iter().map(is_live).collect::<Result<Vec<_>>>()?,
+            &self.flagged.iter().map(is_live).try_vec()?,
             history,
             sequences,
             &given(&self.stacked),
@@ -162,19 +163,25 @@ fn flags_before(liveness: &Liveness, flags: &[Tensor]) -> Result<Vec<Tensor>> {
         let mut feeding = intermittent.iter().zip(flags).filter(|(from, _)| reach[**from][carry]);
         feeding.try_fold(flag(steady[carry], own)?, |any, (_, flag)| any.or(flag))
     };
-    intermittent.iter().zip(flags).map(before).collect()
+    intermittent.iter().zip(flags).map(before).try_vec()
 }
 
 fn liveness(forward: &Loop, cx: &BackwardContext<'_>, cotangents: &[Option<Tensor>]) -> Liveness {
-    let wanted: Vec<_> = (0..cx.input_count()).map(|input| cx.wants(input)).collect();
-    Liveness::new(forward, &wanted, &cotangents.iter().map(Option::is_some).collect::<Vec<_>>())
+    Liveness::new(forward, &wanted_inputs(cx), &seeded(cotangents))
+}
+
+fn seeded(cotangents: &[Option<Tensor>]) -> Vec<bool> {
+    cotangents.iter().map(Option::is_some).collect()
 }
 
 fn history_op(forward: &Loop, cx: &BackwardContext<'_>) -> History {
-    History {
-        steps: forward.clone(),
-        seeded: cx.cotangents().iter().map(Option::is_some).collect(),
-    }
+    History { steps: forward.clone(), seeded: seeded(cx.cotangents()) }
+}
+
+/// The `history` of a loop on `inputs`, with its gradient passing through `op`.
+fn tracked_history(op: History, inputs: &[Tensor], history: &[Tensor]) -> Result<Vec<Tensor>> {
+    let detached: Vec<_> = history.iter().map(Tensor::detach).collect();
+    Tensor::apply_many(op, &[borrowed(inputs), borrowed(&detached)].concat())
 }
 
 fn by_input(targets: &[Option<usize>], outputs: Vec<Tensor>, inputs: usize) -> Gradients {
@@ -216,7 +223,7 @@ fn through(
             *cotangent = cotangent.as_ref().map(rows).transpose()?;
         }
     }
-    let history = history.iter().map(rows).collect::<Result<Vec<_>>>()?;
+    let history = history.iter().map(rows).try_vec()?;
     let reversal = Reversal::new(&part, &liveness(&part, cx, &cotangents))?;
     let reverse_inputs = reversal.inputs(&part, &inputs, &history, &cotangents)?;
     Ok(by_input(&reversal.targets, reversal.reverse.apply(&reverse_inputs)?, inputs.len()))
@@ -226,7 +233,7 @@ fn through(
 ///
 /// Usually only the last step differs in its live carries. The others then need no gates, which would
 /// keep the planner from summing a weight's gradient in one product.
-fn with_last_step_apart(
+fn with_last_step_peeled(
     forward: &Loop,
     history: &[Tensor],
     cx: &BackwardContext<'_>,
@@ -261,10 +268,10 @@ fn with_last_step_apart(
 
 pub fn backward(forward: &Loop, cx: &mut BackwardContext<'_>) -> Result<()> {
     let (liveness, inputs) = (liveness(forward, cx, cx.cotangents()), cx.all_inputs()?);
-    let history = (0..forward.roles.carries).map(|carry| cx.extra(carry));
-    let history = history.collect::<Result<Vec<_>>>()?;
+    let history = (0..forward.roles.carries).map(|carry| cx.extra(carry)).try_vec()?;
     let gradients = if forward.length > 1 && !liveness.gated.is_empty() {
-        with_last_step_apart(forward, &history_op(forward, cx).of(&inputs, &history)?, cx)?
+        let history = tracked_history(history_op(forward, cx), &inputs, &history)?;
+        with_last_step_peeled(forward, &history, cx)?
     } else {
         let reversal = Reversal::new(forward, &liveness)?;
         let reverse_inputs = reversal.inputs(forward, &inputs, &history, cx.cotangents())?;

@@ -1,36 +1,18 @@
 //! A loop's history, as the backward loop of a gated loop reads it.
 //!
 //! A second derivative gives the whole history a cotangent, with zeros where the first one read no
-//! carry. Those would make every carry [live](super::liveness) at every step. So this operation
+//! carry. Those would make every carry [live](crate::activity) at every step. So [`History`]
 //! remembers which carries were, and passes the history's cotangent back through those alone.
 
 use dioid_tensor::internal::{Planning, Record, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 
-use super::{Liveness, Loop, Reversal};
-use crate::records::borrowed;
-
-/// Takes the loop's inputs and then its history, detached, and gives the history.
-#[derive(Clone)]
-pub struct History {
-    pub steps: Loop,
-    /// The loop's outputs that had cotangents in the first derivative.
-    pub seeded: Vec<bool>,
-}
-
-impl History {
-    /// `history`, with its gradient passing through this operation.
-    pub fn of(&self, inputs: &[Tensor], history: &[Tensor]) -> Result<Vec<Tensor>> {
-        let detached: Vec<_> = history.iter().map(Tensor::detach).collect();
-        Tensor::apply_many(self.clone(), &[borrowed(inputs), borrowed(&detached)].concat())
-    }
-
-    /// The history among this operation's inputs.
-    pub fn among<'a, T>(&self, inputs: &'a [T]) -> &'a [T] {
-        &inputs[self.steps.body.arguments.len()..]
-    }
-}
+use super::backward::Reversal;
+use crate::activity::Liveness;
+use crate::operations::History;
+use crate::pullback::wanted_inputs;
+use crate::records::TryVec;
 
 impl Op for History {
     hooks!(Planning);
@@ -59,13 +41,12 @@ impl Op for History {
         let outputs = (0..steps.roles.results.len()).map(zeros);
         let cotangents: Vec<_> = outputs.chain(cx.cotangents().iter().cloned()).collect();
 
-        let wanted: Vec<_> = (0..inputs.len()).map(|input| cx.wants(input)).collect();
-        let mut liveness = Liveness::new(steps, &wanted, seeded);
+        let mut liveness = Liveness::new(steps, &wanted_inputs(cx)[..inputs.len()], seeded);
         for (seeded, cotangent) in liveness.seeded.iter_mut().zip(&cotangents).skip(carries) {
             *seeded = cotangent.is_some();
         }
         let reversal = Reversal::new(steps, &liveness)?;
-        let history = (0..carries).map(|carry| cx.output(carry)).collect::<Result<Vec<_>>>()?;
+        let history = (0..carries).map(|carry| cx.output(carry)).try_vec()?;
         let inputs = reversal.inputs(steps, &inputs, &history, &cotangents)?;
         Reversal::finish(&reversal.targets, reversal.reverse.apply(&inputs)?, cx)
     }

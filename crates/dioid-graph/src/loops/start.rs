@@ -5,9 +5,9 @@ use std::sync::Arc;
 use dioid_tensor::internal::{Buffer, adopt};
 use dioid_tensor::{DType, Result, Tensor};
 
-use super::{Loop, Roles, Scheduler};
 use crate::body::Body;
-use crate::records::borrowed;
+use crate::operations::{Loop, Roles, Scheduler};
+use crate::records::{TryVec, borrowed};
 
 impl Loop {
     /// Runs the loop over a recorded body, under a scheduler if there is one. The body's captures follow
@@ -66,21 +66,16 @@ impl Loop {
             }
             _ => Ok(input.bare()),
         };
-        let rest = inputs.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
+        let rest = inputs.iter().enumerate().map(input).try_vec()?;
         first.extend(inputs[..carries].iter().filter(|_| history).cloned());
 
-        let shapes: Vec<_> = first
-            .iter()
-            .enumerate()
-            .map(|(index, one)| {
-                [&[self.length][..usize::from(index >= carries)], one.shape()].concat()
-            })
-            .collect();
-        let buffers = first
-            .iter()
-            .zip(&shapes)
-            .map(|(one, shape)| Buffer::unspecified(one.dtype(), shape.iter().product()));
-        let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
+        let (mut shapes, mut buffers) = (Vec::new(), Vec::new());
+        for (index, one) in first.iter().enumerate() {
+            let steps = &[self.length][..usize::from(index >= carries)];
+            shapes.push([steps, one.shape()].concat());
+            buffers.push(Buffer::unspecified(one.dtype(), shapes[index].iter().product())?);
+        }
+        // The first step's results go to one end of each stack, and the later steps get the rest.
         let mut outputs: Vec<_> = buffers.iter_mut().map(Buffer::slice_mut).collect();
         for (out, one) in outputs.iter_mut().zip(&first).skip(carries) {
             let (low, high) =
@@ -89,12 +84,12 @@ impl Loop {
             (own, *out) = if self.reverse { (high, low) } else { (low, high) };
             one.as_input().copy_to(own)?;
         }
-        self.with_length(later)
-            .run(&rest.iter().map(Tensor::as_input).collect::<Vec<_>>(), outputs)?;
+        let rest: Vec<_> = rest.iter().map(Tensor::as_input).collect();
+        self.with_length(later).run(&rest, outputs)?;
         buffers
             .into_iter()
             .zip(&shapes)
-            .map(|(buffer, shape)| Tensor::from_buffer(buffer, shape))
-            .collect()
+            .map(|(all, shape)| Tensor::from_buffer(all, shape))
+            .try_vec()
     }
 }

@@ -65,11 +65,8 @@ impl Assembly {
                 step.inputs.iter().map(|&value| assembly.place(value)).collect();
             let result =
                 *assembly.places.entry(step.outputs.start).or_insert(Place::Register(index));
-            assembly.code.push(
-                function_of(graph, step).expect("the steps are fusable"),
-                &arguments,
-                result,
-            );
+            let function = function_of(graph, step).expect("the steps are fusable");
+            assembly.code.push(function, &arguments, result);
             assembly.code.round(rounding_of(graph.values[step.outputs.start].dtype()));
         }
         assembly

@@ -3,19 +3,19 @@
 use dioid_tensor::internal::{BatchContext, Record, Step};
 use dioid_tensor::{Result, Tensor, bail};
 
-use super::phases::{Phase, Phases, Sum, is_cast};
+use super::phases::{Phase, Phases, SumMethod, is_cast};
 use super::recurrence::Recurrence;
 use super::simplify::simplify;
-use crate::loops::{Collect, Loop, Roles};
-use crate::records::{Values, borrowed, chosen, dependents, like, mark, record, rewrite, stacked};
+use crate::operations::{Collect, Loop, Roles};
+use crate::records::{TryVec, Values, chosen, dependents, like, mark, record, rewrite, stacked};
 
 /// The graph of `steps` steps. Its sequences and stacked results have them as a first axis.
 pub fn chunk(phases: &Phases<'_>, steps: usize, reverse: bool) -> Result<Record> {
     let Phases { body, roles, .. } = *phases;
     let is_sequence = |index: usize| (roles.carries..roles.varying()).contains(&index);
-    record(&arguments(body, is_sequence, steps)?, |arguments| {
+    record(&arguments(body, &is_sequence, steps)?, |arguments| {
         let (values, sums) = (Values::new(body, arguments), Values::new(body, &[]));
-        let mut chunk = Chunk { phases, steps, values, sums };
+        let mut chunk = ChunkBuilder { phases, steps, values, sums };
         chunk.batch(&[Phase::Once, Phase::Before])?;
         let mut carries = chunk.inner_loop(reverse)?.into_iter();
         chunk.batch(&[Phase::After])?;
@@ -25,7 +25,7 @@ pub fn chunk(phases: &Phases<'_>, steps: usize, reverse: bool) -> Result<Record>
             Collect::Stack => chunk.stacked(value),
             Collect::Sum => Ok(chunk.sums[value].clone()),
         };
-        body.results.iter().zip(&roles.results).map(result).collect()
+        body.results.iter().zip(&roles.results).map(result).try_vec()
     })
 }
 
@@ -34,7 +34,7 @@ pub fn batch_all(body: &Record, varies: &[bool], steps: usize) -> Result<Option<
     let body = &simplify(body)?;
     let (varying, read, mut batched) =
         (dependents(body, &|index| varies[index]), body.last_uses(), true);
-    let record = record(&arguments(body, |index| varies[index], steps)?, |arguments| {
+    let record = record(&arguments(body, &|index| varies[index], steps)?, |arguments| {
         let mut values = Values::new(body, arguments);
         for step in &body.steps {
             let varies: Vec<_> = step.inputs.iter().map(|&value| varying[value]).collect();
@@ -42,33 +42,31 @@ pub fn batch_all(body: &Record, varies: &[bool], steps: usize) -> Result<Option<
                 values.apply(step)?;
                 continue;
             }
-            let outputs = step
-                .op
-                .planning()
-                .batch(&BatchContext { inputs: &values.get(&step.inputs), varies: &varies, steps })?
-                .unwrap_or_default();
+            let cx = BatchContext { inputs: &values.get(&step.inputs), varies: &varies, steps };
+            let outputs = step.op.planning().batch(&cx)?.unwrap_or_default();
             if step.made().skip(outputs.len()).any(|value| read[value].is_some()) {
                 batched = false;
                 return Ok(Vec::new());
             }
             values.set(step.made(), outputs);
         }
-        body.results
-            .iter()
-            .map(|&value| values[value].broadcast_to(stacked(&body.values[value], steps)?.shape()))
-            .collect()
+        body.results.iter().map(|&value| for_all_steps(body, &values, value, steps)).try_vec()
     })?;
     Ok(batched.then_some(record))
 }
 
 /// Stand-ins for a body's arguments, of which the chosen ones have `steps` in front.
-fn arguments(body: &Record, chosen: impl Fn(usize) -> bool, steps: usize) -> Result<Vec<Tensor>> {
-    let all = like(body, &body.arguments).enumerate();
-    all.map(|(index, like)| if chosen(index) { stacked(like, steps) } else { Ok(like.clone()) })
-        .collect()
+fn arguments(body: &Record, chosen: &dyn Fn(usize) -> bool, steps: usize) -> Result<Vec<Tensor>> {
+    let argument = |(at, like)| if chosen(at) { stacked(like, steps) } else { Ok(like.clone()) };
+    like(body, &body.arguments).enumerate().map(argument).try_vec()
 }
 
-struct Chunk<'a> {
+/// A value with the steps in front, whether or not it varies.
+fn for_all_steps(body: &Record, values: &Values, value: usize, steps: usize) -> Result<Tensor> {
+    values[value].broadcast_to(stacked(&body.values[value], steps)?.shape())
+}
+
+struct ChunkBuilder<'a> {
     phases: &'a Phases<'a>,
     steps: usize,
     /// Each value for all steps, or just once if it does not vary.
@@ -77,10 +75,9 @@ struct Chunk<'a> {
     sums: Values,
 }
 
-impl Chunk<'_> {
+impl ChunkBuilder<'_> {
     fn stacked(&self, value: usize) -> Result<Tensor> {
-        self.values[value]
-            .broadcast_to(stacked(&self.phases.body.values[value], self.steps)?.shape())
+        for_all_steps(self.phases.body, &self.values, value, self.steps)
     }
 
     /// Applies a rule that [`Phases`] has tried.
@@ -113,17 +110,21 @@ impl Chunk<'_> {
     /// Finds the sums that the inner loop did not.
     fn sum(&mut self) -> Result<()> {
         let phases = self.phases;
-        for value in chosen(phases.sum.len(), &|value| phases.sum[value] == Some(Sum::OfStack)) {
+        for value in
+            chosen(phases.sum.len(), &|value| phases.sum[value] == Some(SumMethod::OfStack))
+        {
             self.sums[value] = self.stacked(value)?.widened()?.sum(0)?;
         }
         for step in &phases.body.steps {
             let value = step.outputs.start;
             self.sums[value] = match phases.sum[value] {
-                Some(Sum::Folded) => self.rule(step, |cx| step.op.planning().batch_sum(cx))?,
-                Some(Sum::Linear) if is_cast(step) => {
+                Some(SumMethod::Folded) => {
+                    self.rule(step, |cx| step.op.planning().batch_sum(cx))?
+                }
+                Some(SumMethod::Linear) if is_cast(step) => {
                     self.sums[step.inputs[0]].to_dtype(phases.body.values[value].dtype().wide())?
                 }
-                Some(Sum::Linear) => {
+                Some(SumMethod::Linear) => {
                     for &input in
                         step.inputs.iter().filter(|&&input| phases.phase[input] == Phase::Once)
                     {
@@ -141,12 +142,8 @@ impl Chunk<'_> {
     /// Applies the steps that run one by one, and gives the last carries.
     fn inner_loop(&mut self, reverse: bool) -> Result<Vec<Tensor>> {
         let Phases { body, roles, phase, stack, sum } = self.phases;
-        let steps: Vec<_> = body
-            .steps
-            .iter()
-            .filter(|step| self.phases.of(step) == Phase::Inner)
-            .cloned()
-            .collect();
+        let mut steps = body.steps.clone();
+        steps.retain(|step| self.phases.of(step) == Phase::Inner);
         if steps.is_empty() && roles.carries == 0 {
             return Ok(Vec::new());
         }
@@ -156,7 +153,7 @@ impl Chunk<'_> {
         let [sequences, shared] = [Phase::Before, Phase::Once]
             .map(|from| chosen(read.len(), &|value| read[value] && phase[value] == from));
         let stacks = chosen(read.len(), &|value| stack[value] && phase[value] == Phase::Inner);
-        let sums = chosen(read.len(), &|value| sum[value] == Some(Sum::Inner));
+        let sums = chosen(read.len(), &|value| sum[value] == Some(SumMethod::Inner));
 
         let mut roles =
             Roles::stacking(roles.carries, sequences.len(), roles.carries + stacks.len());
@@ -164,26 +161,22 @@ impl Chunk<'_> {
         let arguments = [&body.arguments[..roles.carries], &sequences, &shared].concat();
         let results = [&body.results[..roles.carries], &stacks, &sums].concat();
         let inputs = self.values.get(&arguments);
-        let mut residue =
+        let inner =
             Record { values: body.values.clone(), arguments, steps, results, ..Record::default() };
 
         let carries = roles.carries;
-        let mut outputs = match Recurrence::apply(&residue, &roles, self.steps, reverse, &inputs)? {
+        let mut outputs = match Recurrence::apply(&inner, &roles, self.steps, reverse, &inputs)? {
             Some(outputs) => outputs,
             None => {
-                residue = rewrite(&residue, |arguments| {
-                    let results = residue.replay("", arguments)?.into_iter().zip(&roles.results);
-                    results
-                        .map(
-                            |(result, role)| {
-                                if *role == Collect::Sum { result.widened() } else { Ok(result) }
-                            },
-                        )
-                        .collect()
+                let widened = rewrite(&inner, |arguments| {
+                    let mut results = inner.replay("", arguments)?;
+                    for term in &mut results[carries + stacks.len()..] {
+                        *term = term.widened()?;
+                    }
+                    Ok(results)
                 })?;
-                let mut inner = Loop::new("steps", residue, roles, self.steps, reverse);
-                inner.is_residue = true;
-                Tensor::apply_many(inner, &borrowed(&inputs))?
+                let steps = Loop::new("steps", widened, roles, self.steps, reverse);
+                Loop { is_inner: true, ..steps }.apply(&inputs)?
             }
         };
         self.sums.set(sums, outputs.split_off(carries + stacks.len()));

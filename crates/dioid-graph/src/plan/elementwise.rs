@@ -14,6 +14,7 @@ use dioid_tensor::{DType, Element, Op, Result};
 use smallvec::SmallVec;
 
 use super::assembly::{List, SMALL};
+use crate::records::TryVec;
 
 /// A comparison or a selection whose truth values are numbers.
 #[derive(Clone, Copy)]
@@ -36,12 +37,9 @@ impl Op for Pointwise {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let inputs: Vec<_> = (0..cx.input_count()).map(Place::Input).collect();
         let mut code = Code::default();
-        code.push(
-            self.0,
-            &(0..cx.input_count()).map(Place::Input).collect::<Vec<_>>(),
-            Place::Output(0),
-        );
+        code.push(self.0, &inputs, Place::Output(0));
         Fused::new(code, cx.output_shape(0)?, 1).forward(cx)
     }
 }
@@ -72,16 +70,16 @@ struct Pattern {
 }
 
 /// How the kernel gets at an input.
-enum Source<'a, T> {
+enum FusedInput<'a, T> {
     /// Element `i` is `values[i % period]`.
     Slice { values: &'a [T], period: usize },
     /// Through the next reader.
     Gathered,
 }
 
-struct Outputs<'a, T>(List<&'a mut [T]>);
+struct FusedOutputs<'a, T>(List<&'a mut [T]>);
 
-impl<T: Send> Split for Outputs<'_, T> {
+impl<T: Send> Split for FusedOutputs<'_, T> {
     fn split(self, cut: Cut) -> (Self, Self) {
         let (first, rest) = self.0.into_iter().map(|out| out.split(cut)).unzip();
         (Self(first), Self(rest))
@@ -98,15 +96,15 @@ impl Fused {
         index: usize,
         input: &Input<'a>,
         len: usize,
-    ) -> Result<Source<'a, T>> {
+    ) -> Result<FusedInput<'a, T>> {
         Ok(match (self.patterns.get(index), input.layout().range(), input.memory()) {
             (Some(Some(Pattern { values, period })), ..) => {
-                Source::Slice { values: values.slice().typed()?, period: *period }
+                FusedInput::Slice { values: values.slice().typed()?, period: *period }
             }
             (_, Some(range), Some(memory)) if range.len() == len => {
-                Source::Slice { values: &memory.typed()?[range], period: len }
+                FusedInput::Slice { values: &memory.typed()?[range], period: len }
             }
-            _ => Source::Gathered,
+            _ => FusedInput::Gathered,
         })
     }
 
@@ -116,7 +114,7 @@ impl Fused {
             (List::new(), SmallVec::<[_; 8]>::new(), List::new());
         for (index, input) in cx.all_inputs().iter().enumerate() {
             sources.push(self.source::<T>(index, input, len)?);
-            if let Source::Gathered = sources[index] {
+            if let FusedInput::Gathered = sources[index] {
                 readers.push(Reader::<T>::broadcast(*input, &self.shape)?);
             }
         }
@@ -132,10 +130,10 @@ impl Fused {
                 let (mut inputs, mut parts) = (List::new(), List::new());
                 for source in &sources {
                     inputs.push(match *source {
-                        Source::Slice { values, period } => {
+                        FusedInput::Slice { values, period } => {
                             &values[if start < period { start } else { start % period }..][..width]
                         }
-                        Source::Gathered => {
+                        FusedInput::Gathered => {
                             cursors.next().expect("each has a reader").chunk(start, width)
                         }
                     });
@@ -143,12 +141,8 @@ impl Fused {
                 outputs
                     .iter_mut()
                     .for_each(|out| parts.push(&mut out[start - run.start..][..width]));
-                self.code.run(
-                    level,
-                    Rows { steps: 1, width, reverse: false },
-                    &inputs,
-                    &mut parts,
-                )?;
+                let rows = Rows { steps: 1, width, reverse: false };
+                self.code.run(level, rows, &inputs, &mut parts)?;
             }
             Ok(())
         };
@@ -156,11 +150,18 @@ impl Fused {
             return stretches(0..len, &mut outputs, &mut []);
         }
         let work = self.code.size() * ELEMENT_WORK;
-        Threads::ALL.runs(Cut::Rows, len, CHUNK, work, Outputs(outputs), |run, mut outputs, _| {
-            let mut cursors = SmallVec::<[_; 8]>::new();
-            readers.iter().for_each(|reader| cursors.push(reader.cursor()));
-            stretches(run, &mut outputs.0, &mut cursors)
-        })
+        Threads::ALL.runs(
+            Cut::Rows,
+            len,
+            CHUNK,
+            work,
+            FusedOutputs(outputs),
+            |run, mut outputs, _| {
+                let mut cursors = SmallVec::<[_; 8]>::new();
+                readers.iter().for_each(|reader| cursors.push(reader.cursor()));
+                stretches(run, &mut outputs.0, &mut cursors)
+            },
+        )
     }
 
     fn pattern<T: Element>(&self, input: Input<'_>) -> Result<Option<Pattern>> {
@@ -195,17 +196,11 @@ impl Op for Fused {
 
 impl Planning for Fused {
     fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<Arc<dyn Op>>> {
-        let pattern = |&input: &Input<'_>| {
-            if input.dtype() == DType::F32 {
-                self.pattern::<f32>(input)
-            } else {
-                self.pattern::<f64>(input)
-            }
+        let pattern = |&input: &Input<'_>| match input.dtype() {
+            DType::F32 => self.pattern::<f32>(input),
+            _ => self.pattern::<f64>(input),
         };
-        let patterns = inputs.iter().map(pattern).collect::<Result<_>>()?;
-        Ok(Some(Arc::new(Self {
-            patterns,
-            ..Self::new(self.code.clone(), &self.shape, self.outputs)
-        })))
+        let fused = Self::new(self.code.clone(), &self.shape, self.outputs);
+        Ok(Some(Arc::new(Self { patterns: inputs.iter().map(pattern).try_vec()?, ..fused })))
     }
 }

@@ -1,4 +1,7 @@
 //! Joining runs of elementwise operations into one.
+//!
+//! The steps are taken in order. An elementwise one joins the open run of its shape and dtype, and a run
+//! is closed when a step outside it reads one of its values, or when it is full.
 
 use std::collections::HashMap;
 
@@ -15,12 +18,8 @@ use crate::records::{Values, borrowed, dependents, like, rewrite};
 pub fn fuse(graph: &Record, varying: usize) -> Result<Record> {
     let varies = dependents(graph, &|argument| argument < varying);
     let mut readers = vec![0; graph.values.len()];
-    graph
-        .steps
-        .iter()
-        .flat_map(|step| &step.inputs)
-        .chain(&graph.results)
-        .for_each(|&value| readers[value] += 1);
+    let reads = graph.steps.iter().flat_map(|step| &step.inputs).chain(&graph.results);
+    reads.for_each(|&value| readers[value] += 1);
 
     rewrite(graph, |arguments| {
         let mut fuser =
@@ -37,7 +36,7 @@ pub fn fuse(graph: &Record, varying: usize) -> Result<Record> {
             let feeds = |run: &[&Step]| {
                 run.iter().any(|member| step.inputs.contains(&member.outputs.start))
             };
-            fuser.close(|run| {
+            fuser.close(&|run| {
                 if joins(run) { !fits(&[run, &[step]].concat(), 0) } else { feeds(run) }
             })?;
             match fuser.open.iter_mut().find(|run| joins(run)) {
@@ -46,7 +45,7 @@ pub fn fuse(graph: &Record, varying: usize) -> Result<Record> {
                 None => fuser.values.apply(step)?,
             }
         }
-        fuser.close(|_| true)?;
+        fuser.close(&|_| true)?;
         Ok(fuser.values.get(&graph.results))
     })
 }
@@ -62,21 +61,19 @@ struct Fuser<'a> {
 
 impl Fuser<'_> {
     /// Applies the chosen runs.
-    fn close(&mut self, chosen: impl Fn(&[&Step]) -> bool) -> Result<()> {
+    fn close(&mut self, chosen: &dyn Fn(&[&Step]) -> bool) -> Result<()> {
         for run in self.open.extract_if(.., |run| chosen(run)) {
             let within = |value: usize| {
                 run.iter().flat_map(|step| &step.inputs).filter(|&&read| read == value).count()
             };
-            let outputs: Vec<_> = run
-                .iter()
-                .map(|step| step.outputs.start)
-                .filter(|&value| self.readers[value] > within(value))
-                .collect();
-            let places: HashMap<_, _> = outputs
-                .iter()
-                .enumerate()
-                .map(|(index, &value)| (value, Place::Output(index)))
-                .collect();
+            // Only what is read outside the run leaves the registers.
+            let (mut outputs, mut places) = (Vec::new(), HashMap::new());
+            for value in run.iter().map(|step| step.outputs.start) {
+                if self.readers[value] > within(value) {
+                    places.insert(value, Place::Output(outputs.len()));
+                    outputs.push(value);
+                }
+            }
             let Assembly { code, inputs, .. } = Assembly::new(self.graph, &run, places);
             let fused =
                 Fused::new(code, self.graph.values[run[0].outputs.start].shape(), outputs.len());

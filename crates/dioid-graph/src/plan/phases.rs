@@ -1,11 +1,10 @@
 //! Deciding when each of a body's steps runs, and in what form its values are needed.
 
 use dioid_cpu::pointwise::Function;
-
 use dioid_tensor::internal::{BatchContext, Record, Step};
 
-use crate::loops::{Collect, Roles};
-use crate::records::{bytes, dependents, like, mark, stacked};
+use crate::operations::{Collect, Roles};
+use crate::records::{TryVec, bytes, dependents, like, mark, stacked};
 
 /// A value of the inner loop that is only summed is stacked first if it has at most this many bytes.
 const SMALL_BYTES: usize = 16 << 10;
@@ -25,7 +24,7 @@ pub enum Phase {
 
 /// How the sum of a value over a chunk's steps is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sum {
+pub enum SumMethod {
     /// From the stacked value.
     OfStack,
     /// By the inner loop.
@@ -44,19 +43,14 @@ pub struct Phases<'a> {
     /// Whether the values of a chunk's steps are needed side by side.
     pub stack: Vec<bool>,
     /// Whether their sum is needed, and how it is found.
-    pub sum: Vec<Option<Sum>>,
+    pub sum: Vec<Option<SumMethod>>,
 }
 
 impl<'a> Phases<'a> {
     pub fn new(body: &'a Record, roles: &'a Roles) -> Self {
         let count = body.values.len();
-        let mut phases = Self {
-            body,
-            roles,
-            phase: Vec::new(),
-            stack: vec![false; count],
-            sum: vec![None; count],
-        };
+        let (stack, sum) = (vec![false; count], vec![None; count]);
+        let mut phases = Self { body, roles, phase: Vec::new(), stack, sum };
         phases.order();
         phases.demand();
         phases
@@ -80,17 +74,13 @@ impl<'a> Phases<'a> {
     ) -> Option<R> {
         let varies = self.varies(step);
         let inputs = like(self.body, &step.inputs).zip(&varies);
-        let inputs = inputs
-            .map(|(like, &varies)| if varies { stacked(like, 2).ok() } else { Some(like.clone()) });
+        let inputs =
+            inputs.map(|(like, &varies)| if varies { stacked(like, 2) } else { Ok(like.clone()) });
         // A rule fails only where one more axis exceeds a limit.
-        rule(&BatchContext {
-            inputs: &inputs.collect::<Option<Vec<_>>>()?,
-            varies: &varies,
-            steps: 2,
-        })
-        .ok()?
+        rule(&BatchContext { inputs: &inputs.try_vec().ok()?, varies: &varies, steps: 2 }).ok()?
     }
 
+    /// Works forward from the arguments, and puts each step in the earliest phase that it can have.
     fn order(&mut self) {
         let (body, carries) = (self.body, self.roles.carries);
         let varies = dependents(body, &|argument| argument < self.roles.varying());
@@ -135,16 +125,16 @@ impl<'a> Phases<'a> {
             match role {
                 Collect::Carry => self.stack[value] |= self.phase[value] == Phase::Before,
                 Collect::Stack => self.stack[value] = true,
-                Collect::Sum => self.sum[value] = Some(Sum::OfStack),
+                Collect::Sum => self.sum[value] = Some(SumMethod::OfStack),
             }
         }
         for step in body.steps.iter().rev() {
             let phase = self.of(step);
             for value in step.made() {
                 if self.sum[value].is_some() && !self.stack[value] {
-                    self.sum[value] = Some(self.way_to_sum(step, value));
+                    self.sum[value] = Some(self.sum_method(step, value));
                 }
-                self.stack[value] |= self.sum[value] == Some(Sum::OfStack);
+                self.stack[value] |= self.sum[value] == Some(SumMethod::OfStack);
             }
             let (sum, stacks) =
                 (self.sum[step.outputs.start], self.stack[step.made()].contains(&true));
@@ -152,24 +142,30 @@ impl<'a> Phases<'a> {
                 match (phase, self.phase[input]) {
                     (_, Phase::Once) | (Phase::Inner, Phase::Inner) => {}
                     (Phase::Inner, _) => self.stack[input] = true,
-                    _ if sum == Some(Sum::Linear) => self.sum[input] = Some(Sum::OfStack),
-                    _ => self.stack[input] |= stacks || sum == Some(Sum::Folded),
+                    _ if sum == Some(SumMethod::Linear) => {
+                        self.sum[input] = Some(SumMethod::OfStack)
+                    }
+                    _ => self.stack[input] |= stacks || sum == Some(SumMethod::Folded),
                 }
             }
         }
         body.arguments.iter().for_each(|&value| self.stack[value] |= self.sum[value].is_some());
     }
 
-    fn way_to_sum(&self, step: &Step, value: usize) -> Sum {
+    fn sum_method(&self, step: &Step, value: usize) -> SumMethod {
         let varies = self.varies(step);
         let floats = like(self.body, &step.inputs).all(|input| input.dtype().is_float());
         match self.of(step) {
-            Phase::Inner if bytes(&self.body.values[value]) > SMALL_BYTES => Sum::Inner,
-            Phase::Once | Phase::Inner => Sum::OfStack,
-            _ if step.made().len() > 1 => Sum::OfStack,
-            _ if floats && (is_cast(step) || step.op.planning().is_linear(&varies)) => Sum::Linear,
-            _ if self.probe(step, |cx| step.op.planning().batch_sum(cx)).is_some() => Sum::Folded,
-            _ => Sum::OfStack,
+            Phase::Inner if bytes(&self.body.values[value]) > SMALL_BYTES => SumMethod::Inner,
+            Phase::Once | Phase::Inner => SumMethod::OfStack,
+            _ if step.made().len() > 1 => SumMethod::OfStack,
+            _ if floats && (is_cast(step) || step.op.planning().is_linear(&varies)) => {
+                SumMethod::Linear
+            }
+            _ if self.probe(step, |cx| step.op.planning().batch_sum(cx)).is_some() => {
+                SumMethod::Folded
+            }
+            _ => SumMethod::OfStack,
         }
     }
 
@@ -181,9 +177,9 @@ impl<'a> Phases<'a> {
             body.steps.iter().filter(|step| matches!(self.of(step), Phase::Before | Phase::After))
         {
             let layout = |value: usize| body.values[value].as_input().layout();
-            // An operation makes all of its outputs, and its extra ones too if any of those is read.
-            let (outputs, extras) = (step.outputs.clone(), step.outputs.end..step.made().end);
-            for (wanted, made) in [(step.made(), outputs), (extras.clone(), extras)] {
+            // An operation makes all of its outputs, and its residuals too if any of those is read.
+            let (outputs, residuals) = (step.outputs.clone(), step.outputs.end..step.made().end);
+            for (wanted, made) in [(step.made(), outputs), (residuals.clone(), residuals)] {
                 if counted[wanted].contains(&true) {
                     counted[made].fill(true);
                 }

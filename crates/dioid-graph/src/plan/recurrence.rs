@@ -9,13 +9,14 @@ use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result, Tensor};
 
 use super::assembly::{Assembly, List, SMALL, fits, function_of};
-use crate::loops::{Collect, Roles};
-use crate::records::{borrowed, like};
+use crate::operations::{Collect, Roles};
+use crate::records::{TryVec, borrowed, like};
 
 /// A whole inner loop that is elementwise, run by one kernel.
 ///
 /// Its inputs are the carries and the code's inputs, all contiguous and widened. Its first outputs are the
-/// carries' *trails*, which hold every value from the first to the last.
+/// carries' trajectories, `steps + 1` rows each. A step reads one row and writes the next, so the last
+/// carry, the history and a stacked carry are all views of them.
 pub struct Recurrence {
     code: Code,
     rows: Rows,
@@ -51,11 +52,9 @@ impl Recurrence {
             return Ok(None);
         }
 
-        let mut places: HashMap<_, _> = before
-            .iter()
-            .enumerate()
-            .map(|(carry, &value)| (value, Place::Before(carry)))
-            .collect();
+        let mut places = HashMap::new();
+        places
+            .extend(before.iter().enumerate().map(|(carry, &value)| (value, Place::Before(carry))));
         let mut outputs = carries;
         for (index, &value) in body.results.iter().enumerate() {
             if !body.arguments.contains(&value) {
@@ -73,18 +72,12 @@ impl Recurrence {
             }
         }
 
-        let mut operands = inputs[..carries]
-            .iter()
-            .map(|carry| carry.widened()?.contiguous())
-            .collect::<Result<Vec<_>>>()?;
+        let mut operands = inputs[..carries].iter().map(|x| x.widened()?.contiguous()).try_vec()?;
         for value in &assembly.inputs {
             let index =
                 body.arguments.iter().position(|argument| argument == value).expect("an argument");
-            let cx = BatchContext {
-                inputs: &inputs[index..=index],
-                varies: &[index < roles.varying()],
-                steps,
-            };
+            let varies = &[index < roles.varying()];
+            let cx = BatchContext { inputs: &inputs[index..=index], varies, steps };
             let shape =
                 if cx.varies[0] { cx.with_steps(form.shape()) } else { form.shape().into() };
             operands
@@ -105,7 +98,7 @@ impl Recurrence {
         let narrow = |(index, value): (usize, &usize)| {
             result((index, value))?.to_dtype(body.values[*value].dtype())
         };
-        body.results.iter().enumerate().map(narrow).collect::<Result<_>>().map(Some)
+        body.results.iter().enumerate().map(narrow).try_vec().map(Some)
     }
 
     fn run<T: Real + Element>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
@@ -117,8 +110,8 @@ impl Recurrence {
         for index in 0..self.outputs {
             outputs.push(cx.output::<T>(index)?);
         }
-        for (trail, init) in outputs.iter_mut().zip(&inputs[..self.carries]) {
-            trail[usize::from(reverse) * steps * width..][..width].copy_from_slice(init);
+        for (trajectory, init) in outputs.iter_mut().zip(&inputs[..self.carries]) {
+            trajectory[usize::from(reverse) * steps * width..][..width].copy_from_slice(init);
         }
         let inputs: List<&[T]> = inputs[self.carries..].iter().map(|values| &**values).collect();
         Ok(self.code.run(Level::current(), self.rows, &inputs, &mut outputs)?)

@@ -1,4 +1,5 @@
-//! Rewriting a body into the form that the other passes like. A plan is never differentiated.
+//! Rewriting a body into the form that the other passes expect. A plan is never differentiated, so
+//! whatever matters only to gradients can go.
 
 use std::any::Any;
 
@@ -8,9 +9,8 @@ use dioid_tensor::{Result, Tensor};
 
 use super::assembly::is_fusable;
 use super::elementwise::Pointwise;
-use crate::call::Call;
 use crate::gate::Gate;
-use crate::loops::History;
+use crate::operations::{Call, History};
 use crate::records::{Values, borrowed, rewrite};
 
 /// `body` with calls inlined, without detaching or dead steps, and with masks as numbers.

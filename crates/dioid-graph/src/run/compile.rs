@@ -1,4 +1,4 @@
-//! Binding a stage's graph to memory: views are resolved, fixed work is done, and buffers are assigned.
+//! Binding a chunk's graph to memory: views are resolved, fixed work is done, and buffers are assigned.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,24 +8,23 @@ use dioid_tensor::internal::{Buffer, Layout, Record, Step};
 use dioid_tensor::op::{ForwardContext, Input, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor};
 
-use super::program::{Base, Frame, Node, Operand, Program, Slot};
-use crate::loops::Collect;
-use crate::plan::{Plan, Stage};
-use crate::records::like;
+use super::program::{Base, Instruction, MemoryView, Program, RunMemory, SlotRef};
+use crate::operations::{ChunkGraph, Collect, LoopPlan};
+use crate::records::{TryVec, like};
 
 /// The work of getting an operation started.
-const NODE_WORK: usize = 4096;
+const INSTRUCTION_WORK: usize = 4096;
 
-/// What a loop's stages share.
+/// What a loop's chunks share.
 pub struct Compiler<'a> {
-    plan: &'a Plan,
+    plan: &'a LoopPlan,
     /// Only the shared ones may have values.
     inputs: Vec<Input<'a>>,
     /// The number of sequences that start where the stacked outputs do.
     local: usize,
     constants: Vec<Tensor>,
     /// The first constant that each hoisted step made.
-    hoisted: HashMap<(*const (), bool, Vec<Operand>), usize>,
+    hoisted: HashMap<(*const (), bool, Vec<MemoryView>), usize>,
     buffers: Vec<(DType, usize)>,
 }
 
@@ -33,23 +32,21 @@ fn declared(like: &Tensor) -> (Layout, DType) {
     (like.as_input().layout().clone(), like.dtype())
 }
 
-fn buffer(index: usize) -> Slot {
-    Slot { index, stride: 0 }
+fn buffer(index: usize) -> SlotRef {
+    SlotRef { index, stride: 0 }
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(plan: &'a Plan, inputs: &[Input<'a>], local: usize) -> Self {
-        let (roles, graph) = (&plan.roles, &plan.stages[0].graph);
+    pub fn new(plan: &'a LoopPlan, inputs: &[Input<'a>], local: usize) -> Self {
+        let (roles, graph) = (&plan.roles, &plan.chunks[0].graph);
         let mut inputs = inputs.to_vec();
         inputs[..roles.varying()]
             .iter_mut()
             .for_each(|input| *input = Input::new(None, input.layout(), input.dtype()));
-        let results = like(graph, &graph.results).zip(&roles.results);
-        let mut buffers: Vec<_> = results
-            .map(|(like, &role)| {
-                (like.dtype(), if role == Collect::Stack { 0 } else { like.len() })
-            })
-            .collect();
+        let mut buffers = Vec::new();
+        for (like, &role) in like(graph, &graph.results).zip(&roles.results) {
+            buffers.push((like.dtype(), if role == Collect::Stack { 0 } else { like.len() }));
+        }
         buffers.extend_from_within(..roles.carries);
         Self { plan, inputs, local, constants: Vec::new(), hoisted: HashMap::new(), buffers }
     }
@@ -64,14 +61,11 @@ impl<'a> Compiler<'a> {
         self.plan.roles.results.len() + self.plan.roles.carries
     }
 
-    fn argument(&self, index: usize, like: &Tensor, steps: Option<usize>) -> Operand {
+    fn argument(&self, index: usize, like: &Tensor, steps: Option<usize>) -> MemoryView {
         let (roles, given, dtype) = (&self.plan.roles, self.inputs[index].layout(), like.dtype());
         if index < roles.carries {
-            return Operand {
-                base: Base::Slot(buffer(roles.results.len() + index)),
-                layout: declared(like).0,
-                dtype,
-            };
+            let base = Base::Slot(buffer(roles.results.len() + index));
+            return MemoryView { base, layout: declared(like).0, dtype };
         }
         let (layout, stride) = if index < roles.varying() {
             (given.leading(steps).rebased(), given.strides()[0])
@@ -81,52 +75,44 @@ impl<'a> Compiler<'a> {
         // An empty view's offset and strides mean nothing.
         let (lead, stride) =
             if like.is_empty() { (usize::MAX, 0) } else { (layout.offset(), stride) };
-        Operand {
-            base: Base::Input { index, lead, stride, local: index < roles.carries + self.local },
-            layout,
-            dtype,
-        }
+        let local = index < roles.carries + self.local;
+        MemoryView { base: Base::Input { index, lead, stride, local }, layout, dtype }
     }
 
-    fn constant(&self, index: usize) -> Operand {
+    fn constant(&self, index: usize) -> MemoryView {
         let (layout, dtype) = declared(&self.constants[index]);
-        Operand { base: Base::Constant(index), layout, dtype }
+        MemoryView { base: Base::Constant(index), layout, dtype }
     }
 
-    pub fn program(&mut self, stage: &Stage) -> Result<Program> {
-        let (graph, reserved) = (&stage.graph, self.reserved());
+    pub fn program(&mut self, chunk: &ChunkGraph) -> Result<Program> {
+        let (graph, reserved) = (&chunk.graph, self.reserved());
         let mut operands = vec![None; graph.values.len()];
         for (index, &value) in graph.arguments.iter().enumerate() {
-            operands[value] = Some(self.argument(index, &graph.values[value], stage.steps));
+            operands[value] = Some(self.argument(index, &graph.values[value], chunk.steps));
         }
         for (value, capture) in &graph.captures {
             self.constants.push(capture.bare());
             operands[*value] = Some(self.constant(self.constants.len() - 1));
         }
-        let get = |operands: &[Option<Operand>], values: &[usize]| -> Vec<Operand> {
-            values
-                .iter()
-                .map(|&value| operands[value].clone().expect("a value is made before it is read"))
-                .collect()
+        let get = |operands: &[Option<MemoryView>], values: &[usize]| -> Vec<MemoryView> {
+            let operand = |&at: &usize| operands[at].clone().expect("it is made before it is read");
+            values.iter().map(operand).collect()
         };
-        let (mut nodes, read) = (Vec::new(), graph.last_uses());
+        let (mut code, read) = (Vec::new(), graph.last_uses());
         for step in &graph.steps {
-            let extras = read[step.extras.clone()].iter().any(Option::is_some);
+            let residuals = read[step.extras.clone()].iter().any(Option::is_some);
             let outputs =
-                self.step(graph, step, get(&operands, &step.inputs), extras, &mut nodes)?;
+                self.step(graph, step, get(&operands, &step.inputs), residuals, &mut code)?;
             step.made().zip(outputs).for_each(|(value, operand)| operands[value] = Some(operand));
         }
 
-        // A result that is all of some node's output is written in place, and any other is copied.
+        // A result that is all of some instruction's output is written in place, and any other is copied.
         let mut slots = HashMap::new();
         for (index, operand) in get(&operands, &graph.results).into_iter().enumerate() {
             let stacked = self.plan.roles.results[index] == Collect::Stack;
-            let (slot, len) = (
-                Slot { index, stride: if stacked { self.plan.sizes[index] } else { 0 } },
-                operand.layout.len(),
-            );
+            let slot = SlotRef { index, stride: if stacked { self.plan.sizes[index] } else { 0 } };
             match operand.base {
-                Base::Slot(Slot { index: made, .. })
+                Base::Slot(SlotRef { index: made, .. })
                     if made >= reserved
                         && !slots.contains_key(&made)
                         && operand.layout.range()
@@ -136,65 +122,58 @@ impl<'a> Compiler<'a> {
                 }
                 _ => {
                     let declared = vec![declared(&graph.values[graph.results[index]])];
-                    nodes.push(Node {
-                        op: Arc::new(Copy),
-                        inputs: vec![operand],
+                    let (outputs, inputs) = (vec![(slot, operand.layout.len())], vec![operand]);
+                    code.push(Instruction {
+                        op: Arc::new(CopyOut),
+                        inputs,
                         declared,
-                        extras: 0,
-                        outputs: vec![(slot, len)],
+                        residuals: 0,
+                        outputs,
                     });
                 }
             }
         }
-        self.assign(&mut nodes, slots);
+        self.assign(&mut code, slots);
 
-        let sizes = nodes.iter().flat_map(|node| {
-            node.inputs
-                .iter()
-                .map(|input| input.layout.len())
-                .chain(node.outputs.iter().map(|output| output.1))
-        });
-        let work = sizes
-            .fold(0, usize::saturating_add)
-            .saturating_mul(ELEMENT_WORK / 2)
-            .saturating_add(nodes.len() * NODE_WORK);
-        Ok(Program { steps: stage.steps.unwrap_or(1), work, nodes })
+        let mut elements = 0usize;
+        for instruction in &code {
+            let read = instruction.inputs.iter().map(|input| input.layout.len());
+            let written = instruction.outputs.iter().map(|&(_, len)| len);
+            elements = read.chain(written).fold(elements, usize::saturating_add);
+        }
+        let work =
+            elements.saturating_mul(ELEMENT_WORK / 2).saturating_add(code.len() * INSTRUCTION_WORK);
+        Ok(Program { steps: chunk.steps.unwrap_or(1), work, code })
     }
 
-    /// Resolves, hoists or lists one step, and gives its outputs. Until buffers are assigned, a
-    /// node's outputs have slots numbered after their values.
+    /// Resolves, hoists or lists one step, and gives its outputs. Until buffers are assigned, an
+    /// instruction's outputs have slots numbered after their values.
     fn step(
         &mut self,
         graph: &Record,
         step: &Step,
-        inputs: Vec<Operand>,
-        with_extras: bool,
-        nodes: &mut Vec<Node>,
-    ) -> Result<Vec<Operand>> {
+        inputs: Vec<MemoryView>,
+        with_residuals: bool,
+        code: &mut Vec<Instruction>,
+    ) -> Result<Vec<MemoryView>> {
         let declared: Vec<_> = graph.values[step.made()].iter().map(declared).collect();
         if let Some(layout) = step.op.planning().view(&inputs[0].layout, &declared[0].0) {
-            return Ok(vec![Operand { layout, ..inputs[0].clone() }]);
+            return Ok(vec![MemoryView { layout, ..inputs[0].clone() }]);
         }
-        let made = &declared[..if with_extras { declared.len() } else { step.outputs.len() }];
-        let frame = Frame {
-            inputs: &self.inputs,
-            constants: &self.constants,
-            slots: &mut [],
-            step: 0,
-            row: 0,
-        };
+        let made = &declared[..if with_residuals { declared.len() } else { step.outputs.len() }];
+        let constants = &self.constants[..];
+        let frame = RunMemory { inputs: &self.inputs, constants, slots: &mut [], step: 0, row: 0 };
         let views: Vec<_> = inputs.iter().map(|operand| frame.read(operand)).collect();
         let name = |error: dioid_tensor::Error| error.in_op(step.op.name());
 
+        // If all inputs are fixed, the step is computed here, once for all chunks and threads.
         if views.iter().all(|view| view.memory().is_some()) {
-            let key = (Arc::as_ptr(&step.op).cast(), with_extras, inputs.clone());
+            let key = (Arc::as_ptr(&step.op).cast(), with_residuals, inputs.clone());
             let first = self.hoisted.get(&key).copied().unwrap_or(self.constants.len());
             if first == self.constants.len() {
-                let mut buffers = made
-                    .iter()
-                    .map(|(layout, dtype)| Buffer::unspecified(*dtype, layout.len()))
-                    .collect::<Result<Vec<_>>>()
-                    .map_err(name)?;
+                let room =
+                    |(layout, dtype): &(Layout, _)| Buffer::unspecified(*dtype, layout.len());
+                let mut buffers = made.iter().map(room).try_vec().map_err(name)?;
                 let mut cx = ForwardContext::new(&views, &declared, step.extras.len());
                 buffers.iter_mut().for_each(|buffer| cx.lend(buffer.slice_mut()));
                 step.op.forward(&mut cx).map_err(name)?;
@@ -207,52 +186,44 @@ impl<'a> Compiler<'a> {
             return Ok((first..first + made.len()).map(|index| self.constant(index)).collect());
         }
 
-        let op = step
-            .op
-            .planning()
-            .prepare(&views, with_extras)
-            .map_err(name)?
-            .unwrap_or_else(|| Arc::clone(&step.op));
-        let slots = made.iter().zip(self.reserved() + step.outputs.start..);
-        let outputs =
-            slots.clone().map(|((layout, _), index)| (buffer(index), layout.len())).collect();
-        let operands = slots
-            .map(|((layout, dtype), index)| Operand {
-                base: Base::Slot(buffer(index)),
-                layout: layout.clone(),
-                dtype: *dtype,
-            })
-            .collect();
-        nodes.push(Node { op, inputs, declared, extras: step.extras.len(), outputs });
+        let prepared = step.op.planning().prepare(&views, with_residuals).map_err(name)?;
+        let op = prepared.unwrap_or_else(|| Arc::clone(&step.op));
+        let (mut outputs, mut operands) = (Vec::new(), Vec::new());
+        for ((layout, dtype), index) in
+            made.iter().cloned().zip(self.reserved() + step.outputs.start..)
+        {
+            outputs.push((buffer(index), layout.len()));
+            operands.push(MemoryView { base: Base::Slot(buffer(index)), layout, dtype });
+        }
+        code.push(Instruction { op, inputs, declared, residuals: step.extras.len(), outputs });
         Ok(operands)
     }
 
     /// Gives a temporary to each output that is not in `slots`. One is reused after its last reader.
-    fn assign(&mut self, nodes: &mut [Node], mut slots: HashMap<usize, Slot>) {
+    fn assign(&mut self, code: &mut [Instruction], mut slots: HashMap<usize, SlotRef>) {
         let reserved = self.reserved();
         let made = |base: Base| match base {
             Base::Slot(slot) if slot.index >= reserved => Some(slot.index),
             _ => None,
         };
         let mut last = HashMap::new();
-        for (at, node) in nodes.iter().enumerate() {
-            let touched = node
-                .inputs
-                .iter()
-                .map(|input| input.base)
-                .chain(node.outputs.iter().map(|output| Base::Slot(output.0)));
+        for (at, instruction) in code.iter().enumerate() {
+            let written = instruction.outputs.iter().map(|&(slot, _)| Base::Slot(slot));
+            let touched = instruction.inputs.iter().map(|input| input.base).chain(written);
             last.extend(touched.filter_map(made).map(|index| (index, at)));
         }
         let mut free: Vec<_> = (reserved..self.buffers.len()).collect();
-        for (at, node) in nodes.iter_mut().enumerate() {
+        for (at, instruction) in code.iter_mut().enumerate() {
             let mut touched = Vec::new();
-            for input in &mut node.inputs {
+            for input in &mut instruction.inputs {
                 if let Some(index) = made(input.base) {
                     touched.push(index);
                     input.base = Base::Slot(slots[&index]);
                 }
             }
-            for ((slot, len), &(_, dtype)) in node.outputs.iter_mut().zip(&node.declared) {
+            for ((slot, len), &(_, dtype)) in
+                instruction.outputs.iter_mut().zip(&instruction.declared)
+            {
                 if let Some(index) = made(Base::Slot(*slot)) {
                     touched.push(index);
                     *slot = *slots
@@ -284,9 +255,9 @@ impl<'a> Compiler<'a> {
 }
 
 /// Writes its input out.
-struct Copy;
+struct CopyOut;
 
-impl Op for Copy {
+impl Op for CopyOut {
     fn name(&self) -> &str {
         "copy"
     }

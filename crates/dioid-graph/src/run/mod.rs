@@ -1,4 +1,13 @@
 //! Running a plan on inputs of known layouts.
+//!
+//! ```text
+//! for each round of groups:             one round of one group, if there are carries
+//!     for each group, on any thread:    it has buffers and sums of its own
+//!         for each chunk:               the longest that still fits
+//!             for each instruction:     one `Op::forward`, on memory that was assigned beforehand
+//!             swap the carries, and add to the group's sums
+//!     add the groups' sums, in order
+//! ```
 
 mod compile;
 mod program;
@@ -13,9 +22,9 @@ use dioid_tensor::{DType, Result, Tensor};
 use smallvec::SmallVec;
 
 use self::compile::Compiler;
-use self::program::{Frame, Program};
-use crate::loops::{Collect, Roles};
-use crate::plan::Plan;
+use self::program::{Program, RunMemory};
+use crate::operations::{Collect, LoopPlan, Roles};
+use crate::records::TryVec;
 
 /// Independent chunks are shared among threads in at most this many groups.
 const MOST_GROUPS: usize = 64;
@@ -40,24 +49,15 @@ pub struct Runner {
 
 impl Runner {
     /// For inputs with these strides. Shared inputs that have values here keep them.
-    pub(crate) fn new(plan: &Plan, inputs: &[Input<'_>], local: usize) -> Result<Self> {
+    pub(crate) fn new(plan: &LoopPlan, inputs: &[Input<'_>], local: usize) -> Result<Self> {
         let mut compiler = Compiler::new(plan, inputs, local);
-        let programs =
-            plan.stages.iter().map(|stage| compiler.program(stage)).collect::<Result<_>>()?;
+        let programs = plan.chunks.iter().map(|chunk| compiler.program(chunk)).try_vec()?;
         let (constants, buffers) = compiler.finish();
-        let Plan { roles, reverse, sizes, .. } = plan;
-        Ok(Self {
-            roles: roles.clone(),
-            reverse: *reverse,
-            sizes: sizes.clone(),
-            programs,
-            constants,
-            buffers,
-            idle: Mutex::default(),
-        })
+        let (roles, reverse, sizes) = (plan.roles.clone(), plan.reverse, plan.sizes.clone());
+        Ok(Self { roles, reverse, sizes, programs, constants, buffers, idle: Mutex::default() })
     }
 
-    /// Runs the first `length` steps of the sequences, which the stages' lengths must add up to.
+    /// Runs the first `length` steps of the sequences, which the chunks' lengths must add up to.
     pub fn run(
         &self,
         inputs: &[Input<'_>],
@@ -87,11 +87,8 @@ impl Runner {
     }
 
     fn sums<'a, T>(&self, outputs: &'a mut [T]) -> impl Iterator<Item = &'a mut T> {
-        outputs
-            .iter_mut()
-            .zip(&self.roles.results)
-            .filter(|(_, role)| **role == Collect::Sum)
-            .map(|(out, _)| out)
+        let with_roles = outputs.iter_mut().zip(&self.roles.results);
+        with_roles.filter_map(|(out, &role)| (role == Collect::Sum).then_some(out))
     }
 
     /// Runs independent steps in groups. Each has sums of its own, which are added in order after
@@ -105,54 +102,28 @@ impl Runner {
         threads: usize,
     ) -> Result<()> {
         let roles = &self.roles.results;
-        let round = length.div_ceil(group).min(if roles.contains(&Collect::Sum) {
-            threads
-        } else {
-            MOST_GROUPS
-        });
+        let most = if roles.contains(&Collect::Sum) { threads } else { MOST_GROUPS };
+        let round = length.div_ceil(group).min(most);
         let partial = |index: usize| {
-            Buffer::unspecified(
-                self.buffers[index].0,
-                if roles[index] == Collect::Sum { self.sizes[index] } else { 0 },
-            )
+            let len = if roles[index] == Collect::Sum { self.sizes[index] } else { 0 };
+            Buffer::unspecified(self.buffers[index].0, len)
         };
-        let mut partials: Vec<Vec<_>> =
-            (0..round).map(|_| (0..roles.len()).map(partial).collect()).collect::<Result<_>>()?;
+        let mut partials = (0..round).map(|_| (0..roles.len()).map(partial).try_vec()).try_vec()?;
         for first in (0..length).step_by(round * group) {
-            let ranges = (first..length)
-                .step_by(group)
-                .take(round)
-                .map(|start| start..length.min(start + group));
-            let mut rest: Vec<_> = outputs
-                .iter_mut()
-                .zip(roles)
-                .zip(&self.sizes)
-                .map(|((out, &role), &size)| {
-                    if role == Collect::Stack {
-                        out.reborrow().split_at(first * size).1
-                    } else {
-                        SliceMut::default()
+            // A group writes to its own sums, and to its rows of the stacked outputs.
+            let mut tasks = Vec::with_capacity(round);
+            for (start, partials) in (first..length).step_by(group).zip(&mut partials) {
+                let parts: Vec<_> = partials.iter_mut().map(Buffer::slice_mut).collect();
+                tasks.push((parts, start..length.min(start + group)));
+            }
+            for (index, out) in outputs.iter_mut().enumerate() {
+                if roles[index] == Collect::Stack {
+                    let mut rest = out.reborrow().split_at(first * self.sizes[index]).1;
+                    for (parts, range) in &mut tasks {
+                        (parts[index], rest) = rest.split_at(range.len() * self.sizes[index]);
                     }
-                })
-                .collect();
-            let task = |(range, partials): (Range<usize>, _)| {
-                let parts = rest.iter_mut().zip(partials).enumerate().map(
-                    |(index, (rest, partial)): (_, (_, &mut Buffer))| {
-                        if roles[index] == Collect::Sum {
-                            return partial.slice_mut();
-                        }
-                        let part;
-                        (part, *rest) =
-                            std::mem::take(rest).split_at(range.len() * self.sizes[index]);
-                        part
-                    },
-                );
-                (parts.collect::<Vec<_>>(), range)
-            };
-            let tasks: Vec<_> = ranges
-                .zip(partials.iter_mut().map(|partials| partials.iter_mut()))
-                .map(task)
-                .collect();
+                }
+            }
             let count = tasks.len();
             parallel::for_each(tasks, threads, |(mut parts, range)| {
                 self.sums(&mut parts).for_each(SliceMut::clear);
@@ -181,7 +152,7 @@ impl Runner {
             Some(at) => Ok(spare.swap_remove(at).1),
             None => Buffer::unspecified(dtype, len),
         };
-        let buffers = self.buffers.iter().map(take).collect::<Result<_>>()?;
+        let buffers = self.buffers.iter().map(take).try_vec()?;
         self.idle().push(buffers);
         Ok(())
     }
@@ -200,11 +171,7 @@ impl Runner {
         let kept = self.idle().pop();
         let mut buffers = match kept {
             Some(buffers) => buffers,
-            None => self
-                .buffers
-                .iter()
-                .map(|&(dtype, len)| Buffer::unspecified(dtype, len))
-                .collect::<Result<_>>()?,
+            None => self.buffers.iter().map(|&(of, len)| Buffer::unspecified(of, len)).try_vec()?,
         };
         self.steps(inputs, outputs, steps, &mut buffers)?;
         self.idle().push(buffers);
@@ -237,13 +204,8 @@ impl Runner {
             while left.len() >= program.steps {
                 let step = if self.reverse { left.end - program.steps } else { left.start };
                 left = if self.reverse { left.start..step } else { step + program.steps..left.end };
-                program.run(&mut Frame {
-                    inputs,
-                    constants: &self.constants,
-                    slots: &mut slots,
-                    step,
-                    row: step - steps.start,
-                })?;
+                let (constants, row) = (&self.constants[..], step - steps.start);
+                program.run(&mut RunMemory { inputs, constants, slots: &mut slots, step, row })?;
                 (0..carries).for_each(|carry| slots.swap(carry, results + carry));
                 sums.iter_mut().for_each(|(index, sum)| accumulate(sum, slots[*index].shared()));
             }

@@ -16,32 +16,32 @@ pub enum Base {
     /// A hoisted value or a constant.
     Constant(usize),
     /// Writable memory.
-    Slot(Slot),
+    Slot(SlotRef),
 }
 
 /// Writable memory. A stacked output moves by `stride` a step, and a buffer stays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Slot {
+pub struct SlotRef {
     pub index: usize,
     pub stride: usize,
 }
 
 /// A view of some memory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Operand {
+pub struct MemoryView {
     pub base: Base,
     pub layout: Layout,
     pub dtype: DType,
 }
 
-pub struct Node {
+pub struct Instruction {
     pub op: Arc<dyn Op>,
-    pub inputs: Vec<Operand>,
-    /// The outputs, then the extra outputs.
+    pub inputs: Vec<MemoryView>,
+    /// The outputs, then the residuals.
     pub declared: Vec<(Layout, DType)>,
-    pub extras: usize,
-    /// Where each output goes, and its length. Extra outputs that nothing reads are not here.
-    pub outputs: Vec<(Slot, usize)>,
+    pub residuals: usize,
+    /// Where each output goes, and its length. Residuals that nothing reads are not here.
+    pub outputs: Vec<(SlotRef, usize)>,
 }
 
 pub struct Program {
@@ -49,11 +49,11 @@ pub struct Program {
     pub steps: usize,
     /// About how much work that is.
     pub work: usize,
-    pub nodes: Vec<Node>,
+    pub code: Vec<Instruction>,
 }
 
 /// The memory of one run.
-pub struct Frame<'a, 'b> {
+pub struct RunMemory<'a, 'b> {
     pub inputs: &'a [Input<'a>],
     pub constants: &'a [Tensor],
     pub slots: &'a mut [SliceMut<'b>],
@@ -62,10 +62,10 @@ pub struct Frame<'a, 'b> {
     pub row: usize,
 }
 
-impl Frame<'_, '_> {
+impl RunMemory<'_, '_> {
     /// An operand, with its values if the frame has them.
     #[inline]
-    pub fn read<'a>(&'a self, operand: &'a Operand) -> Input<'a> {
+    pub fn read<'a>(&'a self, operand: &'a MemoryView) -> Input<'a> {
         let memory: Option<Slice<'_>> = match operand.base {
             Base::Input { index, lead, stride, local } => {
                 let (input, step) = (&self.inputs[index], if local { self.row } else { self.step });
@@ -73,7 +73,7 @@ impl Frame<'_, '_> {
                 input.memory().map(|memory| memory.skip(first.saturating_sub(lead)))
             }
             Base::Constant(index) => self.constants[index].as_input().memory(),
-            Base::Slot(Slot { index, stride }) => {
+            Base::Slot(SlotRef { index, stride }) => {
                 self.slots.get(index).map(|slot| slot.shared().skip(self.row * stride))
             }
         };
@@ -83,22 +83,28 @@ impl Frame<'_, '_> {
 
 impl Program {
     #[inline]
-    pub fn run(&self, frame: &mut Frame<'_, '_>) -> Result<()> {
-        for node in &self.nodes {
+    pub fn run(&self, frame: &mut RunMemory<'_, '_>) -> Result<()> {
+        for instruction in &self.code {
             let mut taken = SmallVec::<[_; 16]>::new();
-            for (slot, _) in &node.outputs {
+            for (slot, _) in &instruction.outputs {
                 taken.push(std::mem::take(&mut frame.slots[slot.index]));
             }
             {
                 let mut inputs = SmallVec::<[_; 16]>::new();
-                node.inputs.iter().for_each(|operand| inputs.push(frame.read(operand)));
-                let mut cx = ForwardContext::new(&inputs, &node.declared, node.extras);
-                for (memory, &(Slot { stride, .. }, len)) in taken.iter_mut().zip(&node.outputs) {
+                instruction.inputs.iter().for_each(|operand| inputs.push(frame.read(operand)));
+                let mut cx =
+                    ForwardContext::new(&inputs, &instruction.declared, instruction.residuals);
+                for (memory, &(SlotRef { stride, .. }, len)) in
+                    taken.iter_mut().zip(&instruction.outputs)
+                {
                     cx.lend(memory.borrow(frame.row * stride..frame.row * stride + len));
                 }
-                node.op.forward(&mut cx).map_err(|error| error.in_op(node.op.name()))?;
+                instruction
+                    .op
+                    .forward(&mut cx)
+                    .map_err(|error| error.in_op(instruction.op.name()))?;
             }
-            for (memory, (slot, _)) in taken.iter_mut().zip(&node.outputs) {
+            for (memory, (slot, _)) in taken.iter_mut().zip(&instruction.outputs) {
                 frame.slots[slot.index] = std::mem::take(memory);
             }
         }

@@ -45,9 +45,9 @@ fn constants_keep_their_gradients() {
     let (x, w) = (tensor(&[1.0, 2.0], &[2], F64), tensor(&[3.0, 4.0], &[2], F64).tracked());
     let f = trace(&x.to_stand_in(), |x| (x * &w)?.square()?.sum_all()).unwrap();
     assert_close(&grad(&f.run(&x).unwrap(), &w).unwrap(), &[6.0, 32.0], 0.0);
-    let slope = f.vjp().unwrap().run(&(x, Tensor::scalar(1.0f64))).unwrap();
-    assert_close(&slope, &[18.0, 64.0], 0.0);
-    assert_close(&grad(&slope.sum_all().unwrap(), &w).unwrap(), &[12.0, 32.0], 0.0);
+    let derivative = f.vjp().unwrap().run(&(x, Tensor::scalar(1.0f64))).unwrap();
+    assert_close(&derivative, &[18.0, 64.0], 0.0);
+    assert_close(&grad(&derivative.sum_all().unwrap(), &w).unwrap(), &[12.0, 32.0], 0.0);
 }
 
 #[test]

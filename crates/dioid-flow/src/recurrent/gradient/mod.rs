@@ -21,7 +21,9 @@ mod usage;
 
 use std::sync::Arc;
 
-use dioid_graph::internal::{Gradients, borrowed, chosen, gradients_of, picked, set_gradients};
+use dioid_graph::internal::{
+    Gradients, TryVec, borrowed, chosen, gradients_of, picked, set_gradients,
+};
 use dioid_tensor::internal::{Planning, Record, apply_shared, hooks, partial_vjp};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor};
@@ -141,8 +143,7 @@ impl Op for Derivative {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         // In a planned loop these tensors are copies, so the inputs are taken only if they are needed.
-        let tensors =
-            |all: &[Input<'_>]| all.iter().map(Input::to_tensor).collect::<Result<Vec<_>>>();
+        let tensors = |all: &[Input<'_>]| all.iter().map(Input::to_tensor).try_vec();
         let (inputs, batched) = cx.all_inputs().split_at(cx.all_inputs().len() - self.outputs());
         let mut gradients = tensors(batched)?;
         if !are_finite(&gradients)? {

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use dioid_graph::internal::{Call, Collect, Loop, Values, borrowed, record};
+use dioid_graph::internal::{Call, Collect, Loop, TryVec, Values, borrowed, record};
 use dioid_tensor::internal::{Record, apply_shared};
 use dioid_tensor::{Op, Result, Tensor, bail};
 
@@ -69,5 +69,5 @@ fn unroll(steps: &Loop, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
             Collect::Sum => stack()?.sum(0),
         }
     };
-    roles.results.iter().enumerate().map(collect).collect()
+    roles.results.iter().enumerate().map(collect).try_vec()
 }

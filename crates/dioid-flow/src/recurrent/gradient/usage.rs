@@ -19,7 +19,7 @@
 
 use std::sync::Arc;
 
-use dioid_graph::internal::{Values, borrowed};
+use dioid_graph::internal::{TryVec, Values, borrowed, is_linear};
 use dioid_tensor::internal::{Record, Step, apply_shared, partial_vjp};
 use dioid_tensor::{Axis, Result, Tensor, Tree};
 
@@ -63,8 +63,7 @@ pub fn replay_used(record: &Record, arguments: &[Tensor], seeded: &[usize]) -> R
         let value = record.results[result];
         sweep.include(value, everywhere(true, &values[value])?)?;
     }
-    let treatments: Vec<_> =
-        steps.iter().rev().map(|step| sweep.pass(step)).collect::<Result<_>>()?;
+    let treatments: Vec<_> = steps.iter().rev().map(|step| sweep.pass(step)).try_vec()?;
 
     for (step, treatment) in steps.into_iter().zip(treatments.into_iter().rev()) {
         let outputs = treatment.apply(step, &values)?;
@@ -227,12 +226,6 @@ impl Link<'_> {
 
 fn apply(step: &Step, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     apply_shared(Arc::clone(&step.op), &borrowed(inputs), true)
-}
-
-/// Whether a step is linear in its float inputs, taken together.
-fn is_linear(record: &Record, step: &Step) -> bool {
-    let is_float = |&value: &usize| record.values[value].dtype().is_float();
-    step.op.planning().is_linear(&step.inputs.iter().map(is_float).collect::<Vec<_>>())
 }
 
 /// One bool, with the rank and the device of `like`.

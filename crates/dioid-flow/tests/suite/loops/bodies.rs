@@ -23,13 +23,13 @@ pub fn dense(_: &[Tensor], x: &[Tensor], w: &[Tensor]) -> Result<(Leaves, Leaves
 #[test]
 fn elementwise_recurrences_around_vector_and_block_edges() {
     each_level(|| {
-        for (turn, width) in [1, 3, 8, 15, 16, 17, 255, 257, 2048, 2049].into_iter().enumerate() {
-            let steps = [1, 2, 7, 37][turn % 4];
+        for (visit, width) in [1, 3, 8, 15, 16, 17, 255, 257, 2048, 2049].into_iter().enumerate() {
+            let steps = [1, 2, 7, 37][visit % 4];
             check(
                 &normals(
                     1,
                     [&[&[width]], &[&[steps, width], &[steps, width]], &[]],
-                    [F32, F64][turn % 2],
+                    [F32, F64][visit % 2],
                 ),
                 &linear,
             );

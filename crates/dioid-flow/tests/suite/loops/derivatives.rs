@@ -64,7 +64,7 @@ fn gradients_pass_along_a_chain_of_carries() {
 }
 
 #[test]
-fn outputs_without_cotangents_add_nothing_even_where_their_slope_is_infinite() {
+fn outputs_without_cotangents_add_nothing_even_where_their_derivative_is_infinite() {
     let (x, unused) = (tensor(&[0.0, 4.0], &[2], F64).tracked(), Tensor::scalar(1.0f64).tracked());
     for stepwise in [false, true] {
         let body = |h: Tensor, x: Tensor, _| Ok(((h + x.sqrt())?, (x.log()?, (x * 3)?)));

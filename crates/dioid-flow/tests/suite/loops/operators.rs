@@ -25,9 +25,9 @@ fn products_and_sums_in_every_semiring() {
             check(&normals(1, [&[&shapes[0]], &[&shapes[1]], &[&shapes[2]]], F64), &|h, x, w| {
                 let [h, x, w] =
                     [h, x, w].map(|leaves| semiring.lift(&leaves[0].abs().unwrap()).unwrap());
-                let moves =
+                let transitions =
                     matmul(&matmul(&w, &x, semiring)?, &matmul(&x, &w, semiring)?, semiring)?;
-                let new = matmul(&h, &moves, semiring)?;
+                let new = matmul(&h, &transitions, semiring)?;
                 let carry =
                     if semiring.components().is_some() { new.index(0, 0)? } else { new.clone() };
                 Ok((vec![(carry * 0.1)?.tanh()?], vec![sum(&new, -1, semiring)?]))
@@ -56,10 +56,10 @@ fn banded_products() {
     use dioid_banded::Banded;
     check(&normals(3, [&[&[7, 2]], &[&[5, 7, 3]], &[&[7, 3]]], F64), &|h, x, w| {
         let band = |data: &Tensor| Banded::new(data.clone(), 1, 1);
-        let moves = dioid_banded::matmul(&band(&x[0])?, &band(&w[0])?, &Semiring::LOG)?;
+        let transitions = dioid_banded::matmul(&band(&x[0])?, &band(&w[0])?, &Semiring::LOG)?;
         Ok((
-            vec![dioid_banded::matmul_dense(&moves, &h[0], &Semiring::MAX_PLUS)?],
-            vec![moves.transpose(&Semiring::REAL)?.to_dense(&Semiring::REAL)?],
+            vec![dioid_banded::matmul_dense(&transitions, &h[0], &Semiring::MAX_PLUS)?],
+            vec![transitions.transpose(&Semiring::REAL)?.to_dense(&Semiring::REAL)?],
         ))
     });
 }

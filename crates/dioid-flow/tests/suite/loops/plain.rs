@@ -13,8 +13,8 @@ pub type Inputs = [Leaves; 3];
 
 pub fn plain([init, xs, shared]: &Inputs, reverse: bool, body: &Body<'_>) -> Result<Leaves> {
     let (mut carry, mut rows, steps) = (init.clone(), Vec::new(), xs[0].shape()[0]);
-    for turn in 0..steps {
-        let index = if reverse { steps - 1 - turn } else { turn };
+    for visit in 0..steps {
+        let index = if reverse { steps - 1 - visit } else { visit };
         let y;
         (carry, y) = body(&carry, &xs.map_leaves(|x| x.index(0, index))?, shared)?;
         rows.push(y);

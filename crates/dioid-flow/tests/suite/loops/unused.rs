@@ -1,4 +1,4 @@
-//! A carry that nothing uses passes no gradient, even where its slope is infinite.
+//! A carry that nothing uses passes no gradient, even where its derivative is infinite.
 
 use dioid_checkpoint::{Schedule, checkpoint};
 use dioid_flow::DType::F64;
@@ -68,7 +68,7 @@ fn the_last_carry() {
         let body: &Body<'_> =
             &|h, x, w| Ok((vec![((&h[0] * &x[0])? * &w[0])?.sqrt()?], vec![h[0].clone()]));
         assert_finite(check(&inputs, &[1], body));
-        // Once it is used, its infinite slope counts.
+        // Once it is used, its infinite derivative counts.
         assert!(check(&inputs, &[0, 1], body).iter().flat_map(values).any(|x| !x.is_finite()));
     }
 }
@@ -209,6 +209,6 @@ fn a_target_that_a_body_ignores_is_not_reached() {
 #[test]
 fn a_constant_gradient_from_a_body_has_a_derivative_of_zero() {
     let xs = sequence(3, |_| false).tracked();
-    let slopes = map(&xs, |x| grad(&(&x * 2)?.sum_all()?, &x)? + 1).unwrap();
-    assert_close(&grad(&slopes.sum_all().unwrap(), &xs).unwrap(), &[0.0; 6], 0.0);
+    let derivatives = map(&xs, |x| grad(&(&x * 2)?.sum_all()?, &x)? + 1).unwrap();
+    assert_close(&grad(&derivatives.sum_all().unwrap(), &xs).unwrap(), &[0.0; 6], 0.0);
 }

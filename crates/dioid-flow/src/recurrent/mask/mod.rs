@@ -1,8 +1,10 @@
-//! Questions about masks. They read values only when they run, so they work on stand-ins and in traces.
+//! Questions about masks, and the check of lengths. They read values only when they run, so they work
+//! on stand-ins and in traces.
 
 #[cfg(feature = "cuda")]
-use dioid_tensor::cuda;
-use dioid_tensor::internal::hooks;
+mod cuda;
+
+use dioid_tensor::internal::{checked_length, hooks};
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{DType, Error, ErrorKind, Op, Result, Tensor, bail};
 
@@ -27,35 +29,17 @@ pub struct StepMask {
 impl StepMask {
     /// Takes a `[B, T]` mask.
     ///
-    /// ```
-    /// # use dioid_flow::{StepMask, Tensor};
-    /// let tokens = Tensor::from_vec(vec![7i64, 4, 0], [1, 3])?;
-    /// assert_eq!(StepMask::new(&tokens)?.lengths()?.to_vec::<i64>()?, [2]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If its rank is not 2.
     pub fn new(mask: &Tensor) -> Result<Self> {
         if mask.rank() != 2 {
-            let (shape, rank) = (mask.shape(), mask.rank());
-            bail!(
-                Shape,
-                "StepMask",
-                "mask has shape {shape:?}, of rank {rank}, but must have rank 2"
-            );
+            let (op, shape, rank) = ("StepMask", mask.shape(), mask.rank());
+            bail!(Shape, op, "mask has shape {shape:?}, of rank {rank}, but must have rank 2");
         }
         Ok(Self { mask: mask.clone(), time_major: false })
     }
 
     /// Reads it as `[T, B]`.
-    ///
-    /// ```
-    /// # use dioid_flow::{StepMask, Tensor};
-    /// let mask = StepMask::new(&Tensor::from_vec(vec![1u8, 1, 1, 0, 1, 0], [3, 2])?)?;
-    /// assert_eq!(mask.time_major(true).lengths()?.to_vec::<i64>()?, [3, 1]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     #[must_use]
     pub fn time_major(self, time_major: bool) -> Self {
         Self { time_major, ..self }
@@ -68,13 +52,6 @@ impl StepMask {
 
     /// The number of live steps in each row, as i64 `[B]`.
     ///
-    /// ```
-    /// # use dioid_flow::{StepMask, Tensor};
-    /// let mask = StepMask::new(&Tensor::from_vec(vec![1u8, 0, 1, 0, 0, 0], [2, 3])?)?;
-    /// assert_eq!(mask.lengths()?.to_vec::<i64>()?, [2, 0]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the mask is a view too large to copy.
     pub fn lengths(&self) -> Result<Tensor> {
@@ -82,14 +59,6 @@ impl StepMask {
     }
 
     /// Whether no row has a live step after one that is not, as a bool of rank 0.
-    ///
-    /// ```
-    /// # use dioid_flow::{StepMask, Tensor};
-    /// let row = |live: [u8; 3]| StepMask::new(&Tensor::from_slice(&live, [1, 3])?);
-    /// assert!(row([1, 1, 0])?.right_padded()?.item::<bool>()?);
-    /// assert!(!row([1, 0, 1])?.right_padded()?.item::<bool>()?);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`lengths`](Self::lengths).
@@ -99,13 +68,6 @@ impl StepMask {
 
     /// Whether some row has no live step, as a bool of rank 0.
     ///
-    /// ```
-    /// # use dioid_flow::{StepMask, Tensor};
-    /// let mask = StepMask::new(&Tensor::from_vec(vec![1u8, 1, 0, 0], [2, 2])?)?;
-    /// assert!(mask.has_fully_masked()?.item::<bool>()?);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As [`lengths`](Self::lengths).
     pub fn has_fully_masked(&self) -> Result<Tensor> {
@@ -113,14 +75,6 @@ impl StepMask {
     }
 
     /// The [`lengths`](Self::lengths) of a mask that packed kernels, such as cuDNN's, can take.
-    ///
-    /// ```
-    /// # use dioid_flow::{StepMask, Tensor};
-    /// let rows = |live: [u8; 4]| StepMask::new(&Tensor::from_slice(&live, [2, 2])?);
-    /// assert_eq!(rows([1, 1, 1, 0])?.packed_lengths()?.to_vec::<i64>()?, [2, 1]);
-    /// assert_eq!(rows([1, 1, 0, 1])?.packed_lengths().unwrap_err().index(), Some(1));
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As `lengths`, and if the mask is not right padded, or a row is fully masked. The first such
@@ -183,24 +137,34 @@ impl Op for Question {
     }
 }
 
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for Question {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let [mask] = cx.inputs()?;
-        // Sums of integers would wait for their check, so these count in floats.
-        let counts = mask.to_dtype(DType::F64)?.sum(1)?.to_dtype(DType::I64)?;
-        let steps = mask.shape()[1];
-        let any = |flags: Tensor| flags.to_dtype(DType::F32)?.sum_all()?.gt(0);
-        let has_gap =
-            || any(mask.slice(1, steps.min(1)..)?.gt(mask.slice(1, ..steps.max(1) - 1))?);
-        cx.set_outputs(vec![match self {
-            Self::RightPadded => has_gap()?.not()?,
-            Self::HasFullyMasked => any(counts.eq(0)?)?,
-            // The mask comes to the host only to name the faulty row.
-            Self::PackedLengths if has_gap()?.or(any(counts.eq(0)?))?.item()? => {
-                cuda::refusal(*self, mask)?
-            }
-            Self::Lengths | Self::PackedLengths => counts,
-        }])
+/// The same i64 lengths, once they are found to lie from 0 to `steps`.
+pub fn checked_lengths(op: &'static str, lengths: &Tensor, steps: usize) -> Result<Tensor> {
+    Tensor::apply(CheckLengths { op, steps }, &[lengths])
+}
+
+struct CheckLengths {
+    /// The operation, as the user knows it.
+    op: &'static str,
+    steps: usize,
+}
+
+impl Op for CheckLengths {
+    hooks!(CudaOp);
+
+    fn name(&self) -> &str {
+        "check_lengths"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        cx.output(cx.input(0)?.shape(), DType::I64)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let lengths = cx.input(0)?.values::<i64>()?;
+        for (row, &length) in lengths.iter().enumerate() {
+            checked_length(self.op, "lengths", row, length, self.steps)?;
+        }
+        cx.output(0)?.copy_from_slice(&lengths);
+        Ok(())
     }
 }

@@ -7,10 +7,25 @@ use std::ops::Range;
 use dioid_tensor::internal::Record;
 use dioid_tensor::{Result, Tensor, cuda};
 
-use super::chunk::chunk;
-use super::phases::Phases;
-use super::simplify::simplify;
-use crate::loops::{Collect, Loop, Roles};
+use crate::operations::{Collect, Loop, Roles};
+use crate::plan::{Phases, chunk, simplify};
+use crate::records::TryVec;
+
+/// What a chunk's values may take. Chunks are large, since each of their operations is one launch.
+const CHUNK_BYTES: usize = 64 << 20;
+
+impl cuda::CudaOp for Loop {
+    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
+        let (inputs, history) = (cx.all_inputs(), cx.declared().len() > self.roles.results.len());
+        let mut replay = Replay::new(self, history, CHUNK_BYTES)?;
+        if (2..=replay.most).contains(&self.length) {
+            return cx.set_outputs(replay.graph(self.length)?.replay("", inputs)?);
+        }
+        let mut outputs = replay.start(inputs, cx.declared())?;
+        replay.range(&inputs[self.roles.carries..], 0, &mut outputs, 0..self.length)?;
+        cx.set_outputs(outputs)
+    }
+}
 
 /// Runs any range of a loop's steps.
 pub struct Replay {
@@ -26,21 +41,11 @@ impl Replay {
     /// For chunks that hold about `bytes`.
     pub fn new(of: &Loop, history: bool, bytes: usize) -> Result<Self> {
         let ((mut body, roles), mut most) = (of.with_history(history), 1);
-        if !of.is_residue {
+        if !of.is_inner {
             body = simplify(&body)?;
             most = (bytes / Phases::new(&body, &roles).bytes_per_step().max(1)).max(1);
         }
         Ok(Self { body, roles, reverse: of.reverse, most, chunks: HashMap::new() })
-    }
-
-    /// The outputs of all `length` steps.
-    pub(crate) fn whole(mut self, cx: &mut cuda::Context<'_>, length: usize) -> Result<()> {
-        if (2..=self.most).contains(&length) {
-            return cx.set_outputs(self.graph(length)?.replay("", cx.all_inputs())?);
-        }
-        let mut outputs = self.start(cx.all_inputs(), cx.declared())?;
-        self.range(&cx.all_inputs()[self.roles.carries..], 0, &mut outputs, 0..length)?;
-        cx.set_outputs(outputs)
     }
 
     /// The outputs before any step: the first carries, room for stacks, and zeros for sums.
@@ -50,7 +55,7 @@ impl Replay {
             Collect::Stack => cuda::unwritten_like(like, like.shape()),
             Collect::Sum => cuda::zeroed_like(like, like.shape()),
         };
-        like.iter().zip(&self.roles.results).enumerate().map(output).collect()
+        like.iter().zip(&self.roles.results).enumerate().map(output).try_vec()
     }
 
     fn graph(&mut self, steps: usize) -> Result<&Record> {
@@ -86,11 +91,8 @@ impl Replay {
             };
             let mut inputs = outputs[..self.roles.carries].to_vec();
             for (index, x) in rest.iter().enumerate() {
-                inputs.push(if index < self.roles.sequences {
-                    rows(x, index < local)?
-                } else {
-                    x.clone()
-                });
+                let is_sequence = index < self.roles.sequences;
+                inputs.push(if is_sequence { rows(x, index < local)? } else { x.clone() });
             }
             let results =
                 if count == 1 { &self.body } else { self.graph(count)? }.replay("", &inputs)?;
