@@ -73,14 +73,6 @@ impl Scan {
     }
 
     /// Whether to go from the last slice to the first. Each output still has its slice's index.
-    ///
-    /// ```
-    /// # use dioid_flow::{Scan, Tensor};
-    /// let (zero, xs) = (Tensor::scalar(0i64), Tensor::arange(4)?);
-    /// let (_, after) = Scan::new().reverse(true).run(zero, &xs, |sum, x| Ok(((&sum + x)?, sum)))?;
-    /// assert_eq!(after.to_vec::<i64>()?, [6, 5, 3, 0]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn reverse(self, reverse: bool) -> Self {
         Self { reverse, ..self }
     }

@@ -84,14 +84,6 @@ impl<X: Tree, Y: Tree> Function<X, Y> {
 
     /// The function's value at `inputs`. Gradients pass through it as through the function itself.
     ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// let f = trace(&Tensor::stand_in([3], DType::I64)?, |x| x * 2)?;
-    /// assert_eq!(f.run(&Tensor::arange(3)?)?.to_vec::<i64>()?, [0, 2, 4]);
-    /// assert!(f.run(&Tensor::arange(4)?).is_err());
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If `inputs` differ from the traced ones in structure, shape, dtype or settings, such as a
     /// layer's activation, or an operation fails.

@@ -23,7 +23,7 @@ mod activity;
 mod body;
 mod call;
 mod function;
-mod gate;
+mod identity;
 mod keys;
 mod listing;
 mod loops;
@@ -50,6 +50,7 @@ pub use listing::{Graph, Node, Value};
 pub mod internal {
     pub use crate::body::{Argument, Body};
     pub use crate::call::{apply_as_call, differentiate, gradients_of};
+    pub use crate::identity::Identity;
     pub use crate::keys::Unrolled;
     #[cfg(feature = "cuda")]
     pub use crate::loops::Replay;

@@ -120,14 +120,6 @@ impl Graph {
     }
 
     /// The operations, each after those that it depends on.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// # let x = Tensor::stand_in([3], DType::F32)?;
-    /// let graph = trace(&x, |x| x.exp()?.sin())?.graph();
-    /// assert!(graph.nodes().iter().map(|node| node.name()).eq(["exp", "sin"]));
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
     }

@@ -4,7 +4,7 @@ use dioid_tensor::internal::{Record, partial_vjp};
 use dioid_tensor::op::BackwardContext;
 use dioid_tensor::{Result, Tensor, Tree};
 
-use crate::gate::gate;
+use crate::identity::gate;
 use crate::operations::Gradients;
 use crate::records::{TryVec, picked, record};
 

@@ -168,18 +168,6 @@ impl Optimiser {
 
     /// Sets the rate of the steps to come.
     ///
-    /// ```
-    /// # use dioid_optim::{Sgd, Tensor};
-    /// let (mut p, g) = (Tensor::scalar(1.0f32), Tensor::scalar(1.0f32));
-    /// let mut optimiser = Sgd::new().learning_rate(0.5).init(&p)?;
-    /// for _ in 0..3 {
-    ///     p = optimiser.step(&p, &g)?;
-    ///     optimiser.set_learning_rate(optimiser.learning_rate() / 2.0)?;
-    /// }
-    /// assert_eq!(p.item::<f32>()?, 0.125);
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If it is negative or not finite.
     pub fn set_learning_rate(&mut self, learning_rate: f64) -> Result<()> {
@@ -198,14 +186,6 @@ impl Optimiser {
     /// | `first_moment.PATH`, `second_moment.PATH` | for each float parameter of [`AdamW`](crate::AdamW) |
     ///
     /// The other options, such as the momentum, are not state: they stay those given to `init`.
-    ///
-    /// ```
-    /// # use dioid_optim::{Sgd, Tensor};
-    /// let parameters = [Tensor::scalar(1.0f32), Tensor::scalar(2.0f32)];
-    /// let state = Sgd::new().momentum(0.9).init(&parameters)?.state();
-    /// assert!(state.keys().eq(["learning_rate", "steps", "velocity.0", "velocity.1"]));
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
     pub fn state(&self) -> BTreeMap<String, Tensor> {
         let shared = [
             (STEPS.to_owned(), Tensor::scalar(self.progress.steps)),

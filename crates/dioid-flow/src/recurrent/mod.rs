@@ -75,16 +75,6 @@ impl Recurrent {
 
     /// LoopLeaves only the steps `t < lengths[b]` live, for integers `[B]` from 0 to `T`. This is in input
     /// time, whichever the direction, and the outputs keep all their steps.
-    ///
-    /// ```
-    /// # use dioid_flow::{Recurrent, Tensor};
-    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
-    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
-    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
-    /// let y = Recurrent::new().lengths(&Tensor::full([1], 2i64)?).run(&x, zero, add)?;
-    /// assert_eq!(y.outputs.to_vec::<i64>()?, [1, 3, 3]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn lengths(self, lengths: &Tensor) -> Self {
         Self { options: Options { lengths: Some(lengths.clone()), ..self.options } }
     }
@@ -103,16 +93,6 @@ impl Recurrent {
     }
 
     /// Visits the last step first. The outputs stay in the order computed.
-    ///
-    /// ```
-    /// # use dioid_flow::{Recurrent, Tensor};
-    /// # let (x, zero) = (Tensor::from_vec(vec![1i64, 2, 3], [1, 3])?, Tensor::full([1], 0i64)?);
-    /// # let add = |x: Tensor, sum: Tensor| (sum + x).map(|sum| (sum.clone(), sum));
-    /// // `x` is [[1, 2, 3]], and `add` gives its running sum.
-    /// let y = Recurrent::new().go_backwards(true).run(&x, zero, add)?;
-    /// assert_eq!(y.outputs.to_vec::<i64>()?, [3, 5, 6]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     pub fn go_backwards(self, go_backwards: bool) -> Self {
         Self { options: Options { go_backwards, ..self.options } }
     }

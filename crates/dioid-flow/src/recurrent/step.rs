@@ -12,11 +12,11 @@
 //! the stacked outputs would give the earlier ones cotangents of zeros.
 
 use dioid_cpu::memory;
-use dioid_graph::internal::{Argument, Body, Unrolled};
+use dioid_graph::internal::{Argument, Body, Identity, Unrolled};
 use dioid_tensor::{DType, DynTree, Error, Result, Tensor, Tree};
 
 use super::gradient::repair;
-use super::live::{choose, mark_live, with_rank};
+use super::live::{choose, with_rank};
 use super::options::{OP, Options};
 use super::sequences::Sequences;
 use crate::driver::{BodyFn, Driver, LoopLeaves, stack_steps};
@@ -135,7 +135,7 @@ fn live(mask: Option<Tensor>, clock: Option<(&Tensor, &Tensor)>) -> Result<Optio
         (Some(mask), Some(within)) => Some(mask.and(with_rank(&within, mask.rank())?)?),
         (mask, within) => mask.or(within),
     };
-    live.as_ref().map(mark_live).transpose()
+    live.map(|live| Tensor::apply(Identity::Live, &[&live])).transpose()
 }
 
 /// A scan as a plain loop: the last carry, and then the stacked outputs.

@@ -9,7 +9,7 @@ use dioid_tensor::{Result, Tensor};
 
 use super::assembly::is_fusable;
 use super::elementwise::Pointwise;
-use crate::gate::Gate;
+use crate::identity::Identity;
 use crate::operations::{Call, History};
 use crate::records::{Values, borrowed, rewrite};
 
@@ -62,7 +62,7 @@ fn inline(body: &Record, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
 /// Whether a step is a gate, or a view of its one input as it is, which a tracked tensor's `sum_to` may
 /// leave. A view with more inputs stays, because it keeps alive the checks that give them.
 fn changes_nothing(body: &Record, step: &Step) -> bool {
-    let [input] = step.inputs[..] else { return (&*step.op as &dyn Any).is::<Gate>() };
+    let [input] = step.inputs[..] else { return Identity::of(step).is_some() };
     let [from, to] =
         [input, step.outputs.start].map(|value| body.values[value].as_input().layout());
     step.op.planning().view(from, to).as_ref() == Some(from)

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use dioid_cpu::parallel::ELEMENT_WORK;
 use dioid_tensor::internal::{Buffer, Layout, Record, Step};
-use dioid_tensor::op::{ForwardContext, Input, ShapeContext};
-use dioid_tensor::{DType, Op, Result, Tensor};
+use dioid_tensor::op::{ForwardContext, Input};
+use dioid_tensor::{DType, Result, Tensor};
 
 use super::program::{Base, Instruction, MemoryView, Program, RunMemory, SlotRef};
+use crate::identity::Identity;
 use crate::operations::{ChunkGraph, Collect, LoopPlan};
 use crate::records::{TryVec, like};
 
@@ -122,14 +123,10 @@ impl<'a> Compiler<'a> {
                 }
                 _ => {
                     let declared = vec![declared(&graph.values[graph.results[index]])];
-                    let (outputs, inputs) = (vec![(slot, operand.layout.len())], vec![operand]);
-                    code.push(Instruction {
-                        op: Arc::new(CopyOut),
-                        inputs,
-                        declared,
-                        residuals: 0,
-                        outputs,
-                    });
+                    let (op, outputs) =
+                        (Arc::new(Identity::Copy), vec![(slot, operand.layout.len())]);
+                    let inputs = vec![operand];
+                    code.push(Instruction { op, inputs, declared, residuals: 0, outputs });
                 }
             }
         }
@@ -251,23 +248,5 @@ impl<'a> Compiler<'a> {
         });
         self.buffers[index].1 = len.max(self.buffers[index].1);
         index
-    }
-}
-
-/// Writes its input out.
-struct CopyOut;
-
-impl Op for CopyOut {
-    fn name(&self) -> &str {
-        "copy"
-    }
-
-    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        cx.output(cx.input(0)?.shape(), cx.input(0)?.dtype())
-    }
-
-    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let input = cx.input(0)?;
-        cx.all_outputs().try_for_each(|out| input.copy_to(out))
     }
 }
