@@ -116,13 +116,21 @@ impl Rig {
     /// # Panics
     /// If `body` does, or leaves a fault.
     pub fn test(self, body: impl FnOnce()) {
-        if let Ok(rig) = env::var(MARK) {
-            if rig == format!("{self:?}") {
+        match env::var(MARK) {
+            Ok(rig) if rig == format!("{self:?}") => {
                 body();
-                assert_eq!(self.driver.then(take_fault).flatten(), None);
+                self.assert_no_fault();
             }
-            return;
+            Ok(_) => {}
+            Err(_) => self.rerun_test(),
         }
+    }
+
+    fn assert_no_fault(self) {
+        assert_eq!(self.driver.then(take_fault).flatten(), None);
+    }
+
+    fn rerun_test(self) {
         let name = thread::current().name().expect("a test's thread has its name").to_owned();
         let mut command = Command::new(env::current_exe().expect("the test has a path"));
         let output =

@@ -37,17 +37,22 @@ pub fn rounds(usual: usize) -> usize {
             .map_or(1, |text| text.parse().expect("DIOID_ROUNDS is a number"))
 }
 
-/// Gives `read` some thousands of damaged `samples`, the same each time. It tells whether it took the
-/// file; it must take every sample and refuse some of the others, and never panic.
+/// Gives `read` some thousands of damaged `samples`, the same each time. `read` returns whether it
+/// accepted the file. It must accept every sample, refuse some of the damaged ones, and never panic.
 #[track_caller]
 pub fn fuzz(samples: &[impl AsRef<[u8]>], read: impl Fn(&[u8]) -> bool) {
-    assert!(samples.iter().all(|sample| read(sample.as_ref())), "a sample is refused");
+    search(&Vec::from_iter(samples.iter().map(AsRef::as_ref)), &read);
+}
+
+#[track_caller]
+fn search(samples: &[&[u8]], read: &dyn Fn(&[u8]) -> bool) {
+    assert!(samples.iter().all(|sample| read(sample)), "a sample is refused");
     let (mut rng, mut refused) = (Rng::new(0), 0);
-    let longest = samples.iter().map(|sample| sample.as_ref().len()).max().unwrap_or(0);
+    let longest = samples.iter().map(|sample| sample.len()).max().unwrap_or(0);
     for _ in 0..rounds(if longest > 10_000 { 100 } else { 3000 }) {
-        let mut bytes = samples[rng.below(samples.len())].as_ref().to_vec();
+        let mut bytes = samples[rng.below(samples.len())].to_vec();
         for _ in 0..=rng.below(4) {
-            let other = samples[rng.below(samples.len())].as_ref();
+            let other = samples[rng.below(samples.len())];
             damage(&mut rng, &mut bytes, other);
         }
         match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| read(&bytes))) {

@@ -8,6 +8,9 @@ use crate::{Rng, tensor, values};
 const STEP: f64 = 1e-5;
 const TOLERANCE: f64 = 1e-6;
 
+/// The function under test. The checks take it as `dyn`, so that they are compiled once.
+type Function<'a> = &'a dyn Fn(&[Tensor]) -> Result<Tensor>;
+
 /// Asserts that `vjp` through `f`, with a random cotangent, agrees with central differences: with
 /// all float inputs tracked, and with each tracked alone.
 ///
@@ -15,12 +18,17 @@ const TOLERANCE: f64 = 1e-6;
 /// that are not finite get no cotangent, and an input that is not finite must get no gradient.
 #[track_caller]
 pub fn check_gradients(inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<Tensor>) {
+    first_order(inputs, &f);
+}
+
+#[track_caller]
+fn first_order(inputs: &[Tensor], f: Function<'_>) {
     let inputs: Vec<_> = inputs.iter().map(Tensor::detach).collect();
     let floats = floats(&inputs);
     let output = f(&inputs).unwrap();
     let cotangent = cotangent(&output, 1);
     let expected: Vec<_> =
-        floats.iter().map(|&input| differences(&inputs, input, &cotangent, &f)).collect();
+        floats.iter().map(|&input| differences(&inputs, input, &cotangent, f)).collect();
 
     let alone = floats.chunks(1).filter(|_| floats.len() > 1);
     for chosen in alone.chain([&floats[..]]) {
@@ -44,10 +52,15 @@ pub fn check_gradients(inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<Tensor
 /// The cotangent is the last input in the messages.
 #[track_caller]
 pub fn check_second_derivatives(inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<Tensor>) {
+    second_order(inputs, &f);
+}
+
+#[track_caller]
+fn second_order(inputs: &[Tensor], f: Function<'_>) {
     let floats = floats(inputs);
     let mut extended = inputs.to_vec();
     extended.push(cotangent(&f(inputs).unwrap(), 2));
-    check_gradients(&extended, |extended| {
+    first_order(&extended, &|extended| {
         let (cotangent, inputs) = extended.split_last().expect("the cotangent is there");
         let (tracked, targets) = track(inputs, &floats);
         let gradients = vjp(&f(&tracked)?, cotangent, &targets)?;
@@ -79,13 +92,8 @@ fn cotangent(output: &Tensor, seed: u64) -> Tensor {
     tensor(&weights, output.shape(), output.dtype())
 }
 
-/// The slope of `Σ f · cotangent` along each element of one input.
-fn differences(
-    inputs: &[Tensor],
-    input: usize,
-    cotangent: &Tensor,
-    f: &dyn Fn(&[Tensor]) -> Result<Tensor>,
-) -> Vec<f64> {
+/// The derivative of `Σ f · cotangent` along each element of one input.
+fn differences(inputs: &[Tensor], input: usize, cotangent: &Tensor, f: Function<'_>) -> Vec<f64> {
     let (centre, weights) = (values(&inputs[input]), values(cotangent));
     let shifted = |index: usize, step: f64| {
         let (mut inputs, mut moved) = (inputs.to_vec(), centre.clone());
@@ -93,10 +101,10 @@ fn differences(
         inputs[input] = tensor(&moved, inputs[input].shape(), DType::F64);
         values(&f(&inputs).unwrap())
     };
-    let slope = |index| {
+    let derivative = |index| {
         let (above, below) = (shifted(index, STEP), shifted(index, -STEP));
         let terms = (0..weights.len()).filter(|&i| weights[i] != 0.0);
         terms.map(|i| (above[i] - below[i]) * weights[i]).sum::<f64>() / (2.0 * STEP)
     };
-    (0..centre.len()).map(slope).collect()
+    (0..centre.len()).map(derivative).collect()
 }

@@ -42,7 +42,12 @@ pub fn assert_close(got: &Tensor, want: &[f64], tol: f64) {
 /// Asserts that `result` is an error whose message holds each of `words`, and returns it.
 #[track_caller]
 pub fn assert_error<T>(result: Result<T>, words: &[&str]) -> Error {
-    let Err(error) = result else { panic!("there is no error, though one with {words:?} is due") };
+    check_message(result.err(), words)
+}
+
+#[track_caller]
+fn check_message(error: Option<Error>, words: &[&str]) -> Error {
+    let Some(error) = error else { panic!("expected an error with {words:?}, but got a value") };
     let message = error.to_string();
     for word in words {
         assert!(message.contains(word), "{word:?} is not in the message {message:?}");

@@ -4,9 +4,6 @@ use dioid_tensor::DType::F32;
 use dioid_tensor::{Result, Tensor, grad, grad_detached};
 use testkit::{CountingAllocator, values, with_threads};
 
-#[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
-
 type Operation = fn(&Tensor) -> Result<Tensor>;
 
 fn allocations(op: Operation) -> usize {

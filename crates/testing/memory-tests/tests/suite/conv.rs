@@ -3,9 +3,6 @@
 use dioid_conv::{ConvTranspose2d, DType, Key, Tensor, Tree, vjp};
 use testkit::{CountingAllocator, Rng};
 
-#[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
-
 /// The most bytes that both passes hold, beyond the output and the gradients.
 fn scratch(batch: usize, [channels, size, groups]: [usize; 3], dtype: DType, last: bool) -> usize {
     let images = |size| {

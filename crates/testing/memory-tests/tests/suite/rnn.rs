@@ -3,9 +3,6 @@
 use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Tensor, Tree};
 use testkit::{CountingAllocator, with_threads};
 
-#[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
-
 #[test]
 fn without_gradients_or_sequences_memory_does_not_grow_with_the_steps() {
     for (cell, force) in [(Cell::LSTM, false), (Cell::GRU_RESET_BEFORE, false), (Cell::GRU, true)] {

@@ -4,9 +4,6 @@ use dioid_semiring::DType::{self, BF16, F32};
 use dioid_semiring::{Algebra, Key, Semiring, Tensor, matmul, vjp};
 use testkit::{CountingAllocator, Rng};
 
-#[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
-
 const ON_FLOATS: [Semiring; 6] = {
     use Semiring as S;
     [S::REAL, S::LOG, S::MAX_PLUS, S::MIN_PLUS, S::MAX_TIMES, S::MAX_MIN]

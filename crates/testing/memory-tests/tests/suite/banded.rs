@@ -3,9 +3,6 @@
 use dioid_banded::{Banded, DType, Semiring, Tensor, dense_matmul, matmul, vjp};
 use testkit::{CountingAllocator, Rng};
 
-#[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
-
 const SEMIRINGS: [Semiring; 4] =
     [Semiring::REAL, Semiring::LOG, Semiring::MAX_PLUS, Semiring::MIN_PLUS];
 

@@ -4,9 +4,6 @@ use dioid_flow::DType::{F32, I64};
 use dioid_flow::{Map, Result, Scan, Tensor, Tree, grad_detached, map, scan};
 use testkit::{CountingAllocator, Rng, Usage, with_threads};
 
-#[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
-
 fn normal(shape: &[usize]) -> Tensor {
     Rng::new(1).normal(shape, 0.1, F32)
 }
@@ -73,7 +70,7 @@ fn a_million_steps_take_memory_linear_in_the_carries() {
             .run(h.clone(), &(), |h, ()| Ok(((h.matmul(&w)? + 0.5)?.tanh()?, ())))?;
         grad_detached(&last.sum_all()?, &w)?.to_vec::<f32>()
     });
-    assert!(gradient.unwrap().iter().all(|slope| (0.1..1.0).contains(slope)));
+    assert!(gradient.unwrap().iter().all(|derivative| (0.1..1.0).contains(derivative)));
     assert!(usage.peak < 8 * STEPS + (1 << 20), "the peak is {} bytes", usage.peak);
 }
 

@@ -1,5 +1,6 @@
-//! The bounds on memory, counted over all threads. So they are checked one after another, in one test.
+//! The bounds that budgets and schedules promise, counted over all the threads that share the work.
 
+#[path = "../../../../dioid-checkpoint/tests/common/mod.rs"]
 mod common;
 
 use common::{BANDED, SEMIRINGS, operand, semiring};
@@ -9,12 +10,8 @@ use dioid_checkpoint::{
     Result, Scan, Schedule, Semiring, Strategy, Tensor, Tree, chain, checkpoint, plan, vjp,
 };
 use dioid_semiring::{matmul, matmul_argmax};
-use peak_alloc::PeakAlloc;
 use proptest::sample::select;
-use testkit::{FLOATS, Rng, each_level, property, with_threads};
-
-#[global_allocator]
-static HEAP: PeakAlloc = PeakAlloc;
+use testkit::{CountingAllocator, FLOATS, Rng, each_level, property, with_threads};
 
 const SPARE: usize = 64 << 10;
 
@@ -24,17 +21,16 @@ fn bytes(tensors: &[Tensor]) -> usize {
 
 /// What a call holds at its peak and at its end, besides its results.
 #[derive(Debug, Default)]
-struct Usage {
+struct Overhead {
     peak: usize,
     kept: usize,
 }
 
-fn measure(f: impl FnOnce() -> Result<Vec<Tensor>>) -> (Vec<Tensor>, Usage) {
-    HEAP.reset_peak_usage();
-    let (before, results) = (HEAP.current_usage(), f().unwrap());
-    let [peak, kept] = [HEAP.peak_usage(), HEAP.current_usage()]
-        .map(|held| held.saturating_sub(before + bytes(&results)));
-    (results, Usage { peak, kept })
+fn measure(f: impl FnOnce() -> Result<Vec<Tensor>>) -> (Vec<Tensor>, Overhead) {
+    let (results, usage) = CountingAllocator::measure_pool(|| f().unwrap());
+    let [peak, kept] = [usage.peak_with_copies, usage.held.max(0) as usize]
+        .map(|held| held.saturating_sub(bytes(&results)));
+    (results, Overhead { peak, kept })
 }
 
 /// Both passes, on fresh threads, which have no scratch memory to reuse.
@@ -42,27 +38,28 @@ fn passes(
     threads: usize,
     inputs: &[Tensor],
     f: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Sync,
-) -> [Usage; 2] {
+) -> [Overhead; 2] {
     with_threads(threads, || {
-        rayon::broadcast(|_| ());
         let inputs = inputs.to_vec().tracked();
         let (outputs, forward) = measure(|| f(&inputs));
         if !outputs[0].is_tracked() {
-            return [forward, Usage::default()];
+            return [forward, Overhead::default()];
         }
         let cotangent = Rng::new(1).normal(outputs[0].shape(), 1.0, outputs[0].dtype());
         let (_, mut backward) = measure(|| vjp(&outputs[0], &cotangent, &inputs));
         // 16-bit gradients may be built up in f32.
-        backward.peak = backward.peak.saturating_sub(if cotangent.dtype().size() == 2 {
-            2 * bytes(&inputs)
-        } else {
-            0
-        });
+        let widened = if cotangent.dtype().size() == 2 { 2 * bytes(&inputs) } else { 0 };
+        backward.peak = backward.peak.saturating_sub(widened);
         [forward, backward]
     })
 }
 
+#[test]
 fn dense_products_stay_within_the_budget() {
+    each_level(check_dense_products);
+}
+
+fn check_dense_products() {
     let size = || select(vec![1, 3, 20, 70, 300]);
     let shapes = (
         [size(), size()],
@@ -97,6 +94,7 @@ fn dense_products_stay_within_the_budget() {
     );
 }
 
+#[test]
 fn banded_products_stay_within_the_budget() {
     let width = || select(vec![1, 5, 33, 200]);
     let budgets = select(vec![1, 50_000, 300_000, 2_000_000]);
@@ -124,6 +122,7 @@ fn banded_products_stay_within_the_budget() {
     );
 }
 
+#[test]
 fn checkpoints_keep_only_their_inputs() {
     let x = [Rng::new(3).normal(&[400, 400], 1.0, F32)];
     for index in [1, 2, 10] {
@@ -145,7 +144,12 @@ fn checkpoints_keep_only_their_inputs() {
     );
 }
 
+#[test]
 fn schedules_hold_their_states_and_little_more() {
+    each_level(check_schedules);
+}
+
+fn check_schedules() {
     let (steps, state) = (400, 64 * 64 * 4);
     let xs = [Rng::new(4).normal(&[steps, 64, 64], 1.0, F32)];
     for (schedule, states) in [(Schedule::every(20), 40), (Schedule::budget(12 * state), 12)] {
@@ -163,12 +167,4 @@ fn schedules_hold_their_states_and_little_more() {
         Ok(vec![scan.run(x[0].clone(), &(), |h, ()| Ok((h.tanh()?, ())))?.0])
     });
     assert!(forward.peak.max(backward.peak) < 6400 + 2 * SPARE, "{forward:?} {backward:?}");
-}
-
-#[test]
-fn memory_is_bounded() {
-    each_level(dense_products_stay_within_the_budget);
-    banded_products_stay_within_the_budget();
-    checkpoints_keep_only_their_inputs();
-    each_level(schedules_hold_their_states_and_little_more);
 }

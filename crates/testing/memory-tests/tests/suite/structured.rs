@@ -4,11 +4,8 @@ use dioid_struct::DType::{BF16, F32, I64};
 use dioid_struct::{Banded, Distribution, LinearChain, Result, Schedule, Tensor, vjp};
 use testkit::{CountingAllocator, Rng};
 
-#[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
-
 #[test]
-fn no_pass_holds_the_moves_of_every_step() {
+fn no_pass_holds_the_transitions_of_every_step() {
     let ([rows, steps, tags], mut rng) = ([3, 300, 100], Rng::new(1));
     let limit = 8 * size_of::<f32>() * rows * (steps * tags + tags * tags);
     let gold = rng.integers(&[rows, steps], 0..tags as i64, I64);
@@ -42,7 +39,9 @@ fn under_a_budget_memory_does_not_grow_with_the_steps() {
         let emissions = rng.normal(&[rows, steps, tags], 1.0, F32);
         let banded =
             LinearChain::from_banded(&emissions, &Banded::new(band.clone(), 1, 1).unwrap());
-        for (chain, moves) in [(LinearChain::new(&emissions, &dense), &dense), (banded, &band)] {
+        for (chain, transitions) in
+            [(LinearChain::new(&emissions, &dense), &dense), (banded, &band)]
+        {
             let chain = chain.unwrap().schedule(Schedule::budget(BUDGET).unwrap());
             let quantities: [fn(&LinearChain) -> Result<Tensor>; 3] = [
                 |chain| chain.log_partition(),
@@ -52,7 +51,7 @@ fn under_a_budget_memory_does_not_grow_with_the_steps() {
             for (index, quantity) in quantities.into_iter().enumerate() {
                 let (_, usage) = CountingAllocator::measure(|| {
                     let result = quantity(&chain).unwrap();
-                    vjp(&result, &result.detach(), moves).unwrap()
+                    vjp(&result, &result.detach(), transitions).unwrap()
                 });
                 // Besides the budget there are the transitions' copies, and the best path.
                 let limit = BUDGET + (48 << 10) + if index == 2 { rows * steps * 8 } else { 0 };

@@ -28,6 +28,10 @@ use testkit::{Rng, values};
 const WORKSPACES: [(usize, bool); 2] = [(256 << 20, true), (40_000, false)];
 
 fn each_device(body: impl Fn(&Device)) {
+    run_on_each(&body);
+}
+
+fn run_on_each(body: &dyn Fn(&Device)) {
     if let Ok(name) = std::env::var("DIOID_TEST_DEVICE") {
         // The workspace is the whole device's, so tests take turns.
         static TURN: Mutex<()> = Mutex::new(());
@@ -74,12 +78,11 @@ fn laid_out(x: &Tensor, device: &Device, layout: usize) -> Result<Tensor> {
     }
 }
 
+/// The function under test. The helpers take it as `dyn`, so that they are compiled once.
+type Function<'a> = &'a dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>;
+
 /// The outputs of `f`, then the gradients of its float inputs for fixed cotangents.
-fn passes(
-    inputs: Vec<Tensor>,
-    with_gradients: bool,
-    f: &dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>,
-) -> Result<Vec<Tensor>> {
+fn passes(inputs: Vec<Tensor>, with_gradients: bool, f: Function<'_>) -> Result<Vec<Tensor>> {
     let inputs = if with_gradients { inputs.tracked() } else { inputs };
     let outputs = f(&inputs)?;
     if !outputs.iter().any(Tensor::is_tracked) {
@@ -99,14 +102,18 @@ fn agree(
     inputs: &[Tensor],
     f: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
 ) {
+    compare(device, what, inputs, &f);
+}
+
+#[track_caller]
+fn compare(device: &Device, what: &str, inputs: &[Tensor], f: Function<'_>) {
     let clean = !inputs.iter().flat_map(values).any(f64::is_nan);
-    let due = passes(inputs.to_vec(), clean, &f).unwrap();
+    let due = passes(inputs.to_vec(), clean, f).unwrap();
     let seed = what.bytes().map(usize::from).sum::<usize>()
         + inputs.iter().map(Tensor::len).sum::<usize>();
     let moved =
         inputs.iter().enumerate().map(|(index, x)| laid_out(x, device, seed + index).unwrap());
-    let found =
-        passes(moved.collect(), clean, &f).unwrap_or_else(|error| panic!("{what}: {error}"));
+    let found = passes(moved.collect(), clean, f).unwrap_or_else(|error| panic!("{what}: {error}"));
     assert_eq!(found.len(), due.len(), "{what}");
     for (index, (found, due)) in found.iter().zip(&due).enumerate() {
         assert_eq!(
