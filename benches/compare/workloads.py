@@ -147,11 +147,11 @@ def chain(quantity: str, batch: int, steps: int, tags: int) -> Workload:
 
     def rescaled(e: jax.Array, t: jax.Array) -> jax.Array:
         """The fastest known form. Unlike ours it may underflow."""
-        moves = jnp.exp(t)
+        transitions = jnp.exp(t)
 
         def step(alpha: jax.Array, x: jax.Array) -> tuple[jax.Array, None]:
             top = jax.lax.stop_gradient(alpha.max(1, keepdims=True))
-            return jnp.log(jnp.exp(alpha - top) @ moves) + top + x, None
+            return jnp.log(jnp.exp(alpha - top) @ transitions) + top + x, None
 
         return logsumexp(jax.lax.scan(step, e[:, 0], e[:, 1:].swapaxes(0, 1))[0], axis=1)
 

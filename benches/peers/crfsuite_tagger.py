@@ -45,7 +45,7 @@ def shape(word: str) -> str:
 
 
 def features(words: list[str]) -> list[list[str]]:
-    """Give each word the features of crates/dioid/examples/tagger/features.rs."""
+    """Give each word the features of examples/tagger/features.rs."""
     lowered = ["", *(word.lower() for word in words), ""]
     return [
         [

@@ -54,11 +54,11 @@ def recurrent(layer: torch.nn.RNNBase, x: torch.Tensor, *kernels: torch.Tensor) 
     return outputs
 
 
-def chain(add: Callable[..., torch.Tensor], emissions: torch.Tensor, moves: torch.Tensor) -> torch.Tensor:
+def chain(add: Callable[..., torch.Tensor], emissions: torch.Tensor, transitions: torch.Tensor) -> torch.Tensor:
     """Return each row's sum over its paths, where `add` sums along an axis."""
     first, *rest = emissions.unbind(1)
     for scores in rest:
-        first = add(first.unsqueeze(2) + moves, 1) + scores
+        first = add(first.unsqueeze(2) + transitions, 1) + scores
     return add(first, 1)
 
 

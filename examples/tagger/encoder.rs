@@ -3,7 +3,7 @@
 use dioid::rnn::{Cell, Init, Stack, StackConfig, StackOptions};
 use dioid::{DType, Key, Result, Tensor, TensorFile, impl_tree};
 
-use crate::model::Batch;
+use crate::batch::Batch;
 
 /// `E` and `H` of a fresh encoder. A saved one has whatever its file says.
 const WIDTH: usize = 32;
@@ -12,7 +12,7 @@ const UNITS: usize = 48;
 /// The standard deviation of fresh embeddings.
 const SPREAD: f64 = 0.1;
 
-/// The share of the LSTM's inputs and outputs that training hides.
+/// The share of the LSTM's inputs and outputs that training drops.
 const DROPOUT: f64 = 0.5;
 
 /// An encoder for `F` features and `C` tags.
@@ -56,16 +56,16 @@ impl Encoder {
 
     /// The `[B, T, C]` scores of each tag at each place. Training gives a key for dropout.
     pub fn scores(&self, batch: &Batch, key: Option<&Key>) -> Result<Tensor> {
-        let hide = |x: Tensor, place: i64| match key {
+        let dropout = |x: Tensor, place: i64| match key {
             Some(key) => {
                 let kept = key.fold_in(place)?.uniform(x.shape(), DType::F32)?.ge(DROPOUT)?;
                 kept.select(x / (1.0 - DROPOUT), 0.0)
             }
             None => Ok(x),
         };
-        let words = batch.pad(&hide(batch.sum_of(&self.embeddings)?, 0)?)?;
+        let words = batch.pad(&dropout(batch.sum_of(&self.embeddings)?, 0)?)?;
         let contexts =
             self.lstm.apply(&words, &StackOptions::new().lengths(batch.lengths()))?.outputs;
-        hide(contexts, 1)?.matmul(&self.projection)
+        dropout(contexts, 1)?.matmul(&self.projection)
     }
 }

@@ -9,6 +9,7 @@
 //!
 //! Start reading at [`model`], [`encoder`] and [`training`], which are where dioid is used.
 
+mod batch;
 mod conllu;
 mod corpus;
 mod encoder;

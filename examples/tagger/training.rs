@@ -7,10 +7,11 @@ use dioid::optim::AdamW;
 use dioid::structured::Distribution;
 use dioid::{Device, Key, Tensor, Tree, grad_detached};
 
+use crate::batch::Batch;
 use crate::corpus::Sentence;
 use crate::encoder::Encoder;
 use crate::features::{self, Vocabulary};
-use crate::model::{Batch, Kind, Model, UNSEEN, Weights};
+use crate::model::{Kind, Model, UNSEEN, Weights};
 
 /// The share of the features that a BiLSTM's training leaves out. Otherwise it would learn the words
 /// by heart, and not how to tag a new one from its context.
@@ -116,7 +117,7 @@ fn loss(weights: &Weights, examples: &[&Example], key: &Key) -> dioid::Result<Te
         examples.iter().map(|example| (&example.features[..], &example.tags[..])).unzip();
     let (mut batch, tags) = (Batch::new(&features, weights.device())?, tags.concat());
     if weights.kind() == Kind::Bilstm {
-        batch = batch.thinned(FEATURE_DROPOUT, key)?;
+        batch = batch.with_dropout(FEATURE_DROPOUT, key)?;
     }
     let tags = batch.pad(&Tensor::from_slice(&tags, [tags.len()])?.to_device(weights.device())?)?;
     weights.chain(&batch, Some(key))?.log_prob(&tags)?.mean_all()?.neg()

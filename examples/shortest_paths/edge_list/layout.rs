@@ -4,8 +4,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 
 use super::rows::{Delimiter, Row, Rows};
-use super::{Options, weights};
-use crate::decimal::is_number;
+use super::weights;
+use crate::decimal::{Mark, is_number};
 
 /// Headings of the three columns, in lower case. The first of each outranks the others.
 const SOURCE: &[&str] = &["source", "from", "src", "origin", "start", "tail", "u", "node1"];
@@ -18,6 +18,35 @@ const WEIGHT: &[&str] = &[
 
 /// How many rows, such as titles, may stand above the header.
 const MAX_TITLES: usize = 10;
+
+/// How to read a file that is ambiguous.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Reading the file (detected by default)")]
+pub struct Options {
+    /// The columns to use, by heading or by number from 1; with no weight, each edge weighs 1
+    #[arg(long, value_name = "SOURCE,TARGET[,WEIGHT]", value_delimiter = ',')]
+    pub columns: Vec<String>,
+
+    /// The first row is a header
+    #[arg(long)]
+    pub header: bool,
+
+    /// The first row is an edge
+    #[arg(long, conflicts_with = "header")]
+    pub no_header: bool,
+
+    /// What separates the fields
+    #[arg(long)]
+    pub delimiter: Option<Delimiter>,
+
+    /// The weights' decimal mark
+    #[arg(long, value_name = "MARK")]
+    pub decimal: Option<Mark>,
+
+    /// Lines that start with #, % or // are edges too
+    #[arg(long)]
+    pub no_comments: bool,
+}
 
 /// Where a file keeps its edges.
 #[derive(Debug)]

@@ -10,40 +10,11 @@ use anyhow::{Context, Result, bail, ensure};
 use common::excerpt;
 use indexmap::IndexSet;
 
+pub use self::layout::Options;
 use self::layout::{Columns, Layout};
 pub use self::rows::clean;
 use self::rows::{Delimiter, Row, Rows};
-use crate::decimal::Mark;
 use crate::graph::{Edge, Graph, MAX_NODES};
-
-/// How to read a file that does not speak for itself.
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Reading the file (detected by default)")]
-pub struct Options {
-    /// The columns to use, by heading or by number from 1; with no weight, each edge weighs 1
-    #[arg(long, value_name = "SOURCE,TARGET[,WEIGHT]", value_delimiter = ',')]
-    columns: Vec<String>,
-
-    /// The first row is a header
-    #[arg(long)]
-    header: bool,
-
-    /// The first row is an edge
-    #[arg(long, conflicts_with = "header")]
-    no_header: bool,
-
-    /// What separates the fields
-    #[arg(long)]
-    delimiter: Option<Delimiter>,
-
-    /// The weights' decimal mark
-    #[arg(long, value_name = "MARK")]
-    decimal: Option<Mark>,
-
-    /// Lines that start with #, % or // are edges too
-    #[arg(long)]
-    no_comments: bool,
-}
 
 /// The graph in a text, and notes on how it was read. An error names the line at fault.
 pub fn parse(text: &str, options: &Options) -> Result<(Graph, Vec<String>)> {

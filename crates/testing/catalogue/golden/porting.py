@@ -1,6 +1,6 @@
 """The rows of the manual's porting tables, as PyTorch, JAX, Keras and their libraries answer them.
 
-Each case has the name of a check in ../tests/whole/porting. The peers keep their default options.
+Each case has the name of a check in ../tests/suite/porting. The peers keep their default options.
 """
 
 import itertools
@@ -164,9 +164,9 @@ def chain(edges: Tensor) -> list[Tensor]:
     return [y.detach() for y in (model.partition, model.marginals, model.argmax, model.kmax(3))]
 
 
-def semi_markov(segments: Tensor, moves: Tensor) -> Tensor:
+def semi_markov(segments: Tensor, transitions: Tensor) -> Tensor:
     """Return log Z for edges [B, T, 1 + K, to, from] that add a move to a segment's score."""
-    edges = functional.pad(segments, (0, 0, 1, 0))[..., None] + moves.T
+    edges = functional.pad(segments, (0, 0, 1, 0))[..., None] + transitions.T
     log_z: Tensor = torch_struct.SemiMarkovCRF(edges.contiguous()).partition
     return log_z
 

@@ -79,9 +79,9 @@ def add_banded(cases: Cases, ring: Ring) -> None:
     """Add the banded cases of one semiring."""
     dense, band = ring.dense, ring.band
 
-    def moves(x: Tensor) -> Tensor:
-        turned = dense(band(dense(x), 2, 0), 2).mT
-        return band(torch.nn.functional.pad(turned[..., 1:, :], (0, 0, 0, 1), value=ring.zero), 1, 1)
+    def rearranged(x: Tensor) -> Tensor:
+        transposed = dense(band(dense(x), 2, 0), 2).mT
+        return band(torch.nn.functional.pad(transposed[..., 1:, :], (0, 0, 0, 1), value=ring.zero), 1, 1)
 
     def mul(a: Tensor, b: Tensor) -> Tensor:
         return band(dense(ring.times(a, b)), 1, 1)
@@ -94,7 +94,7 @@ def add_banded(cases: Cases, ring: Ring) -> None:
         ("dense_matmul", ["b m n", "n w"], lambda x, b: ring.matmul(x, dense(b))),
         ("to_dense", ["b n w"], dense),
         ("from_dense", ["b n n"], lambda x: band(x, 2, -1)),
-        ("moves", ["b n w"], moves),
+        ("moves", ["b n w"], rearranged),
     ]
     for name, shapes, f in calls:
         cases.add(f"{ring.name} banded {name}", shapes, f)

@@ -41,11 +41,11 @@ def edges(is_max: bool, scores: Tensor) -> Tensor:
     return of(torch_struct.LinearChainCRF(scores.mT.contiguous()), is_max)
 
 
-def chain(is_max: bool, emissions: Tensor, moves: Tensor, start: Tensor, end: Tensor, lengths: Tensor | None = None) -> Tensor:
+def chain(is_max: bool, emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lengths: Tensor | None = None) -> Tensor:
     """Return the totals of a factored chain."""
 
     def total(row: Tensor, size: int) -> Tensor:
-        steps = [moves + row[t] for t in range(1, size)]
+        steps = [transitions + row[t] for t in range(1, size)]
         steps[0] = steps[0] + (start + row[0])[:, None]
         steps[-1] = steps[-1] + end
         return edges(is_max, torch.stack(steps)[None])[0]
@@ -54,20 +54,20 @@ def chain(is_max: bool, emissions: Tensor, moves: Tensor, start: Tensor, end: Te
 
 
 def banded(is_max: bool, emissions: Tensor, data: Tensor) -> Tensor:
-    """Return the totals of a chain with banded moves. torch-struct needs a finite zero."""
+    """Return the totals of a chain with banded transitions. torch-struct needs a finite zero."""
     free = torch.zeros(len(data), dtype=data.dtype)
     return chain(is_max, emissions, LOG.dense(data).clamp(min=-200), free, free)
 
 
-def segments(is_max: bool, scores: Tensor, moves: Tensor, lengths: Tensor) -> Tensor:
+def segments(is_max: bool, scores: Tensor, transitions: Tensor, lengths: Tensor) -> Tensor:
     """Return the totals of a semi-Markov model."""
 
     def total(row: Tensor, size: int) -> Tensor:
-        entering = [torch.zeros_like(moves[0])]
+        entering = [torch.zeros_like(transitions[0])]
         for end in range(1, size + 1):
             firsts = range(max(0, end - row.shape[1]), end)
             ending = summed(is_max, [entering[first] + row[first, end - first - 1] for first in firsts])
-            entering.append(summed(is_max, list(ending[:, None] + moves)))
+            entering.append(summed(is_max, list(ending[:, None] + transitions)))
         return summed(is_max, list(ending))
 
     return by_row(total, scores, lengths)
@@ -136,14 +136,14 @@ def add_model(cases: Cases, name: str, arguments: Sequence[str], total: Total) -
 
 
 def tags_of_edges(of_edges: Callable[[Tensor], Tensor], scores: Tensor) -> Tensor:
-    """Return the tags' marginals, from their moves'."""
-    moves = of_edges(scores)
-    return torch.cat([moves[:, :1].sum(3), moves.sum(2)], 1)
+    """Return the tags' marginals, from their transitions'."""
+    transitions = of_edges(scores)
+    return torch.cat([transitions[:, :1].sum(3), transitions.sum(2)], 1)
 
 
-def as_edges(emissions: Tensor, moves: Tensor, start: Tensor, end: Tensor) -> torch_struct.LinearChainCRF:
+def as_edges(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor) -> torch_struct.LinearChainCRF:
     """Return a factored chain as torch-struct's, whose scores are [to, from]."""
-    steps = list((moves + emissions[:, 1:, None]).unbind(1))
+    steps = list((transitions + emissions[:, 1:, None]).unbind(1))
     steps[0], steps[-1] = steps[0] + (start + emissions[:, 0])[..., None], steps[-1] + end
     return torch_struct.LinearChainCRF(torch.stack(steps, 1).mT.contiguous())
 

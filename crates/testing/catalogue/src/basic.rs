@@ -3,8 +3,9 @@
 use dioid::optim::{AdamW, Optimiser, Sgd, clip_by_norm, clip_by_value};
 use dioid::{Axis, DType, Key, Result, Tensor, Tree, grad};
 
-use crate::Kind::{Bool, Positive, Real};
-use crate::{Arguments, Operator, operators};
+use crate::arguments::Arguments;
+use crate::arguments::Kind::{Bool, Positive, Real};
+use crate::operator::{Operator, operators};
 
 /// Operators named after the methods that they call.
 macro_rules! methods {

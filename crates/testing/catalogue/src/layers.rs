@@ -5,8 +5,9 @@ use dioid::conv::{Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d};
 use dioid::rnn::{Cell, Init, Layer, LayerOptions, Layout, Stack, StackConfig, StackOptions};
 use dioid::{DType, Key, Result, Tensor, Tree};
 
-use crate::Kind::{Bool, Bytes, Single};
-use crate::{Arguments, Operator, operators};
+use crate::arguments::Arguments;
+use crate::arguments::Kind::{Bool, Bytes, Single};
+use crate::operator::{Operator, operators};
 
 type Make = fn(&mut dyn Arguments) -> Result<Multiplier>;
 

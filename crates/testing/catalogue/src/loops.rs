@@ -5,8 +5,9 @@ use dioid::flow::{AssociativeScan, Map, Recurrent, Scan, StepMask};
 use dioid::graph::trace;
 use dioid::{Result, Tensor};
 
-use crate::Kind::Bool;
-use crate::{Arguments, Operator, operators};
+use crate::arguments::Arguments;
+use crate::arguments::Kind::Bool;
+use crate::operator::{Operator, operators};
 
 /// The last state of a plain recurrent layer, and all of them.
 fn scanned(a: &mut dyn Arguments, scan: Scan) -> Result<(Tensor, Tensor)> {

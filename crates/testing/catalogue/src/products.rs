@@ -5,13 +5,14 @@ use dioid::checkpoint::{Schedule, Strategy, chain};
 use dioid::semiring::{self, Algebra, Semiring, matmul};
 use dioid::{DType, Key, Result, Tensor};
 
-use crate::Kind::{Bool, Positive, Real, Single};
-use crate::{Arguments, Kind, Operator, operators};
+use crate::arguments::Kind::{Bool, Positive, Real, Single};
+use crate::arguments::{Arguments, Kind};
+use crate::operator::{Operator, operators};
 
 /// The real semiring, as a user would write it.
-struct Own;
+struct CustomReal;
 
-impl Algebra for Own {
+impl Algebra for CustomReal {
     type Value = f32;
 
     fn zero(&self) -> f32 {
@@ -48,7 +49,7 @@ pub fn all() -> Vec<Operator> {
         (Semiring::MAX_TIMES, Positive),
         (Semiring::MAX_MIN, Real),
         (Semiring::BOOLEAN, Bool),
-        (Semiring::custom(Own), Single),
+        (Semiring::custom(CustomReal), Single),
     ];
     let bands = scalars[..4].iter().flat_map(|(ring, _)| bands(ring));
     scalars

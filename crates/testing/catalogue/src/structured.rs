@@ -6,8 +6,9 @@ use dioid::structured::{
 };
 use dioid::{Key, Result};
 
+use crate::arguments::Arguments;
+use crate::operator::{Operator, operators};
 use crate::products::band;
-use crate::{Arguments, Operator, operators};
 
 fn chain(a: &mut dyn Arguments) -> Result<LinearChain> {
     LinearChain::new(&a.real("b t c")?, &a.real("c c")?)?.start(&a.real("c")?)?.end(&a.real("c")?)

@@ -10,9 +10,10 @@ use dioid::semiring::{Semiring, matmul};
 use dioid::structured::{Alignment, DependencyTree, Distribution, Reduction};
 use dioid::{DType, Device, Key, Result, Tensor, Tree, grad, grad_detached};
 
-use crate::Kind::{Between, Bool, Bytes, Single};
+use crate::arguments::Arguments;
+use crate::arguments::Kind::{Between, Bool, Bytes, Single};
+use crate::operator::{Operator, operators};
 use crate::structured::ctc;
-use crate::{Arguments, Operator, operators};
 
 pub fn all() -> Vec<Operator> {
     let all = [tensors(), products(), sequences()].into_iter().flatten();

@@ -87,8 +87,8 @@ impl Matrix {
         }
         let [rows, cols] = self.shape.map(i64::from);
         for (col, row) in (0..cols).flat_map(|col| (0..rows).map(move |row| (col, row))) {
-            let (along, across) = if self.transposed { (col, row) } else { (row, col) };
-            let at = i64::from(item) * self.stride + across * i64::from(self.leading) + along;
+            let (minor, major) = if self.transposed { (col, row) } else { (row, col) };
+            let at = i64::from(item) * self.stride + major * i64::from(self.leading) + minor;
             let bytes =
                 state.access(self.address.wrapping_add_signed(at * size as i64), size, how)?;
             f((col * rows + row) as usize, bytes);

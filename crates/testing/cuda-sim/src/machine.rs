@@ -1,4 +1,12 @@
-//! Running a kernel: blocks in turn, and each thread up to its next barrier, shuffle or exit.
+//! The interpreter, which runs one launch of a kernel on one host thread:
+//!
+//! ```text
+//! for each block
+//!     run each thread up to its first barrier, shuffle, vote or exit
+//!     while some thread waits
+//!         complete each shuffle or vote whose members have all arrived; if there is none, the barrier
+//!         run each released thread on to its next stop
+//! ```
 
 use crate::memory::{Moment, Region, Use};
 use crate::ptx::{Access, Action, Instruction, Program, Shuffle, Space};
@@ -186,15 +194,16 @@ impl Machine<'_> {
         }
         let spaces = [Space::Global, Space::Shared, Space::Local, Space::Parameter];
         let space = spaces.get((address >> 56) as usize).copied();
-        let (regions, now) = match space.filter(|&own| access.space.is_none_or(|due| due == own)) {
-            Some(Space::Global) => return self.state.access(address, len, how),
-            Some(Space::Shared) => (&mut self.shared[..], &self.state.now),
-            Some(Space::Local) => (locals, &Moment::FIRST),
-            Some(Space::Parameter) if how == Use::Read => {
-                (&mut self.parameters[..], &Moment::FIRST)
-            }
-            _ => (&mut [][..], &Moment::FIRST),
-        };
+        let (regions, now) =
+            match space.filter(|&own| access.space.is_none_or(|expected| expected == own)) {
+                Some(Space::Global) => return self.state.access(address, len, how),
+                Some(Space::Shared) => (&mut self.shared[..], &self.state.now),
+                Some(Space::Local) => (locals, &Moment::FIRST),
+                Some(Space::Parameter) if how == Use::Read => {
+                    (&mut self.parameters[..], &Moment::FIRST)
+                }
+                _ => (&mut [][..], &Moment::FIRST),
+            };
         let variable = (address << 8 >> (8 + Space::VARIABLE_BITS)) as usize;
         match regions.get_mut(variable.wrapping_sub(1)) {
             Some(region) => {

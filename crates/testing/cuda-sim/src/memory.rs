@@ -1,4 +1,8 @@
-//! Memory that knows, for each byte, who wrote and read it last.
+//! Shadow memory, which detects races and reads of unwritten bytes.
+//!
+//! Threads run one after another, so a race never changes a result here and must be found by bookkeeping.
+//! Each piece of memory records its last write and two reads. An access races with a recorded one if that came
+//! from an earlier block of the same launch, or from another thread of this block with no barrier in between.
 
 /// When an access happens. An *epoch* is the stretch of one block between two barriers; epochs are
 /// numbered through the life of the process.

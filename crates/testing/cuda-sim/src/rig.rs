@@ -11,7 +11,7 @@ use std::{env, fs, thread};
 
 use libloading::Library;
 
-use crate::Counts;
+use crate::state::Counts;
 
 /// Holds the rig of a process that runs on the simulator.
 const MARK: &str = "CUDA_SIM_RIG";

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
-use crate::with_threads;
+use crate::runners::with_threads;
 
 /// The system's allocator, which counts only the threads under measurement, so that parallel tests do not
 /// disturb each other.

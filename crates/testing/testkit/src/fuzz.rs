@@ -1,6 +1,6 @@
 //! Damaged copies of a file, for its reader.
 
-use crate::Rng;
+use crate::inputs::Rng;
 
 /// What tends to break a reader, wherever it lands.
 const TOKENS: [&[u8]; 24] = [

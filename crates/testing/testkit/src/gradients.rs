@@ -2,7 +2,8 @@
 
 use dioid_tensor::{DType, Result, Tensor, vjp};
 
-use crate::{Rng, tensor, values};
+use crate::inputs::{Rng, tensor};
+use crate::results::values;
 
 /// In f64 this leaves truncation and rounding errors near 1e-10 for inputs of order 1.
 const STEP: f64 = 1e-5;

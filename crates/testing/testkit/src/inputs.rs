@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 use dioid_tensor::DType::{self, BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16};
 use dioid_tensor::{Result, Tensor};
 
-use crate::values;
+use crate::results::values;
 
 /// The float dtypes.
 pub const FLOATS: [DType; 4] = [F32, F64, F16, BF16];

@@ -42,20 +42,22 @@ pub fn stored(file: &TensorFile, name: &str) -> [Vec<Tensor>; 2] {
     [side("in").tracked(), side("out")]
 }
 
-/// A message for each result that is not the one due.
-pub fn differences(name: &str, found: &[Tensor], due: &[Tensor]) -> Vec<String> {
-    assert_eq!(found.len(), due.len(), "{name}");
-    let differs = |(_, (found, due)): &(usize, (&Tensor, &Tensor))| {
-        let tolerance = if due.dtype() == DType::F64 { 1e-9 } else { 1e-5 };
-        let is_close = |(found, due): (f64, f64)| {
-            found == due || (found - due).abs() <= tolerance * due.abs().clamp(1.0, f64::MAX)
+/// A message for each result that is not as expected.
+pub fn differences(name: &str, found: &[Tensor], expected: &[Tensor]) -> Vec<String> {
+    assert_eq!(found.len(), expected.len(), "{name}");
+    let differs = |(_, (found, expected)): &(usize, (&Tensor, &Tensor))| {
+        let tolerance = if expected.dtype() == DType::F64 { 1e-9 } else { 1e-5 };
+        let is_close = |(found, expected): (f64, f64)| {
+            found == expected
+                || (found - expected).abs() <= tolerance * expected.abs().clamp(1.0, f64::MAX)
         };
-        let is_alike = (found.shape(), found.dtype()) == (due.shape(), due.dtype());
-        !is_alike || !values(found).into_iter().zip(values(due)).all(is_close)
+        let is_alike = (found.shape(), found.dtype()) == (expected.shape(), expected.dtype());
+        !is_alike || !values(found).into_iter().zip(values(expected)).all(is_close)
     };
-    let message =
-        |(index, (found, due))| format!("{name}, result {index}:\n{found:?}\nis not\n{due:?}");
-    found.iter().zip(due).enumerate().filter(differs).map(message).collect()
+    let message = |(index, (found, expected))| {
+        format!("{name}, result {index}:\n{found:?}\nis not\n{expected:?}")
+    };
+    found.iter().zip(expected).enumerate().filter(differs).map(message).collect()
 }
 
 #[test]
@@ -71,11 +73,11 @@ fn every_operator_gives_its_peers_answers() {
         let mut faults = Vec::new();
         for operator in &operators {
             let name = &operator.name;
-            let [inputs, due] = stored(file, name);
+            let [inputs, expected] = stored(file, name);
             let found =
                 operator.passes(&mut Recorded { sizes: Sizes::new(""), inputs, next: 0 }, cosines);
             let found = found.unwrap_or_else(|error| panic!("{name}: {error}"));
-            faults.extend(differences(name, &found, &due));
+            faults.extend(differences(name, &found, &expected));
         }
         assert!(faults.is_empty(), "{}", faults.join("\n\n"));
     });

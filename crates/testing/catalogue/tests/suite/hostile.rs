@@ -23,7 +23,7 @@ struct Hostile<'a> {
     dtype: DType,
     /// Most tensors are on the first.
     devices: &'a [Device],
-    /// One in so many things is spoiled.
+    /// One in so many things is made invalid.
     odds: usize,
     /// The first tensor is a sequence that leaves a small result, so any length of it is valid.
     is_fold: bool,
@@ -60,7 +60,7 @@ impl<'a> Hostile<'a> {
         }
     }
 
-    fn spoils(&mut self) -> bool {
+    fn corrupts(&mut self) -> bool {
         self.rng.below(self.odds) == 0
     }
 
@@ -86,7 +86,7 @@ impl Arguments for Hostile<'_> {
 
     fn draw(&mut self, shape: &[usize], kind: Kind) -> Result<Tensor> {
         let (mut shape, axis) = (shape.to_vec(), self.rng.below(shape.len().max(1)));
-        match (self.spoils(), self.rng.below(4)) {
+        match (self.corrupts(), self.rng.below(4)) {
             (false, _) => {}
             (true, 0) => shape.insert(axis, self.pick(&[0, 1, 2])),
             (true, 1) => shape.truncate(axis),
@@ -102,7 +102,7 @@ impl Arguments for Hostile<'_> {
         let stored: Vec<_> =
             shape.iter().map(|&size| if is_huge(size) { 1 } else { size }).collect();
         let mut x = kind.draw(self.rng.word(), &stored, self.dtype)?;
-        if self.spoils() {
+        if self.corrupts() {
             x = x.to_dtype(self.pick(&DTYPES))?;
         }
         if self.rng.below(3) == 0 && (x.dtype().is_float() || self.odds < 1000) {
@@ -110,9 +110,9 @@ impl Arguments for Hostile<'_> {
         }
         let mut layouts = views(&x);
         x = layouts.swap_remove(self.rng.below(layouts.len()));
-        let device = if self.spoils() { self.rng.below(self.devices.len()) } else { 0 };
+        let device = if self.corrupts() { self.rng.below(self.devices.len()) } else { 0 };
         x = x.to_device(&self.devices[device])?.broadcast_to(shape)?;
-        if self.spoils()
+        if self.corrupts()
             && self.rng.below(4) == 0
             && !self.sizes.0.values().any(|&size| is_huge(size))
             && !is_huge(x.len())
@@ -136,7 +136,7 @@ impl Arguments for Hostile<'_> {
 
     fn count(&mut self, valid: usize) -> usize {
         let huge = self.pick(&HUGE);
-        let count = if self.spoils() {
+        let count = if self.corrupts() {
             self.pick(&[0, 1, valid.saturating_add(1), huge, huge])
         } else {
             valid
@@ -147,14 +147,14 @@ impl Arguments for Hostile<'_> {
 
     fn signed(&mut self, valid: isize) -> isize {
         let others = [0, -1, 2, -3, 64, 1 << 45, -(1 << 56), isize::MIN, isize::MAX];
-        let signed = if self.spoils() { self.pick(&others) } else { valid };
+        let signed = if self.corrupts() { self.pick(&others) } else { valid };
         eprintln!("  signed {signed}");
         signed
     }
 
     fn number(&mut self, valid: f64) -> f64 {
         let others = [0.0, -1.0, 1e300, 1e-300, f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
-        if self.spoils() { self.pick(&others) } else { valid }
+        if self.corrupts() { self.pick(&others) } else { valid }
     }
 
     fn flag(&mut self) -> bool {

@@ -21,13 +21,13 @@ fn callers_on_plain_threads_and_in_a_pool_get_the_bits_of_a_lone_one() {
     let lone = |operator| {
         // The laws are tried on every triple of `m` samples.
         let mut arguments = Usual::new(Sizes::new(if is_cubic(&operator) { "" } else { SIZES }));
-        let due = with_threads(1, || answers(&operator, &mut arguments));
-        (operator, arguments, due)
+        let expected = with_threads(1, || answers(&operator, &mut arguments));
+        (operator, arguments, expected)
     };
     let cases: Vec<_> = catalogue::all().into_iter().map(lone).collect();
     let check = |index: usize| {
-        let (operator, arguments, due) = &cases[index / CALLERS];
-        assert!(answers(operator, &mut arguments.again()) == *due, "{}", operator.name);
+        let (operator, arguments, expected) = &cases[index / CALLERS];
+        assert!(answers(operator, &mut arguments.again()) == *expected, "{}", operator.name);
     };
     std::thread::scope(|scope| {
         for caller in 0..CALLERS {

@@ -2,9 +2,9 @@
 
 use half::f16;
 
-use super::Pure;
 use super::float::{directed, single};
 use super::integer::{extend, with_integer};
+use super::program::Pure;
 
 /// Floats go by way of f64, which holds them all.
 pub fn steps(to: &str, from: &str, rounding: &str) -> Option<Vec<Pure>> {

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use super::opcode::Opcode;
 use super::parse::{Function, Module, Operand, Statement, Variable, type_size};
-use super::scope::{Binding, Scopes};
-use super::{
+use super::program::{
     Access, Action, Instruction, Program, Pure, Register, SPECIAL_REGISTERS, Shuffle, Space,
 };
+use super::scope::{Binding, Scopes};
 use super::{convert, float, integer};
 
 /// A register that stays 0, one whose value nobody reads, the carry flag, and three for steps between.
@@ -382,8 +382,10 @@ fn space(opcode: &mut Opcode<'_>) -> Option<Space> {
 fn atomic(opcode: &mut Opcode<'_>, kind: &str) -> Option<Pure> {
     match (opcode.first(), kind) {
         ("exch", _) => Some(|_, new, _, _| new),
-        ("cas", "b32") => Some(|old, due, new, _| if old as u32 == due as u32 { new } else { old }),
-        ("cas", "b64") => Some(|old, due, new, _| if old == due { new } else { old }),
+        ("cas", "b32") => {
+            Some(|old, expected, new, _| if old as u32 == expected as u32 { new } else { old })
+        }
+        ("cas", "b64") => Some(|old, expected, new, _| if old == expected { new } else { old }),
         ("add", "f32") => Some(|old, term, _, _| {
             let [old, term] = [old, term].map(|bits| float::single(float::flush(bits, 0, 0, 0)));
             float::flush((old + term).to_bits().into(), 0, 0, 0)

@@ -1,7 +1,7 @@
 //! Operations on f32 and f64. Approximate instructions give the nearest result, or nearly.
 
-use super::Pure;
 use super::opcode::Opcode;
+use super::program::Pure;
 
 pub fn single(bits: u64) -> f32 {
     f32::from_bits(bits as u32)

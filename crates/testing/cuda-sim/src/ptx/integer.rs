@@ -1,7 +1,7 @@
 //! Operations on integers, bits and predicates.
 
-use super::Pure;
 use super::opcode::Opcode;
+use super::program::Pure;
 
 /// Evaluates `$body` with `$T` as the integer type that `$kind` names.
 macro_rules! with_integer {

@@ -104,7 +104,7 @@ impl<'a> Parser<'a> {
         if self.eat(token) {
             Ok(())
         } else {
-            Err(format!("{token:?} is due, not {:?}", self.peek()))
+            Err(format!("expected {token:?}, but found {:?}", self.peek()))
         }
     }
 
@@ -128,7 +128,7 @@ impl<'a> Parser<'a> {
             Some(("0x" | "0f" | "0F" | "0d" | "0D", hex)) => u64::from_str_radix(hex, 16),
             _ => digits.parse(),
         };
-        let value = value.map_err(|_| format!("{token:?} is no number"))?;
+        let value = value.map_err(|_| format!("{token:?} is not a number"))?;
         Ok(if negative { value.wrapping_neg() } else { value })
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Register, Space};
+use super::program::{Register, Space};
 
 #[derive(Clone, Copy)]
 pub enum Binding {

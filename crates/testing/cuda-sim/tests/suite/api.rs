@@ -23,8 +23,9 @@ fn streams_must_wait_for_each_other() {
     Rig::FULL.test(|| {
         let main = Fixture::new(PTX);
         let side = Fixture { stream: stream(), ..main };
-        let faulted =
-            |due: &str| assert!(take_fault().is_some_and(|fault| fault.contains(due)), "{due}");
+        let faulted = |expected: &str| {
+            assert!(take_fault().is_some_and(|fault| fault.contains(expected)), "{expected}")
+        };
         // SAFETY: the simulator checks the address.
         let free = |address| unsafe { result::free_async(address, main.stream) }.unwrap();
 
@@ -85,7 +86,7 @@ fn products_are_column_major_and_checked() {
     Rig::FULL.test(|| {
         let (fixture, handle) = (Fixture::new(PTX), blas::create_handle().unwrap());
         let a = fixture.upload(&[1f32, 2.0, 3.0, 4.0, 5.0, 6.0]);
-        let (plain, turned) =
+        let (plain, transposed) =
             (sys::cublasOperation_t::CUBLAS_OP_N, sys::cublasOperation_t::CUBLAS_OP_T);
         // A times its transpose, for each item.
         let product = |k, lda, beta: f32, items, stride| {
@@ -100,7 +101,7 @@ fn products_are_column_major_and_checked() {
             let status = unsafe {
                 blas::set_stream(handle, fixture.stream.cast()).unwrap();
                 blas::gemm_strided_batched_ex(
-                    handle, plain, turned, 2, 2, k, alpha, a as _, kind, lda, 0, a as _, kind, 2, 0,
+                    handle, plain, transposed, 2, 2, k, alpha, a as _, kind, lda, 0, a as _, kind, 2, 0,
                     beta, c as _, kind, 2, stride, items, compute, algorithm,
                 )
             };
@@ -112,13 +113,13 @@ fn products_are_column_major_and_checked() {
             fixture.download::<f32>(product(3, 2, 0.0, 2, 4).unwrap(), 8),
             [35.0, 44.0, 44.0, 56.0].repeat(2)
         );
-        for (outcome, due) in [
+        for (outcome, expected) in [
             (product(3, 1, 0.0, 1, 4), "INVALID_VALUE"),
             (product(4, 2, 0.0, 1, 4), "out of bounds"),
             (product(3, 2, 1.0, 1, 4), "never written"),
             (product(3, 2, 0.0, 2, 3), "a race"),
         ] {
-            assert!(outcome.as_ref().is_err_and(|message| message.contains(due)), "{outcome:?}");
+            assert!(outcome.as_ref().is_err_and(|message| message.contains(expected)), "{outcome:?}");
         }
     });
 }

@@ -12,7 +12,7 @@ fn compare<T: Copy + Default + std::fmt::Debug, const N: usize>(
     fixture: &Fixture,
     name: &str,
     values: &[T],
-    due: impl Fn(T, T) -> [T; N],
+    expected: impl Fn(T, T) -> [T; N],
     agree: impl Fn(T, T) -> bool,
 ) {
     let pairs = values.iter().flat_map(|&x| values.iter().map(move |&y| (x, y)));
@@ -20,10 +20,10 @@ fn compare<T: Copy + Default + std::fmt::Debug, const N: usize>(
     let (out, side) = (fixture.allocate(N * size_of_val(&x[..])), values.len() as u32);
     fixture.run(name, side, side, &[fixture.upload(&x), fixture.upload(&y), out, N as u64]);
     for (row, (x, y)) in fixture.download::<T>(out, N * x.len()).chunks(N).zip(pairs) {
-        for (column, (&found, due)) in row.iter().zip(due(x, y)).enumerate() {
+        for (column, (&found, expected)) in row.iter().zip(expected(x, y)).enumerate() {
             assert!(
-                agree(found, due),
-                "{name}({x:?}, {y:?}), column {column}: {found:?}, not {due:?}"
+                agree(found, expected),
+                "{name}({x:?}, {y:?}), column {column}: {found:?}, not {expected:?}"
             );
         }
     }
@@ -52,7 +52,7 @@ const FLOATS: [f64; 16] = [
 fn functions_of_floats() {
     macro_rules! check {
         ($fixture:expr, $T:ty) => {{
-            let due = |x: $T, y: $T| {
+            let expected = |x: $T, y: $T| {
                 let tests = [
                     x.is_nan(),
                     x.is_infinite(),
@@ -95,7 +95,7 @@ fn functions_of_floats() {
                 $fixture,
                 concat!("functions_", stringify!($T)),
                 &FLOATS.map(|x| x as $T),
-                due,
+                expected,
                 agree,
             );
         }};
@@ -113,7 +113,7 @@ const WORDS: [u64; 9] = [0, 1, 7, 100, !0, !20, 1 << 63, 0x8000_0080, 0x9e37_79b
 fn integers_and_bits() {
     macro_rules! check {
         ($fixture:expr, $($T:ty),+) => {$({
-            let due = |x: $T, y: $T| {
+            let expected = |x: $T, y: $T| {
                 let shift = y as u32 % <$T>::BITS;
                 let divisible = y != 0 && y as i128 != -1;
                 let [quotient, rest] = if divisible { [x / y, x % y] } else { [0; 2] };
@@ -122,7 +122,7 @@ fn integers_and_bits() {
                     x.min(y), x.max(y), x >> shift, x << shift, x & !y, x | y, x ^ y, x >> 2 & 7,
                 ]
             };
-            compare($fixture, concat!("integers_", stringify!($T)), &WORDS.map(|x| x as $T), due, |a, b| a == b);
+            compare($fixture, concat!("integers_", stringify!($T)), &WORDS.map(|x| x as $T), expected, |a, b| a == b);
         })+};
     }
     let tricks = |x: u64, y: u64| {

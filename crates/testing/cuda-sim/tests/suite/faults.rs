@@ -47,10 +47,10 @@ fn each_fault_is_found_and_its_harmless_neighbour_is_not() {
     ];
     Rig::FULL.test(|| {
         let fixture = Fixture::new(PTX);
-        for (name, blocks, threads, faulty, harmless, due) in table {
+        for (name, blocks, threads, faulty, harmless, expected) in table {
             let found = fault(&fixture, name, blocks, threads, faulty).unwrap_or_default();
             assert!(
-                found.starts_with(&format!("{name}, PTX line ")) && found.contains(due),
+                found.starts_with(&format!("{name}, PTX line ")) && found.contains(expected),
                 "{name}: {found}"
             );
             assert_eq!(harmless.and_then(|n| fault(&fixture, name, blocks, threads, n)), None);
@@ -81,7 +81,7 @@ fn launch_limits_hold() {
     Rig::FULL.test(|| {
         let fixture = Fixture::new(PTX);
         let arguments = [&[fixture.upload(&[0; 1024])][..], &[0]];
-        for (name, grid, block, shared, due) in [
+        for (name, grid, block, shared, expected) in [
             ("write_at", [0, 1, 1], [1, 1, 1], 0, "the grid"),
             ("write_at", [1 << 31, 1, 1], [1, 1, 1], 0, "the grid"),
             ("write_at", [1, 65_536, 1], [1, 1, 1], 0, "the grid"),
@@ -93,7 +93,7 @@ fn launch_limits_hold() {
             ("absent", [1, 1, 1], [1, 1, 1], 0, "no kernel"),
         ] {
             let message = fixture.launch(name, [grid, block], shared, &arguments).unwrap_err();
-            assert!(message.contains(due), "{message}");
+            assert!(message.contains(expected), "{message}");
         }
         fixture.launch("large_shared", [[1; 3]; 2], 16_384, &arguments).unwrap();
         fixture.run("write_at", 1, 1024, &[arguments[0][0], 0]);

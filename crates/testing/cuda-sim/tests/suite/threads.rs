@@ -17,8 +17,8 @@ fn tiles_and_reductions() {
         fixture
             .launch("matmul", [[2, 2, 1], [16, 16, 1]], 0, &[&[left], &[right], &[out], &[32]])
             .unwrap();
-        let due = a.chunks(n).flat_map(|row| vec![2.0 * row.iter().sum::<f32>(); n]);
-        assert_eq!(fixture.download::<f32>(out, n * n), due.collect::<Vec<_>>());
+        let expected = a.chunks(n).flat_map(|row| vec![2.0 * row.iter().sum::<f32>(); n]);
+        assert_eq!(fixture.download::<f32>(out, n * n), expected.collect::<Vec<_>>());
 
         fixture.run("block_sum", 2, 128, &[fixture.upload(&(0..256).collect::<Vec<i32>>()), out]);
         assert_eq!(fixture.download::<i32>(out, 2), [(0..128).sum::<i32>(), (128..256).sum()]);
@@ -67,10 +67,10 @@ fn atomics_calls_and_constants() {
         fixture
             .launch("lookup", [[1; 3], [6, 1, 1]], 0, &[&[1, 2, 3, 4, 5, 6, 0x1_ffff], &[out]])
             .unwrap();
-        let due = [2, 3, 5, 7, 11, 13]
+        let expected = [2, 3, 5, 7, 11, 13]
             .into_iter()
             .zip(0..)
             .map(|(prime, t)| -(t * prime + (1 << t) * (t + prime)));
-        assert_eq!(fixture.download::<i64>(out, 6), due.collect::<Vec<i64>>());
+        assert_eq!(fixture.download::<i64>(out, 6), expected.collect::<Vec<i64>>());
     });
 }

@@ -70,17 +70,17 @@ fn linear_layers_around_the_edges_of_tiles() {
         let mut rng = Rng::new(2);
         let sizes = [[65, 17, 3], [2, 33, 64], [5, 0, 3], [0, 4, 2], [1, 1, 1], [7, 16, 9]];
         for (index, multiplier) in multipliers().iter().enumerate() {
-            for turn in index..index + 3 {
-                let [m, k, n] = sizes[turn % sizes.len()];
+            for case in index..index + 3 {
+                let [m, k, n] = sizes[case % sizes.len()];
                 let specials = [&SPECIALS[..], &[3e38, 1e-40]].concat();
                 let inputs = [&[m, k][..], &[n, k], &[n]].map(|shape| {
                     let x = rng.normal(shape, 1.0, F32);
-                    rng.sprinkle(&x, if turn % 2 == 0 { &[0.0, 1e-40] } else { &specials }, 0.02)
+                    rng.sprinkle(&x, if case % 2 == 0 { &[0.0, 1e-40] } else { &specials }, 0.02)
                 });
                 agree(device, &format!("{multiplier}"), &inputs, |x| {
                     // Sums of huge terms overflow in no fixed order, so their gradients are not compared.
-                    let x = if turn % 2 == 0 { x.to_vec() } else { x.to_vec().detach() };
-                    Ok(vec![linear(&x[0], &x[1], (turn % 3 > 0).then(|| &x[2]), multiplier)?])
+                    let x = if case % 2 == 0 { x.to_vec() } else { x.to_vec().detach() };
+                    Ok(vec![linear(&x[0], &x[1], (case % 3 > 0).then(|| &x[2]), multiplier)?])
                 });
             }
         }
@@ -91,11 +91,11 @@ fn linear_layers_around_the_edges_of_tiles() {
 fn convolutions_multiply_their_padding() {
     each_device(|device| {
         let mut rng = Rng::new(3);
-        for (turn, multiplier) in multipliers().iter().enumerate() {
-            let (groups, batch) = (1 + turn % 2, [3, 1, 5, 0][turn % 4]);
+        for (case, multiplier) in multipliers().iter().enumerate() {
+            let (groups, batch) = (1 + case % 2, [3, 1, 5, 0][case % 4]);
             let shapes = [&[batch, 2 * groups, 5, 4][..], &[3 * groups, 2, 3, 2], &[3 * groups]];
             let options = Conv2d::new()
-                .stride([1 + turn % 3, 1])
+                .stride([1 + case % 3, 1])
                 .padding([2, 1])
                 .dilation([1, 2])
                 .groups(groups);

@@ -64,14 +64,14 @@ fn narrow_products_with_any_bands_batches_and_values() {
             [&[0], &[1]],
             [&[2, 1, 2, 1, 2], &[2, 1, 2, 1]],
         ];
-        for turn in 0..72 {
-            let (ring, dtype) = (&RINGS[turn % 4], FLOATS[turn / 4 % 4]);
+        for case in 0..72 {
+            let (ring, dtype) = (&RINGS[case % 4], FLOATS[case / 4 % 4]);
             let bands = [0; 2].map(|_| bands[rng.below(bands.len())]);
             let batches = batches[rng.below(batches.len())];
             let sizes = if batches[0].len() > 2 { [2, 1] } else { [rng.below(8), rng.below(4)] };
             let mut inputs = operands(&mut rng, batches, sizes, bands, dtype);
-            if turn % 3 == 0 {
-                let specials = &SPECIALS[..1 + turn / 3 % 4];
+            if case % 3 == 0 {
+                let specials = &SPECIALS[..1 + case / 3 % 4];
                 inputs = inputs.map(|x| rng.sprinkle(&x, specials, 0.15));
             }
             agree(device, &format!("{ring} {bands:?}"), &inputs, |x| products(x, bands, ring));
@@ -89,9 +89,9 @@ fn tiled_products_around_the_edges_of_tiles() {
             ([&[], &[]], [31, 17], [[40, 2], [4, 12]]),
             ([&[], &[2]], [32, 16], [[7, 8], [15, 0]]),
         ];
-        for (turn, (batches, sizes, bands)) in jobs.into_iter().enumerate() {
+        for (case, (batches, sizes, bands)) in jobs.into_iter().enumerate() {
             for (ring, dtype) in
-                [(&RINGS[turn], FLOATS[0]), (&RINGS[(turn + 1) % 4], FLOATS[1 + turn % 3])]
+                [(&RINGS[case], FLOATS[0]), (&RINGS[(case + 1) % 4], FLOATS[1 + case % 3])]
             {
                 let inputs = operands(&mut rng, batches, sizes, bands, dtype);
                 let inputs = inputs.map(|x| rng.sprinkle(&x, &SPECIALS[..2], 0.003));
@@ -105,29 +105,29 @@ fn tiled_products_around_the_edges_of_tiles() {
 fn moves_copy_bits_and_sums_go_entry_by_entry() {
     each_device(|device| {
         let mut rng = Rng::new(3);
-        for turn in 0..24 {
+        for case in 0..24 {
             let (ring, dtype, n) =
-                (&RINGS[turn % 4], FLOATS[turn / 4 % 4], [5, 1, 0, 9, 35][turn % 5]);
+                (&RINGS[case % 4], FLOATS[case / 4 % 4], [5, 1, 0, 9, 35][case % 5]);
             let (band, other) =
-                ([[1, 2], [3, -1], [11, 0]][turn % 3], [[0, 1], [-50, 52]][turn / 12]);
+                ([[1, 2], [3, -1], [11, 0]][case % 3], [[0, 1], [-50, 52]][case / 12]);
             let inputs =
                 [band, other].map(|band| quarters(&mut rng, &[2], [n, width(band)], dtype));
-            let inputs = inputs.map(|x| rng.sprinkle(&x, &SPECIALS[..turn % 4 + 1], 0.1));
-            let moves = |x: &[Tensor]| {
+            let inputs = inputs.map(|x| rng.sprinkle(&x, &SPECIALS[..case % 4 + 1], 0.1));
+            let rearrange = |x: &[Tensor]| {
                 let a = banded(&x[0], band)?;
                 let dense = a.to_dense(ring)?;
                 let moved = [
                     a.transpose(ring)?,
                     a.reband(other[0], other[1], ring)?,
-                    a.shift(turn as isize % 3 - 1, 2 - turn as isize % 7, ring)?,
+                    a.shift(case as isize % 3 - 1, 2 - case as isize % 7, ring)?,
                     a.shift(1 << 50, 0, ring)?,
                     Banded::from_dense(&dense, 2, 1, ring)?,
                 ];
                 Ok([dense].into_iter().chain(moved.map(|y| y.data().clone())).collect::<Vec<_>>())
             };
-            agree(device, "moves", &inputs, moves);
-            let there = moves(&[inputs[0].to_device(device).unwrap()]).unwrap();
-            assert!(there.iter().map(bits).eq(moves(&inputs).unwrap().iter().map(bits)));
+            agree(device, "moves", &inputs, rearrange);
+            let there = rearrange(&[inputs[0].to_device(device).unwrap()]).unwrap();
+            assert!(there.iter().map(bits).eq(rearrange(&inputs).unwrap().iter().map(bits)));
             agree(device, &format!("{ring}"), &inputs, |x| {
                 let (a, b) = (banded(&x[0], band)?, banded(&x[1], other)?);
                 Ok([add(&a, &b, ring)?, mul(&a, &b, ring)?].map(|y| y.data().clone()).to_vec())

@@ -34,9 +34,9 @@ fn transfers_keep_every_bit_of_any_view() {
 
         let x = tensor(&[1.0, -2.0], &[2], F32).tracked();
         let y = x.to_device(device).unwrap().square().unwrap();
-        let slope = grad(&y.sum_all().unwrap(), &x).unwrap();
+        let gradient = grad(&y.sum_all().unwrap(), &x).unwrap();
         assert_eq!(
-            (slope.as_slice::<f32>().unwrap(), y.clone().into_vec::<f32>().unwrap()),
+            (gradient.as_slice::<f32>().unwrap(), y.clone().into_vec::<f32>().unwrap()),
             (&[2.0, -4.0][..], vec![1.0, 4.0])
         );
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -137,14 +137,14 @@ fn numbers_beside_sixteen_bits_keep_f32_precision_in_loops_too() {
     each_device(|device| {
         let check = |dtype, step: Step, width: usize| -> Result<()> {
             let xs = (Rng::new(1).integers(&[5, width], -9..9, F32) + 2048)?.to_dtype(dtype)?;
-            let (mut h, mut due) = (Tensor::ones([width], F32)?, Vec::new());
+            let (mut h, mut expected) = (Tensor::ones([width], F32)?, Vec::new());
             for x in xs.to_dtype(F32)?.unbind(0)? {
                 h = step(&h, &x, &|y| y.to_dtype(dtype)?.to_dtype(F32))?;
-                due.extend(values(&h));
+                expected.extend(values(&h));
             }
             let (first, xs) = (Tensor::ones([width], dtype)?, xs).to_device(device)?;
             let (_, found) = scan(first, &xs, |h, x| step(&h, &x, &Ok).map(|h| (h.clone(), h)))?;
-            assert_eq!((found.dtype(), values(&found)), (dtype, due));
+            assert_eq!((found.dtype(), values(&found)), (dtype, expected));
             Ok(())
         };
         for dtype in [F16, BF16] {
@@ -157,9 +157,9 @@ fn numbers_beside_sixteen_bits_keep_f32_precision_in_loops_too() {
             let ys = map(&xs, |x| (x.maximum(1e-9)? + &w)? / 131_072.0).unwrap();
             let g = tensor(&[32_768.0], &[], dtype).broadcast_to([4, 3]).unwrap();
             let [dx, dw] = vjp(&ys, &g.to_device(device).unwrap(), &[xs.clone(), w]).unwrap();
-            let due: Vec<_> =
+            let expected: Vec<_> =
                 values(&xs).iter().map(|&x| if x > 0.0 { 0.25 } else { 0.0 }).collect();
-            assert_eq!((values(&dx), values(&dw)), (due, vec![1.0; 3]));
+            assert_eq!((values(&dx), values(&dw)), (expected, vec![1.0; 3]));
         }
     });
 }
@@ -190,11 +190,11 @@ fn sums_neither_wrap_nor_stall() {
             let terms = tensor(&[0.1], &[], dtype).broadcast_to([5000, 2]).unwrap();
             let [base, picks, terms] =
                 [base, Tensor::zeros([5000], I64).unwrap(), terms].to_device(device).unwrap();
-            let due = [5000.0 * values(&terms)[0], f64::INFINITY];
-            assert_close(&base.index_add(0, &picks, &terms).unwrap(), &due, tolerance);
+            let expected = [5000.0 * values(&terms)[0], f64::INFINITY];
+            assert_close(&base.index_add(0, &picks, &terms).unwrap(), &expected, tolerance);
             assert_close(
                 &base.scatter_add(0, &picks.unsqueeze(1).unwrap(), &terms).unwrap(),
-                &due,
+                &expected,
                 tolerance,
             );
         }
@@ -203,7 +203,7 @@ fn sums_neither_wrap_nor_stall() {
 
 #[test]
 fn conversions_keep_every_bit() {
-    // Among them are ties of each 16-bit type that a second rounding would spoil.
+    // Among them are ties of each 16-bit type that a second rounding would get wrong.
     let edges = [
         0.0,
         -0.0,
@@ -224,14 +224,14 @@ fn conversions_keep_every_bit() {
     each_device(|device| {
         let all = DTYPES.map(|from| tensor(&[&edges[..], &SPECIALS].concat(), &[17], from));
         for (x, to) in all.iter().chain([&wide]).flat_map(|x| DTYPES.map(|to| (x, to))) {
-            let [found, due] = [device, &Device::CPU].map(|device| {
+            let [found, expected] = [device, &Device::CPU].map(|device| {
                 let y = x.to_device(device).unwrap().to_dtype(to).unwrap();
                 (
                     bits(&y.is_nan().unwrap()),
                     bits(&y.eq(&y).unwrap().select(&y, y.zeros_like()).unwrap()),
                 )
             });
-            assert_eq!(found, due, "{} to {to}", x.dtype());
+            assert_eq!(found, expected, "{} to {to}", x.dtype());
         }
     });
 }

@@ -10,14 +10,14 @@ use crate::{agree, each_device};
 fn both_directions_with_any_options() {
     each_device(|device| {
         let mut rng = Rng::new(1);
-        for turn in 0..48 {
+        for case in 0..48 {
             let mut pair =
                 |least: usize, count: usize| [least + rng.below(count), least + rng.below(count)];
             let (size, kernel, stride, dilation) = (pair(3, 4), pair(1, 3), pair(1, 3), pair(1, 2));
             let (begin, end, [groups, fine]) = (pair(0, 2), pair(0, 2), pair(1, 3));
             // Groups of few coarse channels take the direct route.
             let (batch, coarse, dtype) =
-                ([3, 1, 0, 7, 2][turn % 5], [1, 5, 4][turn % 3], FLOATS[turn % 4]);
+                ([3, 1, 0, 7, 2][case % 5], [1, 5, 4][case % 3], FLOATS[case % 4]);
             let shapes = [
                 &[batch, groups * coarse, size[0], size[1]][..],
                 &[groups * coarse, fine, kernel[0], kernel[1]],

@@ -179,22 +179,24 @@ fn padding_passes_nothing() {
 
 #[test]
 fn a_captured_sampled_semiring_draws_as_on_the_cpu() {
-    let (moves, semiring) =
+    let (transitions, semiring) =
         (Rng::new(6).normal(&[2, 5, 3, 3], 1.0, F64), Semiring::sampled(&Key::new(2)).unwrap());
-    let moves = std::slice::from_ref(&moves);
+    let transitions = std::slice::from_ref(&transitions);
     let product = |xs: &Tensor, scan: &Scan| {
         Ok(scan.run(xs.index(0, 0)?, xs, |state, x| Ok((matmul(&state, &x, &semiring)?, ())))?.0)
     };
     each_device(|device| {
         let scheduled = Scan::new().schedule(Schedule::every(2).unwrap());
         for scan in [Scan::new(), Scan::new().stepwise(true), scheduled] {
-            agree(device, "sampled", moves, |x| Ok(vec![map(&x[0], |xs| product(&xs, &scan))?]));
-            refuse(device, moves, |x| {
+            agree(device, "sampled", transitions, |x| {
+                Ok(vec![map(&x[0], |xs| product(&xs, &scan))?])
+            });
+            refuse(device, transitions, |x| {
                 let xs = x[0].index(0, 0)?.tracked();
                 grad(&(product(&xs, &scan)? + product(&xs, &scan))?.sum_all()?, &xs)
             });
         }
-        agree(device, "sampled prefixes", moves, |x| {
+        agree(device, "sampled prefixes", transitions, |x| {
             Ok(vec![associative_scan(&x[0].index(0, 0)?, |a, b| matmul(&a, &b, &semiring))?])
         });
     });

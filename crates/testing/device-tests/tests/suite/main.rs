@@ -108,35 +108,36 @@ fn agree(
 #[track_caller]
 fn compare(device: &Device, what: &str, inputs: &[Tensor], f: Function<'_>) {
     let clean = !inputs.iter().flat_map(values).any(f64::is_nan);
-    let due = passes(inputs.to_vec(), clean, f).unwrap();
+    let expected = passes(inputs.to_vec(), clean, f).unwrap();
     let seed = what.bytes().map(usize::from).sum::<usize>()
         + inputs.iter().map(Tensor::len).sum::<usize>();
     let moved =
         inputs.iter().enumerate().map(|(index, x)| laid_out(x, device, seed + index).unwrap());
     let found = passes(moved.collect(), clean, f).unwrap_or_else(|error| panic!("{what}: {error}"));
-    assert_eq!(found.len(), due.len(), "{what}");
-    for (index, (found, due)) in found.iter().zip(&due).enumerate() {
+    assert_eq!(found.len(), expected.len(), "{what}");
+    for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
         assert_eq!(
             (found.shape(), found.dtype(), found.device()),
-            (due.shape(), due.dtype(), device),
+            (expected.shape(), expected.dtype(), device),
             "{what}"
         );
-        let tolerance = match due.dtype() {
+        let tolerance = match expected.dtype() {
             DType::F64 => 1e-11,
             DType::F32 => 1e-4,
             DType::F16 => 4e-3,
             DType::BF16 => 3e-2,
             _ => {
-                assert_eq!(testkit::bits(found), testkit::bits(due), "{what}, result {index}");
+                assert_eq!(testkit::bits(found), testkit::bits(expected), "{what}, result {index}");
                 continue;
             }
         };
-        for (at, (found, due)) in values(found).into_iter().zip(values(due)).enumerate() {
-            let close = due.is_finite() && (found - due).abs() <= tolerance * due.abs().max(1.0);
-            let same = found == due || (found.is_nan() && due.is_nan());
+        for (at, (found, expected)) in values(found).into_iter().zip(values(expected)).enumerate() {
+            let close = expected.is_finite()
+                && (found - expected).abs() <= tolerance * expected.abs().max(1.0);
+            let same = found == expected || (found.is_nan() && expected.is_nan());
             assert!(
                 close || same,
-                "{what} of {inputs:?}\nresult {index}, element {at}: {found}, not {due}"
+                "{what} of {inputs:?}\nresult {index}, element {at}: {found}, not {expected}"
             );
         }
     }
@@ -145,8 +146,8 @@ fn compare(device: &Device, what: &str, inputs: &[Tensor], f: Function<'_>) {
 /// Asserts that `f` fails on `device` just as it does on the CPU.
 #[track_caller]
 fn refuse<T>(device: &Device, inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<T>) {
-    let due = f(inputs).err().expect("it fails on the cpu");
-    assert_eq!(f(&inputs.to_vec().to_device(device).unwrap()).err(), Some(due));
+    let expected = f(inputs).err().expect("it fails on the cpu");
+    assert_eq!(f(&inputs.to_vec().to_device(device).unwrap()).err(), Some(expected));
 }
 
 const SPECIALS: [f64; 4] = [f64::NEG_INFINITY, f64::INFINITY, 0.0, f64::NAN];

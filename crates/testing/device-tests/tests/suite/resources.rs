@@ -132,7 +132,7 @@ fn any_failed_allocation_is_a_clean_error() {
     simulated(|device| {
         set_workspace(device, 1 << 20, false);
         let (inputs, live) = (inputs(device, 2), counts().live_bytes);
-        let due = training_step(&inputs).unwrap().map(|gradient| bits(&gradient));
+        let expected = training_step(&inputs).unwrap().map(|gradient| bits(&gradient));
         for successes in 0..counted(|| training_step(&inputs)).allocations {
             fail_allocations_after(successes);
             let error =
@@ -140,7 +140,7 @@ fn any_failed_allocation_is_a_clean_error() {
             assert_eq!((error.kind(), counts().live_bytes), (ErrorKind::OutOfMemory, live));
         }
         fail_allocations_after(u64::MAX);
-        assert_eq!(training_step(&inputs).unwrap().map(|gradient| bits(&gradient)), due);
+        assert_eq!(training_step(&inputs).unwrap().map(|gradient| bits(&gradient)), expected);
         let huge = inputs[0].zeros_like().sum_all().unwrap().broadcast_to([1 << 62]).unwrap();
         assert_error(huge.exp(), &["exp", "cannot allocate"]);
     });

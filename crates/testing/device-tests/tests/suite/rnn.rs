@@ -21,12 +21,12 @@ fn layers_with_any_options() {
         [Tanh, Sigmoid, Linear, Relu, Softsign, HardSigmoid, LegacyHardSigmoid];
     each_device(|device| {
         let mut rng = Rng::new(1);
-        for turn in 0..63 {
-            let cell = CELLS[turn % 3]
-                .activation(ACTIVATIONS[turn % 7])
-                .recurrent_activation(ACTIVATIONS[turn / 9]);
+        for case in 0..63 {
+            let cell = CELLS[case % 3]
+                .activation(ACTIVATIONS[case % 7])
+                .recurrent_activation(ACTIVATIONS[case / 9]);
             let layout = [Layout::Keras, Layout::Onnx, Layout::Torch]
-                [rng.below(if turn % 3 == 2 { 2 } else { 3 })];
+                [rng.below(if case % 3 == 2 { 2 } else { 3 })];
             let [rows, steps, inputs, units] = [
                 [3, 4, 2, 5],
                 [1, 1, 1, 1],
@@ -37,7 +37,7 @@ fn layers_with_any_options() {
             ][rng.below(6)];
             let (dtype, flags) = (FLOATS[rng.below(4)], rng.word());
             let flag = |bit: u32| flags >> bit & 1 == 1;
-            let layer = Init::keras().layer(&Key::new(turn as u64), cell, inputs, units);
+            let layer = Init::keras().layer(&Key::new(case as u64), cell, inputs, units);
             let mut layer = in_dtype(layer.and_then(|layer| layer.to_layout(layout)), dtype);
             if flag(9) && layout == Layout::Keras {
                 let [kernel, recurrent] =
@@ -50,7 +50,7 @@ fn layers_with_any_options() {
                 rng.normal(&[rows, units], 0.5, dtype),
                 rng.normal(&[rows, units], 0.5, dtype),
                 rng.integers(&outer, 0..3, DType::I32),
-                rng.integers(&[rows], 0..steps as i64 + 1, INTEGERS[turn % 6]),
+                rng.integers(&[rows], 0..steps as i64 + 1, INTEGERS[case % 6]),
             ];
             agree(
                 device,
@@ -63,11 +63,11 @@ fn layers_with_any_options() {
                         .go_backwards(flag(1))
                         .zero_output_for_mask(flag(2))
                         .return_sequences(flag(3))
-                        .force_loop(turn % 8 == 7);
+                        .force_loop(case % 8 == 7);
                     if flag(4) {
                         options = options.h0(&x[1]);
                     }
-                    if flag(5) && turn % 3 == 0 {
+                    if flag(5) && case % 3 == 0 {
                         options = options.c0(&x[2]);
                     }
                     if flag(6) {
@@ -77,7 +77,7 @@ fn layers_with_any_options() {
                     if flag(7) {
                         options = options.lengths(&x[4]);
                     }
-                    assert_eq!(layer.route(&input, &options)? == Route::Loop, turn % 8 == 7);
+                    assert_eq!(layer.route(&input, &options)? == Route::Loop, case % 8 == 7);
                     let y =
                         if flag(8) { layer.prepare()? } else { layer }.apply(&input, &options)?;
                     Ok([y.outputs, y.last_output, y.h].into_iter().chain(y.c).collect())
@@ -91,11 +91,11 @@ fn layers_with_any_options() {
 fn stacks_in_both_directions_and_several_chunks() {
     each_device(|device| {
         let mut rng = Rng::new(2);
-        for (turn, cell) in CELLS.into_iter().enumerate() {
+        for (case, cell) in CELLS.into_iter().enumerate() {
             // A small workspace holds four of these steps.
             let (rows, steps, units) = (9, 6, 7);
             let config = StackConfig::new(cell).bidirectional(true).num_layers(2);
-            let init = if turn == 2 { Init::keras() } else { Init::torch() };
+            let init = if case == 2 { Init::keras() } else { Init::torch() };
             let stack = in_dtype(init.stack(&Key::new(0), &config, 3, units), DType::F64);
             let given = vec![
                 rng.normal(&[rows, steps, 3], 1.0, DType::F64),
@@ -107,7 +107,7 @@ fn stacks_in_both_directions_and_several_chunks() {
                 let weights = x[3..]
                     .iter()
                     .enumerate()
-                    .map(|(at, w)| if at % 5 == turn { w.detach() } else { w.clone() });
+                    .map(|(at, w)| if at % 5 == case { w.detach() } else { w.clone() });
                 let options = StackOptions::new().h0(&x[1]).lengths(&x[2]);
                 let y = stack.with_leaves(weights.collect())?.apply(&x[0], &options)?;
                 Ok([y.outputs, y.h].into_iter().chain(y.c).collect())
@@ -120,12 +120,12 @@ fn stacks_in_both_directions_and_several_chunks() {
 fn projections_in_layers_and_stacks() {
     each_device(|device| {
         let mut rng = Rng::new(5);
-        for turn in 0..16 {
+        for case in 0..16 {
             let [rows, steps, units, size] =
-                [[9, 6, 7, 3], [3, 4, 16, 16], [1, 1, 2, 1], [2, 0, 3, 2], [4, 3, 5, 4]][turn % 5];
-            let (dtype, flags) = (FLOATS[turn % 4], rng.word());
+                [[9, 6, 7, 3], [3, 4, 16, 16], [1, 1, 2, 1], [2, 0, 3, 2], [4, 3, 5, 4]][case % 5];
+            let (dtype, flags) = (FLOATS[case % 4], rng.word());
             let flag = |bit: u32| flags >> bit & 1 == 1;
-            // A 16-bit stack rounds between its layers, and the devices may round a tie apart.
+            // A 16-bit stack rounds between its layers, and the devices may round a tie differently.
             let config = StackConfig::new(Cell::LSTM)
                 .bidirectional(true)
                 .num_layers(if dtype.size() > 2 { 2 } else { 1 });
@@ -139,11 +139,11 @@ fn projections_in_layers_and_stacks() {
             ];
             agree(
                 device,
-                &format!("projections, turn {turn}"),
+                &format!("projections, turn {case}"),
                 &[given, stack.leaves()].concat(),
                 |x| {
                     let stack = stack.with_leaves(x[4..].to_vec())?;
-                    if turn % 3 == 0 {
+                    if case % 3 == 0 {
                         let y = stack
                             .apply(&x[0], &StackOptions::new().h0(&x[1]).c0(&x[2]).mask(&x[3]))?;
                         return Ok((y.outputs, y.h, y.c).leaves());
@@ -152,9 +152,9 @@ fn projections_in_layers_and_stacks() {
                         .go_backwards(flag(1))
                         .zero_output_for_mask(flag(2))
                         .return_sequences(flag(3))
-                        .force_loop(turn == 4);
+                        .force_loop(case == 4);
                     let options = if flag(4) { options.h0(&x[1].index(0, 0)?) } else { options };
-                    let options = if turn % 3 == 1 { options.mask(&x[3]) } else { options };
+                    let options = if case % 3 == 1 { options.mask(&x[3]) } else { options };
                     let y = stack.layers()[0].apply(&x[0], &options)?;
                     Ok((y.outputs, y.h, y.c).leaves())
                 },

@@ -55,14 +55,14 @@ fn operand(
 
 fn products_agree(semirings: &[Semiring], dtypes: &[DType], specials: &[&[f64]]) {
     each_device(|device| {
-        let (mut rng, mut turn) = (Rng::new(1), 0);
+        let (mut rng, mut case) = (Rng::new(1), 0);
         for (semiring, [batch, m, k, n]) in
             semirings.iter().flat_map(|own| SIZES.map(|size| (own, size)))
         {
             for specials in specials {
-                turn += 1;
-                let dtype = dtypes[turn % dtypes.len()];
-                let pair = [&[batch, m, k][..], &[batch, k, n][turn % 2..]]
+                case += 1;
+                let dtype = dtypes[case % dtypes.len()];
+                let pair = [&[batch, m, k][..], &[batch, k, n][case % 2..]]
                     .map(|shape| operand(&mut rng, semiring, shape, specials, dtype));
                 agree(device, semiring.name(), &pair, |x| {
                     let mut results = vec![
@@ -142,7 +142,7 @@ fn k_best_products() {
 }
 
 #[test]
-fn log_products_recompute_what_the_shift_spoils() {
+fn log_products_recompute_what_underflows_after_the_shift() {
     each_device(|device| {
         let mut rng = Rng::new(4);
         for (dtype, scale) in [(F32, 30), (F32, 3000), (F64, 300)] {

@@ -114,7 +114,7 @@ fn resources_smaller_than_an_operand_suffice() {
                 .all(|x| x.to_device(device).unwrap_err().kind() == ErrorKind::OutOfMemory)
         );
         for semiring in [Semiring::REAL, Semiring::MAX_PLUS, Semiring::LOG] {
-            let due = passes(inputs.clone(), true, &|x| product(x, &semiring)).unwrap();
+            let expected = passes(inputs.clone(), true, &|x| product(x, &semiring)).unwrap();
             let (offloaded, mut found) =
                 (Strategy::offload(1000, device).unwrap().wrap(&semiring), Vec::new());
             let used = counted(|| {
@@ -122,11 +122,11 @@ fn resources_smaller_than_an_operand_suffice() {
             });
             // Only the first piece of each pass, and the cotangent, wait for the main stream.
             assert!(used.side_uploads > 10 && used.uploads - used.side_uploads <= 8, "{used:?}");
-            assert_eq!((used.live_bytes, found.len()), (0, due.len()));
-            for (found, due) in found.iter().zip(&due) {
+            assert_eq!((used.live_bytes, found.len()), (0, expected.len()));
+            for (found, expected) in found.iter().zip(&expected) {
                 let close = values(found)
                     .into_iter()
-                    .zip(values(due))
+                    .zip(values(expected))
                     .all(|(a, b)| (a - b).abs() <= 1e-5 * b.abs().max(1.0));
                 assert!(found.device().is_cpu() && close, "{semiring}");
             }

@@ -22,7 +22,7 @@ fn quantities(model: &dyn Distribution, others: &Tensor) -> Result<Vec<Tensor>> 
     ])
 }
 
-/// From the emissions, the moves, both boundaries and the lengths.
+/// From the emissions, the transitions, both boundaries and the lengths.
 fn chain(x: &[Tensor], band: Option<[isize; 2]>) -> Result<LinearChain> {
     let chain = match band {
         Some([lu, ld]) => LinearChain::from_banded(&x[0], &Banded::new(x[1].clone(), lu, ld)?)?,
@@ -37,17 +37,17 @@ fn chains_of_every_form_with_ties_masks_and_padding() {
     each_device(|device| {
         let mut rng = Rng::new(1);
         let sizes = [[3, 5, 4], [2, 1, 3], [2, 3, 33], [0, 2, 2], [4, 2, 1], [2, 0, 2], [3, 4, 7]];
-        for turn in 0..36 {
-            let ([rows, steps, tags], dtype) = (sizes[turn % 7], FLOATS[turn / 9]);
-            let band = (turn % 3 == 2).then(|| [[1, 2], [2, -1], [40, 0], [-50, 50]][turn / 3 % 4]);
-            let moves = match band {
+        for case in 0..36 {
+            let ([rows, steps, tags], dtype) = (sizes[case % 7], FLOATS[case / 9]);
+            let band = (case % 3 == 2).then(|| [[1, 2], [2, -1], [40, 0], [-50, 50]][case / 3 % 4]);
+            let transitions = match band {
                 Some([lu, ld]) => vec![tags, (lu + ld + 1) as usize],
-                None if turn % 3 == 1 && steps > 0 => vec![rows, steps - 1, tags, tags],
+                None if case % 3 == 1 && steps > 0 => vec![rows, steps - 1, tags, tags],
                 None => vec![tags, tags],
             };
-            let scores = [&[rows, steps, tags][..], &moves, &[tags], &[tags]].map(|shape| {
+            let scores = [&[rows, steps, tags][..], &transitions, &[tags], &[tags]].map(|shape| {
                 let scores = (rng.integers(shape, -4..5, dtype) * 0.5).unwrap();
-                rng.sprinkle(&scores, &[f64::NEG_INFINITY], [0.0, 0.3][turn % 2])
+                rng.sprinkle(&scores, &[f64::NEG_INFINITY], [0.0, 0.3][case % 2])
             });
             let lengths = rng.integers(&[rows], (steps as i64 - 3).max(0)..steps as i64 + 1, I64);
             let inputs = [
@@ -87,10 +87,14 @@ fn long_rows_neither_drift_nor_lose_a_trailing_winner() {
         let wide = [&[1, 1500, 3][..], &[3, 3]]
             .map(|shape| rng.normal(shape, 1.0, F32).to_dtype(F64).unwrap());
         let narrow = wide.map_leaves(|x| x.to_dtype(F32)?.to_device(device)).unwrap();
-        let [due, found] = [wide, narrow]
-            .map(|[x, moves]| LinearChain::new(&x, &moves).unwrap().marginals().unwrap());
+        let [expected, found] = [wide, narrow].map(|[x, transitions]| {
+            LinearChain::new(&x, &transitions).unwrap().marginals().unwrap()
+        });
         assert!(
-            values(&due).iter().zip(values(&found)).all(|(due, found)| (due - found).abs() < 2e-5)
+            values(&expected)
+                .iter()
+                .zip(values(&found))
+                .all(|(expected, found)| (expected - found).abs() < 2e-5)
         );
 
         let never = f64::NEG_INFINITY;
@@ -109,7 +113,7 @@ fn masked_steps_and_shared_offsets_change_no_probability() {
     each_device(|device| {
         let mut rng = Rng::new(6);
         let masks = [(-1e4, F32), (-1e9, F32), (f32::MIN.into(), F32), (1e30, F32), (-1e30, F64)];
-        for (turn, (mask, dtype)) in masks.into_iter().enumerate() {
+        for (case, (mask, dtype)) in masks.into_iter().enumerate() {
             // The first row has two masked steps, and the second has one.
             let steps = tensor(&[0.0, mask, 0.0, 0.0, mask], &[5, 1], dtype);
             let mut normal = |shape: &[usize]| rng.normal(shape, 1.0, dtype);
@@ -118,12 +122,12 @@ fn masked_steps_and_shared_offsets_change_no_probability() {
                 (normal(&[2, 4, 3, 3]) + steps.slice(0, 1..).unwrap().unsqueeze(1)).unwrap();
             let (lengths, tags) =
                 (tensor(&[5.0, 4.0], &[2], I32), tensor(&[1.0; 10], &[2, 1, 5], U8));
-            let boundaries = [normal(&[3]), (normal(&[3]) + mask * (turn % 2) as f64).unwrap()];
-            for (moves, band) in
+            let boundaries = [normal(&[3]), (normal(&[3]) + mask * (case % 2) as f64).unwrap()];
+            for (transitions, band) in
                 [(normal(&[3, 3]), None), (edges, None), (normal(&[3, 2]), Some([1, 0]))]
             {
                 let inputs = [
-                    &[emissions.clone(), moves][..],
+                    &[emissions.clone(), transitions][..],
                     &boundaries,
                     &[lengths.clone(), tags.clone()],
                 ];
@@ -174,9 +178,10 @@ fn a_row_of_nan_spoils_no_other() {
                 .unwrap()
                 .tracked();
             let totals = LinearChain::new(&x[0], &x[1]).unwrap().log_partition().unwrap();
-            let [of_emissions, of_moves] = grad_detached(&totals.sum_all().unwrap(), &x).unwrap();
+            let [of_emissions, of_transitions] =
+                grad_detached(&totals.sum_all().unwrap(), &x).unwrap();
             assert!(values(&totals)[0].is_nan() && values(&of_emissions)[0].is_nan());
-            [&values(&totals)[1..], &values(&of_emissions)[4..], &values(&of_moves)].concat()
+            [&values(&totals)[1..], &values(&of_emissions)[4..], &values(&of_transitions)].concat()
         });
         assert!(
             host.iter().zip(&there).all(|(host, there)| (host - there).abs() < 1e-12),
@@ -198,18 +203,18 @@ fn ctc_with_any_targets() {
             [40, 1, 6, 20],
             [3, 2, 3, 140],
         ];
-        for turn in 0..28 {
-            let ([frames, rows, symbols, longest], dtype) = (sizes[turn % 7], FLOATS[turn / 7]);
+        for case in 0..28 {
+            let ([frames, rows, symbols, longest], dtype) = (sizes[case % 7], FLOATS[case / 7]);
             let scores = (rng.integers(&[frames, rows, symbols], -6..1, dtype) * 0.5).unwrap();
             let lengths = rng.integers(&[rows], longest as i64 / 2..longest as i64 + 1, I64);
-            let (is_flat, blank) = (turn % 2 == 1, [0, symbols - 1][turn / 2 % 2]);
+            let (is_flat, blank) = (case % 2 == 1, [0, symbols - 1][case / 2 % 2]);
             let shape = if is_flat {
                 vec![values(&lengths).iter().sum::<f64>() as usize]
             } else {
                 vec![rows, longest]
             };
             let inputs = [
-                rng.sprinkle(&scores, &[f64::NEG_INFINITY], [0.0, 0.0, 0.1][turn % 3]),
+                rng.sprinkle(&scores, &[f64::NEG_INFINITY], [0.0, 0.0, 0.1][case % 3]),
                 (rng.integers(&shape, 0..symbols as i64 - 1, I64) + i64::from(blank == 0)).unwrap(),
                 rng.integers(&[rows], frames as i64 * 3 / 4..frames as i64 + 1, I64),
                 lengths,
@@ -217,7 +222,7 @@ fn ctc_with_any_targets() {
             ];
             agree(device, "ctc", &inputs, |x| {
                 let ctc =
-                    Ctc::new(&x[0], &x[1], &x[2], &x[3])?.blank(blank)?.zero_infinity(turn % 4 > 0);
+                    Ctc::new(&x[0], &x[1], &x[2], &x[3])?.blank(blank)?.zero_infinity(case % 4 > 0);
                 Ok([quantities(&ctc, &x[4])?, vec![ctc.loss(Reduction::Mean)?]].concat())
             });
         }
@@ -275,8 +280,8 @@ fn resources_do_not_grow_with_the_steps() {
                 .map(|shape| Rng::new(5).normal(shape, 1.0, F32))
                 .to_device(device)
                 .unwrap();
-            let total = |[emissions, moves]: &[Tensor; 2]| {
-                LinearChain::new(emissions, moves)?.log_partition()?.sum_all()
+            let total = |[emissions, transitions]: &[Tensor; 2]| {
+                LinearChain::new(emissions, transitions)?.log_partition()?.sum_all()
             };
             let tracked = x.tracked();
             let both = counted(|| grad_detached(&total(&tracked)?, &tracked));

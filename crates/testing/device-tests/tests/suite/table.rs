@@ -31,9 +31,9 @@ impl Ones<'_> {
 }
 
 /// Max-plus once more, without gradients.
-struct Own;
+struct CustomMaxPlus;
 
-impl Algebra for Own {
+impl Algebra for CustomMaxPlus {
     type Value = i64;
 
     fn zero(&self) -> i64 {
@@ -110,7 +110,7 @@ fn calls(row: &str, ones: &Ones<'_>) -> Result<Vec<Result<Tensor>>> {
         "entropy, cross-entropy and KL products" => {
             products(&[Semiring::ENTROPY, Semiring::CROSS_ENTROPY, Semiring::KL])
         }
-        "your own semiring, here one on i64" => products(&[Semiring::custom(Own)]),
+        "your own semiring, here one on i64" => products(&[Semiring::custom(CustomMaxPlus)]),
         "banded matrices" => {
             let band = Banded::new(x.clone(), 1, 0);
             let square =

@@ -10,9 +10,9 @@ const ON_FLOATS: [Semiring; 6] = {
 };
 
 /// Ordinary arithmetic, as a user would write it.
-struct Own;
+struct CustomArithmetic;
 
-impl Algebra for Own {
+impl Algebra for CustomArithmetic {
     type Value = f32;
 
     fn zero(&self) -> f32 {
@@ -43,7 +43,7 @@ fn check_peak(a: &[usize], b: &[usize], scale: f64, dtype: DType) {
         Semiring::KL,
         Semiring::kmax(3).unwrap(),
         Semiring::sampled(&Key::new(1)).unwrap(),
-        Semiring::custom(Own),
+        Semiring::custom(CustomArithmetic),
     ];
     for semiring in ON_FLOATS.iter().chain(&others) {
         let both = [a, b].map(|shape| {

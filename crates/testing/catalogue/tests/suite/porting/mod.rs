@@ -22,15 +22,15 @@ fn compare<const N: usize, Y: Tree>(
     name: &str,
     row: impl Fn(&[Tensor; N]) -> Result<Y>,
 ) -> Vec<String> {
-    let [inputs, due] = stored(&FILE, name);
+    let [inputs, expected] = stored(&FILE, name);
     let inputs: [Tensor; N] = inputs.try_into().unwrap_or_else(|_| panic!("{name} takes {N}"));
     let mut found = row(&inputs).unwrap_or_else(|error| panic!("{name}: {error}")).leaves();
-    if found.len() < due.len() {
+    if found.len() < expected.len() {
         let [outputs, inputs] = [&found[..], &inputs]
             .map(|all| all.iter().filter(|x| x.is_tracked()).cloned().collect::<Vec<_>>());
         found.extend(vjp(&outputs, &outputs.map_leaves(cosines).unwrap(), &inputs).unwrap());
     }
-    differences(name, &found, &due)
+    differences(name, &found, &expected)
 }
 
 #[track_caller]

@@ -24,9 +24,11 @@ fn chains_are_indexed_the_other_way() {
 #[test]
 fn the_first_segment_has_a_label_before_it() {
     let name = "torch-struct SemiMarkovCRF";
-    differs(name, |[segments, moves]| SemiMarkov::new(segments, moves)?.log_partition());
-    agrees(name, |[segments, moves]| {
-        SemiMarkov::new(segments, moves)?.start(&moves.logsumexp(0)?)?.log_partition()
+    differs(name, |[segments, transitions]| {
+        SemiMarkov::new(segments, transitions)?.log_partition()
+    });
+    agrees(name, |[segments, transitions]| {
+        SemiMarkov::new(segments, transitions)?.start(&transitions.logsumexp(0)?)?.log_partition()
     });
 }
 
