@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use dioid_tensor::{Device, DynTree, Tensor, TensorFile, Tree, vjp};
+use dioid_tensor::{Device, DynTree, Error, ErrorKind, Tensor, TensorFile, Tree, vjp};
 use serde_json::Value;
 
 /// Why a case has no tensors for an answer.
@@ -14,13 +14,11 @@ pub enum Failure {
     Unsupported(String),
 }
 
-impl<E: std::error::Error> From<E> for Failure {
+impl<E: std::error::Error + 'static> From<E> for Failure {
     fn from(error: E) -> Self {
-        let message = error.to_string();
-        if message.contains("has no path on") {
-            Self::Unsupported(message)
-        } else {
-            Self::Error(message)
+        match (&error as &dyn Any).downcast_ref().map(Error::kind) {
+            Some(ErrorKind::Unsupported) => Self::Unsupported(error.to_string()),
+            _ => Self::Error(error.to_string()),
         }
     }
 }

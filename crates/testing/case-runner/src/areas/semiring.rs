@@ -1,12 +1,19 @@
 //! Semiring products and sums.
 
+use dioid_checkpoint::Strategy;
 use dioid_semiring::{self as semiring, Argmax, Axis, Semiring, Tensor};
 
 use crate::case::{Case, Failure, Result};
 
 /// The case's semiring, under its strategy if it has one.
 pub fn named(case: &Case) -> Result<Semiring> {
-    Ok(super::checkpoint::strategy(case)?.wrap(&plain(case)?))
+    let strategy = match case.text("strategy").unwrap_or("direct") {
+        "direct" => Strategy::DIRECT,
+        "checkpoint" => Strategy::CHECKPOINT,
+        "shard" => Strategy::shard(case.integer("budget")?)?,
+        name => return Err(Failure::Error(format!("there is no strategy {name:?}"))),
+    };
+    Ok(strategy.min_size(case.optional_integer("min_size")?.unwrap_or(0)).wrap(&plain(case)?))
 }
 
 pub fn plain(case: &Case) -> Result<Semiring> {

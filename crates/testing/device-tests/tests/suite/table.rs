@@ -10,7 +10,7 @@ use dioid::semiring::{Algebra, Semiring, matmul};
 use dioid::structured::{
     Alignment, BinaryTree, Ctc, DependencyTree, Distribution, LinearChain, Reduction, SemiMarkov,
 };
-use dioid::{DType, Device, Key, Result, Tensor, flow, grad_detached};
+use dioid::{DType, Device, ErrorKind, Key, Result, Tensor, flow, grad_detached};
 use testkit::DTYPES;
 
 use crate::each_device;
@@ -224,6 +224,7 @@ fn exactly_what_the_manual_lists_runs() {
                     "{row}, call {call}, {dtype} on {device}: {result:?}"
                 );
                 if let (Err(error), true) = (result, lists(cells[2], dtype)) {
+                    assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
                     assert!(
                         error.to_string().contains(&format!("has no path on {device}")),
                         "{error}"
