@@ -13,6 +13,7 @@ mod ptx;
 mod rig;
 mod state;
 mod streams;
+mod warp;
 
 #[cfg(unix)]
 pub use rig::{Mock, Rig, cap_memory, counts, fail_allocations_after, is_simulated, take_fault};

@@ -2,20 +2,35 @@
 //!
 //! ```text
 //! for each block
-//!     run each thread up to its first barrier, shuffle, vote or exit
-//!     while some thread waits
-//!         complete each shuffle or vote whose members have all arrived; if there is none, the barrier
-//!         run each released thread on to its next stop
+//!     until all its threads have exited
+//!         for each warp
+//!             until all its lanes have exited or wait at a barrier
+//!                 run the lanes that are furthest behind, together
+//!                 when none can run, complete each shuffle or vote whose members have all arrived
+//!         complete the barrier
 //! ```
+//!
+//! Running the lanes that are furthest behind lets those that a branch has split catch up and merge again.
+//! This lockstep is only for speed: a kernel that relies on it is reported as having a race.
 
 use crate::memory::{Moment, Region, Use};
-use crate::ptx::{Access, Action, Instruction, Program, Shuffle, Space};
+use crate::ptx::{Access, Action, Instruction, Program, Space, ZERO};
 use crate::state::State;
+use crate::warp::{LANES, Lanes, Warp};
 
-type Result<T> = std::result::Result<T, String>;
+/// What a thread did wrong, and at which instruction.
+struct Fault {
+    thread: usize,
+    instruction: usize,
+    message: String,
+}
 
-/// A thread, and what it did wrong.
-type Fault = (usize, String);
+impl Fault {
+    #[cold]
+    fn at(instruction: usize, thread: usize, message: impl Into<String>) -> Self {
+        Self { thread, instruction, message: message.into() }
+    }
+}
 
 pub struct Launch {
     pub grid: [u32; 3],
@@ -24,168 +39,229 @@ pub struct Launch {
     pub arguments: Vec<Vec<u8>>,
 }
 
-struct Thread {
-    registers: Vec<u64>,
-    locals: Vec<Region>,
-    /// The next instruction. A waiting thread has just passed the one that it waits at.
-    next: usize,
-    waits: bool,
-}
-
 struct Machine<'a> {
     state: &'a mut State,
     program: &'a Program,
     launch: &'a Launch,
+    threads: usize,
     shared: Vec<Region>,
     parameters: Vec<Region>,
-    /// The block's threads; `None` before they start and after they exit.
-    threads: Vec<Option<Thread>>,
-    /// Threads that have exited, whose registers serve again.
-    spare: Vec<Thread>,
-    /// The line of the last fault.
-    line: u32,
+    /// Warps that have exited, and still hold this kernel's constants.
+    spare: Vec<Warp>,
 }
 
-fn coordinates(index: u64, sizes: [u32; 3]) -> [u64; 3] {
-    let [x, y, _] = sizes.map(u64::from);
-    [index % x, index / x % y, index / x / y]
+fn coordinates(index: usize, sizes: [u32; 3]) -> [u64; 3] {
+    let [x, y, _] = sizes.map(|size| size as usize);
+    [index % x, index / x % y, index / x / y].map(|coordinate| coordinate as u64)
 }
 
-pub fn run(state: &mut State, program: &Program, launch: &Launch) -> Result<()> {
+/// The bytes between two lanes' copies of a local variable, which keep any alignment.
+fn lane_stride(bytes: usize) -> usize {
+    bytes.next_multiple_of(16)
+}
+
+pub fn run(state: &mut State, program: &Program, launch: &Launch) -> Result<(), String> {
     let sizes = [launch.dynamic_bytes].into_iter().chain(program.shared[1..].iter().copied());
     let mut machine = Machine {
         state,
         program,
         launch,
+        threads: launch.block.iter().product::<u32>() as usize,
         shared: sizes.map(Region::unwritten).collect(),
         parameters: launch.arguments.iter().cloned().map(Region::holding).collect(),
-        threads: (0..launch.block.iter().product()).map(|_| None).collect(),
         spare: Vec::new(),
-        line: 0,
     };
-    (0..launch.grid.into_iter().map(u64::from).product()).try_for_each(|block| {
+    for block in 0..launch.grid.iter().map(|&size| size as usize).product() {
         let block = coordinates(block, launch.grid);
-        machine.block(block).map_err(|(thread, message)| {
-            let (name, thread) = (&program.name, coordinates(thread as u64, launch.block));
-            format!(
-                "{name}, PTX line {}, block {block:?}, thread {thread:?}: {message}",
-                machine.line
-            )
-        })
-    })
+        machine.run_block(block).map_err(|Fault { thread, instruction, message }| {
+            let (name, line) = (&program.name, program.instructions[instruction].line);
+            let thread = coordinates(thread, launch.block);
+            format!("{name}, PTX line {line}, block {block:?}, thread {thread:?}: {message}")
+        })?;
+    }
+    machine.state.warps.append(&mut machine.spare);
+    Ok(())
 }
 
 impl Machine<'_> {
-    fn block(&mut self, block: [u64; 3]) -> std::result::Result<(), Fault> {
+    fn run_block(&mut self, block: [u64; 3]) -> Result<(), Fault> {
         self.state.now.next_block();
         self.shared.iter_mut().for_each(Region::forget);
-        for index in 0..self.threads.len() {
-            let thread = self.start(block, index);
-            self.resume(index, thread)?;
+        let mut waiting = Vec::new();
+        for first_thread in (0..self.threads).step_by(LANES) {
+            let warp = self.start(block, first_thread);
+            waiting.extend(self.run_warp(warp)?);
         }
-        while self.threads.iter().any(Option::is_some) {
-            let mut released = false;
-            for index in 0..self.threads.len() {
-                released |= self.release_warp(index)?;
-            }
-            if !released {
-                self.release_block()?;
-            }
-            for index in 0..self.threads.len() {
-                if let Some(thread) = self.threads[index].take_if(|thread| !thread.waits) {
-                    self.resume(index, thread)?;
-                }
+        while !waiting.is_empty() {
+            self.complete_barrier(&mut waiting)?;
+            for warp in std::mem::take(&mut waiting) {
+                waiting.extend(self.run_warp(warp)?);
             }
         }
         Ok(())
     }
 
-    fn start(&mut self, block: [u64; 3], index: usize) -> Thread {
-        let mut thread = self.spare.pop().unwrap_or_else(|| {
-            let mut registers = vec![0; self.program.registers as usize];
-            self.program.constants.iter().for_each(|&(at, value)| registers[at as usize] = value);
-            let locals = self.program.locals.iter().copied().map(Region::unwritten).collect();
-            Thread { registers, locals, next: 0, waits: false }
+    fn start(&mut self, block: [u64; 3], first_thread: usize) -> Warp {
+        let mut warp = self.spare.pop().unwrap_or_else(|| {
+            let mut warp = self.state.warps.pop().unwrap_or_default();
+            warp.reserve(self.program.registers as usize);
+            for &(register, value) in self.program.constants.iter().chain(&[(ZERO, 0)]) {
+                warp.set(register, warp.live, value);
+            }
+            let sizes = self.program.locals.iter().map(|&bytes| LANES * lane_stride(bytes));
+            warp.locals = sizes.map(Region::unwritten).collect();
+            warp
         });
+        let live = Lanes(u32::MAX >> LANES.saturating_sub(self.threads - first_thread));
+        (warp.first_thread, warp.live) = (first_thread, live);
+        warp.ready.add(0, live);
+        warp.locals.iter_mut().for_each(Region::forget);
+
         let Launch { grid, block: sizes, .. } = *self.launch;
-        let special =
-            [coordinates(index as u64, sizes), sizes.map(u64::from), block, grid.map(u64::from)];
-        thread.registers[..12].copy_from_slice(special.as_flattened());
-        thread.locals.iter_mut().for_each(Region::forget);
-        thread.next = 0;
-        thread
+        let uniform = [[0; 3], sizes.map(u64::from), block, grid.map(u64::from)];
+        for (register, &value) in (0..).zip(uniform.as_flattened()) {
+            warp.set(register, live, value);
+        }
+        for axis in (0..3).filter(|&axis| sizes[axis] > 1) {
+            let values = warp.per_lane(axis as u32);
+            live.for_each(|lane| values[lane] = coordinates(first_thread + lane, sizes)[axis]);
+        }
+        warp
     }
 
-    fn resume(&mut self, index: usize, mut thread: Thread) -> std::result::Result<(), Fault> {
-        self.state.now.thread = index as u64;
-        thread.waits = self.execute(&mut thread).map_err(|message| {
-            self.line = self.program.instructions[thread.next - 1].line;
-            (index, message)
-        })?;
-        if thread.waits {
-            self.threads[index] = Some(thread);
-        } else {
-            self.spare.push(thread);
+    /// Runs a warp as far as it can go alone, and returns it unless all its lanes have exited.
+    fn run_warp(&mut self, mut warp: Warp) -> Result<Option<Warp>, Fault> {
+        while let Some((next, lanes)) = warp.ready.0.pop() {
+            self.run_lanes(&mut warp, next, lanes)?;
+            if warp.ready.0.is_empty() {
+                self.complete_shuffles_and_votes(&mut warp)?;
+            }
+        }
+        if warp.live.is_empty() {
+            self.spare.push(warp);
+            return Ok(None);
+        }
+        Ok(Some(warp))
+    }
+
+    /// Runs `lanes` from the instruction `next`, until they wait, exit or reach other lanes of the warp.
+    fn run_lanes(
+        &mut self,
+        warp: &mut Warp,
+        mut next: usize,
+        mut lanes: Lanes,
+    ) -> Result<(), Fault> {
+        let mut others_at = warp.ready.0.last().map_or(usize::MAX, |group| group.0);
+        while next < others_at {
+            let (at, &Instruction { action, guard, to, from, .. }) =
+                (next, &self.program.instructions[next]);
+            next += 1;
+            let active = match guard {
+                None => lanes,
+                Some((predicate, true)) => warp.ballot(predicate, lanes),
+                Some((predicate, false)) => lanes.without(warp.ballot(predicate, lanes)),
+            };
+            match action {
+                _ if active.is_empty() => {}
+                Action::Pure(function) => warp.apply(function, to, from, active),
+                Action::Branch(target) if active == lanes => next = target,
+                Action::Branch(target) => {
+                    warp.ready.add(target, active);
+                    (lanes, others_at) = (lanes.without(active), others_at.min(target));
+                }
+                Action::Load(_) | Action::Store(_) | Action::Atomic(..) => {
+                    self.access_memory(warp, at, active).map_err(|message| {
+                        Fault::at(at, self.state.now.thread as usize, message)
+                    })?;
+                }
+                Action::CheckDivisor(mask) => {
+                    if let Some(lane) =
+                        active.such_that(|lane| warp.get(from[0], lane) & mask == 0).next()
+                    {
+                        return Err(Fault::at(at, warp.first_thread + lane, "it divides by 0"));
+                    }
+                }
+                Action::Trap => {
+                    return Err(Fault::at(at, warp.first_thread + active.first(), "it traps"));
+                }
+                Action::Barrier(_) | Action::Shuffle(_) | Action::Vote(_) | Action::Exit => {
+                    match action {
+                        Action::Exit => warp.live = warp.live.without(active),
+                        _ => warp.waiting.add(at, active),
+                    }
+                    lanes = lanes.without(active);
+                    if lanes.is_empty() {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+        warp.ready.add(next, lanes);
+        Ok(())
+    }
+
+    /// Runs a load, a store or an atomic. After a fault, the state names the thread.
+    fn access_memory(&mut self, warp: &mut Warp, at: usize, active: Lanes) -> Result<(), String> {
+        let Instruction { action, to, from, .. } = self.program.instructions[at];
+        match action {
+            Action::Load(access) => {
+                let (how, size) =
+                    (if access.cached { Use::CachedRead } else { Use::Read }, access.bytes.into());
+                // Where all lanes read one place, two of them race with whatever any of them does.
+                let is_uniform =
+                    warp.is_uniform(to) && warp.get(to, 0) >> 56 != Space::Local as u64;
+                let readers = if is_uniform { active.ends() } else { active };
+                let mut loaded = [0; 4];
+                for lane in readers {
+                    let bytes = self.locate(warp, lane, warp.get(to, lane), access, how)?;
+                    for index in 0..usize::from(access.count) {
+                        loaded[index] = word(&bytes[index * size..][..size], access.signed);
+                    }
+                    for index in (0..usize::from(access.count)).filter(|_| !is_uniform) {
+                        warp.per_lane(from[index])[lane] = loaded[index];
+                    }
+                }
+                for index in (0..usize::from(access.count)).filter(|_| is_uniform) {
+                    warp.set(from[index], active, loaded[index]);
+                }
+            }
+            Action::Store(access) => {
+                let size = usize::from(access.bytes);
+                for lane in active {
+                    let values = from.map(|register| warp.get(register, lane));
+                    let bytes = self.locate(warp, lane, warp.get(to, lane), access, Use::Write)?;
+                    for index in 0..usize::from(access.count) {
+                        store(&mut bytes[index * size..][..size], values[index]);
+                    }
+                }
+            }
+            Action::Atomic(access, function) => {
+                for lane in active {
+                    let [address, b, c, _] = from.map(|register| warp.get(register, lane));
+                    let bytes = self.locate(warp, lane, address, access, Use::Atomic)?;
+                    let old = word(bytes, access.signed);
+                    store(bytes, function(old, b, c, 0));
+                    warp.per_lane(to)[lane] = old;
+                }
+            }
+            _ => unreachable!("no other action has an address"),
         }
         Ok(())
     }
 
-    /// Runs until the thread waits (`true`) or exits.
-    fn execute(&mut self, Thread { registers, locals, next, .. }: &mut Thread) -> Result<bool> {
-        let (registers, instructions) = (&mut registers[..], &self.program.instructions[..]);
-        loop {
-            let Instruction { action, guard, to, from, .. } = &instructions[*next];
-            *next += 1;
-            if guard.is_some_and(|(at, holds)| (registers[at as usize] & 1 == 1) != holds) {
-                continue;
-            }
-            let (to, [a, b, c, d]) = (*to as usize, from.map(|at| registers[at as usize]));
-            match *action {
-                Action::Pure(function) => registers[to] = function(a, b, c, d),
-                Action::Branch(target) => *next = target,
-                Action::Load(access) => {
-                    let how = if access.cached { Use::CachedRead } else { Use::Read };
-                    let bytes = self.locate(locals, registers[to], access, how)?;
-                    for (bytes, &at) in bytes.chunks_exact(access.bytes.into()).zip(from) {
-                        registers[at as usize] = word(bytes, access.signed);
-                    }
-                }
-                Action::Store(access) => {
-                    let bytes = self.locate(locals, registers[to], access, Use::Write)?;
-                    for (bytes, value) in
-                        bytes.chunks_exact_mut(access.bytes.into()).zip([a, b, c, d])
-                    {
-                        bytes.copy_from_slice(&value.to_le_bytes()[..bytes.len()]);
-                    }
-                }
-                Action::Atomic(access, function) => {
-                    let bytes = self.locate(locals, a, access, Use::Atomic)?;
-                    registers[to] = word(bytes, access.signed);
-                    bytes.copy_from_slice(
-                        &function(registers[to], b, c, 0).to_le_bytes()[..bytes.len()],
-                    );
-                }
-                Action::CheckDivisor(mask) if a & mask == 0 => return Err("it divides by 0".into()),
-                Action::CheckDivisor(_) => {}
-                Action::Barrier(_) | Action::Shuffle(_) | Action::Vote(_) => return Ok(true),
-                Action::Trap => return Err("it traps".into()),
-                Action::Exit => return Ok(false),
-            }
-        }
-    }
-
-    #[inline]
+    /// Checks one lane's access, and returns its bytes.
+    #[inline(always)]
     fn locate<'a>(
         &'a mut self,
-        locals: &'a mut [Region],
+        warp: &'a mut Warp,
+        lane: usize,
         base: u64,
         access: Access,
         how: Use,
-    ) -> Result<&'a mut [u8]> {
-        let (mut address, len) = (
-            base.wrapping_add_signed(access.offset.into()),
-            usize::from(access.bytes * access.count),
-        );
+    ) -> Result<&'a mut [u8], String> {
+        self.state.now.thread = (warp.first_thread + lane) as u64;
+        let mut address = base.wrapping_add_signed(access.offset.into());
+        let len = usize::from(access.bytes * access.count);
         if access.space == Some(Space::Shared) {
             address = Space::Shared.window() + u64::from(address as u32);
         }
@@ -194,97 +270,100 @@ impl Machine<'_> {
         }
         let spaces = [Space::Global, Space::Shared, Space::Local, Space::Parameter];
         let space = spaces.get((address >> 56) as usize).copied();
-        let (regions, now) =
-            match space.filter(|&own| access.space.is_none_or(|expected| expected == own)) {
-                Some(Space::Global) => return self.state.access(address, len, how),
-                Some(Space::Shared) => (&mut self.shared[..], &self.state.now),
-                Some(Space::Local) => (locals, &Moment::FIRST),
-                Some(Space::Parameter) if how == Use::Read => {
-                    (&mut self.parameters[..], &Moment::FIRST)
+        let variable = ((address << 8 >> (8 + Space::VARIABLE_BITS)) as usize).wrapping_sub(1);
+        let mut at = (address % (1 << Space::VARIABLE_BITS)) as usize;
+        let (region, now) = match space.filter(|&own| access.space.is_none_or(|named| named == own))
+        {
+            Some(Space::Global) => return self.state.access(address, len, how),
+            Some(Space::Shared) => (self.shared.get_mut(variable), &self.state.now),
+            Some(Space::Local) if variable < warp.locals.len() => {
+                let size = self.program.locals[variable];
+                if at + len > size {
+                    return Err(format!("out of bounds: {len} bytes at offset {at} of {size}"));
                 }
-                _ => (&mut [][..], &Moment::FIRST),
-            };
-        let variable = (address << 8 >> (8 + Space::VARIABLE_BITS)) as usize;
-        match regions.get_mut(variable.wrapping_sub(1)) {
-            Some(region) => {
-                region.access((address % (1 << Space::VARIABLE_BITS)) as usize, len, how, now)
+                at += lane * lane_stride(size);
+                (warp.locals.get_mut(variable), &Moment::FIRST)
             }
+            Some(Space::Parameter) if how == Use::Read => {
+                (self.parameters.get_mut(variable), &Moment::FIRST)
+            }
+            _ => (None, &Moment::FIRST),
+        };
+        match region {
+            Some(region) => region.access(at, len, how, now),
             None => {
                 Err(format!("out of bounds: address {address:#x} is in no variable of its space"))
             }
         }
     }
 
-    /// Where a thread waits, and its operands there.
-    fn waiting(&self, index: usize) -> Option<(usize, [u64; 4])> {
-        let thread = self.threads.get(index)?.as_ref().filter(|thread| thread.waits)?;
-        let from = self.program.instructions[thread.next - 1].from;
-        Some((thread.next - 1, from.map(|at| thread.registers[at as usize])))
-    }
-
-    fn release(&mut self, index: usize, result: u64) {
-        let thread = self.threads[index].as_mut().expect("it waits");
-        thread.registers[self.program.instructions[thread.next - 1].to as usize] = result;
-        thread.waits = false;
-    }
-
-    /// Ends the shuffle or vote that this thread waits at, if all its members have come.
-    fn release_warp(&mut self, index: usize) -> std::result::Result<bool, Fault> {
-        let Some((at, [.., members])) = self.waiting(index) else { return Ok(false) };
-        let (Instruction { action, line, .. }, first) =
-            (self.program.instructions[at], index / 32 * 32);
-        if matches!(action, Action::Barrier(_)) {
-            return Ok(false);
-        }
-        self.line = line;
-        let lanes: Vec<_> = (0..32).filter(|lane| members >> lane & 1 == 1).collect();
-        if !lanes.contains(&(index - first)) {
-            return Err((index, "it is not among the members of its own shuffle or vote".into()));
-        }
-        let mut operands = [None; 32];
-        for &lane in &lanes {
-            match self.waiting(first + lane) {
-                Some((own, values)) if own == at && values[3] as u32 == members as u32 => {
-                    operands[lane] = Some(values)
+    /// Releases the lanes of each shuffle or vote whose members all wait at it.
+    fn complete_shuffles_and_votes(&self, warp: &mut Warp) -> Result<(), Fault> {
+        for group in 0..warp.waiting.0.len() {
+            let ((at, mut unchecked), first) = (warp.waiting.0[group], warp.first_thread);
+            let Instruction { action, to, from, .. } = self.program.instructions[at];
+            while !unchecked.is_empty() && !matches!(action, Action::Barrier(_)) {
+                let members = Lanes(warp.get(from[3], unchecked.first()) as u32);
+                let arrived =
+                    unchecked.such_that(|lane| warp.get(from[3], lane) as u32 == members.0);
+                if let Some(lane) = arrived.without(members).next() {
+                    let message = "it is not among the members of its own shuffle or vote";
+                    return Err(Fault::at(at, first + lane, message));
                 }
-                _ => return Ok(false),
+                unchecked = unchecked.without(arrived);
+                match action {
+                    _ if arrived != members => continue,
+                    Action::Vote(function) => {
+                        let ballot = warp.ballot(from[0], members).0.into();
+                        warp.set(to, members, function(ballot, members.0.into(), 0, 0));
+                    }
+                    Action::Shuffle(mode) => {
+                        let results =
+                            warp.shuffle(mode, from, members).map_err(|[lane, source]| {
+                                let message = format!(
+                                    "it reads lane {source}, which is not a member of the shuffle"
+                                );
+                                Fault::at(at, first + lane, message)
+                            })?;
+                        let values = warp.per_lane(to);
+                        members.for_each(|lane| values[lane] = results[lane]);
+                    }
+                    _ => unreachable!("lanes wait nowhere else"),
+                }
+                warp.waiting.0[group].1 = warp.waiting.0[group].1.without(members);
+                warp.ready.add(at + 1, members);
             }
         }
-        let ballot = operands
-            .iter()
-            .rev()
-            .fold(0, |ballot, own| ballot << 1 | own.map_or(0, |own| own[0] & 1));
-        for &lane in &lanes {
-            let result = match action {
-                Action::Shuffle(mode) => {
-                    shuffle(mode, lane, &operands).map_err(|message| (first + lane, message))?
-                }
-                Action::Vote(function) => function(ballot, members & 0xffff_ffff, 0, 0),
-                _ => unreachable!("threads wait nowhere else"),
-            };
-            self.release(first + lane, result);
-        }
-        Ok(true)
+        warp.waiting.0.retain(|group| !group.1.is_empty());
+        Ok(())
     }
 
-    /// Ends the barrier that all threads must now wait at.
-    fn release_block(&mut self) -> std::result::Result<(), Fault> {
-        let all = 0..self.threads.len();
-        let found = all.clone().find_map(|index| Some((index, self.waiting(index)?.0)));
-        let (first, at) = found.expect("some thread waits");
-        let Instruction { action, line, .. } = self.program.instructions[at];
-        self.line = line;
+    /// Releases all threads of the block, which must wait at one barrier. `warps` are those that are live.
+    fn complete_barrier(&mut self, warps: &mut [Warp]) -> Result<(), Fault> {
+        let earliest = warps[0].waiting.0.iter().min_by_key(|group| group.1.first());
+        let (at, lanes) = *earliest.expect("a live warp that cannot run waits");
+        let Instruction { action, to, from, .. } = self.program.instructions[at];
         let Action::Barrier(function) = action else {
-            return Err((first, "a member of its shuffle or vote misses it".into()));
+            let thread = warps[0].first_thread + lanes.first();
+            return Err(Fault::at(at, thread, "a member of its shuffle or vote misses it"));
         };
-        let mut count = 0;
-        for index in all.clone() {
-            match self.waiting(index) {
-                Some((own, [holds, ..])) if own == at => count += holds & 1,
-                _ => return Err((index, "it misses this barrier".into())),
+        // The threads before `arrived` are all at the barrier.
+        let (mut arrived, mut count) = (0, 0);
+        for warp in &*warps {
+            let group = warp.waiting.0.iter().find(|group| group.0 == at);
+            if let Some(&(_, lanes)) = group.filter(|_| warp.first_thread == arrived) {
+                arrived += lanes.0.trailing_ones() as usize;
+                count += warp.ballot(from[0], lanes).0.count_ones();
             }
         }
-        all.clone().for_each(|index| self.release(index, function(count, all.end as u64, 0, 0)));
+        if arrived < self.threads {
+            return Err(Fault::at(at, arrived, "it misses this barrier"));
+        }
+        for warp in warps {
+            warp.set(to, warp.live, function(count.into(), self.threads as u64, 0, 0));
+            warp.waiting.0.clear();
+            warp.ready.add(at + 1, warp.live);
+        }
         self.state.now.next_epoch();
         Ok(())
     }
@@ -302,20 +381,12 @@ fn word(bytes: &[u8], signed: bool) -> u64 {
     if signed { ((value << spare) as i64 >> spare) as u64 } else { value }
 }
 
-/// The value that a lane gets, and in bit 32 whether its source was in range.
-fn shuffle(mode: Shuffle, own: usize, operands: &[Option<[u64; 4]>; 32]) -> Result<u64> {
-    let [_, pick, clamp, _] = operands[own].expect("it is a member").map(|value| value as i32);
-    let (lane, pick, segment) = (own as i32, pick & 31, clamp >> 8 & 31);
-    let bound = lane & segment | clamp & 31 & !segment;
-    let source = match mode {
-        Shuffle::Up => lane - pick,
-        Shuffle::Down => lane + pick,
-        Shuffle::Butterfly => lane ^ pick,
-        Shuffle::Index => lane & segment | pick & !segment,
-    };
-    let valid = if mode == Shuffle::Up { source >= bound } else { source <= bound };
-    match operands[if valid { source as usize } else { own }] {
-        Some([value, ..]) => Ok(u64::from(valid) << 32 | value & 0xffff_ffff),
-        None => Err(format!("it reads lane {source}, which is not a member of the shuffle")),
+#[inline]
+fn store(bytes: &mut [u8], value: u64) {
+    // The usual sizes get copies of a known length, which need no call.
+    match bytes.len() {
+        4 => bytes.copy_from_slice(&(value as u32).to_le_bytes()),
+        8 => bytes.copy_from_slice(&value.to_le_bytes()),
+        len => bytes.copy_from_slice(&value.to_le_bytes()[..len]),
     }
 }

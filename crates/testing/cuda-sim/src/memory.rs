@@ -1,6 +1,6 @@
 //! Shadow memory, which detects races and reads of unwritten bytes.
 //!
-//! Threads run one after another, so a race never changes a result here and must be found by bookkeeping.
+//! Threads run in a fixed order, so a race would give the same result each time, and must be found by bookkeeping.
 //! Each piece of memory records its last write and two reads. An access races with a recorded one if that came
 //! from an earlier block of the same launch, or from another thread of this block with no barrier in between.
 
@@ -103,7 +103,7 @@ impl Region {
     }
 
     /// Checks and notes an access, and gives its bytes.
-    #[inline]
+    #[inline(always)]
     pub fn access(
         &mut self,
         at: usize,

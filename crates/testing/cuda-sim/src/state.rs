@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use crate::memory::{Moment, Region, Use};
 use crate::ptx::{self, Program};
 use crate::streams::{Clock, History};
+use crate::warp::Warp;
 
 /// The most memory of all devices together.
 pub const CAPACITY: u64 = 1 << 30;
@@ -109,6 +110,8 @@ pub struct State {
     pub kernels: Vec<(usize, Arc<Program>)>,
     /// The context, stream and math mode of each cuBLAS handle.
     pub handles: Vec<(usize, usize, u32)>,
+    /// Warps of earlier launches, kept so that a launch need not allocate registers.
+    pub warps: Vec<Warp>,
     allocations: Vec<Option<Box<Allocation>>>,
     /// The stream of the operation in progress.
     running: usize,
@@ -139,6 +142,7 @@ pub fn lock() -> MutexGuard<'static, State> {
             modules: Vec::new(),
             kernels: Vec::new(),
             handles: Vec::new(),
+            warps: Vec::new(),
             allocations: vec![None],
             running: 0,
         })

@@ -4,14 +4,11 @@ use std::collections::HashMap;
 
 use super::opcode::Opcode;
 use super::parse::{Function, Module, Operand, Statement, Variable, type_size};
-use super::program::{
-    Access, Action, Instruction, Program, Pure, Register, SPECIAL_REGISTERS, Shuffle, Space,
-};
+use super::program::{Access, Action, Instruction, Program, Pure, Register, Shuffle, Space, ZERO};
 use super::scope::{Binding, Scopes};
 use super::{convert, float, integer};
 
-/// A register that stays 0, one whose value nobody reads, the carry flag, and three for steps between.
-const ZERO: Register = SPECIAL_REGISTERS;
+/// A register whose value nobody reads, the carry flag, and three for steps between.
 const SINK: Register = ZERO + 1;
 const CARRY: Register = ZERO + 2;
 const SPARE: [Register; 3] = [ZERO + 3, ZERO + 4, ZERO + 5];

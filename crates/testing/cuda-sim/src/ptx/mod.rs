@@ -11,4 +11,6 @@ mod scope;
 
 pub use self::decode::decode;
 pub use self::parse::parse;
-pub use self::program::{Access, Action, Instruction, Program, Shuffle, Space};
+pub use self::program::{
+    Access, Action, Instruction, Program, Pure, Register, Shuffle, Space, ZERO,
+};

@@ -5,8 +5,8 @@
 /// The bits above a value's width are unspecified: each operation reads only as many as its type has.
 pub type Register = u32;
 
-/// `%tid`, `%ntid`, `%ctaid` and `%nctaid` come first, with three registers each.
-pub const SPECIAL_REGISTERS: Register = 12;
+/// A register that stays 0. Before it come `%tid`, `%ntid`, `%ctaid` and `%nctaid`, with three registers each.
+pub const ZERO: Register = 12;
 
 /// A function of up to four registers.
 pub type Pure = fn(u64, u64, u64, u64) -> u64;

@@ -1,21 +1,17 @@
 //! The checks of the calls themselves: streams, contexts, modules and products.
 
 use cuda_sim::{Rig, counts, fail_allocations_after, take_fault};
-use cudarc::cublas::{result as blas, sys};
-use cudarc::driver::result::{self, event};
-use cudarc::driver::sys::{CUevent_flags, CUevent_wait_flags, CUstream};
+use cudarc::cublas::sys::{self, cublasStatus_t::CUBLAS_STATUS_SUCCESS};
+use cudarc::driver::sys::CUstream;
 
+use crate::client::{Fixture, call, check, created, load, stream, use_device};
 use crate::faults::PTX;
-use crate::{Fixture, load, message, stream};
 
 fn wait(waiter: CUstream, other: CUstream) {
-    let event = event::create(CUevent_flags::CU_EVENT_DISABLE_TIMING).unwrap();
-    // SAFETY: the simulator checks the handles.
-    unsafe {
-        event::record(event, other).unwrap();
-        result::stream::wait_event(waiter, event, CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT)
-            .unwrap();
-    }
+    const DISABLE_TIMING: u32 = 2;
+    let event = created(|out| call!(driver::cuEventCreate(out, DISABLE_TIMING))).unwrap();
+    check(call!(driver::cuEventRecord(event, other))).unwrap();
+    check(call!(driver::cuStreamWaitEvent(waiter, event, 0))).unwrap();
 }
 
 #[test]
@@ -26,8 +22,7 @@ fn streams_must_wait_for_each_other() {
         let faulted = |expected: &str| {
             assert!(take_fault().is_some_and(|fault| fault.contains(expected)), "{expected}")
         };
-        // SAFETY: the simulator checks the address.
-        let free = |address| unsafe { result::free_async(address, main.stream) }.unwrap();
+        let free = |address| check(call!(driver::cuMemFreeAsync(address, main.stream))).unwrap();
 
         side.run("write_at", 1, 1, &[main.allocate(4), 0]);
         faulted("stream 2 does not wait for stream 1, which wrote or allocated");
@@ -52,23 +47,20 @@ fn streams_must_wait_for_each_other() {
 fn contexts_modules_and_memory_are_checked() {
     Rig::FULL.test(|| {
         let fixture = Fixture::new(PTX);
-        let unbound = std::thread::spawn(|| load(PTX).map(drop).map_err(message)).join().unwrap();
+        let unbound = std::thread::spawn(|| load(PTX).map(drop)).join().unwrap();
         assert_eq!(unbound.unwrap_err(), "this thread has no current context");
         for (known, unknown) in
             [("trap;", "wmma.load;"), ("div.s32", "div.odd.s32"), ("st.global", "st.weak.global")]
         {
-            let message = load(&PTX.replace(known, unknown)).map_err(message).unwrap_err();
+            let message = load(&PTX.replace(known, unknown)).unwrap_err();
             assert!(message.contains(unknown.trim_end_matches(';')), "{message}");
         }
 
         let address = fixture.allocate(100);
         fail_allocations_after(1);
-        // SAFETY: the simulator checks the handles.
-        unsafe {
-            assert!(result::malloc_sync(0).is_err());
-            assert!(result::malloc_sync(20).is_ok() && result::malloc_sync(20).is_err());
-            result::ctx::set_current(result::primary_ctx::retain(1).unwrap()).unwrap();
-        }
+        let allocates = |bytes| created(|out| call!(driver::cuMemAlloc_v2(out, bytes))).is_ok();
+        assert_eq!([0, 20, 20].map(allocates), [false, true, false]);
+        use_device(1);
         assert_eq!((counts().allocations, counts().live_bytes), (2, 120));
         assert!(fixture.synchronize().unwrap_err().contains("not of the current context"));
         Fixture { module: load(PTX).unwrap(), stream: stream() }.run(
@@ -84,7 +76,10 @@ fn contexts_modules_and_memory_are_checked() {
 #[test]
 fn products_are_column_major_and_checked() {
     Rig::FULL.test(|| {
-        let (fixture, handle) = (Fixture::new(PTX), blas::create_handle().unwrap());
+        let (fixture, mut handle) = (Fixture::new(PTX), std::ptr::null_mut());
+        assert_eq!(call!(cublas::cublasCreate_v2(&mut handle)), CUBLAS_STATUS_SUCCESS);
+        let stream = fixture.stream.cast();
+        assert_eq!(call!(cublas::cublasSetStream_v2(handle, stream)), CUBLAS_STATUS_SUCCESS);
         let a = fixture.upload(&[1f32, 2.0, 3.0, 4.0, 5.0, 6.0]);
         let (plain, transposed) =
             (sys::cublasOperation_t::CUBLAS_OP_N, sys::cublasOperation_t::CUBLAS_OP_T);
@@ -96,18 +91,14 @@ fn products_are_column_major_and_checked() {
                 sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             );
             let [alpha, beta] = [&1f32, &beta].map(|scalar| std::ptr::from_ref(scalar).cast());
-            // SAFETY: the scalars are f32, and the simulator checks the rest.
-            #[rustfmt::skip]
-            let status = unsafe {
-                blas::set_stream(handle, fixture.stream.cast()).unwrap();
-                blas::gemm_strided_batched_ex(
-                    handle, plain, transposed, 2, 2, k, alpha, a as _, kind, lda, 0, a as _, kind, 2, 0,
-                    beta, c as _, kind, 2, stride, items, compute, algorithm,
-                )
-            };
-            status
-                .map_err(|error| format!("{error:?}"))
-                .and_then(|()| take_fault().map_or(Ok(c), Err))
+            let status = call! { cublas::cublasGemmStridedBatchedEx(
+                handle, plain, transposed, 2, 2, k, alpha, a as _, kind, lda, 0, a as _, kind, 2, 0,
+                beta, c as _, kind, 2, stride, items, compute, algorithm
+            ) };
+            match status {
+                CUBLAS_STATUS_SUCCESS => take_fault().map_or(Ok(c), Err),
+                failure => Err(format!("{failure:?}")),
+            }
         };
         assert_eq!(
             fixture.download::<f32>(product(3, 2, 0.0, 2, 4).unwrap(), 8),
@@ -119,7 +110,10 @@ fn products_are_column_major_and_checked() {
             (product(3, 2, 1.0, 1, 4), "never written"),
             (product(3, 2, 0.0, 2, 3), "a race"),
         ] {
-            assert!(outcome.as_ref().is_err_and(|message| message.contains(expected)), "{outcome:?}");
+            assert!(
+                outcome.as_ref().is_err_and(|message| message.contains(expected)),
+                "{outcome:?}"
+            );
         }
     });
 }

@@ -3,7 +3,7 @@
 use cuda_sim::Rig;
 use half::f16;
 
-use crate::Fixture;
+use crate::client::Fixture;
 
 const PTX: &str = include_str!("../ptx/sim_math.ptx");
 

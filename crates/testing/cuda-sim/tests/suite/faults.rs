@@ -2,7 +2,7 @@
 
 use cuda_sim::{Rig, take_fault};
 
-use crate::Fixture;
+use crate::client::Fixture;
 
 pub const PTX: &str = include_str!("../ptx/sim_faults.ptx");
 

@@ -2,7 +2,7 @@
 
 use cuda_sim::Rig;
 
-use crate::Fixture;
+use crate::client::Fixture;
 
 const PTX: &str = include_str!("../ptx/sim_threads.ptx");
 
