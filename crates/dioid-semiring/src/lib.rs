@@ -57,6 +57,6 @@ pub use semiring::Semiring;
 pub mod internal {
     pub use crate::contract::{multiply, unguarded};
     pub use crate::log::EXACT_WORK;
-    pub use crate::memory::{Memory, Request, Sizes};
+    pub use crate::memory::{Footprint, Memory, Request, Sizes, lane_bytes};
     pub use crate::sampled::{draw_in_place, matmul_drawn_by};
 }

@@ -1,18 +1,13 @@
 //! Choosing the size of the pieces. Shapes and the budget alone decide it, never the threads.
 
-use dioid_cpu::contract::scratch_per_thread;
 use dioid_cpu::parallel::{SPARE_BYTES, WORK_PER_THREAD};
-use dioid_cpu::simd::{Level, MAX_LANES};
 use dioid_semiring::Semiring;
-use dioid_semiring::internal::Sizes;
+use dioid_semiring::internal::{Sizes, lane_bytes};
 use dioid_tensor::DType;
 use dioid_tensor::internal::Dims;
 
 use super::Product;
 use super::tree::FAN;
-
-/// What a piece holds whatever its size, in each pass: records, and small buffers.
-const FIXED_BYTES: [f64; 2] = [4e3, 18e3];
 
 /// In multiply-adds: starting a piece, and getting one element of it in or out.
 const PIECE_WORK: f64 = 5e5;
@@ -153,16 +148,6 @@ impl Cutter<'_> {
         is_drawn && matches!(self.site, Site::Device { .. })
     }
 
-    /// A bound on the wide elements that a piece holds on a device, from those of its operands and its
-    /// result, and its rows and columns. It serves every semiring: each has a few copies or planes of both.
-    fn on_device(&self, is_fed: bool, [operands, result, lines]: [f64; 3]) -> f64 {
-        let [per_operand, per_result] =
-            if self.pass == Pass::Forward { [3.0, 8.0] } else { [6.0, 14.0] };
-        (per_operand + if is_fed { 2.0 } else { 0.0 }) * operands
-            + per_result * result
-            + 6.0 * lines
-    }
-
     /// Shrinks one axis at a time: the one that saves the most memory for the work that it adds.
     fn shrink(&self, sizes: Dims, room: f64, inner_too: bool) -> Cut {
         let axes = self.product.direct.semiring.leading()..sizes.len() - usize::from(!inner_too);
@@ -200,11 +185,8 @@ impl Cutter<'_> {
         let matrices = shapes.each_ref().map(|shape| {
             (0..rank - 2).map(|axis| shape[axis].min(sizes[axis]) as f64).product::<f64>()
         });
-        let (lhs, rhs, result) = (
-            matrices[0] * m as f64 * k as f64,
-            matrices[1] * k as f64 * n as f64,
-            matrices[2] * m as f64 * n as f64,
-        );
+        let piece = Sizes::new(matrices, [m, k, n], backward, direct.argmax);
+        let [lhs, rhs, result] = piece.elements();
         let mut cut =
             Cut { sizes, counts, dtype: dtype.wide(), bytes: 0, thread_bytes: 0, work: 0.0 };
         // The weight of a part comes from its rounded logarithm, which f32 would spoil.
@@ -213,43 +195,30 @@ impl Cutter<'_> {
             cut.dtype = DType::F64;
         }
 
-        // Broadcast batch axes join the rows or the columns, which may take a copy of everything.
-        let (items, all) = (matrices[0] * matrices[1] / matrices[2], lhs + rhs + result);
-        let [rows, cols] = [(matrices[0], m), (matrices[1], n)]
-            .map(|(count, size)| (count / items * size as f64) as usize);
-        let copies = u8::from(self.site == Site::Host { copies: true } || cut.dtype != *dtype)
-            + if items < matrices[2] { 1 + u8::from(backward) } else { 0 };
-        let width = cut.dtype.size().max(4);
-        let mut thread =
-            scratch_per_thread(Level::current(), width, [rows, k, cols], backward) as f64;
-        let components = semiring.components().unwrap_or(1) as f64;
-        if items >= 4.0 * components && all <= 3000.0 * items {
-            thread += 3.0 * MAX_LANES as f64 * all / items;
-        }
-        let (scratch, own) = semiring.scratch(&Sizes {
-            items,
-            size: [rows, k, cols],
-            backward,
-            argmax: direct.argmax,
-        });
+        let all = lhs + rhs + result;
+        let (product, copied) = match self.site {
+            Site::Host { copies } => {
+                let is_copied = copies || cut.dtype != *dtype;
+                (semiring.footprint(&piece, cut.dtype), if is_copied { all } else { 0.0 })
+            }
+            // A feed holds the operands of this piece and of the next.
+            Site::Device { is_fed } => {
+                let fed = if is_fed { 2.0 * (lhs + rhs) } else { 0.0 };
+                (semiring.device_footprint(&piece, cut.dtype), fed)
+            }
+        };
         // Each level of the tree holds some parts twice, and one level at a time is added up.
         let per_level = (FAN * (1 + 2 * usize::from(direct.argmax))) as f64 * result;
         let tree = match cut.levels() {
             0 => 0.0,
-            levels => per_level * f64::from(2 * levels + 6) + components * (FAN * MAX_LANES) as f64,
+            levels => per_level * f64::from(2 * levels + 6) + semiring.sum_padding(FAN),
         };
-        cut.thread_bytes =
-            ((thread + own) * width as f64 + FIXED_BYTES[usize::from(backward)]) as usize;
-        cut.bytes = cut
-            .thread_bytes
-            .saturating_add(((scratch + f64::from(copies) * all + tree) * width as f64) as usize);
-
-        if let Site::Device { is_fed } = self.site {
-            let held = self.on_device(is_fed, [lhs + rhs, result, items * (rows + cols) as f64]);
-            cut.bytes = ((held + tree) * width as f64) as usize;
-        }
+        let shared = product.shared + (copied + tree) * lane_bytes(cut.dtype) as f64;
+        cut.thread_bytes = product.per_thread as usize;
+        cut.bytes = cut.thread_bytes.saturating_add(shared as usize);
 
         let pieces = cut.counts.iter().map(|&count| count as f64).product::<f64>();
+        let Sizes { items, size: [rows, _, cols], .. } = piece;
         let padded = items * rows as f64 * k as f64 * (cols as f64 + 2.0);
         let runs = match (backward, self.product.is_linear()) {
             (false, _) => 1.0,
