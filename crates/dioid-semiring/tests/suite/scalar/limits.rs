@@ -6,9 +6,9 @@ use dioid_semiring::{
 };
 use testkit::{assert_error, values};
 
-use crate::check::{all_rings, rings};
+use super::check::{all_rings, rings};
+use super::reference::{ALL, ON_FLOATS, Ring, SELECTIVE};
 use crate::common::repeated;
-use crate::reference::{ALL, ON_FLOATS, Ring, SELECTIVE};
 
 #[test]
 fn shapes_that_do_not_fit_are_named() {

@@ -4,8 +4,8 @@ use dioid_semiring::DType::F64;
 use dioid_semiring::{Result, Tensor, grad, matmul, sum};
 use testkit::{Rng, assert_error, check_gradients, check_second_derivatives};
 
-use crate::check::{operand, operands};
-use crate::reference::{INF, ON_FLOATS, Ring};
+use super::check::{operand, operands};
+use super::reference::{INF, ON_FLOATS, Ring};
 
 #[test]
 fn products_match_differences() {
@@ -51,11 +51,11 @@ fn masked_and_wide_log_products_match_differences() {
 }
 
 /// Checks the second derivatives of `f`, unless asking for them is an error that names the op.
-fn right_or_refused(inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<Tensor>) {
+fn right_or_refused(inputs: &[Tensor], f: &dyn Fn(&[Tensor]) -> Result<Tensor>) {
     let tracked: Vec<_> = inputs.iter().map(Tensor::tracked).collect();
-    let slopes =
+    let derivatives =
         grad(&f(&tracked).unwrap().square().unwrap().sum_all().unwrap(), &tracked).unwrap();
-    match grad(&slopes[0].sum_all().unwrap(), &tracked) {
+    match grad(&derivatives[0].sum_all().unwrap(), &tracked) {
         Ok(_) => check_second_derivatives(inputs, |x| f(x)?.square()),
         refused => drop(assert_error(refused, &["backward"])),
     }
@@ -65,8 +65,8 @@ fn right_or_refused(inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<Tensor>) 
 fn a_second_derivative_is_right_or_an_error() {
     for ring in ON_FLOATS {
         let both = operands(&mut Rng::new(5), ring, [&[2, 3], &[3, 2]], F64);
-        right_or_refused(&both, |x| matmul(&x[0], &x[1], &ring.semiring()));
-        right_or_refused(&both[..1], |x| sum(&x[0], 1, &ring.semiring()));
+        right_or_refused(&both, &|x| matmul(&x[0], &x[1], &ring.semiring()));
+        right_or_refused(&both[..1], &|x| sum(&x[0], 1, &ring.semiring()));
     }
 }
 
@@ -75,8 +75,8 @@ fn a_second_derivative_under_a_constant_cotangent_is_not_silently_zero() {
     for ring in [Ring::Real, Ring::Log, Ring::MaxTimes] {
         let both = operands(&mut Rng::new(6), ring, [&[2, 3], &[3, 2]], F64).map(|x| x.tracked());
         let y = matmul(&both[0], &both[1], &ring.semiring()).unwrap();
-        let slope = grad(&y.sum_all().unwrap(), &both[0]).unwrap();
-        match grad(&slope.square().unwrap().sum_all().unwrap(), &both[1]) {
+        let derivative = grad(&y.sum_all().unwrap(), &both[0]).unwrap();
+        match grad(&derivative.square().unwrap().sum_all().unwrap(), &both[1]) {
             Ok(mixed) => assert!(testkit::values(&mixed).iter().any(|&x| x != 0.0), "{ring:?}"),
             refused => drop(assert_error(refused, &["backward"])),
         }

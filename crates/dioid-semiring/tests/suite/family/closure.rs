@@ -4,8 +4,8 @@ use dioid_semiring::DType::{BF16, Bool, F32, F64, I32, I64};
 use dioid_semiring::{ErrorKind, Semiring, Tensor, add, closure, grad, mul, vjp};
 use testkit::{Rng, assert_close, assert_error, check_gradients, tensor, values};
 
-use crate::algebra::{elements, semirings};
-use crate::algebras::MAX_PLUS;
+use super::algebra::{elements, semirings};
+use super::algebras::MAX_PLUS;
 use crate::common::{INF, NAN};
 
 fn floyd_warshall(x: &Tensor, s: &Semiring) -> Tensor {

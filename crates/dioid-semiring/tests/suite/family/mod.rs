@@ -5,8 +5,6 @@ mod algebra;
 mod algebras;
 mod check;
 mod closure;
-#[path = "../common/mod.rs"]
-mod common;
 mod custom;
 mod domain;
 mod expectation;

@@ -5,8 +5,8 @@ use dioid_semiring::{
 };
 use testkit::{FLOATS, Rng, each_level, tensor, values};
 
+use super::reference::{ALL, INF, NAN, Reference, Ring, SELECTIVE};
 use crate::common::{Bounds, Near};
-use crate::reference::{ALL, INF, NAN, Reference, Ring, SELECTIVE};
 
 /// Each semiring with each of `dtypes`, and the boolean one once.
 pub fn rings(dtypes: &[DType]) -> Vec<(Ring, DType)> {
@@ -62,8 +62,8 @@ impl Expected {
     fn check(
         &self,
         inputs: &[&Tensor],
-        plain: impl Fn(&[Tensor]) -> Result<Tensor> + Sync,
-        witnessed: impl Fn(&[Tensor]) -> Result<Argmax> + Sync,
+        plain: &(dyn Fn(&[Tensor]) -> Result<Tensor> + Sync),
+        witnessed: &(dyn Fn(&[Tensor]) -> Result<Argmax> + Sync),
     ) {
         let subsets = if inputs[0].dtype().is_float() { 1 << inputs.len() } else { 1 };
         each_level(|| {
@@ -116,11 +116,9 @@ pub fn check_product_with(ring: Ring, a: &Tensor, b: &Tensor, scale: f64) {
         argmax: SELECTIVE.contains(&ring).then_some(reference.argmax),
         gradients,
     };
-    expected.check(
-        &[a, b],
-        |x| matmul(&x[0], &x[1], semiring),
-        |x| matmul_argmax(&x[0], &x[1], semiring),
-    );
+    expected.check(&[a, b], &|x| matmul(&x[0], &x[1], semiring), &|x| {
+        matmul_argmax(&x[0], &x[1], semiring)
+    });
 }
 
 /// The reference for a sum is the product with a row of ones.
@@ -143,7 +141,7 @@ pub fn check_sum(ring: Ring, x: &Tensor, axis: isize, keepdim: bool) {
         gradients,
     };
     let axis = if keepdim { Axis::keepdim(axis) } else { axis.into() };
-    expected.check(&[x], |x| sum(&x[0], axis, semiring), |x| sum_argmax(&x[0], axis, semiring));
+    expected.check(&[x], &|x| sum(&x[0], axis, semiring), &|x| sum_argmax(&x[0], axis, semiring));
 }
 
 /// [`check_sum`] along each axis, counted from either end.

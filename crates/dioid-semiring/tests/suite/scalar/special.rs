@@ -4,8 +4,8 @@ use dioid_semiring::DType::{BF16, F16, F32, F64};
 use dioid_semiring::{Semiring, Tensor, grad, matmul, matmul_argmax};
 use testkit::{FLOATS, Rng, assert_close, tensor, values, views};
 
-use crate::check::{check_product, check_sums, operands};
-use crate::reference::{INF, NAN, ON_FLOATS, Ring, SELECTIVE};
+use super::check::{check_product, check_sums, operands};
+use super::reference::{INF, NAN, ON_FLOATS, Ring, SELECTIVE};
 
 /// `[count, m, k, n]`, one for each route.
 const SIZES: [[usize; 4]; 7] = [
@@ -26,7 +26,7 @@ pub fn special(rng: &mut Rng, ring: Ring, x: &Tensor, share: f64) -> Tensor {
 }
 
 /// Checks each semiring and size, on ordinary operands that `change` has altered.
-fn check_changed(rings: &[Ring], change: impl Fn(&mut Rng, Ring, &Tensor) -> Tensor) {
+fn check_changed(rings: &[Ring], change: &dyn Fn(&mut Rng, Ring, &Tensor) -> Tensor) {
     let mut rng = Rng::new(1);
     for (turn, [count, m, k, n]) in SIZES.into_iter().enumerate() {
         for (&ring, dtype) in rings.iter().flat_map(|r| [(r, F32), (r, FLOATS[1 + turn % 3])]) {
@@ -42,13 +42,13 @@ fn check_changed(rings: &[Ring], change: impl Fn(&mut Rng, Ring, &Tensor) -> Ten
 
 #[test]
 fn the_first_of_tied_terms_wins() {
-    check_changed(&SELECTIVE, |rng, _, x| rng.integers(x.shape(), 0..3, x.dtype()));
-    check_changed(&SELECTIVE, |_, _, x| Tensor::ones(x.shape(), x.dtype()).unwrap());
+    check_changed(&SELECTIVE, &|rng, _, x| rng.integers(x.shape(), 0..3, x.dtype()));
+    check_changed(&SELECTIVE, &|_, _, x| Tensor::ones(x.shape(), x.dtype()).unwrap());
 }
 
 #[test]
 fn rare_ties_in_different_blocks_go_to_the_first() {
-    check_changed(&SELECTIVE, |rng, ring, x| {
+    check_changed(&SELECTIVE, &|rng, ring, x| {
         let (ones, best) = (Tensor::ones(x.shape(), x.dtype()), f64::from(ring != Ring::MinPlus));
         let depth = x.shape()[1].max(x.shape()[2]) as f64;
         rng.sprinkle(&ones.unwrap(), &[2.0 * best], (3.0 / depth).sqrt())
@@ -57,20 +57,20 @@ fn rare_ties_in_different_blocks_go_to_the_first() {
 
 #[test]
 fn zeros_of_either_sign_tie() {
-    check_changed(&SELECTIVE, |rng, _, x| rng.sprinkle(x, &[0.0, -0.0], 1.0));
+    check_changed(&SELECTIVE, &|rng, _, x| rng.sprinkle(x, &[0.0, -0.0], 1.0));
 }
 
 #[test]
 fn the_zero_annihilates_and_passes_no_gradient() {
     for share in [0.3, 0.9, 1.0] {
-        check_changed(&ON_FLOATS, |rng, ring, x| special(rng, ring, x, share));
+        check_changed(&ON_FLOATS, &|rng, ring, x| special(rng, ring, x, share));
     }
 }
 
 #[test]
 fn nan_spreads_along_its_row_or_column_alone() {
     for share in [0.0, 0.9] {
-        check_changed(&ON_FLOATS, |rng, ring, x| {
+        check_changed(&ON_FLOATS, &|rng, ring, x| {
             let x = special(rng, ring, x, share);
             rng.sprinkle(&x, &[NAN, -NAN], 1.5 / x.len() as f64)
         });
@@ -83,13 +83,13 @@ fn nan_is_found_at_every_place_of_every_view() {
     for ring in ON_FLOATS {
         let [a, b] = operands(&mut rng, ring, [&[3, 7], &[7, 3]], F32);
         for at in 0..21 {
-            let spoil = |x: &Tensor| {
+            let poison = |x: &Tensor| {
                 let mut values = values(x);
                 values[at] = NAN;
                 views(&tensor(&values, x.shape(), F32)).swap_remove(at % 5)
             };
-            check_product(ring, &spoil(&a), &b);
-            check_product(ring, &a, &spoil(&b));
+            check_product(ring, &poison(&a), &b);
+            check_product(ring, &a, &poison(&b));
         }
     }
 }
@@ -117,7 +117,7 @@ fn every_pair_of_special_terms() {
 
 #[test]
 fn terms_that_overflow_or_underflow_pass_no_gradient() {
-    check_changed(&ON_FLOATS[1..], |rng, ring, x| {
+    check_changed(&ON_FLOATS[1..], &|rng, ring, x| {
         let huge = match x.dtype() {
             F64 => 1.5e308,
             F16 => 6e4,

@@ -4,7 +4,7 @@ use dioid_semiring::DType::{self, BF16, F32, F64};
 use dioid_semiring::{Semiring, Tensor, matmul, sum, vjp};
 use testkit::{FLOATS, Rng, assert_close, check_gradients, tensor, values};
 
-use crate::check::{
+use super::check::{
     Factors, Model, Outcome, SHARED, check_product, check_product_with, check_shapes, check_sums,
     check_threads, check_views, plus,
 };
@@ -51,8 +51,8 @@ impl Softmax {
 }
 
 /// Gives a term's derivative to both of its factors.
-fn pass(outcome: &mut Outcome, component: usize, k: usize, slope: Near) {
-    outcome.slopes.extend([0, 1].map(|side| ([side, component, k], slope)));
+fn pass(outcome: &mut Outcome, component: usize, k: usize, derivative: Near) {
+    outcome.derivatives.extend([0, 1].map(|side| ([side, component, k], derivative)));
 }
 
 impl Kind {
@@ -70,7 +70,8 @@ impl Kind {
     ) -> Outcome {
         let last = factors[0].len() - 1;
         let h = |k: usize| factors[0][last][k] + factors[1][last][k];
-        let dead = |value| Outcome { y: Near { value, error: 0.0 }, dead: true, slopes: vec![] };
+        let dead =
+            |value| Outcome { y: Near { value, error: 0.0 }, dead: true, derivatives: vec![] };
         if p.total.is_nan() || q.total.is_nan() || p.live().any(|k| h(k).is_nan()) {
             return dead(NAN);
         } else if p.total == -INF {
@@ -122,7 +123,7 @@ impl Model for Kind {
             (0..factors[0].len() - 1).map(|c| Softmax::new(factors, c, epsilon)).collect();
         let log = |(component, sum): (usize, &Softmax)| {
             let y = Near { value: sum.total, error: tolerance * sum.total.abs().max(1.0) };
-            let mut outcome = Outcome { y, dead: !y.value.is_finite(), slopes: vec![] };
+            let mut outcome = Outcome { y, dead: !y.value.is_finite(), derivatives: vec![] };
             sum.live().for_each(|k| pass(&mut outcome, component, k, sum.weight(k, tolerance)));
             outcome
         };
@@ -132,7 +133,7 @@ impl Model for Kind {
 }
 
 /// Checks products and sums of the components that `make` gives for a shape.
-fn check_made(dtypes: &[DType], make: impl Fn(&mut Rng, &[usize], DType) -> [Tensor; 3]) {
+fn check_made(dtypes: &[DType], make: &dyn Fn(&mut Rng, &[usize], DType) -> [Tensor; 3]) {
     let mut rng = Rng::new(7);
     for (kind, &dtype) in KINDS.into_iter().flat_map(|kind| dtypes.iter().map(move |d| (kind, d))) {
         for shapes in [[&[2, 9, 3][..], &[3, 18]], [&[7, 37], &[37, 9]]] {
@@ -175,7 +176,7 @@ fn large_products_follow_the_definition() {
 #[test]
 fn a_term_that_is_left_out_may_hold_anything() {
     for share in [0.1, 0.6, 1.0] {
-        check_made(&[F32, F64, BF16], |rng, shape, dtype| {
+        check_made(&[F32, F64, BF16], &|rng, shape, dtype| {
             let [x, u, h] = normals(rng, shape, dtype);
             let x = rng.sprinkle(&x, &[-INF], share);
             let (holes, garbage) =
@@ -189,14 +190,14 @@ fn a_term_that_is_left_out_may_hold_anything() {
 #[test]
 fn a_forbidden_term_makes_the_result_infinite_however_unlikely() {
     for (component, special) in [(1, -INF), (2, INF)] {
-        check_made(&[F32, F64], |rng, shape, dtype| {
+        check_made(&[F32, F64], &|rng, shape, dtype| {
             let mut parts = normals(rng, shape, dtype);
             parts[0] = rng.sprinkle(&parts[0], &[-INF, -100.0, -1e4], 0.4);
             parts[component] = rng.sprinkle(&parts[component], &[special], 0.03);
             parts
         });
     }
-    check_made(&[F32], |rng, shape, dtype| {
+    check_made(&[F32], &|rng, shape, dtype| {
         let [x, u, h] = normals(rng, shape, dtype);
         [rng.sprinkle(&x, &[-INF], 0.6), rng.sprinkle(&u, &[-INF], 0.6), h]
     });
@@ -205,7 +206,7 @@ fn a_forbidden_term_makes_the_result_infinite_however_unlikely() {
 #[test]
 fn nan_spreads_along_its_row_or_column() {
     for component in 0..3 {
-        check_made(&[F32, F64], |rng, shape, dtype| {
+        check_made(&[F32, F64], &|rng, shape, dtype| {
             let mut parts = normals(rng, shape, dtype);
             parts[0] = rng.sprinkle(&parts[0], &[-INF], 0.5);
             parts[component] = rng.sprinkle(&parts[component], &[NAN], 0.02);
@@ -226,7 +227,7 @@ fn wide_ranges_lose_no_accuracy() {
         [30.0, 1.0],
         [30.0, 1e4],
     ] {
-        check_made(&[F32, F64], |rng, shape, dtype| {
+        check_made(&[F32, F64], &|rng, shape, dtype| {
             [scales[0], scales[1], 1.0].map(|scale| rng.normal(shape, scale, dtype))
         });
     }
@@ -237,7 +238,7 @@ fn masks_are_ordinary_numbers() {
     for (mask, masked) in
         [-1e4, -1e5, -1e30].into_iter().flat_map(|mask| [0..1, 1..2, 0..2].map(|m| (mask, m)))
     {
-        check_made(&[F32, F64], |rng, shape, dtype| {
+        check_made(&[F32, F64], &|rng, shape, dtype| {
             let mut parts = normals(rng, shape, dtype);
             let hidden = rng.normal(shape, 1.0, dtype).gt(0.9).unwrap();
             parts[masked.clone()].iter_mut().for_each(|x| *x = hidden.select(mask, &*x).unwrap());
@@ -249,7 +250,7 @@ fn masks_are_ordinary_numbers() {
 #[test]
 fn a_distribution_has_no_divergence_from_itself() {
     for scale in [1.0, 10.0, 30.0, 1e3] {
-        check_made(&[F32], |rng, shape, dtype| {
+        check_made(&[F32], &|rng, shape, dtype| {
             let x = rng.normal(shape, scale, dtype);
             [x.clone(), x.clone(), x.zeros_like()]
         });
@@ -259,7 +260,7 @@ fn a_distribution_has_no_divergence_from_itself() {
 #[test]
 fn large_costs_lose_no_accuracy() {
     for scale in [100.0, 1e4, 1e30] {
-        check_made(&[F32, F64], |rng, shape, dtype| {
+        check_made(&[F32, F64], &|rng, shape, dtype| {
             [3.0, 3.0, scale].map(|scale| rng.normal(shape, scale, dtype))
         });
     }

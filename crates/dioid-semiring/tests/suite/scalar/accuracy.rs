@@ -1,11 +1,11 @@
-//! The inputs that spoil a log product of shifted exponentials.
+//! The inputs that poison a log product of shifted exponentials.
 
 use dioid_semiring::DType::{self, BF16, F32, F64};
 use dioid_semiring::Tensor;
 use testkit::{Rng, tensor};
 
-use crate::check::{check_product, check_product_with, check_sums};
-use crate::reference::{INF, Ring::Log};
+use super::check::{check_product, check_product_with, check_sums};
+use super::reference::{INF, Ring::Log};
 
 /// `[count, m, k, n]`, one for each route.
 const SIZES: [[usize; 4]; 6] =
@@ -24,7 +24,7 @@ struct Place {
 fn build(
     [count, m, k, n]: [usize; 4],
     dtype: DType,
-    offset: &impl Fn(&mut Rng, Place) -> f64,
+    offset: &dyn Fn(&mut Rng, Place) -> f64,
 ) -> [Tensor; 2] {
     let mut rng = Rng::new(k as u64);
     [(true, [count, m, k]), (false, [count, k, n])].map(|(left, shape)| {
@@ -36,10 +36,10 @@ fn build(
     })
 }
 
-fn check(dtypes: &[DType], offset: impl Fn(&mut Rng, Place) -> f64) {
+fn check(dtypes: &[DType], offset: &dyn Fn(&mut Rng, Place) -> f64) {
     for &dtype in dtypes {
         for size in SIZES {
-            let [a, b] = build(size, dtype, &offset);
+            let [a, b] = build(size, dtype, offset);
             check_product(Log, &a, &b);
         }
     }
@@ -53,22 +53,22 @@ fn crossed(gap: f64) -> impl Fn(&mut Rng, Place) -> f64 {
 #[test]
 fn crossed_peaks_in_f32() {
     for gap in (40..=110).step_by(2).chain([20, 30, 150, 200, 1000, 10_000]) {
-        check(&[F32], crossed(gap.into()));
+        check(&[F32], &crossed(gap.into()));
     }
-    [50.0, 90.0, 100.0, 1e4].into_iter().for_each(|gap| check(&[BF16, DType::F16], crossed(gap)));
+    [50.0, 90.0, 100.0, 1e4].into_iter().for_each(|gap| check(&[BF16, DType::F16], &crossed(gap)));
 }
 
 #[test]
 fn crossed_peaks_in_f64() {
     for gap in (300..650).step_by(25).chain((650..=750).step_by(5)).chain([100, 1500, 10_000]) {
-        check(&[F64], crossed(gap.into()));
+        check(&[F64], &crossed(gap.into()));
     }
 }
 
 #[test]
 fn peaks_that_cross_in_some_outputs_only() {
     for (dtype, gap) in [(F32, 60.0), (F32, 95.0), (F32, 1e4), (F64, 720.0), (F64, 1e4)] {
-        check(&[dtype], |_, at| if at.term == at.line % 3 % at.depth { 0.0 } else { -gap });
+        check(&[dtype], &|_, at| if at.term == at.line % 3 % at.depth { 0.0 } else { -gap });
     }
 }
 
@@ -106,7 +106,7 @@ fn finite_masks_mixed_with_infinite_ones() {
     let mixes: [&[f64]; 4] =
         [&[0.0, -1e5, -INF], &[-1e5, -INF], &[-1e5], &[0.0, -1e5, -1e5, -INF, -INF, -INF, -INF]];
     for masks in mixes {
-        check(&[F32, F64, BF16], |rng, _| masks[rng.below(masks.len())]);
+        check(&[F32, F64, BF16], &|rng, _| masks[rng.below(masks.len())]);
     }
 }
 
@@ -114,7 +114,7 @@ fn finite_masks_mixed_with_infinite_ones() {
 fn one_operand_near_the_identity() {
     for (left, mask) in [(true, -INF), (false, -INF), (true, -1e5), (false, -1e5)] {
         for range in [100.0, 2000.0, 3e5] {
-            check(&[F32, F64], |rng, at| match at.left == left {
+            check(&[F32, F64], &|rng, at| match at.left == left {
                 true if at.line == at.term => 0.0,
                 true => mask,
                 false => range * (rng.fraction() - 0.5),
@@ -127,32 +127,32 @@ fn one_operand_near_the_identity() {
 fn offsets_that_cancel() {
     for offset in [3e4, -3e4, 1e6] {
         let signed = |at: Place| if at.left { offset } else { -offset };
-        check(&[F32, F64], |_, at| signed(at));
-        check(&[F32, F64], |_, at| if at.term % 2 == 0 { signed(at) } else { -signed(at) });
-        check(&[F32, F64], |rng, at| signed(at) + crossed(60.0)(rng, at));
+        check(&[F32, F64], &|_, at| signed(at));
+        check(&[F32, F64], &|_, at| if at.term % 2 == 0 { signed(at) } else { -signed(at) });
+        check(&[F32, F64], &|rng, at| signed(at) + crossed(60.0)(rng, at));
     }
 }
 
 #[test]
 fn wide_ranges() {
     for range in [30.0, 100.0, 300.0, 3000.0, 1e7] {
-        check(&[F32, F64, BF16], |rng, _| range * (rng.fraction() - 0.5));
+        check(&[F32, F64, BF16], &|rng, _| range * (rng.fraction() - 0.5));
     }
 }
 
 #[test]
 fn masks_of_minus_1e30_are_ordinary_numbers() {
     for masks in [[0.0, -1e30, -1e30], [-1e30, -1e30, -INF], [0.0, -1e30, 1e30]] {
-        check(&[F32, F64, BF16], |rng, _| masks[rng.below(3)]);
+        check(&[F32, F64, BF16], &|rng, _| masks[rng.below(3)]);
     }
 }
 
 #[test]
 fn maxima_whose_sum_overflows_though_no_term_does() {
     for (dtype, huge) in [(F32, 3e38), (F64, 1.7e308)] {
-        check(&[dtype], |rng, at| huge + crossed(huge)(rng, at));
-        check(&[dtype], |rng, at| huge + 2.0 * crossed(huge * 0.45)(rng, at));
-        check(&[dtype], |_, at| if at.left == (at.term % 2 == 0) { huge } else { -huge });
+        check(&[dtype], &|rng, at| huge + crossed(huge)(rng, at));
+        check(&[dtype], &|rng, at| huge + 2.0 * crossed(huge * 0.45)(rng, at));
+        check(&[dtype], &|_, at| if at.left == (at.term % 2 == 0) { huge } else { -huge });
     }
 }
 

@@ -48,11 +48,11 @@ impl<T: Value> Algebra for Table<T> {
     }
 
     fn add_derivatives(&self, a: T, b: T) -> Option<[T; 2]> {
-        self.add_derivatives.map(|slopes| slopes(a, b))
+        self.add_derivatives.map(|derivatives| derivatives(a, b))
     }
 
     fn mul_derivatives(&self, a: T, b: T) -> Option<[T; 2]> {
-        self.mul_derivatives.map(|slopes| slopes(a, b))
+        self.mul_derivatives.map(|derivatives| derivatives(a, b))
     }
 
     fn is_idempotent(&self) -> bool {

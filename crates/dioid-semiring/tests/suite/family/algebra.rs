@@ -4,9 +4,9 @@ use dioid_semiring::DType::{self, BF16, Bool, F16, F32, F64, I32, I64};
 use dioid_semiring::{Key, Result, Semiring, Tensor, add, dot, matmul, mul, power, sum, vjp};
 use testkit::{DTYPES, Rng, assert_close, assert_error, bits, check_gradients, tensor, values};
 
-use crate::algebras::{MAX_PLUS, RELATIONS, Tempered};
+use super::algebras::{MAX_PLUS, RELATIONS, Tempered};
+use super::kmax::sorted;
 use crate::common::{INF, NAN};
-use crate::kmax::sorted;
 
 /// Every kind of semiring, with each dtype among `dtypes` that it takes.
 pub fn semirings(dtypes: &[DType]) -> Vec<(Semiring, DType)> {

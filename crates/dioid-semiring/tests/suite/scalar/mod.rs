@@ -2,8 +2,6 @@
 
 mod accuracy;
 mod check;
-#[path = "../common/mod.rs"]
-mod common;
 mod derivatives;
 mod limits;
 mod reference;

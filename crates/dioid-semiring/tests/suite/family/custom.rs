@@ -8,8 +8,8 @@ use testkit::{
     Rng, assert_close, assert_error, check_gradients, each_level, tensor, values, views,
 };
 
-use crate::algebras::{MATRICES, MAX_PLUS, REAL, RELATIONS, Table, Tempered};
-use crate::check::{
+use super::algebras::{MATRICES, MAX_PLUS, REAL, RELATIONS, Table, Tempered};
+use super::check::{
     Factors, Model, Outcome, SHAPES, SHARED, check_product, check_shapes, check_threads,
     check_views, plus,
 };
@@ -38,7 +38,7 @@ impl Model for Own {
         let pairs = a[0].iter().zip(&b[0]).map(|(&a, &b)| [a, b]);
         let terms: Vec<_> = pairs.clone().map(|[a, b]| plus(a, b, double)).collect();
         let top = terms.iter().copied().fold(-INF, f64::max);
-        let (value, slopes): (f64, Vec<_>) = match self {
+        let (value, derivatives): (f64, Vec<_>) = match self {
             Self::MaxPlus => {
                 let winner = terms.iter().position(|&term| term == top);
                 (top, (0..terms.len()).map(|k| [f64::from(Some(k) == winner); 2]).collect())
@@ -53,10 +53,10 @@ impl Model for Own {
             }
         };
         let near = |value| Near { value, error: if double { 1e-10 } else { 2e-6 * value.abs() } };
-        let slopes = slopes.into_iter().enumerate();
-        let slopes =
-            slopes.flat_map(|(k, both)| [0, 1].map(|side| ([side, 0, k], near(both[side]))));
-        vec![Outcome { y: near(value), dead: false, slopes: slopes.collect() }]
+        let derivatives = derivatives.into_iter().enumerate();
+        let derivatives =
+            derivatives.flat_map(|(k, both)| [0, 1].map(|side| ([side, 0, k], near(both[side]))));
+        vec![Outcome { y: near(value), dead: false, derivatives: derivatives.collect() }]
     }
 }
 
@@ -198,14 +198,14 @@ fn terms_that_are_the_zero_leave_gradients_finite() {
 #[test]
 fn a_missing_derivative_is_an_error() {
     let x = Rng::new(6).normal(&[3, 3], 1.0, F64).tracked();
-    let slope = |y: Tensor| grad(&y.sum_all().unwrap(), &x);
+    let derivative = |y: Tensor| grad(&y.sum_all().unwrap(), &x);
     for (algebra, f, method) in [
         (Table { add_derivatives: None, ..REAL }, add as fn(&_, &_, &_) -> _, "add_derivatives"),
         (Table { mul_derivatives: None, ..REAL }, mul, "mul_derivatives"),
     ] {
         let semiring = &Semiring::custom(algebra);
         for y in [f(&x, &x, semiring), matmul(&x, &x, semiring)] {
-            assert_eq!(assert_error(slope(y.unwrap()), &[method]).kind(), ErrorKind::Gradient);
+            assert_eq!(assert_error(derivative(y.unwrap()), &[method]).kind(), ErrorKind::Gradient);
         }
     }
 }
@@ -248,7 +248,7 @@ fn bits_do_not_depend_on_threads() {
 #[test]
 fn threads_share_the_columns_of_a_sums_gradient() {
     let x = Rng::new(1).normal(&[600, 700], 1.0, F64).tracked();
-    let slopes = |s: &Semiring| grad(&sum(&x, 0, s)?.square()?.sum_all()?, &x);
-    let own = testkit::with_threads(3, || slopes(&Semiring::custom(Tempered(1.0))).unwrap());
-    assert_close(&own, &values(&slopes(&Semiring::LOG).unwrap()), 1e-9);
+    let derivatives = |s: &Semiring| grad(&sum(&x, 0, s)?.square()?.sum_all()?, &x);
+    let own = testkit::with_threads(3, || derivatives(&Semiring::custom(Tempered(1.0))).unwrap());
+    assert_close(&own, &values(&derivatives(&Semiring::LOG).unwrap()), 1e-9);
 }

@@ -5,8 +5,8 @@ use dioid_semiring::{Semiring, Tensor, check_laws};
 use proptest::prelude::any;
 use testkit::{Rng, assert_error, property, tensor};
 
-use crate::algebra::{elements, semirings};
-use crate::algebras::{MATRICES, REAL, Table};
+use super::algebra::{elements, semirings};
+use super::algebras::{MATRICES, REAL, Table};
 use crate::common::{INF, NAN, repeated};
 
 #[test]

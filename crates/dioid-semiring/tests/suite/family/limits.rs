@@ -7,7 +7,7 @@ use dioid_semiring::{
 };
 use testkit::{assert_error, values};
 
-use crate::algebra::{semirings, shaped};
+use super::algebra::{semirings, shaped};
 use crate::common::repeated;
 
 type Binary = fn(&Tensor, &Tensor, &Semiring) -> Result<Tensor>;
@@ -248,7 +248,10 @@ fn a_second_derivative_of_a_fused_product_is_an_error() {
     for (s, dtype) in semirings(&[F64]).iter().filter(|(s, _)| *s != Semiring::REAL) {
         let x = ones(s, &[2, 2], *dtype);
         let y = matmul(&x, &x, s).unwrap();
-        let slope = vjp(&y, &y, &x).unwrap();
-        assert_eq!(assert_error(vjp(&slope, &x.detach(), &x), &[]).kind(), ErrorKind::Gradient);
+        let derivative = vjp(&y, &y, &x).unwrap();
+        assert_eq!(
+            assert_error(vjp(&derivative, &x.detach(), &x), &[]).kind(),
+            ErrorKind::Gradient
+        );
     }
 }

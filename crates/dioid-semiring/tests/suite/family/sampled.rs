@@ -4,7 +4,7 @@ use dioid_semiring::DType::{BF16, F32, F64};
 use dioid_semiring::{Key, Semiring, Tensor, add, grad, matmul, sum, vjp};
 use testkit::{FLOATS, Rng, assert_close, assert_error, bits, each_level, tensor, values, views};
 
-use crate::check::{SHAPES, SHARED, check_threads};
+use super::check::{SHAPES, SHARED, check_threads};
 use crate::common::{INF, Layout, NAN};
 
 const DRAWS: usize = 4000;

@@ -6,7 +6,7 @@ use dioid_semiring::{
 };
 use testkit::{Rng, assert_error, each_level, views};
 
-use crate::check::SHAPES;
+use super::check::SHAPES;
 use crate::common::Layout;
 
 struct Ring {
@@ -56,11 +56,18 @@ impl Ring {
         self.best(values.iter().map(|&value| self.times(value, 0))).unwrap()
     }
 
-    /// Small values; the largest whose sums are plain; those just beyond; the type's limits; and
-    /// values whose sums overflow only where they are likely to lose.
-    fn pools(&self) -> [Vec<i64>; 6] {
+    /// The largest values whose sums f32 or f64 holds, and those just beyond; small values; large ones
+    /// whose sums fit; the type's limits; and values whose sums overflow only where they are likely
+    /// to lose.
+    fn pools(&self) -> [Vec<i64>; 10] {
         let (zero, edge) = (self.zero, self.greatest >> 3);
+        let around = |most: i64| vec![zero, zero, most, -most, most - 1, 1 - most];
+        let in_f64 = edge.min((1 << 52) - 1);
         [
+            around((1 << 23) - 1),
+            around((1 << 23) + 1),
+            around(in_f64),
+            around(in_f64 + 2),
             vec![-2, -1, 0, 1, 2, zero],
             vec![zero, zero, zero, zero, edge, -edge, edge - 1, 1 - edge],
             vec![zero, zero, zero, edge + 1, -edge - 1, edge, -edge],

@@ -5,9 +5,9 @@ use dioid_semiring::{Tensor, matmul, matmul_argmax, sum, vjp};
 use proptest::collection::vec;
 use testkit::{FLOATS, Rng, bits, property, views, with_threads};
 
-use crate::check::{all_rings, check_product, check_sum, check_sums, operand, operands, rings};
-use crate::reference::{ALL, Ring, SELECTIVE};
-use crate::special::special;
+use super::check::{all_rings, check_product, check_sum, check_sums, operand, operands, rings};
+use super::reference::{ALL, Ring, SELECTIVE};
+use super::special::special;
 
 fn check_shapes(dtypes: &[DType], a: &[usize], b: &[usize]) {
     let mut rng = Rng::new(a.iter().chain(b).sum::<usize>() as u64);

@@ -15,7 +15,7 @@ pub struct Outcome {
     /// Whether it passes no gradient, whatever its cotangent holds.
     pub dead: bool,
     /// Its derivatives, each with the `[operand, component, term]` that it goes to.
-    pub slopes: Vec<([usize; 3], Near)>,
+    pub derivatives: Vec<([usize; 3], Near)>,
 }
 
 /// A semiring by its definition.
@@ -89,8 +89,9 @@ impl Reference {
                 match rng.below(8) {
                     pick @ 0..=6 if outcome.dead => *g = [NAN, INF, -INF][pick % 3],
                     7 => *g = 0.0,
-                    _ => outcome.slopes.into_iter().for_each(|(to, slope)| {
-                        gradients[to[0]][place(at, to)].add(*g * slope.value, g.abs() * slope.error)
+                    _ => outcome.derivatives.into_iter().for_each(|(to, derivative)| {
+                        gradients[to[0]][place(at, to)]
+                            .add(*g * derivative.value, g.abs() * derivative.error)
                     }),
                 }
             }
@@ -104,7 +105,7 @@ impl Reference {
         &self,
         case: &str,
         inputs: &[&Tensor],
-        f: impl Fn(&[Tensor]) -> Result<Tensor> + Sync,
+        f: &(dyn Fn(&[Tensor]) -> Result<Tensor> + Sync),
     ) {
         let dtype = inputs[0].dtype();
         let (want, g) =
@@ -136,7 +137,7 @@ pub fn check_product_with(model: &dyn Model, a: &Tensor, b: &Tensor, scale: f64)
     let semiring = &model.semiring();
     let case =
         format!("{semiring} {} {:?} by {:?} (g ~ {scale:e})", a.dtype(), a.shape(), b.shape());
-    Reference::new(model, [a, b], scale).check(&case, &[a, b], |x| matmul(&x[0], &x[1], semiring));
+    Reference::new(model, [a, b], scale).check(&case, &[a, b], &|x| matmul(&x[0], &x[1], semiring));
 }
 
 pub fn check_product(model: &dyn Model, a: &Tensor, b: &Tensor) {
@@ -158,7 +159,7 @@ pub fn check_sums(model: &dyn Model, x: &Tensor) {
         {
             reference.shape = [&shape[..at], kept.as_slice(), &shape[at + 1..]].concat();
             let case = format!("the {semiring} sum of {} {shape:?} along {axis:?}", x.dtype());
-            reference.check(&case, &[x], |x| sum(&x[0], axis, semiring));
+            reference.check(&case, &[x], &|x| sum(&x[0], axis, semiring));
         }
     }
 }

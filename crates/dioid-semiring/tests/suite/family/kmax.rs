@@ -4,7 +4,7 @@ use dioid_semiring::DType::{self, BF16, F32, F64};
 use dioid_semiring::{Semiring, Tensor, matmul, sum};
 use testkit::{FLOATS, Rng, check_gradients, tensor, values};
 
-use crate::check::{
+use super::check::{
     Factors, Model, Outcome, SHARED, check_product, check_shapes, check_sums, check_threads,
     check_views, plus,
 };
@@ -63,7 +63,7 @@ impl Model for Best {
         let outcome = |(value, [k, p, q]): (f64, [usize; 3])| Outcome {
             y: Near { value, error: 0.0 },
             dead: !value.is_finite(),
-            slopes: if value.is_finite() {
+            derivatives: if value.is_finite() {
                 vec![([0, p, k], one), ([1, q, k], one)]
             } else {
                 vec![]

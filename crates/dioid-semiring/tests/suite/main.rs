@@ -1,0 +1,5 @@
+//! Every semiring, through the public API.
+
+mod common;
+mod family;
+mod scalar;
