@@ -1,6 +1,6 @@
 // PTX: crates/dioid-semiring/ptx
 // The log product around cuBLAS: shifted exponentials before it, and after it the logarithm, with exact
-// recomputation of the tiles that it spoiled. `dioid-cpu/src/logspace.rs` has the numerical argument.
+// recomputation of the tiles that underflowed. `dioid-cpu/src/logspace.rs` has the numerical argument.
 #include "tile.cuh"
 
 template <class T> struct Range {
@@ -45,7 +45,7 @@ INLINE void logarithm(const Sizes& sizes, Matrices<T> a, Matrices<T> b, const T*
     using R = Range<T>;
     T threshold = R::power(2 * R::HEADROOM - R::DEPTH + R::FRACTION_BITS + 1) * sizes.k;
     Medium::for_all(sizes, [&](const Medium& tile) {
-        bool spoiled[2][2] = {}, any = false;
+        bool needs_exact[2][2] = {}, any = false;
         EACH_RESULT(tile) if (tile.has(r, c)) {
             T of_row = row_tops[tile.item * sizes.m + tile.row(r)], of_col = col_tops[tile.item * sizes.n + tile.col(c)];
             // The maxima may cancel, so they meet before the logarithm joins them.
@@ -53,11 +53,11 @@ INLINE void logarithm(const Sizes& sizes, Matrices<T> a, Matrices<T> b, const T*
             bool trusted = scaled >= threshold && isfinite(scaled) && isfinite(top), poisoned = is_nan(of_row) || is_nan(of_col);
             tile.at(y, r, c) = trusted ? top + log(sum) : poisoned ? top : -infinity<T>();
             tile.at(sums, r, c) = trusted ? sum : 0;
-            any |= spoiled[r][c] = !trusted && !poisoned && scaled != 0;
+            any |= needs_exact[r][c] = !trusted && !poisoned && scaled != 0;
         }
         if (!__syncthreads_or(any)) return;
-        Exact<T> exact(tile, a, b, spoiled);
-        EACH_RESULT(tile) if (spoiled[r][c]) {
+        Exact<T> exact(tile, a, b, needs_exact);
+        EACH_RESULT(tile) if (needs_exact[r][c]) {
             T top = exact.top[r][c];
             tile.at(y, r, c) = isfinite(top) ? top + log(exact.sum[r][c]) : top;
             tile.at(sums, r, c) = isfinite(top) ? -1 : 0;
@@ -71,18 +71,18 @@ template <class T>
 INLINE void weights(const Sizes& sizes, Matrices<T> a, Matrices<T> b, Matrices<T> g, Matrices<T> sums, Matrices<T> out, u32* marks) {
     using R = Range<T>;
     Medium::for_all(sizes, [&](const Medium& tile) {
-        bool spoiled[2][2] = {}, any = false;
+        bool needs_exact[2][2] = {}, any = false;
         EACH_RESULT(tile) if (tile.has(r, c)) {
             T own = tile.at(g, r, c), sum = tile.at(sums, r, c), quotient = own / sum;
             // Below this, 2^32 of them still sum to a finite number.
             bool safe = sum > 0 && fabs(quotient) < R::power(R::MAX_EXPONENT - 32);
             tile.at(out, r, c, 0) = safe ? quotient : 0;
             tile.at(out, r, c, 1) = tile.at(out, r, c, 2) = 0;
-            any |= spoiled[r][c] = !safe && sum != 0 && own != 0;
+            any |= needs_exact[r][c] = !safe && sum != 0 && own != 0;
         }
         if (!__syncthreads_or(any)) return;
-        Exact<T> exact(tile, a, b, spoiled);
-        EACH_RESULT(tile) if (spoiled[r][c]) {
+        Exact<T> exact(tile, a, b, needs_exact);
+        EACH_RESULT(tile) if (needs_exact[r][c]) {
             tile.at(out, r, c, 1) = exact.top[r][c];
             tile.at(out, r, c, 2) = tile.at(g, r, c) / exact.sum[r][c];
             atomicOr(marks + tile.item * sizes.m + tile.row(r), 1);

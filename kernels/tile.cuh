@@ -1,5 +1,5 @@
 // The tiled product under every semiring kernel: operands pass through shared memory, and each thread
-// keeps a square of results in registers. `dioid-semiring/src/cuda/mod.rs` fills the structs.
+// keeps a square of results in registers. `dioid-semiring/src/cuda.rs` fills the structs.
 #pragma once
 #include "common.cuh"
 

@@ -2,7 +2,8 @@
 
 use dioid_tensor::{DType, Result, Tensor, bail};
 
-use crate::{Semiring, add, mul};
+use crate::elementwise::{add, mul};
+use crate::semiring::Semiring;
 
 /// The most samples: each law is tried on every triple of them.
 const MOST_SAMPLES: usize = 128;
@@ -34,11 +35,11 @@ pub fn check_laws(samples: &Tensor, tolerance: f64, semiring: &Semiring) -> Resu
     semiring.check(OP, "samples", samples)?;
     let (leading, &[count @ 1..=MOST_SAMPLES]) = samples.shape().split_at(semiring.leading())
     else {
+        let shape = samples.shape();
         bail!(
             Shape,
             OP,
-            "samples has shape {:?}, but must be a vector of 1 to {MOST_SAMPLES} elements",
-            samples.shape()
+            "samples has shape {shape:?}, but must be a vector of 1 to {MOST_SAMPLES} elements"
         );
     };
     if tolerance.is_nan() || tolerance < 0.0 {
@@ -83,16 +84,11 @@ pub fn check_laws(samples: &Tensor, tolerance: f64, semiring: &Semiring) -> Resu
         let [left, right] =
             [left, right].map(|side| semiring.rules().canonical(&side)?.broadcast_to(&whole));
         let (left, right) = (left?, right?);
-        let Some(at) =
-            agree(&left, &right, tolerance)?.to_vec::<bool>()?.iter().position(|&agrees| !agrees)
-        else {
-            continue;
-        };
-        let pick = |x: &Tensor| {
-            x.broadcast_to(&whole)?
-                .reshape([leading, &[count.pow(3)]].concat())?
-                .index(-1, at % count.pow(3))
-        };
+        let agreed = agree(&left, &right, tolerance)?.to_vec::<bool>()?;
+        let Some(at) = agreed.iter().position(|&agrees| !agrees) else { continue };
+        let flat = [leading, &[count.pow(3)]].concat();
+        let pick =
+            |x: &Tensor| x.broadcast_to(&whole)?.reshape(&flat)?.index(-1, at % count.pow(3));
         let (a, b, c, left, right) = (pick(a)?, pick(b)?, pick(c)?, pick(&left)?, pick(&right)?);
         bail!(
             Value,

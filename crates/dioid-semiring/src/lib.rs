@@ -17,30 +17,33 @@
 
 #![forbid(unsafe_code)]
 
-mod algebra;
-mod batch;
+// The public functions check their arguments, and call the `Rules` behind a `Semiring`.
+mod elementwise;
+mod guard;
+mod laws;
+mod memory;
+mod product;
+mod semiring;
+mod walks;
+
+// Each semiring implements `Rules`, and the kernels of its `Product`.
 mod boolean;
-mod contract;
-#[cfg(feature = "cuda")]
-mod cuda;
 mod custom;
 mod expectation;
-mod gradients;
-mod guard;
 mod kmax;
-mod laws;
 mod log;
-mod memory;
-mod outputs;
 mod real;
-mod rules;
 mod sampled;
 mod selective;
-mod semiring;
 
-pub use algebra::{add, closure, dot, mul, power};
-pub use contract::{Argmax, matmul, matmul_argmax, sum, sum_argmax};
-pub use custom::{Algebra, Value};
+// What the semirings share.
+#[cfg(feature = "cuda")]
+mod cuda;
+mod op;
+mod rules;
+mod wide;
+
+pub use custom::algebra::{Algebra, Value};
 #[doc(no_inline)]
 pub use dioid_tensor::{
     Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
@@ -49,14 +52,20 @@ pub use dioid_tensor::{
 #[cfg(feature = "f16")]
 #[doc(no_inline)]
 pub use dioid_tensor::{bf16, f16};
+pub use elementwise::{add, mul};
 pub use laws::check_laws;
+pub use product::{Argmax, dot, matmul, matmul_argmax, sum, sum_argmax};
 pub use semiring::Semiring;
+pub use walks::{closure, power};
 
 /// What dioid's other crates need and users do not. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::contract::{multiply, unguarded};
-    pub use crate::log::EXACT_WORK;
-    pub use crate::memory::{Footprint, Memory, Request, Sizes, lane_bytes};
-    pub use crate::sampled::{draw_in_place, matmul_drawn_by};
+    pub use crate::log::cpu::EXACT_WORK;
+    pub use crate::memory::{Footprint, lane_bytes};
+    pub use crate::product::{multiply, unguarded};
+    pub use crate::rules::Sizes;
+    pub use crate::sampled::cpu::draw_in_place;
+    pub use crate::sampled::matmul_drawn_by;
+    pub use crate::semiring::{Memory, Request};
 }

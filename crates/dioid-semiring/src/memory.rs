@@ -1,36 +1,12 @@
-//! The hook by which a memory strategy takes over a product, and what a product tells it about the
-//! memory that it needs.
-
-use std::sync::Arc;
+//! What a [memory strategy](crate::semiring::Memory) needs to know of a semiring and of the memory that its products hold.
 
 use dioid_cpu::contract::scratch_per_thread;
 use dioid_cpu::simd::{Level, MAX_LANES};
 use dioid_tensor::internal::ProductPlan;
 use dioid_tensor::{DType, Key, Result, Tensor, Tree};
 
-use crate::Semiring;
-
-/// A way for products to use memory.
-pub trait Memory: Send + Sync {
-    /// The bytes of scratch that a product of so many terms may take, if they are limited.
-    fn budget(&self, terms: u64) -> Option<usize>;
-
-    /// The values and, if they are asked for, the witnesses. `None` leaves the product direct.
-    fn product(&self, request: &Request<'_>) -> Result<Option<Vec<Tensor>>>;
-}
-
-/// A dense product whose arguments were checked.
-#[allow(missing_docs, reason = "they are the arguments of `matmul`")]
-pub struct Request<'a> {
-    pub semiring: &'a Semiring,
-    pub lhs: &'a Tensor,
-    pub rhs: &'a Tensor,
-    pub argmax: bool,
-    /// The result's shape.
-    pub shape: &'a [usize],
-    /// `batch·m·k·n`.
-    pub terms: u64,
-}
+use crate::rules::Sizes;
+use crate::semiring::{Request, Semiring};
 
 /// A bound on the memory that one pass of a product holds, with its results.
 #[derive(Clone, Copy)]
@@ -41,42 +17,6 @@ pub struct Footprint {
     pub per_thread: f64,
 }
 
-/// One pass over a batch of dense products, as the kernels see it. The left operand has rows.
-pub struct Sizes {
-    /// The matrices of each operand, with each component counted.
-    pub items: f64,
-    /// `[m, k, n]`.
-    pub size: [usize; 3],
-    /// Whether the pass is the product with its gradients.
-    pub backward: bool,
-    /// Whether witnesses are asked for.
-    pub argmax: bool,
-    /// Whether a broadcast batch axis has joined the rows or the columns.
-    is_folded: bool,
-}
-
-impl Sizes {
-    /// Folds a batch as [`ProductPlan`] does. The left operand, the right one and the result have so
-    /// many `matrices`.
-    pub fn new(matrices: [f64; 3], [m, k, n]: [usize; 3], backward: bool, argmax: bool) -> Self {
-        let [lhs, rhs, result] = matrices;
-        let items = lhs * rhs / result;
-        let size = [(lhs / items * m as f64) as usize, k, (rhs / items * n as f64) as usize];
-        Self { items, size, backward, argmax, is_folded: items < result }
-    }
-
-    /// The elements of the left operand, the right one and the result.
-    pub fn elements(&self) -> [f64; 3] {
-        let [m, k, n] = self.size.map(|size| size as f64);
-        [m * k, k * n, m * n].map(|matrix| self.items * matrix)
-    }
-
-    /// The elements of the right operand, if its rows are padded to whole vectors.
-    pub(crate) fn padded_rhs(&self) -> f64 {
-        self.items * self.size[1] as f64 * (self.size[2] as f64 + MAX_LANES as f64)
-    }
-}
-
 /// The bytes that a kernel holds for an element of a wide `dtype`. No lane is narrower than four.
 pub fn lane_bytes(dtype: DType) -> usize {
     dtype.size().max(4)
@@ -84,13 +24,7 @@ pub fn lane_bytes(dtype: DType) -> usize {
 
 #[doc(hidden)]
 impl Semiring {
-    /// The same semiring under another strategy.
-    #[must_use]
-    pub fn with_memory(&self, memory: Option<Arc<dyn Memory>>) -> Self {
-        Self { memory, ..self.clone() }
-    }
-
-    /// See [`Memory::budget`].
+    /// See [`Memory::budget`](crate::semiring::Memory::budget).
     pub fn budget(&self, terms: u64) -> Option<usize> {
         self.memory.as_ref()?.budget(terms)
     }
@@ -145,7 +79,7 @@ impl Semiring {
         Footprint { shared: elements * lane_bytes(dtype) as f64, per_thread: 0.0 }
     }
 
-    /// The elements of padding that a sum of so many `terms` holds, whatever the size of its result.
+    /// The elements of padding that a sum of `terms` terms holds, whatever the size of its result.
     pub fn sum_padding(&self, terms: usize) -> f64 {
         self.components().unwrap_or(1) as f64 * (terms * MAX_LANES) as f64
     }

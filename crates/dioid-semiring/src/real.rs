@@ -3,8 +3,7 @@
 use dioid_tensor::internal::{ProductPlan, real_product};
 use dioid_tensor::{Axis, DType, Result, Tensor};
 
-use crate::memory::Sizes;
-use crate::rules::{Constant, Rules};
+use crate::rules::{Constant, Rules, Sizes};
 
 pub struct Real;
 

@@ -1,12 +1,91 @@
-//! What stands behind a [`Semiring`](crate::Semiring). Only the product is required: the sum and the
-//! elementwise operations are products too, unless a semiring has a faster way.
+//! The trait behind a [`Semiring`](crate::Semiring), and the definitions that several semirings share.
 
+use dioid_cpu::simd::MAX_LANES;
 use dioid_tensor::internal::{Dims, ProductPlan};
 use dioid_tensor::{Axis, DType, Key, Result, Tensor};
 
-use crate::guard::Domain;
-use crate::memory::Sizes;
-use crate::selective::Selective;
+/// One semiring's operations. Their arguments have been checked.
+pub trait Rules: Send + Sync {
+    fn name(&self) -> &str;
+
+    fn takes(&self, dtype: DType) -> bool {
+        dtype.is_float()
+    }
+
+    /// The size of the component axis, if there is one.
+    fn components(&self) -> Option<usize> {
+        None
+    }
+
+    /// The condition on elements, if not every value of a dtype is one.
+    fn domain(&self) -> Option<Domain> {
+        None
+    }
+
+    /// How many plain scores lift to one element.
+    fn scores(&self) -> usize {
+        1
+    }
+
+    /// One element, with rank 0 or with the component axis alone.
+    fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor>;
+
+    /// The product of the plan's operands, with its batch axes still folded.
+    fn matmul(&self, plan: &ProductPlan) -> Result<Tensor>;
+
+    /// ⊕ along an axis. [`sum_by_product`] is right for any semiring.
+    fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor>;
+
+    /// `a ⊕ b`, for operands of one shape that are not of a 16-bit float type.
+    fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        let axis = isize::from(self.components().is_some());
+        self.sum(&Tensor::stack(&[a, b], axis)?, axis.into())
+    }
+
+    /// `a ⊗ b`, for the same operands.
+    fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor>;
+
+    fn read(&self, y: &Tensor) -> Result<Tensor> {
+        Ok(y.clone())
+    }
+
+    /// `y` in a form in which equal elements have equal components.
+    fn canonical(&self, y: &Tensor) -> Result<Tensor> {
+        Ok(y.clone())
+    }
+
+    /// Whether `a ⊕ a = a`.
+    fn is_idempotent(&self) -> bool {
+        false
+    }
+
+    /// Whether ⊕ weighs its terms by their exponentials.
+    fn is_logarithmic(&self) -> bool {
+        false
+    }
+
+    /// The semiring, if its sums have winners.
+    fn selective(&self) -> Option<Selective> {
+        None
+    }
+
+    /// The key, if the backward pass is random.
+    fn key(&self) -> Option<&Key> {
+        None
+    }
+
+    /// Bounds on the wide elements that a pass holds, with its results but without the contraction
+    /// driver's buffers: in all, and further on each thread.
+    ///
+    /// The default covers a copy of each operand for each pass, and partial sums with their witnesses,
+    /// even where i32 is computed in f64.
+    fn scratch(&self, sizes: &Sizes) -> (f64, f64) {
+        let ([a, b, y], parts) = (sizes.elements(), (sizes.size[1] as f64 / 2048.0).min(64.0));
+        let results = y * (4.0 + parts + if sizes.argmax { 3.0 + parts } else { 0.0 });
+        let backward = if sizes.backward { a + 2.0 * b + y } else { 0.0 };
+        (results + a + sizes.padded_rhs() + backward, 0.0)
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Constant {
@@ -21,126 +100,80 @@ impl Constant {
     }
 }
 
-/// One semiring's operations, on arguments that were checked.
-pub trait Rules: Send + Sync {
-    fn name(&self) -> &str;
+/// The semirings whose ⊕ picks one of its terms.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Selective {
+    MaxPlus,
+    MinPlus,
+    MaxTimes,
+    MaxMin,
+}
 
-    fn takes(&self, dtype: DType) -> bool {
-        dtype.is_float()
+/// A condition that a semiring's elements meet. NaN meets both.
+#[derive(Clone, Copy)]
+pub enum Domain {
+    NonNegative,
+    /// No component is below the next.
+    Descending,
+}
+
+/// One pass over a batch of dense products, as the kernels see it. The left operand has rows.
+pub struct Sizes {
+    /// The matrices of each operand, with each component counted.
+    pub items: f64,
+    /// `[m, k, n]`.
+    pub size: [usize; 3],
+    /// Whether the pass is the product with its gradients.
+    pub backward: bool,
+    /// Whether witnesses are asked for.
+    pub argmax: bool,
+    /// Whether a broadcast batch axis has joined the rows or the columns.
+    pub(crate) is_folded: bool,
+}
+
+impl Sizes {
+    /// Folds a batch as [`ProductPlan`] does. `matrices` counts those of the left operand, the right
+    /// one and the result.
+    pub fn new(matrices: [f64; 3], [m, k, n]: [usize; 3], backward: bool, argmax: bool) -> Self {
+        let [lhs, rhs, result] = matrices;
+        let items = lhs * rhs / result;
+        let size = [(lhs / items * m as f64) as usize, k, (rhs / items * n as f64) as usize];
+        Self { items, size, backward, argmax, is_folded: items < result }
     }
 
-    fn components(&self) -> Option<usize> {
-        None
+    /// The elements of the left operand, the right one and the result.
+    pub fn elements(&self) -> [f64; 3] {
+        let [m, k, n] = self.size.map(|size| size as f64);
+        [m * k, k * n, m * n].map(|matrix| self.items * matrix)
     }
 
-    fn leading(&self) -> usize {
-        self.components().map_or(0, |_| 1)
+    /// The elements of the right operand, if its rows are padded to whole vectors.
+    fn padded_rhs(&self) -> f64 {
+        self.items * self.size[1] as f64 * (self.size[2] as f64 + MAX_LANES as f64)
     }
+}
 
-    /// The rule for elements, if not every value of a dtype is one.
-    fn domain(&self) -> Option<Domain> {
-        None
-    }
+/// A view of a constant, whose shape after the component axis is `shape`.
+pub fn filled(rules: &dyn Rules, which: Constant, shape: &[usize], dtype: DType) -> Result<Tensor> {
+    let element = rules.constant(which, dtype)?;
+    let padded: Dims = element.shape().iter().copied().chain(shape.iter().map(|_| 1)).collect();
+    element.reshape(padded)?.broadcast_to([element.shape(), shape].concat())
+}
 
-    /// The plain scores that lift to one element.
-    fn scores(&self) -> usize {
-        1
-    }
-
-    /// One element, with rank 0 or with the component axis alone.
-    fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor>;
-
-    /// The product of the plan's operands, still folded.
-    fn matmul(&self, plan: &ProductPlan) -> Result<Tensor>;
-
-    fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
-        self.sum_by_product(x, axis)
-    }
-
-    fn sum_by_product(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
-        let (axis, shape) = axis.resolve("sum", x.shape())?;
-        let (leading, rest) = x.shape().split_at(self.leading());
-        let size = |sizes: &[usize]| sizes.iter().product::<usize>();
-        let (outer, len, inner) =
-            (size(&rest[..axis - leading.len()]), x.shape()[axis], size(&x.shape()[axis + 1..]));
-        // A row of ones times the terms, so that vectors run along the results.
-        let (ones, terms) = if inner == 1 {
-            (vec![1, len], x.reshape([leading, &[outer, len]].concat())?.transpose(-1, -2)?)
-        } else {
-            (vec![outer, 1, len], x.reshape([leading, &[outer, len, inner]].concat())?)
-        };
-        let ones = self.filled(Constant::One, &ones, x.dtype())?.to_device(x.device())?;
-        self.matmul(&ProductPlan::new("sum", &ones, &terms, leading.len())?)?.reshape(shape)
-    }
-
-    /// The operands have one shape, and are not of a 16-bit float type.
-    fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        self.sum(&Tensor::stack(&[a, b], self.leading() as isize)?, self.leading().into())
-    }
-
-    /// The operands have one shape, and are not of a 16-bit float type.
-    fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        let (leading, rest) = a.shape().split_at(self.leading());
-        let batch = [leading, &[rest.iter().product(), 1, 1]].concat();
-        self.matmul(&ProductPlan::new(
-            "mul",
-            &a.reshape(&batch)?,
-            &b.reshape(&batch)?,
-            leading.len(),
-        )?)?
-        .reshape(a.shape())
-    }
-
-    fn read(&self, y: &Tensor) -> Result<Tensor> {
-        Ok(y.clone())
-    }
-
-    /// `y` with whatever does not tell elements apart made equal.
-    fn canonical(&self, y: &Tensor) -> Result<Tensor> {
-        Ok(y.clone())
-    }
-
-    /// Whether `a ⊕ a = a`.
-    fn is_idempotent(&self) -> bool {
-        false
-    }
-
-    /// The key, if the backward pass is random.
-    fn key(&self) -> Option<&Key> {
-        None
-    }
-
-    fn is_logarithmic(&self) -> bool {
-        false
-    }
-
-    /// See [`Semiring::scratch`](crate::Semiring::scratch). This covers a copy of each operand for each
-    /// pass, and sums in scratch with their witnesses.
-    fn scratch(&self, sizes: &Sizes) -> (f64, f64) {
-        let ([a, b, y], long) = (sizes.elements(), sizes.size[1] as f64 / 2048.0);
-        let results = y * (4.0 + long.min(64.0) + if sizes.argmax { 2.0 } else { 0.0 });
-        (
-            results
-                + if sizes.backward {
-                    2.0 * a + 2.0 * b + sizes.padded_rhs() + y
-                } else {
-                    a + sizes.padded_rhs()
-                },
-            0.0,
-        )
-    }
-
-    /// The semiring, if its sums have winners.
-    fn selective(&self) -> Option<Selective> {
-        None
-    }
-
-    /// A view of a constant, of `shape` after the component axis.
-    fn filled(&self, which: Constant, shape: &[usize], dtype: DType) -> Result<Tensor> {
-        let element = self.constant(which, dtype)?;
-        let padded: Dims = element.shape().iter().copied().chain(shape.iter().map(|_| 1)).collect();
-        element.reshape(padded)?.broadcast_to([element.shape(), shape].concat())
-    }
+/// ⊕ along an axis, as a row of ones times the terms. In that order, the kernels' vectors run along
+/// the results.
+pub fn sum_by_product(rules: &dyn Rules, x: &Tensor, axis: Axis) -> Result<Tensor> {
+    let (axis, shape) = axis.resolve("sum", x.shape())?;
+    let leading = &x.shape()[..usize::from(rules.components().is_some())];
+    let outer = x.shape()[leading.len()..axis].iter().product();
+    let (len, inner) = (x.shape()[axis], x.shape()[axis + 1..].iter().product());
+    let (ones, terms) = if inner == 1 {
+        (vec![1, len], x.reshape([leading, &[outer, len]].concat())?.transpose(-1, -2)?)
+    } else {
+        (vec![outer, 1, len], x.reshape([leading, &[outer, len, inner]].concat())?)
+    };
+    let ones = filled(rules, Constant::One, &ones, x.dtype())?.to_device(x.device())?;
+    rules.matmul(&ProductPlan::new("sum", &ones, &terms, leading.len())?)?.reshape(shape)
 }
 
 /// The operands of a result of `shape`, in their wide type.

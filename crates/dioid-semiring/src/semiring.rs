@@ -7,15 +7,14 @@ use dioid_tensor::internal::same_dtype;
 use dioid_tensor::{DType, Key, Result, Tensor, Tree, bail};
 
 use crate::boolean::Boolean;
-use crate::custom::{Algebra, Custom};
-use crate::expectation::Expectation;
+use crate::custom::Custom;
+use crate::custom::algebra::Algebra;
+use crate::expectation::kind::Expectation;
 use crate::kmax::KMax;
 use crate::log::Log;
-use crate::memory::Memory;
 use crate::real::Real;
-use crate::rules::{Constant, Rules};
+use crate::rules::{Constant, Rules, Selective, filled};
 use crate::sampled::Sampled;
-use crate::selective::Selective;
 
 /// A choice of ⊕ and ⊗. It is cheap to clone.
 ///
@@ -32,16 +31,39 @@ use crate::selective::Selective;
 /// [`read`](Self::read) takes the answer out.
 #[derive(Clone)]
 pub struct Semiring {
-    pub(crate) handle: Handle,
+    handle: Handle,
     pub(crate) memory: Option<Arc<dyn Memory>>,
 }
 
 #[derive(Clone)]
-pub(crate) enum Handle {
+enum Handle {
     Constant(&'static dyn Rules),
     Shared(Arc<dyn Rules>),
 }
 
+/// A way for products to use memory.
+pub trait Memory: Send + Sync {
+    /// The bytes of scratch that a product of `terms` terms may take, if they are limited.
+    fn budget(&self, terms: u64) -> Option<usize>;
+
+    /// The values and, if they are asked for, the witnesses. `None` leaves the product direct.
+    fn product(&self, request: &Request<'_>) -> Result<Option<Vec<Tensor>>>;
+}
+
+/// A dense product whose arguments were checked.
+#[allow(missing_docs, reason = "they are the arguments of `matmul`")]
+pub struct Request<'a> {
+    pub semiring: &'a Semiring,
+    pub lhs: &'a Tensor,
+    pub rhs: &'a Tensor,
+    pub argmax: bool,
+    /// The result's shape.
+    pub shape: &'a [usize],
+    /// `batch·m·k·n`.
+    pub terms: u64,
+}
+
+// The constants are struct literals. Were they calls of a `const fn`, `&Semiring::LOG` would not be `'static`.
 impl Semiring {
     /// `+` and `×`.
     pub const REAL: Self = Self { handle: Handle::Constant(&Real), memory: None };
@@ -105,7 +127,7 @@ impl Semiring {
     /// # Errors
     /// If `k` is 0 or above 32768.
     pub fn kmax(k: usize) -> Result<Self> {
-        Ok(Self::of(Handle::Shared(Arc::new(KMax::new(k)?))))
+        Ok(Self::shared(Arc::new(KMax::new(k)?)))
     }
 
     /// [`LOG`](Self::LOG) in the forward pass. In the backward pass each result sends its whole
@@ -130,7 +152,7 @@ impl Semiring {
     /// If `key` is a batch of keys.
     pub fn sampled(key: &Key) -> Result<Self> {
         key.check_single("Semiring::sampled")?;
-        Ok(Self::of(Handle::Shared(Arc::new(Sampled(key.detach())))))
+        Ok(Self::shared(Arc::new(Sampled(key.detach()))))
     }
 
     /// A semiring of your own, with the operations of an [`Algebra`].
@@ -151,27 +173,15 @@ impl Semiring {
     /// # Ok::<(), dioid_semiring::Error>(())
     /// ```
     pub fn custom(algebra: impl Algebra) -> Self {
-        Self::of(Handle::Shared(Arc::new(Custom::new(algebra))))
+        Self::shared(Custom::of(algebra))
     }
 
     /// The name, such as `max_plus`.
-    ///
-    /// ```
-    /// # use dioid_semiring::Semiring;
-    /// assert_eq!(Semiring::MAX_PLUS.name(), "max_plus");
-    /// ```
     pub fn name(&self) -> &str {
         self.rules().name()
     }
 
     /// The size of the component axis, if tensors in this semiring have one.
-    ///
-    /// ```
-    /// # use dioid_semiring::Semiring;
-    /// assert_eq!(Semiring::kmax(5)?.components(), Some(5));
-    /// assert_eq!(Semiring::LOG.components(), None);
-    /// # Ok::<(), dioid_semiring::Error>(())
-    /// ```
     pub fn components(&self) -> Option<usize> {
         self.rules().components()
     }
@@ -189,7 +199,7 @@ impl Semiring {
     /// If the dtype does not suit the semiring, or the size overflows.
     pub fn zero(&self, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Tensor> {
         self.check_dtype("zero", dtype)?;
-        self.rules().filled(Constant::Zero, shape.as_ref(), dtype)
+        filled(self.rules(), Constant::Zero, shape.as_ref(), dtype)
     }
 
     /// The product of no factors, as a view of shape `shape` after the component axis.
@@ -205,7 +215,7 @@ impl Semiring {
     /// As [`zero`](Self::zero).
     pub fn one(&self, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Tensor> {
         self.check_dtype("one", dtype)?;
-        self.rules().filled(Constant::One, shape.as_ref(), dtype)
+        filled(self.rules(), Constant::One, shape.as_ref(), dtype)
     }
 
     /// The `n` by `n` matrix with the one on its diagonal and the zero elsewhere, after the
@@ -222,13 +232,11 @@ impl Semiring {
     /// If the dtype does not suit the semiring, or the matrix is too large to allocate.
     pub fn identity(&self, n: usize, dtype: DType) -> Result<Tensor> {
         self.check_dtype("identity", dtype)?;
-        // A size that cannot be had is refused before any work is done for it.
+        // A size that cannot be allocated is refused before any work is done for it.
         Tensor::zeros([n, n], DType::Bool)?;
         let indices = Tensor::arange(n)?;
-        indices
-            .unsqueeze(1)?
-            .eq(&indices)?
-            .select(self.one([1, 1], dtype), self.zero([1, 1], dtype))
+        let diagonal = indices.unsqueeze(1)?.eq(&indices)?;
+        diagonal.select(self.one([1, 1], dtype), self.zero([1, 1], dtype))
     }
 
     /// Plain scores as elements: `(x, 0)` for entropy, `(x, -inf, ...)` for k-best, and otherwise `x`.
@@ -274,22 +282,18 @@ impl Semiring {
         let (first, needed) = (scores[0], self.rules().scores());
         self.check_dtype(op, first.dtype())?;
         if scores.len() != needed {
+            let (given, method) = (scores.len(), ["lift", "lift_pair"][needed - 1]);
             bail!(
                 Value,
                 op,
-                "the {self} semiring lifts {needed} scores, not {}; use `{}`",
-                scores.len(),
-                ["lift", "lift_pair"][needed - 1]
+                "the {self} semiring lifts {needed} scores, not {given}; use `{method}`"
             );
         }
         if self.components().is_none() {
             return Ok(first.clone());
         }
-        let rest = self
-            .one(first.shape(), first.dtype())?
-            .slice(0, needed..)?
-            .to_device(first.device())?;
-        Tensor::concat(&[Tensor::stack(scores, 0)?, rest], 0)
+        let rest = self.one(first.shape(), first.dtype())?.slice(0, needed..)?;
+        Tensor::concat(&[Tensor::stack(scores, 0)?, rest.to_device(first.device())?], 0)
     }
 
     /// The answer in a result: `H` for the expectation semirings, the best scores along a last axis
@@ -311,8 +315,15 @@ impl Semiring {
         self.rules().read(y)
     }
 
-    fn of(handle: Handle) -> Self {
-        Self { handle, memory: None }
+    fn shared(rules: Arc<dyn Rules>) -> Self {
+        Self { handle: Handle::Shared(rules), memory: None }
+    }
+
+    /// The same semiring under another strategy.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_memory(&self, memory: Option<Arc<dyn Memory>>) -> Self {
+        Self { memory, ..self.clone() }
     }
 
     pub(crate) fn rules(&self) -> &dyn Rules {
@@ -325,7 +336,7 @@ impl Semiring {
     /// The number of axes before the batch: 1 with components, and otherwise 0.
     #[doc(hidden)]
     pub fn leading(&self) -> usize {
-        self.rules().leading()
+        usize::from(self.components().is_some())
     }
 
     fn check_dtype(&self, op: &str, dtype: DType) -> Result<()> {
@@ -345,22 +356,15 @@ impl Semiring {
     #[doc(hidden)]
     pub fn check(&self, op: &str, name: &str, x: &Tensor) -> Result<()> {
         self.check_dtype(op, x.dtype())?;
-        match (self.components(), x.shape().first()) {
-            (Some(needed), None) => bail!(
-                Shape,
-                op,
-                "{name} has rank 0, but {self} needs an axis of {needed} components"
-            ),
-            (Some(needed), Some(&found)) if found != needed => {
-                bail!(
-                    Shape,
-                    op,
-                    "{name} {:?} has {found} components on axis 0, but {self} needs {needed}",
-                    x.shape()
-                )
+        let (Some(needed), shape) = (self.components(), x.shape()) else { return Ok(()) };
+        let fault = match shape {
+            [] => format!("has rank 0, but {self} needs an axis of {needed} components"),
+            [found, ..] if *found == needed => return Ok(()),
+            [found, ..] => {
+                format!("{shape:?} has {found} components on axis 0, but {self} needs {needed}")
             }
-            _ => Ok(()),
-        }
+        };
+        bail!(Shape, op, "{name} {fault}")
     }
 }
 

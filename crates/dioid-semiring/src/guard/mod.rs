@@ -1,20 +1,26 @@
-//! Checks of values. They are operations, so they also run on devices and in every step of a loop,
-//! and they copy nothing.
+//! Checks of values.
+//!
+//! They are operations, so they also run on devices and in every step of a loop, and they copy nothing.
 
-mod domain;
-mod overflow;
-
-use dioid_tensor::internal::{BatchContext, Batched, Dims, Layout, Planning, hooks};
-use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{DType, Op, Result, Tensor};
+mod cpu;
 #[cfg(feature = "cuda")]
-use dioid_tensor::{Device, Tree, cuda};
+mod cuda;
 
-pub use self::domain::Domain;
-pub use self::overflow::Overflow;
-use crate::Semiring;
+use dioid_tensor::internal::{BatchContext, Batched, Dims, Layout, Planning, hooks, same_dtype};
+use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use dioid_tensor::{DType, Error, ErrorKind, Op, Result, Tensor, try_float};
+
+use crate::rules::{Domain, Selective};
+use crate::semiring::Semiring;
 
 impl Semiring {
+    /// Checks the dtypes and the components of two operands.
+    pub(crate) fn check_pair(&self, op: &str, a: &Tensor, b: &Tensor) -> Result<()> {
+        same_dtype(op, ("lhs", a.dtype()), ("rhs", b.dtype()))?;
+        self.check(op, "lhs", a)?;
+        self.check(op, "rhs", b)
+    }
+
     /// `x`, the argument `name` of `op`, unless it holds a value that is no element of the semiring.
     /// Its dtype and components were checked.
     #[doc(hidden)]
@@ -27,24 +33,35 @@ impl Semiring {
         }
     }
 
-    /// The `results` of a product of `factors`, unless they are integers that overflowed.
-    pub(crate) fn refuse_overflow<const N: usize>(
+    /// [`admit`](Self::admit) for two operands.
+    pub(crate) fn admit_pair(
         &self,
         op: &'static str,
-        (factors, elementwise): ([&Tensor; 2], bool),
-        mut results: [Tensor; N],
-    ) -> Result<[Tensor; N]> {
+        a: &Tensor,
+        b: &Tensor,
+    ) -> Result<[Tensor; 2]> {
+        Ok([self.admit(op, "lhs", a)?, self.admit(op, "rhs", b)?])
+    }
+
+    /// Makes the `results` of a product an error if they are integers that overflowed. The factors are
+    /// multiplied as matrices if `matrix_axes` is 2, and element by element if it is 0.
+    pub(crate) fn refuse_overflow(
+        &self,
+        op: &'static str,
+        factors: [&Tensor; 2],
+        matrix_axes: usize,
+        results: &mut [&mut Tensor],
+    ) -> Result<()> {
         if let Some(semiring) = self.rules().selective()
             && factors[0].dtype().is_integer()
             && !factors.iter().any(|factor| factor.is_empty())
         {
-            let check = Check::Overflow(Overflow { semiring, elementwise });
-            let verdict = self.guard(op, check, &factors)?;
-            for result in &mut results {
-                *result = after(result, &verdict)?;
+            let verdict = self.guard(op, Check::Overflow { semiring, matrix_axes }, &factors)?;
+            for result in results {
+                **result = after(result, &verdict)?;
             }
         }
-        Ok(results)
+        Ok(())
     }
 
     fn guard(&self, op: &'static str, check: Check, inputs: &[&Tensor]) -> Result<Tensor> {
@@ -61,9 +78,12 @@ impl Semiring {
 
 #[derive(Clone, Copy)]
 enum Check {
-    /// Of the argument with this name.
+    /// It holds the argument's name.
     Domain(Domain, &'static str),
-    Overflow(Overflow),
+    Overflow {
+        semiring: Selective,
+        matrix_axes: usize,
+    },
 }
 
 /// Fails if its check does, and otherwise gives a bool that means nothing.
@@ -91,10 +111,18 @@ impl Op for Guard {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let (x, steps) = (cx.input(0)?, self.steps.len());
         match self.check {
-            Check::Domain(domain, name) => domain.check(name, cx.input(0)?, self.steps.len())?,
-            Check::Overflow(overflow) => overflow.check(cx.inputs()?, self.steps.len())?,
-        }
+            Check::Domain(domain, name) => {
+                try_float!(x.dtype(), F => cpu::check_domain::<F>(domain, name, x, steps))
+            }
+            Check::Overflow { semiring, matrix_axes } if x.dtype() == DType::I32 => {
+                cpu::check_overflow::<i32>(semiring, cx.inputs()?, matrix_axes, steps)
+            }
+            Check::Overflow { semiring, matrix_axes } => {
+                cpu::check_overflow::<i64>(semiring, cx.inputs()?, matrix_axes, steps)
+            }
+        }?;
         cx.output::<bool>(0)?.fill(false);
         Ok(())
     }
@@ -106,63 +134,15 @@ impl Planning for Guard {
     }
 }
 
-#[cfg(feature = "cuda")]
-impl dioid_tensor::cuda::CudaOp for Guard {
-    /// The device only looks for suspect values. If it finds one, the host decides and words the error.
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        for x in cx.all_inputs() {
-            if cuda::any(x, |x| self.suspects(x))? {
-                let copies = cx.all_inputs().to_vec().to_device(&Device::CPU)?;
-                Tensor::apply(self.clone(), &copies.iter().collect::<Vec<_>>())?;
-                break;
-            }
-        }
-        cx.set_outputs(vec![cuda::zeroed_like(&cx.declared()[0], &self.steps)?])
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl Guard {
-    /// Bools, of which one is true if `x` may fail the check.
-    fn suspects(&self, x: &Tensor) -> Result<Tensor> {
-        let ranks = matches!(self.check, Check::Domain(Domain::Descending, _));
-        let axes = (0..x.rank()).filter(|&axis| !(ranks && axis == self.steps.len()));
-        match (axes.max_by_key(|&axis| x.shape()[axis]), self.check) {
-            (Some(axis), _) if x.len() > self.block && x.shape()[axis] > 1 => {
-                let (half, axis) = (x.shape()[axis] / 2, axis as isize);
-                let any = |part: Tensor| self.suspects(&part)?.max_all();
-                any(x.slice(axis, ..half)?)?.or(any(x.slice(axis, half..)?))
-            }
-            (_, Check::Domain(domain, _)) => domain.faults(x, self.steps.len()),
-            (_, Check::Overflow(overflow)) => overflow.large_values(x),
-        }
-    }
-}
-
-/// The view without the repeats of its broadcast axes.
-fn distinct(layout: &Layout) -> Layout {
-    let sizes = layout.shape().iter().zip(layout.strides());
-    let ranges = sizes.map(|(&size, &stride)| 0..if stride == 0 { 1 } else { size });
-    layout.block(&ranges.collect::<Vec<_>>())
-}
-
-/// The index of the element at a row-major `position`.
-fn unravel(mut position: usize, shape: &[usize]) -> Dims {
-    let mut index = Dims::from_slice(shape);
-    for slot in index.iter_mut().rev() {
-        (*slot, position) = (position % *slot, position / *slot);
-    }
-    index
-}
-
-/// A view of `x` that waits for a guard's `verdict`. A loop drops the operations that no result needs.
+/// A view of `x` that depends on a guard's `verdict`. Without it, a loop would drop the guard as an
+/// operation that no result needs.
 fn after(x: &Tensor, verdict: &Tensor) -> Result<Tensor> {
-    Tensor::apply(After, &[x, verdict])
+    Tensor::apply(AfterGuard, &[x, verdict])
 }
 
-struct After;
+struct AfterGuard;
 
-impl Op for After {
+impl Op for AfterGuard {
     hooks!(Planning);
 
     fn name(&self) -> &str {
@@ -186,12 +166,43 @@ impl Op for After {
     }
 }
 
-impl Planning for After {
+impl Planning for AfterGuard {
     fn view(&self, input: &Layout, _: &Layout) -> Option<Layout> {
         Some(input.clone())
     }
 
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         cx.apply_stacked(Self)
+    }
+}
+
+/// Takes one bool for each matrix of a closure, which is true if `node` lies on a cycle that gains. It
+/// fails if any is true, and otherwise gives them back.
+pub struct RefuseGain {
+    pub node: usize,
+}
+
+impl Op for RefuseGain {
+    hooks!(CudaOp);
+
+    fn name(&self) -> &str {
+        "closure"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        cx.output(cx.input(0)?.shape(), DType::Bool)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let gains = cx.input(0)?.values::<bool>()?;
+        if let Some(matrix) = gains.iter().position(|&gain| gain) {
+            let place =
+                if gains.len() > 1 { format!(" of matrix {matrix}") } else { String::new() };
+            let message =
+                format!("node {}{place} lies on a cycle that improves without end", self.node);
+            return Err(Error::new(ErrorKind::Value, "", message).with_index(self.node));
+        }
+        cx.output::<bool>(0)?.fill(false);
+        Ok(())
     }
 }

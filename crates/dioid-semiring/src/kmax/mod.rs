@@ -1,24 +1,19 @@
-//! The k best scores.
+//! The k-best semiring. An element is a descending list of scores, ⊕ keeps the best of two lists, and ⊗
+//! keeps the best sums of one score from each.
 
-mod kernel;
-
-use dioid_cpu::contract::for_products;
-use dioid_cpu::simd::Level;
+mod cpu;
 #[cfg(feature = "cuda")]
-use dioid_tensor::cuda;
-use dioid_tensor::internal::{
-    BatchContext, Batched, Dims, FloatElement, Matrices, Operands, Planning, ProductPlan, by_item,
-    hooks, write_wide,
-};
-use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{DType, Op, Result, Tensor, bail, try_float};
+mod cuda;
 
-use crate::gradients::{self, Backward, Wanted};
-use crate::guard::Domain;
-use crate::outputs::{Planes, check_witnesses};
-use crate::rules::{Constant, Rules};
+use dioid_tensor::internal::{Dims, ProductPlan};
+use dioid_tensor::op::ForwardContext;
+use dioid_tensor::{Axis, DType, Result, Tensor, bail, try_float};
 
-/// Its pairs of components still leave room in a witness for thousands of terms.
+use crate::op::{Product, ProductOp, Residual, Signature, Wanted};
+use crate::rules::{Constant, Domain, Rules, sum_by_product};
+use crate::wide;
+
+/// The most components. Their pairs still leave room in a witness for thousands of terms.
 const MOST: usize = 1 << 15;
 
 #[derive(Clone, Copy)]
@@ -27,18 +22,10 @@ pub struct KMax(usize);
 impl KMax {
     pub fn new(k: usize) -> Result<Self> {
         if !(1..=MOST).contains(&k) {
-            bail!(
-                Value,
-                "Semiring::kmax",
-                "k is {k}, but the number of components must be from 1 to {MOST}"
-            );
+            let op = "Semiring::kmax";
+            bail!(Value, op, "k is {k}, but the number of components must be from 1 to {MOST}");
         }
         Ok(Self(k))
-    }
-
-    /// The pairs of components `(p, q)` whose sum can be among the best, in order.
-    fn pairs(self) -> impl Iterator<Item = (usize, usize)> {
-        (0..self.0).flat_map(move |p| (0..self.0 / (p + 1)).map(move |q| (p, q)))
     }
 }
 
@@ -64,7 +51,18 @@ impl Rules for KMax {
     }
 
     fn matmul(&self, plan: &ProductPlan) -> Result<Tensor> {
-        Tensor::apply(*self, &[&plan.lhs, &plan.rhs])
+        ProductOp::new(*self).apply(plan)
+    }
+
+    fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
+        sum_by_product(self, x, axis)
+    }
+
+    /// Each pair of elements is a product of two 1 by 1 matrices.
+    fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        let batch = [self.0, a.len() / self.0, 1, 1];
+        let plan = ProductPlan::new("mul", &a.reshape(batch)?, &b.reshape(batch)?, 1)?;
+        self.matmul(&plan)?.reshape(a.shape())
     }
 
     fn read(&self, y: &Tensor) -> Result<Tensor> {
@@ -72,131 +70,25 @@ impl Rules for KMax {
     }
 }
 
-/// The extra output tells what each score was made from, as `term · P + pair` for one of the `P`
-/// pairs of components, or is -1 if the score is not finite.
-impl Op for KMax {
-    hooks!(Planning, CudaOp);
-
-    fn name(&self) -> &str {
-        "kmax_matmul"
-    }
-
-    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        let [a, b] = cx.inputs()?;
-        let shape = ProductPlan::folded_shape(a.shape(), b.shape());
-        check_witnesses(a.shape(), &shape, self.pairs().count())?;
-        cx.output(&shape, a.dtype())?;
-        cx.extra(&shape, DType::I32)
+/// The residual tells what each score was made from, as `term · P + pair` for one of the `P`
+/// [pairs](cpu::pairs) of components. It is -1 if the score is not finite.
+impl Product for KMax {
+    fn signature(&self) -> Signature {
+        let names = ["kmax_matmul", "kmax_matmul_backward"];
+        let residual = Residual::Witnesses(cpu::pairs(self.0).count());
+        Signature { names, leading: 1, residual, ..Default::default() }
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let dtype = cx.input(0)?.dtype();
-        try_float!(dtype, F => self.product::<F>(cx))
-    }
-
-    fn save(&self, _: &mut SaveContext<'_>) {}
-
-    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
-        gradients::backward(cx, &[cx.cotangent(0)?, cx.extra(0)?], KMaxGradient)
-    }
-}
-
-impl Planning for KMax {
-    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
-        crate::batch::product(cx, 1, *self)
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for KMax {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        crate::cuda::winners::kmax(self.pairs().count(), cx)
-    }
-}
-
-type Outputs<'a, T> = (Planes<'a, T>, Option<Planes<'a, i32>>);
-
-impl KMax {
-    fn product<F: FloatElement>(self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let Operands { lhs, rhs, count, size: [m, k, n] } = Operands::<F>::new(cx)?;
-        let (components, batch, level) = (self.0, count / self.0, Level::current());
-        let witnesses = cx.extra::<i32>(0)?.map(|out| Planes::new(by_item(out, count), components));
-        write_wide(cx.output::<F>(0)?, |y| {
-            let (out, size) = (
-                (Planes::new(by_item(y, count), components), witnesses),
-                [m, k.saturating_mul(4 * components), n],
-            );
-            Ok(for_products(batch, size, out, |items, (mut y, mut witnesses), threads| {
-                if items.is_empty() {
-                    return Ok(());
-                }
-                let mut packed = kernel::Factors::new(level, components, [m, k, n])?;
-                items.enumerate().try_for_each(|(slot, item)| {
-                    packed.poison.fill(Default::default());
-                    for component in 0..components {
-                        packed.take::<F>(
-                            component,
-                            lhs.get(component * batch + item),
-                            rhs.get(component * batch + item),
-                        )?;
-                    }
-                    packed.product(
-                        (y.item(slot, m, n), witnesses.as_mut().map(|all| all.item(slot, m, n))),
-                        threads,
-                    )
-                })
-            })?)
-        })
-    }
-}
-
-/// Takes the cotangent and the witnesses.
-#[derive(Clone, Copy)]
-struct KMaxGradient;
-
-impl Backward for KMaxGradient {
-    const NAME: &str = "kmax_matmul_backward";
-    const LEADING: usize = 1;
-
-    fn run<F: FloatElement>(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let (g, witnesses) =
-            (Matrices::<F>::new(cx.input(0)?)?, Matrices::<i32>::new(cx.input(1)?)?);
-        let (components, [m, k, n]) = (cx.input(0)?.shape()[0], wanted.size());
-        let (batch, pairs) = (g.count() / components, Vec::from_iter(KMax(components).pairs()));
-        wanted.write::<F>(cx, g.count(), |(da, db)| {
-            let out = (
-                da.map(|da| Planes::new(da, components)),
-                db.map(|db| Planes::new(db, components)),
-            );
-            Ok(for_products(batch, [m, 64 * components, n], out, |items, (mut da, mut db), _| {
-                for ((slot, item), rank) in
-                    items.enumerate().flat_map(|item| (0..components).map(move |rank| (item, rank)))
-                {
-                    let (g, witnesses) =
-                        (g.get(rank * batch + item), witnesses.get(rank * batch + item));
-                    for (i, j) in (0..m).flat_map(|i| (0..n).map(move |j| (i, j))) {
-                        let Ok(source) = usize::try_from(witnesses.get(i, j)) else { continue };
-                        let (term, (p, q)) = (source / pairs.len(), pairs[source % pairs.len()]);
-                        da.iter_mut()
-                            .for_each(|da| da.0[p].row(slot)[i * k + term] += g.get(i, j).widen());
-                        db.iter_mut()
-                            .for_each(|db| db.0[q].row(slot)[term * n + j] += g.get(i, j).widen());
-                    }
-                }
-                Ok(())
-            })?)
+        let witnesses = cx.extra(0)?;
+        try_float!(cx.input(0)?.dtype(), F => {
+            wide::forward::<F, _>(cx, witnesses, &|both, y, out| cpu::product(self.0, both, y, out))
         })
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda(&self, inputs: &[Tensor], terms: usize, sides: &[usize]) -> Result<Vec<Tensor>> {
-        let pairs = KMax(inputs[0].shape()[0]).pairs().count();
-        crate::cuda::winners::gradients(
-            crate::selective::Selective::MaxPlus,
-            Some(pairs),
-            inputs,
-            terms,
-            sides,
-        )
+    fn gradients(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()> {
+        try_float!(wanted.dtype, F => {
+            wanted.run::<F, _>(cx, &|saved, out| cpu::gradients(self.0, saved, out))
+        })
     }
 }

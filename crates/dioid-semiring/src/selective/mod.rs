@@ -1,25 +1,18 @@
 //! The semirings whose ⊕ picks a term: max-plus, min-plus, max-times and max-min.
+//!
+//! The forward pass notes each result's winning term, which is called its *witness*. The backward pass
+//! then sends each cotangent to the two factors of that term, and needs no product of its own.
 
-mod gradient;
-mod integer;
-mod product;
+pub mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 
 use dioid_tensor::internal::ProductPlan;
-use dioid_tensor::{Axis, DType, Result, Tensor};
+use dioid_tensor::op::ForwardContext;
+use dioid_tensor::{Axis, DType, Result, Tensor, try_float};
 
-pub use self::gradient::SelectiveGradient;
-use self::product::SelectiveProduct;
-use crate::Argmax;
-use crate::guard::Domain;
-use crate::rules::{Constant, Rules, absorbing_sum};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Selective {
-    MaxPlus,
-    MinPlus,
-    MaxTimes,
-    MaxMin,
-}
+use crate::op::{Product, ProductOp, Residual, Signature, Wanted};
+use crate::rules::{Constant, Domain, Rules, Selective, absorbing_sum};
 
 impl Rules for Selective {
     fn name(&self) -> &str {
@@ -41,7 +34,7 @@ impl Rules for Selective {
     }
 
     fn matmul(&self, plan: &ProductPlan) -> Result<Tensor> {
-        Tensor::apply(SelectiveProduct { semiring: *self, argmax: false }, &[&plan.lhs, &plan.rhs])
+        ProductOp::new(SelectiveProduct { semiring: *self, argmax: false }).apply(plan)
     }
 
     fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {
@@ -58,11 +51,14 @@ impl Rules for Selective {
 
     fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         match self {
-            _ if a.dtype().is_integer() => integer::mul(a, b, &self.zero_like(a)?),
+            _ if a.dtype().is_integer() => {
+                let zero = &self.zero_like(a)?;
+                a.eq(zero)?.or(b.eq(zero))?.select(zero, a + b)
+            }
             Self::MaxPlus | Self::MinPlus => absorbing_sum(a, b, self.zero()),
             Self::MaxMin => self.gate(a.minimum(b)?),
             Self::MaxTimes => {
-                // Factors are masked, and not the product, or an infinite one would meet a gradient of 0.
+                // The factors are masked. Were the product, an infinite factor would meet a gradient of 0.
                 let product = (a.detach() * b.detach())?;
                 let live = product.is_finite()?.and(product.ne(0))?;
                 let absorbed = a.eq(0)?.and(b.eq(b))?.or(b.eq(0)?.and(a.eq(a)))?;
@@ -102,13 +98,15 @@ impl Selective {
         live?.select(&y, y.detach())
     }
 
-    pub fn matmul_argmax(self, lhs: &Tensor, rhs: &Tensor) -> Result<Argmax> {
-        let mut outputs =
-            Tensor::apply_many(SelectiveProduct { semiring: self, argmax: true }, &[lhs, rhs])?;
-        Ok(Argmax { indices: outputs.swap_remove(1), values: outputs.swap_remove(0) })
+    /// The product and its witnesses.
+    pub fn matmul_argmax(self, lhs: &Tensor, rhs: &Tensor) -> Result<[Tensor; 2]> {
+        let op = ProductOp::new(SelectiveProduct { semiring: self, argmax: true });
+        let mut outputs = Tensor::apply_many(op, &[lhs, rhs])?;
+        Ok([outputs.remove(0), outputs.remove(0)])
     }
 
-    pub fn sum_argmax(self, x: &Tensor, axis: Axis) -> Result<Argmax> {
+    /// The sum and its witnesses.
+    pub fn sum_argmax(self, x: &Tensor, axis: Axis) -> Result<[Tensor; 2]> {
         let values = self.sum(x, axis)?;
         let first = match self {
             _ if x.is_empty() => values.to_dtype(DType::I64)?,
@@ -116,6 +114,41 @@ impl Selective {
             _ => x.argmax(axis)?,
         };
         let argmax = values.eq(self.zero_like(x))?.or(values.is_nan())?.select(-1, first)?;
-        Ok(Argmax { values, indices: argmax })
+        Ok([values, argmax])
+    }
+}
+
+/// Gives the product, and its witnesses if `argmax`. The residual holds the witnesses too, as i32 and
+/// with -1 wherever no gradient passes.
+pub struct SelectiveProduct {
+    pub semiring: Selective,
+    pub argmax: bool,
+}
+
+impl Product for SelectiveProduct {
+    fn signature(&self) -> Signature {
+        let names = ["max_plus_matmul", "min_plus_matmul", "max_times_matmul", "max_min_matmul"];
+        Signature {
+            names: [names[self.semiring as usize], "selective_matmul_backward"],
+            leading: 0,
+            argmax: self.argmax,
+            residual: Residual::Witnesses(1),
+            keeps_operands: matches!(self.semiring, Selective::MaxTimes | Selective::MaxMin),
+        }
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let (semiring, argmax) = (self.semiring, self.argmax.then(|| cx.output(1)).transpose()?);
+        match cx.input(0)?.dtype() {
+            DType::I32 => cpu::integer::product::<i32>(semiring, cx, argmax),
+            DType::I64 => cpu::integer::product::<i64>(semiring, cx, argmax),
+            dtype => try_float!(dtype, F => cpu::forward::product::<F>(semiring, cx, argmax)),
+        }
+    }
+
+    fn gradients(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()> {
+        try_float!(wanted.dtype, F => {
+            wanted.run::<F, _>(cx, &|saved, out| cpu::backward::gradients(self.semiring, saved, out))
+        })
     }
 }

@@ -1,0 +1,74 @@
+//! Batches of log products. Tiny ones run one to a SIMD lane, and the others one after another.
+
+mod backward;
+mod forward;
+mod lanes;
+
+use std::ops::Range;
+
+use dioid_cpu::contract::{for_products, lane_groups};
+use dioid_cpu::matrix::MatMut;
+use dioid_cpu::memory::Result;
+use dioid_cpu::simd::Level;
+
+pub use self::forward::{EXACT_WORK, Shifted};
+use self::lanes::LogLanes;
+use crate::op::{Gradients, Saved, gradients_of};
+use crate::wide::{Wide, WideOperands};
+
+/// Writes the products to `y`, and their sums of shifted exponentials to `sums`.
+pub fn product<T: Wide>(
+    operands: WideOperands<'_, T>,
+    y: MatMut<'_, T>,
+    sums: Option<MatMut<'_, T>>,
+) -> Result<()> {
+    let WideOperands { lhs, rhs, count, size: size @ [m, _, n] } = operands;
+    for_products(count, size, (y, sums), |items, (mut y, mut sums), threads| {
+        let mut lanes = LogLanes::new(operands)?;
+        for (slots, items) in lane_groups::<T>(Level::current(), items) {
+            let mut unfinished = u64::MAX;
+            if let Some(lanes) = &mut lanes {
+                let sums = sums.as_mut().map(|sums| sums.row_block(slots.clone()));
+                unfinished = lanes.forward(items.clone(), y.row_block(slots.clone()), sums)?;
+            }
+            for (slot, item) in selected(unfinished, slots, items) {
+                let (a, b) = (lhs.item(item), rhs.item(item));
+                let sums = sums.as_mut().map(|sums| sums.item(slot, m, n));
+                Shifted::new(&a, &b, threads)?.forward(y.item(slot, m, n), sums)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+pub fn gradients<T: Wide>(saved: &Saved<'_, T, T>, out: Gradients<'_, T>) -> Result<()> {
+    let operands = saved.operands.expect("a log product keeps its operands");
+    let WideOperands { lhs, rhs, count, size } = operands;
+    for_products(count, size, out, |items, mut out, threads| {
+        let mut lanes = LogLanes::new(operands)?;
+        for (slots, items) in lane_groups::<T>(Level::current(), items) {
+            let mut unfinished = u64::MAX;
+            if let Some(lanes) = &mut lanes {
+                let da = out.0.as_mut().map(|all| all.row_block(slots.clone()));
+                let db = out.1.as_mut().map(|all| all.row_block(slots.clone()));
+                unfinished = lanes.backward(saved, items.clone(), (da, db))?;
+            }
+            for (slot, item) in selected(unfinished, slots, items) {
+                let (a, b, g) = (lhs.item(item), rhs.item(item), saved.cotangent.item(item));
+                let out = gradients_of(&mut out, slot, size);
+                Shifted::new(&a, &b, threads)?.backward(&g, saved.residual.get(item), out)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// The products of one vector's worth whose bit in `lanes` is set.
+fn selected(
+    lanes: u64,
+    slots: Range<usize>,
+    items: Range<usize>,
+) -> impl Iterator<Item = (usize, usize)> {
+    let first = slots.start;
+    slots.zip(items).filter(move |(slot, _)| (lanes >> (slot - first)) & 1 == 1)
+}
