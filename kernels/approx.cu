@@ -1,5 +1,5 @@
 // PTX: crates/dioid-approx/ptx
-// Approximate multipliers. `dioid-approx/src/cpu` explains each one, and `dioid-approx/src/cuda` fills the structs.
+// Approximate multipliers. `dioid-approx/src/cpu` explains each one, and `dioid-approx/src/cuda.rs` fills the structs.
 // Both operands of a sum are [groups, lines, terms], the activation first.
 #include "map.cuh"
 #include "tile.cuh"

@@ -4,7 +4,8 @@ use std::io::{Read, Write};
 
 use dioid_tensor::{Result, bail};
 
-use crate::{Multiplier, Table8};
+use crate::multiplier::Multiplier;
+use crate::table8::Table8;
 
 const TFAPPROX_BYTES: usize = 2 << 16;
 
@@ -71,21 +72,13 @@ impl Multiplier {
         let bytes = read(OP, file)?;
         let Some(side) = (1..=7).map(|m| 1usize << m).find(|side| side * side == bytes.len())
         else {
-            bail!(
-                File,
-                OP,
-                "the file's length is {}, but must be a power of 4 from 4 to 16384",
-                length(&bytes)
-            );
+            let len = length(&bytes);
+            bail!(File, OP, "the file's length is {len}, but must be a power of 4 from 4 to 16384");
         };
         if let Some(at) = bytes.iter().position(|&byte| usize::from(byte & 127) >= side) {
             let (byte, len) = (bytes[at], bytes.len());
-            bail!(
-                File,
-                OP,
-                "byte {at} is {byte}, whose fraction {} must be below {side} in a file of {len} bytes",
-                byte & 127
-            );
+            let rule = format!("must be below {side} in a file of {len} bytes");
+            bail!(File, OP, "byte {at} is {byte}, whose fraction {} {rule}", byte & 127);
         }
         let entries: Vec<_> = bytes.iter().map(|&byte| decode(byte, side)).collect();
         Self::of_entries(OP, side, &entries)
@@ -116,14 +109,10 @@ impl Multiplier {
             let (carry, significand) = if entry < 2.0 { (0, entry) } else { (128, entry / 2.0) };
             let byte = carry | (((significand - 1.0) * side as f32) as u8).min(side as u8 - 1);
             if decode(byte, side) != entry {
-                bail!(
-                    Value,
-                    OP,
-                    "table[{}, {}] is {entry}, but the format holds only numbers of {} bits from 1 to below 4",
-                    at / side,
-                    at % side,
-                    side.ilog2() + 1
-                );
+                let (i, j, bits) = (at / side, at % side, side.ilog2() + 1);
+                let rule =
+                    format!("the format holds only numbers of {bits} bits from 1 to below 4");
+                bail!(Value, OP, "table[{i}, {j}] is {entry}, but {rule}");
             }
             Ok(byte)
         };

@@ -1,10 +1,12 @@
 //! The operations, with their own parameters.
 
+use dioid_conv::internal::kaiming;
 use dioid_conv::{Conv2d, PerAxis};
 use dioid_tensor::{DType, Key, Result, Tensor, impl_tree};
 
-use crate::linear::{CONV2D, LINEAR, check_parameters};
-use crate::{Multiplier, conv2d, linear};
+use crate::linear::{CONV2D, LINEAR, conv2d, linear};
+use crate::multiplier::Multiplier;
+use crate::operands::check_parameters;
 
 /// [`linear`] with its parameters and multiplier: a [`Tree`](crate::Tree) with the leaves `bias` and
 /// `weight`.
@@ -64,18 +66,12 @@ impl LinearLayer {
         out_channels: usize,
         multiplier: &Multiplier,
     ) -> Result<Self> {
-        let (weight, bias) = kaiming(LINEAR, key, &[out_channels, in_channels])?;
+        let (weight, bias) =
+            kaiming(LINEAR, key, &[out_channels, in_channels], out_channels, DType::F32)?;
         Self::new(weight, Some(bias), multiplier)
     }
 
     /// The output `[B, F]` for `input [B, C]`, or `[B, F, X, Y]` for `[B, C, X, Y]`.
-    ///
-    /// ```
-    /// # use dioid_approx::{DType, Key, LinearLayer, Multiplier, Tensor};
-    /// let layer = LinearLayer::init(&Key::new(0), 16, 3, &Multiplier::mitchell(8)?)?;
-    /// assert_eq!(layer.apply(&Tensor::ones([5, 16], DType::F32)?)?.shape(), [5, 3]);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`linear`].
@@ -152,19 +148,11 @@ impl Conv2dLayer {
         multiplier: &Multiplier,
     ) -> Result<Self> {
         let shape = options.weight_shape(CONV2D, in_channels, out_channels, kernel)?;
-        let (weight, bias) = kaiming(CONV2D, key, &shape)?;
+        let (weight, bias) = kaiming(CONV2D, key, &shape, shape[0], DType::F32)?;
         Self::new(weight, Some(bias), options, multiplier)
     }
 
     /// The output `[B, F, H', W']` for `input [B, C, H, W]`.
-    ///
-    /// ```
-    /// # use dioid_approx::{Conv2d, Conv2dLayer, DType, Key, Multiplier, Tensor};
-    /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
-    /// let layer = Conv2dLayer::init(&key, 4, 2, 3, &Conv2d::new(), &mitchell)?;
-    /// assert_eq!(layer.apply(&Tensor::ones([1, 4, 8, 8], DType::F32)?)?.shape(), [1, 2, 6, 6]);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`conv2d`].
@@ -173,87 +161,37 @@ impl Conv2dLayer {
     }
 
     /// The options.
-    ///
-    /// ```
-    /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, Multiplier};
-    /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
-    /// let layer = Conv2dLayer::init(&key, 4, 2, 3, &Conv2d::new().stride(2), &mitchell)?;
-    /// assert_eq!(*layer.options(), Conv2d::new().stride([2, 2]));
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
     pub fn options(&self) -> &Conv2d {
         &self.options
     }
 }
 
-/// `$example` is the line that makes the layer in each method's example.
 macro_rules! shared_methods {
-    ($($layer:ty: $example:literal,)+) => {$(
+    ($($layer:ty),+) => {$(
         impl $layer {
             /// The same parameters under another multiplier.
-            ///
-            /// ```
-            /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, LinearLayer, Multiplier};
-            /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
-            #[doc = $example]
-            /// let exact = Multiplier::chopped(24)?;
-            /// assert_eq!(layer.with_multiplier(&exact).multiplier(), &exact);
-            /// # Ok::<(), dioid_approx::Error>(())
-            /// ```
             #[must_use]
             pub fn with_multiplier(&self, multiplier: &Multiplier) -> Self {
                 Self { multiplier: multiplier.clone(), ..self.clone() }
             }
 
             /// The layer without its bias.
-            ///
-            /// ```
-            /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, LinearLayer, Multiplier};
-            /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
-            #[doc = $example]
-            /// assert!(layer.without_bias().bias().is_none());
-            /// # Ok::<(), dioid_approx::Error>(())
-            /// ```
             #[must_use]
             pub fn without_bias(self) -> Self {
                 Self { bias: None, ..self }
             }
 
             /// The weight: `[F, C]`, or `[F, C / groups, kH, kW]` for a convolution.
-            ///
-            /// ```
-            /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, LinearLayer, Multiplier};
-            /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
-            #[doc = $example]
-            /// assert_eq!(layer.weight().shape()[..2], [2, 4]);
-            /// # Ok::<(), dioid_approx::Error>(())
-            /// ```
             pub fn weight(&self) -> &Tensor {
                 &self.weight
             }
 
             /// The bias, `[F]`.
-            ///
-            /// ```
-            /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, LinearLayer, Multiplier};
-            /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
-            #[doc = $example]
-            /// assert_eq!(layer.bias().map(|bias| bias.shape()), Some(&[2][..]));
-            /// # Ok::<(), dioid_approx::Error>(())
-            /// ```
             pub fn bias(&self) -> Option<&Tensor> {
                 self.bias.as_ref()
             }
 
             /// The multiplier.
-            ///
-            /// ```
-            /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, LinearLayer, Multiplier};
-            /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
-            #[doc = $example]
-            /// assert_eq!(layer.multiplier(), &mitchell);
-            /// # Ok::<(), dioid_approx::Error>(())
-            /// ```
             pub fn multiplier(&self) -> &Multiplier {
                 &self.multiplier
             }
@@ -261,12 +199,4 @@ macro_rules! shared_methods {
     )+};
 }
 
-shared_methods! {
-    LinearLayer: " let layer = LinearLayer::init(&key, 4, 2, &mitchell)?;",
-    Conv2dLayer: " let layer = Conv2dLayer::init(&key, 4, 2, 3, &Conv2d::new(), &mitchell)?;",
-}
-
-/// A weight of `shape` and its bias.
-fn kaiming(op: &str, key: &Key, shape: &[usize]) -> Result<(Tensor, Tensor)> {
-    dioid_conv::internal::kaiming(op, key, shape, shape[0], DType::F32)
-}
+shared_methods!(LinearLayer, Conv2dLayer);

@@ -26,15 +26,19 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "cuda")]
+mod copies;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod files;
 mod layer;
 mod linear;
+mod matmul8;
 mod metrics;
 mod multiplier;
 mod multiply;
+mod operands;
 mod quantiser;
 mod table8;
 
@@ -50,8 +54,9 @@ pub use dioid_tensor::{
 pub use dioid_tensor::{bf16, f16};
 pub use layer::{Conv2dLayer, LinearLayer};
 pub use linear::{conv2d, linear};
+pub use matmul8::matmul8;
 pub use metrics::Metrics;
 pub use multiplier::Multiplier;
 pub use multiply::multiply;
 pub use quantiser::Quantiser;
-pub use table8::{Table8, matmul8};
+pub use table8::Table8;

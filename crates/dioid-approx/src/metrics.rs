@@ -2,8 +2,8 @@
 
 use dioid_tensor::Result;
 
-use crate::multiplier::significands;
-use crate::{Multiplier, Table8};
+use crate::multiplier::{Kind, Multiplier, significands};
+use crate::table8::Table8;
 
 /// Statistics of `E`, the approximate product less the exact one, over all pairs of operands.
 ///
@@ -64,8 +64,8 @@ impl Multiplier {
     /// # Errors
     /// If `frac_bits` is above 12.
     pub fn metrics(&self) -> Result<Metrics> {
-        if let Some(circuit) = self.circuit() {
-            return Ok(circuit.metrics());
+        if let Kind::Quantised { table, .. } = self.kind() {
+            return Ok(table.metrics());
         }
         let (side, entries) = self.entries("Multiplier::metrics")?;
         let all = significands(side.ilog2() + 1);

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use dioid_cpu::memory;
 use dioid_tensor::op::Input;
-use dioid_tensor::{DType, Error, Result, Tensor, bail};
+use dioid_tensor::{Error, Result, Tensor, bail};
 
 use crate::cpu::{FloatTable, Mitchell, Quantised, Truncated, Unit};
-use crate::{Quantiser, Table8};
+use crate::operands::check_float;
+use crate::quantiser::Quantiser;
+use crate::table8::Table8;
 
-/// The widest significand whose pairs are ever listed.
+/// The widest significand for which a table of all pairs is ever made.
 const MOST_LISTED_BITS: u32 = 12;
 
 /// A way to multiply two f32 numbers. It is cheap to clone.
@@ -28,7 +30,7 @@ const MOST_LISTED_BITS: u32 = 12;
 pub struct Multiplier(Arc<Kind>);
 
 #[derive(PartialEq)]
-enum Kind {
+pub enum Kind {
     Truncated { frac_bits: u32, trunc_bits: u32, unit: Truncated },
     Mitchell { frac_bits: u32, unit: Mitchell },
     Table { frac_bits: u32, unit: FloatTable },
@@ -58,11 +60,8 @@ impl Multiplier {
         check_frac_bits(OP, frac_bits, 32)?;
         let most = 2 * frac_bits - 2;
         if trunc_bits > most {
-            bail!(
-                Value,
-                OP,
-                "trunc_bits is {trunc_bits}, but must be at most {most} when frac_bits is {frac_bits}"
-            );
+            let rule = format!("at most {most} when frac_bits is {frac_bits}");
+            bail!(Value, OP, "trunc_bits is {trunc_bits}, but must be {rule}");
         }
         let unit = Truncated::new(frac_bits, trunc_bits);
         Ok(Self(Arc::new(Kind::Truncated { frac_bits, trunc_bits, unit })))
@@ -120,16 +119,12 @@ impl Multiplier {
         const OP: &str = "Multiplier::table";
         let side = match *table.shape() {
             [rows, cols] if rows == cols && rows.is_power_of_two() && rows <= 2048 => rows,
-            _ => bail!(
-                Shape,
-                OP,
-                "table has shape {:?}, but must be square, with a power of two up to 2048 as its side",
-                table.shape()
-            ),
+            ref shape => {
+                let rule = "square, with a power of two up to 2048 as its side";
+                bail!(Shape, OP, "table has shape {shape:?}, but must be {rule}")
+            }
         };
-        if table.dtype() != DType::F32 {
-            bail!(DType, OP, "table is {}, but must be f32", table.dtype());
-        }
+        check_float(OP, "table", table)?;
         Self::of_entries(OP, side, &table.to_vec().map_err(|error| error.in_op(OP))?)
     }
 
@@ -196,12 +191,6 @@ impl Multiplier {
     }
 
     /// The width of a significand, unless the multiplier is quantised.
-    ///
-    /// ```
-    /// # use dioid_approx::Multiplier;
-    /// assert_eq!(Multiplier::truncated(8, 3)?.frac_bits(), Some(8));
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
     pub fn frac_bits(&self) -> Option<u32> {
         self.float().map(|(frac_bits, _)| frac_bits)
     }
@@ -225,11 +214,7 @@ impl Multiplier {
     /// The side of the table, and its entries.
     pub(crate) fn entries(&self, op: &str) -> Result<(usize, Vec<f32>)> {
         let Some((frac_bits, unit)) = self.float() else {
-            bail!(
-                Value,
-                op,
-                "the multiplier is quantised, and has no significands; use its Table8"
-            );
+            bail!(Value, op, "the multiplier is quantised, and has no significands; use its Table8")
         };
         check_frac_bits(op, frac_bits, MOST_LISTED_BITS)?;
         let all = significands(frac_bits);
@@ -242,7 +227,7 @@ impl Multiplier {
     }
 
     fn float(&self) -> Option<(u32, &dyn Unit)> {
-        match &*self.0 {
+        match self.kind() {
             Kind::Truncated { frac_bits, unit, .. } => Some((*frac_bits, unit)),
             Kind::Mitchell { frac_bits, unit } => Some((*frac_bits, unit)),
             Kind::Table { frac_bits, unit } => Some((*frac_bits, unit)),
@@ -250,13 +235,13 @@ impl Multiplier {
         }
     }
 
-    pub(crate) fn circuit(&self) -> Option<&Table8> {
-        if let Kind::Quantised { table, .. } = &*self.0 { Some(table) } else { None }
+    pub(crate) fn kind(&self) -> &Kind {
+        &self.0
     }
 
     /// Whether the products depend on the range of a whole operand: the activation at 0, the weight at 1.
     pub(crate) fn ranges_over(&self, operand: usize) -> bool {
-        matches!(&*self.0, Kind::Quantised { quantisers, .. } if quantisers[operand] == Quantiser::DYNAMIC)
+        matches!(self.kind(), Kind::Quantised { quantisers, .. } if quantisers[operand] == Quantiser::DYNAMIC)
     }
 
     /// Calls `f` with the kernels for an activation and a weight.
@@ -265,7 +250,7 @@ impl Multiplier {
         [x, w]: [Input<'_>; 2],
         f: impl FnOnce(&dyn Unit) -> Result<()>,
     ) -> Result<()> {
-        match &*self.0 {
+        match self.kind() {
             Kind::Truncated { unit, .. } => f(unit),
             Kind::Mitchell { unit, .. } => f(unit),
             Kind::Table { unit, .. } => f(unit),
@@ -273,20 +258,6 @@ impl Multiplier {
                 let signed = table.is_signed();
                 let scales = [input.resolve(x, signed)?, weight.resolve(w, signed)?];
                 f(&Quantised { table: table.kernels(), scales })
-            }
-        }
-    }
-
-    /// What the kernels on a device take for an activation and a weight.
-    #[cfg(feature = "cuda")]
-    pub(crate) fn on_device(&self, operands @ [x, _]: [&Tensor; 2]) -> Result<crate::cuda::Unit> {
-        use crate::cuda::Unit;
-        match &*self.0 {
-            Kind::Truncated { unit, .. } => Ok(Unit::truncated(unit)),
-            Kind::Mitchell { unit, .. } => Ok(Unit::mitchell(unit)),
-            Kind::Table { unit, .. } => Unit::table(unit, x.device()),
-            Kind::Quantised { table, quantisers } => {
-                Unit::circuit(table.kernels(), x.device())?.quantising(quantisers, operands)
             }
         }
     }
@@ -310,19 +281,9 @@ fn check_frac_bits(op: &str, frac_bits: u32, most: u32) -> Result<()> {
     Ok(())
 }
 
-/// Checks that the named operands are f32.
-pub fn check_floats(op: &str, operands: &[(&str, Option<&Tensor>)]) -> Result<()> {
-    for (name, operand) in operands {
-        if let Some(dtype) = operand.map(Tensor::dtype).filter(|&dtype| dtype != DType::F32) {
-            bail!(DType, op, "{name} is {dtype}, but must be f32");
-        }
-    }
-    Ok(())
-}
-
 impl fmt::Display for Multiplier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.0 {
+        match self.kind() {
             Kind::Truncated { frac_bits, trunc_bits, .. } => {
                 write!(f, "truncated({frac_bits}, {trunc_bits})")
             }

@@ -12,10 +12,10 @@ use crate::cpu::Scale;
 /// `x / scale` is rounded, ties to even, the zero point is added, and the sum is clamped to 8 bits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[doc(alias = "Quantizer")]
-pub struct Quantiser(Kind);
+pub struct Quantiser(ScaleSource);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
+enum ScaleSource {
     Fixed { scale: f32, zero_point: i32 },
     Range([f32; 2]),
     Dynamic,
@@ -24,7 +24,7 @@ enum Kind {
 impl Quantiser {
     /// The [`range`](Self::range) of the operand's finite values, anew in each call. So a sample's
     /// result depends on the rest of its batch.
-    pub const DYNAMIC: Self = Self(Kind::Dynamic);
+    pub const DYNAMIC: Self = Self(ScaleSource::Dynamic);
 
     /// Code `q` stands for `scale · (q - zero_point)`.
     ///
@@ -44,11 +44,11 @@ impl Quantiser {
         if !(scale.is_normal() && scale > 0.0) {
             bail!(Value, "Quantiser::new", "scale is {scale}, but must be positive and normal");
         }
-        Ok(Self(Kind::Fixed { scale, zero_point }))
+        Ok(Self(ScaleSource::Fixed { scale, zero_point }))
     }
 
     /// The codes that cover `min` to `max`, and 0. An unsigned circuit spreads them over 0 to 255. A
-    /// signed one has zero point 0, and gives the larger size code 127.
+    /// signed one has zero point 0, and gives the larger magnitude the code 127.
     ///
     /// ```
     /// # use dioid_approx::{Multiplier, Quantiser, Table8, Tensor, multiply};
@@ -64,23 +64,22 @@ impl Quantiser {
     /// Unless both are finite, and `min <= max`.
     pub fn range(min: f32, max: f32) -> Result<Self> {
         if !(min.is_finite() && max.is_finite() && min <= max) {
-            bail!(
-                Value,
-                "Quantiser::range",
-                "min is {min} and max is {max}, but they must be finite and in order"
-            );
+            let op = "Quantiser::range";
+            bail!(Value, op, "min is {min} and max is {max}, but they must be finite and in order");
         }
-        Ok(Self(Kind::Range([min, max])))
+        Ok(Self(ScaleSource::Range([min, max])))
     }
 
     pub(crate) fn check(self, op: &str, name: &str, signed: bool) -> Result<()> {
         let [least, most] = Scale::limits(signed);
         match self.0 {
-            Kind::Fixed { zero_point, .. } if !(least..=most).contains(&zero_point) => bail!(
-                Value,
-                op,
-                "the {name}'s zero_point is {zero_point}, but this table's codes are {least} to {most}"
-            ),
+            ScaleSource::Fixed { zero_point, .. } if !(least..=most).contains(&zero_point) => {
+                bail!(
+                    Value,
+                    op,
+                    "the {name}'s zero_point is {zero_point}, but this table's codes are {least} to {most}"
+                )
+            }
             _ => Ok(()),
         }
     }
@@ -88,9 +87,9 @@ impl Quantiser {
     /// The scale, unless it depends on the operand.
     pub(crate) fn fixed(self, signed: bool) -> Option<Scale> {
         match self.0 {
-            Kind::Fixed { scale, zero_point } => Some(Scale { scale, zero_point, signed }),
-            Kind::Range(range) => Some(covering(range, signed)),
-            Kind::Dynamic => None,
+            ScaleSource::Fixed { scale, zero_point } => Some(Scale { scale, zero_point, signed }),
+            ScaleSource::Range(range) => Some(covering(range, signed)),
+            ScaleSource::Dynamic => None,
         }
     }
 
@@ -112,15 +111,17 @@ fn covering([min, max]: [f32; 2], signed: bool) -> Scale {
 fn finite_range(operand: Input<'_>) -> Result<[f32; 2]> {
     operand.check_readable()?;
     let (reader, len) = (Reader::<f32>::new(operand)?, operand.layout().len());
-    let (mut cursor, mut sizes) = (reader.cursor(), [0; 2]);
+    let (mut cursor, mut magnitudes) = (reader.cursor(), [0; 2]);
     for start in (0..len).step_by(CHUNK) {
         let values = cursor.chunk(start, CHUNK.min(len - start));
         // Floats of one sign are ordered as their bits are, and maxima of integers vectorise.
-        sizes =
-            dispatch!(Level::current(), |_isa| values.iter().fold(sizes, |[low, high], value| {
+        magnitudes = dispatch!(Level::current(), |_isa| values.iter().fold(
+            magnitudes,
+            |[low, high], value| {
                 let bits = if value.is_finite() { value.to_bits() as i32 } else { 0 };
                 [low.max(bits ^ i32::MIN), high.max(bits)]
-            }));
+            }
+        ));
     }
-    Ok([-f32::from_bits(sizes[0] as u32), f32::from_bits(sizes[1] as u32)])
+    Ok([-f32::from_bits(magnitudes[0] as u32), f32::from_bits(magnitudes[1] as u32)])
 }

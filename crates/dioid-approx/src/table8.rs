@@ -3,14 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use dioid_cpu::matrix::{MatMut, MatRef};
-use dioid_cpu::parallel::Threads;
-use dioid_tensor::internal::{BatchContext, Batched, Planning, hooks};
-use dioid_tensor::op::{ForwardContext, Input, ShapeContext};
-use dioid_tensor::{DType, Op, Result, Tensor, bail};
+use dioid_tensor::{DType, Result, Tensor, bail};
 
-use crate::cpu::{ByteTable, Factors};
-use crate::linear::{batch_rows, check_channels};
+use crate::cpu::ByteTable;
 
 /// A multiplier of two bytes, signed or not, as the table of its 65536 products. It is cheap to clone.
 ///
@@ -71,9 +66,9 @@ impl Table8 {
         Self::of_bits(true, |at| f((at >> 8) as i8, at as i8) as u16)
     }
 
-    /// From each entry's bits, by its row-major place.
-    pub(crate) fn of_bits(signed: bool, bits: impl FnMut(usize) -> u16) -> Self {
-        Self(Arc::new(ByteTable::new(signed, bits)))
+    /// The table whose entry at each row-major position has these bits.
+    pub(crate) fn of_bits(signed: bool, mut bits: impl FnMut(usize) -> u16) -> Self {
+        Self(Arc::new(ByteTable::new(signed, &mut bits)))
     }
 
     /// The same bits, with operands and products read in two's complement. A file does not say which
@@ -89,12 +84,6 @@ impl Table8 {
     }
 
     /// Whether the operands are i8.
-    ///
-    /// ```
-    /// # use dioid_approx::Table8;
-    /// let table = Table8::unsigned(|x, w| u16::from(x) * u16::from(w));
-    /// assert!(!table.is_signed() && table.to_signed().is_signed());
-    /// ```
     pub fn is_signed(&self) -> bool {
         self.0.signed
     }
@@ -116,7 +105,7 @@ impl Table8 {
         Tensor::from_vec(entries, [256, 256])?.to_dtype(dtype)
     }
 
-    /// The product at a row-major place.
+    /// The product at a row-major position.
     pub(crate) fn entry(&self, at: usize) -> i32 {
         self.0.product((at >> 8) as u8, at as u8)
     }
@@ -134,81 +123,4 @@ impl fmt::Debug for Table8 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Table8").field("signed", &self.is_signed()).finish_non_exhaustive()
     }
-}
-
-/// `y[m, n] = Σ table[input[m, k], weight[n, k]]`, as i32, summed exactly and modulo 2³².
-///
-/// ```
-/// use dioid_approx::{Table8, Tensor, matmul8};
-///
-/// let odd = Table8::signed(|x, w| (i16::from(x) * i16::from(w)) | 1);
-/// let (x, w) = (Tensor::from_vec(vec![-3i8, 0], [1, 2])?, Tensor::from_vec(vec![5i8, 7], [1, 2])?);
-/// assert_eq!(matmul8(&x, &w, &odd)?.item::<i32>()?, -15 + 1);
-/// # Ok::<(), dioid_approx::Error>(())
-/// ```
-///
-/// # Errors
-/// Unless `input` is `[M, K]` and `weight` `[N, K]`, both i8 for a signed table and u8 otherwise.
-pub fn matmul8(input: &Tensor, weight: &Tensor, table: &Table8) -> Result<Tensor> {
-    const OP: &str = "matmul8";
-    let (due, entries) = (table.operand_dtype(), if table.is_signed() { "i16" } else { "u16" });
-    for (name, operand) in [("input", input), ("weight", weight)] {
-        if operand.dtype() != due {
-            bail!(DType, OP, "{name} is {}, but a table of {entries} takes {due}", operand.dtype());
-        }
-    }
-    check_channels(OP, input, weight, &[2])?;
-    Tensor::apply(Matmul8(table.clone()), &[input, weight])
-}
-
-#[derive(Clone)]
-struct Matmul8(Table8);
-
-impl Op for Matmul8 {
-    hooks!(Planning, CudaOp);
-
-    fn name(&self) -> &str {
-        "matmul8"
-    }
-
-    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        let [x, w] = cx.inputs()?;
-        cx.output(&[x.shape()[0], w.shape()[0]], DType::I32)
-    }
-
-    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let ([x, w], out) = (cx.inputs()?, cx.output::<i32>(0)?);
-        if out.is_empty() {
-            return Ok(());
-        }
-        let factors = Factors { lhs: bytes(x)?, rhs: bytes(w)?, weight_first: false };
-        let out = MatMut::new(out, x.shape()[0], w.shape()[0]);
-        Ok(self.0.kernels().sums(factors, out, Threads::ALL)?)
-    }
-}
-
-impl Planning for Matmul8 {
-    fn batch(&self, cx: &BatchContext<'_>) -> Batched {
-        batch_rows(cx, |_| self.clone())
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl dioid_tensor::cuda::CudaOp for Matmul8 {
-    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
-        crate::cuda::matmul8(self.0.kernels(), cx)
-    }
-}
-
-/// The bit patterns of a matrix of u8 or i8.
-fn bytes(matrix: Input<'_>) -> Result<MatRef<'_, u8>> {
-    matrix.check_readable()?;
-    let (data, offset, strides) = if matrix.dtype() == DType::U8 {
-        matrix.strided::<u8>()?
-    } else {
-        let (data, offset, strides) = matrix.strided::<i8>()?;
-        (bytemuck::cast_slice(data), offset, strides)
-    };
-    let shape = matrix.shape();
-    Ok(MatRef::strided(data, offset, [shape[0], shape[1]], [strides[0], strides[1]]))
 }

@@ -1,7 +1,7 @@
 //! Sums over an 8-bit table.
 //!
-//! A lane of a layout holds two columns' products, one in each half. Adding whole lanes, and their upper
-//! halves apart, gives both sums modulo 2³² in three instructions.
+//! A lane of a subtable holds two columns' products, one in each half. Adding the whole lanes, and
+//! separately their upper halves, gives both sums modulo 2³² in three instructions.
 
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::Result;
@@ -9,21 +9,21 @@ use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{Isa, MAX_LANES, Vector};
 use dioid_cpu::transpose::transposed;
 
-use super::Factors;
 use super::lookup::{self, Lookup};
+use super::unit::SumOperands;
 
 #[derive(PartialEq, Eq)]
 pub struct ByteTable {
     pub signed: bool,
     /// The table, and its transpose.
-    sides: [Entries; 2],
+    sides: [ByteEntries; 2],
     #[cfg(feature = "cuda")]
-    pub copies: crate::cuda::Copies,
+    pub copies: crate::copies::Copies,
 }
 
 #[derive(PartialEq, Eq)]
-struct Entries {
-    rows: Box<[Row]>,
+struct ByteEntries {
+    rows: Box<[PackedRow]>,
     /// What was added to each entry, so that none is negative.
     offset: i32,
 }
@@ -31,19 +31,21 @@ struct Entries {
 /// Word `c` holds the entries `c` and `c + 128`, the first in its lower half.
 #[derive(PartialEq, Eq)]
 #[repr(align(64))]
-struct Row([i32; 128]);
+struct PackedRow([i32; 128]);
 
 impl ByteTable {
-    /// From each entry's bits, by its row-major place.
-    pub fn new(signed: bool, bits: impl FnMut(usize) -> u16) -> Self {
+    /// The table whose entry at each row-major position has these bits.
+    pub fn new(signed: bool, bits: &mut dyn FnMut(usize) -> u16) -> Self {
         let offset = if signed { 1 << 15 } else { 0 };
         let all: Vec<_> = (0..1 << 16).map(bits).map(|bits| i32::from(bits) ^ offset).collect();
-        let sides = [[256, 1], [1, 256]].map(|[down, across]| {
+        let sides = [[256, 1], [1, 256]].map(|[row_step, col_step]| {
             let word = |row: usize, c: usize| {
-                all[row * down + c * across] | all[row * down + (c + 128) * across] << 16
+                all[row * row_step + c * col_step]
+                    | all[row * row_step + (c + 128) * col_step] << 16
             };
-            let rows = (0..256).map(|row| Row(std::array::from_fn(|c| word(row, c)))).collect();
-            Entries { rows, offset }
+            let rows =
+                (0..256).map(|row| PackedRow(std::array::from_fn(|c| word(row, c)))).collect();
+            ByteEntries { rows, offset }
         });
         Self {
             signed,
@@ -61,15 +63,15 @@ impl ByteTable {
     /// The sums, modulo 2³².
     pub fn sums(
         &self,
-        factors: Factors<'_, u8>,
+        operands: SumOperands<'_, u8>,
         out: MatMut<'_, i32>,
         threads: Threads,
     ) -> Result<()> {
-        lookup::sums(self.sides.each_ref(), factors, out, threads)
+        lookup::sums(self.sides.each_ref(), operands, out, threads)
     }
 }
 
-impl Entries {
+impl ByteEntries {
     #[inline(always)]
     fn entry(&self, first: u8, second: u8) -> i32 {
         let word = self.rows[usize::from(first)].0[usize::from(second & 127)];
@@ -77,7 +79,7 @@ impl Entries {
     }
 }
 
-impl Lookup for Entries {
+impl Lookup for ByteEntries {
     type Operand = u8;
     type Sum = i32;
     const PER_LANE: usize = 2;
@@ -88,7 +90,7 @@ impl Lookup for Entries {
     }
 
     #[inline(always)]
-    fn lay_out<S: Isa>(&self, isa: S, columns: &[u8; 2 * MAX_LANES], mut to: MatMut<'_, i32>) {
+    fn tabulate<S: Isa>(&self, isa: S, columns: &[u8; 2 * MAX_LANES], mut to: MatMut<'_, i32>) {
         let (lanes, lower) = (isa.lanes::<i32>(), Vector::splat(isa, 0xFFFF));
         let (upper, mut rows) = (lower << 16, [&self.rows[0].0; 2 * MAX_LANES]);
         for column in 0..2 * lanes {
@@ -117,13 +119,13 @@ impl Lookup for Entries {
         &self,
         isa: S,
         row: MatRef<'_, u8>,
-        layouts: &[i32],
+        subtables: &[i32],
         sums: &mut [i32],
     ) {
         let lanes = isa.lanes::<i32>();
         let [mut whole, mut upper] = [[Vector::splat(isa, 0); V]; 2];
-        for (p, layout) in (0..row.cols()).zip(layouts.chunks_exact(256 * V * lanes)) {
-            let products = &layout[usize::from(row.get(0, p)) * V * lanes..][..V * lanes];
+        for (p, subtable) in (0..row.cols()).zip(subtables.chunks_exact(256 * V * lanes)) {
+            let products = &subtable[usize::from(row.get(0, p)) * V * lanes..][..V * lanes];
             for v in 0..V {
                 let pairs = Vector::load(isa, &products[v * lanes..]);
                 (whole[v], upper[v]) = (whole[v] + pairs, upper[v] + (pairs >> 16));

@@ -7,18 +7,18 @@ use dioid_cpu::dispatch;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::simd::{self, Isa, Level, Vector};
 
-use super::contiguous_order;
 use super::float::from_bits;
+use super::unit::contiguous_order;
 
 /// Some adjacent bits of a float, with its sign and scale: the float under the mask `upto`, less the
 /// float under the mask `above`.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Term {
+pub struct BitField {
     pub upto: i32,
     pub above: i32,
 }
 
-impl Term {
+impl BitField {
     /// The float under one mask.
     pub fn head(upto: i32) -> Self {
         Self { upto, above: 0 }
@@ -40,14 +40,18 @@ impl Term {
 /// memory once.
 pub struct Expanded<'a> {
     pub matrix: MatRef<'a, f32>,
-    pub terms: &'a [Term],
+    pub terms: &'a [BitField],
 }
 
 impl Expanded<'_> {
     /// Calls `f` for each stretch of `wanted` that is one term of adjacent columns: with the term, those
     /// columns, and the stretch's place in `wanted`.
     #[inline(always)]
-    fn stretches(&self, wanted: Range<usize>, mut f: impl FnMut(Term, Range<usize>, Range<usize>)) {
+    fn stretches(
+        &self,
+        wanted: Range<usize>,
+        mut f: impl FnMut(BitField, Range<usize>, Range<usize>),
+    ) {
         let (k, terms) = (self.matrix.cols(), self.terms.len());
         let group = if terms == 1 { k } else { 32 };
         let mut at = wanted.start;

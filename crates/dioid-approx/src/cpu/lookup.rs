@@ -1,10 +1,17 @@
-//! Sums of products that come from a table.
+//! Sums of products that come from a table: `sums[i, j] = Σ_p table[rows[i, p], columns[j, p]]`.
 //!
-//! For one term, the products of *every* code with a panel of one operand are the table's rows for that
-//! panel, transposed. Once they are laid out, each row of the other operand picks whole vectors by its
-//! code, and nothing is gathered. The layouts of a few terms stay in L2 while all rows pass.
+//! Gathering each product is slow. So for each term, the products of *every* code with a panel of
+//! columns are first copied into a *subtable*. A row then picks whole vectors of it by its code:
 //!
-//! This is not the contraction driver because an operand grows 128 or 256 times as it is packed: blocks
+//! ```text
+//! for each band of rows and panel of columns, on any thread
+//!     for each block of terms, whose subtables fill half of L2
+//!         subtable[p][code, j] = table[code, columns[j, p]]
+//!         for each row i
+//!             sums[i, ..] += Σ_p subtable[p][rows[i, p], ..]
+//! ```
+//!
+//! This is not the contraction driver, because an operand grows 128 or 256 times as it is packed. Blocks
 //! are about 16 terms deep where the driver's are 256, and must meet hundreds of rows to pay.
 
 use std::ops::Range;
@@ -16,7 +23,7 @@ use dioid_cpu::parallel::{Cut, Split, Threads, pieces};
 use dioid_cpu::simd::{Isa, Lane, Level, MAX_LANES, prefetch};
 use dioid_cpu::transpose::transpose;
 
-use super::Factors;
+use super::unit::SumOperands;
 
 /// The vectors of sums that a row holds at a time.
 const VECTORS: usize = 4;
@@ -26,30 +33,30 @@ const MOST_DEPTH: usize = 32;
 pub const WORK: usize = 5;
 const DIRECT_WORK: usize = 64;
 
-/// A table, by the code of a column's operand and then of a row's.
+/// A table that is indexed by the code of a column's operand, and then by that of a row's.
 pub trait Lookup: Sync {
     type Operand: Copy + Default + Sync;
     type Sum: Lane;
-    /// The columns whose products share a lane of a layout.
+    /// The columns whose products share a lane of a subtable.
     const PER_LANE: usize;
 
-    /// The rows of a layout.
+    /// The rows of a subtable.
     fn codes(&self) -> usize;
 
     /// Writes one vector of each code's products with the first of `columns`.
-    fn lay_out<S: Isa>(
+    fn tabulate<S: Isa>(
         &self,
         isa: S,
         columns: &[Self::Operand; 2 * MAX_LANES],
         to: MatMut<'_, Self::Sum>,
     );
 
-    /// Adds the products of one `row` to its sums. Each term has a layout `V` vectors wide.
+    /// Adds the products of one `row` to its sums. Each term has a subtable `V` vectors wide.
     fn add<S: Isa, const V: usize>(
         &self,
         isa: S,
         row: MatRef<'_, Self::Operand>,
-        layouts: &[Self::Sum],
+        subtables: &[Self::Sum],
         sums: &mut [Self::Sum],
     );
 
@@ -57,17 +64,19 @@ pub trait Lookup: Sync {
     fn dot(&self, row: MatRef<'_, Self::Operand>, column: MatRef<'_, Self::Operand>) -> Self::Sum;
 }
 
-/// The sums of `factors`. `tables` are by the activation's code first, and by the weight's.
+/// The sums of `operands`. The first table has a row for each of the activation's codes, and the second
+/// for each of the weight's.
 pub fn sums<L: Lookup>(
     tables: [&L; 2],
-    factors: Factors<'_, L::Operand>,
+    operands: SumOperands<'_, L::Operand>,
     mut out: MatMut<'_, L::Sum>,
     threads: Threads,
 ) -> Result<()> {
-    let (Factors { lhs, rhs, .. }, level) = (factors, Level::current());
+    let (SumOperands { lhs, rhs, .. }, level) = (operands, Level::current());
     let ([m, k, n], [by_lhs, by_rhs]) =
-        ([lhs.rows(), lhs.cols(), rhs.rows()], factors.ordered(tables));
-    // Laying out a code costs about twice as much as a row's use of it, and a lone product as a vector.
+        ([lhs.rows(), lhs.cols(), rhs.rows()], operands.ordered(tables));
+    // Tabulating a code costs about twice as much as a row's use of it, and a product that is looked up
+    // alone costs as much as a vector of them.
     let vector = level.lanes::<L::Sum>() * L::PER_LANE;
     let cost = |rows: usize, cols: usize| {
         (rows + 2 * by_rhs.codes()) as u128 * cols.div_ceil(vector) as u128
@@ -75,53 +84,47 @@ pub fn sums<L: Lookup>(
     if k == 0 || m as u128 * n as u128 <= cost(m, n).min(cost(n, m)) {
         let work = k.saturating_mul(DIRECT_WORK);
         return threads.rows(m, n.saturating_mul(work), out.reborrow(), |rows, out, threads| {
-            threads.runs(
-                Cut::Cols,
-                n,
-                16,
-                work.saturating_mul(rows.len()),
-                out,
-                |cols, mut out, _| {
-                    for (slot, i) in rows.clone().enumerate() {
-                        for (sum, j) in out.row(slot).iter_mut().zip(cols.clone()) {
-                            *sum = by_rhs.dot(lhs.row_block(i..i + 1), rhs.row_block(j..j + 1));
-                        }
+            let work = work.saturating_mul(rows.len());
+            threads.runs(Cut::Cols, n, 16, work, out, |cols, mut out, _| {
+                for (slot, i) in rows.clone().enumerate() {
+                    for (sum, j) in out.row(slot).iter_mut().zip(cols.clone()) {
+                        *sum = by_rhs.dot(lhs.row_block(i..i + 1), rhs.row_block(j..j + 1));
                     }
-                    Ok(())
-                },
-            )
+                }
+                Ok(())
+            })
         });
     }
-    let flipped = cost(n, m) < cost(m, n);
-    let job = match flipped {
-        true => Job { table: by_lhs, rows: rhs, columns: lhs, level },
-        false => Job { table: by_rhs, rows: lhs, columns: rhs, level },
+    let is_transposed = cost(n, m) < cost(m, n);
+    let job = match is_transposed {
+        true => LookupJob { table: by_lhs, rows: rhs, columns: lhs, level },
+        false => LookupJob { table: by_rhs, rows: lhs, columns: rhs, level },
     };
-    job.run(Output { sums: out, flipped }, threads)
+    job.run(OrientedSums { sums: out, is_transposed }, threads)
 }
 
 /// Where a job's sums go, perhaps transposed.
-struct Output<'a, T> {
+struct OrientedSums<'a, T> {
     sums: MatMut<'a, T>,
-    flipped: bool,
+    is_transposed: bool,
 }
 
-impl<T: Lane> Split for Output<'_, T> {
+impl<T: Lane> Split for OrientedSums<'_, T> {
     fn split(self, cut: Cut) -> (Self, Self) {
-        let Self { sums, flipped } = self;
+        let Self { sums, is_transposed } = self;
         let (first, rest) = sums.split(match cut {
-            Cut::Rows(at) if flipped => Cut::Cols(at),
-            Cut::Cols(at) if flipped => Cut::Rows(at),
+            Cut::Rows(at) if is_transposed => Cut::Cols(at),
+            Cut::Cols(at) if is_transposed => Cut::Rows(at),
             cut => cut,
         });
-        (Self { sums: first, flipped }, Self { sums: rest, flipped })
+        (Self { sums: first, is_transposed }, Self { sums: rest, is_transposed })
     }
 }
 
-impl<T: Lane> Output<'_, T> {
+impl<T: Lane> OrientedSums<'_, T> {
     fn write(&mut self, level: Level, [row, col]: [usize; 2], block: MatRef<'_, T>) {
         let (rows, cols) = (row..row + block.rows(), col..col + block.cols());
-        if self.flipped {
+        if self.is_transposed {
             return transpose(level, block, self.sums.block(cols, rows));
         }
         let mut to = self.sums.block(rows, cols);
@@ -129,19 +132,19 @@ impl<T: Lane> Output<'_, T> {
     }
 }
 
-struct Job<'a, L: Lookup> {
+struct LookupJob<'a, L: Lookup> {
     table: &'a L,
     rows: MatRef<'a, L::Operand>,
-    /// The operand that is laid out. Each of its rows is a column of the sums.
+    /// The operand that is tabulated. Each of its rows is a column of the sums.
     columns: MatRef<'a, L::Operand>,
     level: Level,
 }
 
-impl<L: Lookup> Job<'_, L> {
-    fn run(&self, out: Output<'_, L::Sum>, threads: Threads) -> Result<()> {
+impl<L: Lookup> LookupJob<'_, L> {
+    fn run(&self, out: OrientedSums<'_, L::Sum>, threads: Threads) -> Result<()> {
         let [m, k, n] = [self.rows.rows(), self.rows.cols(), self.columns.rows()];
         let width = VECTORS * self.level.lanes::<L::Sum>();
-        // A band's sums stay in L2, unless that would leave too few rows to use each layout.
+        // A band's sums stay in L2, unless that would leave too few rows to use each subtable.
         let height = (4 * self.table.codes()).max(1024);
         let work = k.saturating_mul(WORK);
         threads.runs(Cut::Cols, n, width, work.saturating_mul(m), out, |cols, out, threads| {
@@ -169,38 +172,38 @@ impl<L: Lookup> Job<'_, L> {
         let (lanes, codes) = (self.level.lanes::<L::Sum>(), self.table.codes());
         let vectors = columns.rows().div_ceil(lanes * L::PER_LANE).next_power_of_two();
         // Half of L2, which CPUs with wider vectors have more of.
-        let (layout, room) = (codes * vectors * lanes, lanes << 13);
-        let depth = (room / layout).clamp(1, MOST_DEPTH.min(rows.cols()));
-        let mut layouts = Scratch::new(depth * layout)?;
+        let (subtable, room) = (codes * vectors * lanes, lanes << 13);
+        let depth = (room / subtable).clamp(1, MOST_DEPTH.min(rows.cols()));
+        let mut subtables = Scratch::new(depth * subtable)?;
         let width = vectors * lanes * L::PER_LANE;
         let mut sums = Scratch::filled(rows.rows() * width, L::Sum::default())?;
         for terms in pieces(0..rows.cols(), depth) {
-            let layouts = &mut layouts[..terms.len() * layout];
-            self.lay_out(columns.block(0..columns.rows(), terms.clone()), layouts, vectors);
+            let subtables = &mut subtables[..terms.len() * subtable];
+            self.tabulate(columns.block(0..columns.rows(), terms.clone()), subtables, vectors);
             let rows = rows.block(0..rows.rows(), terms);
             match vectors {
-                4 if const { L::PER_LANE == 1 } => self.add::<4>(rows, layouts, &mut sums),
-                2 => self.add::<2>(rows, layouts, &mut sums),
-                _ => self.add::<1>(rows, layouts, &mut sums),
+                4 if const { L::PER_LANE == 1 } => self.add::<4>(rows, subtables, &mut sums),
+                2 => self.add::<2>(rows, subtables, &mut sums),
+                _ => self.add::<1>(rows, subtables, &mut sums),
             }
         }
         finish(sums.mat(rows.rows(), width).block(0..rows.rows(), 0..columns.rows()));
         Ok(())
     }
 
-    fn lay_out(&self, columns: MatRef<'_, L::Operand>, layouts: &mut [L::Sum], vectors: usize) {
+    fn tabulate(&self, columns: MatRef<'_, L::Operand>, subtables: &mut [L::Sum], vectors: usize) {
         dispatch!(self.level, |isa| {
             let (lanes, codes) = (isa.lanes::<L::Sum>(), self.table.codes());
-            for (p, layout) in layouts.chunks_exact_mut(codes * vectors * lanes).enumerate() {
-                let mut layout = MatMut::new(layout, codes, vectors * lanes);
+            for (p, subtable) in subtables.chunks_exact_mut(codes * vectors * lanes).enumerate() {
+                let mut subtable = MatMut::new(subtable, codes, vectors * lanes);
                 for v in 0..vectors {
                     let mut operands = [L::Operand::default(); 2 * MAX_LANES];
                     let first = v * lanes * L::PER_LANE;
                     for j in first..columns.rows().min(first + lanes * L::PER_LANE) {
                         operands[j - first] = columns.get(j, p);
                     }
-                    let to = layout.block(0..codes, v * lanes..(v + 1) * lanes);
-                    self.table.lay_out(isa, &operands, to);
+                    let to = subtable.block(0..codes, v * lanes..(v + 1) * lanes);
+                    self.table.tabulate(isa, &operands, to);
                 }
             }
         });
@@ -209,7 +212,7 @@ impl<L: Lookup> Job<'_, L> {
     fn add<const V: usize>(
         &self,
         rows: MatRef<'_, L::Operand>,
-        layouts: &[L::Sum],
+        subtables: &[L::Sum],
         sums: &mut [L::Sum],
     ) {
         /// Rows may lie a page apart, where the hardware fetches nothing ahead.
@@ -220,7 +223,7 @@ impl<L: Lookup> Job<'_, L> {
             for (i, sums) in sums.chunks_exact_mut(width).enumerate() {
                 let row = rows.row_block(i..i + 1);
                 prefetch(row.as_ptr().wrapping_offset(rows.strides()[0].wrapping_mul(AHEAD)));
-                self.table.add::<_, V>(isa, row, layouts, sums);
+                self.table.add::<_, V>(isa, row, subtables, sums);
             }
         });
     }

@@ -1,8 +1,14 @@
 //! Mitchell's multiplier.
 //!
-//! Adding the fraction of `a` to the bits of `b` gives their product but for the power of two in `a`,
-//! which the multiply-add that sums it supplies. That is two instructions a product, and it makes a
-//! zero in `a` and an underflow right at no cost. A zero in `b` needs a mask.
+//! It adds the operands' fractions, and an integer addition of their bits does that, carry included.
+//! With `a = ±2^e · (1 + f)`:
+//!
+//! ```text
+//! a (*) b = ±2^e · float(bits(b) + bits of f)
+//! ```
+//!
+//! The multiply-add that sums a product also supplies its `±2^e`. That makes two instructions a product,
+//! and gets a zero in `a` and an underflow right at no cost. A zero in `b` needs a mask.
 
 use dioid_cpu::contract::{
     Algebra, Bundle, Contraction, DEPTH, Kernel, Panels, Pass, Plain, Sums, Transposed,
@@ -13,9 +19,9 @@ use dioid_cpu::memory::Result;
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{Isa, Level, Vector, prefetch};
 
-use super::expanded::{Expanded, Term};
+use super::expanded::{BitField, Expanded};
 use super::float::{FRACTION, assemble, bits, from_bits, leading, scale, significand};
-use super::{Factors, Unit};
+use super::unit::{SumOperands, Unit};
 
 /// The rows of a full tile. With two instructions a product, these hide every latency.
 const ROWS: usize = 4;
@@ -40,9 +46,8 @@ impl Unit for Mitchell {
     fn products(&self, x: &[f32], w: &[f32], out: &mut [f32]) {
         dispatch!(Level::current(), |_isa| {
             for ((out, &x), &w) in out.iter_mut().zip(x).zip(w) {
-                *out = from_bits(
-                    (bits(significand(x)) & self.chop) + (bits(w) & FRACTION & self.chop),
-                );
+                let fraction = bits(w) & FRACTION & self.chop;
+                *out = from_bits((bits(significand(x)) & self.chop) + fraction);
             }
             assemble(x, w, out);
         });
@@ -50,14 +55,16 @@ impl Unit for Mitchell {
 
     fn ordinary_sums(
         &self,
-        Factors { lhs, rhs, .. }: Factors<'_, f32>,
+        SumOperands { lhs, rhs, .. }: SumOperands<'_, f32>,
         zeros: bool,
         out: MatMut<'_, f32>,
         threads: Threads,
     ) -> Result<()> {
-        let terms = &[Term::head(self.chop)];
+        let terms = &[BitField::head(self.chop)];
         let [lhs, rhs] = [lhs, rhs].map(|matrix| Expanded { matrix, terms });
-        Contraction::new(&Tiles { zeros }, &lhs, &Transposed(&rhs)).threads(threads).write(out)
+        Contraction::new(&MitchellKernel { zeros }, &lhs, &Transposed(&rhs))
+            .threads(threads)
+            .write(out)
     }
 }
 
@@ -72,9 +79,9 @@ fn raised<S: Isa, const ZEROS: bool>(
 }
 
 /// The product on whole vectors, for the driver's routes that use no value twice.
-struct Lanes;
+struct MitchellAlgebra;
 
-impl Algebra<f32> for Lanes {
+impl Algebra<f32> for MitchellAlgebra {
     #[inline(always)]
     fn zero(&self) -> f32 {
         0.0
@@ -97,16 +104,17 @@ impl Algebra<f32> for Lanes {
     }
 }
 
-/// The kernel whose tiles take each value of the left operand apart once, for all panels.
-struct Tiles {
+/// The kernel that splits each value of the left operand into its power of two and its fraction once,
+/// for all panels.
+struct MitchellKernel {
     /// Whether the right operand may hold a zero.
     zeros: bool,
 }
 
 /// The powers of two in a tile's rows, and their fractions.
-type Parts = [[[f32; DEPTH]; ROWS]; 2];
+type SplitRows = [[[f32; DEPTH]; ROWS]; 2];
 
-impl Kernel<f32> for Tiles {
+impl Kernel<f32> for MitchellKernel {
     fn zero(&self) -> f32 {
         0.0
     }
@@ -115,7 +123,7 @@ impl Kernel<f32> for Tiles {
         false
     }
 
-    /// The products do, but `zeros` is about the right operand.
+    /// The products commute, but a lack of zeros is known only of the right operand.
     fn commutes(&self) -> bool {
         self.zeros
     }
@@ -128,7 +136,7 @@ impl Kernel<f32> for Tiles {
         mut sums: Sums<'_, f32>,
         pass: Pass,
     ) {
-        let mut parts: Parts = [[[0.0; DEPTH]; ROWS]; 2];
+        let mut parts: SplitRows = [[[0.0; DEPTH]; ROWS]; 2];
         dispatch!(level, |isa| {
             let (lanes, [_, n]) = (isa.lanes::<f32>(), rhs.shape());
             for first in (0..lhs.rows()).step_by(ROWS) {
@@ -142,7 +150,8 @@ impl Kernel<f32> for Tiles {
                     let out = sums.values.block(rows.clone(), j..n.min(j + rhs.width()));
                     // The lanes past the last column are zeros too.
                     let zeros = self.zeros || !out.cols().is_multiple_of(lanes);
-                    let tile = Tile { parts: &parts, panel: rhs.padded(isa, index), out, pass };
+                    let tile =
+                        MitchellTile { parts: &parts, panel: rhs.padded(isa, index), out, pass };
                     if zeros { tile.run::<_, true>(isa) } else { tile.run::<_, false>(isa) }
                 }
             }
@@ -157,7 +166,7 @@ impl Kernel<f32> for Tiles {
         sums: Sums<'_, f32>,
         pass: Pass,
     ) {
-        Plain(Lanes).dots(level, lhs, columns, sums, pass);
+        Plain(MitchellAlgebra).dots(level, lhs, columns, sums, pass);
     }
 
     fn across(
@@ -167,23 +176,23 @@ impl Kernel<f32> for Tiles {
         rhs: Bundle<'_, f32>,
         sums: Sums<'_, f32>,
     ) {
-        Plain(Lanes).across(level, lhs, rhs, sums);
+        Plain(MitchellAlgebra).across(level, lhs, rhs, sums);
     }
 
     fn merge(&self, level: Level, sums: Sums<'_, f32>, later: Sums<'_, f32>) {
-        Plain(Lanes).merge(level, sums, later);
+        Plain(MitchellAlgebra).merge(level, sums, later);
     }
 }
 
-struct Tile<'a> {
-    parts: &'a Parts,
+struct MitchellTile<'a> {
+    parts: &'a SplitRows,
     /// Its rows are whole vectors.
     panel: MatRef<'a, f32>,
     out: MatMut<'a, f32>,
     pass: Pass,
 }
 
-impl Tile<'_> {
+impl MitchellTile<'_> {
     #[inline(always)]
     fn run<S: Isa, const ZEROS: bool>(self, isa: S) {
         match self.panel.cols() / isa.lanes::<f32>() {
@@ -194,8 +203,8 @@ impl Tile<'_> {
         }
     }
 
-    /// A short tile sums rows that it does not store. It is a function of its own, so that it has all
-    /// the registers to itself.
+    /// The microkernel. It is a function of its own, so that it has all the registers to itself. A tile
+    /// with fewer rows sums the missing ones too, and does not store them.
     #[inline(never)]
     fn sum<S: Isa, const V: usize, const ZEROS: bool>(self, isa: S) {
         let Self { parts: [scales, fractions], panel, mut out, pass } = self;
@@ -221,7 +230,7 @@ impl Tile<'_> {
                         }
                     }
                 }
-                // Indexing `sums` by a row that is known only now would keep them in memory throughout.
+                // Indexing `sums` by a row that is known only at run time would keep them in memory throughout.
                 let finished = std::hint::black_box(sums);
                 for (i, sums) in finished.iter().enumerate().take(out.rows()) {
                     for (&sum, out) in sums.iter().zip(out.row(i).chunks_mut(lanes)) {

@@ -1,4 +1,12 @@
 //! An 8-bit circuit between floats.
+//!
+//! With `q` the operands' codes and `z` their zero points, a sum of `k` products is
+//!
+//! ```text
+//! scale_x · scale_w · (Σ table[qx, qw] - zw · Σ qx - zx · (Σ qw - k · zw))
+//! ```
+//!
+//! Only the first sum depends on both the row and the column.
 
 use dioid_cpu::contract::gather_rows;
 use dioid_cpu::dispatch;
@@ -7,13 +15,15 @@ use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{ELEMENT_WORK, Threads};
 use dioid_cpu::simd::Level;
 
+use super::bytes::ByteTable;
 use super::float::bits;
-use super::{ByteTable, Factors, Unit, lookup};
+use super::lookup;
+use super::unit::{SumOperands, Unit};
 
-/// So many entries of any table sum to less than 2³¹ in size.
+/// This many entries of any table sum to less than 2³¹ in magnitude.
 const EXACT_TERMS: usize = 1 << 15;
 
-/// One operand's codes.
+/// How one operand's values map to codes.
 #[derive(Clone, Copy)]
 pub struct Scale {
     pub scale: f32,
@@ -27,7 +37,7 @@ impl Scale {
         if signed { [-128, 127] } else { [0, 255] }
     }
 
-    /// Some code, if `x` is NaN.
+    /// The code of `x`. That of NaN is unspecified.
     #[inline(always)]
     fn code(self, x: f32) -> i32 {
         /// Adding this rounds a small number to an integer, which lands in the sum's low bits.
@@ -95,15 +105,15 @@ impl Unit for Quantised<'_> {
 
     fn ordinary_sums(
         &self,
-        factors: Factors<'_, f32>,
+        operands: SumOperands<'_, f32>,
         _: bool,
         mut out: MatMut<'_, f32>,
         threads: Threads,
     ) -> Result<()> {
-        let [m, k, n] = [factors.lhs.rows(), factors.lhs.cols(), factors.rhs.rows()];
-        let ([left, right], step) = (factors.ordered(self.scales), self.step());
-        let (lhs, row_sums) = left.codes(factors.lhs, threads)?;
-        let (rhs, mut col_terms) = right.codes(factors.rhs, threads)?;
+        let [m, k, n] = [operands.lhs.rows(), operands.lhs.cols(), operands.rhs.rows()];
+        let ([left, right], step) = (operands.ordered(self.scales), self.step());
+        let (lhs, row_sums) = left.codes(operands.lhs, threads)?;
+        let (rhs, mut col_terms) = right.codes(operands.rhs, threads)?;
         let [zl, zr] = [left, right].map(|scale| i64::from(scale.zero_point));
         col_terms.iter_mut().for_each(|sum| *sum = zl * (*sum - k as i64 * zr));
 
@@ -117,7 +127,7 @@ impl Unit for Quantised<'_> {
             let terms = first..k.min(first + EXACT_TERMS);
             let (lhs, rhs) =
                 (lhs.mat(m, k).block(0..m, terms.clone()), rhs.mat(n, k).block(0..n, terms));
-            let codes = Factors { lhs, rhs, weight_first: factors.weight_first };
+            let codes = SumOperands { lhs, rhs, weight_first: operands.weight_first };
             self.table.sums(codes, sums.mat_mut(m, n), threads)?;
         }
         dispatch!(Level::current(), |_isa| {

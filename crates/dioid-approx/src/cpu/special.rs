@@ -1,4 +1,7 @@
-//! Sums that meet an infinity, a NaN or an overflow, which the fast kernels do not follow.
+//! Sums that meet an infinity, a NaN or an overflow.
+//!
+//! The fast kernels do not follow the rules for those. So one pass finds the range of each operand's
+//! magnitudes, and the sums that may have met such a value are recomputed from the definition.
 
 use dioid_cpu::contract::{Order, gather_rows};
 use dioid_cpu::dispatch;
@@ -8,65 +11,92 @@ use dioid_cpu::parallel::{ELEMENT_WORK, Threads};
 use dioid_cpu::simd::Level;
 
 use super::float::bits;
-use super::{Factors, Unit, contiguous_order};
+use super::unit::{SumOperands, Unit, contiguous_order};
 
-/// The least and the largest size among some values, as bits.
+/// The sums of any operands.
+pub fn sums(
+    unit: &dyn Unit,
+    operands: SumOperands<'_, f32>,
+    mut out: MatMut<'_, f32>,
+    threads: Threads,
+) -> Result<()> {
+    if operands.lhs.cols() == 0 {
+        out.fill(0.0);
+        return Ok(());
+    }
+    let (given, mut stores) = ([operands.lhs, operands.rhs], [None, None]);
+    let mut dense = given;
+    for ((dense, given), store) in dense.iter_mut().zip(&given).zip(&mut stores) {
+        if !given.has_rows() && !given.t().has_rows() {
+            *dense = gather_rows(given, store, threads)?;
+        }
+    }
+    let (operands, [left, right]) =
+        (SumOperands { lhs: dense[0], rhs: dense[1], ..operands }, dense.map(Magnitudes::of));
+    unit.ordinary_sums(operands, right.has_zeros(), out.reborrow(), threads)?;
+    if left.is_ordinary_with(right) { Ok(()) } else { recompute(unit, operands, out, threads) }
+}
+
+/// The least and the largest magnitude among some values. As bits, magnitudes are ordered as integers.
 #[derive(Clone, Copy)]
-pub struct Survey(i32, i32);
+struct Magnitudes {
+    least: i32,
+    most: i32,
+}
 
-impl Survey {
-    /// The survey of a matrix that has rows or columns.
-    pub fn of(matrix: MatRef<'_, f32>) -> Self {
+impl Magnitudes {
+    /// The range of a matrix whose rows or columns are slices.
+    fn of(matrix: MatRef<'_, f32>) -> Self {
         let lines = if contiguous_order(matrix) == Order::Rows { matrix } else { matrix.t() };
-        let (whole, mut survey) = (lines.as_slice(), Self(i32::MAX, 0));
+        let (whole, mut range) = (lines.as_slice(), Self { least: i32::MAX, most: 0 });
         dispatch!(Level::current(), |_isa| {
             for i in 0..if whole.is_some() { 1 } else { lines.rows() } {
                 for &value in whole.unwrap_or(lines.row(i)) {
                     let size = bits(value) & i32::MAX;
-                    survey = Self(survey.0.min(size), survey.1.max(size));
+                    range = Self { least: range.least.min(size), most: range.most.max(size) };
                 }
             }
         });
-        survey
+        range
     }
 
-    pub fn has_zeros(self) -> bool {
-        self.0 < bits(f32::MIN_POSITIVE)
+    fn has_zeros(self) -> bool {
+        self.least < bits(f32::MIN_POSITIVE)
     }
 
     fn has_nan(self) -> bool {
-        self.1 > bits(f32::INFINITY)
+        self.most > bits(f32::INFINITY)
     }
 
     /// Whether neither these values, nor `other`'s, nor their products overflow when they are multiplied
     /// by a table's largest entry.
-    pub fn is_ordinary_with(self, other: Self) -> bool {
-        let [a, b] = [self, other].map(|survey| (survey.1 >> 23) - 127);
+    fn is_ordinary_with(self, other: Self) -> bool {
+        let [a, b] = [self, other].map(|range| (range.most >> 23) - 127);
         a.max(b).max(a + b) <= 124
     }
 }
 
 /// Computes again, by the definition, each sum whose row and column are not ordinary together.
-pub fn mend(
+fn recompute(
     unit: &dyn Unit,
-    factors: Factors<'_, f32>,
+    operands: SumOperands<'_, f32>,
     out: MatMut<'_, f32>,
     threads: Threads,
 ) -> Result<()> {
     let mut stores = (None, None);
-    let lhs = gather_rows(&factors.lhs, &mut stores.0, threads)?;
-    let rhs = gather_rows(&factors.rhs, &mut stores.1, threads)?;
+    let lhs = gather_rows(&operands.lhs, &mut stores.0, threads)?;
+    let rhs = gather_rows(&operands.rhs, &mut stores.1, threads)?;
     let mut columns = memory::with_capacity(rhs.rows())?;
-    columns.extend((0..rhs.rows()).map(|j| Survey::of(rhs.row_block(j..j + 1))));
+    columns.extend((0..rhs.rows()).map(|j| Magnitudes::of(rhs.row_block(j..j + 1))));
     let work = (rhs.rows() * rhs.cols()).saturating_mul(ELEMENT_WORK * unit.work());
     threads.rows(lhs.rows(), work, out, |rows, mut out, _| {
         for (slot, i) in rows.enumerate() {
-            let row = Survey::of(lhs.row_block(i..i + 1));
+            let row = Magnitudes::of(lhs.row_block(i..i + 1));
             for (j, (sum, &column)) in out.row(slot).iter_mut().zip(&columns).enumerate() {
                 if row.has_nan() || column.has_nan() {
                     *sum = f32::NAN;
                 } else if !row.is_ordinary_with(column) {
-                    *sum = dot(unit, factors.ordered([lhs.row(i), rhs.row(j)]));
+                    *sum = dot(unit, operands.ordered([lhs.row(i), rhs.row(j)]));
                 }
             }
         }

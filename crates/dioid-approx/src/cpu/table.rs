@@ -10,16 +10,16 @@ use dioid_cpu::transpose::transposed;
 
 use super::float::{FRACTION, assemble, bits, from_bits, scale};
 use super::lookup::{self, Lookup};
-use super::{Factors, Unit};
+use super::unit::{SumOperands, Unit};
 
 pub struct FloatTable {
     /// The table, and its transpose.
-    sides: [Entries; 2],
+    sides: [FloatEntries; 2],
     #[cfg(feature = "cuda")]
-    pub copies: crate::cuda::Copies,
+    pub copies: crate::copies::Copies,
 }
 
-struct Entries {
+struct FloatEntries {
     /// Row-major, with rows of at least one vector. They start on cache lines.
     values: Scratch<f32>,
     stride: usize,
@@ -32,14 +32,9 @@ impl FloatTable {
         let (stride, shift) = (side.max(MAX_LANES), 23 - side.ilog2());
         let pad = |matrix: MatRef<'_, f32>| {
             let mut values = Scratch::filled(side * stride, 0.0)?;
-            read_rows(
-                Level::current(),
-                &matrix,
-                0,
-                0,
-                MatMut::strided(&mut values, side, side, stride),
-            )?;
-            Ok(Entries { values, stride, shift })
+            let to = MatMut::strided(&mut values, side, side, stride);
+            read_rows(Level::current(), &matrix, 0, 0, to)?;
+            Ok(FloatEntries { values, stride, shift })
         };
         let entries = MatRef::new(entries, side, side);
         Ok(Self {
@@ -52,7 +47,7 @@ impl FloatTable {
     /// The padded rows, with their length and the bits of a fraction that are chopped.
     #[cfg(feature = "cuda")]
     pub fn padded(&self) -> (&[f32], [usize; 2]) {
-        let Entries { values, stride, shift } = &self.sides[0];
+        let FloatEntries { values, stride, shift } = &self.sides[0];
         (values, [*stride, *shift as usize])
     }
 }
@@ -77,16 +72,16 @@ impl Unit for FloatTable {
 
     fn ordinary_sums(
         &self,
-        factors: Factors<'_, f32>,
+        operands: SumOperands<'_, f32>,
         _: bool,
         out: MatMut<'_, f32>,
         threads: Threads,
     ) -> Result<()> {
-        lookup::sums(self.sides.each_ref(), factors, out, threads)
+        lookup::sums(self.sides.each_ref(), operands, out, threads)
     }
 }
 
-impl Entries {
+impl FloatEntries {
     #[inline(always)]
     fn code(&self, x: f32) -> usize {
         ((bits(x) & FRACTION) >> self.shift) as usize
@@ -98,8 +93,8 @@ impl Entries {
     }
 }
 
-/// A layout holds products but for the power of two in the row's operand.
-impl Lookup for Entries {
+/// A subtable's products lack the power of two in the row's operand, which is applied as they are added.
+impl Lookup for FloatEntries {
     type Operand = f32;
     type Sum = f32;
     const PER_LANE: usize = 1;
@@ -110,7 +105,7 @@ impl Lookup for Entries {
     }
 
     #[inline(always)]
-    fn lay_out<S: Isa>(&self, isa: S, columns: &[f32; 2 * MAX_LANES], mut to: MatMut<'_, f32>) {
+    fn tabulate<S: Isa>(&self, isa: S, columns: &[f32; 2 * MAX_LANES], mut to: MatMut<'_, f32>) {
         let (lanes, values, mut rows) =
             (isa.lanes::<f32>(), &self.values[..], [&[][..]; MAX_LANES]);
         for lane in 0..lanes {
@@ -135,13 +130,13 @@ impl Lookup for Entries {
         &self,
         isa: S,
         row: MatRef<'_, f32>,
-        layouts: &[f32],
+        subtables: &[f32],
         sums: &mut [f32],
     ) {
         let (lanes, mut partial) = (isa.lanes::<f32>(), [Vector::splat(isa, 0.0); V]);
         for p in 0..row.cols() {
             let x = row.get(0, p);
-            let products = &layouts[(p * self.stride + self.code(x)) * V * lanes..][..V * lanes];
+            let products = &subtables[(p * self.stride + self.code(x)) * V * lanes..][..V * lanes];
             let scale = Vector::splat(isa, x) & Vector::splat(isa, from_bits(!FRACTION));
             for v in 0..V {
                 partial[v] = Vector::load(isa, &products[v * lanes..]).mul_add(scale, partial[v]);
@@ -159,7 +154,7 @@ impl Lookup for Entries {
             let (a, b) = (row.get(0, p), column.get(0, p));
             self.entry(b, a) * (scale(a) * scale(b))
         };
-        // Fours are summed apart, which shortens the chain of dependent additions.
+        // Groups of four are summed first, which shortens the chain of dependent additions.
         let (k, whole) = (row.cols(), row.cols() / 4);
         let fours = (0..whole).map(|four| 4 * four);
         let fours = fours.map(|p| (term(p) + term(p + 1)) + (term(p + 2) + term(p + 3)));

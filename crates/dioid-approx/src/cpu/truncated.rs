@@ -1,8 +1,14 @@
 //! The truncated array multiplier.
 //!
-//! Bit `i` of one significand meets the bits of the other from `t - i` up. So a product is a short sum of
-//! real products: one for each bit that loses a different number of partners, and one for all higher
-//! bits together. Each factor is exact in f32, and the terms share their sign, so none cancel.
+//! With `t` columns dropped, bit `i` of one significand meets the bits of the other from `t - i` up:
+//!
+//! ```text
+//! x (*) w = Σ_i (bit i of x) · (w without its bits below t - i)
+//! ```
+//!
+//! All bits from `t` up meet the whole of `w`, and so are one term. A product is thus a short sum of real
+//! products, and a layer is one real matrix product that many times as deep. Each factor is exact in
+//! f32, and the terms share their sign, so none cancel.
 
 use dioid_cpu::contract::{Arithmetic, Contraction, Plain, Transposed, gather_rows};
 use dioid_cpu::dispatch;
@@ -11,14 +17,14 @@ use dioid_cpu::memory::Result;
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{Level, Real};
 
-use super::expanded::{Expanded, Term};
+use super::expanded::{BitField, Expanded};
 use super::float::{assemble, bits, from_bits, leading, significand};
-use super::{Factors, Unit};
+use super::unit::{SumOperands, Unit};
 
 #[derive(PartialEq)]
 pub struct Truncated {
     /// The terms of one operand, and their partners in the other. The roles may be exchanged.
-    pub terms: [Vec<Term>; 2],
+    pub terms: [Vec<BitField>; 2],
     /// Whether a product of significands fits in an f32.
     narrow: bool,
 }
@@ -30,9 +36,9 @@ impl Truncated {
         let t = trunc_bits.saturating_sub(2 * (frac_bits - f));
         let (low, high) = ((t + 1).saturating_sub(f), t.min(f - 1));
         let from_bit = |i: u32| leading(f - i);
-        let own = (low..high).map(|i| Term { upto: from_bit(i), above: from_bit(i + 1) });
-        let own = own.chain([Term::head(from_bit(high))]).collect();
-        let partners = (low..=high).map(|i| Term::head(from_bit(t - i))).collect();
+        let own = (low..high).map(|i| BitField { upto: from_bit(i), above: from_bit(i + 1) });
+        let own = own.chain([BitField::head(from_bit(high))]).collect();
+        let partners = (low..=high).map(|i| BitField::head(from_bit(t - i))).collect();
         Self { terms: [own, partners], narrow: f <= 12 }
     }
 
@@ -72,15 +78,15 @@ impl Unit for Truncated {
 
     fn ordinary_sums(
         &self,
-        Factors { lhs, mut rhs, .. }: Factors<'_, f32>,
+        SumOperands { lhs, mut rhs, .. }: SumOperands<'_, f32>,
         _: bool,
         out: MatMut<'_, f32>,
         threads: Threads,
     ) -> Result<()> {
-        // Tiles take `rhs` by columns. Turning it once costs less than turning each of its terms.
-        let (turned, mut store) = (rhs.t(), None);
+        // The driver packs `rhs` by columns. One transpose here costs less than one for each term.
+        let (columns, mut store) = (rhs.t(), None);
         if self.work() > 1 && lhs.rows().min(rhs.rows()) > 4 {
-            rhs = gather_rows(&turned, &mut store, threads)?.t();
+            rhs = gather_rows(&columns, &mut store, threads)?.t();
         }
         let lhs = Expanded { matrix: lhs, terms: &self.terms[0] };
         let rhs = Expanded { matrix: rhs, terms: &self.terms[1] };

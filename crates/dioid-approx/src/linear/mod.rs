@@ -1,16 +1,18 @@
-//! The linear operation and the convolution: one op, which sums products in one of two patterns.
+//! The linear layer and the convolution. They are one operation, which sums the multiplier's products
+//! in one of two patterns, and whose gradients are those of the exact layer.
+
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 
 use dioid_conv::Conv2d;
 use dioid_conv::internal::{Geometry, bias_gradient};
-use dioid_cpu::matrix::{MatMut, MatRef};
-use dioid_cpu::parallel::Threads;
-use dioid_tensor::internal::{BatchContext, Batched, Matrices, Planning, hooks};
+use dioid_tensor::internal::{BatchContext, Batched, Planning, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-use dioid_tensor::{DType, Op, Result, Tensor, bail};
+use dioid_tensor::{DType, Op, Result, Tensor};
 
-use crate::Multiplier;
-use crate::cpu::{self, Convolution, Factors};
-use crate::multiplier::check_floats;
+use crate::multiplier::Multiplier;
+use crate::operands::{batch_rows, check_channels, check_float, check_parameters, check_rank};
 
 pub const LINEAR: &str = "approx_linear";
 pub const CONV2D: &str = "approx_conv2d";
@@ -44,10 +46,11 @@ pub fn linear(
     bias: Option<&Tensor>,
     multiplier: &Multiplier,
 ) -> Result<Tensor> {
-    check_floats(LINEAR, &[("input", Some(input))])?;
+    check_float(LINEAR, "input", input)?;
     check_parameters(LINEAR, weight, bias, 2)?;
     check_channels(LINEAR, input, weight, &[2, 4])?;
-    let op = Sums { name: LINEAR, multiplier: multiplier.clone(), geometry: None };
+    let op = LayerOp { name: LINEAR, multiplier: multiplier.clone(), geometry: None };
+    // An input of rank 4 takes a convolution with a kernel of one pixel.
     let &[batch, channels, height, width] = input.shape() else {
         return op.apply(input, weight, bias);
     };
@@ -61,7 +64,9 @@ pub fn linear(
     let input = input.reshape([batch, channels, 1, height * width])?;
     let weight = weight.reshape([features, channels, 1, 1])?;
     let geometry = Some(Conv2d::new().geometry(LINEAR, &input, &weight, bias)?);
-    Sums { geometry, ..op }.apply(&input, &weight, bias)?.reshape([batch, features, height, width])
+    LayerOp { geometry, ..op }
+        .apply(&input, &weight, bias)?
+        .reshape([batch, features, height, width])
 }
 
 /// The convolution that [`Conv2d`] describes, with the multiplier's products and the sums of [`linear`].
@@ -87,75 +92,29 @@ pub fn conv2d(
     options: &Conv2d,
     multiplier: &Multiplier,
 ) -> Result<Tensor> {
-    check_floats(CONV2D, &[("input", Some(input))])?;
+    check_float(CONV2D, "input", input)?;
     check_parameters(CONV2D, weight, bias, 4)?;
     check_rank(CONV2D, "input", input, &[4])?;
     let geometry = Some(options.geometry(CONV2D, input, weight, bias)?);
-    Sums { name: CONV2D, multiplier: multiplier.clone(), geometry }.apply(input, weight, bias)
-}
-
-fn check_rank(op: &str, name: &str, operand: &Tensor, ranks: &[usize]) -> Result<()> {
-    let (shape, rank) = (operand.shape(), operand.rank());
-    if !ranks.contains(&rank) {
-        let ranks: Vec<_> = ranks.iter().map(usize::to_string).collect();
-        bail!(Shape, op, "{name} {shape:?} has rank {rank}, not {}", ranks.join(" or "));
-    }
-    Ok(())
-}
-
-/// Checks a weight of this `rank` and its bias.
-pub fn check_parameters(
-    op: &str,
-    weight: &Tensor,
-    bias: Option<&Tensor>,
-    rank: usize,
-) -> Result<()> {
-    check_floats(op, &[("weight", Some(weight)), ("bias", bias)])?;
-    check_rank(op, "weight", weight, &[rank])?;
-    let features = weight.shape()[0];
-    match bias.map(Tensor::shape) {
-        Some(shape) if shape != [features] => {
-            bail!(Shape, op, "bias is {shape:?}, not [{features}]: one for each output channel")
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Checks that `input` has one of the `ranks`, and as many channels as the matrix `weight` takes.
-pub fn check_channels(op: &str, input: &Tensor, weight: &Tensor, ranks: &[usize]) -> Result<()> {
-    check_rank(op, "input", input, ranks)?;
-    check_rank(op, "weight", weight, &[2])?;
-    let (input, weight) = (input.shape(), weight.shape());
-    if input[1] != weight[1] {
-        let (channels, taken) = (input[1], weight[1]);
-        bail!(
-            Shape,
-            op,
-            "input {input:?} has {channels} channels but weight {weight:?} takes {taken}"
-        );
-    }
-    Ok(())
+    LayerOp { name: CONV2D, multiplier: multiplier.clone(), geometry }.apply(input, weight, bias)
 }
 
 /// Takes the input, the weight and perhaps a bias.
 #[derive(Clone)]
-struct Sums {
+struct LayerOp {
     name: &'static str,
     multiplier: Multiplier,
-    /// Without one, the operands are matrices.
+    /// A convolution's geometry. Without one, the operands are matrices.
     geometry: Option<Geometry>,
 }
 
-impl Sums {
+impl LayerOp {
     fn apply(self, input: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-        match bias {
-            Some(bias) => Tensor::apply(self, &[input, weight, bias]),
-            None => Tensor::apply(self, &[input, weight]),
-        }
+        Tensor::apply(self, &Vec::from_iter([input, weight].into_iter().chain(bias)))
     }
 }
 
-impl Op for Sums {
+impl Op for LayerOp {
     hooks!(Planning, CudaOp);
 
     fn name(&self) -> &str {
@@ -170,28 +129,7 @@ impl Op for Sums {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let (x, w, out) = (cx.input(0)?, cx.input(1)?, cx.output::<f32>(0)?);
-        if out.is_empty() {
-            return Ok(());
-        }
-        let bias = (cx.input_count() > 2).then(|| cx.input(2)?.values::<f32>()).transpose()?;
-        let (images, features) = (Matrices::<f32>::new(x)?, w.shape()[0]);
-        let weight = w.values::<f32>()?;
-        let weight = MatRef::new(&weight, features, weight.len() / features);
-        self.multiplier.with_unit([x, w], |unit| {
-            if let Some(geometry) = &self.geometry {
-                let bias = bias.as_deref();
-                return Ok(Convolution { unit, geometry, images, weight, bias }.write(out)?);
-            }
-            let factors = Factors { lhs: images.get(0), rhs: weight, weight_first: false };
-            cpu::sums(unit, factors, MatMut::new(out, x.shape()[0], features), Threads::ALL)?;
-            if let Some(bias) = &bias {
-                for row in out.chunks_exact_mut(features) {
-                    row.iter_mut().zip(bias.iter()).for_each(|(sum, bias)| *sum += bias);
-                }
-            }
-            Ok(())
-        })
+        cpu::forward(&self.multiplier, self.geometry.as_ref(), cx)
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -208,14 +146,11 @@ impl Op for Sums {
             Some(geometry) => geometry.weight(g, &cx.input(0)?),
             None => g.transpose(0, 1)?.matmul(&cx.input(0)?),
         })?;
-        cx.set_gradient_with(
-            2,
-            |_| if self.geometry.is_some() { bias_gradient(g) } else { g.sum(0) },
-        )
+        cx.set_gradient_with(2, |_| self.geometry.map_or_else(|| g.sum(0), |_| bias_gradient(g)))
     }
 }
 
-impl Planning for Sums {
+impl Planning for LayerOp {
     fn options(&self) -> String {
         self.multiplier.to_string()
     }
@@ -229,23 +164,4 @@ impl Planning for Sums {
             ..self.clone()
         })
     }
-}
-
-#[cfg(feature = "cuda")]
-impl dioid_tensor::cuda::CudaOp for Sums {
-    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
-        crate::cuda::layer(&self.multiplier, self.geometry.as_ref(), cx)
-    }
-}
-
-/// Runs a loop's steps as one batch, if only the first input varies. `op` gets the batch's size.
-pub fn batch_rows<O: Op>(cx: &BatchContext<'_>, op: impl FnOnce(usize) -> O) -> Batched {
-    if cx.varies[1..].contains(&true) {
-        return Ok(None);
-    }
-    let (rows, rest) = (cx.shape(0)[0], &cx.shape(0)[1..]);
-    let joined = cx.inputs[0].reshape([&[cx.steps * rows], rest].concat())?;
-    let inputs: Vec<_> = [&joined].into_iter().chain(&cx.inputs[1..]).collect();
-    let output = Tensor::apply(op(cx.steps * rows), &inputs)?;
-    Ok(Some(vec![output.reshape([&[cx.steps, rows], &output.shape()[1..]].concat())?]))
 }

@@ -1,12 +1,15 @@
-//! The elementwise product.
+//! The elementwise product. On the CPU it is each multiplier's [definition](crate::cpu::Unit::products).
+
+#[cfg(feature = "cuda")]
+mod cuda;
 
 use dioid_cpu::parallel::ELEMENT_WORK;
 use dioid_tensor::internal::{BatchContext, Batched, Planning, broadcast, hooks, map_chunks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor};
 
-use crate::Multiplier;
-use crate::multiplier::check_floats;
+use crate::multiplier::Multiplier;
+use crate::operands::check_float;
 
 const OP: &str = "approx_multiply";
 
@@ -24,7 +27,8 @@ const OP: &str = "approx_multiply";
 /// # Errors
 /// If an operand is not f32, or the shapes do not broadcast.
 pub fn multiply(input: &Tensor, weight: &Tensor, multiplier: &Multiplier) -> Result<Tensor> {
-    check_floats(OP, &[("input", Some(input)), ("weight", Some(weight))])?;
+    check_float(OP, "input", input)?;
+    check_float(OP, "weight", weight)?;
     Tensor::apply(Multiply(multiplier.clone()), &[input, weight])
 }
 
@@ -80,12 +84,5 @@ impl Planning for Multiply {
             return Ok(None);
         }
         cx.apply_broadcast(self.clone())
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl dioid_tensor::cuda::CudaOp for Multiply {
-    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
-        crate::cuda::multiply(&self.0, cx)
     }
 }

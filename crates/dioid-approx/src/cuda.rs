@@ -1,43 +1,18 @@
-//! A multiplier, as the kernels of `kernels/approx.cu` take it.
+//! A multiplier as the kernels of `kernels/approx.cu` take it, and the launches of those kernels.
 
-use std::sync::{Mutex, PoisonError};
-
-use dioid_tensor::cuda::{self, Arguments, Grid, address, address_or_null, arguments};
+use dioid_tensor::cuda::{
+    self, Arguments, Grid, Module, address, address_or_null, arguments, module,
+};
 use dioid_tensor::{DType, Device, Result, Tensor};
 
-use super::APPROX;
-use crate::Quantiser;
-use crate::cpu::{ByteTable, FloatTable, Mitchell, Scale, Truncated};
+use crate::cpu::{ByteTable, Scale};
+use crate::multiplier::{Kind, Multiplier};
+use crate::quantiser::Quantiser;
 
+pub const APPROX: Module = module!("approx");
+
+/// The most terms that a truncated multiplier expands an operand to.
 const MOST_TERMS: usize = 24;
-
-/// A table on each device that has used it. So it is copied once, and freed with its owner.
-#[derive(Default)]
-pub struct Copies(Mutex<Vec<Tensor>>);
-
-impl Copies {
-    fn on(&self, device: &Device, make: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
-        let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(copy) = lock().iter().find(|copy| copy.device() == device) {
-            return Ok(copy.clone());
-        }
-        // Making it may run on a pool, which may take up another caller's work: the lock is not held.
-        let copy = cuda::dense(&make()?.to_device(device)?)?;
-        let mut copies = lock();
-        copies.retain(|other| other.device() != device);
-        copies.push(copy.clone());
-        Ok(copy)
-    }
-}
-
-/// They are no part of a table's value.
-impl PartialEq for Copies {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl Eq for Copies {}
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Design {
@@ -49,7 +24,7 @@ pub enum Design {
 }
 
 #[derive(Default)]
-pub struct Unit {
+pub struct DeviceUnit {
     pub design: Design,
     /// The masks of each side's terms.
     terms: [Vec<[i32; 2]>; 2],
@@ -60,21 +35,29 @@ pub struct Unit {
     scales: Option<Tensor>,
 }
 
-impl Unit {
-    pub fn truncated(unit: &Truncated) -> Self {
-        let terms = unit.terms.each_ref();
-        let terms = terms.map(|side| side.iter().map(|term| [term.upto, term.above]).collect());
-        Self { terms, ..Self::default() }
-    }
-
-    pub fn mitchell(unit: &Mitchell) -> Self {
-        Self { design: Design::Mitchell, terms: [vec![[unit.chop, 0]], vec![]], ..Self::default() }
-    }
-
-    pub fn table(unit: &FloatTable, device: &Device) -> Result<Self> {
-        let (values, layout) = unit.padded();
-        let table = Some(unit.copies.on(device, || Tensor::from_slice(values, [values.len()]))?);
-        Ok(Self { design: Design::Table, table, layout, ..Self::default() })
+impl DeviceUnit {
+    /// The multiplier, for an activation and a weight.
+    pub fn new(multiplier: &Multiplier, operands @ [x, _]: [&Tensor; 2]) -> Result<Self> {
+        Ok(match multiplier.kind() {
+            Kind::Truncated { unit, .. } => {
+                let masks =
+                    |side: usize| unit.terms[side].iter().map(|term| [term.upto, term.above]);
+                Self { terms: [masks(0).collect(), masks(1).collect()], ..Self::default() }
+            }
+            Kind::Mitchell { unit, .. } => {
+                let terms = [vec![[unit.chop, 0]], vec![]];
+                Self { design: Design::Mitchell, terms, ..Self::default() }
+            }
+            Kind::Table { unit, .. } => {
+                let (values, layout) = unit.padded();
+                let table =
+                    unit.copies.on(x.device(), || Tensor::from_slice(values, [values.len()]))?;
+                Self { design: Design::Table, table: Some(table), layout, ..Self::default() }
+            }
+            Kind::Quantised { table, quantisers } => {
+                Self::circuit(table.kernels(), x.device())?.quantising(quantisers, operands)?
+            }
+        })
     }
 
     pub fn circuit(unit: &ByteTable, device: &Device) -> Result<Self> {
@@ -87,7 +70,7 @@ impl Unit {
     }
 
     /// A circuit between floats. A dynamic range is found on the device, and stays there.
-    pub fn quantising(self, quantisers: &[Quantiser; 2], operands: [&Tensor; 2]) -> Result<Self> {
+    fn quantising(self, quantisers: &[Quantiser; 2], operands: [&Tensor; 2]) -> Result<Self> {
         let device = operands[0].device();
         let scales = cuda::unwritten(device, &[2, 2], DType::I32)?;
         for (side, x) in operands.into_iter().enumerate() {
@@ -130,6 +113,26 @@ impl Unit {
         ];
         Ok(fields.into_struct())
     }
+
+    /// Runs a kernel that sums the products of `x [groups, m, k]` and `w [groups, n, k]` in tiles.
+    pub fn tiles(&self, name: &str, [x, w]: [&Tensor; 2], out: &Tensor) -> Result<()> {
+        const SIDE: usize = 64;
+
+        let [groups, m, n] = out.dims()?;
+        let grid = Grid { blocks: groups * m.div_ceil(SIDE) * n.div_ceil(SIDE), threads: 256 };
+        let sizes = [groups, m, x.shape()[2], n];
+        self.launch(name, out, grid, arguments![sizes, matrices(x)?, matrices(w)?, matrices(out)?])
+    }
+
+    /// Runs a kernel whose first argument is the multiplier, on the device of `like`.
+    pub fn launch(&self, name: &str, like: &Tensor, grid: Grid, rest: Arguments) -> Result<()> {
+        Ok(cuda::gpu(like.device())?.launch(&APPROX, name, grid, self.argument()?.then(rest))?)
+    }
+}
+
+/// The kernels' `Matrices` of a tensor of rank 3.
+pub fn matrices(x: &Tensor) -> Result<[i64; 5]> {
+    cuda::view(&x.unsqueeze(0)?)
 }
 
 /// What is added to a circuit's entries, so that none is negative.

@@ -1,0 +1,48 @@
+//! What every multiplier provides.
+
+use dioid_cpu::contract::Order;
+use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::memory::Result;
+use dioid_cpu::parallel::Threads;
+
+/// The operands of `sums[i, j] = Σ lhs[i, p] (*) rhs[j, p]`.
+#[derive(Clone, Copy)]
+pub struct SumOperands<'a, T> {
+    pub lhs: MatRef<'a, T>,
+    pub rhs: MatRef<'a, T>,
+    /// Whether `lhs` is the weight.
+    pub weight_first: bool,
+}
+
+impl<T> SumOperands<'_, T> {
+    /// Reorders a pair from (activation, weight) to (`lhs`, `rhs`), or back.
+    pub fn ordered<U>(&self, [first, second]: [U; 2]) -> [U; 2] {
+        if self.weight_first { [second, first] } else { [first, second] }
+    }
+}
+
+/// A multiplier's kernels.
+pub trait Unit: Sync {
+    /// About how many exact multiply-adds one product of a sum costs.
+    fn work(&self) -> usize;
+
+    /// The definition: `out[i] = x[i] (*) w[i]`.
+    fn products(&self, x: &[f32], w: &[f32], out: &mut [f32]);
+
+    /// The fast sums, of operands that are not empty and whose rows or columns are slices. A sum may be
+    /// wrong if one of its own operands or products is huge or not finite. `zeros` tells whether `rhs`
+    /// has a zero or a subnormal number.
+    fn ordinary_sums(
+        &self,
+        operands: SumOperands<'_, f32>,
+        zeros: bool,
+        out: MatMut<'_, f32>,
+        threads: Threads,
+    ) -> Result<()>;
+}
+
+/// The lines that are slices, in a matrix that has rows or columns: the longer ones if it has both.
+pub fn contiguous_order(matrix: MatRef<'_, f32>) -> Order {
+    let columns = matrix.t().has_rows() && (!matrix.has_rows() || matrix.rows() > matrix.cols());
+    if columns { Order::Cols } else { Order::Rows }
+}
