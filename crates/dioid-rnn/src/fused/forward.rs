@@ -3,8 +3,7 @@
 
 use std::ops::Range;
 
-use dioid_cpu::contract::{Accum, Deferred, Packed, suits_deferring};
-use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::contract::{Accum, Packed};
 use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::{self, Threads};
 use dioid_cpu::simd::Real;
@@ -23,8 +22,6 @@ use super::{Form, Optional, padded};
 
 /// The live steps whose inputs are projected in one product. At this height it runs at full speed.
 const CHUNK: usize = 192;
-/// Those of a lone row, whose steps project the next chunk as they go. The first chunk has no such help.
-const SHORT_CHUNK: usize = 16;
 /// The most rows of a task. More would only push its states and sums out of L2.
 const MOST_ROWS: usize = CHUNK / 2;
 
@@ -157,20 +154,7 @@ impl<T: Real> Projected<T> {
         })
     }
 
-    /// Takes the walk's next chunk, which is empty at its end. Gives its inputs, and room for their
-    /// projections.
-    fn gather<F: FloatElement<Wide = T>>(
-        &mut self,
-        walk: &mut Walk<'_>,
-        x: &Sequence<'_, F>,
-    ) -> (MatRef<'_, T>, MatMut<'_, T>) {
-        walk.next(self.most, &mut self.chunk);
-        let places = &self.chunk.places;
-        x.gather(places, self.x.top_mut(places.len()));
-        (self.x.top(places.len()), self.p.top_mut(places.len()))
-    }
-
-    /// Takes the walk's next chunk, and projects it.
+    /// Takes the walk's next chunk, which is empty at its end, and projects it.
     fn fill<F: FloatElement<Wide = T>>(
         &mut self,
         walk: &mut Walk<'_>,
@@ -178,8 +162,10 @@ impl<T: Real> Projected<T> {
         kernel: &Packed<T>,
         threads: Threads,
     ) {
-        let (x, p) = self.gather(walk, x);
-        multiply(x, (kernel, 0), p, Accum::Replace, threads);
+        walk.next(self.most, &mut self.chunk);
+        let count = self.chunk.places.len();
+        x.gather(&self.chunk.places, self.x.top_mut(count));
+        multiply(self.x.top(count), (kernel, 0), self.p.top_mut(count), Accum::Replace, threads);
     }
 }
 
@@ -219,32 +205,19 @@ impl<F: FloatElement> Task<'_, F> {
         let (count, width) = (live.count(self.rows.clone()), step.width(cell.gates()));
         // Threads that cannot share a step can still project the next chunk meanwhile.
         let spare = !step.is_shared() && threads.count((CHUNK * width).saturating_mul(inputs)) > 1;
-        let spare = spare && count > CHUNK;
-        let defers = rows == 1
-            && !spare
-            && !step.is_shared()
-            && suits_deferring(&weights.recurrent, &weights.input);
-        let chunk = if defers { SHORT_CHUNK } else { CHUNK };
-        let projected = || Projected::new(chunk.min(count), inputs, width);
+        let projected = || Projected::new(CHUNK.min(count), inputs, width);
         let (mut current, mut ahead) =
-            (projected()?, ((spare || defers) && count > chunk).then(projected).transpose()?);
+            (projected()?, (spare && count > CHUNK).then(projected).transpose()?);
         current.fill(&mut walk, x, &weights.input, threads);
         while !current.chunk.places.is_empty() {
             if let Some(ahead) = &mut ahead {
-                if defers {
-                    let (x, p) = ahead.gather(&mut walk, x);
-                    let mut deferred = Deferred::new(x, &weights.input, p);
-                    self.rounds(form, &current, &mut step, &mut state, Some(&mut deferred));
-                    deferred.finish();
-                } else {
-                    parallel::beside(
-                        || self.rounds(form, &current, &mut step, &mut state, None),
-                        || ahead.fill(&mut walk, x, &weights.input, threads),
-                    );
-                }
+                parallel::beside(
+                    || self.rounds(form, &current, &mut step, &mut state),
+                    || ahead.fill(&mut walk, x, &weights.input, threads),
+                );
                 std::mem::swap(&mut current, ahead);
             } else {
-                self.rounds(form, &current, &mut step, &mut state, None);
+                self.rounds(form, &current, &mut step, &mut state);
                 current.fill(&mut walk, x, &weights.input, threads);
             }
         }
@@ -268,7 +241,6 @@ impl<F: FloatElement> Task<'_, F> {
         Projected { chunk, p, .. }: &Projected<F::Wide>,
         step: &mut Step<'_, F::Wide>,
         state: &mut State<F::Wide>,
-        mut deferred: Option<&mut Deferred<'_, F::Wide>>,
     ) {
         let (p, keeps) = (p.top(chunk.places.len()), !self.saved.is_empty());
         let strides = if form.time_major { [1, self.rows.len()] } else { [form.slots(), 1] };
@@ -285,7 +257,7 @@ impl<F: FloatElement> Task<'_, F> {
                 keeps,
                 places,
             };
-            step.run(&mut round, state.is_zero, deferred.as_deref_mut());
+            step.run(&mut round, state.is_zero);
             for (rank, place) in places.iter().enumerate() {
                 for slot in place.slots.clone() {
                     let at = (place.row - self.rows.start) * strides[0] + slot * strides[1];

@@ -1,6 +1,6 @@
 //! One round of the forward pass: the recurrent products, with the gates as their epilogue.
 
-use dioid_cpu::contract::{Accum, Deferred, Packed};
+use dioid_cpu::contract::{Accum, Packed};
 use dioid_cpu::memory;
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::Real;
@@ -72,18 +72,12 @@ impl<'a, T: Real> Step<'a, T> {
     }
 
     /// With `from_zero`, every row of `h` is zero, and one row's product serves them all.
-    /// A lone row's product also advances `deferred`.
-    pub fn run(
-        &mut self,
-        round: &mut Round<'_, T>,
-        from_zero: bool,
-        deferred: Option<&mut Deferred<'_, T>>,
-    ) {
+    pub fn run(&mut self, round: &mut Round<'_, T>, from_zero: bool) {
         let rows = round.places.len();
         let direct = (&self.weights.recurrent, if from_zero { 1 } else { rows });
-        self.stage(round, Stage::Direct, direct, deferred);
+        self.stage(round, Stage::Direct, direct);
         if let Some(candidate) = &self.weights.candidate {
-            self.stage(round, Stage::Candidate, (candidate, rows), None);
+            self.stage(round, Stage::Candidate, (candidate, rows));
         }
         if let Some((projection, h)) = &mut self.projection {
             let m = round.next.as_ref().block(0..rows, 0..self.units);
@@ -98,7 +92,6 @@ impl<'a, T: Real> Step<'a, T> {
         round: &mut Round<'_, T>,
         stage: Stage,
         (weights, rows): (&Packed<T>, usize),
-        mut deferred: Option<&mut Deferred<'_, T>>,
     ) {
         let (level, lanes) = (self.weights.level, self.weights.level.lanes::<T>());
         let gates = if stage == Stage::Direct { round.cell.direct_gates() } else { 1 };
@@ -111,10 +104,7 @@ impl<'a, T: Real> Step<'a, T> {
             let mut q = self.q.top_mut(rows).into_block(0..rows, 0..block.len() * lanes * gates);
             let (lhs, rhs) =
                 (lhs.block(0..rows, 0..self.outputs), (weights, start * lanes * gates));
-            match &mut deferred {
-                Some(deferred) if rows == 1 => deferred.beside(lhs.row(0), rhs, q.row(0)),
-                _ => multiply(lhs, rhs, q.reborrow(), Accum::Replace, self.threads),
-            }
+            multiply(lhs, rhs, q.reborrow(), Accum::Replace, self.threads);
             round.finish(level, stage, block, q.as_ref());
         }
     }
