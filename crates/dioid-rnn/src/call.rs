@@ -1,11 +1,9 @@
-//! The checks that layers, stacks and streams share, and the choice of a path.
+//! The checks that layers, stacks and streams share.
 
 use dioid_tensor::internal::same_dtype;
 use dioid_tensor::{DType, Result, Tensor, bail};
 
-use crate::fused::{Form, Recurrence};
 use crate::layer::Layer;
-use crate::looped;
 use crate::options::{LayerOptions, Route};
 
 /// `h`, and `c` for an LSTM: each `[D, B, H]` in the wide type, or absent for zeros. A projected `h` is
@@ -13,7 +11,7 @@ use crate::options::{LayerOptions, Route};
 pub type States = [Option<Tensor>; 2];
 
 /// A checked input with its live steps.
-pub struct Call<'a> {
+pub struct RnnCall<'a> {
     pub op: &'static str,
     pub options: &'a LayerOptions,
     pub route: Route,
@@ -26,7 +24,7 @@ pub struct Call<'a> {
     pub lengths: Option<Tensor>,
 }
 
-impl<'a> Call<'a> {
+impl<'a> RnnCall<'a> {
     /// Checks `x` for the layer that reads it.
     pub fn new(
         op: &'static str,
@@ -111,41 +109,6 @@ impl<'a> Call<'a> {
     pub fn time_axis(&self) -> isize {
         if self.options.time_major { 0 } else { 1 }
     }
-
-    /// Runs one layer, or the two directions of one, and gives the outputs and the final states.
-    pub fn run(&self, layers: &[Layer], x: &Tensor, states: &States) -> Result<(Tensor, States)> {
-        if self.route == Route::Loop {
-            return looped::run(self, layers, x, states);
-        }
-        let optional = [&states[0], &states[1], &self.mask, &self.lengths];
-        let (first, options) = (&layers[0], self.options);
-        let form = Form {
-            name: self.op,
-            cell: first.cell(),
-            layout: first.layout(),
-            tensors: first.tensors.len(),
-            directions: layers.len(),
-            rows: self.rows,
-            steps: self.steps,
-            inputs: first.input_size(),
-            units: first.units(),
-            outputs: first.output_size(),
-            projects: first.projects(),
-            time_major: options.time_major,
-            backwards: options.go_backwards,
-            repeats: !options.zero_output_for_mask,
-            sequences: options.return_sequences,
-            given: optional.map(Option::is_some),
-        };
-        let weights = layers.iter().flat_map(|layer| &layer.tensors);
-        let inputs: Vec<_> =
-            [x].into_iter().chain(weights).chain(optional.into_iter().flatten()).collect();
-        let prepared = layers.iter().map(|layer| layer.prepared.clone()).collect();
-        let mut results = Tensor::apply_many(Recurrence { form, prepared }, &inputs)?;
-        let c = if form.cell.is_lstm() { results.pop() } else { None };
-        let h = results.pop();
-        Ok((results.swap_remove(0), [h, c]))
-    }
 }
 
 /// Final states in the layers' dtype, each passed through `shape`.
@@ -156,4 +119,16 @@ pub fn narrow(
 ) -> Result<(Tensor, Option<Tensor>)> {
     let [h, c] = states.each_ref().map(|state| state.as_ref().map(|s| shape(s)?.to_dtype(dtype)));
     Ok((h.expect("every cell gives an `h`")?, c.transpose()?))
+}
+
+/// Joins states along their first axis.
+pub fn join(parts: &[States]) -> Result<States> {
+    let [h, c] = [0, 1].map(|which| {
+        match &parts.iter().flat_map(|states| &states[which]).collect::<Vec<_>>()[..] {
+            [] => Ok(None),
+            [only] => Ok(Some(Tensor::clone(only))),
+            all => Tensor::concat(all, 0).map(Some),
+        }
+    });
+    Ok([h?, c?])
 }

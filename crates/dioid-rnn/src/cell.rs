@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use dioid_tensor::{Error, Result, bail};
 
-/// An elementwise function in a [`Cell`]. Its slope at a kink is 0, and NaN stays NaN.
+/// An elementwise function in a [`Cell`]. Its derivative at a kink is 0, and NaN stays NaN.
 ///
 /// It parses from, and prints as, its name in snake case.
 ///
@@ -78,7 +78,7 @@ pub fn parse<T: Copy>(what: &str, names: &[(T, &str)], name: &str) -> Result<T> 
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum CellKind {
     Lstm,
     /// A GRU whose reset gate scales the recurrent product.
     ResetAfter,
@@ -106,22 +106,22 @@ pub enum Kind {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cell {
-    pub(crate) kind: Kind,
+    pub(crate) kind: CellKind,
     pub(crate) activation: Activation,
     pub(crate) recurrent_activation: Activation,
 }
 
 impl Cell {
     /// The LSTM.
-    pub const LSTM: Self = Self::new(Kind::Lstm);
+    pub const LSTM: Self = Self::new(CellKind::Lstm);
 
     /// The GRU of PyTorch and of Keras's `reset_after`, which ONNX calls `linear_before_reset = 1`.
-    pub const GRU: Self = Self::new(Kind::ResetAfter);
+    pub const GRU: Self = Self::new(CellKind::ResetAfter);
 
     /// The GRU that resets `h` before its product. An ONNX node without `linear_before_reset` is one.
-    pub const GRU_RESET_BEFORE: Self = Self::new(Kind::ResetBefore);
+    pub const GRU_RESET_BEFORE: Self = Self::new(CellKind::ResetBefore);
 
-    const fn new(kind: Kind) -> Self {
+    const fn new(kind: CellKind) -> Self {
         Self { kind, activation: Activation::Tanh, recurrent_activation: Activation::Sigmoid }
     }
 
@@ -161,7 +161,7 @@ impl Cell {
 
     #[inline(always)]
     pub(crate) fn is_lstm(self) -> bool {
-        self.kind == Kind::Lstm
+        self.kind == CellKind::Lstm
     }
 
     pub(crate) fn name(self) -> &'static str {
@@ -176,6 +176,6 @@ impl Cell {
 
     /// The number of gates whose recurrent product reads `h` itself. They come first in every layout.
     pub(crate) fn direct_gates(self) -> usize {
-        self.gates() - usize::from(self.kind == Kind::ResetBefore)
+        self.gates() - usize::from(self.kind == CellKind::ResetBefore)
     }
 }

@@ -5,7 +5,7 @@ use dioid_tensor::{DType, Error, Key, Result, Tensor, bail};
 
 use crate::cell::Cell;
 use crate::layer::Layer;
-use crate::layout::{Layout, Sizes};
+use crate::layout::{LayerSizes, Layout};
 use crate::stack::{Stack, StackConfig};
 
 const OP: &str = "rnn_init";
@@ -106,7 +106,7 @@ impl Init {
     /// above `units`, or is set for a GRU or for Keras's layout.
     pub fn layer(&self, key: &Key, cell: Cell, inputs: usize, units: usize) -> Result<Layer> {
         let (sizes, projects) =
-            (Sizes { inputs, units, projection: self.projection }, self.projection.is_some());
+            (LayerSizes { inputs, units, projection: self.projection }, self.projection.is_some());
         sizes.check(OP)?;
         self.layout.check_cell(OP, cell, projects)?;
         if !self.dtype.is_float() {

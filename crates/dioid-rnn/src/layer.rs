@@ -5,11 +5,9 @@ use std::fmt;
 use dioid_tensor::internal::take_field;
 use dioid_tensor::{DType, DynTree, Result, Tensor, Tree};
 
-use crate::call::{Call, States, narrow};
 use crate::cell::Cell;
 use crate::fused::{self, Prepared};
-use crate::layout::{Layout, Sizes};
-use crate::options::{LayerOptions, Route};
+use crate::layout::{LayerSizes, Layout};
 
 /// An LSTM or GRU layer: a [`Cell`], and its weights in a [`Layout`].
 ///
@@ -34,27 +32,13 @@ pub struct Layer {
     cell: Cell,
     layout: Layout,
     /// Those of `tensors`, unless a tree's leaves were replaced by others.
-    sizes: Sizes,
+    sizes: LayerSizes,
     dtype: DType,
     /// In the order of the layout's names. The biases may be absent, and a projection follows them.
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) prepared: Option<Prepared>,
     /// Whether `tensors` are known to fit.
     checked: bool,
-}
-
-/// The results of [`Layer::apply`]. With a projection, all but `c` have `P` in place of `H`.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct LayerOutput {
-    /// The output of the last step visited, `[B, H]`; zeros if there are no steps.
-    pub last_output: Tensor,
-    /// `[B, T, H]`, or `[T, B, H]` if time-major. Without `return_sequences`, `T` is 1.
-    pub outputs: Tensor,
-    /// The final `h`, `[B, H]`.
-    pub h: Tensor,
-    /// An LSTM's final `c`, `[B, H]`.
-    pub c: Option<Tensor>,
 }
 
 impl Layer {
@@ -341,74 +325,6 @@ impl Layer {
             layer.prepared = Some(prepared.map_err(|error| error.in_op("prepare"))?);
         }
         Ok(layer)
-    }
-
-    /// Runs the [`Cell`] over `x`, which is `[B, T, I]`. `B` may be 0, and so may `T` unless unrolled.
-    ///
-    /// Gradients reach `x`, the initial states and the weights. f16 and bf16 hold their states and
-    /// sums in f32. Rows never affect each other's outputs.
-    ///
-    /// ```
-    /// use dioid_rnn::{Activation, Cell, Layer, LayerOptions, Tensor};
-    ///
-    /// // With every gate at 1 but the candidate, which is `x`, this LSTM is a running sum.
-    /// let cell = Cell::LSTM.activation(Activation::Linear).recurrent_activation(Activation::Linear);
-    /// let kernel = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
-    /// let bias = Tensor::from_vec(vec![1.0f32, 1.0, 0.0, 1.0], [4])?;
-    /// let layer = Layer::keras(cell, &kernel, &kernel.zeros_like(), Some(&bias))?;
-    ///
-    /// let x = Tensor::from_vec(vec![1.0f32, f32::NAN, 2.0], [1, 3, 1])?;
-    /// let options = LayerOptions::new().mask(&x.is_finite()?).return_sequences(true);
-    /// assert_eq!(layer.apply(&x, &options)?.outputs.to_vec::<f32>()?, [1.0, 1.0, 3.0]);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If `x` or an option's tensor has another shape than [`LayerOptions`] gives; if `x` or a state has
-    /// another dtype than the weights; if the lengths are not integers, or one is out of range; if
-    /// a GRU is given a `c0`; if, with [`unroll`](LayerOptions::unroll), `T` is 0 or above 2²⁰; or if
-    /// the layer was rebuilt from leaves that do not fit it.
-    pub fn apply(&self, x: &Tensor, options: &LayerOptions) -> Result<LayerOutput> {
-        let (call, initial) = self.call(x, options)?;
-        let (outputs, states) = call.run(std::slice::from_ref(self), x, &initial)?;
-        let axis = call.time_axis();
-        let last_output = match outputs.shape()[axis as usize] {
-            0 => outputs.sum(axis)?,
-            slots => outputs.index(axis, slots - 1)?,
-        };
-        let (h, c) = narrow(&states, self.dtype, |state| state.squeeze(0))?;
-        Ok(LayerOutput { last_output, outputs, h, c })
-    }
-
-    /// The path that [`apply`](Self::apply) takes with these arguments.
-    ///
-    /// ```
-    /// use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Route, Tensor};
-    ///
-    /// let layer = Init::keras().layer(&Key::new(0), Cell::LSTM, 5, 2)?;
-    /// let x = Tensor::stand_in([1, 3, 5], DType::F32)?;
-    /// assert_eq!(layer.route(&x, &LayerOptions::new())?, Route::Fused);
-    /// assert_eq!(layer.route(&x, &LayerOptions::new().unroll(true))?, Route::Loop);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// Those of `apply` that concern shapes and dtypes.
-    pub fn route(&self, x: &Tensor, options: &LayerOptions) -> Result<Route> {
-        Ok(self.call(x, options)?.0.route)
-    }
-
-    pub(crate) fn call<'a>(
-        &self,
-        x: &Tensor,
-        options: &'a LayerOptions,
-    ) -> Result<(Call<'a>, States)> {
-        self.check(self.cell.name(), &str::to_owned)?;
-        let call = Call::new(self.cell.name(), self, x, options)?;
-        let rows = call.rows;
-        let accepts = |shape: &[usize], width| shape == [rows, width] || shape == [rows, 1, width];
-        let initial = call.initial(self, 1, ("[B, H], [B, 1, H] or [1, B, H]", accepts))?;
-        Ok((call, initial))
     }
 }
 

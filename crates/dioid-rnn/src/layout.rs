@@ -6,7 +6,7 @@ use std::str::FromStr;
 use dioid_tensor::internal::same_dtype;
 use dioid_tensor::{Error, Result, Tensor, bail};
 
-use crate::cell::{Cell, Kind, parse};
+use crate::cell::{Cell, CellKind, parse};
 
 /// More inputs or units than any memory holds weights for. Below it, sizes can be multiplied freely.
 const MOST_WEIGHTS: usize = isize::MAX as usize >> 12;
@@ -16,13 +16,13 @@ pub const PROJECTION: &str = "weight_hr";
 
 /// `I`, `H`, and `P` if the layer has a projection.
 #[derive(Clone, Copy, Debug)]
-pub struct Sizes {
+pub struct LayerSizes {
     pub inputs: usize,
     pub units: usize,
     pub projection: Option<usize>,
 }
 
-impl Sizes {
+impl LayerSizes {
     /// The width of `h`, and so of the output.
     pub fn outputs(&self) -> usize {
         self.projection.unwrap_or(self.units)
@@ -124,11 +124,11 @@ impl Layout {
     }
 
     /// The shape of each tensor of a layer.
-    pub(crate) fn shapes(self, cell: Cell, sizes: Sizes, biased: bool) -> Vec<Vec<usize>> {
-        let Sizes { inputs, units, projection } = sizes;
+    pub(crate) fn shapes(self, cell: Cell, sizes: LayerSizes, biased: bool) -> Vec<Vec<usize>> {
+        let LayerSizes { inputs, units, projection } = sizes;
         let width = cell.gates().saturating_mul(units);
         let mut shapes = match self {
-            Self::Keras if cell.kind == Kind::ResetAfter => {
+            Self::Keras if cell.kind == CellKind::ResetAfter => {
                 vec![vec![inputs, width], vec![units, width], vec![2, width]]
             }
             Self::Keras => vec![vec![inputs, width], vec![units, width], vec![width]],
@@ -158,7 +158,7 @@ impl Layout {
         if projects && self != Self::Torch {
             bail!(Value, op, "only PyTorch's layout holds a projection ({PROJECTION}), not {self}");
         }
-        if self == Self::Torch && cell.kind == Kind::ResetBefore {
+        if self == Self::Torch && cell.kind == CellKind::ResetBefore {
             bail!(Value, op, "PyTorch's layout holds only the GRU with reset_after");
         }
         Ok(())
@@ -172,7 +172,7 @@ impl Layout {
         tensors: &[Tensor],
         projects: bool,
         label: &dyn Fn(&str) -> String,
-    ) -> Result<Sizes> {
+    ) -> Result<LayerSizes> {
         self.check_cell(op, cell, projects)?;
         let names: Vec<_> = self.names_of(tensors.len(), projects).collect();
         let rank = if self == Self::Onnx { 3 } else { 2 };
@@ -192,7 +192,7 @@ impl Layout {
         let source = if projects { tensors.len() - 1 } else { 1 };
         let (inputs, units, dtype) = (size(0)?, size(source)?, tensors[source].dtype());
         let projection = projects.then(|| tensors[source].shape()[0]);
-        let sizes = Sizes { inputs, units, projection };
+        let sizes = LayerSizes { inputs, units, projection };
         let shapes = self.shapes(cell, sizes, tensors.len() > 2 + usize::from(projects));
         let source = label(names[source]);
         if !dtype.is_float() {
@@ -252,7 +252,7 @@ impl Layout {
             [input, recurrent, ..] => (input.clone(), recurrent.clone()),
         };
         converted.extend(match to {
-            Self::Keras if cell.kind == Kind::ResetAfter => {
+            Self::Keras if cell.kind == CellKind::ResetAfter => {
                 vec![Tensor::stack(&[input, recurrent], 0)?]
             }
             Self::Keras => vec![input.add(recurrent)?],

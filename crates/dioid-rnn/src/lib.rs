@@ -22,6 +22,7 @@
 
 #![forbid(unsafe_code)]
 
+mod apply;
 mod call;
 mod cell;
 mod fused;
@@ -34,6 +35,7 @@ mod stack;
 mod state_dict;
 mod stream;
 
+pub use apply::LayerOutput;
 pub use cell::{Activation, Cell};
 #[cfg(feature = "safetensors")]
 #[doc(no_inline)]
@@ -47,7 +49,7 @@ pub use dioid_tensor::{
 #[doc(no_inline)]
 pub use dioid_tensor::{bf16, f16};
 pub use init::Init;
-pub use layer::{Layer, LayerOutput};
+pub use layer::Layer;
 pub use layout::Layout;
 pub use options::{LayerOptions, Route, StackOptions};
 pub use stack::{Stack, StackConfig, StackOutput};

@@ -3,15 +3,14 @@
 use dioid_flow::Recurrent;
 use dioid_tensor::{Result, Tensor, Tree};
 
-use crate::call::{Call, States};
-use crate::cell::{Activation, Cell, Kind};
+use crate::call::{RnnCall, States, join};
+use crate::cell::{Activation, Cell, CellKind};
 use crate::layer::Layer;
 use crate::layout::Layout;
-use crate::stack::join;
 
-/// As [`Call::run`].
+/// As [`RnnCall::run`].
 pub fn run(
-    call: &Call<'_>,
+    call: &RnnCall<'_>,
     layers: &[Layer],
     x: &Tensor,
     initial: &States,
@@ -32,7 +31,7 @@ pub fn run(
 
     let (mut outputs, mut finals) = (Vec::new(), Vec::new());
     for (direction, layer) in layers.iter().enumerate() {
-        let (step, wide) = (Step::new(layer)?, x.dtype().wide());
+        let (step, wide) = (LoopStep::new(layer)?, x.dtype().wide());
         let state = |given: &Option<Tensor>, width| match given {
             Some(all) => all.index(0, direction),
             None => {
@@ -53,7 +52,7 @@ pub fn run(
 }
 
 /// A layer's weights in Keras's order and in the wide type.
-struct Step {
+struct LoopStep {
     cell: Cell,
     units: usize,
     kernel: Tensor,
@@ -66,7 +65,7 @@ struct Step {
     projection: Option<Tensor>,
 }
 
-impl Step {
+impl LoopStep {
     fn new(layer: &Layer) -> Result<Self> {
         let (cell, units) = (layer.cell(), layer.units());
         let mut tensors = layer.tensors.map_leaves(|leaf| leaf.widened())?;
@@ -107,7 +106,7 @@ impl Step {
         }
         let (z, r) = (sigma(0)?, sigma(1)?);
         let reset = match self.cell.kind {
-            Kind::ResetBefore => (r * h)?.matmul(&self.candidate),
+            CellKind::ResetBefore => (r * h)?.matmul(&self.candidate),
             _ => r * block(&q, 2),
         };
         Ok((((&z * h)? + (1.0 - &z)? * phi(block(&p, 2)? + reset))?, None))

@@ -3,7 +3,7 @@
 use dioid_tensor::internal::{same_dtype, take_field};
 use dioid_tensor::{DynTree, Result, Tensor, Tree, bail};
 
-use crate::call::{Call, States, narrow};
+use crate::call::{RnnCall, States, join, narrow};
 use crate::cell::Cell;
 use crate::layer::Layer;
 use crate::layout::{Layout, PROJECTION};
@@ -326,10 +326,10 @@ impl Stack {
         &self,
         x: &Tensor,
         options: &'a StackOptions,
-    ) -> Result<(Call<'a>, Vec<States>)> {
+    ) -> Result<(RnnCall<'a>, Vec<States>)> {
         self.check("")?;
         let (first, count) = (&self.layers[0], self.layers.len());
-        let call = Call::new(OP, first, x, &options.0)?;
+        let call = RnnCall::new(OP, first, x, &options.0)?;
         let all = call.initial(first, count, ("[num_layers·D, B, H]", |_: &[usize], _| false))?;
         let levels = (0..count).step_by(self.directions).map(|start| {
             let own = |state: &Tensor| state.slice(0, start..start + self.directions);
@@ -342,7 +342,7 @@ impl Stack {
     /// Gives the top layer's outputs, and each level's final states.
     pub(crate) fn climb(
         &self,
-        call: &Call<'_>,
+        call: &RnnCall<'_>,
         x: &Tensor,
         initial: &[States],
     ) -> Result<(Tensor, Vec<States>)> {
@@ -360,18 +360,6 @@ impl Stack {
             layer.named().map(move |(name, tensor)| (key(name, index, self.directions), tensor))
         })
     }
-}
-
-/// Joins states along their first axis.
-pub fn join(parts: &[States]) -> Result<States> {
-    let [h, c] = [0, 1].map(|which| {
-        match &parts.iter().flat_map(|states| &states[which]).collect::<Vec<_>>()[..] {
-            [] => Ok(None),
-            [only] => Ok(Some(Tensor::clone(only))),
-            all => Tensor::concat(all, 0).map(Some),
-        }
-    });
-    Ok([h?, c?])
 }
 
 impl Tree for Stack {

@@ -3,10 +3,10 @@
 use dioid_tensor::internal::Truncation;
 use dioid_tensor::{DType, Result, Tensor, Tree, bail};
 
-use crate::call::{Call, States, narrow};
+use crate::call::{RnnCall, States, join, narrow};
 use crate::layer::Layer;
 use crate::options::{LayerOptions, StackOptions};
-use crate::stack::{Stack, join};
+use crate::stack::Stack;
 
 const OP: &str = "rnn_stream";
 const ADVICE: &str = "to train on chunks, `apply` each from the last one's states; to hold the stream's inputs fixed, `detach` them";
@@ -252,7 +252,7 @@ impl Stream {
         let (x, options) = (chunk.detach(), masked.as_ref().unwrap_or(&self.options));
         let (first, initial) = (&self.stack.layers()[0], Vec::new());
         let (call, initial) = match &self.progress {
-            Some(_) => (Call::new(OP, first, &x, &options.0)?, initial),
+            Some(_) => (RnnCall::new(OP, first, &x, &options.0)?, initial),
             None if self.single => {
                 first.call(&x, &options.0).map(|(call, own)| (call, vec![own]))?
             }
@@ -295,7 +295,7 @@ impl Stream {
 
 /// Puts the step `earlier` in `outputs` before each row's first live step.
 fn fill_start(
-    call: &Call<'_>,
+    call: &RnnCall<'_>,
     mask: &Tensor,
     earlier: &Tensor,
     outputs: &Tensor,

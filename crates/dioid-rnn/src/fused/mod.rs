@@ -1,136 +1,111 @@
 //! A layer over a whole sequence as one operation, and its gradient as another.
 //!
-//! Rows are independent, so each row's live steps are closed up and the rows are sorted by their
-//! number. *Round* `j` then takes the `j`-th live step of a prefix of the rows, and any mask costs
-//! only its live steps. Rounds come in *chunks*: the products that do not wait for the state are
-//! done once a chunk, which keeps them large and keeps memory from growing with the steps.
-//!
-//! An LSTM's projection is one more product a round: `h = weight_hr · m`, where `m = o * φ(c)`. It is
-//! never wider than `H`, so `h` lies at the start of the rows and planes that would otherwise hold `m`.
+//! [`Cell`](crate::Cell) has the equations of a step, in which `p = x·kernel + b_x` and
+//! `q = h·recurrent_kernel + b_h`. Only `q` waits for the step before, so both backends compute `p` for
+//! many steps in one large product. The backward pass does the same for the gradients of the input and
+//! the kernels, from the *gate deltas*: the gradients of `p` and `q`.
 
-mod activation;
-mod backward;
+mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
-mod forward;
-mod gates;
-mod gradients;
-mod op;
-mod products;
-mod rows;
-mod schedule;
-mod sequence;
-mod slopes;
-mod step;
-mod weights;
+mod plan;
 
-pub use op::Recurrence;
-pub use weights::{Prepared, prepare};
+use dioid_tensor::internal::hooks;
+use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use dioid_tensor::{DType, Op, Result, Tensor, bail, try_float};
 
-use std::ops::Range;
+pub use self::cpu::{Prepared, prepare};
+pub use self::plan::RnnPlan;
 
-use crate::cell::Cell;
-use crate::layout::Layout;
-
-/// The sizes and options of a checked call.
-#[derive(Clone, Copy, Debug)]
-pub struct Form {
-    /// The name that errors show.
-    pub name: &'static str,
-    pub cell: Cell,
-    pub layout: Layout,
-    /// The tensors of one direction: the two kernels, its biases, and the projection if it `projects`.
-    pub tensors: usize,
-    pub projects: bool,
-    /// 1, or 2 for a layer whose second direction runs backwards and is put back in input order.
-    pub directions: usize,
-    /// `B`, `T`, `I` and `H`.
-    pub rows: usize,
-    pub steps: usize,
-    pub inputs: usize,
-    pub units: usize,
-    /// The width of `h`: `P` or `H`.
-    pub outputs: usize,
-    pub time_major: bool,
-    /// Whether a lone direction runs backwards. Its outputs stay in the order computed.
-    pub backwards: bool,
-    /// Whether a step that is not live repeats the output before it.
-    pub repeats: bool,
-    /// Whether the outputs have all steps, or only the last.
-    pub sequences: bool,
-    /// Which of the [`Optional`] inputs are given.
-    pub given: [bool; 4],
+/// Takes `x`, each direction's tensors and the optional inputs of its [`RnnPlan`]. It gives the outputs
+/// and the final states, and keeps each live step's [planes](plan::planes) as a residual.
+pub struct Recurrence {
+    pub plan: RnnPlan,
+    /// For each direction, its weights if they were packed before.
+    pub prepared: Vec<Option<Prepared>>,
 }
 
-/// The inputs that may follow `x` and the weights, in order. States are `[D, B, _]` in the wide type.
-#[derive(Clone, Copy)]
-enum Optional {
-    Hidden,
-    Memory,
-    Mask,
-    Lengths,
-}
+impl Op for Recurrence {
+    hooks!(CudaOp);
 
-impl Form {
-    /// The index of a direction's input kernel, which its other tensors follow.
-    fn weights(&self, direction: usize) -> usize {
-        1 + direction * self.tensors
+    fn name(&self) -> &str {
+        self.plan.name
     }
 
-    /// The places of the biases among a direction's tensors.
-    fn biases(&self) -> Range<usize> {
-        2..self.tensors - usize::from(self.projects)
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let (plan, dtype) = (&self.plan, cx.input(0)?.dtype());
+        let RnnPlan { rows, steps, outputs, directions, .. } = *plan;
+        let [outer, inner] =
+            if plan.time_major { [plan.slots(), rows] } else { [rows, plan.slots()] };
+        cx.output(&[outer, inner, directions * outputs], dtype)?;
+        for &width in &plan.state_widths()[..plan.state_count()] {
+            cx.output(&[directions, rows, width], dtype.wide())?;
+        }
+        let width =
+            if dtype == DType::F64 { plan.saved_width::<f64>() } else { plan.saved_width::<f32>() };
+        // Only the live steps are written, and only they are read.
+        cx.extra(&[directions, rows.saturating_mul(steps), width], dtype.wide())
     }
 
-    /// The index of a direction's projection.
-    fn projection(&self, direction: usize) -> Option<usize> {
-        self.projects.then(|| self.weights(direction) + self.biases().end)
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        try_float!(cx.input(0)?.dtype(), F => cpu::forward::<F>(&self.plan, &self.prepared, cx))
     }
 
-    /// The widths of `h` and of an LSTM's `c`.
-    fn state_widths(&self) -> [usize; 2] {
-        [self.outputs, self.units]
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_inputs();
     }
 
-    fn input(&self, which: Optional) -> Option<usize> {
-        let before = self.given[..which as usize].iter().filter(|&&given| given).count();
-        self.given[which as usize].then(|| self.weights(self.directions) + before)
-    }
-
-    fn input_count(&self) -> usize {
-        self.weights(self.directions) + self.given.iter().filter(|&&given| given).count()
-    }
-
-    /// The size of the outputs' time axis.
-    fn slots(&self) -> usize {
-        if self.sequences { self.steps } else { 1 }
-    }
-
-    /// The weights that every round reads: the recurrent kernel's, and the projection's.
-    fn round_weights(&self) -> usize {
-        ((self.cell.gates() + usize::from(self.projects)) * self.units).saturating_mul(self.outputs)
-    }
-
-    /// The multiply-adds of one row's step.
-    fn step_work(&self) -> usize {
-        (self.cell.gates() * self.units)
-            .saturating_mul(self.inputs)
-            .saturating_add(self.round_weights())
-    }
-
-    /// The values that a live step keeps for the backward pass: whole planes of `H`.
-    fn saved_width<T>(&self) -> usize {
-        gates::planes(self.cell) * padded::<T>(self.units)
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let wanted: Vec<_> = (0..cx.input_count()).map(|input| cx.wants(input)).collect();
+        let mut inputs = cx.all_inputs()?;
+        inputs.push(cx.extra(0)?);
+        for output in 0..=self.plan.state_count() {
+            inputs.push(cx.cotangent(output)?);
+        }
+        let op = RecurrenceGradient { plan: self.plan, wanted };
+        let targets: Vec<_> = op.targets().collect();
+        let gradients = Tensor::apply_many(op, &inputs.iter().collect::<Vec<_>>())?;
+        targets.into_iter().zip(gradients).try_for_each(|(input, gradient)| {
+            cx.set_gradient(input, gradient.to_dtype(inputs[input].dtype())?)
+        })
     }
 }
 
-/// `len` values rounded up to cache lines, which are whole vectors at every SIMD level.
-fn padded<T>(len: usize) -> usize {
-    len.next_multiple_of(64 / size_of::<T>())
+/// Takes the inputs of a [`Recurrence`], its residual and its cotangents. It gives the gradient of each
+/// wanted input in the wide dtype, in which it is summed.
+struct RecurrenceGradient {
+    plan: RnnPlan,
+    wanted: Vec<bool>,
 }
 
-/// The distance between scratch rows of `len` values: an odd number of lines, so that the rows of a
-/// tile fall in different cache sets.
-fn pitch<T>(len: usize) -> usize {
-    padded::<T>(len) | (64 / size_of::<T>())
+impl RecurrenceGradient {
+    fn targets(&self) -> impl Iterator<Item = usize> {
+        (0..self.wanted.len()).filter(|&input| self.wanted[input])
+    }
+}
+
+impl Op for RecurrenceGradient {
+    hooks!(CudaOp);
+
+    fn name(&self) -> &str {
+        if self.plan.cell.is_lstm() { "lstm_backward" } else { "gru_backward" }
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        for input in self.targets() {
+            let like = cx.input(input)?;
+            cx.output(like.shape(), like.dtype().wide())?;
+        }
+        Ok(())
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        try_float!(cx.input(0)?.dtype(), F => cpu::backward::<F>(&self.plan, &self.wanted, cx))
+    }
+
+    fn save(&self, _: &mut SaveContext<'_>) {}
+
+    fn backward(&self, _: &mut BackwardContext<'_>) -> Result<()> {
+        bail!(Gradient, self.plan.name, "the fused path has no second derivative; set `force_loop`")
+    }
 }

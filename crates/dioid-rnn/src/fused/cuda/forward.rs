@@ -1,52 +1,55 @@
-//! The forward pass.
+//! The forward pass. Each chunk takes one product for `p`. Each of its positions then takes a product
+//! for `q` and a launch of the gates' kernel, or two of each in a GRU that resets before the product.
 
 use dioid_tensor::Result;
 use dioid_tensor::cuda::{self, Context, product_into};
 
-use super::{Call, launch_projected};
-use crate::fused::gates::{Stage, planes};
-use crate::fused::{Form, Optional};
+use super::layer::{DeviceLayer, launch_projected};
+use crate::fused::plan::{GateStage, Optional, RnnPlan, planes};
 
-/// The outputs, the final states and, if they are wanted, the saved planes.
-pub fn forward(form: &Form, cx: &mut Context<'_>) -> Result<()> {
-    let Form { cell, directions, rows, steps, units, .. } = *form;
-    let (call, states) = (Call::new(form, cx.all_inputs())?, 1 + usize::from(cell.is_lstm()));
+/// Writes the outputs, the final states and, if it is wanted, the residual.
+pub fn run(plan: &RnnPlan, cx: &mut Context<'_>) -> Result<()> {
+    let RnnPlan { cell, directions, rows, steps, units, .. } = *plan;
+    let (layer, states) = (DeviceLayer::new(plan, cx.all_inputs())?, plan.state_count());
     let initial = [Optional::Hidden, Optional::Memory];
     let state =
-        call.state(initial.map(|which| form.input(which).map(|at| &cx.all_inputs()[at])))?;
-    let outputs = if steps == 0 { call.zeros(cx.shape(0))? } else { call.unwritten(cx.shape(0))? };
+        layer.state(initial.map(|which| plan.input(which).map(|at| &cx.all_inputs()[at])))?;
+    // The kernels write the wide type, which `set_outputs` rounds.
+    let outputs =
+        if steps == 0 { layer.zeros(cx.shape(0))? } else { layer.unwritten(cx.shape(0))? };
     let saved = cx.declared().get(1 + states).map(|like| {
         // A loop may copy the planes, with their padding.
         let is_padded = like.shape()[2] > planes(cell) * units;
-        if is_padded { cuda::zeroed_like(like, like.shape()) } else { cx.output(1 + states) }
+        if is_padded { cx.zeroed_output(1 + states) } else { cx.output(1 + states) }
     });
     let saved = saved.transpose()?;
 
     let ([width, direct], sweep) =
-        (call.widths(), call.sweep(&state, &outputs, saved.as_ref(), None)?);
-    let q = call.unwritten(&[directions, rows, width])?;
+        (layer.widths(), layer.sweep(&state, &outputs, saved.as_ref(), None)?);
+    let q = layer.unwritten(&[directions, rows, width])?;
     let mut stages = Vec::new();
-    for (stage, factor, columns) in
-        [(Stage::Direct, &state.h, 0..direct), (Stage::Candidate, &state.inner, direct..width)]
-    {
+    for (stage, factor, columns) in [
+        (GateStage::Direct, &state.h, 0..direct),
+        (GateStage::Candidate, &state.inner, direct..width),
+    ] {
         if !columns.is_empty() {
-            let kernel = call.recurrent_kernel.slice(2, columns.clone())?;
+            let kernel = layer.recurrent_kernel.slice(2, columns.clone())?;
             stages.push((stage, q.slice(2, columns)?, factor, kernel));
         }
     }
-    let projection = call.projection.as_ref().map(|weights| -> Result<_> {
-        let [m, h] = [units, form.outputs].map(|width| call.unwritten(&[directions, rows, width]));
+    let projection = layer.projection.as_ref().map(|weights| -> Result<_> {
+        let [m, h] = [units, plan.outputs].map(|width| layer.unwritten(&[directions, rows, width]));
         Ok((m?, weights.transpose(1, 2)?, h?))
     });
     let projection = projection.transpose()?;
     let m = projection.as_ref().map(|(m, ..)| m);
-    for positions in call.chunks()? {
-        let p = cuda::product(&call.inputs(&positions)?, &call.input_kernel)?;
+    for positions in layer.chunks()? {
+        let p = cuda::product(&layer.inputs(&positions)?, &layer.input_kernel)?;
         for (index, position) in positions.enumerate() {
-            let p = call.rows_at(&p, index)?;
+            let p = layer.rows_at(&p, index)?;
             for (stage, sums, factor, kernel) in &stages {
                 product_into(sums, factor, kernel, false)?;
-                call.launch("gates", &sweep, (position, *stage), [&p, &q], m)?;
+                layer.launch("gates", &sweep, (position, *stage), [&p, &q], m)?;
             }
             if let Some((m, weights, h)) = &projection {
                 product_into(h, m, weights, false)?;
@@ -55,5 +58,5 @@ pub fn forward(form: &Form, cx: &mut Context<'_>) -> Result<()> {
         }
     }
     let finals = [state.h.clone(), state.inner.clone()].into_iter().take(states);
-    cx.set_outputs([outputs].into_iter().chain(finals).chain(saved).collect())
+    cx.set_outputs([outputs].into_iter().chain(finals).collect())
 }

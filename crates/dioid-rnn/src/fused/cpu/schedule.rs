@@ -5,59 +5,44 @@ use std::ops::Range;
 
 use dioid_cpu::memory;
 use dioid_cpu::parallel::pieces;
-use dioid_tensor::internal::Matrices;
 use dioid_tensor::op::{ForwardContext, Input};
-use dioid_tensor::{Element, Result, bail, with_element};
+use dioid_tensor::{Element, Result, with_element};
 
-use super::{Form, Optional};
-
-/// More steps than any memory holds. Only a broadcast or empty view has so many.
-const MOST_STEPS: u64 = 1 << 44;
-
-pub fn check_size(&Form { rows, steps, .. }: &Form) -> Result<()> {
-    if (rows as u64).saturating_mul(steps as u64) > MOST_STEPS {
-        bail!(OutOfMemory, "", "x has {rows} rows of {steps} steps; the limit is 2^44 in all");
-    }
-    Ok(())
-}
-
-pub fn checked_length(form: &Form, row: usize, length: i64) -> Result<usize> {
-    dioid_tensor::internal::checked_length("", "lengths", row, length, form.steps)
-}
+use crate::fused::plan::{Optional, RnnPlan};
 
 /// Whether the mask is non-zero at a row and a time.
-type Mask<'a> = Box<dyn Fn(usize, usize) -> bool + Sync + 'a>;
+type MaskReader<'a> = Box<dyn Fn(usize, usize) -> bool + Sync + 'a>;
 
 /// The live steps of a batch. The mask is read where it lies.
-pub struct Live<'a> {
-    mask: Option<Mask<'a>>,
+pub struct LiveMask<'a> {
+    mask: Option<MaskReader<'a>>,
     lengths: Vec<usize>,
     /// For each row, and one past the last, the number of live steps in the rows before it.
     starts: Vec<usize>,
 }
 
-impl<'a> Live<'a> {
-    pub fn read(form: &Form, cx: &ForwardContext<'a>) -> Result<Self> {
-        let Form { rows, steps, .. } = *form;
-        check_size(form)?;
+impl<'a> LiveMask<'a> {
+    pub fn read(plan: &RnnPlan, cx: &ForwardContext<'a>) -> Result<Self> {
+        let RnnPlan { rows, steps, .. } = *plan;
+        plan.check_size()?;
         let mut lengths = memory::with_capacity(rows)?;
-        match form.input(Optional::Lengths) {
+        match plan.input(Optional::Lengths) {
             None => lengths.resize(rows, steps),
             Some(input) => {
                 for (row, &length) in cx.input(input)?.values::<i64>()?.iter().enumerate() {
-                    lengths.push(checked_length(form, row, length)?);
+                    lengths.push(plan.checked_length(row, length)?);
                 }
             }
         }
-        let mask = form.input(Optional::Mask).map(|input| {
+        let mask = plan.input(Optional::Mask).map(|input| {
             let mask = cx.input(input)?;
-            with_element!(mask.dtype(), M => read_mask::<M>(mask, form.time_major))
+            with_element!(mask.dtype(), M => read_mask::<M>(mask, plan.time_major))
         });
         let mask = mask.transpose()?;
         let mut starts = memory::with_capacity(rows.saturating_add(1))?;
         starts.push(0);
         for (row, &length) in lengths.iter().enumerate() {
-            let count = |mask: &Mask<'_>| (0..length).filter(|&time| mask(row, time)).count();
+            let count = |mask: &MaskReader<'_>| (0..length).filter(|&time| mask(row, time)).count();
             starts.push(starts[row] + mask.as_ref().map_or(length, count));
         }
         Ok(Self { mask, lengths, starts })
@@ -87,15 +72,18 @@ impl<'a> Live<'a> {
     }
 }
 
-fn read_mask<M: Element>(mask: Input<'_>, time_major: bool) -> Result<Mask<'_>> {
-    let mask = Matrices::<M>::new(mask)?.get(0);
-    let mask = if time_major { mask.t() } else { mask };
-    Ok(Box::new(move |row, time| mask.get(row, time) != M::default()))
+fn read_mask<M: Element>(mask: Input<'_>, time_major: bool) -> Result<MaskReader<'_>> {
+    let (values, first, strides) = mask.strided::<M>()?;
+    let (row_stride, time_stride) = (strides[time_major as usize], strides[!time_major as usize]);
+    Ok(Box::new(move |row, time| {
+        let offset = row as isize * row_stride + time as isize * time_stride;
+        values[first.wrapping_add_signed(offset)] != M::default()
+    }))
 }
 
 /// One live step of one row.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct LiveStep {
     pub row: usize,
     pub time: usize,
     /// The indices on the outputs' time axis that show this step's result.
@@ -104,18 +92,18 @@ pub struct Place {
     pub index: usize,
 }
 
-/// Successive rounds.
+/// Successive rounds, and their live steps.
 #[derive(Default)]
-pub struct Chunk {
-    /// Each round's part of `places`, in which the rows are in the order of [`Walk::order`].
+pub struct RoundChunk {
+    /// Each round's part of `live_steps`, in which the rows are in the order of [`Rounds::order`].
     pub rounds: Vec<Range<usize>>,
-    pub places: Vec<Place>,
+    pub live_steps: Vec<LiveStep>,
 }
 
 /// The visit of some rows' live steps in one direction. A *position* counts steps in that direction.
-pub struct Walk<'a> {
-    form: &'a Form,
-    live: &'a Live<'a>,
+pub struct Rounds<'a> {
+    plan: &'a RnnPlan,
+    live: &'a LiveMask<'a>,
     backwards: bool,
     first_row: usize,
     /// The rows, with the most live steps first.
@@ -125,44 +113,51 @@ pub struct Walk<'a> {
     round: usize,
 }
 
-impl<'a> Walk<'a> {
-    pub fn new(form: &'a Form, live: &'a Live<'a>, direction: usize, rows: Range<usize>) -> Self {
+impl<'a> Rounds<'a> {
+    pub fn new(
+        plan: &'a RnnPlan,
+        live: &'a LiveMask<'a>,
+        direction: usize,
+        rows: Range<usize>,
+    ) -> Self {
         let mut order: Vec<_> = rows.clone().collect();
-        order.sort_by_key(|&row| Reverse(live.count(row..row + 1)));
-        let (backwards, first_row) = (form.backwards || direction == 1, rows.start);
-        let mut walk = Self { form, live, backwards, first_row, order, cursors: vec![], round: 0 };
-        let firsts = walk.order.iter().map(|&row| walk.seek(row, 0));
-        walk.cursors = firsts.take_while(|&position| position < form.steps).collect();
-        walk
+        order.sort_unstable_by_key(|&row| (Reverse(live.count(row..row + 1)), row));
+        let (backwards, first_row) = (plan.backwards || direction == 1, rows.start);
+        let mut schedule =
+            Self { plan, live, backwards, first_row, order, cursors: vec![], round: 0 };
+        let firsts = schedule.order.iter().map(|&row| schedule.seek(row, 0));
+        schedule.cursors = firsts.take_while(|&position| position < plan.steps).collect();
+        schedule
     }
 
     fn time(&self, position: usize) -> usize {
-        if self.backwards { self.form.steps - 1 - position } else { position }
+        if self.backwards { self.plan.steps - 1 - position } else { position }
     }
 
     /// A row's first live position from `from` on, or `T`.
     #[inline]
     fn seek(&self, row: usize, from: usize) -> usize {
-        let (steps, length) = (self.form.steps, self.live.lengths[row]);
+        let (steps, length) = (self.plan.steps, self.live.lengths[row]);
         let mut range = if self.backwards { from.max(steps - length)..steps } else { from..length };
         let is_live = |&at: &usize| self.live.mask.as_ref().is_none_or(|m| m(row, self.time(at)));
         range.find(is_live).unwrap_or(steps)
     }
 
-    /// Puts the next rounds in `chunk`: one, and more while they hold at most `most` places. It
+    /// Puts the next rounds in `chunk`: one, and more while they hold at most `most` steps. It
     /// tells whether any were left.
-    pub fn next(&mut self, most: usize, chunk: &mut Chunk) -> bool {
-        let Form { steps, directions, repeats, sequences, .. } = *self.form;
-        let Chunk { rounds, places } = chunk;
+    pub fn next(&mut self, most: usize, chunk: &mut RoundChunk) -> bool {
+        let RnnPlan { steps, directions, repeats, sequences, .. } = *self.plan;
+        let RoundChunk { rounds, live_steps } = chunk;
         rounds.clear();
-        places.clear();
+        live_steps.clear();
         while !self.cursors.is_empty()
-            && (places.is_empty() || places.len() + self.cursors.len() <= most)
+            && (live_steps.is_empty() || live_steps.len() + self.cursors.len() <= most)
         {
-            rounds.push(places.len()..places.len() + self.cursors.len());
+            rounds.push(live_steps.len()..live_steps.len() + self.cursors.len());
             for rank in 0..self.cursors.len() {
                 let (row, at) = (self.order[rank], self.cursors[rank]);
                 let (time, next) = (self.time(at), self.seek(row, at + 1));
+                // The steps up to the next live one may repeat this one's output.
                 let end = if repeats { next } else { at + 1 };
                 let slots = match (sequences, directions) {
                     (false, _) => 0..usize::from(end == steps),
@@ -170,7 +165,7 @@ impl<'a> Walk<'a> {
                     (true, _) => time..time + 1,
                 };
                 let index = self.live.count(self.first_row..row) + self.round;
-                places.push(Place { row, time, slots, index });
+                live_steps.push(LiveStep { row, time, slots, index });
                 self.cursors[rank] = next;
             }
             while self.cursors.last() == Some(&steps) {
@@ -178,6 +173,6 @@ impl<'a> Walk<'a> {
             }
             self.round += 1;
         }
-        !places.is_empty()
+        !live_steps.is_empty()
     }
 }

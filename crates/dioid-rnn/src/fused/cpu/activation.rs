@@ -1,4 +1,4 @@
-//! Activations and their slopes on vectors, and rows that are read as whole vectors.
+//! Activations and their derivatives on vectors, and rows that are read as whole vectors.
 
 use std::ops::Range;
 
@@ -25,7 +25,7 @@ pub fn activate<T: Real, S: Isa>(activation: Activation, v: Vector<T, S>) -> Vec
     }
 }
 
-/// `cotangent` times the activation's slope where its value is `y`.
+/// `cotangent` times the activation's derivative where its value is `y`.
 #[inline(always)]
 pub fn pull_back<T: Real, S: Isa>(
     activation: Activation,
@@ -40,24 +40,26 @@ pub fn pull_back<T: Real, S: Isa>(
         Activation::Relu => y.gt(zero).keep(cotangent),
         Activation::Softsign => cotangent * ((one - y.abs()) * (one - y.abs())),
         Activation::HardSigmoid | Activation::LegacyHardSigmoid => {
-            let slope = Vector::of(y.isa(), activation.ramp().recip());
-            (y.gt(zero) & y.lt(one)).keep(cotangent * slope)
+            let derivative = Vector::of(y.isa(), activation.ramp().recip());
+            (y.gt(zero) & y.lt(one)).keep(cotangent * derivative)
         }
     }
 }
 
-/// Evaluates `body` with a name bound to an activation as a constant, so that a loop in it is
-/// compiled for each.
+/// Evaluates `body` with a name bound to an activation. Tanh and the sigmoid are constants there, so a
+/// loop in it is compiled for each. The others are cheap, and share a loop that branches.
 macro_rules! specialise {
     ($activation:expr, |$name:ident| $body:expr) => {
-        specialise!($activation, $name, $body; Tanh Sigmoid Linear Relu Softsign HardSigmoid LegacyHardSigmoid)
-    };
-    ($activation:expr, $name:ident, $body:expr; $($variant:ident)+) => {
         match $activation {
-            $(Activation::$variant => {
-                let $name = Activation::$variant;
+            Activation::Tanh => {
+                let $name = Activation::Tanh;
                 $body
-            })+
+            }
+            Activation::Sigmoid => {
+                let $name = Activation::Sigmoid;
+                $body
+            }
+            $name => $body,
         }
     };
 }

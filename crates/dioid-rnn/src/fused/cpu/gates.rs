@@ -1,6 +1,7 @@
 //! The epilogue of a step's product: from the gates' sums to the new state.
 //!
-//! Rows are padded to whole vectors. What the padding computes is never read as a result.
+//! [`Cell`] has the equations. Rows are padded to whole vectors.
+//! What the padding computes is never read as a result.
 
 use std::ops::Range;
 
@@ -9,68 +10,52 @@ use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::simd::{Isa, Level, Real, Vector, prefetch};
 
 use super::activation::{activate, get, planes_mut, put, specialise, vectorwise};
-use super::schedule::Place;
+use super::schedule::LiveStep;
 use super::weights::BIASES;
-use crate::cell::{Activation, Cell, Kind};
-
-/// The saved planes are the activated gates in Keras's order, then these. For a GRU the first is
-/// `q_n`, or `r * h` if the reset comes before the product. For an LSTM it is the old `c`.
-pub fn inner_plane(cell: Cell) -> usize {
-    cell.gates()
-}
-
-/// The plane of the old `h`.
-pub fn hidden_plane(cell: Cell) -> usize {
-    cell.gates() + 1
-}
-
-pub fn planes(cell: Cell) -> usize {
-    cell.gates() + 2
-}
+use crate::cell::{Activation, Cell, CellKind};
+use crate::fused::plan::{GateStage, planes};
 
 /// One round's rows.
-pub struct Round<'a, T> {
+pub struct GateRound<'a, T> {
     pub cell: Cell,
     /// The interleaved projections of the inputs, for this round's rows and any later ones.
     pub p: MatRef<'a, T>,
     pub bias: &'a [T],
     pub h: MatRef<'a, T>,
+    /// The new `h`.
     pub next: MatMut<'a, T>,
     /// An LSTM's `c`, or room for a GRU's `r * h`.
     pub inner: MatMut<'a, T>,
-    /// The planes of each place, each as long as a row of `h`. Without `keeps`, it is one place's room.
+    /// The residual, whose planes are as long as a row of `h`. Without `keeps`, it is room for one step.
     pub saved: &'a mut [T],
     pub keeps: bool,
-    pub places: &'a [Place],
+    pub live_steps: &'a [LiveStep],
 }
 
-/// Which product an epilogue follows.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
-    /// That of `h`.
-    Direct,
-    /// That of `r * h`.
-    Candidate,
-}
-
-impl<T: Real> Round<'_, T> {
+impl<T: Real> GateRound<'_, T> {
     /// Takes `q`, the product's interleaved columns for some vectors of units. A lone row of `q`
     /// serves every row.
     #[inline(never)]
-    pub fn finish(&mut self, level: Level, stage: Stage, vectors: Range<usize>, q: MatRef<'_, T>) {
+    pub fn finish(
+        &mut self,
+        level: Level,
+        stage: GateStage,
+        vectors: Range<usize>,
+        q: MatRef<'_, T>,
+    ) {
         dispatch!(level, |isa| self.rows(isa, stage, vectors.clone(), q));
     }
 
     #[inline(always)]
-    fn rows<S: Isa>(&mut self, isa: S, stage: Stage, vectors: Range<usize>, q: MatRef<'_, T>) {
+    fn rows<S: Isa>(&mut self, isa: S, stage: GateStage, vectors: Range<usize>, q: MatRef<'_, T>) {
         let (lanes, cell, plane) = (Vector::<T, S>::LANES, self.cell, self.h.cols());
         let units = vectors.start * lanes..vectors.end * lanes;
         let interleaved = |gates: usize| units.start * gates..units.end * gates;
         let (width, keeps) = (planes(cell) * plane, usize::from(self.keeps));
-        for (i, place) in self.places.iter().enumerate() {
+        for (i, step) in self.live_steps.iter().enumerate() {
             let following =
-                self.places.get(i + 1).map_or(self.places[0].index + 1, |next| next.index);
-            let row = Row {
+                self.live_steps.get(i + 1).map_or(self.live_steps[0].index + 1, |next| next.index);
+            let row = GateRow {
                 isa,
                 cell,
                 p: &self.p.row(i)[interleaved(cell.gates())],
@@ -78,9 +63,9 @@ impl<T: Real> Round<'_, T> {
                 bias: &self.bias[interleaved(BIASES)],
                 h: &self.h.row(i)[units.clone()],
                 next_p: self.p.strides()[0],
-                next_saved: (following as isize - place.index as isize) * (keeps * width) as isize,
+                next_saved: (following as isize - step.index as isize) * (keeps * width) as isize,
             };
-            let saved = &mut self.saved[keeps * place.index * width..][..width];
+            let saved = &mut self.saved[keeps * step.index * width..][..width];
             let next = &mut self.next.row(i)[units.clone()];
             let inner = &mut self.inner.row(i)[units.clone()];
             if cell.is_lstm() {
@@ -96,7 +81,7 @@ impl<T: Real> Round<'_, T> {
 ///
 /// An activation is a long chain of dependent operations. Each gets a short loop of its own, in which
 /// the CPU overlaps successive vectors. In one loop for the whole cell it cannot.
-struct Row<'a, T, S> {
+struct GateRow<'a, T, S> {
     isa: S,
     cell: Cell,
     p: &'a [T],
@@ -108,7 +93,7 @@ struct Row<'a, T, S> {
     next_saved: isize,
 }
 
-impl<T: Real, S: Isa> Row<'_, T, S> {
+impl<T: Real, S: Isa> GateRow<'_, T, S> {
     const LANES: usize = Vector::<T, S>::LANES;
 
     /// Activates `p + q + bias` for a gate, which is number `of_q` among the `q_gates` of `q`.
@@ -135,7 +120,7 @@ impl<T: Real, S: Isa> Row<'_, T, S> {
 
     /// Applies `φ` in place. It also fetches the next row's part of some saved planes.
     #[inline(always)]
-    fn squash(&self, values: &mut [T], planes: [*const T; 2]) {
+    fn activate_in_place(&self, values: &mut [T], planes: [*const T; 2]) {
         let all = values.chunks_exact_mut(Self::LANES).enumerate();
         specialise!(self.cell.activation, |phi| for (v, values) in all {
             for plane in planes {
@@ -157,25 +142,25 @@ impl<T: Real, S: Isa> Row<'_, T, S> {
             (old_c, old_h, c) = (c, h, f.mul_add(c, i * g));
             next = c;
         });
-        self.squash(next, [old_c.as_ptr(), old_h.as_ptr()]);
+        self.activate_in_place(next, [old_c.as_ptr(), old_h.as_ptr()]);
         vectorwise!(self.isa, [o], [next] => { next = o * next; });
     }
 
     /// Between the stages, `z` waits in `next`.
     #[inline(always)]
-    fn gru(&self, stage: Stage, planes: [&mut [T]; 5], reset: &mut [T], next: &mut [T]) {
+    fn gru(&self, stage: GateStage, planes: [&mut [T]; 5], reset: &mut [T], next: &mut [T]) {
         let (isa, lanes, h) = (self.isa, Self::LANES, self.h);
-        if stage == Stage::Direct {
+        if stage == GateStage::Direct {
             let (sigma, gates) = (self.cell.recurrent_activation, self.cell.direct_gates());
             for gate in 0..2 {
                 self.gate(sigma, gate, (gate, gates), planes[gate]);
             }
         }
         let [z, r, n, inner, old_h] = planes;
-        let z = if stage == Stage::Candidate {
+        let z = if stage == GateStage::Candidate {
             self.gate(self.cell.activation, 2, (0, 1), n);
             None
-        } else if self.cell.kind == Kind::ResetBefore {
+        } else if self.cell.kind == CellKind::ResetBefore {
             return vectorwise!(isa, [z, r, h], [inner, reset, old_h, next] => {
                 (inner, reset, old_h, next) = (r * h, r * h, h, z);
             });
@@ -189,7 +174,7 @@ impl<T: Real, S: Isa> Row<'_, T, S> {
                 put(inner, at, q);
                 put(n, at, get(isa, r, at).mul_add(q, p));
             }
-            self.squash(n, [inner.as_ptr(), old_h.as_ptr()]);
+            self.activate_in_place(n, [inner.as_ptr(), old_h.as_ptr()]);
             Some(z)
         };
         let one = Vector::of(isa, 1.0);
