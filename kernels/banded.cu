@@ -1,9 +1,9 @@
 // PTX: crates/dioid-banded/ptx
-// Banded products and copies. `dioid-banded/src/cuda` fills the structs.
+// Banded products and copies. `dioid-banded/src/view.rs` and `product/cuda.rs` fill the structs.
 //
 // Entry [r, c] of a band lies at a multiple of `r` plus a multiple of `c`, just as a dense matrix's does. So
-// every operand is a *sheet*: a strided matrix that has only some rows, columns and diagonals. A product and
-// both its gradients are then one form, `out[r, c] = ⊕ left[r, p] ⊗ right[c, p]` over the `p` that both have.
+// every operand is a strided view that has only some rows, columns and diagonals. A product and both its
+// gradients are then one form, `out[r, c] = ⊕ left[r, p] ⊗ right[c, p]` over the `p` that both have.
 #include "tile.cuh"
 
 constexpr int BATCH_AXES = 4;
@@ -18,7 +18,7 @@ struct Span {
     INLINE Span operator&(Span other) const { return {max(start, other.start), min(end, other.end)}; }
 };
 
-struct Sheet {
+struct StridedView {
     // The address that entry [0, 0] would have.
     u64 data;
     i64 stored, plane, row, col;
@@ -31,32 +31,32 @@ struct Sheet {
     INLINE Span reach(i64 r, i64 count) const { return cols & Span{r - diagonals.end + 1, r + count - diagonals.start}; }
 };
 
-// One matrix of a sheet. 16-bit entries are read and written where they lie.
+// One matrix of a view. 16-bit entries are read and written where they lie.
 template <class T> struct View {
-    const Sheet& sheet;
+    const StridedView& view;
     i64 first;
 
-    INLINE bool has(i64 r, i64 c) const { return sheet.has(r, c); }
-    INLINE bool has_rows() const { return sheet.col == 1; }
+    INLINE bool has(i64 r, i64 c) const { return view.has(r, c); }
+    INLINE bool has_rows() const { return view.col == 1; }
 
     template <class S> INLINE S& at(i64 plane, i64 r, i64 c) const {
-        return reinterpret_cast<S*>(sheet.data)[first + plane * sheet.plane + r * sheet.row + c * sheet.col];
+        return reinterpret_cast<S*>(view.data)[first + plane * view.plane + r * view.row + c * view.col];
     }
 
     INLINE T operator()(i64 plane, i64, i64 r, i64 c) const {
-        if (same<T, f64> || sheet.stored == WIDE) return at<T>(plane, r, c);
-        return sheet.stored == HALF ? f32(at<f16>(plane, r, c)) : f32(at<bf16>(plane, r, c));
+        if (same<T, f64> || view.stored == WIDE) return at<T>(plane, r, c);
+        return view.stored == HALF ? f32(at<f16>(plane, r, c)) : f32(at<bf16>(plane, r, c));
     }
 
     INLINE void set(i64 r, i64 c, T value) const {
-        if (same<T, f64> || sheet.stored == WIDE) at<T>(0, r, c) = value;
-        else if (sheet.stored == HALF) at<f16>(0, r, c) = f16(f32(value));
+        if (same<T, f64> || view.stored == WIDE) at<T>(0, r, c) = value;
+        else if (view.stored == HALF) at<f16>(0, r, c) = f16(f32(value));
         else at<bf16>(0, r, c) = bf16(f32(value));
     }
 };
 
 // Entries, or the corners of tiles, in the order of memory: a first one, and two counted steps.
-struct Lattice {
+struct EntryGrid {
     i64 row, col;
     struct Step {
         i64 count, rows, cols;
@@ -73,8 +73,8 @@ struct Lattice {
 
 struct Job {
     // `given` has the places of `out`: the cotangent of a product's results, or the operand whose gradient it is.
-    Sheet out, left, right, given;
-    Lattice lattice;
+    StridedView out, left, right, given;
+    EntryGrid grid;
     // The first axes are those of the matrices of `out`. Each of those sums over the others, its `readers`.
     i64 items, readers, rank, sizes[BATCH_AXES];
     i64 ring, is_backward;
@@ -93,15 +93,15 @@ template <class T> struct Views {
 };
 
 // A thread with one result, which reads its terms where they lie. It serves narrow bands and few vectors.
-struct Lone {
+struct Untiled {
     static constexpr int EACH = 1;
     const Job& job;
     longlong2 corner;
 
     template <class F> static INLINE void for_all(const Job& job, F f) {
-        FOR_THREADS(thread, job.items * job.lattice.len()) {
+        FOR_THREADS(thread, job.items * job.grid.len()) {
             i64 item = thread;
-            Lone own{job, job.lattice.take(item)};
+            Untiled own{job, job.grid.take(item)};
             if (own.has(0, 0)) f(own, item);
         }
     }
@@ -128,9 +128,9 @@ struct Tiled {
     const Medium& tile;
 
     template <class F> static INLINE void for_all(const Job& job, F f) {
-        FOR_BLOCKS(block, job.items * job.lattice.len()) {
+        FOR_BLOCKS(block, job.items * job.grid.len()) {
             i64 item = block;
-            longlong2 corner = job.lattice.take(item);
+            longlong2 corner = job.grid.take(item);
             Span terms = job.left.reach(corner.x, Medium::SIDE) & job.right.reach(corner.y, Medium::SIDE);
             Sizes sizes{1, job.out.rows.end, max(terms.start, terms.end), job.out.cols.end};
             f(Tiled{job, Medium(sizes, corner.x, corner.y, terms.start)}, item);
@@ -206,7 +206,7 @@ template <class Form, class T> INLINE void scores(const Job& job) {
 }
 
 // The gradient of such a product. `left` is those planes, and `right` the other operand.
-template <class Form, class T> INLINE void shares(const Job& job) {
+template <class Form, class T> INLINE void scores_backward(const Job& job) {
     Form::for_all(job, [&](const Form& own, i64 item) {
         Views<T> first(job, item * job.readers);
         T mark[Form::EACH][Form::EACH] = {}, sum[Form::EACH][Form::EACH] = {};
@@ -222,13 +222,13 @@ template <class Form, class T> INLINE void shares(const Job& job) {
 }
 
 #define FORMS(family, T)                                                   \
-    ROOMY_KERNEL family##_lone_##T(BY_VALUE Job job) { family<Lone, T>(job); } \
+    ROOMY_KERNEL family##_untiled_##T(BY_VALUE Job job) { family<Untiled, T>(job); } \
     ROOMY_KERNEL family##_tiled_##T(BY_VALUE Job job) { family<Tiled, T>(job); }
-#define PRODUCTS(T) FORMS(real, T) FORMS(scores, T) FORMS(shares, T)
+#define PRODUCTS(T) FORMS(real, T) FORMS(scores, T) FORMS(scores_backward, T)
 FOR_WIDE_FLOATS(PRODUCTS)
 
 // Writes all slots of `items` contiguous matrices: the bits of the entries that `from` has, and the bits `fill`.
-template <class T> INLINE void copy(const Sheet& from, const Lattice& slots, i64 items, T fill, T* out) {
+template <class T> INLINE void copy(const StridedView& from, const EntryGrid& slots, i64 items, T fill, T* out) {
     FOR_THREADS(index, items * slots.len()) {
         i64 item = index;
         longlong2 entry = slots.take(item);
@@ -238,7 +238,7 @@ template <class T> INLINE void copy(const Sheet& from, const Lattice& slots, i64
 }
 
 #define COPY(T, Bits)                                                                         \
-    KERNEL copy_##T(BY_VALUE Sheet from, BY_VALUE Lattice slots, i64 items, f64 fill, Bits* out) { \
+    KERNEL copy_##T(BY_VALUE StridedView from, BY_VALUE EntryGrid slots, i64 items, f64 fill, Bits* out) { \
         T zero = convert<T>(fill);                                                            \
         copy(from, slots, items, reinterpret_cast<Bits&>(zero), out);                         \
     }

@@ -23,7 +23,7 @@ template <class T> INLINE T activate(int activation, T v) {
     }
 }
 
-// `cotangent` times the activation's slope where its value is `y`.
+// `cotangent` times the activation's derivative where its value is `y`.
 template <class T> INLINE T pull_back(int activation, T y, T cotangent) {
     switch (activation) {
         case TANH: return cotangent * (1 - y * y);
@@ -54,16 +54,16 @@ template <class T> struct Sweep {
     Matrices<T> outputs;
     // [direction, row, unit]: `h`, then `c` or `r * h`, then the output that a step repeats, if any does; or their cotangents.
     T *h, *inner, *echo;
-    // Shaped as `h`, in the backward pass: the product that took the following step's slopes back to its `h`.
+    // Shaped as `h`, in the backward pass: the product that took the following step's deltas back to its `h`.
     const T* carried;
 
     INLINE int gates() const { return cell == LSTM ? 4 : 3; }
 };
 
-// A product's results, as [direction, row, column], with the directions `apart`.
+// A product's results, as [direction, row, column], with `direction_stride` from one direction to the next.
 template <class T> struct Sums {
     T* data;
-    i64 apart;
+    i64 direction_stride;
 };
 
 // A thread's unit, in rows of `len` of them.
@@ -80,10 +80,10 @@ template <class T> struct Place {
     INLINE bool is_live(i64 at) const { return !sweep.live || sweep.live[time(at) * sweep.rows + row]; }
     INLINE bool is_live() const { return is_live(position); }
 
-    INLINE T& in(Sums<T> values) const { return values.data[direction * values.apart + row * len + unit]; }
+    INLINE T& in(Sums<T> values) const { return values.data[direction * values.direction_stride + row * len + unit]; }
 
     INLINE T& in(Sums<T> sums, int gate) const {
-        return sums.data[direction * sums.apart + row * sweep.gates() * sweep.units + sweep.starts[gate] + unit];
+        return sums.data[direction * sums.direction_stride + row * sweep.gates() * sweep.units + sweep.starts[gate] + unit];
     }
 
     INLINE T biased(Sums<T> sums, int side, int gate) const {
@@ -134,7 +134,7 @@ template <class T> INLINE void gates(const Sweep<T>& sweep, i64 position, int st
         bool is_last_stage = sweep.cell != RESET_BEFORE || stage == CANDIDATE;
         if (!own.is_live()) {
             if (!is_last_stage) continue;
-            // The kernels' gradients multiply what is saved by slopes of zero.
+            // The kernels' gradients multiply what is saved by deltas of zero.
             NO_UNROLL for (int plane = 0; plane < sweep.gates() + 2; plane++) own.save(plane, 0);
             if (m.data) own.in(m) = 0;
             else own.skip();
@@ -190,10 +190,10 @@ template <class T> INLINE void take_projected(const Sweep<T>& sweep, i64 positio
     }
 }
 
-// A step in reverse: the slopes of `p` and `q`, which differ only if the reset comes after the product. In `h`
-// stays the part of the old state's cotangent that needs no product. With a projection, `m` brings the cotangent of
-// what that multiplied, and gets its value.
-template <class T> INLINE void slopes(const Sweep<T>& sweep, i64 position, int stage, Sums<T> p, Sums<T> q, Sums<T> m) {
+// A step in reverse: the gate deltas, or gradients of `p` and `q`, which differ only if the reset comes after the
+// product. In `h` stays the part of the old state's cotangent that needs no product. With a projection, `m` brings the
+// cotangent of what that multiplied, and gets its value.
+template <class T> INLINE void deltas(const Sweep<T>& sweep, i64 position, int stage, Sums<T> p, Sums<T> q, Sums<T> m) {
     FOR_THREADS(index, sweep.directions * sweep.rows * sweep.units) {
         Place<T> own(sweep, position, index, sweep.units);
         bool is_live = own.is_live();
@@ -212,11 +212,11 @@ template <class T> INLINE void slopes(const Sweep<T>& sweep, i64 position, int s
         }
         if (sweep.cell == LSTM) {
             T i = own.saved(0), f = own.saved(1), g = own.saved(2), o = own.saved(3), c = own.saved(4);
-            T squashed = activate(sweep.phi, fma(f, c, i * g)), dc = sweep.inner[index] + pull_back(sweep.phi, squashed, dh * o);
+            T activated = activate(sweep.phi, fma(f, c, i * g)), dc = sweep.inner[index] + pull_back(sweep.phi, activated, dh * o);
             sweep.inner[index] = dc * f;
-            if (m.data) own.in(m) = o * squashed;
+            if (m.data) own.in(m) = o * activated;
             own.in(p, 0) = pull_back(sweep.sigma, i, dc * g), own.in(p, 1) = pull_back(sweep.sigma, f, dc * c);
-            own.in(p, 2) = pull_back(sweep.phi, g, dc * i), own.in(p, 3) = pull_back(sweep.sigma, o, dh * squashed);
+            own.in(p, 2) = pull_back(sweep.phi, g, dc * i), own.in(p, 3) = pull_back(sweep.sigma, o, dh * activated);
             continue;
         }
         T z = own.saved(0), n = own.saved(2);
@@ -235,8 +235,8 @@ template <class T> INLINE void slopes(const Sweep<T>& sweep, i64 position, int s
     KERNEL gates_##T(BY_VALUE Sweep<T> sweep, i64 position, int stage, Sums<T> p, Sums<T> q, Sums<T> m) {               \
         gates(sweep, position, stage, p, q, m);                                                                         \
     }                                                                                                                   \
-    KERNEL slopes_##T(BY_VALUE Sweep<T> sweep, i64 position, int stage, Sums<T> p, Sums<T> q, Sums<T> m) {              \
-        slopes(sweep, position, stage, p, q, m);                                                                        \
+    KERNEL deltas_##T(BY_VALUE Sweep<T> sweep, i64 position, int stage, Sums<T> p, Sums<T> q, Sums<T> m) {              \
+        deltas(sweep, position, stage, p, q, m);                                                                        \
     }                                                                                                                   \
     KERNEL emit_projected_##T(BY_VALUE Sweep<T> sweep, i64 position, Sums<T> h) { emit_projected(sweep, position, h); } \
     KERNEL take_projected_##T(BY_VALUE Sweep<T> sweep, i64 position, Sums<T> dh) { take_projected(sweep, position, dh); }

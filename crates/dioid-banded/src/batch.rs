@@ -7,12 +7,12 @@ use dioid_tensor::{Result, bail};
 ///
 /// The counts and indices may be asked for only when the result has elements, which bounds them.
 #[derive(Clone, Debug)]
-pub struct Batch {
+pub struct BroadcastBatch {
     shape: Dims,
     operands: [Dims; 2],
 }
 
-impl Batch {
+impl BroadcastBatch {
     /// Aligns all but the last two axes of two shapes.
     pub fn new(op: &str, lhs: &[usize], rhs: &[usize]) -> Result<Self> {
         let rank = lhs.len().max(rhs.len());

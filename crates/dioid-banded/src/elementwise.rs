@@ -1,11 +1,11 @@
-//! ⊕ and ⊗ entry by entry: both operands move to the result's band, and the semiring does the rest.
+//! ⊕ and ⊗ entry by entry: both operands are copied to the result's band, and the semiring does the rest.
 
 use dioid_semiring::Semiring;
 use dioid_tensor::Result;
 
 use crate::Banded;
 use crate::band::{Band, overlap};
-use crate::route::Mapping;
+use crate::storage::Mapping;
 
 /// `Y[r, c] = lhs[r, c] ⊕ rhs[r, c]`, in the narrowest band that holds both. Batch axes broadcast.
 ///
@@ -29,7 +29,7 @@ pub fn add(lhs: &Banded, rhs: &Banded, semiring: &Semiring) -> Result<Banded> {
     lhs.beside(op, rhs)?;
     let ([a_lu, a_ld], [b_lu, b_ld]) = (lhs.band.sides(), rhs.band.sides());
     let band = Band::new(op, a_lu.max(b_lu), a_ld.max(b_ld))?;
-    let [a, b] = [lhs, rhs].map(|operand| operand.moved(op, band, Mapping::SAME, semiring));
+    let [a, b] = [lhs, rhs].map(|operand| operand.copied(op, band, Mapping::SAME, semiring));
     Ok(Banded { data: dioid_semiring::add(&a?.data, &b?.data, semiring)?, band })
 }
 
@@ -57,6 +57,6 @@ pub fn mul(lhs: &Banded, rhs: &Banded, semiring: &Semiring) -> Result<Banded> {
     let band = Band::new(op, -shared.start, shared.start.max(shared.end - 1))?;
     // A diagonal that only one operand stores forms no terms, so even a NaN on it must stay behind.
     let mapping = if shared.is_empty() { Mapping::NOTHING } else { Mapping::SAME };
-    let [a, b] = [lhs, rhs].map(|operand| operand.moved(op, band, mapping, semiring));
+    let [a, b] = [lhs, rhs].map(|operand| operand.copied(op, band, mapping, semiring));
     Ok(Banded { data: dioid_semiring::mul(&a?.data, &b?.data, semiring)?, band })
 }

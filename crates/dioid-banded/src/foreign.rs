@@ -8,7 +8,7 @@ use dioid_tensor::{Result, Tensor, bail};
 use crate::Banded;
 use crate::band::Band;
 use crate::matrix::matrix_shape;
-use crate::route::Mapping;
+use crate::storage::Mapping;
 
 impl Banded {
     /// The matrices that `scipy.linalg.solve_banded((l, u), ab, ..)` reads from `ab [.., l + u + 1, n]`:
@@ -154,6 +154,6 @@ impl Banded {
             bail!(Value, op, "lu = {lu} and ld = {ld} must not be negative; `reband` first");
         }
         let band = Band::new(op, lu + spare as i128, ld)?;
-        Ok(self.moved(op, band, Mapping::SAME, &Semiring::REAL)?.data)
+        Ok(self.copied(op, band, Mapping::SAME, &Semiring::REAL)?.data)
     }
 }

@@ -7,13 +7,13 @@
 //! | --- | --- |
 //! | products | [`matmul`], [`matmul_dense`], [`dense_matmul`] |
 //! | entry by entry | [`add`], [`mul`] |
-//! | moving entries | [`Banded::transpose`], [`Banded::reband`], [`Banded::shift`] |
+//! | rearranging entries | [`Banded::transpose`], [`Banded::reband`], [`Banded::shift`] |
 //! | other layouts | [`Banded::from_dense`], [`Banded::from_scipy`], [`Banded::from_gbmv`], [`Banded::from_gbsv`], and their inverses |
 //!
 //! ```
 //! use dioid_banded::{Banded, Semiring, Tensor, grad, matmul};
 //!
-//! // Along a line of four towns, the cost of moving on by one town, and of staying.
+//! // Along a line of four towns, the cost of going on by one town, and of staying.
 //! let costs = vec![f32::NAN, 0.0, 2.0, 0.0, 3.0, 0.0, 4.0, 0.0];
 //! let day = Banded::new(Tensor::from_vec(costs, [4, 2])?.tracked(), 1, 0)?;
 //! let two_days = matmul(&day, &day, &Semiring::MIN_PLUS)?;
@@ -28,16 +28,15 @@
 
 mod band;
 mod batch;
-mod cpu;
-#[cfg(feature = "cuda")]
-mod cuda;
+mod copy;
 mod elementwise;
 mod foreign;
 mod matrix;
-mod moves;
 mod product;
 mod ring;
-mod route;
+mod storage;
+#[cfg(feature = "cuda")]
+mod view;
 
 #[doc(no_inline)]
 pub use dioid_semiring::Semiring;

@@ -4,7 +4,7 @@ use dioid_tensor::internal::same_dtype;
 use dioid_tensor::{DynTree, Result, Tensor, Tree, bail};
 
 use crate::band::Band;
-use crate::batch::Batch;
+use crate::batch::BroadcastBatch;
 
 /// A batch of `n × n` matrices that store `lu` diagonals above the main one and `ld` below it.
 ///
@@ -106,13 +106,13 @@ impl Banded {
     }
 
     /// Checks `self` and `rhs` as the operands of `op`, and gives their size and batch.
-    pub(crate) fn beside(&self, op: &str, rhs: &Self) -> Result<(usize, Batch)> {
+    pub(crate) fn beside(&self, op: &str, rhs: &Self) -> Result<(usize, BroadcastBatch)> {
         let (m, n) = (self.checked_size(op, "lhs")?, rhs.checked_size(op, "rhs")?);
         if m != n {
             bail!(Shape, op, "lhs has matrices of size {m} but rhs has matrices of size {n}");
         }
         same_dtype(op, ("lhs", self.data.dtype()), ("rhs", rhs.data.dtype()))?;
-        Ok((n, Batch::new(op, self.data.shape(), rhs.data.shape())?))
+        Ok((n, BroadcastBatch::new(op, self.data.shape(), rhs.data.shape())?))
     }
 }
 

@@ -1,11 +1,11 @@
 //! Banded matrices against a naive reference.
 
+mod copies;
 mod elementwise;
 mod errors;
 mod foreign;
 mod gradients;
 mod limits;
-mod moves;
 mod products;
 mod reference;
 mod special;

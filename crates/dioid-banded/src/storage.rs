@@ -1,4 +1,4 @@
-//! Which entries a copy moves, and where to.
+//! Where a matrix stores its entries, and which of them a copy takes to another storage.
 
 use std::ops::Range;
 
@@ -6,12 +6,12 @@ use crate::band::{Band, diagonals_of, overlap};
 
 /// How a square matrix is laid out in `n` rows.
 #[derive(Clone, Copy)]
-pub enum Storage {
+pub enum MatrixStorage {
     Dense,
     Banded(Band),
 }
 
-impl Storage {
+impl MatrixStorage {
     /// The length of a row.
     pub fn width(self, n: usize) -> usize {
         match self {
@@ -56,20 +56,40 @@ impl Mapping {
 
 /// A copy of the entries that both storages hold.
 #[derive(Clone, Copy)]
-pub struct Route {
-    pub from: Storage,
-    pub to: Storage,
+pub struct CopyPlan {
+    pub from: MatrixStorage,
+    pub to: MatrixStorage,
     pub mapping: Mapping,
 }
 
-impl Route {
-    /// The route that takes each copied entry back.
+impl CopyPlan {
+    /// The copy that takes each copied entry back.
     pub fn inverse(self) -> Self {
         let mapping = match self.mapping {
             Mapping::Shift { rows, cols } => Mapping::Shift { rows: -rows, cols: -cols },
             Mapping::Transpose => Mapping::Transpose,
         };
         Self { from: self.to, to: self.from, mapping }
+    }
+
+    /// The entries of the result that are copied, or `None` if a range is empty. Otherwise the
+    /// shifts are below `n` and both bands meet the matrix, so all further arithmetic fits `isize`.
+    pub fn entries(&self, n: usize) -> Option<EntrySet> {
+        let (size, stored) = (n as i128, self.from.diagonals(n));
+        let (rows, cols, diagonals) = match self.mapping {
+            Mapping::Shift { rows, cols } => {
+                (rows, cols, stored.start - rows + cols..stored.end - rows + cols)
+            }
+            Mapping::Transpose => (0, 0, 1 - stored.end..1 - stored.start),
+        };
+        let narrow = |range: Range<i128>| {
+            (!range.is_empty()).then_some(range.start as isize..range.end as isize)
+        };
+        Some(EntrySet {
+            rows: narrow(overlap(0..size, -rows..size - rows))?,
+            cols: narrow(overlap(0..size, -cols..size - cols))?,
+            diagonals: narrow(overlap(self.to.diagonals(n), diagonals))?,
+        })
     }
 
     /// Where the source stores what becomes `[r, c]`.
@@ -84,44 +104,23 @@ impl Route {
 
 /// The entries that lie in all three ranges.
 #[derive(Clone)]
-pub struct Region {
+pub struct EntrySet {
     pub rows: Range<isize>,
     pub cols: Range<isize>,
     pub diagonals: Range<isize>,
 }
 
-impl Region {
-    /// The entries of the result that are copied, or `None` if a range is empty.
-    /// Otherwise the shifts are below `n` and both bands meet the matrix,
-    /// so all further arithmetic fits `isize`.
-    pub fn new(route: &Route, n: usize) -> Option<Self> {
-        let (size, stored) = (n as i128, route.from.diagonals(n));
-        let ([down, right], arriving) = match route.mapping {
-            Mapping::Shift { rows, cols } => {
-                ([rows, cols], stored.start - rows + cols..stored.end - rows + cols)
-            }
-            Mapping::Transpose => ([0, 0], 1 - stored.end..1 - stored.start),
-        };
-        let narrow = |range: Range<i128>| {
-            (!range.is_empty()).then_some(range.start as isize..range.end as isize)
-        };
-        Some(Self {
-            rows: narrow(overlap(0..size, -down..size - down))?,
-            cols: narrow(overlap(0..size, -right..size - right))?,
-            diagonals: narrow(overlap(route.to.diagonals(n), arriving))?,
-        })
-    }
-
+impl EntrySet {
     /// The first copied entry of one stored row, and the number of them.
     #[inline]
-    pub fn run(&self, storage: Storage, row: isize) -> ([isize; 2], usize) {
+    pub fn run(&self, storage: MatrixStorage, row: isize) -> ([isize; 2], usize) {
         let Range { start, end } = self.diagonals;
         match storage {
-            Storage::Dense if self.rows.contains(&row) => {
+            MatrixStorage::Dense if self.rows.contains(&row) => {
                 let cols = overlap(self.cols.clone(), row + 1 - end..row + 1 - start);
                 ([row, cols.start], cols.len())
             }
-            Storage::Banded(_) if self.cols.contains(&row) => {
+            MatrixStorage::Banded(_) if self.cols.contains(&row) => {
                 let rows = overlap(self.rows.clone(), row + start..row + end);
                 ([rows.start, row], rows.len())
             }

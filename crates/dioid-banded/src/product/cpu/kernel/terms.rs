@@ -1,39 +1,34 @@
-//! The one inner loop: `out[line][x] = ⊕_step own[line, step][x] ⊗ shared[step][x]`.
-//!
-//! Both passes of every product have this form, and differ only in how they walk their panels.
-
-mod long;
-mod short;
+//! The terms of a panel of sums, and what the kernels keep of them.
 
 use std::ops::Range;
 
 use dioid_cpu::contract::{Algebra, Selective};
-use dioid_cpu::dispatch;
 use dioid_cpu::matrix::MatMut;
-use dioid_cpu::memory::Result;
-use dioid_cpu::parallel::{Cut, Threads};
-use dioid_cpu::simd::{Isa, Level, Real, Vector};
+use dioid_cpu::simd::{Isa, Real, Vector};
 
-use super::panel::Panel;
+use crate::product::cpu::panel::LinePanel;
 
-/// From this many bytes' worth of steps, and this many lines, [`long`] is the faster kernel.
-const LONG_BYTES: usize = 256;
-const LONG_LINES: usize = 8;
+/// An entry of a panel.
+pub struct PanelIndex {
+    pub line: isize,
+    pub column: isize,
+}
 
 /// Where in a panel the factor of each output line and step begins.
 #[derive(Clone, Copy)]
-pub struct Walk<'a, T> {
-    values: &'a [T],
+pub struct FactorView<'a, T> {
+    pub values: &'a [T],
     start: isize,
-    per_line: isize,
+    pub per_line: isize,
     per_step: isize,
 }
 
-impl<'a, T: Real> Walk<'a, T> {
-    /// Each of the three is a `[line, column]` of the panel, or a distance in it.
-    pub fn new(panel: &'a Panel<T>, [start, per_line, per_step]: [[isize; 2]; 3]) -> Self {
-        let flat = |[line, column]: [isize; 2]| line * panel.pitch() as isize + column;
-        let (start, per_line, per_step) = (flat(start), flat(per_line), flat(per_step));
+impl<'a, T: Real> FactorView<'a, T> {
+    /// `first` gives the factor of the first sum of an output line at a step, and is linear in both.
+    pub fn new(panel: &'a LinePanel<T>, first: impl Fn(isize, isize) -> PanelIndex) -> Self {
+        let flat = |PanelIndex { line, column }| line * panel.pitch() as isize + column;
+        let start = flat(first(0, 0));
+        let (per_line, per_step) = (flat(first(1, 0)) - start, flat(first(0, 1)) - start);
         Self { values: panel.values(), start, per_line, per_step }
     }
 
@@ -44,14 +39,14 @@ impl<'a, T: Real> Walk<'a, T> {
     }
 
     #[inline(always)]
-    fn offset(&self, line: isize, step: isize) -> isize {
+    pub fn offset(&self, line: isize, step: isize) -> isize {
         self.start + line * self.per_line + step * self.per_step
     }
 
     /// The last index at which `len` values can be read. Comparing with it is both the bounds check
     /// and the test for the edge of the band.
     #[inline(always)]
-    fn last_start(&self, len: usize) -> usize {
+    pub fn last_start(&self, len: usize) -> usize {
         self.values.len().checked_sub(len).expect("a panel is as wide as a block")
     }
 
@@ -62,20 +57,22 @@ impl<'a, T: Real> Walk<'a, T> {
 }
 
 /// The terms of a panel of sums. A term exists where both panels have the lines that it names.
-pub struct Terms<'a, T> {
-    pub own: Walk<'a, T>,
-    /// The same for all output lines, so it is loaded once for several.
-    pub shared: Walk<'a, T>,
+pub struct PanelTerms<'a, T> {
+    /// It differs from one output line to the next.
+    pub own: FactorView<'a, T>,
+    /// It is the same for all output lines, so it is loaded once for several.
+    pub shared: FactorView<'a, T>,
     /// The lines of the shared panel.
     pub steps: usize,
     /// The values of `step - line` for which the own panel has a line, unless it always has one.
     pub window: Option<Range<isize>>,
-    /// The change of `[line, step]` that leads to the same own factor from the next column. The line
-    /// does not grow.
-    pub slide: [isize; 2],
+    /// The changes of line and step that lead to the same own factor from the next column. The first
+    /// is never positive.
+    pub slide_lines: isize,
+    pub slide_steps: isize,
 }
 
-impl<T: Real> Terms<'_, T> {
+impl<T: Real> PanelTerms<'_, T> {
     /// The steps at which some of `lines` has a term.
     #[inline(always)]
     pub fn steps_of(&self, lines: Range<usize>) -> Range<usize> {
@@ -83,40 +80,15 @@ impl<T: Real> Terms<'_, T> {
         let step = |line: usize, offset| line.saturating_add_signed(offset).min(self.steps);
         step(lines.start, window.start)..step(lines.end - 1, window.end)
     }
-
-    /// The panel of `lines` by `width` sums. Each takes its terms in the order of the steps.
-    pub fn fold<K: Fold<T>>(
-        &self,
-        (level, threads): (Level, Threads),
-        fold: K,
-        lines: usize,
-        width: usize,
-    ) -> Result<Panel<T>> {
-        let mut out = Panel::new(lines, width)?;
-        let steps = self.window.as_ref().map_or(self.steps, |window| window.len().min(self.steps));
-        let work = (2 * width).saturating_mul(steps);
-        let long = steps >= LONG_BYTES / size_of::<T>() && lines >= LONG_LINES;
-        let at_once = if long { 8 * LONG_LINES } else { K::LINES };
-        threads.runs(Cut::Rows, lines, at_once, work, out.view_mut(), |lines, out, _| {
-            let run = Run { terms: self, fold: &fold, first: lines.start, out };
-            if long {
-                dispatch!(level, |isa| long::fill(isa, run));
-            } else {
-                dispatch!(level, |isa| short::fill(isa, run));
-            }
-            Ok(())
-        })?;
-        Ok(out)
-    }
 }
 
 /// The output lines that one thread computes.
-struct Run<'a, T, K> {
-    terms: &'a Terms<'a, T>,
-    fold: &'a K,
+pub struct LineRun<'a, T, K> {
+    pub terms: &'a PanelTerms<'a, T>,
+    pub fold: &'a K,
     /// The output line in the first row of `out`.
-    first: usize,
-    out: MatMut<'a, T>,
+    pub first: usize,
+    pub out: MatMut<'a, T>,
 }
 
 /// What is kept in registers while the terms of a sum pass, and what comes of it.
@@ -140,9 +112,9 @@ pub trait Fold<T: Real>: Sync {
 }
 
 /// The sum itself.
-pub struct Sum<A>(pub A);
+pub struct SumFold<A>(pub A);
 
-impl<T: Real, A: Algebra<T>> Fold<T> for Sum<A> {
+impl<T: Real, A: Algebra<T>> Fold<T> for SumFold<A> {
     const LINES: usize = 4;
 
     type State<S: Isa> = Vector<T, S>;
@@ -169,9 +141,9 @@ impl<T: Real, A: Algebra<T>> Fold<T> for Sum<A> {
 }
 
 /// The first step whose term equals the sum, as an index in a lane; -1 if the sum is not finite.
-pub struct Winner<A>(pub A);
+pub struct ArgmaxFold<A>(pub A);
 
-impl<T: Real, A: Selective<T>> Fold<T> for Winner<A> {
+impl<T: Real, A: Selective<T>> Fold<T> for ArgmaxFold<A> {
     const LINES: usize = 2;
 
     type State<S: Isa> = [Vector<T, S>; 2];

@@ -3,23 +3,25 @@
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::simd::{Isa, Real, Vector};
 
-use super::{Fold, Run, Terms};
+use super::terms::{Fold, LineRun, PanelTerms};
+use crate::product::cpu::panel::ALIGN;
 
 /// Fills the run. A block's sums stay in registers.
 #[inline(always)]
-pub fn fill<T: Real, S: Isa, K: Fold<T>>(isa: S, run: Run<'_, T, K>) {
-    let Run { terms, fold, first, mut out } = run;
+pub fn fill<T: Real, S: Isa, K: Fold<T>>(isa: S, run: LineRun<'_, T, K>) {
+    let LineRun { terms, fold, first, mut out } = run;
     let (lanes, mut x) = (Vector::<T, S>::LANES, 0);
     while x < out.cols() {
         let left = (out.cols() - x) / lanes;
         let mut out = out.block(0..out.rows(), x..out.cols());
         x += lanes
-            * if S::REGISTERS >= 32 && left >= 4 {
-                column_of_blocks::<T, S, K, 4>(isa, terms, fold, [first, x], &mut out)
-            } else if left >= 2 {
-                column_of_blocks::<T, S, K, 2>(isa, terms, fold, [first, x], &mut out)
+            * if const { S::REGISTERS >= 32 } && left >= 4 {
+                column_of_blocks::<T, S, K, 4>(isa, terms, fold, first, x, &mut out)
+            } else if const { Vector::<T, S>::LANES < ALIGN } || left >= 2 {
+                // Only the widest vectors can leave an odd one at the end of a panel.
+                column_of_blocks::<T, S, K, 2>(isa, terms, fold, first, x, &mut out)
             } else {
-                column_of_blocks::<T, S, K, 1>(isa, terms, fold, [first, x], &mut out)
+                column_of_blocks::<T, S, K, 1>(isa, terms, fold, first, x, &mut out)
             };
     }
 }
@@ -29,19 +31,23 @@ pub fn fill<T: Real, S: Isa, K: Fold<T>>(isa: S, run: Run<'_, T, K>) {
 #[inline(always)]
 fn column_of_blocks<T: Real, S: Isa, K: Fold<T>, const V: usize>(
     isa: S,
-    terms: &Terms<'_, T>,
+    terms: &PanelTerms<'_, T>,
     fold: &K,
-    [first, x]: [usize; 2],
+    first: usize,
+    x: usize,
     out: &mut MatMut<'_, T>,
 ) -> usize {
     let (rows, mut row) = (out.rows(), 0);
     while row < rows {
-        let (at, out) = ([first + row, x], out.row_block(row..rows));
-        row += match (K::LINES, rows - row) {
-            (4, 6..) if S::REGISTERS >= 32 => block::<T, S, K, 6, V>(isa, terms, fold, at, out),
-            (4, 4..) => block::<T, S, K, 4, V>(isa, terms, fold, at, out),
-            (2, 2..) => block::<T, S, K, 2, V>(isa, terms, fold, at, out),
-            _ => block::<T, S, K, 1, V>(isa, terms, fold, at, out),
+        let (line, out) = (first + row, out.row_block(row..rows));
+        row += if const { K::LINES == 4 && S::REGISTERS >= 32 } && rows - row >= 6 {
+            block::<T, S, K, 6, V>(isa, terms, fold, line, x, out)
+        } else if const { K::LINES == 4 } && rows - row >= 4 {
+            block::<T, S, K, 4, V>(isa, terms, fold, line, x, out)
+        } else if const { K::LINES == 2 } && rows - row >= 2 {
+            block::<T, S, K, 2, V>(isa, terms, fold, line, x, out)
+        } else {
+            block::<T, S, K, 1, V>(isa, terms, fold, line, x, out)
         };
     }
     V
@@ -51,12 +57,13 @@ fn column_of_blocks<T: Real, S: Isa, K: Fold<T>, const V: usize>(
 #[inline(always)]
 fn block<T: Real, S: Isa, K: Fold<T>, const L: usize, const V: usize>(
     isa: S,
-    terms: &Terms<'_, T>,
+    terms: &PanelTerms<'_, T>,
     fold: &K,
-    [first, x]: [usize; 2],
+    first: usize,
+    x: usize,
     mut out: MatMut<'_, T>,
 ) -> usize {
-    let (lanes, &Terms { own, shared, .. }) = (Vector::<T, S>::LANES, terms);
+    let (lanes, &PanelTerms { own, shared, .. }) = (Vector::<T, S>::LANES, terms);
     let mut states = [[fold.start(isa); V]; L];
     let last = own.last_start(V * lanes);
     for step in terms.steps_of(first..first + L) {

@@ -1,16 +1,18 @@
-//! The operations that copy entries bit for bit. All are one op, whose gradient is its inverse.
+//! The operations that copy entries bit for bit. All are one `Op`, whose gradient is the inverse copy.
+
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 
 use dioid_semiring::Semiring;
-use dioid_tensor::internal::{Dims, FloatElement, Matrices, hooks};
+use dioid_tensor::internal::{Dims, Matrices, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor, bail, try_float};
 
-use crate::Banded;
 use crate::band::Band;
-use crate::cpu::copy::copy;
-use crate::matrix::matrix_shape;
+use crate::matrix::{Banded, matrix_shape};
 use crate::ring::Ring;
-use crate::route::{Mapping, Route, Storage};
+use crate::storage::{CopyPlan, Mapping, MatrixStorage};
 
 impl Banded {
     /// The band of dense matrices `x [.., n, n]`. What lies outside it is dropped unchecked.
@@ -34,10 +36,13 @@ impl Banded {
         if rows != cols {
             bail!(Shape, name, "x {:?} has {rows} rows but {cols} columns", x.shape());
         }
-        let route =
-            Route { from: Storage::Dense, to: Storage::Banded(band), mapping: Mapping::SAME };
+        let plan = CopyPlan {
+            from: MatrixStorage::Dense,
+            to: MatrixStorage::Banded(band),
+            mapping: Mapping::SAME,
+        };
         let fill = Ring::new(name, semiring)?.zero();
-        Ok(Self { data: Tensor::apply(Move { name, route, fill }, &[x])?, band })
+        Ok(Self { data: Tensor::apply(CopyEntries { name, plan, fill }, &[x])?, band })
     }
 
     /// The dense matrices `[.., n, n]`, with the semiring's zero outside the band.
@@ -54,7 +59,7 @@ impl Banded {
     /// # Errors
     /// If the result does not fit in memory, or the semiring has no banded form.
     pub fn to_dense(&self, semiring: &Semiring) -> Result<Tensor> {
-        self.moved_to("banded_to_dense", Storage::Dense, Mapping::SAME, semiring)
+        self.copied_to("banded_to_dense", MatrixStorage::Dense, Mapping::SAME, semiring)
     }
 
     /// `Y[r, c] = M[c, r]`, in the band `(ld, lu)`.
@@ -71,7 +76,7 @@ impl Banded {
     /// # Errors
     /// If the semiring has no banded form.
     pub fn transpose(&self, semiring: &Semiring) -> Result<Self> {
-        self.moved("banded_transpose", self.band.transposed(), Mapping::Transpose, semiring)
+        self.copied("banded_transpose", self.band.transposed(), Mapping::Transpose, semiring)
     }
 
     /// The same matrices in the band `(lu, ld)`. New diagonals hold the semiring's zero, and those
@@ -91,7 +96,7 @@ impl Banded {
     /// form.
     pub fn reband(&self, lu: isize, ld: isize, semiring: &Semiring) -> Result<Self> {
         let op = "banded_reband";
-        self.moved(op, Band::new(op, lu as i128, ld as i128)?, Mapping::SAME, semiring)
+        self.copied(op, Band::new(op, lu as i128, ld as i128)?, Mapping::SAME, semiring)
     }
 
     /// `Y[r, c] = M[r + rows, c + cols]`, or the semiring's zero where that lies outside the matrix.
@@ -113,51 +118,44 @@ impl Banded {
         let (op, [lu, ld]) = ("banded_shift", self.band.sides());
         let (rows, cols) = (rows as i128, cols as i128);
         let band = Band::new(op, lu + rows - cols, ld - rows + cols)?;
-        self.moved(op, band, Mapping::Shift { rows, cols }, semiring)
+        self.copied(op, band, Mapping::Shift { rows, cols }, semiring)
     }
 
-    pub(crate) fn moved(
+    /// The entries that `mapping` brings to `band`, and the semiring's zero in its other slots.
+    pub(crate) fn copied(
         &self,
         op: &'static str,
         band: Band,
         mapping: Mapping,
         semiring: &Semiring,
     ) -> Result<Self> {
-        Ok(Self { data: self.moved_to(op, Storage::Banded(band), mapping, semiring)?, band })
+        Ok(Self { data: self.copied_to(op, MatrixStorage::Banded(band), mapping, semiring)?, band })
     }
 
-    fn moved_to(
+    fn copied_to(
         &self,
         name: &'static str,
-        to: Storage,
+        to: MatrixStorage,
         mapping: Mapping,
         semiring: &Semiring,
     ) -> Result<Tensor> {
         self.checked_size(name, "data")?;
-        let route = Route { from: Storage::Banded(self.band), to, mapping };
-        Tensor::apply(Move { name, route, fill: Ring::new(name, semiring)?.zero() }, &[&self.data])
+        let plan = CopyPlan { from: MatrixStorage::Banded(self.band), to, mapping };
+        Tensor::apply(
+            CopyEntries { name, plan, fill: Ring::new(name, semiring)?.zero() },
+            &[&self.data],
+        )
     }
 }
 
-struct Move {
+struct CopyEntries {
     name: &'static str,
-    route: Route,
+    plan: CopyPlan,
     /// What the slots get that no entry is copied to.
     fill: f64,
 }
 
-impl Move {
-    fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let out = cx.output::<F>(0)?;
-        if !out.is_empty() {
-            let from = Matrices::<F>::new(cx.input(0)?)?;
-            copy(self.route, &|item| from.get(item), self.fill, out)?;
-        }
-        Ok(())
-    }
-}
-
-impl Op for Move {
+impl Op for CopyEntries {
     hooks!(CudaOp);
 
     fn name(&self) -> &str {
@@ -168,27 +166,23 @@ impl Op for Move {
         let [x] = cx.inputs()?;
         let mut shape = Dims::from_slice(x.shape());
         if let [.., n, width] = &mut shape[..] {
-            *width = self.route.to.width(*n);
+            *width = self.plan.to.width(*n);
         }
         cx.output(&shape, x.dtype())
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let dtype = cx.input(0)?.dtype();
-        try_float!(dtype, F => self.run::<F>(cx))
+        let [x] = cx.inputs()?;
+        try_float!(x.dtype(), F => match cx.output::<F>(0)? {
+            [] => Ok(()),
+            out => Ok(cpu::copy(self.plan, &Matrices::new(x)?, self.fill, out)?),
+        })
     }
 
     fn save(&self, _: &mut SaveContext<'_>) {}
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
-        let inverse = Self { name: self.name, route: self.route.inverse(), fill: 0.0 };
+        let inverse = Self { name: self.name, plan: self.plan.inverse(), fill: 0.0 };
         cx.set_gradient(0, Tensor::apply(inverse, &[&cx.cotangent(0)?])?)
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl dioid_tensor::cuda::CudaOp for Move {
-    fn forward(&self, cx: &mut dioid_tensor::cuda::Context<'_>) -> Result<()> {
-        crate::cuda::copy(&self.route, self.fill, cx)
     }
 }

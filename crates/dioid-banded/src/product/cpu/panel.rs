@@ -8,14 +8,14 @@ use dioid_cpu::simd::{MAX_LANES, Real};
 pub const ALIGN: usize = MAX_LANES;
 
 /// Some lines of equal width, each aligned to a cache line.
-pub struct Panel<T> {
+pub struct LinePanel<T> {
     values: Scratch<T>,
     lines: usize,
     width: usize,
     pitch: usize,
 }
 
-impl<T: Real> Panel<T> {
+impl<T: Real> LinePanel<T> {
     /// A panel with unspecified contents.
     pub fn new(lines: usize, width: usize) -> Result<Self> {
         debug_assert!(width.is_multiple_of(ALIGN));

@@ -9,13 +9,13 @@ use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{Cut, Split};
 use dioid_cpu::simd::{Level, Real};
 
-use super::panel::Panel;
-use super::turn::{from_lines, to_lines};
+use super::panel::LinePanel;
+use super::transpose::{from_lines, to_lines};
 use crate::band::overlap;
 
 /// The part of a stored matrix that becomes the lines of a panel.
 #[derive(Clone, Debug)]
-pub struct Strip {
+pub struct StoredLines {
     /// The stored columns that are lines, or the stored rows if `by_rows`.
     slots: Range<usize>,
     by_rows: bool,
@@ -23,7 +23,7 @@ pub struct Strip {
     top: Option<isize>,
 }
 
-impl Strip {
+impl StoredLines {
     pub fn banded(slots: Range<usize>, top: isize) -> Self {
         Self { slots, by_rows: false, top: Some(top) }
     }
@@ -44,17 +44,17 @@ impl Strip {
         self.slots.len()
     }
 
-    /// The panel of `width` columns from `start`, with `fill` wherever that is outside the matrix.
+    /// The panel of some `columns`, with `fill` wherever that is outside the matrix.
     pub fn pack<F: Float>(
         &self,
         level: Level,
         from: MatRef<'_, F>,
-        (start, width): (isize, usize),
+        columns: Range<isize>,
         fill: F::Wide,
-    ) -> Result<Panel<F::Wide>> {
+    ) -> Result<LinePanel<F::Wide>> {
         let from = if self.by_rows { from } else { from.t() };
-        let (mut panel, n) = (Panel::new(self.lines(), width)?, from.cols());
-        let inside = overlap(start..start + width as isize, 0..n as isize);
+        let (mut panel, n) = (LinePanel::new(self.lines(), columns.len())?, from.cols());
+        let (start, inside) = (columns.start, overlap(columns, 0..n as isize));
         if !inside.is_empty() {
             let from = from.block(self.slots.clone(), rebased(&inside, 0));
             let to = panel.view_mut().into_block(0..self.lines(), rebased(&inside, start));
@@ -144,21 +144,22 @@ pub struct Sink<'a, F> {
     by_rows: bool,
     n: usize,
     /// The slot and the column at which `matrix` begins.
-    first: [usize; 2],
+    first_slot: usize,
+    first_column: usize,
     /// The column from which cuts are counted. It may lie outside the matrix.
     origin: isize,
 }
 
 impl<'a, F: Float> Sink<'a, F> {
-    /// A whole matrix that is stored as `strip` says. A cut at `j` falls before column `j + lag`.
-    pub fn new(matrix: MatMut<'a, F>, strip: &Strip, lag: isize) -> Self {
-        let n = if strip.by_rows { matrix.cols() } else { matrix.rows() };
-        Self { matrix, by_rows: strip.by_rows, n, first: [0, 0], origin: lag }
+    /// A whole matrix that is stored as `stored` says. A cut at `j` falls before column `j + lag`.
+    pub fn new(matrix: MatMut<'a, F>, stored: &StoredLines, lag: isize) -> Self {
+        let n = if stored.by_rows { matrix.cols() } else { matrix.rows() };
+        Self { matrix, by_rows: stored.by_rows, n, first_slot: 0, first_column: 0, origin: lag }
     }
 
     fn columns(&self) -> Range<isize> {
         let len = if self.by_rows { self.matrix.cols() } else { self.matrix.rows() };
-        self.first[1] as isize..(self.first[1] + len) as isize
+        self.first_column as isize..(self.first_column + len) as isize
     }
 
     /// Stores those of `columns` that are this sink's, with `fill` outside the matrix. The panel
@@ -166,8 +167,9 @@ impl<'a, F: Float> Sink<'a, F> {
     pub fn write(
         &mut self,
         level: Level,
-        strip: &Strip,
-        (mut panel, start): (Panel<F::Wide>, isize),
+        stored: &StoredLines,
+        mut panel: LinePanel<F::Wide>,
+        start: isize,
         columns: Range<isize>,
         fill: f64,
     ) -> Result<()> {
@@ -175,11 +177,11 @@ impl<'a, F: Float> Sink<'a, F> {
         if columns.is_empty() {
             return Ok(());
         }
-        let mut from = panel.view_mut().into_block(0..strip.lines(), rebased(&columns, start));
-        strip.hide_outside(self.n, columns.start, F::Wide::of(fill), from.reborrow());
+        let mut from = panel.view_mut().into_block(0..stored.lines(), rebased(&columns, start));
+        stored.hide_outside(self.n, columns.start, F::Wide::of(fill), from.reborrow());
 
-        let (from, columns) = (from.as_ref(), rebased(&columns, self.first[1] as isize));
-        let slots = strip.slots.start - self.first[0]..strip.slots.end - self.first[0];
+        let (from, columns) = (from.as_ref(), rebased(&columns, self.first_column as isize));
+        let slots = stored.slots.start - self.first_slot..stored.slots.end - self.first_slot;
         if self.by_rows {
             let mut to = self.matrix.block(slots, columns);
             (0..from.rows()).for_each(|line| F::narrow_slice(from.row(line), to.row(line)));
@@ -196,20 +198,23 @@ impl<'a, F: Float> Sink<'a, F> {
 
 impl<F: Float> Split for Sink<'_, F> {
     fn split(self, cut: Cut) -> (Self, Self) {
-        let (mut first, mut origin, columns) = (self.first, self.origin, self.columns());
-        let (axis, at) = match cut {
-            Cut::Rows(at) => (0, at),
+        let Self { mut first_slot, mut first_column, mut origin, .. } = self;
+        let own = self.columns();
+        let (at, cuts_stored_rows) = match cut {
+            Cut::Rows(at) => {
+                first_slot += at;
+                (at, self.by_rows)
+            }
             Cut::Cols(at) => {
                 origin += at as isize;
-                (1, (origin.clamp(columns.start, columns.end) - columns.start) as usize)
+                let at = (origin.clamp(own.start, own.end) - own.start) as usize;
+                first_column += at;
+                (at, !self.by_rows)
             }
         };
-        first[axis] += at;
-        let (head, tail) = if (axis == 0) == self.by_rows {
-            self.matrix.split_rows(at)
-        } else {
-            self.matrix.split_cols(at)
-        };
-        (Self { matrix: head, ..self }, Self { matrix: tail, first, origin, ..self })
+        let (head, tail) =
+            self.matrix.split(if cuts_stored_rows { Cut::Rows(at) } else { Cut::Cols(at) });
+        let tail = Self { matrix: tail, first_slot, first_column, origin, ..self };
+        (Self { matrix: head, ..self }, tail)
     }
 }

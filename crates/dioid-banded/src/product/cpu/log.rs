@@ -1,8 +1,12 @@
-//! The log product of a tile: a real product of shifted exponentials, with what that spoils
-//! recomputed. [`dioid_cpu::logspace`] has the numerical argument.
+//! The log product of a tile, as a real product of shifted exponentials.
 //!
-//! The shifts are the maxima of each matrix row and column within the tile. Spoilt sums are
-//! recomputed a vector at a time, so the worst input costs one exponential for each term.
+//! ```text
+//! y[i, j] = r[i] + c[j] + ln Σ_k e^(a[i, k] - r[i]) · e^(b[k, j] - c[j])
+//! ```
+//!
+//! The shifts `r` and `c` are the maxima of each matrix row and column within the tile. A sum that
+//! underflowed is recomputed from its own largest term, a vector at a time, so the worst input costs
+//! one exponential for each term. [`dioid_cpu::logspace`] has the numerical argument.
 
 use dioid_cpu::contract::Arithmetic;
 use dioid_cpu::dispatch;
@@ -10,47 +14,47 @@ use dioid_cpu::logspace::{factor, ln_of_sum, threshold, trusted, unscaled};
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::simd::{self, Isa, Level, Mask, Real, Vector};
 
-use super::kernel::{Sum, Terms};
-use super::panel::Panel;
-use super::plan::{BAND, Form, OTHER};
-use super::tile::{Pair, Sums, Tile};
+use super::kernel::{PanelTerms, SumFold};
+use super::panel::LinePanel;
+use super::tile::{BandTile, PanelGradients, PanelPair};
+use crate::product::plan::{BAND, OTHER, ProductForm};
 
 /// Which entries of a panel lie in one matrix row or column, and so share a shift.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Group {
+enum ShiftGroup {
     /// Those of one line.
     Line,
     /// Those with equal `x`.
     Column,
     /// Those with equal `line + x`.
-    Slant,
+    Antidiagonal,
 }
 
 /// The maximum of each group of a panel, without its NaNs.
-struct Shifts<T> {
-    group: Group,
+struct PanelShifts<T> {
+    group: ShiftGroup,
     maxima: Scratch<T>,
 }
 
-impl<T: Real> Shifts<T> {
-    fn new(level: Level, scores: &Panel<T>, group: Group) -> Result<Self> {
+impl<T: Real> PanelShifts<T> {
+    fn new(level: Level, scores: &LinePanel<T>, group: ShiftGroup) -> Result<Self> {
         let mut maxima = Scratch::filled(scores.lines() + scores.width(), T::neg_infinity())?;
         dispatch!(level, |isa| Self::raise(isa, scores, group, &mut maxima));
         Ok(Self { group, maxima })
     }
 
     #[inline(always)]
-    fn raise<S: Isa>(isa: S, scores: &Panel<T>, group: Group, maxima: &mut [T]) {
+    fn raise<S: Isa>(isa: S, scores: &LinePanel<T>, group: ShiftGroup, maxima: &mut [T]) {
         for line in 0..scores.lines() {
             let scores = scores.line(line);
-            if group == Group::Line {
+            if group == ShiftGroup::Line {
                 let mut top = Vector::splat(isa, T::neg_infinity());
                 for scores in scores.chunks_exact(Vector::<T, S>::LANES) {
                     top = top.max(Vector::load(isa, scores));
                 }
                 maxima[line] = top.reduce_max();
             } else {
-                let start = if group == Group::Slant { line } else { 0 };
+                let start = if group == ShiftGroup::Antidiagonal { line } else { 0 };
                 simd::update(
                     isa,
                     [scores],
@@ -65,21 +69,21 @@ impl<T: Real> Shifts<T> {
     #[inline(always)]
     fn of_line(&self, line: usize) -> LineShifts<'_, T> {
         match self.group {
-            Group::Line => LineShifts::Same(self.maxima[line]),
-            Group::Column => LineShifts::Each(&self.maxima),
-            Group::Slant => LineShifts::Each(&self.maxima[line..]),
+            ShiftGroup::Line => LineShifts::Same(self.maxima[line]),
+            ShiftGroup::Column => LineShifts::Each(&self.maxima),
+            ShiftGroup::Antidiagonal => LineShifts::Each(&self.maxima[line..]),
         }
     }
 
     /// The [`factor`]s of `scores`.
-    fn factors(&self, level: Level, scores: &Panel<T>) -> Result<Panel<T>> {
-        let mut factors = Panel::new(scores.lines(), scores.width())?;
+    fn factors(&self, level: Level, scores: &LinePanel<T>) -> Result<LinePanel<T>> {
+        let mut factors = LinePanel::new(scores.lines(), scores.width())?;
         dispatch!(level, |isa| self.write_factors(isa, scores, &mut factors));
         Ok(factors)
     }
 
     #[inline(always)]
-    fn write_factors<S: Isa>(&self, isa: S, scores: &Panel<T>, factors: &mut Panel<T>) {
+    fn write_factors<S: Isa>(&self, isa: S, scores: &LinePanel<T>, factors: &mut LinePanel<T>) {
         let lanes = Vector::<T, S>::LANES;
         for line in 0..scores.lines() {
             let (shifts, from) = (self.of_line(line), scores.line(line).chunks_exact(lanes));
@@ -110,30 +114,39 @@ impl<T: Real> LineShifts<'_, T> {
 }
 
 /// A tile's operands as factors, and their real product.
-struct Shifted<T> {
-    shifts: [Shifts<T>; 2],
-    factors: Pair<T>,
-    sums: Panel<T>,
+struct ShiftedTile<T> {
+    shifts: [PanelShifts<T>; 2],
+    factors: PanelPair<T>,
+    sums: LinePanel<T>,
     threshold: T,
 }
 
-impl<T: Real> Shifted<T> {
-    fn new(tile: &Tile, [other, band]: &Pair<T>) -> Result<Self> {
+impl<T: Real> ShiftedTile<T> {
+    fn new(tile: &BandTile, [other, band]: &PanelPair<T>) -> Result<Self> {
         let (groups, terms) = match tile.form {
-            Form::Banded(_) => ([Group::Slant, Group::Column], band.lines().min(other.lines())),
-            Form::DenseRows(_) => ([Group::Line, Group::Column], band.lines()),
-            Form::DenseColumns(_) => ([Group::Line, Group::Slant], band.lines()),
+            ProductForm::Banded(_) => {
+                ([ShiftGroup::Antidiagonal, ShiftGroup::Column], band.lines().min(other.lines()))
+            }
+            ProductForm::DenseRows(_) => ([ShiftGroup::Line, ShiftGroup::Column], band.lines()),
+            ProductForm::DenseColumns(_) => {
+                ([ShiftGroup::Line, ShiftGroup::Antidiagonal], band.lines())
+            }
         };
         let level = tile.level;
-        let shifts = [Shifts::new(level, other, groups[0])?, Shifts::new(level, band, groups[1])?];
+        let shifts =
+            [PanelShifts::new(level, other, groups[0])?, PanelShifts::new(level, band, groups[1])?];
         let factors = [shifts[OTHER].factors(level, other)?, shifts[BAND].factors(level, band)?];
-        let sums = tile.fold(Sum(Arithmetic), &factors)?;
+        let sums = tile.fold(SumFold(Arithmetic), &factors)?;
         Ok(Self { shifts, factors, sums, threshold: threshold(terms) })
     }
 
     /// Runs `visit` on each vector of sums, which it replaces.
     #[inline(always)]
-    fn update<S: Isa>(&mut self, isa: S, mut visit: impl FnMut(Results<T, S>) -> Vector<T, S>) {
+    fn update<S: Isa>(
+        &mut self,
+        isa: S,
+        mut visit: impl FnMut(ResultVector<T, S>) -> Vector<T, S>,
+    ) {
         let (threshold, zero) = (Vector::splat(isa, self.threshold), Vector::of(isa, 0.0));
         let columns = self.shifts[BAND].of_line(self.factors[BAND].lines() - 1);
         for line in 0..self.sums.lines() {
@@ -142,29 +155,31 @@ impl<T: Real> Shifted<T> {
                 let (x, sum) = (i * slots.len(), Vector::load(isa, slots));
                 let top = rows.at(isa, x) + columns.at(isa, x);
                 let trusted = trusted(sum, threshold);
-                let spoilt = !trusted & sum.gt(zero);
-                visit(Results { line, x, sum, top, trusted, spoilt }).store(slots);
+                let underflowed = !trusted & sum.gt(zero);
+                visit(ResultVector { line, x, sum, top, trusted, underflowed }).store(slots);
             }
         }
     }
 }
 
-/// One vector of results. Those that are neither trusted nor spoilt have only terms of -inf.
-struct Results<T: Real, S: Isa> {
+/// One vector of results. Those that are neither trusted nor underflowed have only terms of -inf.
+struct ResultVector<T: Real, S: Isa> {
     line: usize,
     x: usize,
     sum: Vector<T, S>,
     /// The two shifts, added before anything else because they may cancel.
     top: Vector<T, S>,
     trusted: Mask<T, S>,
-    spoilt: Mask<T, S>,
+    underflowed: Mask<T, S>,
 }
 
 #[inline(always)]
 fn term<T: Real, S: Isa>(
     isa: S,
-    terms: &Terms<'_, T>,
-    [line, step, x]: [usize; 3],
+    terms: &PanelTerms<'_, T>,
+    line: usize,
+    step: usize,
+    x: usize,
 ) -> Vector<T, S> {
     terms.own.load(isa, line, step, x) + terms.shared.load(isa, line, step, x)
 }
@@ -173,34 +188,34 @@ fn term<T: Real, S: Isa>(
 #[inline(always)]
 fn exact_sum<T: Real, S: Isa>(
     isa: S,
-    terms: &Terms<'_, T>,
+    terms: &PanelTerms<'_, T>,
     line: usize,
     x: usize,
 ) -> [Vector<T, S>; 2] {
     let (mut top, mut sum) = (Vector::splat(isa, T::neg_infinity()), Vector::of(isa, 0.0));
     for step in terms.steps_of(line..line + 1) {
-        top = top.max(term(isa, terms, [line, step, x]));
+        top = top.max(term(isa, terms, line, step, x));
     }
     for step in terms.steps_of(line..line + 1) {
-        sum = sum + (term(isa, terms, [line, step, x]) - top).exp_or_zero();
+        sum = sum + (term(isa, terms, line, step, x) - top).exp_or_zero();
     }
     [top, sum]
 }
 
 /// The results, with NaN terms left out.
-pub fn product<T: Real>(tile: &Tile, scores: &Pair<T>) -> Result<Panel<T>> {
-    let (mut shifted, terms) = (Shifted::new(tile, scores)?, tile.terms(scores));
+pub fn product<T: Real>(tile: &BandTile, scores: &PanelPair<T>) -> Result<LinePanel<T>> {
+    let (mut shifted, terms) = (ShiftedTile::new(tile, scores)?, tile.terms(scores));
     dispatch!(tile.level, |isa| shifted.update(
         isa,
         #[inline(always)]
-        |Results { line, x, sum, top, trusted, spoilt }| {
+        |ResultVector { line, x, sum, top, trusted, underflowed }| {
             let result =
                 trusted.select(top + ln_of_sum(sum), Vector::splat(isa, T::neg_infinity()));
-            if !spoilt.any() {
+            if !underflowed.any() {
                 return result;
             }
             let [top, sum] = exact_sum(isa, &terms, line, x);
-            spoilt.select(top.is_finite().select(top + sum.ln_in_range(0), top), result)
+            underflowed.select(top.is_finite().select(top + sum.ln_in_range(0), top), result)
         },
     ));
     Ok(shifted.sums)
@@ -211,25 +226,25 @@ pub fn product<T: Real>(tile: &Tile, scores: &Pair<T>) -> Result<Panel<T>> {
 /// A term's weight is the product of its factors over their sum. So with `g / sum` as cotangent, each
 /// gradient is that of the real product, times the operand's own factor.
 pub fn add_gradients<T: Real>(
-    tile: &Tile,
-    scores: &Pair<T>,
-    g: &Panel<T>,
-    gradients: &mut Sums<T>,
+    tile: &BandTile,
+    scores: &PanelPair<T>,
+    g: &LinePanel<T>,
+    gradients: &mut PanelGradients<T>,
 ) -> Result<()> {
-    let (mut shifted, terms) = (Shifted::new(tile, scores)?, tile.terms(scores));
+    let (mut shifted, terms) = (ShiftedTile::new(tile, scores)?, tile.terms(scores));
     // Sums of 2³¹ smaller quotients, each times a factor of at most 1, cannot overflow.
     let largest = T::power_of_two(T::MAX_EXPONENT - 31);
     dispatch!(tile.level, |isa| {
         shifted.update(
             isa,
             #[inline(always)]
-            |Results { line, x, sum, top, trusted, spoilt }| {
+            |ResultVector { line, x, sum, top, trusted, underflowed }| {
                 let g = Vector::load(isa, &g.line(line)[x..]);
                 let (quotient, finite) = (g / unscaled(sum), trusted & top.is_finite());
                 let moderate = quotient.abs().lt(Vector::splat(isa, largest));
-                let exact = (spoilt | (finite & !moderate)) & !g.eq(Vector::of(isa, 0.0));
+                let exact = (underflowed | (finite & !moderate)) & !g.eq(Vector::of(isa, 0.0));
                 if exact.any() {
-                    add_exact_gradients(&terms, [line, x], exact.keep(g), gradients);
+                    add_exact_gradients(&terms, line, x, exact.keep(g), gradients);
                 }
                 (finite & moderate).keep(quotient)
             },
@@ -244,7 +259,7 @@ pub fn add_gradients<T: Real>(
 /// Turns factors into plain exponentials, and those at the floor into 0: a masked score gets a
 /// gradient of exactly 0.
 #[inline(always)]
-fn unscale<T: Real, S: Isa>(isa: S, factors: &mut Panel<T>) {
+fn unscale<T: Real, S: Isa>(isa: S, factors: &mut LinePanel<T>) {
     let zero = Vector::of(isa, 0.0);
     let floor = factor(zero, Vector::splat(isa, T::infinity()));
     let scale = Vector::of(isa, 1.0) / factor(zero, zero);
@@ -262,21 +277,22 @@ fn unscale<T: Real, S: Isa>(isa: S, factors: &mut Panel<T>) {
 /// Adds the gradients of one vector of results, from their own largest terms.
 #[inline(always)]
 fn add_exact_gradients<T: Real, S: Isa>(
-    terms: &Terms<'_, T>,
-    [line, x]: [usize; 2],
+    terms: &PanelTerms<'_, T>,
+    line: usize,
+    x: usize,
     g: Vector<T, S>,
-    gradients: &mut Sums<T>,
+    gradients: &mut PanelGradients<T>,
 ) {
     let (isa, lanes) = (g.isa(), Vector::<T, S>::LANES);
     let [top, sum] = exact_sum(isa, terms, line, x);
     let scale = g / sum;
     for step in terms.steps_of(line..line + 1) {
         // Beside an infinite `top` every weight is 0, and a weight of 0 gets nothing, even of NaN.
-        let weight = (term(isa, terms, [line, step, x]) - top).exp_or_zero();
+        let weight = (term(isa, terms, line, step, x) - top).exp_or_zero();
         let share = weight.gt(Vector::of(isa, 0.0)).keep(weight * scale);
-        for (gradient, walk) in gradients.iter_mut().zip([&terms.own, &terms.shared]) {
+        for (gradient, view) in gradients.iter_mut().zip([&terms.own, &terms.shared]) {
             if let Some(gradient) = gradient {
-                let to = &mut gradient.values_mut()[walk.index(line, step, x)..][..lanes];
+                let to = &mut gradient.values_mut()[view.index(line, step, x)..][..lanes];
                 (Vector::load(isa, to) + share).store(to);
             }
         }

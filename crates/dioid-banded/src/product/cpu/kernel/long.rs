@@ -1,19 +1,19 @@
 //! Long sums, in blocks that use each load of the own panel twice.
 //!
 //! Those loads straddle cache lines, and at one for each term they would halve the speed. But the
-//! sums one vector further along need the same loads, [`Terms::slide`] lines and steps away. So a
-//! block has two halves, each one vector wide, that pass over the own panel together.
+//! sums one vector further along need the same loads, some [lines and steps](Terms::slide_lines) away.
+//! So a block has two halves, each one vector wide, that pass over the own panel together.
 
 use std::ops::Range;
 
 use dioid_cpu::simd::{Isa, Real, Vector};
 
-use super::{Fold, Run, Terms};
+use super::terms::{Fold, LineRun, PanelTerms};
 use crate::band::overlap;
 
 /// Fills the run. Blocks take half of the registers.
 #[inline(always)]
-pub fn fill<T: Real, S: Isa, K: Fold<T>>(isa: S, run: Run<'_, T, K>) {
+pub fn fill<T: Real, S: Isa, K: Fold<T>>(isa: S, run: LineRun<'_, T, K>) {
     if const { S::REGISTERS * K::LINES >= 128 } {
         blocks::<T, S, K, 8>(isa, run);
     } else if const { S::REGISTERS * K::LINES >= 64 } {
@@ -24,10 +24,10 @@ pub fn fill<T: Real, S: Isa, K: Fold<T>>(isa: S, run: Run<'_, T, K>) {
 }
 
 #[inline(always)]
-fn blocks<T: Real, S: Isa, K: Fold<T>, const L: usize>(isa: S, run: Run<'_, T, K>) {
-    let Run { terms, fold, first, mut out } = run;
+fn blocks<T: Real, S: Isa, K: Fold<T>, const L: usize>(isa: S, run: LineRun<'_, T, K>) {
+    let LineRun { terms, fold, first, mut out } = run;
     let (lanes, rows) = (Vector::<T, S>::LANES, out.rows() as isize);
-    let [line_lag, step_lag] = terms.slide.map(|slide| slide * lanes as isize);
+    let [line_lag, step_lag] = [terms.slide_lines, terms.slide_steps].map(|by| by * lanes as isize);
     for x in (0..out.cols()).step_by(2 * lanes) {
         // The second half lags, so blocks go on past the last row until it has got there too.
         for row in (0..rows - line_lag).step_by(L) {
@@ -41,7 +41,7 @@ fn blocks<T: Real, S: Isa, K: Fold<T>, const L: usize>(isa: S, run: Run<'_, T, K
                     steps[half] = own.start as isize - lag..own.end as isize - lag;
                 }
             }
-            let block = Block { isa, terms, fold, line: first as isize + row, x, step_lag };
+            let block = TwinBlock { isa, terms, fold, line: first as isize + row, x, step_lag };
             let states = block.sums::<L>(&steps);
             for half in 0..2 {
                 for l in 0..L {
@@ -57,16 +57,16 @@ fn blocks<T: Real, S: Isa, K: Fold<T>, const L: usize>(isa: S, run: Run<'_, T, K
 }
 
 /// Some lines of two halves. Lines and steps are counted as the first half does.
-struct Block<'a, T, S, K> {
+struct TwinBlock<'a, T, S, K> {
     isa: S,
-    terms: &'a Terms<'a, T>,
+    terms: &'a PanelTerms<'a, T>,
     fold: &'a K,
     line: isize,
     x: usize,
     step_lag: isize,
 }
 
-impl<T: Real, S: Isa, K: Fold<T>> Block<'_, T, S, K> {
+impl<T: Real, S: Isa, K: Fold<T>> TwinBlock<'_, T, S, K> {
     /// Takes each half through its steps: alone, then beside the other, then alone again.
     #[inline(always)]
     fn sums<const L: usize>(&self, [first, second]: &[Range<isize>; 2]) -> [[K::State<S>; L]; 2] {
@@ -89,7 +89,7 @@ impl<T: Real, S: Isa, K: Fold<T>> Block<'_, T, S, K> {
         states: &mut [[K::State<S>; L]; 2],
     ) {
         let (isa, lanes) = (self.isa, Vector::<T, S>::LANES);
-        let Terms { own, shared, .. } = *self.terms;
+        let PanelTerms { own, shared, .. } = *self.terms;
         let last = own.last_start(lanes);
         for step in steps {
             let mut halves = [[Vector::of(isa, 0.0); 2]; 2];

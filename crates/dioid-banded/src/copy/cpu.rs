@@ -1,23 +1,27 @@
 //! Copying entries between bands and dense matrices.
 
-use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::Result;
 use dioid_cpu::parallel::{ELEMENT_WORK, Threads};
 use dioid_cpu::simd::Real;
+use dioid_tensor::internal::{FloatElement, Matrices};
 
-use super::Items;
 use crate::band::overlap;
-use crate::route::{Region, Route, Storage};
+use crate::storage::{CopyPlan, EntrySet, MatrixStorage};
 
 /// Writes all of `out`, which is not empty: the copied entries, and `fill` elsewhere.
-pub fn copy<F: Float>(route: Route, from: Items<'_, F>, fill: f64, out: &mut [F]) -> Result<()> {
-    let (n, fill) = (from(0).rows(), F::narrow(F::Wide::of(fill)));
-    let Some(region) = Region::new(&route, n) else {
+pub fn copy<F: FloatElement>(
+    plan: CopyPlan,
+    from: &Matrices<'_, F>,
+    fill: f64,
+    out: &mut [F],
+) -> Result<()> {
+    let (n, fill) = (from.shape()[0], F::narrow(F::Wide::of(fill)));
+    let Some(entries) = plan.entries(n) else {
         out.fill(fill);
         return Ok(());
     };
-    let width = route.to.width(n);
+    let width = plan.to.width(n);
     let rows = out.len() / width;
     // Finding a row's run costs about as much as copying a few elements.
     let work = (width + 8).saturating_mul(ELEMENT_WORK);
@@ -25,7 +29,7 @@ pub fn copy<F: Float>(route: Route, from: Items<'_, F>, fill: f64, out: &mut [F]
         for item in run.start / n..run.end.div_ceil(n) {
             let rows = overlap(run.clone(), item * n..(item + 1) * n);
             let out = out.row_block(rows.start - run.start..rows.end - run.start);
-            copy_rows(&route, &region, from(item), rows.start - item * n, fill, out);
+            copy_rows(&plan, &entries, from.get(item), rows.start - item * n, fill, out);
         }
         Ok(())
     })
@@ -33,8 +37,8 @@ pub fn copy<F: Float>(route: Route, from: Items<'_, F>, fill: f64, out: &mut [F]
 
 /// Writes the stored rows of one matrix from `first` on.
 fn copy_rows<F: Copy>(
-    route: &Route,
-    region: &Region,
+    plan: &CopyPlan,
+    entries: &EntrySet,
     from: MatRef<'_, F>,
     first: usize,
     fill: F,
@@ -45,20 +49,21 @@ fn copy_rows<F: Copy>(
     /// A shorter run is copied faster by a loop than by a call.
     const LONG_RUN: usize = 8;
 
-    let next = if matches!(route.to, Storage::Dense) { [0, 1] } else { [1, 0] };
-    let ([x0, y0], [x1, y1]) = (route.source([0, 0]), route.source(next));
+    // The step in the source from one slot of a stored row to the next.
+    let next = if matches!(plan.to, MatrixStorage::Dense) { [0, 1] } else { [1, 0] };
+    let ([x0, y0], [x1, y1]) = (plan.source([0, 0]), plan.source(next));
     let step = [x1 - x0, y1 - y0];
     let (rows, at_once) = (out.rows(), FILLED_AT_ONCE.div_ceil(out.cols()));
     for start in (0..rows).step_by(at_once) {
         let block = start..rows.min(start + at_once);
         out.row_block(block.clone()).fill(fill);
         for row in block {
-            let (entry, len) = region.run(route.to, (first + row) as isize);
+            let (entry, len) = entries.run(plan.to, (first + row) as isize);
             if len == 0 {
                 continue;
             }
-            let [x, y] = route.source(entry);
-            let run = &mut out.row(row)[route.to.place(entry)[1] as usize..][..len];
+            let [x, y] = plan.source(entry);
+            let run = &mut out.row(row)[plan.to.place(entry)[1] as usize..][..len];
             if len >= LONG_RUN && step == [0, 1] && from.has_rows() {
                 run.copy_from_slice(&from.row(x as usize)[y as usize..][..len]);
             } else {
