@@ -8,7 +8,7 @@ use dioid_tensor::internal::Record;
 use dioid_tensor::{Op, Result, Tensor, Tree};
 
 use crate::schedule::Scheduled;
-use crate::shard::{Cut, Pass, Shard, Site};
+use crate::shard::{Shard, ShardCut, Site};
 
 /// What the backward pass of one sharded product, scan or chain will take.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,8 +19,8 @@ pub struct Plan {
     /// The pieces of a product, or the steps of a loop. A product whose pieces must be copied, as in a
     /// loop or with a transposed left operand, may take more.
     pub pieces: u64,
-    /// For a product, a bound on its scratch memory, on its device or on any number of threads. For a loop, the carries
-    /// that it holds at once, without the scratch memory of the steps in progress.
+    /// For a product, a bound on its scratch memory, on its device or on any number of threads. For a
+    /// loop, the carries that it holds at once, without the scratch memory of the steps in progress.
     pub peak_bytes: usize,
     /// The pieces or steps that are run again, besides once each for its own gradient.
     pub recomputed_steps: u64,
@@ -28,11 +28,8 @@ pub struct Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}: {} pieces, {} bytes, {} recomputed",
-            self.name, self.pieces, self.peak_bytes, self.recomputed_steps
-        )
+        let Self { name, pieces, peak_bytes, recomputed_steps } = self;
+        write!(f, "{name}: {pieces} pieces, {peak_bytes} bytes, {recomputed_steps} recomputed")
     }
 }
 
@@ -64,43 +61,34 @@ pub fn plan<X: Tree, Y: Tree>(inputs: &X, f: impl FnOnce(X) -> Result<Y>) -> Res
 
 fn collect(record: &Record, plans: &mut Vec<Plan>) {
     for step in &record.steps {
-        if let Some((pieces, peak_bytes, recomputed_steps)) = figures(&*step.op) {
-            plans.push(Plan {
-                name: step.op.name().to_owned(),
-                pieces,
-                peak_bytes,
-                recomputed_steps,
-            });
-        }
+        plans.extend(plan_of(&*step.op));
         step.op.planning().body().into_iter().for_each(|body| collect(body, plans));
     }
 }
 
-fn figures(op: &dyn Op) -> Option<(u64, usize, u64)> {
+fn plan_of(op: &dyn Op) -> Option<Plan> {
     let any: &dyn Any = op;
-    if let Some(Shard(product)) = any.downcast_ref() {
-        let [cut, copied] =
-            [false, true].map(|copies| Cut::new(product, Pass::Backward, product.site(copies)));
-        let peak = match product.site(false) {
+    let (pieces, peak_bytes, recomputed_steps) = if let Some(Shard(plan)) = any.downcast_ref() {
+        let cut = |copies| ShardCut::new(plan, true, plan.site(copies));
+        let in_place = cut(false);
+        let peak = match plan.site(false) {
             // Draws are made in place, in whatever room there is.
-            Site::Host { .. } if product.is_sampled() => product.room(),
-            Site::Host { .. } => {
-                cut.peak_bytes(product.room()).max(copied.peak_bytes(product.room()))
-            }
-            Site::Device { .. } => cut.bytes,
+            Site::Host { .. } if plan.is_sampled() => plan.room(),
+            Site::Host { .. } => in_place.peak_bytes().max(cut(true).peak_bytes()),
+            Site::Device { .. } => in_place.bytes,
         };
-        return Some((cut.pieces(), peak, product.recomputed(&cut)));
-    }
-    if let Some(Scheduled { steps, keep }) = any.downcast_ref() {
+        (in_place.pieces(), peak, in_place.recomputed())
+    } else if let Some(Scheduled { steps, keep }) = any.downcast_ref() {
         let held = keep.kept(steps.length).saturating_add(keep.slots);
-        return Some((
+        (
             steps.length as u64,
             held.saturating_mul(steps.carry_bytes()),
             keep.recomputed(steps.length),
-        ));
-    }
-    if let Some(steps) = any.downcast_ref::<Loop>().filter(|steps| steps.roles.carries > 0) {
-        return Some((steps.length as u64, steps.length.saturating_mul(steps.carry_bytes()), 0));
-    }
-    dioid_banded::internal::pieces_and_bytes(op).map(|(pieces, bytes)| (pieces, bytes, 0))
+        )
+    } else if let Some(steps) = any.downcast_ref::<Loop>().filter(|steps| steps.roles.carries > 0) {
+        (steps.length as u64, steps.length.saturating_mul(steps.carry_bytes()), 0)
+    } else {
+        dioid_banded::internal::pieces_and_bytes(op).map(|(pieces, bytes)| (pieces, bytes, 0))?
+    };
+    Some(Plan { name: op.name().to_owned(), pieces, peak_bytes, recomputed_steps })
 }

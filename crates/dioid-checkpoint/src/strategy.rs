@@ -7,7 +7,7 @@ use dioid_semiring::Semiring;
 use dioid_semiring::internal::{Memory, Request};
 use dioid_tensor::{Device, Result, Tensor, bail};
 
-use crate::shard::{self, Direct};
+use crate::shard::{self, DirectProduct};
 
 /// How matrix products trade time for memory. It never changes an answer, except that sums may be
 /// taken in another order.
@@ -23,14 +23,14 @@ use crate::shard::{self, Direct};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Strategy {
-    kind: Kind,
+    kind: StrategyKind,
     min_size: u64,
     /// Where the pieces of operands on the host are computed.
     device: Device,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Kind {
+enum StrategyKind {
     #[default]
     Direct,
     Checkpoint,
@@ -39,10 +39,10 @@ enum Kind {
 
 impl Strategy {
     /// The fastest way, as with a plain semiring.
-    pub const DIRECT: Self = Self { kind: Kind::Direct, min_size: 0, device: Device::CPU };
+    pub const DIRECT: Self = Self { kind: StrategyKind::Direct, min_size: 0, device: Device::CPU };
 
     /// Keeps only the operands, and runs the product again for its gradient.
-    pub const CHECKPOINT: Self = Self { kind: Kind::Checkpoint, ..Self::DIRECT };
+    pub const CHECKPOINT: Self = Self { kind: StrategyKind::Checkpoint, ..Self::DIRECT };
 
     /// Works in pieces, so that all threads together hold at most `budget` bytes and 64 KiB besides
     /// the operands, the results, the cotangent and the gradients. For operands on a CUDA device,
@@ -90,7 +90,7 @@ impl Strategy {
         if !device.is_cpu() && !cfg!(feature = "cuda") {
             bail!(Unsupported, op, "has no path on {device}; enable its crate's `cuda` feature");
         }
-        Ok(Self { kind: Kind::Shard(budget), min_size: 0, device: device.clone() })
+        Ok(Self { kind: StrategyKind::Shard(budget), min_size: 0, device: device.clone() })
     }
 
     /// Leaves products of at most this many terms direct. A dense one has `batch·m·k·n`.
@@ -120,7 +120,8 @@ impl Strategy {
     /// ```
     #[must_use]
     pub fn wrap(&self, semiring: &Semiring) -> Semiring {
-        semiring.with_memory((self.kind != Kind::Direct).then(|| Arc::new(self.clone()) as _))
+        semiring
+            .with_memory((self.kind != StrategyKind::Direct).then(|| Arc::new(self.clone()) as _))
     }
 }
 
@@ -128,7 +129,7 @@ impl Strategy {
 impl Memory for Strategy {
     fn budget(&self, terms: u64) -> Option<usize> {
         match self.kind {
-            Kind::Shard(budget) if terms > self.min_size => Some(budget),
+            StrategyKind::Shard(budget) if terms > self.min_size => Some(budget),
             _ => None,
         }
     }
@@ -137,14 +138,15 @@ impl Memory for Strategy {
         if request.terms <= self.min_size {
             return Ok(None);
         }
-        let (direct, inputs) = Direct::new(request)?;
+        let (direct, inputs) = DirectProduct::new(request)?;
         match self.kind {
-            Kind::Direct => Ok(None),
-            Kind::Checkpoint => {
+            StrategyKind::Direct => Ok(None),
+            StrategyKind::Checkpoint => {
                 apply_as_call("checkpoint", &inputs, |inputs| direct.product(inputs)).map(Some)
             }
-            Kind::Shard(budget) => {
-                shard::product(direct, request.shape, (budget, &self.device), &inputs).map(Some)
+            StrategyKind::Shard(budget) => {
+                shard::product(direct, request.shape, budget, self.device.clone(), &inputs)
+                    .map(Some)
             }
         }
     }

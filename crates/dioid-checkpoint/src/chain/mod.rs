@@ -9,7 +9,7 @@ use dioid_tensor::internal::{ProductPlan, move_axis, same_dtype};
 use dioid_tensor::{DType, Result, Tensor, bail};
 
 use self::rebase::Rebase;
-use crate::Schedule;
+use crate::schedule::Schedule;
 
 /// From this many terms a product is worth keeping what its gradient needs, in place of its state alone.
 const LARGE: usize = 1 << 16;
@@ -52,15 +52,21 @@ pub fn chain(
     let (shape, leading) = (checked_state(xs, init, semiring)?, semiring.leading());
     let xs = move_axis(&semiring.admit("chain", "xs", xs)?, leading, 0)?;
     let init = init.map(|init| semiring.admit("chain", "init", init)).transpose()?;
-    let steps =
-        Steps { xs: &xs, init: init.as_ref(), shape: &shape, semiring, schedule, rebase: None };
+    let steps = MatrixChain {
+        xs: &xs,
+        init: init.as_ref(),
+        shape: &shape,
+        semiring,
+        schedule,
+        rebase: None,
+    };
     let (dtype, wide) = (xs.dtype(), xs.dtype().wide());
     // f64 has digits to spare at any length, and integers are exact.
     if xs.shape()[0] <= SHORT || wide != DType::F32 || shape.contains(&0) {
         return Ok(steps.run(dtype)?.0);
     }
-    let rebased = Steps { rebase: Rebase::of(semiring), ..steps };
-    // A record serves other values too, so these cannot tell whether rebasing is enough.
+    let rebased = MatrixChain { rebase: Rebase::of(semiring), ..steps };
+    // A record will be replayed on other values, so these cannot tell whether rebasing is enough.
     let is_recorded = xs.is_recorded() || init.as_ref().is_some_and(Tensor::is_recorded);
     if is_recorded && !xs.is_stand_in() && rebased.rebase.is_some() {
         return steps.run(DType::F64)?.0.to_dtype(dtype);
@@ -78,7 +84,7 @@ type Rebased = (Tensor, Vec<Tensor>);
 
 /// The products of a chain.
 #[derive(Clone, Copy)]
-struct Steps<'a> {
+struct MatrixChain<'a> {
     /// The matrices, with their index first.
     xs: &'a Tensor,
     init: Option<&'a Tensor>,
@@ -89,7 +95,7 @@ struct Steps<'a> {
     rebase: Option<Rebase>,
 }
 
-impl Steps<'_> {
+impl MatrixChain<'_> {
     /// The last state, where all are held in `dtype`.
     fn run(&self, dtype: DType) -> Result<Rebased> {
         let Self { xs, init, shape, semiring, .. } = *self;
@@ -203,13 +209,8 @@ fn checked_state(xs: &Tensor, init: Option<&Tensor>, semiring: &Semiring) -> Res
     for (name, x, least) in [("xs", Some(xs), leading + 3), ("init", init, leading + 2)] {
         let Some(x) = x else { continue };
         if x.rank() < least {
-            bail!(
-                Shape,
-                "chain",
-                "{name} {:?} has rank {}, but needs at least {least}",
-                x.shape(),
-                x.rank()
-            );
+            let (shape, rank) = (x.shape(), x.rank());
+            bail!(Shape, "chain", "{name} {shape:?} has rank {rank}, but needs at least {least}");
         }
         same_dtype("chain", ("xs", xs.dtype()), (name, x.dtype()))?;
         semiring.check("chain", name, x)?;
@@ -220,20 +221,14 @@ fn checked_state(xs: &Tensor, init: Option<&Tensor>, semiring: &Semiring) -> Res
     }
     shape.remove(leading);
     let Some(init) = init else { return Ok(shape) };
-    if let Some(&width) = init.shape().last().filter(|&&width| width != rows) {
+    let (own, width) = (init.shape(), init.shape()[init.rank() - 1]);
+    if width != rows {
         bail!(
             Shape,
             "chain",
-            "init {:?} has {width} columns but the matrices of xs have {rows} rows",
-            init.shape()
+            "init {own:?} has {width} columns but the matrices of xs have {rows} rows"
         );
     }
-    Ok(ProductPlan::new(
-        "chain",
-        &init.to_stand_in(),
-        &Tensor::stand_in(shape, xs.dtype())?,
-        leading,
-    )?
-    .shape()
-    .to_vec())
+    let x = Tensor::stand_in(shape, xs.dtype())?;
+    Ok(ProductPlan::new("chain", &init.to_stand_in(), &x, leading)?.shape().to_vec())
 }

@@ -45,7 +45,7 @@ pub fn recomputed(steps: usize, snapshots: usize) -> u64 {
         .unwrap_or(u64::MAX)
 }
 
-/// What to do with some turns, from the carry in a slot.
+/// What to do with some steps, from the carry in a slot.
 pub enum Move {
     /// Run them, and hold the carry after them in the next slot.
     Advance,
@@ -53,14 +53,14 @@ pub enum Move {
     Reverse,
 }
 
-/// The moves that reverse `turns`, whose first carry is in slot 0.
+/// Makes the moves that reverse the steps at `positions`, whose first carry is in slot 0.
 pub fn revolve(
-    turns: Range<usize>,
+    positions: Range<usize>,
     slots: usize,
     mut make: impl FnMut(Move, Range<usize>, usize) -> Result<()>,
 ) -> Result<()> {
-    // The turn whose carry each slot holds, and the first turn that has been reversed.
-    let (mut held, mut end) = (vec![turns.start], turns.end);
+    // The step whose carry each slot holds, and the first step that has been reversed.
+    let (mut held, mut end) = (vec![positions.start], positions.end);
     while let Some(&start) = held.last() {
         let (slot, free) = (held.len() - 1, slots - held.len());
         if end - start <= free + 1 {

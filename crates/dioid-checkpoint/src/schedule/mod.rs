@@ -1,17 +1,20 @@
 //! How a long loop uses memory.
 
 pub mod binomial;
+mod cpu;
 #[cfg(feature = "cuda")]
-mod device;
-mod op;
-mod sweep;
+mod cuda;
+mod plan;
 
 use std::sync::Arc;
 
-use dioid_graph::internal::{Loop, Scheduler};
-use dioid_tensor::{Result, Tensor, bail};
+use dioid_graph::internal::{Loop, Reversal, Scheduler, differentiate};
+use dioid_tensor::internal::{KeyContext, Planning, Record, hooks};
+use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use dioid_tensor::{Op, Result, Tensor, bail};
 
-pub use self::op::{Keep, Scheduled};
+pub use self::plan::Scheduled;
+use self::plan::{Keep, Reversed, ReversedInputs};
 
 /// Which carries of a scan, or states of a [`chain`](crate::chain), are held for the backward pass. It
 /// never changes an answer, beyond rounding.
@@ -51,7 +54,7 @@ pub enum Kind {
     Snapshots(usize),
 }
 
-/// For loops that follow a schedule by themselves.
+/// What a schedule asks for, for loops that follow it by themselves.
 pub fn kind_of(schedule: Schedule) -> Kind {
     schedule.0
 }
@@ -130,9 +133,94 @@ impl Scheduler for Schedule {
             Kind::Snapshots(count) if count < length => Keep::within(count, length),
             _ => return steps.apply(inputs),
         };
-        Tensor::apply_many(
-            Scheduled { steps: Arc::new(steps), keep },
-            &inputs.iter().collect::<Vec<_>>(),
-        )
+        let op = Scheduled { steps: Arc::new(steps), keep };
+        Tensor::apply_many(op, &inputs.iter().collect::<Vec<_>>())
+    }
+}
+
+impl Op for Scheduled {
+    hooks!(Planning, CudaOp);
+
+    fn name(&self) -> &str {
+        self.steps.name()
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        self.steps.declare(cx, Some(self.keep.kept(self.steps.length)))
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        cpu::forward(self, cx.all_inputs(), cx.all_outputs().collect())
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_inputs();
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let (reversal, carries) = (Reversal::of(&self.steps, cx)?, 0..self.steps.roles.carries);
+        let given = cx.all_inputs()?;
+        let mut inputs =
+            reversal.inputs(&self.steps, &given, &given[carries.clone()], cx.cotangents())?;
+        // A second derivative goes by way of the first carry.
+        for carry in carries {
+            inputs.push(cx.extra(carry)?.detach());
+        }
+        let (targets, op) =
+            (reversal.targets.clone(), Reversed { forward: self.clone(), reversal });
+        let gradients = Tensor::apply_many(op, &inputs.iter().collect::<Vec<_>>())?;
+        Reversal::finish(&targets, gradients, cx)
+    }
+}
+
+impl Planning for Scheduled {
+    fn keys(&self, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
+        self.steps.keys(cx)
+    }
+
+    fn options(&self) -> String {
+        format!("{}, every {}, {} slots", self.steps.options(), self.keep.every, self.keep.slots)
+    }
+
+    fn body(&self) -> Option<&Record> {
+        self.steps.body()
+    }
+}
+
+impl Op for Reversed {
+    hooks!(Planning, CudaOp);
+
+    fn name(&self) -> &str {
+        "scan_backward"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        self.reversal.reverse.declare(cx, None)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        cpu::backward(self, cx.all_inputs(), cx.all_outputs().collect())
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_inputs();
+    }
+
+    /// Second derivatives are the plain loop's, and are outside the budget.
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        differentiate(cx, |inputs| {
+            let ReversedInputs { forward, cotangents, rest, .. } = self.sort(inputs);
+            let steps = &self.forward.steps;
+            let history =
+                steps.stacking_history().apply(&forward)?.split_off(steps.roles.results.len());
+            let history = self.reversal.history(&forward, history)?;
+            self.reversal.reverse.clone().apply(&[cotangents, &history, rest].concat())
+        })
+    }
+}
+
+impl Planning for Reversed {
+    fn body(&self) -> Option<&Record> {
+        self.reversal.reverse.body()
     }
 }

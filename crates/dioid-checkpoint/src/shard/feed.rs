@@ -1,48 +1,52 @@
-//! Pieces of operands that stay on the host: each is copied to the device while the one before is computed.
+//! Double buffering for operands that stay on the host: each piece is copied to the device while the one
+//! before it is computed.
 
 use std::sync::{Mutex, PoisonError};
 
 use dioid_tensor::op::Input;
 use dioid_tensor::{Device, Result, Tensor, cuda};
 
-use super::job::{Block, Job};
+use super::cut::{Ranges, ShardCut};
+use super::tree::backward_order;
 
 pub struct Feed {
     device: Device,
     /// The parts that each tile takes, in their order.
     order: Vec<usize>,
-    ahead: Mutex<Ahead>,
+    ahead: Mutex<Prefetched>,
 }
 
 #[derive(Default)]
-struct Ahead {
+struct Prefetched {
     /// How many pieces were taken.
     taken: usize,
     /// The next one's block of each operand, and its copy.
-    copies: Vec<(Block, Tensor)>,
+    copies: Vec<(Ranges, Tensor)>,
 }
 
 impl Feed {
-    pub fn new(device: &Device, order: Vec<usize>) -> Self {
+    /// With `descends`, the pass takes cotangents down the tree of the `parts`.
+    pub fn new(device: &Device, parts: usize, descends: bool) -> Self {
+        let order = if descends { backward_order(0..parts) } else { (0..parts).collect() };
         Self { device: device.clone(), order, ahead: Mutex::default() }
     }
 
     /// Calls `f` with the next piece's operands, which are those of `blocks`.
     pub fn with_next<R>(
         &self,
-        job: &Job<'_>,
+        cut: &ShardCut<'_>,
         inputs: &[Input<'_>],
-        blocks: [Block; 2],
+        blocks: [Ranges; 2],
         f: impl FnOnce(Vec<Tensor>) -> Result<R>,
     ) -> Result<R> {
         let lock = || self.ahead.lock().unwrap_or_else(PoisonError::into_inner);
-        let Ahead { taken, mut copies } = std::mem::take(&mut *lock());
+        let Prefetched { taken, mut copies } = std::mem::take(&mut *lock());
         let gpu = cuda::gpu(&self.device)?;
-        let room = |operand: usize, block: &Block| {
+        let room = |operand: usize, block: &Ranges| {
             let shape: Vec<_> = block.iter().map(|range| range.len()).collect();
             cuda::unwritten(&self.device, &shape, inputs[operand].dtype())
         };
-        let send = |operand: usize, (block, copy): &(Block, Tensor), stream| {
+        let send = |operand: usize, (block, copy): &(Ranges, Tensor), stream| {
             let layout = inputs[operand].layout().block(block);
             cuda::upload(&inputs[operand].with_layout(&layout).to_tensor()?, copy, stream)
         };
@@ -58,17 +62,22 @@ impl Feed {
         // A block that the next piece shares with this one stays.
         let (taken, mut next, mut fresh) = (taken + 1, Vec::new(), Vec::new());
         let (tile, part) = (taken / self.order.len(), self.order[taken % self.order.len()]);
-        for (operand, held) in copies.iter().enumerate().filter(|_| tile < job.cut.tiles()) {
-            let block = job.block(operand, &job.tile(tile), part);
+        for (operand, held) in copies.iter().enumerate().filter(|_| tile < cut.tiles()) {
+            let block = cut.block(operand, &cut.tile(tile), part);
             fresh.extend((block != held.0).then_some(operand));
             let copy = if block == held.0 { held.1.clone() } else { room(operand, &block)? };
             next.push((block, copy));
         }
         let result = gpu.side_by_side(
-            || f(copies.into_iter().map(|(_, copy)| copy).collect()),
+            || {
+                f(copies
+                    .into_iter()
+                    .map(|(_, copy)| copy.to_dtype(cut.dtype))
+                    .collect::<Result<_>>()?)
+            },
             |stream| fresh.iter().try_for_each(|&operand| send(operand, &next[operand], stream)),
         )?;
-        *lock() = Ahead { taken, copies: next };
+        *lock() = Prefetched { taken, copies: next };
         Ok(result)
     }
 }

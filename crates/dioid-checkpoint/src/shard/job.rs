@@ -1,88 +1,90 @@
-//! Visiting the pieces: taking them from the operands, sharing them among threads, and putting their
-//! results in place. Results are taken in order, so threads change no bit.
+//! Visiting the pieces of one pass.
+//!
+//! ```text
+//! forward                              backward
+//! for each tile                        for each tile
+//!     for each part                        pass its cotangent down the tree, recomputing the sums
+//!         multiply the operands' blocks    for each part
+//!     add the parts in a tree                  take the gradients of its product
+//!     store the tile                           add them to the operands' blocks
+//! ```
+//!
+//! Threads compute several pieces at once, but their results are taken in order, so they change no bit.
 
 use std::ops::Range;
 
 use dioid_cpu::parallel::{self, Threads};
-#[cfg(feature = "cuda")]
-use dioid_tensor::cuda;
-use dioid_tensor::internal::{Dims, Layout, SliceMut};
+use dioid_graph::internal::pull_back;
+use dioid_semiring::internal::unguarded::{sum, sum_argmax};
+use dioid_semiring::{Argmax, Semiring};
 use dioid_tensor::op::Input;
-use dioid_tensor::{DType, Device, Element, Result, Tensor};
-use smallvec::SmallVec;
+use dioid_tensor::{Axis, DType, Result, Tensor};
 
-use super::{Cut, Pass, Product, Site};
+use super::cut::{Ranges, ShardCut};
 #[cfg(feature = "cuda")]
-use super::{device::drawn_gradients, feed::Feed, tree::order_of_pull};
-
-/// A range on each axis.
-pub type Block = SmallVec<[Range<usize>; 6]>;
+use super::feed::Feed;
+use super::plan::{ShardPlan, Site};
+use super::tree::{FAN, branches};
 
 /// Takes the number of an output, a block of it, and the piece for that block.
-type Put<'a> = dyn FnMut(usize, &Block, &Tensor) -> Result<()> + Send + 'a;
+type Put<'a> = dyn FnMut(usize, &Ranges, &Tensor) -> Result<()> + Send + 'a;
 
 /// The operands, then any key, and last the cotangent if there is one.
 #[derive(Clone, Copy)]
-pub enum Operands<'a> {
+pub enum ShardInputs<'a> {
     Host(&'a [Input<'a>]),
     #[cfg(feature = "cuda")]
     Device(&'a [Tensor]),
 }
 
 /// One pass over a product.
-pub struct Job<'a> {
-    pub product: &'a Product,
-    pub cut: Cut,
-    inputs: Operands<'a>,
+pub struct ShardJob<'a> {
+    plan: &'a ShardPlan,
+    cut: ShardCut<'a>,
+    inputs: ShardInputs<'a>,
     site: Site,
     #[cfg(feature = "cuda")]
     feed: Option<Feed>,
     /// The pieces that may be in progress at once, and the threads within each.
-    pub workers: usize,
+    workers: usize,
     within: usize,
 }
 
-impl<'a> Job<'a> {
-    pub fn new(product: &'a Product, pass: Pass, inputs: Operands<'a>) -> Result<Self> {
+impl<'a> ShardJob<'a> {
+    pub fn new(plan: &'a ShardPlan, backward: bool, inputs: ShardInputs<'a>) -> Result<Self> {
         let (site, [lhs, rhs]) = match inputs {
-            Operands::Host(all) if !product.devices[1].is_cpu() => {
-                (Site::Device { is_fed: true }, [all[0], all[1]])
+            ShardInputs::Host(all) if !plan.offload.is_cpu() => {
+                (Site::Device { is_offloaded: true }, [all[0], all[1]])
             }
-            Operands::Host(all) => {
+            ShardInputs::Host(all) => {
+                // A footprint assumes that the left operand has rows, and a loop's memory cannot be
+                // lent to a tensor.
                 let lhs = all[0].layout();
                 let lacks_rows = lhs.shape().last() != Some(&1) && lhs.strides().last() != Some(&1);
                 let copies = lacks_rows || all.iter().any(|input| !input.has_owner());
                 (Site::Host { copies }, [all[0], all[1]])
             }
             #[cfg(feature = "cuda")]
-            Operands::Device(all) => {
-                (Site::Device { is_fed: false }, [all[0].as_input(), all[1].as_input()])
+            ShardInputs::Device(all) => {
+                (Site::Device { is_offloaded: false }, [all[0].as_input(), all[1].as_input()])
             }
         };
         // This refuses a broadcast view that would take days.
         lhs.check_readable().and(rhs.check_readable())?;
-        let (cut, room) = (Cut::new(product, pass, site), product.room());
+        let (cut, room) = (ShardCut::new(plan, backward, site), plan.room());
         let (mut workers, mut within) = (1, 1);
         if let Site::Host { .. } = site {
             let threads = Threads::ALL.count(cut.work as usize);
-            workers = threads
-                .min(room / cut.bytes)
-                .min(cut.pieces().try_into().unwrap_or(usize::MAX))
-                .max(1);
-            within = (threads / workers)
-                .min(1 + (room / workers).saturating_sub(cut.bytes) / cut.thread_bytes);
+            let pieces = cut.pieces().try_into().unwrap_or(usize::MAX);
+            workers = threads.min(room / cut.bytes).min(pieces).max(1);
+            let further = (room / workers).saturating_sub(cut.bytes) / cut.thread_bytes;
+            within = (threads / workers).min(1 + further);
         }
         Ok(Self {
             #[cfg(feature = "cuda")]
-            feed: (site == Site::Device { is_fed: true }).then(|| {
-                let (parts, pulls) =
-                    (0..cut.parts(), pass == Pass::Backward && !product.is_linear());
-                Feed::new(
-                    &product.devices[1],
-                    if pulls { order_of_pull(parts) } else { parts.collect() },
-                )
-            }),
-            product,
+            feed: (site == Site::Device { is_offloaded: true })
+                .then(|| Feed::new(&plan.offload, cut.parts(), backward && !plan.is_linear())),
+            plan,
             cut,
             inputs,
             site,
@@ -91,204 +93,220 @@ impl<'a> Job<'a> {
         })
     }
 
-    /// The block of the result that a tile covers.
-    pub fn tile(&self, mut index: usize) -> Block {
-        let axes = self.product.shapes[2].iter().zip(&self.cut.sizes).zip(&self.cut.counts);
-        let mut block = Block::new();
-        for ((&whole, &size), &count) in axes.rev() {
-            block.insert(0, index % count * size..whole.min((index % count + 1) * size));
-            index /= count;
-        }
-        block
-    }
-
-    /// The terms of one part of a sum.
-    pub fn terms(&self, part: usize) -> Range<usize> {
-        let (lhs, size) = (&self.product.shapes[0], self.cut.sizes[self.cut.sizes.len() - 1]);
-        part * size..lhs[lhs.len() - 1].min((part + 1) * size)
-    }
-
-    /// The block of an operand that one part of a tile reads.
-    pub fn block(&self, operand: usize, tile: &Block, part: usize) -> Block {
-        let sizes = self.product.shapes[operand].iter();
-        let mut block: Block = tile
-            .iter()
-            .zip(sizes)
-            .map(|(range, &size)| if size == 1 { 0..1 } else { range.clone() })
-            .collect();
-        block[tile.len() - 1 - operand] = self.terms(part);
-        block
-    }
-
-    /// A block of an input, in the cut's dtype and where it is computed.
-    fn piece(&self, input: usize, block: &Block) -> Result<Tensor> {
-        let input = match self.inputs {
-            Operands::Host(all) => all[input],
-            #[cfg(feature = "cuda")]
-            Operands::Device(all) => {
-                return cuda::block(&all[input], block)?.to_dtype(self.cut.dtype);
-            }
-        };
-        let layout = input.layout().block(block);
-        let piece = input.with_layout(&layout);
-        match (self.cut.dtype == input.dtype(), self.site) {
-            (_, Site::Device { .. }) => {
-                piece.to_tensor()?.to_device(&self.product.devices[1])?.to_dtype(self.cut.dtype)
-            }
-            (false, _) => piece.cast(self.cut.dtype),
-            (true, Site::Host { copies: true }) => piece.to_tensor()?.contiguous(),
-            (true, _) => piece.to_tensor(),
-        }
-    }
-
-    /// Calls `f` with the operands of one part of a tile.
-    pub fn with_operands<R>(
-        &self,
-        tile: &Block,
-        part: usize,
-        f: impl FnOnce(Vec<Tensor>) -> Result<R>,
-    ) -> Result<R> {
-        let blocks = [0, 1].map(|operand| self.block(operand, tile, part));
-        #[cfg(feature = "cuda")]
-        if let (Some(feed), Operands::Host(inputs)) = (&self.feed, self.inputs) {
-            let widened = |both: Vec<Tensor>| {
-                both.into_iter().map(|x| x.to_dtype(self.cut.dtype)).collect::<Result<_>>()
-            };
-            return feed.with_next(self, inputs, blocks, |both| f(widened(both)?));
-        }
-        f(vec![self.piece(0, &blocks[0])?, self.piece(1, &blocks[1])?])
-    }
-
-    fn cotangent(&self, tile: &Block) -> Result<Tensor> {
-        self.piece(2 + usize::from(self.product.is_sampled()), tile)
-    }
-
-    /// Computes `count` things, up to `workers` at a time, and takes each in turn.
-    pub fn in_order<R: Send>(
-        &self,
-        count: usize,
-        workers: usize,
-        compute: impl Fn(usize) -> Result<R> + Sync,
-        mut take: impl FnMut(usize, R) -> Result<()>,
-    ) -> Result<()> {
-        for first in (0..count).step_by(workers) {
-            let mut results: Vec<_> =
-                (first..count.min(first + workers)).map(|index| (index, None)).collect();
-            parallel::for_each(results.iter_mut().collect(), workers, |(index, result)| {
-                parallel::confined(self.within, || compute(*index))
-                    .map(|found| *result = Some(found))
-            })?;
-            results
-                .into_iter()
-                .try_for_each(|(index, result)| take(index, result.expect("none failed")))?;
-        }
-        Ok(())
-    }
-
-    fn run(&self, f: impl FnOnce() -> Result<()> + Send) -> Result<()> {
-        parallel::in_pool(self.workers * self.within, || parallel::confined(self.within, f))
-    }
-
     /// Puts the values, and the witnesses if they were asked for.
     pub fn forward(&self, put: &mut Put<'_>) -> Result<()> {
-        let (tiles, parts) = (self.cut.tiles(), self.cut.parts());
-        let (across, below) =
-            if tiles >= self.workers { (self.workers, 1) } else { (1, self.workers) };
+        let (cut, workers) = (&self.cut, self.workers);
+        let (on_tiles, on_parts) = if cut.tiles() >= workers { (workers, 1) } else { (1, workers) };
         let compute = |index| {
-            let mut results = self.total(&self.tile(index), 0..parts, below)?;
-            results[0] = results[0].to_dtype(self.product.dtype)?;
+            let mut results = self.sum(&cut.tile(index), 0..cut.parts(), on_parts)?;
+            results[0] = results[0].to_dtype(self.plan.dtype)?;
             Ok(results)
         };
-        self.run(|| {
-            self.in_order(tiles, across, compute, |index, results| {
+        self.confine(|| {
+            self.in_order(cut.tiles(), on_tiles, &compute, &mut |index, results| {
                 let mut results = results.iter().enumerate();
-                results.try_for_each(|(output, result)| put(output, &self.tile(index), result))
+                results.try_for_each(|(output, result)| put(output, &cut.tile(index), result))
             })
         })
     }
 
     /// Puts the wide terms of the `wanted` operands' gradients.
     pub fn backward(&self, wanted: &[usize], put: &mut Put<'_>) -> Result<()> {
-        let mut add = |tile: &Block, part: usize, gradients: Vec<Tensor>| {
-            for (output, gradient) in gradients.into_iter().enumerate() {
-                let gradient = gradient.to_dtype(self.product.dtype.wide())?;
-                put(output, &self.block(wanted[output], tile, part), &gradient)?;
-            }
-            Ok(())
-        };
-        self.run(|| {
-            if self.cut.parts() > 1 {
-                let mut tiles = (0..self.cut.tiles()).map(|index| self.tile(index));
-                return tiles.try_for_each(|tile| {
-                    self.pull(&tile, 0..self.cut.parts(), self.cotangent(&tile)?, wanted, &mut add)
+        let cut = &self.cut;
+        let cotangent = |tile: &Ranges| self.piece(2 + usize::from(self.plan.is_sampled()), tile);
+        self.confine(|| {
+            if cut.parts() > 1 {
+                return (0..cut.tiles()).map(|index| cut.tile(index)).try_for_each(|tile| {
+                    self.sum_backward(&tile, 0..cut.parts(), cotangent(&tile)?, wanted, put)
                 });
             }
-            let compute = |index| {
-                self.gradients(&self.tile(index), 0, self.cotangent(&self.tile(index))?, wanted)
-            };
-            self.in_order(self.cut.tiles(), self.workers, compute, |index, gradients| {
-                add(&self.tile(index), 0, gradients)
+            let compute =
+                |index| self.gradients(&cut.tile(index), 0, cotangent(&cut.tile(index))?, wanted);
+            self.in_order(cut.tiles(), self.workers, &compute, &mut |index, gradients| {
+                self.put_gradients(&cut.tile(index), 0, gradients, wanted, put)
             })
         })
     }
 
-    /// The gradients of one piece.
-    pub fn gradients(
+    fn confine(&self, f: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+        parallel::in_pool(self.workers * self.within, || parallel::confined(self.within, f))
+    }
+
+    /// Computes the results of `count` indices, up to `workers` at a time, and takes them in order.
+    fn in_order(
         &self,
-        tile: &Block,
+        count: usize,
+        workers: usize,
+        compute: &(dyn Fn(usize) -> Result<Vec<Tensor>> + Sync),
+        take: &mut dyn FnMut(usize, Vec<Tensor>) -> Result<()>,
+    ) -> Result<()> {
+        for indices in parallel::pieces(0..count, workers) {
+            let mut results: Vec<_> = indices.map(|index| (index, Vec::new())).collect();
+            parallel::for_each(results.iter_mut().collect(), workers, |(index, result)| {
+                parallel::confined(self.within, || compute(*index)).map(|found| *result = found)
+            })?;
+            results.into_iter().try_for_each(|(index, result)| take(index, result))?;
+        }
+        Ok(())
+    }
+
+    /// A block of an input, in the cut's dtype and where it is computed.
+    fn piece(&self, input: usize, block: &Ranges) -> Result<Tensor> {
+        let (input, dtype) = match self.inputs {
+            ShardInputs::Host(all) => (all[input], self.cut.dtype),
+            #[cfg(feature = "cuda")]
+            ShardInputs::Device(all) => {
+                return dioid_tensor::cuda::block(&all[input], block)?.to_dtype(self.cut.dtype);
+            }
+        };
+        let layout = input.layout().block(block);
+        let piece = input.with_layout(&layout);
+        match self.site {
+            Site::Device { .. } => {
+                piece.to_tensor()?.to_device(&self.plan.offload)?.to_dtype(dtype)
+            }
+            _ if dtype != input.dtype() => piece.cast(dtype),
+            Site::Host { copies: true } => piece.to_tensor()?.contiguous(),
+            Site::Host { copies: false } => piece.to_tensor(),
+        }
+    }
+
+    /// Calls `f` with the operands of one piece.
+    fn with_operands(
+        &self,
+        tile: &Ranges,
+        part: usize,
+        f: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        let blocks = [0, 1].map(|operand| self.cut.block(operand, tile, part));
+        #[cfg(feature = "cuda")]
+        if let (Some(feed), ShardInputs::Host(inputs)) = (&self.feed, self.inputs) {
+            return feed.with_next(&self.cut, inputs, blocks, f);
+        }
+        f(vec![self.piece(0, &blocks[0])?, self.piece(1, &blocks[1])?])
+    }
+
+    /// The gradients of one piece.
+    fn gradients(
+        &self,
+        tile: &Ranges,
         part: usize,
         cotangent: Tensor,
         wanted: &[usize],
     ) -> Result<Vec<Tensor>> {
         self.with_operands(tile, part, |mut inputs| {
             #[cfg(feature = "cuda")]
-            if self.product.is_sampled() {
+            if self.plan.is_sampled() {
                 let key = match self.inputs {
-                    Operands::Host(all) => all[2].to_tensor()?.to_device(cotangent.device())?,
-                    Operands::Device(all) => all[2].clone(),
+                    ShardInputs::Host(all) => all[2].to_tensor()?.to_device(cotangent.device())?,
+                    ShardInputs::Device(all) => all[2].clone(),
                 };
-                let shape = &self.product.shapes[2];
-                return drawn_gradients(shape, tile, &inputs, [&key, &cotangent], wanted);
+                let shape = &self.plan.result;
+                return super::sampled::on_device(shape, tile, &inputs, [&key, &cotangent], wanted);
             }
             inputs.push(cotangent);
-            self.product.direct.gradients(&inputs, wanted)
+            self.plan.direct.gradients(&inputs, wanted)
         })
     }
 
-    /// Whether pieces are computed more widely than the direct product is.
-    pub fn is_promoted(&self) -> bool {
-        self.cut.dtype == DType::F64 && self.product.dtype != DType::F64
+    fn put_gradients(
+        &self,
+        tile: &Ranges,
+        part: usize,
+        gradients: Vec<Tensor>,
+        wanted: &[usize],
+        put: &mut Put<'_>,
+    ) -> Result<()> {
+        gradients.into_iter().enumerate().try_for_each(|(output, gradient)| {
+            let gradient = gradient.to_dtype(self.plan.dtype.wide())?;
+            put(output, &self.cut.block(wanted[output], tile, part), &gradient)
+        })
     }
-}
 
-pub fn add_slice<T: std::ops::AddAssign + Copy>(sums: &mut [T], terms: &[T]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += term);
-}
+    /// The semiring that adds up parts, and the axis along which they are stacked.
+    fn adder(&self) -> (&Semiring, isize) {
+        let semiring = &self.plan.direct.semiring;
+        (
+            if self.plan.is_sampled() { &Semiring::LOG } else { semiring },
+            semiring.leading() as isize,
+        )
+    }
 
-/// Calls `put` on each row of `piece` and its place in `out`, which is row-major and has `shape`.
-pub fn place<T: Element>(
-    piece: &Tensor,
-    shape: &[usize],
-    block: &Block,
-    out: &mut SliceMut<'_>,
-    put: impl Fn(&mut [T], &[T]),
-) -> Result<()> {
-    let piece = piece.to_device(&Device::CPU)?;
-    let (values, out) = (piece.as_input().values::<T>()?, out.reborrow().typed::<T>()?);
-    let layout = Layout::contiguous("", shape)?.block(block);
-    // Whole inner axes join the row.
-    let outer = (1..shape.len()).rfind(|&axis| block[axis].len() < shape[axis]).unwrap_or(0);
-    let (mut index, mut at) = (Dims::from_elem(0, outer), layout.offset());
-    for row in values.chunks_exact(layout.shape()[outer..].iter().product()) {
-        put(&mut out[at..][..row.len()], row);
-        for axis in (0..outer).rev() {
-            let stride = layout.strides()[axis].unsigned_abs();
-            (index[axis], at) = (index[axis] + 1, at + stride);
-            if index[axis] < block[axis].len() {
-                break;
+    /// The sum of some parts of a tile, and its witnesses if they were asked for.
+    fn sum(&self, tile: &Ranges, parts: Range<usize>, workers: usize) -> Result<Vec<Tensor>> {
+        if parts.len() == 1 {
+            let mut results =
+                self.with_operands(tile, parts.start, |both| self.plan.direct.product(&both))?;
+            if let Some(argmax) = results.get_mut(1).filter(|_| parts.start > 0) {
+                *argmax = (&*argmax + self.cut.terms(parts.start).start)?;
             }
-            (index[axis], at) = (0, at - stride * block[axis].len());
+            return Ok(results);
         }
+        let (stacks, (semiring, axis)) = (self.stacked_sums(tile, &parts, workers)?, self.adder());
+        let Some(witnesses) = stacks.get(1) else {
+            return Ok(vec![sum(&stacks[0], axis.into(), semiring)?]);
+        };
+        let Argmax { values, indices: branch, .. } =
+            sum_argmax(&stacks[0], Axis::keepdim(0), semiring)?;
+        let argmax = branch.lt(0)?.select(-1, witnesses.gather(0, &branch.maximum(0)?))?;
+        Ok(vec![values.squeeze(0)?, argmax.squeeze(0)?])
     }
-    Ok(())
+
+    /// The [sums](Self::sum) of a node's branches, stacked.
+    fn stacked_sums(
+        &self,
+        tile: &Ranges,
+        parts: &Range<usize>,
+        workers: usize,
+    ) -> Result<Vec<Tensor>> {
+        let (branches, mut sums) = (branches(parts), [Vec::new(), Vec::new()]);
+        let compute = |branch: usize| self.sum(tile, branches[branch].clone(), 1);
+        self.in_order(branches.len(), workers, &compute, &mut |_, results| {
+            sums.iter_mut().zip(results).for_each(|(all, result)| all.push(result));
+            Ok(())
+        })?;
+        let outputs = sums.iter().filter(|all| !all.is_empty());
+        outputs.map(|all| Tensor::stack(all, self.adder().1)).collect()
+    }
+
+    /// Passes the cotangent of the sum of some parts on to their operands.
+    fn sum_backward(
+        &self,
+        tile: &Ranges,
+        parts: Range<usize>,
+        cotangent: Tensor,
+        wanted: &[usize],
+        put: &mut Put<'_>,
+    ) -> Result<()> {
+        let shares = (!self.plan.is_linear()).then(|| self.shares(tile, &parts, &cotangent));
+        let shares = shares.transpose()?;
+        let share = |branch: usize| match &shares {
+            Some(shares) => shares.index(self.adder().1, branch),
+            None => Ok(cotangent.clone()),
+        };
+        if shares.is_some() && parts.len() > FAN {
+            return branches(&parts).into_iter().enumerate().try_for_each(|(branch, parts)| {
+                self.sum_backward(tile, parts, share(branch)?, wanted, put)
+            });
+        }
+        let compute = |branch| self.gradients(tile, parts.start + branch, share(branch)?, wanted);
+        self.in_order(parts.len(), self.workers, &compute, &mut |branch, gradients| {
+            self.put_gradients(tile, parts.start + branch, gradients, wanted, put)
+        })
+    }
+
+    /// The cotangents of a node's branches, stacked.
+    fn shares(&self, tile: &Ranges, parts: &Range<usize>, cotangent: &Tensor) -> Result<Tensor> {
+        let ((semiring, axis), mut cotangent) = (self.adder(), cotangent.clone());
+        if parts.len() == 1 {
+            return cotangent.unsqueeze(axis);
+        }
+        let stack = [self.stacked_sums(tile, parts, self.workers)?.swap_remove(0)];
+        let total = |stack: &[Tensor]| sum(&stack[0], axis.into(), semiring);
+        if self.cut.dtype != self.plan.dtype.wide() && parts.len() == self.cut.parts() {
+            // The direct product works in f32, where a result that overflows passes no gradient.
+            cotangent = total(&stack)?.to_dtype(DType::F32)?.is_finite()?.select(cotangent, 0)?;
+        }
+        Ok(pull_back(&stack, &[0], &cotangent, total)?.swap_remove(0))
+    }
 }

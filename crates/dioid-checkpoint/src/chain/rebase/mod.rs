@@ -8,14 +8,15 @@
 //! state ⊗ x = ((state - shift) ⊗ x) + shift
 //! ```
 //!
-//! So each step moves its rows' best entries to about 0, and the shifts are summed apart, in f64. They are
+//! So each step moves its rows' best entries to about 0, and the shifts are summed separately, in f64. They are
 //! whole numbers, so scores that add up without rounding still do, and their ties stay ties.
+
+#[cfg(feature = "cuda")]
+mod cuda;
 
 use dioid_semiring::Semiring;
 use dioid_tensor::internal::{BatchContext, Batched, Dims, Planning, hooks, move_axis};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
-#[cfg(feature = "cuda")]
-use dioid_tensor::{Axis, cuda};
 use dioid_tensor::{DType, Op, Result, Tensor};
 
 /// An entry may be this many times as large without its offset as with it, which costs it four bits.
@@ -43,7 +44,7 @@ pub enum Rebase {
 }
 
 impl Rebase {
-    /// The way for a semiring whose states have an offset.
+    /// How to rebase the states of a semiring, if they have an offset.
     pub fn of(semiring: &Semiring) -> Option<Self> {
         match (semiring.components(), semiring.is_logarithmic()) {
             _ if *semiring == Semiring::MAX_PLUS || semiring.key().is_some() => {
@@ -60,7 +61,7 @@ impl Rebase {
     /// The last state with the sum of the shifts added back, in f64. Entries that are not finite take no
     /// part, so no gradient passes through them.
     ///
-    /// It is `None` if the shifts spoiled an entry: one that stayed near 0 while the best of its row grew,
+    /// It is `None` if an entry lost its digits to the shifts: one that stayed near 0 while the best of its row grew,
     /// as it may where not every state leads to every other. It is also `None` if a shift was too large.
     pub fn restore(
         self,
@@ -82,8 +83,8 @@ impl Rebase {
             return Ok(Some(restored));
         }
         let bound = (restored.detach().abs()?.maximum(4)? * MOST_CANCELLATION)?;
-        let is_spoiled = state.detach().abs()?.gt(bound)?.and(&live)?.or(alarms.gt(0))?;
-        Ok((!is_spoiled.max_all()?.item::<bool>()?).then_some(restored))
+        let is_inexact = state.detach().abs()?.gt(bound)?.and(&live)?.or(alarms.gt(0))?;
+        Ok((!is_inexact.max_all()?.item::<bool>()?).then_some(restored))
     }
 
     /// The axes before the batch.
@@ -101,7 +102,7 @@ impl Rebase {
         }
     }
 
-    /// The place of the best finite score, if there is one.
+    /// The index of the best finite score, if there is one.
     fn leader(self, scores: &[f32]) -> Option<usize> {
         let sign = if self == Self::Least { -1.0 } else { 1.0 };
         let (mut leader, mut best) = (None, f32::NEG_INFINITY);
@@ -176,30 +177,6 @@ impl Planning for Rebase {
     }
 }
 
-#[cfg(feature = "cuda")]
-impl dioid_tensor::cuda::CudaOp for Rebase {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let state = match cx.all_inputs() {
-            [state, other, is_replaced] => is_replaced.select(other, state)?,
-            inputs => inputs[0].clone(),
-        };
-        let state = if self.leading() == 0 { state.unsqueeze(0)? } else { state };
-        let scores = if *self == Self::Least { state.neg()? } else { state.clone() };
-        let leaders =
-            scores.is_finite()?.select(&scores, f64::NEG_INFINITY)?.argmax(Axis::keepdim(-1))?;
-        let count = if *self == Self::Expectation { state.shape()[0] } else { 1 };
-        let of_component = |component| {
-            let [scores, values] = self.sources(component, count);
-            state.index(0, values)?.gather(-1, &leaders.index(0, scores)?)
-        };
-        let values = Tensor::stack(&(0..count).map(of_component).collect::<Result<Vec<_>>>()?, 0)?;
-        let shifts = values.is_finite()?.select((&values + 0.5)?.floor(), 0)?;
-        let all = shifts.broadcast_to(leaders.shape())?;
-        let alarms = all.abs()?.gt(LARGEST_SHIFT)?.to_dtype(DType::F64)?;
-        cx.set_outputs(vec![(&state - &shifts)?, all, alarms])
-    }
-}
-
 /// Takes a state's cotangent and its shifts', and scales each row of the first to sum to the second.
 ///
 /// In exact arithmetic it does already. But softmax weights sum to 1 only to rounding, and over a million
@@ -236,15 +213,5 @@ impl Op for Conserve {
 impl Planning for Conserve {
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         cx.apply_stacked(Self)
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl dioid_tensor::cuda::CudaOp for Conserve {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let [g, totals] = cx.inputs()?;
-        let (row, sizes) = (Axis::keepdim(-1), g.abs()?);
-        let excess = ((g.sum(row)? - totals.to_dtype(DType::F32))? / sizes.sum(row))?;
-        cx.set_outputs(vec![excess.is_finite()?.select(g - sizes * &excess, g)?])
     }
 }
