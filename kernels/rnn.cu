@@ -53,7 +53,7 @@ template <class T> struct Sweep {
     // [direction, slot, row, unit]: the outputs, or their cotangent.
     Matrices<T> outputs;
     // [direction, row, unit]: `h`, then `c` or `r * h`, then the output that a step repeats, if any does; or their cotangents.
-    T *h, *inner, *echo;
+    T *h, *inner, *repeated;
     // Shaped as `h`, in the backward pass: the product that took the following step's deltas back to its `h`.
     const T* carried;
 
@@ -106,21 +106,21 @@ template <class T> struct Place {
     INLINE void emit(T next) const {
         save(sweep.gates() + 1, sweep.h[index]);
         sweep.h[index] = next;
-        if (sweep.echo) sweep.echo[index] = next;
+        if (sweep.repeated) sweep.repeated[index] = next;
         if (has_output()) output() = next;
     }
 
     // Ends a step that is not live.
     INLINE void skip() const {
-        if (has_output()) output() = sweep.echo ? sweep.echo[index] : 0;
+        if (has_output()) output() = sweep.repeated ? sweep.repeated[index] : 0;
     }
 
     // Either of those in reverse. A live step takes the whole cotangent of its new `h`; any other gets 0 and leaves it.
     INLINE T take_cotangent() const {
-        T shown = (has_output() ? output() : 0) + (sweep.echo ? sweep.echo[index] : 0), dh = sweep.h[index];
+        T shown = (has_output() ? output() : 0) + (sweep.repeated ? sweep.repeated[index] : 0), dh = sweep.h[index];
         if (position + 1 < sweep.steps && is_live(position + 1)) dh += sweep.carried[index];
         bool takes = is_live();
-        if (sweep.echo) sweep.echo[index] = takes ? 0 : shown;
+        if (sweep.repeated) sweep.repeated[index] = takes ? 0 : shown;
         sweep.h[index] = takes ? 0 : dh;
         return takes ? dh + shown : 0;
     }

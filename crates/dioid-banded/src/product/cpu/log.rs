@@ -38,14 +38,14 @@ struct PanelShifts<T> {
 
 impl<T: Real> PanelShifts<T> {
     fn new(level: Level, scores: &LinePanel<T>, group: ShiftGroup) -> Result<Self> {
-        let mut maxima = Scratch::filled(scores.lines() + scores.width(), T::neg_infinity())?;
+        let mut maxima = Scratch::filled(scores.lines + scores.width, T::neg_infinity())?;
         dispatch!(level, |isa| Self::raise(isa, scores, group, &mut maxima));
         Ok(Self { group, maxima })
     }
 
     #[inline(always)]
     fn raise<S: Isa>(isa: S, scores: &LinePanel<T>, group: ShiftGroup, maxima: &mut [T]) {
-        for line in 0..scores.lines() {
+        for line in 0..scores.lines {
             let scores = scores.line(line);
             if group == ShiftGroup::Line {
                 let mut top = Vector::splat(isa, T::neg_infinity());
@@ -77,7 +77,7 @@ impl<T: Real> PanelShifts<T> {
 
     /// The [`factor`]s of `scores`.
     fn factors(&self, level: Level, scores: &LinePanel<T>) -> Result<LinePanel<T>> {
-        let mut factors = LinePanel::new(scores.lines(), scores.width())?;
+        let mut factors = LinePanel::new(scores.lines, scores.width)?;
         dispatch!(level, |isa| self.write_factors(isa, scores, &mut factors));
         Ok(factors)
     }
@@ -85,7 +85,7 @@ impl<T: Real> PanelShifts<T> {
     #[inline(always)]
     fn write_factors<S: Isa>(&self, isa: S, scores: &LinePanel<T>, factors: &mut LinePanel<T>) {
         let lanes = Vector::<T, S>::LANES;
-        for line in 0..scores.lines() {
+        for line in 0..scores.lines {
             let (shifts, from) = (self.of_line(line), scores.line(line).chunks_exact(lanes));
             for (i, (from, to)) in
                 from.zip(factors.line_mut(line).chunks_exact_mut(lanes)).enumerate()
@@ -125,11 +125,11 @@ impl<T: Real> ShiftedTile<T> {
     fn new(tile: &BandTile, [other, band]: &PanelPair<T>) -> Result<Self> {
         let (groups, terms) = match tile.form {
             ProductForm::Banded(_) => {
-                ([ShiftGroup::Antidiagonal, ShiftGroup::Column], band.lines().min(other.lines()))
+                ([ShiftGroup::Antidiagonal, ShiftGroup::Column], band.lines.min(other.lines))
             }
-            ProductForm::DenseRows(_) => ([ShiftGroup::Line, ShiftGroup::Column], band.lines()),
+            ProductForm::DenseRows(_) => ([ShiftGroup::Line, ShiftGroup::Column], band.lines),
             ProductForm::DenseColumns(_) => {
-                ([ShiftGroup::Line, ShiftGroup::Antidiagonal], band.lines())
+                ([ShiftGroup::Line, ShiftGroup::Antidiagonal], band.lines)
             }
         };
         let level = tile.level;
@@ -148,8 +148,8 @@ impl<T: Real> ShiftedTile<T> {
         mut visit: impl FnMut(ResultVector<T, S>) -> Vector<T, S>,
     ) {
         let (threshold, zero) = (Vector::splat(isa, self.threshold), Vector::of(isa, 0.0));
-        let columns = self.shifts[BAND].of_line(self.factors[BAND].lines() - 1);
-        for line in 0..self.sums.lines() {
+        let columns = self.shifts[BAND].of_line(self.factors[BAND].lines - 1);
+        for line in 0..self.sums.lines {
             let (rows, sums) = (self.shifts[OTHER].of_line(line), self.sums.line_mut(line));
             for (i, slots) in sums.chunks_exact_mut(Vector::<T, S>::LANES).enumerate() {
                 let (x, sum) = (i * slots.len(), Vector::load(isa, slots));
@@ -263,7 +263,7 @@ fn unscale<T: Real, S: Isa>(isa: S, factors: &mut LinePanel<T>) {
     let zero = Vector::of(isa, 0.0);
     let floor = factor(zero, Vector::splat(isa, T::infinity()));
     let scale = Vector::of(isa, 1.0) / factor(zero, zero);
-    for line in 0..factors.lines() {
+    for line in 0..factors.lines {
         simd::update(
             isa,
             [],
@@ -292,7 +292,7 @@ fn add_exact_gradients<T: Real, S: Isa>(
         let share = weight.gt(Vector::of(isa, 0.0)).keep(weight * scale);
         for (gradient, view) in gradients.iter_mut().zip([&terms.own, &terms.shared]) {
             if let Some(gradient) = gradient {
-                let to = &mut gradient.values_mut()[view.index(line, step, x)..][..lanes];
+                let to = &mut gradient.values[view.index(line, step, x)..][..lanes];
                 (Vector::load(isa, to) + share).store(to);
             }
         }

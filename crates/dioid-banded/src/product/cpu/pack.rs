@@ -1,12 +1,13 @@
-//! Between stored matrices and panels: transposing, widening, rounding, and hiding the slots that
-//! lie outside the matrix.
+//! Copying between stored matrices and panels. That transposes, widens or rounds the values, and hides
+//! the slots that lie outside the matrix.
 
 use std::ops::Range;
 
+use dioid_cpu::contract::{Widened, gather_rows};
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
-use dioid_cpu::parallel::{Cut, Split};
+use dioid_cpu::parallel::{Cut, Split, Threads};
 use dioid_cpu::simd::{Level, Real};
 
 use super::panel::LinePanel;
@@ -28,12 +29,9 @@ impl StoredLines {
         Self { slots, by_rows: false, top: Some(top) }
     }
 
-    pub fn rows(slots: Range<usize>) -> Self {
-        Self { slots, by_rows: true, top: None }
-    }
-
-    pub fn columns(slots: Range<usize>) -> Self {
-        Self { slots, by_rows: false, top: None }
+    /// The `p` rows or columns of a dense matrix.
+    pub fn dense(p: usize, by_rows: bool) -> Self {
+        Self { slots: 0..p, by_rows, top: None }
     }
 
     pub fn with_slots(&self, slots: Range<usize>) -> Self {
@@ -99,17 +97,9 @@ fn read<F: Float>(level: Level, from: MatRef<'_, F>, mut to: MatMut<'_, F::Wide>
                 *slot = from.get(line, column).widen();
             }
         }
-    } else if let Some(stored) = F::as_wide(stored) {
-        to_lines(level, stored, to);
     } else {
-        let (rows, cols) = (stored.rows(), stored.cols());
-        let mut wide = Scratch::matrix(rows, cols)?;
-        match stored.as_slice() {
-            Some(all) => F::widen_slice(all, &mut wide),
-            None => (wide.chunks_mut(cols).enumerate())
-                .for_each(|(row, wide)| F::widen_slice(stored.row(row), wide)),
-        }
-        to_lines(level, wide.mat(rows, cols), to);
+        // Only 16-bit values are copied before they are transposed.
+        to_lines(level, gather_rows(&Widened(stored), &mut None, Threads::ONE)?, to);
     }
     Ok(())
 }
@@ -151,7 +141,7 @@ pub struct Sink<'a, F> {
 }
 
 impl<'a, F: Float> Sink<'a, F> {
-    /// A whole matrix that is stored as `stored` says. A cut at `j` falls before column `j + lag`.
+    /// A whole matrix, whose lines lie as `stored` says. A cut at `j` falls before column `j + lag`.
     pub fn new(matrix: MatMut<'a, F>, stored: &StoredLines, lag: isize) -> Self {
         let n = if stored.by_rows { matrix.cols() } else { matrix.rows() };
         Self { matrix, by_rows: stored.by_rows, n, first_slot: 0, first_column: 0, origin: lag }

@@ -9,10 +9,12 @@ pub const ALIGN: usize = MAX_LANES;
 
 /// Some lines of equal width, each aligned to a cache line.
 pub struct LinePanel<T> {
-    values: Scratch<T>,
-    lines: usize,
-    width: usize,
-    pitch: usize,
+    /// The lines, and the gaps after them.
+    pub values: Scratch<T>,
+    pub lines: usize,
+    pub width: usize,
+    /// The distance between lines in `values`. Equal widths have equal pitches.
+    pub pitch: usize,
 }
 
 impl<T: Real> LinePanel<T> {
@@ -28,33 +30,6 @@ impl<T: Real> LinePanel<T> {
         let mut panel = Self::new(lines, width)?;
         panel.values.fill(T::zero());
         Ok(panel)
-    }
-
-    #[inline(always)]
-    pub fn lines(&self) -> usize {
-        self.lines
-    }
-
-    #[inline(always)]
-    pub fn width(&self) -> usize {
-        self.width
-    }
-
-    /// The distance between lines in [`values`](Self::values). Equal widths have equal pitches.
-    #[inline(always)]
-    pub fn pitch(&self) -> usize {
-        self.pitch
-    }
-
-    /// The lines, and the gaps after them.
-    #[inline(always)]
-    pub fn values(&self) -> &[T] {
-        &self.values
-    }
-
-    #[inline(always)]
-    pub fn values_mut(&mut self) -> &mut [T] {
-        &mut self.values
     }
 
     #[inline(always)]

@@ -32,7 +32,7 @@ pub fn product<T: Real>(
 #[inline(always)]
 fn has_nan<T: Real, S: Isa>(isa: S, panel: &LinePanel<T>) -> bool {
     let mut found = Mask::none(isa);
-    for line in 0..panel.lines() {
+    for line in 0..panel.lines {
         for values in panel.line(line).chunks_exact(Vector::<T, S>::LANES) {
             found = found | Vector::load(isa, values).is_nan();
         }
@@ -48,11 +48,11 @@ fn spread_nan<T: Real>(
     mut operands: PanelPair<T>,
     out: &mut LinePanel<T>,
 ) -> Result<()> {
-    for value in operands.iter_mut().flat_map(LinePanel::values_mut) {
+    for value in operands.iter_mut().flat_map(|panel| &mut *panel.values) {
         *value = if value.is_nan() { *value } else { T::zero() };
     }
     let marks = tile.fold(SumFold(Arithmetic), &operands)?;
-    for (value, &mark) in out.values_mut().iter_mut().zip(marks.values()) {
+    for (value, &mark) in out.values.iter_mut().zip(&*marks.values) {
         *value = if mark.is_nan() { mark } else { *value };
     }
     Ok(())
@@ -71,13 +71,15 @@ pub fn add_gradients<T: Real>(
         Ring::Log => return log::add_gradients(tile, &operands, g, sums),
         Ring::MaxPlus => {}
         // Negated scores have the same winners in max-plus, so one kernel finds both.
-        Ring::MinPlus => operands.iter_mut().flat_map(LinePanel::values_mut).for_each(|x| *x = -*x),
+        Ring::MinPlus => {
+            operands.iter_mut().flat_map(|panel| &mut *panel.values).for_each(|x| *x = -*x)
+        }
     }
     // Each cotangent goes to the two factors of its result's winning term.
     let (winners, terms) = (tile.fold(ArgmaxFold(MaxPlus), &operands)?, tile.terms(&operands));
     for (sum, view) in sums.iter_mut().zip([terms.own, terms.shared]) {
-        let Some(sum) = sum.as_mut().map(LinePanel::values_mut) else { continue };
-        for line in 0..winners.lines() {
+        let Some(sum) = sum.as_mut().map(|sum| &mut *sum.values) else { continue };
+        for line in 0..winners.lines {
             for (x, (winner, &g)) in winners.line(line).iter().zip(g.line(line)).enumerate() {
                 if let Ok(step) = usize::try_from(winner.to_index()) {
                     sum[view.index(line, step, x)] += g;

@@ -48,14 +48,14 @@ impl BandTile {
 
     /// The terms of the results: the table above.
     pub fn terms<'a, T: Real>(&self, [other, band]: &'a PanelPair<T>) -> PanelTerms<'a, T> {
-        let (last, skew) = (band.lines() as isize - 1, self.skew());
+        let (last, skew) = (band.lines as isize - 1, self.skew());
         let own = FactorView::new(other, |u, t| PanelIndex { line: u - skew * t, column: t });
         let shared = FactorView::new(band, |_, t| match self.form {
             ProductForm::DenseColumns(_) => PanelIndex { line: last - t, column: t },
             _ => PanelIndex { line: t, column: 0 },
         });
-        let window = (skew == 1).then(|| 1 - other.lines() as isize..1);
-        PanelTerms { own, shared, steps: band.lines(), window, slide_lines: -skew, slide_steps: -1 }
+        let window = (skew == 1).then(|| 1 - other.lines as isize..1);
+        PanelTerms { own, shared, steps: band.lines, window, slide_lines: -skew, slide_steps: -1 }
     }
 
     /// The terms of an operand's real gradient, in its owned columns: the table above, solved for
@@ -66,7 +66,7 @@ impl BandTile {
         [other, band]: &'a PanelPair<T>,
         g: &'a LinePanel<T>,
     ) -> PanelTerms<'a, T> {
-        let (x, last, skew) = (self.owned_from as isize, band.lines() as isize - 1, self.skew());
+        let (x, last, skew) = (self.owned_from as isize, band.lines as isize - 1, self.skew());
         let band_is_left = matches!(self.form, ProductForm::DenseColumns(_));
         if operand == OTHER {
             // Line `v` of the other operand meets each step `t` of the band.
@@ -75,7 +75,7 @@ impl BandTile {
                 true => PanelIndex { line: last - t, column: x },
                 false => PanelIndex { line: t, column: x - t },
             });
-            let steps = band.lines();
+            let steps = band.lines;
             return PanelTerms {
                 own,
                 shared,
@@ -94,8 +94,8 @@ impl BandTile {
         };
         let shared = if band_is_left { other } else { g };
         let shared = FactorView::new(shared, |_, u| PanelIndex { line: u, column: x });
-        let window = (skew == 1).then(|| 0..other.lines() as isize);
-        PanelTerms { own, shared, steps: g.lines(), window, slide_lines: -1, slide_steps: -skew }
+        let window = (skew == 1).then(|| 0..other.lines as isize);
+        PanelTerms { own, shared, steps: g.lines, window, slide_lines: -1, slide_steps: -skew }
     }
 
     /// One value for each result.
@@ -104,7 +104,7 @@ impl BandTile {
         fold: impl Fold<T>,
         operands: &PanelPair<T>,
     ) -> Result<LinePanel<T>> {
-        let lines = operands[OTHER].lines() + self.skew() as usize * (operands[BAND].lines() - 1);
+        let lines = operands[OTHER].lines + self.skew() as usize * (operands[BAND].lines - 1);
         kernel::fold(self.level, self.threads, &self.terms(operands), fold, lines, self.width)
     }
 
@@ -118,7 +118,7 @@ impl BandTile {
         let (Self { level, threads, .. }, owned) = (*self, self.owned_from..self.width);
         for (operand, sum) in sums.iter_mut().enumerate() {
             let Some(sum) = sum else { continue };
-            let (terms, lines) = (self.gradient_terms(operand, operands, g), sum.lines());
+            let (terms, lines) = (self.gradient_terms(operand, operands, g), sum.lines);
             let part =
                 kernel::fold(level, threads, &terms, SumFold(Arithmetic), lines, owned.len())?;
             dispatch!(level, |isa| {

@@ -37,9 +37,10 @@ pub struct BandTiling {
 }
 
 impl BandTiling {
-    /// `None` if the product has no terms.
+    /// It is `None` if the product has no terms.
     pub fn new(plan: &BandedPlan) -> Option<Self> {
         let BandedPlan { n, form, .. } = *plan;
+        // The slots of the diagonals that meet the matrix, and `row - column` on the first of them.
         let clipped = |band: Band| {
             let inside = overlap(band.diagonals(), diagonals_of(n));
             let slot = |diagonal| (diagonal - band.diagonals().start) as usize;
@@ -47,18 +48,18 @@ impl BandTiling {
                 .then(|| (slot(inside.start)..slot(inside.end), inside.start as isize))
         };
         let (slots, top) = clipped(plan.band)?;
+        let dense = StoredLines::dense;
         let (other, result, reach) = match form {
             ProductForm::Banded(other) => {
                 let (own, own_top) = clipped(other)?;
                 let sums = own.start + slots.start..own.end + slots.end - 1;
                 (StoredLines::banded(own, own_top), StoredLines::banded(sums, own_top + top), top)
             }
-            ProductForm::DenseRows(p) => (StoredLines::rows(0..p), StoredLines::rows(0..p), top),
-            ProductForm::DenseColumns(p) => (
-                StoredLines::columns(0..p),
-                StoredLines::columns(0..p),
-                1 - top - slots.len() as isize,
-            ),
+            ProductForm::DenseRows(p) => (dense(p, true), dense(p, true), top),
+            // The band is read as its transpose, whose top diagonal is minus the bottom one.
+            ProductForm::DenseColumns(p) => {
+                (dense(p, false), dense(p, false), 1 - top - slots.len() as isize)
+            }
         };
         let band = StoredLines::banded(slots, top);
         Some(Self { form, n, band, reach, other, result, chunk: CHUNK, widest: usize::MAX })
@@ -107,6 +108,7 @@ impl BandTiling {
         let cached = TILE_VALUES / (self.band.lines() + other.lines() + result.lines());
         let shared = self.n / ENOUGH_TILES.div_ceil(matrices);
         let worthwhile = (ELEMENT_WORK << 16) / self.work();
+        // A tile should stay in cache and leave work for other threads, but be worth setting up.
         let width = cached.min(shared.max(worthwhile)).min(WIDEST).max(least).max(1);
         width.next_multiple_of(BLOCK).min(self.widest)
     }

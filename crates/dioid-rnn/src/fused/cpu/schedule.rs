@@ -88,7 +88,7 @@ pub struct LiveStep {
     pub time: usize,
     /// The indices on the outputs' time axis that show this step's result.
     pub slots: Range<usize>,
-    /// Its index among the live steps of the walk's rows, taken row by row.
+    /// Its index among the live steps of the rows that are visited, taken row by row.
     pub index: usize,
 }
 
@@ -100,7 +100,8 @@ pub struct RoundChunk {
     pub live_steps: Vec<LiveStep>,
 }
 
-/// The visit of some rows' live steps in one direction. A *position* counts steps in that direction.
+/// Lists the rounds of some rows in one direction. A *position* counts steps in that direction, and a
+/// row's *rank* is its index in `order`.
 pub struct Rounds<'a> {
     plan: &'a RnnPlan,
     live: &'a LiveMask<'a>,
@@ -168,6 +169,7 @@ impl<'a> Rounds<'a> {
                 live_steps.push(LiveStep { row, time, slots, index });
                 self.cursors[rank] = next;
             }
+            // The rows that have ended are the last ones, since those are the shortest.
             while self.cursors.last() == Some(&steps) {
                 self.cursors.pop();
             }

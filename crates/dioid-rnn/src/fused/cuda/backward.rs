@@ -29,11 +29,8 @@ pub fn run(plan: &RnnPlan, wanted: &[bool], cx: &mut Context<'_>) -> Result<()> 
     for positions in layer.chunks()?.rev() {
         let chunk = |width| layer.unwritten(&[directions, positions.len() * rows, width]);
         let delta_p = chunk(width)?;
-        let delta_q = if cell.kind == CellKind::ResetAfter {
-            layer.unwritten(delta_p.shape())?
-        } else {
-            delta_p.clone()
-        };
+        let delta_q =
+            if cell.kind == CellKind::ResetAfter { chunk(width)? } else { delta_p.clone() };
         // The factors of a projection's gradient: the cotangent of `h`, and `m`.
         let factors =
             if plan.projects { Some([chunk(plan.outputs)?, chunk(plan.units)?]) } else { None };
@@ -46,10 +43,10 @@ pub fn run(plan: &RnnPlan, wanted: &[bool], cx: &mut Context<'_>) -> Result<()> 
             }
             let (p, q) = (layer.rows_at(&delta_p, index)?, layer.rows_at(&delta_q, index)?);
             if cell.kind == CellKind::ResetBefore {
-                layer.launch("deltas", &sweep, (position, GateStage::Candidate), [&p, &q], None)?;
+                layer.launch("deltas", &sweep, position, GateStage::Candidate, [&p, &q], None)?;
                 product_into(&state.inner, &q.slice(2, direct..)?, &to_inner, false)?;
             }
-            layer.launch("deltas", &sweep, (position, GateStage::Direct), [&p, &q], m.as_ref())?;
+            layer.launch("deltas", &sweep, position, GateStage::Direct, [&p, &q], m.as_ref())?;
             product_into(&carried, &q.slice(2, ..direct)?, &to_h, false)?;
         }
         let planes = saved.slice(1, positions.start * rows..positions.end * rows)?;
@@ -59,7 +56,7 @@ pub fn run(plan: &RnnPlan, wanted: &[bool], cx: &mut Context<'_>) -> Result<()> 
         }
     }
     if plan.input(Optional::Hidden).is_some_and(|input| wanted[input]) && rows * steps > 0 {
-        // No kernel follows the first step, to add the product that it passed back to `h0`.
+        // Each step's kernel adds the product of the step after it, so none adds that of the first.
         for direction in 0..directions {
             let [sum, term] = [&state.h, &carried].map(|x| x.slice(0, direction..=direction));
             map::add(&sum?, &layer.masked(term?, direction, &(0..1))?)?;
@@ -70,12 +67,11 @@ pub fn run(plan: &RnnPlan, wanted: &[bool], cx: &mut Context<'_>) -> Result<()> 
     for (which, gradient) in [(Optional::Hidden, state.h), (Optional::Memory, state.inner)] {
         all.extend(plan.input(which).map(|_| Some(gradient)));
     }
-    cx.set_outputs(
-        all.into_iter().zip(wanted).filter_map(|(own, &wanted)| own.filter(|_| wanted)).collect(),
-    )
+    let all = all.into_iter().zip(wanted).filter_map(|(own, &wanted)| own.filter(|_| wanted));
+    cx.set_outputs(all.collect())
 }
 
-/// The gradients that are wanted and that add up over chunks, shaped as a [`DeviceLayer`] holds their inputs.
+/// The wanted gradients that add up over chunks, shaped as a [`DeviceLayer`] holds their inputs.
 struct DeviceGradients {
     /// It lies as the input does.
     x: Option<Tensor>,
@@ -117,14 +113,12 @@ impl DeviceGradients {
         let RnnPlan { cell, directions, rows, inputs, outputs, .. } = *layer.plan;
         let [width, direct] = layer.widths();
         if let Some(sums) = &self.x {
+            let sums = time_first(layer.plan, sums)?;
             let all = cuda::product(delta_p, &layer.input_kernel.transpose(1, 2)?)?;
             let all = all.reshape([directions, positions.len(), rows, inputs])?;
             for direction in 0..directions {
                 let own = layer.masked(all.index(0, direction)?, direction, positions)?;
-                map::add(
-                    &layer.visited(&time_first(layer.plan, sums)?, direction, positions)?,
-                    &own,
-                )?;
+                map::add(&layer.visited(&sums, direction, positions)?, &own)?;
             }
         }
         if let Some(sums) = &self.input_kernel {
@@ -136,12 +130,8 @@ impl DeviceGradients {
             {
                 let start = plane * (saved.shape()[2] / planes(cell));
                 let factors = saved.slice(2, start..start + outputs)?.transpose(1, 2)?;
-                product_into(
-                    &sums.slice(2, gates.clone())?,
-                    &factors,
-                    &delta_q.slice(2, gates)?,
-                    true,
-                )?;
+                let deltas = delta_q.slice(2, gates.clone())?;
+                product_into(&sums.slice(2, gates)?, &factors, &deltas, true)?;
             }
         }
         if let Some(sums) = &self.bias {
@@ -170,9 +160,8 @@ impl DeviceGradients {
                 all.push(self.bias.as_ref().map(own).transpose()?);
             }
             if plan.projects {
-                all.push(
-                    self.projection.as_ref().map(|sums| sums.index(0, direction)).transpose()?,
-                );
+                let own = self.projection.as_ref().map(|sums| sums.index(0, direction));
+                all.push(own.transpose()?);
             }
         }
         Ok(all)

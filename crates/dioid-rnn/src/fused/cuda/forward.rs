@@ -49,7 +49,7 @@ pub fn run(plan: &RnnPlan, cx: &mut Context<'_>) -> Result<()> {
             let p = layer.rows_at(&p, index)?;
             for (stage, sums, factor, kernel) in &stages {
                 product_into(sums, factor, kernel, false)?;
-                layer.launch("gates", &sweep, (position, *stage), [&p, &q], m)?;
+                layer.launch("gates", &sweep, position, *stage, [&p, &q], m)?;
             }
             if let Some((m, weights, h)) = &projection {
                 product_into(h, m, weights, false)?;

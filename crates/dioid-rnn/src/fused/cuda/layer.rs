@@ -34,7 +34,7 @@ pub struct DeviceStates {
     /// An LSTM's `c`, or a GRU's `r * h`.
     pub inner: Tensor,
     /// The output that a step which is not live repeats.
-    echo: Option<Tensor>,
+    repeated: Option<Tensor>,
 }
 
 impl<'a> DeviceLayer<'a> {
@@ -90,9 +90,9 @@ impl<'a> DeviceLayer<'a> {
             let copy = self.unwritten(given.shape())?;
             map::copy(&copy, given).map(|()| copy)
         };
-        let echoes = repeats && directions == 1 && self.live.is_some();
-        let echo = echoes.then(|| start(None, outputs)).transpose()?;
-        Ok(DeviceStates { h: start(given[0], outputs)?, inner: start(given[1], units)?, echo })
+        let does_repeat = repeats && directions == 1 && self.live.is_some();
+        let repeated = does_repeat.then(|| start(None, outputs)).transpose()?;
+        Ok(DeviceStates { h: start(given[0], outputs)?, inner: start(given[1], units)?, repeated })
     }
 
     /// The positions of each chunk.
@@ -172,7 +172,7 @@ impl<'a> DeviceLayer<'a> {
             [first, unit * self.plan.outputs as i64, slot, row, unit],
             address(&state.h)?,
             address(&state.inner)?,
-            address_or_null(state.echo.as_ref())?,
+            address_or_null(state.repeated.as_ref())?,
             address_or_null(carried)?
         ];
         Ok(fields.into_struct())
@@ -184,7 +184,8 @@ impl<'a> DeviceLayer<'a> {
         &self,
         family: &str,
         sweep: &Arguments,
-        (position, stage): (usize, GateStage),
+        position: usize,
+        stage: GateStage,
         [p, q]: [&Tensor; 2],
         m: Option<&Tensor>,
     ) -> Result<()> {

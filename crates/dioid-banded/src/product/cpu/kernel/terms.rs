@@ -26,10 +26,10 @@ pub struct FactorView<'a, T> {
 impl<'a, T: Real> FactorView<'a, T> {
     /// `first` gives the factor of the first sum of an output line at a step, and is linear in both.
     pub fn new(panel: &'a LinePanel<T>, first: impl Fn(isize, isize) -> PanelIndex) -> Self {
-        let flat = |PanelIndex { line, column }| line * panel.pitch() as isize + column;
+        let flat = |PanelIndex { line, column }| line * panel.pitch as isize + column;
         let start = flat(first(0, 0));
         let (per_line, per_step) = (flat(first(1, 0)) - start, flat(first(0, 1)) - start);
-        Self { values: panel.values(), start, per_line, per_step }
+        Self { values: &panel.values, start, per_line, per_step }
     }
 
     /// The index in the panel's values. It is out of their range if the panel has no such line.
