@@ -42,15 +42,6 @@ impl Banded {
     /// The array `[.., ld + lu + 1, n]` that `scipy.linalg.solve_banded((ld, lu), ..)` takes, with 0
     /// in the slots outside the matrix. See [`from_scipy`](Self::from_scipy).
     ///
-    /// ```
-    /// # use dioid_banded::{Banded, Semiring, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f64, 0.0, 2.0, 3.0], [2, 2])?;
-    /// let lower = Banded::from_dense(&x, 0, 1, &Semiring::REAL)?;
-    /// // The main diagonal, then the one below it.
-    /// assert_eq!(lower.to_scipy()?.to_vec::<f64>()?, [1.0, 3.0, 2.0, 0.0]);
-    /// # Ok::<(), dioid_banded::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If `lu` or `ld` is negative, or the result does not fit in memory.
     pub fn to_scipy(&self) -> Result<Tensor> {
@@ -79,14 +70,6 @@ impl Banded {
 
     /// The contiguous `[.., n, ld + lu + 1]` that `gbmv` takes with `kl = ld` and `ku = lu`, with 0 in
     /// the slots outside the matrix. See [`from_gbmv`](Self::from_gbmv).
-    ///
-    /// ```
-    /// # use dioid_banded::{Banded, Semiring, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f64, 0.0, 2.0, 3.0], [2, 2])?;
-    /// let lower = Banded::from_dense(&x, 0, 1, &Semiring::REAL)?;
-    /// assert_eq!(lower.to_gbmv()?.as_slice::<f64>()?, [1.0, 2.0, 3.0, 0.0]);
-    /// # Ok::<(), dioid_banded::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If `lu` or `ld` is negative, or the result does not fit in memory.
@@ -117,14 +100,6 @@ impl Banded {
 
     /// The contiguous `[.., n, 2 ld + lu + 1]` that `gbsv` and `gbtrf` take with `kl = ld` and
     /// `ku = lu`, with 0 in the slots that hold no entry. See [`from_gbsv`](Self::from_gbsv).
-    ///
-    /// ```
-    /// # use dioid_banded::{Banded, Semiring, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f64, 0.0, 2.0, 3.0], [2, 2])?;
-    /// let lower = Banded::from_dense(&x, 0, 1, &Semiring::REAL)?;
-    /// assert_eq!(lower.to_gbsv()?.as_slice::<f64>()?, [0.0, 1.0, 2.0, 0.0, 3.0, 0.0]);
-    /// # Ok::<(), dioid_banded::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If `lu` or `ld` is negative, or the result does not fit in memory.

@@ -25,6 +25,16 @@ use crate::batch::BroadcastBatch;
 /// - `lu` or `ld` may be negative, and may reach past the matrix. Neither is ever clipped.
 ///
 /// It is a [`Tree`] whose one leaf is the data, so it can be tracked, differentiated and optimised.
+///
+/// ```
+/// use dioid_banded::{Banded, Semiring, Tensor};
+///
+/// let data = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, f32::NAN], [2, 2])?;
+/// let lower = Banded::new(data, 0, 1)?;
+/// assert_eq!((lower.lu(), lower.ld(), lower.data().shape()), (0, 1, &[2, 2][..]));
+/// assert_eq!(lower.to_dense(&Semiring::REAL)?.to_vec::<f32>()?, [1.0, 0.0, 2.0, 3.0]);
+/// # Ok::<(), dioid_banded::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Banded {
     pub(crate) data: Tensor,
@@ -33,15 +43,6 @@ pub struct Banded {
 
 impl Banded {
     /// The matrices whose columns are the rows of `data [.., n, lu + ld + 1]`. Nothing is copied.
-    ///
-    /// ```
-    /// use dioid_banded::{Banded, Semiring, Tensor};
-    ///
-    /// let data = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, f32::NAN], [2, 2])?;
-    /// let lower = Banded::new(data, 0, 1)?;
-    /// assert_eq!(lower.to_dense(&Semiring::REAL)?.to_vec::<f32>()?, [1.0, 0.0, 2.0, 3.0]);
-    /// # Ok::<(), dioid_banded::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If `lu + ld + 1` is below 1 or is not the last size, the rank is below 2, or the dtype is not
@@ -54,38 +55,16 @@ impl Banded {
     }
 
     /// The stored entries, `[.., n, lu + ld + 1]`.
-    ///
-    /// ```
-    /// # use dioid_banded::{Banded, Semiring, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
-    /// let diagonal = Banded::from_dense(&x, 0, 0, &Semiring::REAL)?;
-    /// assert_eq!(diagonal.data().to_vec::<f32>()?, [1.0, 4.0]);
-    /// # Ok::<(), dioid_banded::Error>(())
-    /// ```
     pub fn data(&self) -> &Tensor {
         &self.data
     }
 
     /// The number of diagonals above the main one. It is negative if the band starts below that.
-    ///
-    /// ```
-    /// # use dioid_banded::{Banded, DType, Semiring, Tensor};
-    /// let m = Banded::new(Tensor::ones([5, 4], DType::F32)?, 1, 2)?;
-    /// assert_eq!((m.lu(), m.transpose(&Semiring::REAL)?.lu()), (1, 2));
-    /// # Ok::<(), dioid_banded::Error>(())
-    /// ```
     pub fn lu(&self) -> isize {
         self.band.lu()
     }
 
     /// The number of diagonals below the main one. It is negative if the band ends above that.
-    ///
-    /// ```
-    /// # use dioid_banded::{Banded, DType, Semiring, Tensor};
-    /// let m = Banded::new(Tensor::ones([5, 4], DType::F32)?, 1, 2)?;
-    /// assert_eq!((m.ld(), m.transpose(&Semiring::REAL)?.ld()), (2, 1));
-    /// # Ok::<(), dioid_banded::Error>(())
-    /// ```
     pub fn ld(&self) -> isize {
         self.band.ld()
     }

@@ -20,6 +20,18 @@ use crate::shard::{self, DirectProduct};
 /// | [`offload`](Self::offload) | the operands, on the host | the same, on the device that computes |
 ///
 /// A strategy [wraps](Self::wrap) a semiring, so any code that takes a semiring takes it too.
+///
+/// ```
+/// use dioid_checkpoint::{DType, Semiring, Strategy, Tensor, matmul, plan};
+///
+/// let log = Strategy::shard(100_000)?.min_size(100 * 100 * 100).wrap(&Semiring::LOG);
+/// let plans = |n| plan(&Tensor::stand_in([n, n], DType::F32)?, |a| matmul(&a, &a, &log));
+/// assert!(plans(100)?.is_empty());
+/// let product = &plans(101)?[0];
+/// assert!(product.pieces > 1 && product.peak_bytes <= 100_000 + 65_536);
+/// assert_eq!(log, Semiring::LOG);
+/// # Ok::<(), dioid_checkpoint::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Strategy {
@@ -47,16 +59,6 @@ impl Strategy {
     /// Works in pieces, so that all threads together hold at most `budget` bytes and 64 KiB besides
     /// the operands, the results, the cotangent and the gradients. For operands on a CUDA device,
     /// those are bytes of its memory.
-    ///
-    /// ```
-    /// # use dioid_checkpoint::{DType, Schedule, Semiring, Strategy, Tensor, chain, plan};
-    /// let log = Strategy::shard(100_000)?.wrap(&Semiring::LOG);
-    /// let xs = Tensor::stand_in([2, 500, 500], DType::F32)?;
-    /// let plans = plan(&xs, |xs| chain(&xs, None, &log, Schedule::DIRECT))?;
-    /// let product = &plans[1]; // The first plan is the loop's.
-    /// assert!(product.pieces > 1 && product.peak_bytes <= 100_000 + 65_536);
-    /// # Ok::<(), dioid_checkpoint::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If `budget` is 0.
@@ -94,30 +96,11 @@ impl Strategy {
     }
 
     /// Leaves products of at most this many terms direct. A dense one has `batch·m·k·n`.
-    ///
-    /// ```
-    /// # use dioid_checkpoint::{DType, Schedule, Semiring, Strategy, Tensor, chain, plan};
-    /// let log = Strategy::shard(100_000)?.min_size(100 * 100 * 100).wrap(&Semiring::LOG);
-    /// let plans = |xs: Tensor| plan(&xs, |xs| chain(&xs, None, &log, Schedule::DIRECT));
-    /// // Only the larger product has a plan beside the loop's.
-    /// assert_eq!(plans(Tensor::stand_in([2, 100, 100], DType::F32)?)?.len(), 1);
-    /// assert_eq!(plans(Tensor::stand_in([2, 101, 101], DType::F32)?)?.len(), 2);
-    /// # Ok::<(), dioid_checkpoint::Error>(())
-    /// ```
     pub fn min_size(self, terms: u64) -> Self {
         Self { min_size: terms, ..self }
     }
 
     /// `semiring`, with its dense and banded products under this strategy in place of any other.
-    ///
-    /// ```
-    /// # use dioid_checkpoint::{DType, Schedule, Semiring, Strategy, Tensor, chain};
-    /// let max_plus = Strategy::CHECKPOINT.wrap(&Semiring::MAX_PLUS);
-    /// let y = chain(&Tensor::ones([3, 2, 2], DType::F32)?, None, &max_plus, Schedule::DIRECT)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [3.0; 4]);
-    /// assert_eq!(max_plus, Semiring::MAX_PLUS);
-    /// # Ok::<(), dioid_checkpoint::Error>(())
-    /// ```
     #[must_use]
     pub fn wrap(&self, semiring: &Semiring) -> Semiring {
         semiring

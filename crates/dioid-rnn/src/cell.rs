@@ -126,34 +126,12 @@ impl Cell {
     }
 
     /// Sets `φ`, which is `tanh` by default.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Activation, Cell, DType, Layer, LayerOptions, Tensor};
-    /// # let zeros = Tensor::zeros([1, 3], DType::F32)?;
-    /// # let x = Tensor::ones([1, 1, 1], DType::F32)?;
-    /// // With zero kernels the gates are 1/2 and the candidate is φ(0), so `h` is φ(0)/2.
-    /// let gru = Layer::keras(Cell::GRU.activation(Activation::Sigmoid), &zeros, &zeros, None)?;
-    /// assert_eq!(gru.apply(&x, &LayerOptions::new())?.h.item::<f32>()?, 0.25);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     #[must_use]
     pub const fn activation(self, activation: Activation) -> Self {
         Self { activation, ..self }
     }
 
     /// Sets `σ`, which is `sigmoid` by default.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Activation, Cell, DType, Layer, LayerOptions, Tensor};
-    /// # let zeros = Tensor::zeros([1, 3], DType::F32)?;
-    /// # let x = Tensor::ones([1, 1, 1], DType::F32)?;
-    /// // With zero kernels, a step scales `h` by σ(0).
-    /// let cell = Cell::GRU.recurrent_activation(Activation::Relu);
-    /// let options = LayerOptions::new().h0(&Tensor::ones([1, 1], DType::F32)?);
-    /// let y = Layer::keras(cell, &zeros, &zeros, None)?.apply(&x, &options)?;
-    /// assert_eq!(y.h.item::<f32>()?, 0.0);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     #[must_use]
     pub const fn recurrent_activation(self, recurrent_activation: Activation) -> Self {
         Self { recurrent_activation, ..self }

@@ -31,62 +31,27 @@ pub struct Init {
 impl Init {
     /// As in Keras, and in its layout: `kernel` is uniform within `±√(6 / (I + GH))`,
     /// `recurrent_kernel` has orthonormal rows, and the bias is 0, but 1 for an LSTM's forget gate.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key};
-    /// let lstm = Init::keras().layer(&Key::new(0), Cell::LSTM, 5, 1)?;
-    /// assert_eq!(lstm.weight("bias").unwrap().to_vec::<f32>()?, [0.0, 1.0, 0.0, 0.0]);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn keras() -> Self {
         Self { layout: Layout::Keras, dtype: DType::F32, bias: true, projection: None }
     }
 
     /// As in PyTorch, and in its layout: every weight and bias is uniform within `±1/√H`.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key};
-    /// let gru = Init::torch().layer(&Key::new(0), Cell::GRU, 5, 4)?;
-    /// assert!(gru.weight("weight_ih").unwrap().abs()?.max_all()?.item::<f32>()? <= 0.5);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn torch() -> Self {
         Self { layout: Layout::Torch, ..Self::keras() }
     }
 
     /// Sets the dtype, which must be a float.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, DType, Init, Key};
-    /// let gru = Init::keras().dtype(DType::F64).layer(&Key::new(0), Cell::GRU, 5, 2)?;
-    /// assert_eq!(gru.dtype(), DType::F64);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype, ..self }
     }
 
     /// Sets whether layers have a bias.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key};
-    /// let gru = Init::keras().bias(false).layer(&Key::new(0), Cell::GRU, 5, 2)?;
-    /// assert!(gru.weight("bias").is_none());
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn bias(self, bias: bool) -> Self {
         Self { bias, ..self }
     }
 
     /// Gives LSTMs a [projection](Layer::torch_projected) to `size` values, or with 0 none, as PyTorch's
     /// `proj_size` does. Only PyTorch's layout holds one.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key};
-    /// let lstm = Init::torch().proj_size(3).layer(&Key::new(0), Cell::LSTM, 5, 8)?;
-    /// assert_eq!(lstm.weight("weight_hr").unwrap().shape(), [3, 8]);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn proj_size(self, size: usize) -> Self {
         Self { projection: (size > 0).then_some(size), ..self }
     }

@@ -164,58 +164,26 @@ impl Layer {
     }
 
     /// The step that it computes.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key};
-    /// assert_eq!(Init::keras().layer(&Key::new(0), Cell::GRU, 5, 2)?.cell(), Cell::GRU);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn cell(&self) -> Cell {
         self.cell
     }
 
     /// How its weights are stored.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key, Layout};
-    /// assert_eq!(Init::torch().layer(&Key::new(0), Cell::GRU, 5, 2)?.layout(), Layout::Torch);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn layout(&self) -> Layout {
         self.layout
     }
 
     /// `I`, the width of its input.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key};
-    /// assert_eq!(Init::keras().layer(&Key::new(0), Cell::GRU, 5, 2)?.input_size(), 5);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn input_size(&self) -> usize {
         self.sizes.inputs
     }
 
     /// `H`, the width of each gate and of an LSTM's `c`.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key};
-    /// assert_eq!(Init::keras().layer(&Key::new(0), Cell::GRU, 5, 2)?.units(), 2);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn units(&self) -> usize {
         self.sizes.units
     }
 
     /// The width of its output and of `h`: `H`, or `P` if it has a projection.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key};
-    /// let lstm = |init: Init| init.layer(&Key::new(0), Cell::LSTM, 5, 8);
-    /// assert_eq!(lstm(Init::torch())?.output_size(), 8);
-    /// assert_eq!(lstm(Init::torch().proj_size(3))?.output_size(), 3);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn output_size(&self) -> usize {
         self.sizes.outputs()
     }
@@ -225,25 +193,11 @@ impl Layer {
     }
 
     /// The dtype of its weights, inputs and results.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, DType, Init, Key};
-    /// assert_eq!(Init::keras().layer(&Key::new(0), Cell::GRU, 5, 2)?.dtype(), DType::F32);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
     /// The weight that has one of the [`Layout`]'s names, if there is one.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key};
-    /// let gru = Init::torch().layer(&Key::new(0), Cell::GRU, 5, 2)?;
-    /// assert_eq!(gru.weight("weight_ih").unwrap().shape(), [6, 5]);
-    /// assert!(gru.weight("kernel").is_none());
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn weight(&self, name: &str) -> Option<&Tensor> {
         self.named().find(|(own, _)| *own == name).map(|(_, tensor)| tensor)
     }

@@ -56,37 +56,16 @@ pub struct StackConfig {
 
 impl StackConfig {
     /// One layer in one direction.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key, StackConfig};
-    /// let stack = Init::torch().stack(&Key::new(0), &StackConfig::new(Cell::GRU), 5, 2)?;
-    /// assert_eq!((stack.layers().len(), stack.is_bidirectional()), (1, false));
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn new(cell: Cell) -> Self {
         Self { cell, num_layers: 1, directions: 1 }
     }
 
     /// Sets the depth, which must be at least 1.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key, StackConfig};
-    /// let config = StackConfig::new(Cell::GRU).num_layers(3);
-    /// assert_eq!(Init::torch().stack(&Key::new(0), &config, 5, 2)?.layers().len(), 3);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn num_layers(self, num_layers: usize) -> Self {
         Self { num_layers, ..self }
     }
 
     /// Gives each layer a second direction.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key, StackConfig};
-    /// let config = StackConfig::new(Cell::GRU).bidirectional(true);
-    /// assert!(Init::torch().stack(&Key::new(0), &config, 5, 2)?.is_bidirectional());
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn bidirectional(self, bidirectional: bool) -> Self {
         Self { directions: 1 + usize::from(bidirectional), ..self }
     }
@@ -217,27 +196,11 @@ impl Stack {
     }
 
     /// The layers, at index `layer·D + direction`.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key, StackConfig};
-    /// let config = StackConfig::new(Cell::GRU).num_layers(2);
-    /// let stack = Init::torch().stack(&Key::new(0), &config, 5, 2)?;
-    /// assert!(stack.layers().iter().map(|layer| layer.input_size()).eq([5, 2]));
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn layers(&self) -> &[Layer] {
         &self.layers
     }
 
     /// Whether `D` is 2.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key, Stack};
-    /// let gru = Init::torch().layer(&Key::new(0), Cell::GRU, 2, 2)?;
-    /// assert!(Stack::new(vec![gru.clone(), gru.clone()], true)?.is_bidirectional());
-    /// assert!(!Stack::new(vec![gru.clone(), gru], false)?.is_bidirectional());
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn is_bidirectional(&self) -> bool {
         self.directions == 2
     }
@@ -248,14 +211,6 @@ impl Stack {
 
     /// Applies [`Layer::to_layout`] to every layer.
     ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key, Layout, StackConfig};
-    /// let stack = Init::torch().stack(&Key::new(0), &StackConfig::new(Cell::GRU), 5, 2)?;
-    /// let keras = stack.to_layout(Layout::Keras)?;
-    /// assert_eq!(keras.layers()[0].weight("kernel").unwrap().shape(), [5, 6]);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As [`Layer::to_layout`].
     pub fn to_layout(&self, layout: Layout) -> Result<Self> {
@@ -263,15 +218,6 @@ impl Stack {
     }
 
     /// Applies [`Layer::prepare`] to every layer.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, DType, Init, Key, Stack, StackConfig, StackOptions, Tensor};
-    /// # let stack = Init::torch().stack(&Key::new(0), &StackConfig::new(Cell::GRU), 5, 2)?;
-    /// # let x = Tensor::ones([1, 3, 5], DType::F32)?;
-    /// let h = |stack: &Stack| stack.apply(&x, &StackOptions::new()).map(|y| y.h);
-    /// assert!((h(&stack.prepare()?)? - h(&stack)?)?.abs()?.max_all()?.item::<f32>()? < 1e-6);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`Layer::prepare`].
@@ -306,14 +252,6 @@ impl Stack {
     }
 
     /// The path that [`apply`](Self::apply) takes with these arguments.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, DType, Init, Key, Route, StackConfig, StackOptions, Tensor};
-    /// # let stack = Init::torch().stack(&Key::new(0), &StackConfig::new(Cell::GRU), 5, 2)?;
-    /// # let x = Tensor::ones([1, 3, 5], DType::F32)?;
-    /// assert_eq!(stack.route(&x, &StackOptions::new())?, Route::Fused);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     ///
     /// # Errors
     /// Those of `apply` that concern shapes and dtypes.

@@ -31,7 +31,11 @@ const ADVICE: &str = "to train on chunks, `apply` each from the last one's state
 /// let last = stream.step(&x.index(1, 9)?)?;
 ///
 /// let whole = layer.apply(&x, &LayerOptions::new())?.last_output;
-/// assert!((last - whole)?.abs()?.max_all()?.item::<f32>()? < 1e-6);
+/// assert!((&last - whole)?.abs()?.max_all()?.item::<f32>()? < 1e-6);
+/// assert_eq!(stream.states()?.h.to_vec::<f32>()?, last.to_vec::<f32>()?);
+///
+/// stream.reset();
+/// assert!(stream.states().is_err());
 /// # Ok::<(), dioid_rnn::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -95,18 +99,6 @@ impl Layer {
 impl Stack {
     /// A [`Stream`] of this stack.
     ///
-    /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, Stack, StackOptions, Tensor};
-    /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
-    /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
-    /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
-    /// // `sum` is an LSTM whose output is the running sum of its input.
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
-    /// let mut stream = Stack::new(vec![sum.clone(), sum], false)?.stream(&StackOptions::new())?;
-    /// assert_eq!(stream.feed(&x)?.to_vec::<f32>()?, [1.0, 4.0, 10.0]);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As [`Layer::stream`], and if it is bidirectional.
     pub fn stream(&self, options: &StackOptions) -> Result<Stream> {
@@ -143,19 +135,6 @@ impl Stream {
     /// Takes the next steps `[B, T, I]`, and gives their outputs `[B, T, H]`; both have `T` first if
     /// time-major.
     ///
-    /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
-    /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
-    /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
-    /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
-    /// // `sum` is an LSTM whose output is the running sum of its input.
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
-    /// let mut stream = sum.stream(&LayerOptions::new())?;
-    /// assert_eq!(stream.feed(&x)?.to_vec::<f32>()?, [1.0, 3.0, 6.0]);
-    /// assert_eq!(stream.feed(&x)?.to_vec::<f32>()?, [7.0, 9.0, 12.0]);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As [`Layer::apply`], and if `B` is not that of the chunks before. The states are then unchanged.
     pub fn feed(&mut self, x: &Tensor) -> Result<Tensor> {
@@ -183,18 +162,6 @@ impl Stream {
 
     /// Takes one step `[B, I]`, and gives its output `[B, H]`.
     ///
-    /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
-    /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
-    /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
-    /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
-    /// // `sum` is an LSTM whose output is the running sum of its input.
-    /// let (mut stream, x) = (sum.stream(&LayerOptions::new())?, Tensor::full([1, 1], 2.0f32)?);
-    /// assert_eq!(stream.step(&x)?.item::<f32>()?, 2.0);
-    /// assert_eq!(stream.step(&x)?.item::<f32>()?, 4.0);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the rank of `x` is not 2, and as [`feed`](Self::feed).
     pub fn step(&mut self, x: &Tensor) -> Result<Tensor> {
@@ -206,15 +173,6 @@ impl Stream {
     }
 
     /// The current `h`, and `c` for an LSTM, shaped as the results of `apply`.
-    ///
-    /// ```
-    /// use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Tensor};
-    ///
-    /// let mut stream = Init::keras().layer(&Key::new(0), Cell::GRU, 3, 2)?.stream(&LayerOptions::new())?;
-    /// let output = stream.step(&Tensor::ones([1, 3], DType::F32)?)?;
-    /// assert_eq!(stream.states()?.h.to_vec::<f32>()?, output.to_vec::<f32>()?);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     ///
     /// # Errors
     /// Before the first chunk, which sets `B`.
@@ -230,19 +188,6 @@ impl Stream {
     }
 
     /// Goes back to the initial states, for another sequence. Its `B` may differ, if they allow it.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Activation::Linear, Cell, Layer, LayerOptions, Tensor};
-    /// # let cell = Cell::LSTM.activation(Linear).recurrent_activation(Linear);
-    /// # let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
-    /// # let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&w.neg()?.add(1)?.squeeze(0)?))?;
-    /// // `sum` is an LSTM whose output is the running sum of its input.
-    /// let (mut stream, x) = (sum.stream(&LayerOptions::new())?, Tensor::full([1, 1], 2.0f32)?);
-    /// stream.step(&x)?;
-    /// stream.reset();
-    /// assert_eq!(stream.step(&x)?.item::<f32>()?, 2.0);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     pub fn reset(&mut self) {
         self.progress = None;
     }

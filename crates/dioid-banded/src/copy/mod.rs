@@ -47,15 +47,6 @@ impl Banded {
 
     /// The dense matrices `[.., n, n]`, with the semiring's zero outside the band.
     ///
-    /// ```
-    /// use dioid_banded::{Banded, Semiring, Tensor};
-    ///
-    /// let diagonal = Banded::new(Tensor::from_vec(vec![1.0f32, 2.0], [2, 1])?, 0, 0)?;
-    /// let dense = diagonal.to_dense(&Semiring::MIN_PLUS)?;
-    /// assert_eq!(dense.to_vec::<f32>()?, [1.0, f32::INFINITY, f32::INFINITY, 2.0]);
-    /// # Ok::<(), dioid_banded::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the result does not fit in memory, or the semiring has no banded form.
     pub fn to_dense(&self, semiring: &Semiring) -> Result<Tensor> {

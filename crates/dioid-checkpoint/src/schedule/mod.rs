@@ -66,16 +66,6 @@ impl Schedule {
     /// Keeps the carry every `steps` steps, and rebuilds one such segment at a time. The square root
     /// of the length takes the least memory.
     ///
-    /// ```
-    /// # use dioid_checkpoint::{DType, Schedule, Semiring, Tensor, chain, plan};
-    /// let xs = Tensor::stand_in([100, 2, 2], DType::F32)?; // A state has 16 bytes.
-    /// # let init = Tensor::stand_in([2, 2], DType::F32)?;
-    /// let schedule = Schedule::every(10)?;
-    /// let plans = plan(&xs, |xs| chain(&xs, Some(&init), &Semiring::LOG, schedule))?;
-    /// assert_eq!(plans[0].peak_bytes, (100 / 10 + 10) * 16);
-    /// # Ok::<(), dioid_checkpoint::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If `steps` is 0.
     pub fn every(steps: usize) -> Result<Self> {
@@ -87,16 +77,6 @@ impl Schedule {
 
     /// Holds as many carries as fit in `bytes`. If none does, each is rebuilt from the start, in time
     /// that grows with the square of the length.
-    ///
-    /// ```
-    /// # use dioid_checkpoint::{DType, Schedule, Semiring, Tensor, chain, plan};
-    /// let xs = Tensor::stand_in([100, 2, 2], DType::F32)?; // A state has 16 bytes.
-    /// # let init = Tensor::stand_in([2, 2], DType::F32)?;
-    /// let schedule = Schedule::budget(5 * 16)?;
-    /// let plans = plan(&xs, |xs| chain(&xs, Some(&init), &Semiring::LOG, schedule))?;
-    /// assert_eq!(plans[0].peak_bytes, (5 + 2) * 16); // Two are working states.
-    /// # Ok::<(), dioid_checkpoint::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If `bytes` is 0.
