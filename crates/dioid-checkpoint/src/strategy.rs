@@ -14,7 +14,7 @@ use crate::shard::{self, DirectProduct};
 ///
 /// | Strategy | Kept for the backward pass | Scratch memory |
 /// | --- | --- | --- |
-/// | [`DIRECT`](Self::DIRECT) | the operands, and helpers as large as the result | in proportion to the operands and the result |
+/// | [`DIRECT`](Self::DIRECT) | the operands, and residuals as large as the result | in proportion to the operands and the result |
 /// | [`CHECKPOINT`](Self::CHECKPOINT) | the operands | the same, freed as each pass ends |
 /// | [`shard`](Self::shard) | the operands | at most the budget and 64 KiB, in each pass |
 /// | [`offload`](Self::offload) | the operands, on the host | the same, on the device that computes |

@@ -88,7 +88,7 @@ pub enum CellKind {
 
 /// The step of a layer: an LSTM or a GRU, and its activations.
 ///
-/// With `p = x·kernel + b_x` and `q = h·recurrent_kernel + b_h`, each cut into one block a gate:
+/// With `p = x·kernel + b_x` and `q = h·recurrent_kernel + b_h`, each cut into one block for each gate:
 ///
 /// ```text
 /// LSTM  c' = σ(p_f + q_f)*c + σ(p_i + q_i)*φ(p_g + q_g)     h' = σ(p_o + q_o)*φ(c')

@@ -42,10 +42,12 @@ fn check(adds: bool, pair: Product, result: (isize, isize), semiring: &Semiring,
         let factor =
             |place: Option<(usize, usize)>| place.map_or(one, |(side, i)| entries[side][i]);
         let factors: Vec<_> = terms.iter().map(|term| term.map(factor)).collect();
-        let (value, slopes) = sum(semiring, &factors, dtype);
-        for (term, slopes) in terms.into_iter().zip(slopes) {
-            for ((side, i), slope) in term.into_iter().flatten().zip(slopes.unwrap_or([0.0; 2])) {
-                gradients[side][i] += g * slope;
+        let (value, derivatives) = sum(semiring, &factors, dtype);
+        for (term, derivatives) in terms.into_iter().zip(derivatives) {
+            for ((side, i), derivative) in
+                term.into_iter().flatten().zip(derivatives.unwrap_or([0.0; 2]))
+            {
+                gradients[side][i] += g * derivative;
             }
         }
         want.push(value);

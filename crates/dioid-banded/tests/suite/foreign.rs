@@ -48,6 +48,6 @@ fn layouts_are_taken_whatever_unused_slots_hold() {
 fn gradients_pass_through_batches_of_them() {
     let ab = matrix(&GBSV, f64::NAN).broadcast_to([2, 4, 6]).unwrap().tracked();
     let scipy = Banded::from_gbsv(&ab, 2, 1).unwrap().to_scipy().unwrap();
-    let slope = grad(&scipy.square().unwrap().sum_all().unwrap(), &ab).unwrap();
-    assert_eq!(values(&slope), GBSV.map(|x| 2.0 * f64::from(x)).repeat(2));
+    let gradient = grad(&scipy.square().unwrap().sum_all().unwrap(), &ab).unwrap();
+    assert_eq!(values(&gradient), GBSV.map(|x| 2.0 * f64::from(x)).repeat(2));
 }

@@ -40,8 +40,10 @@ fn other_products_refuse_second_derivatives() {
     let [_, product, _] = Product::all(4, (1, 1), (0, 1), 2);
     let [a, b] = smooth(product, [&[], &[]]).tracked();
     for semiring in &SEMIRINGS[1..] {
-        let slope = grad(&product.apply(&a, &b, semiring).unwrap().sum_all().unwrap(), &a).unwrap();
-        let error = assert_error(grad(&slope.sum_all().unwrap(), &a), &["banded_matmul", "second"]);
+        let gradient =
+            grad(&product.apply(&a, &b, semiring).unwrap().sum_all().unwrap(), &a).unwrap();
+        let error =
+            assert_error(grad(&gradient.sum_all().unwrap(), &a), &["banded_matmul", "second"]);
         assert_eq!(error.kind(), ErrorKind::Gradient);
     }
 }
@@ -72,7 +74,7 @@ fn a_matrix_is_a_tree_with_one_leaf() {
     let m = Banded::new(Tensor::ones([3, 2], DType::F32).unwrap(), 2, -1).unwrap().tracked();
     assert_eq!(m.leaves().len(), 1);
     let loss = matmul(&m, &m, &Semiring::REAL).unwrap().data().sum_all().unwrap();
-    let slope: Banded = grad(&loss, &m).unwrap();
-    assert_eq!((slope.lu(), slope.ld()), (2, -1));
-    assert_eq!(values(slope.data()), [0.0, 0.0, 0.0, 1.0, 0.0, 1.0]);
+    let gradient: Banded = grad(&loss, &m).unwrap();
+    assert_eq!((gradient.lu(), gradient.ld()), (2, -1));
+    assert_eq!(values(gradient.data()), [0.0, 0.0, 0.0, 1.0, 0.0, 1.0]);
 }

@@ -75,30 +75,30 @@ impl Stored {
     }
 }
 
-/// ⊕ of the terms `a ⊗ b`, and its slope along each factor. A term is rounded as `dtype` rounds it.
+/// ⊕ of the terms `a ⊗ b`, and its derivative along each factor. A term is rounded as `dtype` rounds it.
 pub fn sum(
     semiring: &Semiring,
     factors: &[[f64; 2]],
     dtype: DType,
 ) -> (f64, Vec<Option<[f64; 2]>>) {
     if *semiring == Semiring::REAL {
-        let slopes = factors.iter().map(|&[a, b]| Some([b, a])).collect();
-        return (factors.iter().map(|[a, b]| a * b).sum(), slopes);
+        let derivatives = factors.iter().map(|&[a, b]| Some([b, a])).collect();
+        return (factors.iter().map(|[a, b]| a * b).sum(), derivatives);
     }
-    let (zero, mut slopes) = (zero(semiring), vec![None; factors.len()]);
+    let (zero, mut derivatives) = (zero(semiring), vec![None; factors.len()]);
     if factors.as_flattened().iter().any(|factor| factor.is_nan()) {
-        return (f64::NAN, slopes);
+        return (f64::NAN, derivatives);
     }
     let round = |term: f64| if dtype == DType::F64 { term } else { f64::from(term as f32) };
     let term = |&[a, b]: &[f64; 2]| if a == zero || b == zero { zero } else { round(a + b) };
     let terms: Vec<_> = factors.iter().map(term).collect();
     let best = terms.iter().copied().fold(zero, if zero > 0.0 { f64::min } else { f64::max });
     if best.is_infinite() {
-        return (best, slopes);
+        return (best, derivatives);
     }
     if *semiring != Semiring::LOG {
-        slopes[terms.iter().position(|&term| term == best).unwrap()] = Some([1.0; 2]);
-        return (best, slopes);
+        derivatives[terms.iter().position(|&term| term == best).unwrap()] = Some([1.0; 2]);
+        return (best, derivatives);
     }
     let total: f64 = terms.iter().map(|term| (term - best).exp()).sum();
     let weight = |term: &f64| Some([(term - best).exp() / total; 2]).filter(|w| w[0] > 0.0);
@@ -198,9 +198,9 @@ impl Product {
                 });
                 let places: Vec<_> = places.collect();
                 let factors: Vec<_> = places.iter().map(|&[p, q]| [a[p], b[q]]).collect();
-                let (value, slopes) = sum(semiring, &factors, dtype);
-                for ([p, q], slopes) in places.into_iter().zip(slopes) {
-                    if let Some([along_a, along_b]) = slopes {
+                let (value, derivatives) = sum(semiring, &factors, dtype);
+                for ([p, q], derivatives) in places.into_iter().zip(derivatives) {
+                    if let Some([along_a, along_b]) = derivatives {
                         da[p] += g[y.len()] * along_a;
                         db[q] += g[y.len()] * along_b;
                     }

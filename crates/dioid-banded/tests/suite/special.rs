@@ -1,4 +1,4 @@
-//! Infinities, NaN, and the inputs that spoil a shifted log product.
+//! Infinities, NaN, and the inputs on which a shifted log product underflows.
 
 use dioid_banded::{DType, Semiring, Tensor, vjp};
 use testkit::{Rng, assert_close, each_level, tensor, values};

@@ -22,7 +22,7 @@ pub fn levels(parts: usize) -> u32 {
 }
 
 /// A bound on the elements that the tree holds for a tile of so many `results`. Each level holds its
-/// branches twice, apart and stacked, and one level at a time is added up. A witness counts double.
+/// branches twice, singly and stacked, and one level at a time is added up. A witness counts double.
 pub fn held(direct: &DirectProduct, parts: usize, results: f64) -> f64 {
     let per_level = (FAN * (1 + 2 * usize::from(direct.argmax))) as f64 * results;
     match levels(parts) {

@@ -48,8 +48,8 @@ fn assert_as_in_f64(inputs: &[Tensor], tolerance: f64, f: impl Fn(&[Tensor]) -> 
 fn long_chains_do_not_drift() {
     let schedules = [Ok(Schedule::DIRECT), Schedule::every(50), Schedule::budget(20_000)];
     for (index, s) in semirings().iter().enumerate() {
-        for (turn, schedule) in schedules.clone().into_iter().map(Result::unwrap).enumerate() {
-            let (dtype, tolerance) = [(F32, 2e-4), (F16, 1e-3), (BF16, 8e-3)][(index + turn) % 3];
+        for (round, schedule) in schedules.clone().into_iter().map(Result::unwrap).enumerate() {
+            let (dtype, tolerance) = [(F32, 2e-4), (F16, 1e-3), (BF16, 8e-3)][(index + round) % 3];
             let mut rng = Rng::new(1);
             let xs = lift(s, &steep(&mut rng, &[2000, 2, 3, 3], dtype)).unwrap();
             let init = lift(s, &steep(&mut rng, &[2, 3], dtype)).unwrap();
@@ -187,10 +187,10 @@ fn expectation_gradients_survive_a_long_scan() {
         let inputs = [&[5000, 1, 5][..], &[5, 5]].map(|shape| rng.normal(shape, 1.0, F32));
         assert_as_in_f64(&inputs[..1], 5e-3, |x| {
             let (dtype, emissions) = (x[0].dtype(), &x[0]);
-            let moves = lift(s, &inputs[1].to_dtype(dtype)?)?;
+            let transitions = lift(s, &inputs[1].to_dtype(dtype)?)?;
             let (last, ()) =
                 Scan::new().run(s.one([1, 5], dtype)?, emissions, |state, scores| {
-                    Ok((mul(&matmul(&state, &moves, s)?, &lift(s, &scores)?, s)?, ()))
+                    Ok((mul(&matmul(&state, &transitions, s)?, &lift(s, &scores)?, s)?, ()))
                 })?;
             s.read(&sum(&last, -1, s)?)
         });

@@ -176,12 +176,12 @@ fn derivatives_are_those_of_the_direct_product() {
             matmul(&x[0], &x[1], &strategy.wrap(&Semiring::REAL))?.sin()
         });
         let x = inputs.tracked();
-        let slope = grad(
+        let gradient = grad(
             &matmul(&x[0], &x[1], &strategy.wrap(&Semiring::LOG)).unwrap().sum_all().unwrap(),
             &x[0],
         )
         .unwrap();
-        assert_error(grad(&slope.sum_all().unwrap(), &x[0]), &["log_matmul_backward"]);
+        assert_error(grad(&gradient.sum_all().unwrap(), &x[0]), &["log_matmul_backward"]);
     }
 }
 

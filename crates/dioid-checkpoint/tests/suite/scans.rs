@@ -143,10 +143,11 @@ fn errors() {
 
 #[test]
 fn a_sampled_chain_in_a_map_draws_anew_for_each_slice() -> Result<()> {
-    let (semiring, moves) = (Semiring::sampled(&Key::new(1))?, Tensor::zeros([40, 2, 2], F64)?);
-    let copies = moves.broadcast_to([2, 40, 2, 2])?.tracked();
+    let (semiring, transitions) =
+        (Semiring::sampled(&Key::new(1))?, Tensor::zeros([40, 2, 2], F64)?);
+    let copies = transitions.broadcast_to([2, 40, 2, 2])?.tracked();
     let [direct, scheduled] = [Schedule::DIRECT, Schedule::every(7)?].map(|schedule| {
-        let products = map(&copies, |moves| chain(&moves, None, &semiring, schedule))?;
+        let products = map(&copies, |transitions| chain(&transitions, None, &semiring, schedule))?;
         grad(&products.sum_all()?, &copies)?.to_vec::<f64>()
     });
     let direct = direct?;

@@ -89,7 +89,7 @@ impl Case {
 
     /// Small cases with every option.
     pub fn any() -> impl Strategy<Value = Self> {
-        (Self::unprojected(), 0..4, 0..20usize).prop_map(|(case, turn, size)| match turn {
+        (Self::unprojected(), 0..4, 0..20usize).prop_map(|(case, round, size)| match round {
             0 => case.projected(1 + size % case.units),
             _ => case,
         })

@@ -122,10 +122,13 @@ fn sizes_beyond_memory() {
 fn the_fused_path_refuses_a_second_derivative() {
     let (layer, x) =
         (fresh(Cell::GRU, 3, 2).tracked(), Tensor::ones([1, 2, 3], DType::F32).unwrap().tracked());
-    let slope =
+    let gradient =
         grad(&layer.apply(&x, &LayerOptions::new()).unwrap().h.sum_all().unwrap(), &x).unwrap();
-    assert_error(grad(&slope.sum_all().unwrap(), &x), &["gru", "second derivative", "force_loop"]);
-    assert_error(grad(&slope.sum_all().unwrap(), &layer), &["second derivative"]);
+    assert_error(
+        grad(&gradient.sum_all().unwrap(), &x),
+        &["gru", "second derivative", "force_loop"],
+    );
+    assert_error(grad(&gradient.sum_all().unwrap(), &layer), &["second derivative"]);
 }
 
 #[test]

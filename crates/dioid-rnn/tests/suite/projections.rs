@@ -11,11 +11,11 @@ use crate::case::{Case, Kind};
 
 #[test]
 fn widths_around_each_vector_and_panel() {
-    for (turn, (units, size)) in
+    for (round, (units, size)) in
         [(1, 1), (9, 8), (16, 16), (17, 15), (33, 17), (70, 65)].into_iter().enumerate()
     {
         let case = Case { mask: Some(0.8), ..Case::new(Kind::Lstm, [7, 3, 5, units]) };
-        for dtype in [FLOATS[turn % 4], DType::F32] {
+        for dtype in [FLOATS[round % 4], DType::F32] {
             Case { dtype, ..case.projected(size) }.check_each_level();
         }
     }
@@ -23,7 +23,7 @@ fn widths_around_each_vector_and_panel() {
 
 #[test]
 fn several_chunks_and_groups_of_rows() {
-    // A lone row projects its inputs as it goes, and 260 rows are several tasks and several sheets.
+    // A lone row has tiles of its own, and 260 rows are several tasks and several chunks.
     for sizes in [[1, 70, 6, 40], [260, 3, 2, 5], [30, 20, 3, 7]] {
         let case = Case { dtype: DType::F32, ..Case::new(Kind::Lstm, sizes) };
         Case { lengths: sizes[0] > 1, ..case.projected(4) }.check();

@@ -35,11 +35,11 @@ fn nan_stays_in_its_row() {
         {
             let case = Case { phi: activation, sigma: activation, ..Case::new(kind, [3, 2, 2, 5]) };
             let (x, layer, states) = case.arguments();
-            let mut spoiled = values(&x);
-            spoiled[4] = f64::NAN;
-            let spoiled = tensor(&spoiled, x.shape(), x.dtype());
+            let mut poisoned = values(&x);
+            poisoned[4] = f64::NAN;
+            let poisoned = tensor(&poisoned, x.shape(), x.dtype());
             let [clean, got] =
-                [x, spoiled].map(|x| layer.apply(&x, &case.options(&states)).unwrap().outputs);
+                [x, poisoned].map(|x| layer.apply(&x, &case.options(&states)).unwrap().outputs);
             let mut want = values(&clean);
             want[10..20].fill(f64::NAN);
             assert_close(&got, &want, 0.0);
@@ -71,7 +71,7 @@ fn huge_arguments_saturate_exactly() {
 }
 
 #[test]
-fn the_slope_at_a_kink_is_zero() {
+fn the_derivative_at_a_kink_is_zero() {
     let kinks = [
         (Activation::Relu, [0.0, -0.0]),
         (Activation::HardSigmoid, [3.0, -3.0]),
