@@ -94,7 +94,7 @@ impl BandTile {
         };
         let shared = if band_is_left { other } else { g };
         let shared = FactorView::new(shared, |_, u| PanelIndex { line: u, column: x });
-        let window = (skew == 1).then(|| 0..other.lines as isize);
+        let window = (skew == 1).then_some(0..other.lines as isize);
         PanelTerms { own, shared, steps: g.lines, window, slide_lines: -1, slide_steps: -skew }
     }
 
