@@ -25,7 +25,7 @@ use crate::shard::{self, DirectProduct};
 /// use dioid_checkpoint::{DType, Semiring, Strategy, Tensor, matmul, plan};
 ///
 /// let log = Strategy::shard(100_000)?.min_size(100 * 100 * 100).wrap(&Semiring::LOG);
-/// let plans = |n| plan(&Tensor::stand_in([n, n], DType::F32)?, |a| matmul(&a, &a, &log));
+/// let plans = |n: usize| plan(&Tensor::stand_in([n, n], DType::F32)?, |a| matmul(&a, &a, &log));
 /// assert!(plans(100)?.is_empty());
 /// let product = &plans(101)?[0];
 /// assert!(product.pieces > 1 && product.peak_bytes <= 100_000 + 65_536);

@@ -22,7 +22,7 @@ pub enum Route {
 /// let w = Tensor::from_vec(vec![0.0f32, 0.0, 1.0, 0.0], [1, 4])?;
 /// let sum = Layer::keras(cell, &w, &w.zeros_like(), Some(&(1.0 - &w)?.squeeze(0)?))?;
 /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3, 1])?;
-/// let outputs = |options| sum.apply(&x, &options)?.outputs.to_vec::<f32>();
+/// let outputs = |options: LayerOptions| sum.apply(&x, &options)?.outputs.to_vec::<f32>();
 ///
 /// assert_eq!(outputs(LayerOptions::new())?, [6.0]);
 /// let all = || LayerOptions::new().return_sequences(true);

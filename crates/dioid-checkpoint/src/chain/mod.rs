@@ -11,7 +11,7 @@ use dioid_tensor::{DType, Result, Tensor, bail};
 use self::rebase::Rebase;
 use crate::schedule::Schedule;
 
-/// From this many terms a product is worth keeping what its gradient needs, in place of its state alone.
+/// From this many terms, it pays to keep a product's residuals and not to recompute them from its state.
 const LARGE: usize = 1 << 16;
 
 /// A chain of up to this many matrices has the bits of a loop of products. Its states stay within about a

@@ -8,8 +8,8 @@
 //! state ⊗ x = ((state - shift) ⊗ x) + shift
 //! ```
 //!
-//! So each step moves its rows' best entries to about 0, and the shifts are summed separately, in f64. They are
-//! whole numbers, so scores that add up without rounding still do, and their ties stay ties.
+//! So each step brings its rows' best entries to about 0, and the shifts are summed separately, in f64.
+//! They are whole numbers, so scores that add up without rounding still do, and their ties stay ties.
 
 #[cfg(feature = "cuda")]
 mod cuda;
@@ -25,11 +25,11 @@ const MOST_CANCELLATION: f64 = 16.0;
 /// A larger shift shows a step, such as a masked one, whose product has rounded away the state's last bits.
 const LARGEST_SHIFT: f32 = 512.0;
 
-/// Takes an f32 state `[.., n]`. Gives it less each row's shift, and as f64 `[.., 1]` the shifts, and 1 where
-/// they are too large.
+/// Takes an f32 state `[.., n]`, and subtracts a shift from each row. It also gives the shifts as f64
+/// `[.., 1]`, and as many *alarms*, which are 1 where a shift is too large.
 ///
-/// Two more inputs are another state and a bool, which if true puts that one in its place. A `select` before
-/// this operation would make each of a schedule's loops hold one state more.
+/// It may take two more inputs: another state, and a bool that says to use that one. A `select` before
+/// this operation would do the same, but would make each of a schedule's loops hold one state more.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rebase {
     /// Max-plus, and sampling.
@@ -61,8 +61,8 @@ impl Rebase {
     /// The last state with the sum of the shifts added back, in f64. Entries that are not finite take no
     /// part, so no gradient passes through them.
     ///
-    /// It is `None` if an entry lost its digits to the shifts: one that stayed near 0 while the best of its row grew,
-    /// as it may where not every state leads to every other. It is also `None` if a shift was too large.
+    /// It is `None` if a shift was too large, or if an entry lost its digits to the shifts. That happens
+    /// to one that stays near 0 while the best of its row grows, where not every state leads to every other.
     pub fn restore(
         self,
         state: &Tensor,

@@ -44,8 +44,8 @@ use crate::fused::plan::{GateStage, RnnPlan, padded};
 /// packed block (`KC`) of those products.
 const CHUNK: usize = 256;
 
-/// `pack` packs some rows of the transpose of the kernel that is the input with an index. The inputs of
-/// `cx` are the forward pass's, its residual, and the cotangents of its outputs.
+/// The inputs of `cx` are the forward pass's, its residual, and the cotangents of its outputs.
+/// `pack(input, rows)` packs some rows of the transposed kernel that is input number `input`.
 pub fn run<T: Real + FloatElement<Wide = T>>(
     plan: &RnnPlan,
     wanted: &[bool],

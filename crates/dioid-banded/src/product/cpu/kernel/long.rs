@@ -1,7 +1,7 @@
 //! Long sums, in blocks that use each load of the own panel twice.
 //!
 //! Those loads straddle cache lines, and at one for each term they would halve the speed. But the
-//! sums one vector further along need the same loads, some [lines and steps](Terms::slide_lines) away.
+//! sums one vector further along need the same loads, some [lines and steps](PanelTerms::slide_lines) away.
 //! So a block has two halves, each one vector wide, that pass over the own panel together.
 
 use std::ops::Range;
