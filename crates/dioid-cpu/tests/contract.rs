@@ -3,9 +3,8 @@
 //! Operands are small whole numbers, so every order of summation is exact and ties are common.
 
 use dioid_cpu::contract::{
-    Accum, Algebra, Arithmetic, Contraction, Deferred, Epilogue, Kernel, MaxMin, MaxPlus, MaxTimes,
-    MinPlus, Order, Packed, Plain, Source, Sums, Transposed, Widened, Witnessed, gather_rows,
-    panel_width, suits_deferring,
+    Accum, Algebra, Arithmetic, Contraction, Epilogue, Kernel, MaxMin, MaxPlus, MaxTimes, MinPlus,
+    Order, Packed, Plain, Source, Sums, Transposed, Widened, Witnessed, gather_rows, panel_width,
 };
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
@@ -416,47 +415,6 @@ fn a_packed_operand_multiplies_any_rows_by_any_of_its_panels() {
         for size in rows.chain([[3, 0, 5], [1, 257, 130], [7, 1030, 20], [101, 520, 17]]) {
             check::<f32>(size, rng);
             check::<f64>(size, rng);
-        }
-    });
-}
-
-#[test]
-fn a_deferred_product_has_the_bits_of_a_plain_one() {
-    fn check<T: Real>(
-        [m, k, n]: [usize; 3],
-        [depth, cols]: [usize; 2],
-        steps: usize,
-        rng: &mut Rng,
-    ) {
-        let mut operand = |shape| Operand::<T>::new(shape, Padded, || rng.fraction());
-        let [lhs, rhs, row, weights] =
-            [[m, k], [k, n], [1, depth], [depth, cols]].map(&mut operand);
-        let [rhs, weights] = [rhs, weights].map(|source| Packed::new(&source).unwrap());
-        if !suits_deferring(&weights, &rhs) {
-            return assert_ne!(Level::current().name(), "avx512");
-        }
-        let plain = |lhs: &Operand<T>, rhs: &Packed<T>, [m, n]: [usize; 2]| {
-            let mut sums = vec![T::nan(); m * n];
-            rhs.multiply(lhs.matrix(), 0, MatMut::new(&mut sums, m, n), Accum::Replace);
-            sums
-        };
-        let mut sums = vec![T::nan(); m * n];
-        let mut deferred = Deferred::new(lhs.matrix(), &rhs, MatMut::new(&mut sums, m, n));
-        for _ in 0..steps {
-            let mut step = vec![T::nan(); cols];
-            deferred.beside(row.matrix().row(0), (&weights, 0), &mut step);
-            assert_eq!(step, plain(&row, &weights, [1, cols]));
-        }
-        deferred.finish();
-        assert_eq!(sums, plain(&lhs, &rhs, [m, n]), "{:?} after {steps}", [m, k, n]);
-    }
-    each_level(|| {
-        let rng = &mut Rng::new(10);
-        for size in [[0, 3, 128], [3, 9, 130], [4, 1, 128], [9, 20, 200], [16, 7, 256]] {
-            for (leading, steps) in [([9, 128], 0), ([9, 128], 1), ([2, 300], 2), ([30, 260], 20)] {
-                check::<f32>(size, leading, steps, rng);
-                check::<f64>(size, leading, steps, rng);
-            }
         }
     });
 }

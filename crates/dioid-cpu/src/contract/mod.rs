@@ -14,7 +14,6 @@
 mod across;
 mod algebra;
 mod blocks;
-mod deferred;
 mod dot;
 mod kernel;
 mod output;
@@ -30,7 +29,6 @@ pub use algebra::{
     Algebra, Arithmetic, IntegerMaxPlus, MaxMin, MaxPlus, MaxTimes, MinPlus, Selective,
 };
 pub use blocks::scratch_per_thread;
-pub use deferred::{Deferred, suits_deferring};
 pub use kernel::{Kernel, Pass, Plain, Witnessed};
 pub use output::{Epilogue, Rounded, Sums, Times};
 pub use pack::{DEPTH, Packed, Panels, for_rows, panel_width};
