@@ -23,10 +23,16 @@ pub trait Float: Pod + Default + Send + Sync {
     fn narrow_slice(from: &[Self::Wide], to: &mut [Self]);
 
     /// The same matrix, if this type is its own wide type.
-    fn as_wide(matrix: MatRef<'_, Self>) -> Option<MatRef<'_, Self::Wide>>;
+    #[inline(always)]
+    fn as_wide(_: MatRef<'_, Self>) -> Option<MatRef<'_, Self::Wide>> {
+        None
+    }
 
     /// The same matrix, if this type is its own wide type.
-    fn as_wide_mut(matrix: MatMut<'_, Self>) -> Result<MatMut<'_, Self::Wide>, MatMut<'_, Self>>;
+    #[inline(always)]
+    fn as_wide_mut(matrix: MatMut<'_, Self>) -> Result<MatMut<'_, Self::Wide>, MatMut<'_, Self>> {
+        Err(matrix)
+    }
 
     /// The same slice, if this type is its own wide type.
     #[inline(always)]
@@ -87,7 +93,7 @@ mod sixteen {
     use half::slice::HalfFloatSliceExt;
     use half::{bf16, f16};
 
-    use super::{Float, MatMut, MatRef};
+    use super::Float;
     use crate::dispatch;
     use crate::simd::Level;
 
@@ -112,18 +118,6 @@ mod sixteen {
 
                 fn narrow_slice(from: &[f32], to: &mut [Self]) {
                     $narrow_slice(to, from)
-                }
-
-                #[inline(always)]
-                fn as_wide(_: MatRef<'_, Self>) -> Option<MatRef<'_, f32>> {
-                    None
-                }
-
-                #[inline(always)]
-                fn as_wide_mut(
-                    matrix: MatMut<'_, Self>,
-                ) -> Result<MatMut<'_, f32>, MatMut<'_, Self>> {
-                    Err(matrix)
                 }
             }
         };

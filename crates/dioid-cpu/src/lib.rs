@@ -8,6 +8,7 @@
 pub mod contract;
 #[doc(hidden)]
 pub mod float;
+mod instances;
 #[doc(hidden)]
 pub mod logspace;
 #[doc(hidden)]
@@ -28,3 +29,5 @@ pub mod scatter;
 pub mod simd;
 #[doc(hidden)]
 pub mod transpose;
+#[doc(hidden)]
+pub mod tuning;

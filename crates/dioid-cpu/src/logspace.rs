@@ -105,6 +105,7 @@ impl<T: Real> Source<T> for Exponentials<'_, T> {
         self.scores.order()
     }
 
+    #[inline(never)]
     fn read(&self, level: Level, line: usize, start: usize, mut to: MatMut<'_, T>) {
         let by_rows = self.order() == Order::Rows;
         let lines = self.scores.in_place().map(|scores| if by_rows { scores } else { scores.t() });
@@ -124,7 +125,7 @@ impl<T: Real> Source<T> for Exponentials<'_, T> {
     }
 }
 
-/// Works in place if there is no `from`.
+/// Writes the exponentials of `from` to `to`, or of `to` itself if there is no `from`.
 fn exponentials<T: Real, const PER_ROW: bool, const FACTORS: bool>(
     level: Level,
     from: Option<MatRef<'_, T>>,

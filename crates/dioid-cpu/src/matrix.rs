@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 /// A shared matrix with any strides.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct MatRef<'a, T> {
     /// Element `(0, 0)`. Element `(i, j)` is readable for `'a` for all `i < rows` and `j < cols`.
     ptr: *const T,
@@ -16,14 +16,6 @@ pub struct MatRef<'a, T> {
     end: usize,
     borrow: PhantomData<&'a [T]>,
 }
-
-impl<T> Clone for MatRef<'_, T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for MatRef<'_, T> {}
 
 // SAFETY: a `MatRef` stands for shared references to its elements.
 unsafe impl<T: Sync> Send for MatRef<'_, T> {}
@@ -40,10 +32,10 @@ impl<'a, T: Copy> MatRef<'a, T> {
         let [rows, cols] = shape;
         let mut ptr = data.as_ptr();
         if rows > 0 && cols > 0 {
-            let down = (rows as i128 - 1) * strides[0] as i128;
-            let across = (cols as i128 - 1) * strides[1] as i128;
-            let low = (offset as i128 + down.min(0)).saturating_add(across.min(0));
-            let high = (offset as i128 + down.max(0)).saturating_add(across.max(0));
+            let by_rows = (rows as i128 - 1) * strides[0] as i128;
+            let by_cols = (cols as i128 - 1) * strides[1] as i128;
+            let low = (offset as i128 + by_rows.min(0)).saturating_add(by_cols.min(0));
+            let high = (offset as i128 + by_rows.max(0)).saturating_add(by_cols.max(0));
             assert!(low >= 0 && high < data.len() as i128, "a matrix exceeds its buffer");
             ptr = ptr.wrapping_add(offset);
         }
@@ -115,10 +107,19 @@ impl<'a, T: Copy> MatRef<'a, T> {
         Self { rows: cols, cols: rows, row_stride: col_stride, col_stride: row_stride, ..self }
     }
 
+    /// Whether an address at or after some element is still inside the borrowed slice.
     #[inline(always)]
-    fn address(&self, row: usize, col: usize) -> *const T {
-        let down = (row as isize).wrapping_mul(self.row_stride);
-        self.ptr.wrapping_offset(down).wrapping_offset((col as isize).wrapping_mul(self.col_stride))
+    pub(crate) fn buffer_holds(&self, address: *const T) -> bool {
+        address.addr() < self.end
+    }
+
+    /// The address of an element, which need not exist.
+    #[inline(always)]
+    pub(crate) fn address(&self, row: usize, col: usize) -> *const T {
+        let by_rows = (row as isize).wrapping_mul(self.row_stride);
+        self.ptr
+            .wrapping_offset(by_rows)
+            .wrapping_offset((col as isize).wrapping_mul(self.col_stride))
     }
 
     /// A block.
@@ -275,6 +276,13 @@ impl<'a, T: Copy> MatMut<'a, T> {
         unsafe {
             std::slice::from_raw_parts_mut(self.ptr.wrapping_add(row * self.stride), self.cols)
         }
+    }
+
+    /// The first element and the step between rows, if the matrix has at least this size.
+    #[inline(always)]
+    pub(crate) fn raw(&mut self, rows: usize, cols: usize) -> (*mut T, usize) {
+        assert!(rows <= self.rows && cols <= self.cols);
+        (self.ptr, self.stride)
     }
 
     /// One row, read as a matrix of its own: an item of a batch.

@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::matrix::{MatMut, MatRef};
 use crate::parallel::is_confined;
+use crate::tuning::{KEPT_BUFFERS, KEPT_BYTES, LINE_BYTES, UNCLEARED_BYTES};
 
 /// An allocation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,11 +50,10 @@ fn prefer_huge_pages<T>(values: &mut Vec<T>) {
     let _ = values;
 }
 
-/// Whether [`unspecified`] leaves this many bytes as they are. Fewer cost little to clear, and more
-/// come from the kernel, cleared for free.
+/// Whether [`unspecified`] leaves this many bytes as they are.
 pub fn skips_zeroing(bytes: usize) -> bool {
     cfg!(all(not(miri), any(target_arch = "x86_64", target_arch = "aarch64")))
-        && (16 << 10..32 << 20).contains(&bytes)
+        && UNCLEARED_BYTES.contains(&bytes)
 }
 
 /// `len` values for the caller to overwrite. They are zeros unless [`skips_zeroing`] says otherwise.
@@ -89,15 +89,8 @@ pub fn collected<T>(count: usize, items: impl Iterator<Item = T>) -> Result<Vec<
     Ok(all)
 }
 
-/// The alignment of scratch: one cache line, and the widest vector.
-const LINE: usize = 64;
-
-/// What one thread keeps between calls. Fresh memory costs a page fault every 4 KiB, which for a
-/// product of a few hundred rows is a good part of the time.
-const KEPT_BYTES: usize = 8 << 20;
-const KEPT_BUFFERS: usize = 16;
-
 thread_local! {
+    /// The buffers that this thread keeps between calls, the oldest first.
     static KEPT: RefCell<Vec<Vec<u64>>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -118,19 +111,8 @@ impl<T: Pod> Scratch<T> {
         if len == 0 {
             return Ok(Self { words: Vec::new(), start: 0, len, element: PhantomData });
         }
-        let needed = len.saturating_mul(size_of::<T>()).div_ceil(8) + LINE / 8;
-        let kept = KEPT.try_with(|kept| {
-            let mut kept = (!is_confined()).then(|| kept.borrow_mut())?;
-            // The tightest fit leaves the large buffers for those who need them.
-            let fits = kept.iter().enumerate().filter(|(_, words)| words.len() >= needed);
-            let (best, _) = fits.min_by_key(|(_, words)| words.len())?;
-            Some(kept.remove(best))
-        });
-        let words = match kept {
-            Ok(Some(words)) => words,
-            _ => unspecified(needed)?,
-        };
-        let start = words.as_ptr().addr().wrapping_neg() % LINE / 8;
+        let words = take_words(len.saturating_mul(size_of::<T>()).div_ceil(8) + LINE_BYTES / 8)?;
+        let start = words.as_ptr().addr().wrapping_neg() % LINE_BYTES / 8;
         Ok(Self { words, start, len, element: PhantomData })
     }
 
@@ -177,18 +159,36 @@ impl<T: Pod> DerefMut for Scratch<T> {
 
 impl<T> Drop for Scratch<T> {
     fn drop(&mut self) {
-        if self.words.is_empty() || self.words.len() * 8 > KEPT_BYTES || is_confined() {
-            return;
+        if !self.words.is_empty() {
+            keep_words(std::mem::take(&mut self.words));
         }
-        // While the thread exits its store may be gone, and the buffer is simply freed.
-        let _ = KEPT.try_with(|kept| {
-            let mut kept = kept.borrow_mut();
-            kept.push(std::mem::take(&mut self.words));
-            while kept.len() > KEPT_BUFFERS
-                || kept.iter().map(Vec::len).sum::<usize>() * 8 > KEPT_BYTES
-            {
-                kept.remove(0);
-            }
-        });
     }
+}
+
+/// A buffer of at least `needed` words, from the thread's store if it has one.
+fn take_words(needed: usize) -> Result<Vec<u64>> {
+    let kept = KEPT.try_with(|kept| {
+        let mut kept = (!is_confined()).then(|| kept.borrow_mut())?;
+        // The tightest fit leaves the large buffers for those who need them.
+        let fits = kept.iter().enumerate().filter(|(_, words)| words.len() >= needed);
+        let (best, _) = fits.min_by_key(|(_, words)| words.len())?;
+        Some(kept.remove(best))
+    });
+    kept.ok().flatten().map_or_else(|| unspecified(needed), Ok)
+}
+
+/// Puts a buffer in the thread's store, and frees the oldest ones if there are then too many.
+fn keep_words(words: Vec<u64>) {
+    if words.len() * 8 > KEPT_BYTES || is_confined() {
+        return;
+    }
+    // While the thread exits its store may be gone, and the buffer is simply freed.
+    let _ = KEPT.try_with(|kept| {
+        let mut kept = kept.borrow_mut();
+        kept.push(words);
+        while kept.len() > KEPT_BUFFERS || kept.iter().map(Vec::len).sum::<usize>() * 8 > KEPT_BYTES
+        {
+            kept.remove(0);
+        }
+    });
 }

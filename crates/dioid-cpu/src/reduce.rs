@@ -1,11 +1,12 @@
 //! Reductions along the rows or down the columns of a matrix.
 
-use crate::contract::{Algebra, Order, Source};
+use crate::contract::{Algebra, MaxPlus, Order, Source};
 use crate::dispatch;
 use crate::matrix::{MatMut, MatRef};
 use crate::memory::{Result, Scratch};
 use crate::parallel::{Cut, ELEMENT_WORK, Threads};
-use crate::simd::{self, Isa, Lane, Level, Mask, Real, Vector, for_vectors};
+use crate::simd::{Isa, Lane, Level, Mask, Real, Vector, for_vectors};
+use crate::tuning::{CONTIGUOUS_BLOCK, FOLD_ROWS, SOURCE_PIECE, STRIDED_BLOCK};
 
 /// A reduction over vectors. Implementations mark each method `#[inline(always)]`.
 pub trait Reducer<T: Lane>: Sync {
@@ -45,7 +46,7 @@ impl<T: Real> Reducer<T> for Sum {
 pub struct Extreme<A>(pub A);
 
 /// The maximum, or NaN if any value is.
-pub const MAX: Extreme<crate::contract::MaxPlus> = Extreme(crate::contract::MaxPlus);
+pub const MAX: Extreme<MaxPlus> = Extreme(MaxPlus);
 
 impl<T: Real, A: Algebra<T>> Reducer<T> for Extreme<A> {
     #[inline(always)]
@@ -114,7 +115,8 @@ pub fn fold<T: Lane, S: Isa, R: Reducer<T>>(isa: S, reducer: &R, values: &[T]) -
 }
 
 /// `out[i]` = the reduction of row `i`.
-pub fn along<T: Lane, R: Reducer<T>>(
+#[inline(never)]
+fn fold_rows<T: Lane, R: Reducer<T>>(
     level: Level,
     reducer: &R,
     matrix: MatRef<'_, T>,
@@ -128,24 +130,22 @@ pub fn along<T: Lane, R: Reducer<T>>(
 }
 
 /// Takes each row of `matrix` into `states`, one state a column.
+#[inline(never)]
 pub fn down<T: Lane, R: Reducer<T>>(
     level: Level,
     reducer: &R,
     matrix: MatRef<'_, T>,
     states: &mut [T],
 ) {
-    /// Rows folded in a register between a load and a store of the states.
-    const ROWS: usize = 16;
-
     dispatch!(level, |isa| {
-        for start in (0..matrix.rows()).step_by(ROWS) {
+        for start in (0..matrix.rows()).step_by(FOLD_ROWS) {
             for_vectors::<T, _>(
                 isa,
                 states.len(),
                 #[inline(always)]
                 |at, n| {
                     let mut state = Vector::load(isa, &states[at..][..n]);
-                    for i in start..matrix.rows().min(start + ROWS) {
+                    for i in start..matrix.rows().min(start + FOLD_ROWS) {
                         state = reducer.fold(state, Vector::load(isa, &matrix.row(i)[at..][..n]));
                     }
                     state.store(&mut states[at..][..n]);
@@ -159,6 +159,7 @@ pub fn down<T: Lane, R: Reducer<T>>(
 ///
 /// A long axis is reduced in blocks, and the blocks' results in turn. That keeps the error of a sum
 /// small, and gives threads work whose bounds the sizes alone fix.
+#[inline(never)]
 pub fn axis<T: Lane, R: Reducer<T>>(
     reducer: &R,
     values: &[T],
@@ -166,7 +167,8 @@ pub fn axis<T: Lane, R: Reducer<T>>(
     out: &mut [T],
     threads: Threads,
 ) -> Result<()> {
-    let (level, block) = (Level::current(), if inner == 1 { 4096 } else { 128 });
+    let (level, block) =
+        (Level::current(), if inner == 1 { CONTIGUOUS_BLOCK } else { STRIDED_BLOCK });
     if len > block {
         let blocks = len.div_ceil(block);
         let mut partial = Scratch::matrix(outer * blocks, inner)?;
@@ -175,46 +177,32 @@ pub fn axis<T: Lane, R: Reducer<T>>(
             run.enumerate().try_for_each(|(slot, index)| {
                 let (item, start) = (index / blocks, index % blocks * block);
                 let rows = block.min(len - start);
-                axis(
-                    reducer,
-                    &values[(item * len + start) * inner..],
-                    [1, rows, inner],
-                    to.row(slot),
-                    threads,
-                )
+                let values = &values[(item * len + start) * inner..];
+                axis(reducer, values, [1, rows, inner], to.row(slot), threads)
             })
         })?;
         return axis(reducer, &partial, [outer, blocks, inner], out, threads);
     }
-    threads.rows(
-        outer,
-        len * inner * ELEMENT_WORK,
-        MatMut::new(out, outer, inner),
-        |run, mut out, threads| {
-            if let (1, Some(out)) = (inner, out.as_slice()) {
-                along(level, reducer, MatRef::new(values, outer, len).row_block(run), out);
-                return Ok(());
-            }
-            run.enumerate().try_for_each(|(slot, item)| {
-                let matrix = MatRef::new(&values[item * len * inner..], len, inner);
-                threads.runs(
-                    Cut::Cols,
-                    inner,
-                    256,
-                    len * ELEMENT_WORK,
-                    out.row(slot),
-                    |cols, states, _| {
-                        states.fill(reducer.identity());
-                        down(level, reducer, matrix.block(0..len, cols), states);
-                        Ok(())
-                    },
-                )
+    let (out, work) = (MatMut::new(out, outer, inner), len * ELEMENT_WORK);
+    threads.rows(outer, inner * work, out, |run, mut out, threads| {
+        if let (1, Some(out)) = (inner, out.as_slice()) {
+            fold_rows(level, reducer, MatRef::new(values, outer, len).row_block(run), out);
+            return Ok(());
+        }
+        run.enumerate().try_for_each(|(slot, item)| {
+            let matrix = MatRef::new(&values[item * len * inner..], len, inner);
+            // Threads get stretches of a row that are long enough for the prefetcher.
+            threads.runs(Cut::Cols, inner, 256, work, out.row(slot), |cols, states, _| {
+                states.fill(reducer.identity());
+                down(level, reducer, matrix.block(0..len, cols), states);
+                Ok(())
             })
-        },
-    )
+        })
+    })
 }
 
 /// `out[i]` = the reduction of row `first + i` of `source`, whatever its order.
+#[inline(never)]
 pub fn rows_of<T: Lane, R: Reducer<T>>(
     level: Level,
     reducer: &R,
@@ -222,14 +210,10 @@ pub fn rows_of<T: Lane, R: Reducer<T>>(
     first: usize,
     out: &mut [T],
 ) -> Result<()> {
-    /// The block that is read at a time from a source that is not in place.
-    const LINES: usize = 16;
-    const RUN: usize = 256;
-
     let (rows, cols, by_rows) = (out.len(), source.shape()[1], source.order() == Order::Rows);
     let in_place = source.in_place().map(|matrix| matrix.row_block(first..first + rows));
     if let Some(matrix) = in_place.filter(|matrix| by_rows && matrix.has_rows()) {
-        along(level, reducer, matrix, out);
+        fold_rows(level, reducer, matrix, out);
         return Ok(());
     }
     out.fill(reducer.identity());
@@ -237,7 +221,8 @@ pub fn rows_of<T: Lane, R: Reducer<T>>(
         down(level, reducer, columns, out);
         return Ok(());
     }
-    let (height, width) = if by_rows { (LINES, RUN) } else { (RUN, LINES) };
+    let (height, width) =
+        if by_rows { (FOLD_ROWS, SOURCE_PIECE) } else { (SOURCE_PIECE, FOLD_ROWS) };
     let mut buffer = Scratch::matrix(height.min(rows), width.min(cols) + 1)?;
     let (partial, buffer) = buffer.split_at_mut(height.min(rows));
     for (index, out) in out.chunks_mut(height).enumerate() {
@@ -246,7 +231,12 @@ pub fn rows_of<T: Lane, R: Reducer<T>>(
             let (height, width) = (out.len(), width.min(cols - col));
             if by_rows {
                 source.read(level, row, col, MatMut::new(buffer, height, width));
-                along(level, reducer, MatRef::new(buffer, height, width), &mut partial[..height]);
+                fold_rows(
+                    level,
+                    reducer,
+                    MatRef::new(buffer, height, width),
+                    &mut partial[..height],
+                );
                 down(level, reducer, MatRef::new(partial, 1, height), out);
             } else {
                 source.read(level, col, row, MatMut::new(buffer, width, height));
@@ -258,10 +248,11 @@ pub fn rows_of<T: Lane, R: Reducer<T>>(
 }
 
 /// Whether some value is NaN.
+#[inline(never)]
 pub fn has_nan<T: Real>(level: Level, values: &[T]) -> bool {
     dispatch!(level, |isa| {
         let mut found = Mask::<T, _>::none(isa);
-        simd::for_vectors::<T, _>(
+        for_vectors::<T, _>(
             isa,
             values.len(),
             #[inline(always)]

@@ -5,6 +5,7 @@ use crate::matrix::{MatMut, MatRef};
 use crate::simd::{Isa, Lane, Level, MAX_LANES, Vector};
 
 /// `to[j][i] = from[i][j]`. `from` has rows.
+#[inline(never)]
 pub fn transpose<T: Lane>(level: Level, from: MatRef<'_, T>, mut to: MatMut<'_, T>) {
     assert!(from.rows() == to.cols() && from.cols() == to.rows());
     if from.rows().min(from.cols()) <= 2 {

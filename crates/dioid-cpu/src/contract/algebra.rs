@@ -7,8 +7,8 @@ pub trait Algebra<T: Lane>: Sync {
     /// Whether `a ⊗ b = b ⊗ a`, which lets the driver transpose a product.
     const COMMUTES: bool = true;
 
-    /// Whether `mul_add` is one instruction. Any other needs spare registers, and so a shorter tile
-    /// where there are only 16.
+    /// Whether `mul_add` is one instruction. Such an algebra gets every shape of tile, while any other
+    /// gets a few, which leave registers to spare.
     const FUSED: bool = false;
 
     /// The sum of no terms.

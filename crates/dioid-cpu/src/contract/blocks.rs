@@ -1,30 +1,26 @@
-//! The routes of a product, and their loops over cache blocks. One thread runs each piece.
+//! The routes of a product, and its loops over cache blocks. One thread runs each region.
+//!
+//! ```text
+//! for NC columns:
+//!     for a band of rows:             all of them, unless unfinished sums must wait in scratch
+//!         for KC terms:               pack this block of rhs, which stays in L2
+//!             for MC rows:            copy this block of lhs, unless tiles can read it in place
+//!                 macrokernel, and after the last terms the epilogue
+//! ```
 
 use std::ops::Range;
 
-use super::kernel::{Kernel, Pass};
+use super::accumulate::Pass;
+use super::kernel::Kernel;
+use super::microkernel::Region;
 use super::output::Sums;
-use super::pack::{self, DEPTH, Packed, Panels};
+use super::pack::{self, Packed, Panels};
 use super::source::{Order, Source, Transposed, read_rows};
 use crate::matrix::{MatMut, MatRef};
 use crate::memory::{Result, Scratch};
 use crate::simd::{Lane, Level, MAX_LANES};
 use crate::transpose::transpose;
-
-/// Rows of the left operand that meet each panel while it is hot: whole tiles, and whole vectors
-/// when a column-major operand is transposed.
-const STRIP: usize = 48;
-/// Rows whose unfinished sums are held in scratch at once.
-const HELD_ROWS: usize = 12 * STRIP;
-/// An operand of at most this many bytes stays in L1 as it lies.
-const SMALL_BYTES: usize = 24 << 10;
-/// Up to this many rows, packing the right operand costs more than it saves.
-const THIN_ROWS: usize = 12;
-/// Rows of an unpacked right operand read side by side; the prefetcher follows this many streams.
-const THIN_DEPTH: usize = 16;
-/// Up to this many rows or columns, inner products beat tiles that would be mostly padding.
-const FEW_VECTORS: usize = 4;
-const DOT_DEPTH: usize = 2048;
+use crate::tuning::{self, DOT_BLOCK, FEW_VECTORS, KC, MC, l1_elements};
 
 /// A bound on the elements of `bytes` each that one thread packs for a product of size `[m, k, n]`, or
 /// for it and its two `gradients`.
@@ -34,31 +30,19 @@ pub fn scratch_per_thread(
     [m, k, n]: [usize; 3],
     gradients: bool,
 ) -> usize {
-    let panel = pack::panel_width::<u8>(level) / bytes;
-    let widest = block_bytes(level) / bytes / DEPTH;
+    let (panel, [dot_kc, dot_nc]) = (tuning::panel_width::<u8>(level) / bytes, DOT_BLOCK);
     let one = |[m, k, n]: [usize; 3]| {
-        let cols = if n <= FEW_VECTORS { m.max(n) } else { n };
-        let blocked =
-            k.min(DEPTH) * (cols.min(widest).next_multiple_of(panel) + m.min(STRIP) + MAX_LANES);
-        let dots =
-            if m.min(n) <= FEW_VECTORS { k.min(DOT_DEPTH) * (n.min(32) + m.min(STRIP)) } else { 0 };
-        blocked.max(dots)
+        // A product with few columns may run as its transpose.
+        let cols = if n <= FEW_VECTORS { m.max(n) } else { n }.min(tuning::nc(bytes));
+        let blocked = k.min(KC) * (cols.next_multiple_of(panel) + m.min(MC) + MAX_LANES);
+        let dots = k.min(dot_kc) * (n.min(dot_nc) + m.min(MC));
+        if m.min(n) <= FEW_VECTORS { blocked.max(dots) } else { blocked }
     };
-    [[m, k, n], [m, n, k], [k, m, n]][..if gradients { 3 } else { 1 }]
-        .iter()
-        .copied()
-        .map(one)
-        .max()
-        .unwrap_or(0)
+    let backward = if gradients { one([m, n, k]).max(one([k, m, n])) } else { 0 };
+    one([m, k, n]).max(backward)
 }
 
-/// Half of L2, which CPUs with 64-byte vectors have more of.
-#[inline]
-fn block_bytes(level: Level) -> usize {
-    if level.lanes::<u8>() == 64 { 512 << 10 } else { 256 << 10 }
-}
-
-/// Takes a finished block and its place in the piece.
+/// Takes a finished block and its place in the region.
 pub type Finish<'a, T> = dyn FnMut(usize, usize, Sums<'_, T>) + 'a;
 
 #[derive(Clone, Copy)]
@@ -68,7 +52,7 @@ pub enum Rhs<'a, T> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
+enum ProductRoute {
     /// The right operand is packed block by block, or was packed before.
     Blocked,
     /// The right operand fits in L1, and is read as it lies.
@@ -81,17 +65,18 @@ pub enum Route {
     Flipped,
 }
 
-pub struct Job<'a, T> {
+/// The operands of a product, and the route that their shapes and layouts have chosen.
+pub struct ProductJob<'a, T> {
     pub level: Level,
     pub kernel: &'a dyn Kernel<T>,
     lhs: &'a dyn Source<T>,
     rhs: Rhs<'a, T>,
     /// `[m, k, n]`.
     pub size: [usize; 3],
-    pub route: Route,
+    route: ProductRoute,
 }
 
-impl<'a, T: Lane> Job<'a, T> {
+impl<'a, T: Lane> ProductJob<'a, T> {
     #[inline]
     pub fn new(
         level: Level,
@@ -104,49 +89,46 @@ impl<'a, T: Lane> Job<'a, T> {
             Rhs::Packed(rhs) => (lhs.shape(), rhs.shape()),
         };
         assert_eq!(k, depth, "the inner sizes differ");
-        let mut job = Self { level, kernel, lhs, rhs, size: [m, k, n], route: Route::Blocked };
-        if let Rhs::Source(rhs) = rhs {
-            job.route = job.choose(rhs);
-        }
-        job
+        let job = Self { level, kernel, lhs, rhs, size: [m, k, n], route: ProductRoute::Blocked };
+        if let Rhs::Source(rhs) = rhs { Self { route: job.choose(rhs), ..job } } else { job }
     }
 
-    #[inline]
-    fn choose(&self, rhs: &dyn Source<T>) -> Route {
+    #[inline(never)]
+    fn choose(&self, rhs: &dyn Source<T>) -> ProductRoute {
         let ([m, k, n], lanes) = (self.size, self.level.lanes::<T>());
         let few = FEW_VECTORS.min(lanes / 2);
         let long = k >= 2 * lanes;
-        // What one block of a deep operand spans depends on its stride.
-        let stride = rhs.in_place().map_or(n, |rhs| rhs.strides()[0].unsigned_abs());
-        let span = if k <= DEPTH { n } else { n.max(stride) };
+        // The memory that one block of a deep operand spans depends on its stride.
+        let in_place = rhs.in_place().filter(MatRef::has_rows);
+        let stride = in_place.map_or(n, |rhs| rhs.strides()[0].unsigned_abs());
+        let span = k.min(KC).saturating_mul(if k <= KC { n } else { n.max(stride) }.max(lanes));
         if n <= few && long && (m <= few || self.lhs.order() == Order::Rows) {
-            Route::Dots
+            ProductRoute::Dots
         } else if n <= few && m >= 2 * lanes && self.kernel.commutes() {
-            Route::Flipped
+            ProductRoute::Flipped
         } else if m <= FEW_VECTORS && long && rhs.order() == Order::Cols {
-            Route::Dots
-        } else if !rhs.in_place().is_some_and(|rhs| rhs.has_rows()) {
-            Route::Blocked
-        } else if k.min(DEPTH).saturating_mul(span.max(lanes)) <= SMALL_BYTES / size_of::<T>() {
-            Route::Small
-        } else if m <= THIN_ROWS {
-            Route::Thin
+            ProductRoute::Dots
+        } else if in_place.is_none() {
+            ProductRoute::Blocked
+        } else if m <= tuning::THIN_ROWS && span > tuning::THIN_LEAST_BYTES / size_of::<T>() {
+            ProductRoute::Thin
+        } else if span <= l1_elements::<T>() {
+            ProductRoute::Small
         } else {
-            Route::Blocked
+            ProductRoute::Blocked
         }
     }
 
     #[inline]
     pub fn panel_width(&self) -> usize {
-        pack::panel_width::<T>(self.level)
+        tuning::panel_width::<T>(self.level)
     }
 
-    pub fn lhs_in_place(&self) -> bool {
-        self.direct_lhs().is_some()
-    }
-
-    pub fn is_prepacked(&self) -> bool {
-        matches!(self.rhs, Rhs::Packed(_))
+    /// What a task pays for an element of each operand.
+    pub fn operand_costs(&self) -> [u128; 2] {
+        let packs_rhs = self.route == ProductRoute::Blocked && matches!(self.rhs, Rhs::Source(_));
+        [self.direct_lhs().is_none(), packs_rhs]
+            .map(|packs| if packs { tuning::PACKING_COST } else { tuning::READING_COST })
     }
 
     /// The left operand, if tiles should read it as it lies. They can take any strides, but those
@@ -154,14 +136,15 @@ impl<'a, T: Lane> Job<'a, T> {
     #[inline]
     fn direct_lhs(&self) -> Option<MatRef<'a, T>> {
         let [m, k, n] = self.size;
-        let small = m.saturating_mul(k) <= SMALL_BYTES / size_of::<T>();
         self.lhs.in_place().filter(|lhs| {
-            lhs.has_rows()
-                || (self.route != Route::Dots && (small || (m <= 64 && n <= self.panel_width())))
+            let is_read_once = m <= tuning::STRIDED_ROWS && n <= self.panel_width();
+            let is_cheap = is_read_once || m.saturating_mul(k) <= l1_elements::<T>();
+            lhs.has_rows() || (is_cheap && self.route != ProductRoute::Dots)
         })
     }
 
-    /// The rows and the columns of the right operand that are worked on at once (`kc`, `nc`).
+    /// The rows and the columns of the right operand that are worked on at once: `kc` and `nc`. They
+    /// are evened out, so that no last block is tiny.
     #[inline]
     fn block(&self, k: usize, n: usize) -> (usize, usize) {
         let even = |len: usize, most: usize, step: usize| {
@@ -172,10 +155,10 @@ impl<'a, T: Lane> Job<'a, T> {
             }
         };
 
-        let (depth, width) = match self.route {
-            Route::Dots => (DOT_DEPTH, 32),
-            Route::Thin if self.size[2] > 4 * self.panel_width() => (THIN_DEPTH, 4096),
-            _ => (DEPTH, block_bytes(self.level) / size_of::<T>() / DEPTH),
+        let [depth, width] = match self.route {
+            ProductRoute::Dots => DOT_BLOCK,
+            ProductRoute::Thin if self.size[2] > 4 * self.panel_width() => tuning::THIN_BLOCK,
+            _ => [KC, tuning::nc(size_of::<T>())],
         };
         (even(k, depth, 16), even(n, width, self.panel_width()))
     }
@@ -185,12 +168,12 @@ impl<'a, T: Lane> Job<'a, T> {
     #[inline]
     pub fn run_at_once(&self, sums: MatMut<'_, T>) -> bool {
         let [m, k, n] = self.size;
-        if m > STRIP || k == 0 || k > DEPTH || k.saturating_mul(n) > SMALL_BYTES / size_of::<T>() {
+        if m > MC || k == 0 || k > KC || k.saturating_mul(n) > l1_elements::<T>() {
             return false;
         }
         let right = match self.rhs {
             Rhs::Packed(packed) => Some(packed.block(0..k, 0..n)),
-            Rhs::Source(source) if self.route == Route::Small => {
+            Rhs::Source(source) if self.route == ProductRoute::Small => {
                 source.in_place().and_then(|rhs| Panels::in_place(self.level, rhs))
             }
             Rhs::Source(_) => None,
@@ -200,35 +183,36 @@ impl<'a, T: Lane> Job<'a, T> {
         true
     }
 
-    /// Computes the block `rows` by `cols` of the product, over the terms `inner`.
+    /// Computes a region of the product, into `sums` if they are given and otherwise into scratch.
+    #[inline(never)]
     pub fn run(
         &self,
-        [rows, inner, cols]: [Range<usize>; 3],
+        Region { rows, terms, cols }: Region,
         mut sums: Option<Sums<'_, T>>,
         finish: &mut Finish<'_, T>,
     ) -> Result<()> {
-        if let (Route::Flipped, Rhs::Source(rhs)) = (self.route, self.rhs) {
-            return self.flipped(rhs, [rows, inner, cols], sums, finish);
+        if let (ProductRoute::Flipped, Rhs::Source(rhs)) = (self.route, self.rhs) {
+            return self.flipped(rhs, Region { rows, terms, cols }, sums, finish);
         }
-        let (m, k, n) = (rows.len(), inner.len(), cols.len());
+        let (m, k, n) = (rows.len(), terms.len(), cols.len());
         let (kc, nc) = self.block(k, n);
         let witnesses = self.kernel.has_witnesses();
-        // With one pass a strip is finished at once, and every strip can use the same scratch.
+        // With one pass `MC` rows are finished at once, and the next ones can use the same scratch.
         let one_pass = k <= kc;
-        let mc = if one_pass || sums.is_some() { m } else { HELD_ROWS };
-        let held_rows = if sums.is_some() { 0 } else { m.min(if one_pass { STRIP } else { mc }) };
+        let band = if one_pass || sums.is_some() { m } else { tuning::HELD_ROWS };
+        let held_rows = if sums.is_some() { 0 } else { m.min(if one_pass { MC } else { band }) };
         let mut held = Scratch::<T>::new(Sums::<T>::size(held_rows, nc, witnesses))?;
         let (lhs_in_place, mut lhs_buffer, mut rhs_buffer) = (self.direct_lhs(), None, None);
 
         for j in chunks(0..n, nc) {
             let from_cols = cols.start + j.start..cols.start + j.end;
-            for band in chunks(0..m, mc) {
+            for band in chunks(0..m, band) {
                 let mut held = Sums::carve(&mut held, held_rows, j.len(), witnesses);
-                for p in chunks(inner.clone(), kc) {
-                    let pass = Pass { start: p.start, first: p.start == inner.start };
+                for p in chunks(terms.clone(), kc) {
+                    let pass = Pass { start: p.start, first: p.start == terms.start };
                     let right =
                         self.right(p.clone(), from_cols.clone(), &mut rhs_buffer, [kc, nc])?;
-                    for i in chunks(band.clone(), STRIP) {
+                    for i in chunks(band.clone(), MC) {
                         let mut block = match &mut sums {
                             Some(sums) => sums.block(i.clone(), j.clone()),
                             None if one_pass => held.block(0..i.len(), 0..j.len()),
@@ -240,14 +224,28 @@ impl<'a, T: Lane> Job<'a, T> {
                         let left = match lhs_in_place {
                             Some(lhs) => lhs.block(from_rows, p.clone()),
                             None => {
-                                let buffer = ready(&mut lhs_buffer, m.min(STRIP) * kc)?;
+                                let buffer = ready(&mut lhs_buffer, m.min(MC) * kc)?;
                                 let to = MatMut::new(buffer, i.len(), p.len());
                                 read_rows(self.level, self.lhs, from_rows.start, p.start, to)?;
                                 MatRef::new(buffer, i.len(), p.len())
                             }
                         };
-                        self.multiply(left, right, block.reborrow(), pass);
-                        if p.end == inner.end {
+                        let (kernel, level, mut out) = (self.kernel, self.level, block.reborrow());
+                        match right {
+                            RhsBlock::Panels(panels) => {
+                                kernel.tiles(level, left, panels, out, pass)
+                            }
+                            RhsBlock::Columns(columns) => {
+                                kernel.dots(level, left, columns, out, pass)
+                            }
+                            RhsBlock::Empty => {
+                                out.values.fill(kernel.zero());
+                                out.witnesses
+                                    .iter_mut()
+                                    .for_each(|all| all.fill(T::from_index(-1)));
+                            }
+                        }
+                        if p.end == terms.end {
                             finish(i.start, j.start, block);
                         }
                     }
@@ -255,24 +253,6 @@ impl<'a, T: Lane> Job<'a, T> {
             }
         }
         Ok(())
-    }
-
-    #[inline]
-    fn multiply(
-        &self,
-        left: MatRef<'_, T>,
-        right: Right<'_, T>,
-        mut sums: Sums<'_, T>,
-        pass: Pass,
-    ) {
-        match right {
-            Right::Panels(panels) => self.kernel.tiles(self.level, left, panels, sums, pass),
-            Right::Columns(columns) => self.kernel.dots(self.level, left, columns, sums, pass),
-            Right::Empty => {
-                sums.values.fill(self.kernel.zero());
-                sums.witnesses.iter_mut().for_each(|witnesses| witnesses.fill(T::from_index(-1)));
-            }
-        }
     }
 
     /// A block of the right operand, in the form that the route's kernel takes.
@@ -283,45 +263,46 @@ impl<'a, T: Lane> Job<'a, T> {
         cols: Range<usize>,
         buffer: &'b mut Option<Scratch<T>>,
         [kc, nc]: [usize; 2],
-    ) -> Result<Right<'b, T>> {
+    ) -> Result<RhsBlock<'b, T>> {
         let source = match self.rhs {
-            _ if rows.is_empty() => return Ok(Right::Empty),
-            Rhs::Packed(packed) => return Ok(Right::Panels(packed.block(rows, cols))),
+            _ if rows.is_empty() => return Ok(RhsBlock::Empty),
+            Rhs::Packed(packed) => return Ok(RhsBlock::Panels(packed.block(rows, cols))),
             Rhs::Source(source) => source,
         };
         let in_place = source.in_place().map(|rhs| rhs.block(rows.clone(), cols.clone()));
-        if self.route == Route::Dots {
+        if self.route == ProductRoute::Dots {
             if let Some(columns) = in_place.map(MatRef::t).filter(MatRef::has_rows) {
-                return Ok(Right::Columns(columns));
+                return Ok(RhsBlock::Columns(columns));
             }
             let buffer = ready(buffer, kc * nc)?;
             let to = MatMut::new(buffer, cols.len(), rows.len());
             read_rows(self.level, &Transposed(source), cols.start, rows.start, to)?;
-            return Ok(Right::Columns(MatRef::new(buffer, cols.len(), rows.len())));
+            return Ok(RhsBlock::Columns(MatRef::new(buffer, cols.len(), rows.len())));
         }
-        if self.route != Route::Blocked
+        if self.route != ProductRoute::Blocked
             && let Some(panels) = in_place.and_then(|rhs| Panels::in_place(self.level, rhs))
         {
-            return Ok(Right::Panels(panels));
+            return Ok(RhsBlock::Panels(panels));
         }
         let buffer = ready(buffer, pack::packed_len::<T>(self.level, kc, nc))?;
-        pack::pack(self.level, source, rows, cols, buffer).map(Right::Panels)
+        pack::pack(self.level, source, rows, cols, buffer).map(RhsBlock::Panels)
     }
 
     /// Runs `rhsᵀ × lhsᵀ`, and transposes each finished block back.
+    #[inline(never)]
     fn flipped(
         &self,
         rhs: &dyn Source<T>,
-        [rows, inner, cols]: [Range<usize>; 3],
+        Region { rows, terms, cols }: Region,
         mut sums: Option<Sums<'_, T>>,
         finish: &mut Finish<'_, T>,
     ) -> Result<()> {
         let (left, right) = (Transposed(rhs), Transposed(self.lhs));
-        let job = Job::new(self.level, self.kernel, &left, Rhs::Source(&right));
+        let job = ProductJob::new(self.level, self.kernel, &left, Rhs::Source(&right));
         let witnesses = self.kernel.has_witnesses();
-        let widest = job.block(inner.len(), rows.len()).1;
+        let widest = job.block(terms.len(), rows.len()).1;
         let mut buffer = Scratch::new(Sums::<T>::size(widest, cols.len(), witnesses))?;
-        job.run([cols, inner, rows], None, &mut |j, i, flipped| {
+        job.run(Region { rows: cols, terms, cols: rows }, None, &mut |j, i, flipped| {
             let (height, width) = (flipped.values.cols(), flipped.values.rows());
             let mut block = match &mut sums {
                 Some(sums) => sums.block(i..i + height, j..j + width),
@@ -337,15 +318,16 @@ impl<'a, T: Lane> Job<'a, T> {
 }
 
 #[derive(Clone, Copy)]
-enum Right<'a, T> {
+enum RhsBlock<'a, T> {
     Panels(Panels<'a, T>),
     Columns(MatRef<'a, T>),
     Empty,
 }
 
 /// `range` in steps of `size`. An empty range is one empty step, so that an empty sum is written.
+/// Unlike [`pieces`](crate::parallel::pieces) it does not divide, which a short product would feel.
 #[inline(always)]
-fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     let step = move |start: usize| start..range.end.min(start + size);
     std::iter::successors(Some(step(range.start)), move |last| {
         (last.end < range.end).then(|| step(last.end))

@@ -1,79 +1,100 @@
-//! Products as inner products, for a matrix times a few vectors.
+//! Products as dot products, with vectors along the inner dimension.
+//!
+//! The driver takes this route for a matrix times a few vectors, and convolution for the gradient of
+//! its weight. Both have long sums, and operands that are contiguous along them.
 
+use super::accumulate::{Accumulate, Pass};
 use super::algebra::Algebra;
-use super::kernel::{Accumulate, Pass};
 use super::output::Sums;
+use crate::dispatch;
 use crate::matrix::MatRef;
-use crate::simd::{Isa, Lane, Mask, Vector, for_vectors};
+use crate::simd::{Isa, Lane, Level, Mask, Vector, for_vectors};
+use crate::tuning::DOT_GROUP;
 
-/// Inner products that run side by side, to share loads and hide latency.
-const GROUP: usize = 4;
-
+/// The dot kernel: `totals[i][j] = ⊕_p lhs[i][p] ⊗ rhs[j][p]`, over the first `len` terms.
+///
+/// Each total is summed lane by lane and then across the lanes, so its bits do not depend on the shape.
 #[inline(always)]
-pub fn dots<T: Lane, S: Isa, K: Accumulate<T>>(
+pub fn dot_tile<T: Lane, S: Isa, const R: usize, const C: usize>(
     isa: S,
-    kernel: &K,
-    lhs: MatRef<'_, T>,
-    columns: MatRef<'_, T>,
-    sums: &mut Sums<'_, T>,
-    pass: Pass,
-) {
-    let (m, n) = (lhs.rows(), columns.rows());
-    // Groups run along the larger operand, which is then read once.
-    let tall = m >= n;
-    let (many, few) = if tall { (m, n) } else { (n, m) };
-    for start in (0..many).step_by(GROUP) {
-        for other in 0..few {
-            // A short group repeats its last member.
-            let (mut places, mut pairs) = ([(0, 0); GROUP], [[lhs.row(0); 2]; GROUP]);
-            for g in 0..GROUP {
-                let member = (start + g).min(many - 1);
-                places[g] = if tall { (member, other) } else { (other, member) };
-                pairs[g] = [lhs.row(places[g].0), columns.row(places[g].1)];
-            }
-            let totals = group(isa, kernel.algebra(), pairs);
-            for g in 0..GROUP.min(many - start) {
-                keep(isa, kernel, sums, places[g], pairs[g], totals[g], pass);
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn group<T: Lane, S: Isa, A: Algebra<T>>(
-    isa: S,
-    algebra: &A,
-    mut pairs: [[&[T]; 2]; GROUP],
-) -> [T; GROUP] {
-    let len = pairs[0][0].len();
-    for [a, b] in &mut pairs {
-        (*a, *b) = (&a[..len], &b[..len]);
-    }
-    let mut sums = [Vector::splat(isa, algebra.zero()); GROUP];
+    algebra: &impl Algebra<T>,
+    lhs: [&[T]; R],
+    rhs: [&[T]; C],
+    len: usize,
+) -> [[T; C]; R] {
+    assert!(lhs.iter().chain(&rhs).all(|line| line.len() >= len));
+    let zero = Vector::splat(isa, algebra.zero());
+    let mut sums = [[zero; C]; R];
     for_vectors::<T, S>(
         isa,
         len,
         #[inline(always)]
         |at, n| {
-            for g in 0..GROUP {
-                let [a, b] = pairs[g];
-                let (a, b) = (Vector::load(isa, &a[at..][..n]), Vector::load(isa, &b[at..][..n]));
-                let sum = algebra.mul_add(sums[g], a, b);
-                let whole = n == Vector::<T, S>::LANES;
-                sums[g] = if whole { sum } else { Mask::first(isa, n).select(sum, sums[g]) };
+            let mut left = [zero; R];
+            for i in 0..R {
+                // SAFETY: `for_vectors` stays below `len`, and no line is shorter.
+                left[i] = Vector::load(isa, unsafe { lhs[i].get_unchecked(at..at + n) });
+            }
+            for j in 0..C {
+                // SAFETY: likewise.
+                let right = Vector::load(isa, unsafe { rhs[j].get_unchecked(at..at + n) });
+                for i in 0..R {
+                    let sum = algebra.mul_add(sums[i][j], left[i], right);
+                    let is_whole = n == Vector::<T, S>::LANES;
+                    sums[i][j] =
+                        if is_whole { sum } else { Mask::first(isa, n).select(sum, sums[i][j]) };
+                }
             }
         },
     );
-    let mut totals = [algebra.zero(); GROUP];
-    for g in 0..GROUP {
-        totals[g] = algebra.total(sums[g]);
+    let mut totals = [[algebra.zero(); C]; R];
+    for i in 0..R {
+        for j in 0..C {
+            totals[i][j] = algebra.total(sums[i][j]);
+        }
     }
     totals
 }
 
-/// Adds one inner product to its sum. A witness is looked up afterwards, and only if it is needed.
+/// `sums ⊕= lhs × columnsᵀ`. A group of lines of the larger operand meets each line of the smaller, so
+/// that the larger is read only once.
+#[inline(never)]
+pub(super) fn dots<T: Lane, K: Accumulate<T>>(
+    kernel: &K,
+    level: Level,
+    lhs: MatRef<'_, T>,
+    columns: MatRef<'_, T>,
+    mut sums: Sums<'_, T>,
+    pass: Pass,
+) {
+    let (algebra, k, is_tall) = (kernel.algebra(), lhs.cols(), lhs.rows() >= columns.rows());
+    let (many, few) = if is_tall { (lhs, columns) } else { (columns, lhs) };
+    dispatch!(level, |isa| for start in (0..many.rows()).step_by(DOT_GROUP) {
+        // A short group repeats its last line.
+        let mut group = [many.row(start); DOT_GROUP];
+        for g in 1..DOT_GROUP {
+            group[g] = many.row((start + g).min(many.rows() - 1));
+        }
+        for other in 0..few.rows() {
+            // If the operands commute, one shape serves both orders.
+            let (line, group_is_left) = (few.row(other), is_tall && !K::Algebra::COMMUTES);
+            let totals = if const { !K::Algebra::COMMUTES } && group_is_left {
+                dot_tile(isa, algebra, group, [line], k).map(|[total]| total)
+            } else {
+                dot_tile(isa, algebra, [line], group, k)[0]
+            };
+            for g in 0..DOT_GROUP.min(many.rows() - start) {
+                let place = if is_tall { (start + g, other) } else { (other, start + g) };
+                let factors = if group_is_left { [group[g], line] } else { [line, group[g]] };
+                add_total(isa, kernel, &mut sums, place, factors, totals[g], pass);
+            }
+        }
+    });
+}
+
+/// Adds the dot product of `a` and `b` to its sum. Its witness is looked up only if it wins.
 #[inline(always)]
-fn keep<T: Lane, S: Isa, K: Accumulate<T>>(
+fn add_total<T: Lane, S: Isa, K: Accumulate<T>>(
     isa: S,
     kernel: &K,
     sums: &mut Sums<'_, T>,
@@ -82,23 +103,20 @@ fn keep<T: Lane, S: Isa, K: Accumulate<T>>(
     total: T,
     pass: Pass,
 ) {
-    let (algebra, lanes) = (kernel.algebra(), Vector::<T, S>::LANES);
-    let slot = &mut sums.values.row(i)[j];
+    let (algebra, slot) = (kernel.algebra(), &mut sums.values.row(i)[j]);
     let before = Vector::splat(isa, if pass.first { algebra.zero() } else { *slot });
     let total = Vector::splat(isa, total);
     *slot = algebra.add(before, total).lanes()[0];
-    if K::WITNESSES
+    if const { K::WITNESSES }
         && let Some(witnesses) = &mut sums.witnesses
     {
         let witness = &mut witnesses.row(i)[j];
         if kernel.beats(total, before).any() {
-            for at in (0..a.len()).step_by(lanes) {
+            for at in (0..a.len()).step_by(Vector::<T, S>::LANES) {
                 let terms = algebra.mul(Vector::load(isa, &a[at..]), Vector::load(isa, &b[at..]));
                 // Some lane inside the row matches, and it comes before those past the end.
-                let equal = terms.eq(total).bits();
-                if equal != 0 {
-                    *witness =
-                        T::from_index((pass.start + at) as i64 + i64::from(equal.trailing_zeros()));
+                if let Some(lane) = terms.eq(total).lanes().next() {
+                    *witness = T::from_index((pass.start + at + lane) as i64);
                     break;
                 }
             }

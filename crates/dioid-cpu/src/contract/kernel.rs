@@ -1,24 +1,18 @@
-//! What the driver asks of an algebra, block by block.
+//! What the driver asks of an algebra, block by block. The trait has no generic method, so the driver
+//! is compiled once for all algebras.
 
-use super::across::{self, Bundle};
+use super::accumulate::{Accumulate, ByRuns, Pass, Plain, Witnessed};
 use super::algebra::{Algebra, Selective};
+use super::dot::dots;
+use super::lane_kernel::{Bundle, lane_kernel};
+use super::macrokernel::macrokernel;
 use super::output::Sums;
 use super::pack::Panels;
-use super::{dot, tile};
 use crate::dispatch;
 use crate::matrix::MatRef;
-use crate::simd::{Isa, Lane, Level, Mask, Vector, for_vectors};
+use crate::simd::{Isa, Lane, Level, Vector};
 
-/// Which part of the inner dimension a block is.
-#[derive(Clone, Copy, Debug)]
-pub struct Pass {
-    /// The index of the block's first term.
-    pub start: usize,
-    /// Whether the sums hold nothing yet, and must not be read.
-    pub first: bool,
-}
-
-/// Products of blocks that fit in cache. Kernels never allocate.
+/// Products of blocks that fit in cache, and that have terms. Kernels never allocate.
 pub trait Kernel<T>: Sync {
     /// The sum of no terms.
     fn zero(&self) -> T;
@@ -49,175 +43,83 @@ pub trait Kernel<T>: Sync {
         pass: Pass,
     );
 
-    /// `sums = lhs × rhs` in each lane. `sums` has one row for each element.
+    /// `sums = lhs × rhs` in each lane. `sums` has one row for each element, which is a whole vector.
     fn across(&self, level: Level, lhs: Bundle<'_, T>, rhs: Bundle<'_, T>, sums: Sums<'_, T>);
 
     /// `sums ⊕= later`, where `later` sums terms of higher index.
     fn merge(&self, level: Level, sums: Sums<'_, T>, later: Sums<'_, T>);
 }
 
-/// An algebra, and whether and how winners are tracked in it.
-pub trait Accumulate<T: Lane>: Sync {
-    type Algebra: Algebra<T>;
-    const WITNESSES: bool;
-    /// The terms that a tile sums between looks at the witnesses, unless it looks at each.
-    const RUN: Option<usize> = None;
-
-    fn algebra(&self) -> &Self::Algebra;
-
-    /// Where `term` takes the witness from `sum`.
-    fn beats<S: Isa>(&self, term: Vector<T, S>, sum: Vector<T, S>) -> Mask<T, S>;
-
-    /// Takes the term `a ⊗ b`, of this `index`, into a sum.
-    #[inline(always)]
-    fn take<S: Isa>(
-        &self,
-        sum: &mut Vector<T, S>,
-        witness: &mut Vector<T, S>,
-        a: Vector<T, S>,
-        b: Vector<T, S>,
-        index: Vector<T, S>,
-    ) {
-        if Self::WITNESSES {
-            let term = self.algebra().mul(a, b);
-            *witness = self.beats(term, *sum).select(index, *witness);
-            *sum = self.algebra().add(*sum, term);
-        } else {
-            *sum = self.algebra().mul_add(*sum, a, b);
-        }
-    }
-}
-
-/// The kernel that gives the sums of an algebra.
-#[derive(Clone, Copy, Debug)]
-pub struct Plain<A>(pub A);
-
-impl<T: Lane, A: Algebra<T>> Accumulate<T> for Plain<A> {
-    type Algebra = A;
-    const WITNESSES: bool = false;
-
-    #[inline(always)]
-    fn algebra(&self) -> &A {
-        &self.0
-    }
-
-    #[inline(always)]
-    fn beats<S: Isa>(&self, term: Vector<T, S>, _: Vector<T, S>) -> Mask<T, S> {
-        Mask::none(term.isa())
-    }
-}
-
-/// The kernel that also gives the lowest index of each sum's best term.
-///
-/// Indices ride in lanes of `T`, so with a 4-byte `T` the inner size must be below 2³¹.
-#[derive(Clone, Copy, Debug)]
-pub struct Witnessed<A>(pub A);
-
-impl<T: Lane, A: Selective<T>> Accumulate<T> for Witnessed<A> {
-    type Algebra = A;
-    const WITNESSES: bool = true;
-
-    #[inline(always)]
-    fn algebra(&self) -> &A {
-        &self.0
-    }
-
-    #[inline(always)]
-    fn beats<S: Isa>(&self, term: Vector<T, S>, sum: Vector<T, S>) -> Mask<T, S> {
-        self.0.beats(term, sum)
-    }
-}
-
-/// The kernels that are written on vectors.
-pub trait Vectorised {}
-
-impl<A> Vectorised for Plain<A> {}
-impl<A> Vectorised for Witnessed<A> {}
-
-impl<T: Lane, K: Accumulate<T> + Vectorised> Kernel<T> for K {
-    fn zero(&self) -> T {
-        self.algebra().zero()
-    }
-
-    fn has_witnesses(&self) -> bool {
-        K::WITNESSES
-    }
-
-    fn commutes(&self) -> bool {
-        K::Algebra::COMMUTES
-    }
-
-    fn tiles(
-        &self,
-        level: Level,
-        lhs: MatRef<'_, T>,
-        rhs: Panels<'_, T>,
-        mut sums: Sums<'_, T>,
-        pass: Pass,
-    ) {
-        dispatch!(level, |isa| tile::tiles(isa, self, lhs, rhs, &mut sums, pass));
-    }
-
-    fn dots(
-        &self,
-        level: Level,
-        lhs: MatRef<'_, T>,
-        columns: MatRef<'_, T>,
-        mut sums: Sums<'_, T>,
-        pass: Pass,
-    ) {
-        dispatch!(level, |isa| dot::dots(isa, self, lhs, columns, &mut sums, pass));
-    }
-
-    fn across(&self, level: Level, lhs: Bundle<'_, T>, rhs: Bundle<'_, T>, mut sums: Sums<'_, T>) {
-        dispatch!(level, |isa| across::across(isa, self, lhs, rhs, &mut sums));
-    }
-
-    fn merge(&self, level: Level, mut sums: Sums<'_, T>, mut later: Sums<'_, T>) {
-        dispatch!(level, |isa| {
-            for i in 0..sums.values.rows() {
-                for_vectors::<T, _>(
-                    isa,
-                    sums.values.cols(),
-                    #[inline(always)]
-                    |at, n| {
-                        let value = Vector::load(isa, &later.values.row(i)[at..][..n]);
-                        let witness = match &mut later.witnesses {
-                            Some(witnesses) => Vector::load(isa, &witnesses.row(i)[at..][..n]),
-                            None => value,
-                        };
-                        deposit(self, &mut sums, i, at..at + n, value, witness, false);
-                    },
-                );
+/// Implements [`Kernel`] for `$kernel`, with `$by_terms` for the routes that have no tiles.
+macro_rules! vector_kernel {
+    ($kernel:ident<A: $($bound:path),+>, |$this:ident| $by_terms:expr) => {
+        impl<T: Lane, A: $($bound +)+> Kernel<T> for $kernel<A> {
+            fn zero(&self) -> T {
+                self.0.zero()
             }
-        });
-    }
+
+            fn has_witnesses(&self) -> bool {
+                <Self as Accumulate<T>>::WITNESSES
+            }
+
+            fn commutes(&self) -> bool {
+                A::COMMUTES
+            }
+
+            #[inline(never)]
+            fn tiles(
+                &self,
+                level: Level,
+                lhs: MatRef<'_, T>,
+                rhs: Panels<'_, T>,
+                mut sums: Sums<'_, T>,
+                pass: Pass,
+            ) {
+                dispatch!(level, |isa| macrokernel(isa, self, lhs, rhs, sums.reborrow(), pass));
+            }
+
+            fn dots(
+                &$this,
+                level: Level,
+                lhs: MatRef<'_, T>,
+                columns: MatRef<'_, T>,
+                sums: Sums<'_, T>,
+                pass: Pass,
+            ) {
+                dots($by_terms, level, lhs, columns, sums, pass);
+            }
+
+            fn across(&$this, level: Level, lhs: Bundle<'_, T>, rhs: Bundle<'_, T>, sums: Sums<'_, T>) {
+                lane_kernel($by_terms, level, lhs, rhs, sums);
+            }
+
+            fn merge(&$this, level: Level, sums: Sums<'_, T>, later: Sums<'_, T>) {
+                merge($by_terms, level, sums, later);
+            }
+        }
+    };
 }
 
-/// Adds a vector of partial sums, of later terms, to part of a row.
-#[inline(always)]
-pub(super) fn deposit<T: Lane, S: Isa, K: Accumulate<T>>(
+vector_kernel!(Plain<A: Algebra<T>>, |self| self);
+vector_kernel!(Witnessed<A: Selective<T>>, |self| self);
+// An exact witness is also a valid start for the search of a run.
+vector_kernel!(ByRuns<A: Selective<T>, Copy>, |self| &Witnessed(self.0));
+
+#[inline(never)]
+fn merge<T: Lane, K: Accumulate<T>>(
     kernel: &K,
-    sums: &mut Sums<'_, T>,
-    row: usize,
-    cols: std::ops::Range<usize>,
-    mut value: Vector<T, S>,
-    mut witness: Vector<T, S>,
-    first: bool,
+    level: Level,
+    mut sums: Sums<'_, T>,
+    mut later: Sums<'_, T>,
 ) {
-    let (isa, values) = (value.isa(), &mut sums.values.row(row)[cols.clone()]);
-    if K::WITNESSES
-        && let Some(witnesses) = &mut sums.witnesses
-    {
-        let witnesses = &mut witnesses.row(row)[cols];
-        if !first {
-            let better = kernel.beats(value, Vector::load(isa, values));
-            witness = better.select(witness, Vector::load(isa, witnesses));
+    dispatch!(level, |isa| for i in 0..sums.values.rows() {
+        let ((values, winners), (later, later_winners)) = (sums.row(i), later.row(i));
+        for at in (0..values.len()).step_by(isa.lanes::<T>()) {
+            // Without witnesses, their rows are empty.
+            let place = at.min(winners.len());
+            let (sum, witness) =
+                (Vector::load(isa, &later[at..]), Vector::load(isa, &later_winners[place..]));
+            kernel.deposit(&mut values[at..], &mut winners[place..], sum, witness, false);
         }
-        witness.store(witnesses);
-    }
-    if !first {
-        value = kernel.algebra().add(Vector::load(isa, values), value);
-    }
-    value.store(values);
+    });
 }

@@ -17,8 +17,9 @@ pub struct Sums<'a, T> {
 }
 
 impl<'a, T: Lane> Sums<'a, T> {
+    /// Sums without witnesses.
     #[inline]
-    pub(super) fn new(values: MatMut<'a, T>) -> Self {
+    pub fn new(values: MatMut<'a, T>) -> Self {
         Self { values, witnesses: None }
     }
 
@@ -28,6 +29,7 @@ impl<'a, T: Lane> Sums<'a, T> {
         rows * cols * (1 + usize::from(witnesses))
     }
 
+    /// Dense sums at the start of `buffer`, with their witnesses behind them.
     #[inline]
     pub(super) fn carve(buffer: &'a mut [T], rows: usize, cols: usize, witnesses: bool) -> Self {
         let (values, rest) = buffer.split_at_mut(rows * cols);
@@ -41,9 +43,58 @@ impl<'a, T: Lane> Sums<'a, T> {
         Sums { values: self.values.block(rows, cols), witnesses }
     }
 
+    /// One row of values, and its witnesses, which are empty if there are none.
+    #[inline(always)]
+    pub(super) fn row(&mut self, row: usize) -> (&mut [T], &mut [T]) {
+        (self.values.row(row), self.witnesses.as_mut().map_or(&mut [], |all| all.row(row)))
+    }
+
+    /// Checks that the sums have at least this size, and `witnesses` if so asked, and drops their bounds.
+    #[inline(always)]
+    pub(super) fn raw(&mut self, rows: usize, cols: usize, witnesses: bool) -> RawSums<T> {
+        let values = self.values.raw(rows, cols);
+        let all = witnesses.then(|| self.witnesses.as_mut().expect("the kernel keeps witnesses"));
+        RawSums { values, witnesses: all.map_or(values, |all| all.raw(rows, cols)) }
+    }
+
     #[inline(always)]
     pub(super) fn reborrow(&mut self) -> Sums<'_, T> {
         self.block(0..self.values.rows(), 0..self.values.cols())
+    }
+}
+
+/// [`Sums`] without their bounds, for the microkernel.
+#[derive(Clone, Copy)]
+pub(super) struct RawSums<T> {
+    /// The start of the values, and the step between their rows.
+    values: (*mut T, usize),
+    /// The same of the witnesses, if they were asked for.
+    witnesses: (*mut T, usize),
+}
+
+impl<T> RawSums<T> {
+    /// The sums that start at an element, which need not exist.
+    #[inline(always)]
+    pub fn at(mut self, row: usize, col: usize) -> Self {
+        self.values.0 = self.values.0.wrapping_add(row * self.values.1 + col);
+        self.witnesses.0 = self.witnesses.0.wrapping_add(row * self.witnesses.1 + col);
+        self
+    }
+
+    #[inline(always)]
+    pub fn prefetch(self) {
+        simd::prefetch(self.values.0);
+    }
+
+    /// The first `len` values, and their `witnesses` if so asked.
+    ///
+    /// # Safety
+    /// [`Sums::raw`] checked all of that, and nothing else refers to it for `'a`.
+    #[inline(always)]
+    pub unsafe fn slices<'a>(self, len: usize, witnesses: bool) -> (&'a mut [T], &'a mut [T]) {
+        // SAFETY: the caller's promise.
+        let slice = |start| unsafe { std::slice::from_raw_parts_mut(start, len) };
+        (slice(self.values.0), if witnesses { slice(self.witnesses.0) } else { &mut [] })
     }
 }
 
@@ -69,6 +120,7 @@ impl<F: Float> Split for Rounded<'_, F> {
 }
 
 impl<F: Float> Epilogue<F::Wide> for Rounded<'_, F> {
+    #[inline(never)]
     fn finish(&mut self, row: usize, col: usize, mut block: Sums<'_, F::Wide>) {
         let mut out = self.0.block(row..row + block.values.rows(), col..col + block.values.cols());
         match (block.values.as_slice(), out.as_slice()) {
@@ -89,6 +141,7 @@ impl<T: Real> Split for Times<'_, T> {
 }
 
 impl<T: Real> Epilogue<T> for Times<'_, T> {
+    #[inline(never)]
     fn finish(&mut self, row: usize, col: usize, mut block: Sums<'_, T>) {
         let factors = self.0.block(row..row + block.values.rows(), col..col + block.values.cols());
         dispatch!(Level::current(), |isa| simd::update_rows(
@@ -98,5 +151,24 @@ impl<T: Real> Epilogue<T> for Times<'_, T> {
             #[inline(always)]
             |sum: Vector<T, _>, [factor]| sum * factor,
         ));
+    }
+}
+
+/// Values that go with each row and each column of a product, for an [`Epilogue`] to hold.
+#[derive(Clone, Copy)]
+pub struct Margins<'a, T> {
+    /// One value a row.
+    pub rows: &'a [T],
+    /// One value a column.
+    pub cols: &'a [T],
+}
+
+impl<T: Sync> Split for Margins<'_, T> {
+    fn split(self, cut: Cut) -> (Self, Self) {
+        let Self { rows, cols } = self;
+        match cut {
+            Cut::Rows(at) => (Self { rows: &rows[..at], cols }, Self { rows: &rows[at..], cols }),
+            Cut::Cols(at) => (Self { rows, cols: &cols[..at] }, Self { rows, cols: &cols[at..] }),
+        }
     }
 }

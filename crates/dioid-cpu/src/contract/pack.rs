@@ -1,55 +1,16 @@
 //! The right operand, laid out in panels.
+//!
+//! A panel is `NR` columns wide, and its rows lie one behind the other, so the microkernel reads it as
+//! a single stream.
 
 use std::ops::Range;
 
 use super::source::{Order, Source, read_rows};
 use crate::matrix::{MatMut, MatRef};
 use crate::memory::{Result, Scratch};
-use crate::parallel::{Cut, ELEMENT_WORK, Threads};
-use crate::simd::{Isa, Lane, Level, prefetch};
-
-/// The rows of a packed block (`kc`). A tile then runs long enough to hide loading and storing its
-/// sums, and no sum has more than this many roundings in a row.
-pub const DEPTH: usize = 256;
-
-/// The columns of a panel (`nr`): with the tile's rows, three quarters of the registers.
-#[inline]
-pub fn panel_width<T>(level: Level) -> usize {
-    level.lanes::<T>() * level.registers() / 8
-}
-
-/// [`panel_width`], as a constant.
-#[inline(always)]
-pub fn panel_width_of<T, S: Isa>(isa: S) -> usize {
-    isa.lanes::<T>() * S::REGISTERS / 8
-}
-
-/// Calls `f` with each index, row of `from` and row of `to`.
-///
-/// Packing spends its time on rows as short as a panel's, so those get a copy of `f` that knows their
-/// length, and ask for the part of their line that a later panel takes.
-#[inline(always)]
-pub fn for_rows<T: Lane, S: Isa>(
-    isa: S,
-    from: MatRef<'_, T>,
-    to: &mut MatMut<'_, T>,
-    mut f: impl FnMut(usize, &[T], &mut [T]),
-) {
-    const AHEAD_BYTES: usize = 256;
-
-    assert!(from.has_rows() && from.rows() == to.rows() && from.cols() == to.cols());
-    let width = panel_width_of::<T, S>(isa);
-    if to.cols() == width {
-        for i in 0..to.rows() {
-            prefetch(from.row(i).as_ptr().wrapping_byte_add(AHEAD_BYTES));
-            f(i, &from.row(i)[..width], &mut to.row(i)[..width]);
-        }
-    } else {
-        for i in 0..to.rows() {
-            f(i, from.row(i), to.row(i));
-        }
-    }
-}
+use crate::parallel::{ELEMENT_WORK, Threads};
+use crate::simd::{Isa, Lane, Level};
+use crate::tuning::{PACK_ROWS, panel_width, panel_width_of};
 
 /// A block of the right operand as tiles read it. Row `p` of panel `q` starts at
 /// `ptr + q * panel_stride + p * row_stride`, and can be read to the end of its last vector.
@@ -118,16 +79,31 @@ impl<'a, T: Lane> Panels<'a, T> {
     #[inline(always)]
     pub(super) fn row(&self, panel: usize, row: usize) -> &'a [T] {
         assert!(row < self.first.rows() && panel * self.width < self.cols);
-        let ((start, stride), len) =
-            (self.panel(panel), self.width.min(self.cols - panel * self.width));
+        let len = self.width.min(self.cols - panel * self.width);
         // SAFETY: the row and the panel exist, and the constructors proved their columns readable.
-        unsafe { std::slice::from_raw_parts(start.offset(row as isize * stride), len) }
+        unsafe { std::slice::from_raw_parts(self.address(panel, row), len) }
     }
 
-    /// The start of a panel, and the step between its rows.
+    /// The start of a row of a panel, neither of which need exist.
     #[inline(always)]
-    pub(super) fn panel(&self, index: usize) -> (*const T, isize) {
-        (self.first.as_ptr().wrapping_add(index * self.panel_stride), self.first.strides()[0])
+    pub(super) fn address(&self, panel: usize, row: usize) -> *const T {
+        self.first.address(row, 0).wrapping_add(panel * self.panel_stride)
+    }
+
+    #[inline(always)]
+    pub(super) fn row_stride(&self) -> isize {
+        self.first.strides()[0]
+    }
+
+    #[inline(always)]
+    pub(super) fn panel_stride(&self) -> usize {
+        self.panel_stride
+    }
+
+    /// Whether a later address is still in the buffer that the panels are a part of.
+    #[inline(always)]
+    pub(super) fn buffer_holds(&self, address: *const T) -> bool {
+        self.first.buffer_holds(address)
     }
 }
 
@@ -138,6 +114,7 @@ pub(super) fn packed_len<T>(level: Level, rows: usize, cols: usize) -> usize {
 }
 
 /// Packs a block of `source` into `buffer`.
+#[inline(never)]
 pub(super) fn pack<'a, T: Lane>(
     level: Level,
     source: &dyn Source<T>,
@@ -146,8 +123,7 @@ pub(super) fn pack<'a, T: Lane>(
     buffer: &'a mut [T],
 ) -> Result<Panels<'a, T>> {
     let (depth, width) = (rows.len(), panel_width::<T>(level));
-    // Going down one panel of a wide row-major operand would defeat the prefetcher.
-    let strip = if source.order() == Order::Rows && cols.len() > width { 16 } else { depth };
+    let strip = if source.order() == Order::Rows && cols.len() > width { PACK_ROWS } else { depth };
     let (ragged, padded) = (cols.len() % width, cols.len().next_multiple_of(level.lanes::<T>()));
     if padded > cols.len() {
         // These lanes are discarded, but stale subnormals in them would be slow.
@@ -174,6 +150,7 @@ pub struct Packed<T> {
 
 impl<T: Lane> Packed<T> {
     /// Packs all of `source`.
+    #[inline(never)]
     pub fn new(source: &dyn Source<T>) -> Result<Self> {
         let (level, [k, n]) = (Level::current(), source.shape());
         let width = panel_width::<T>(level);
@@ -181,18 +158,10 @@ impl<T: Lane> Packed<T> {
         if k > 0 && n > 0 {
             let panels = buffer.mat_mut(n.div_ceil(width), k * width);
             let work = k * width * ELEMENT_WORK;
-            Threads::ALL.runs(
-                Cut::Rows,
-                panels.rows(),
-                1,
-                work,
-                panels,
-                |run, mut panels, _| {
-                    let to = panels.as_slice().expect("whole rows of a dense matrix");
-                    pack(level, source, 0..k, run.start * width..n.min(run.end * width), to)
-                        .map(drop)
-                },
-            )?;
+            Threads::ALL.rows(panels.rows(), work, panels, |run, mut panels, _| {
+                let to = panels.as_slice().expect("whole rows of a dense matrix");
+                pack(level, source, 0..k, run.start * width..n.min(run.end * width), to).map(drop)
+            })?;
         }
         Ok(Self { buffer, shape: [k, n], level })
     }

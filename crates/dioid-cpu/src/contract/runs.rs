@@ -3,48 +3,20 @@
 //! Tracking the winner at every term nearly halves a tile's speed. So tiles note only which run of
 //! terms holds it, and the epilogue searches that run, once for each result.
 
-use super::algebra::{Algebra, Selective};
-use super::kernel::{Accumulate, Vectorised};
+use super::algebra::Algebra;
 use super::output::{Epilogue, Sums};
 use crate::dispatch;
-use crate::matrix::MatRef;
-use crate::parallel::{Cut, Split};
-use crate::simd::{Isa, Lane, Level, MAX_LANES, Mask, Vector};
+use crate::matrix::{MatMut, MatRef};
+use crate::parallel::{Cut, Split, pieces};
+use crate::simd::{Isa, Lane, Level, MAX_LANES, Vector};
+use crate::tuning::{LEAST_FOR_RUNS, RUN_TERMS as RUN, search_bytes};
 
-/// The terms of a run: noting it costs a tile about as much as searching it costs the epilogue.
-const RUN: usize = 32;
-
-/// The columns that all rows of a block search before the next ones.
-const CACHED_BYTES: usize = 128 << 10;
-
-/// Whether a product of size `[m, k, n]` gains by runs. Its right operand must be transposed first.
-pub fn suits_runs([m, k, n]: [usize; 3]) -> bool {
-    m >= 32 && k >= 256 && n >= 8
+/// Whether a product of size `[m, k, n]` gains by runs.
+pub fn suits_runs(size: [usize; 3]) -> bool {
+    size.into_iter().zip(LEAST_FOR_RUNS).all(|(len, least)| len >= least)
 }
 
-/// The kernel whose witnesses lie less than a run before the winners. [`Search`] completes them.
-#[derive(Clone, Copy, Debug)]
-pub struct ByRuns<A>(pub A);
-
-impl<A> Vectorised for ByRuns<A> {}
-
-impl<T: Lane, A: Selective<T>> Accumulate<T> for ByRuns<A> {
-    type Algebra = A;
-    const WITNESSES: bool = true;
-    const RUN: Option<usize> = Some(RUN);
-
-    #[inline(always)]
-    fn algebra(&self) -> &A {
-        &self.0
-    }
-
-    #[inline(always)]
-    fn beats<S: Isa>(&self, term: Vector<T, S>, sum: Vector<T, S>) -> Mask<T, S> {
-        self.0.beats(term, sum)
-    }
-}
-
-/// The epilogue that moves each witness of [`ByRuns`] on to its winner, and then runs another.
+/// The epilogue that moves each witness of [`ByRuns`](super::ByRuns) on to its winner, and then runs another.
 pub struct Search<'a, T, A, E> {
     /// The product's algebra.
     pub algebra: A,
@@ -77,22 +49,28 @@ impl<T: Lane, A: Algebra<T> + Copy + Send, E: Epilogue<T>> Epilogue<T> for Searc
         if let Some(witnesses) = &mut block.witnesses {
             let rows = self.rows.row_block(row..row + values.rows());
             let columns = self.columns.row_block(col..col + values.cols());
-            let k = rows.cols();
-            let width = (CACHED_BYTES / size_of::<T>() / k).max(MAX_LANES);
-            dispatch!(Level::current(), |isa| {
-                for start in (0..values.cols()).step_by(width) {
-                    let cols = start..values.cols().min(start + width);
-                    let columns = columns.row_block(cols.clone());
-                    for i in 0..values.rows() {
-                        let (sums, witnesses) =
-                            (&values.row(i)[cols.clone()], &mut witnesses.row(i)[cols.clone()]);
-                        search(isa, &self.algebra, rows.row(i), columns, sums, witnesses);
-                    }
-                }
-            });
+            search_block(&self.algebra, rows, columns, values, witnesses);
         }
         self.then.finish(row, col, block);
     }
+}
+
+#[inline(never)]
+fn search_block<T: Lane>(
+    algebra: &impl Algebra<T>,
+    rows: MatRef<'_, T>,
+    columns: MatRef<'_, T>,
+    values: MatRef<'_, T>,
+    witnesses: &mut MatMut<'_, T>,
+) {
+    let width = (search_bytes() / size_of::<T>() / rows.cols()).max(MAX_LANES);
+    dispatch!(Level::current(), |isa| for cols in pieces(0..values.cols(), width) {
+        let columns = columns.row_block(cols.clone());
+        for i in 0..values.rows() {
+            let witnesses = &mut witnesses.row(i)[cols.clone()];
+            search(isa, algebra, rows.row(i), columns, &values.row(i)[cols.clone()], witnesses);
+        }
+    });
 }
 
 /// Moves each witness of one row on to the first term of its run that equals its sum.

@@ -3,13 +3,15 @@
 //! Its loops are plain, so the compiler vectorises them when the algebra is simple, and they stay
 //! small when it is not. The algebra never sees padding.
 
-use super::across::Bundle;
-use super::kernel::{Kernel, Pass};
+use super::accumulate::Pass;
+use super::kernel::Kernel;
+use super::lane_kernel::Bundle;
 use super::output::Sums;
 use super::pack::Panels;
 use crate::dispatch;
 use crate::matrix::MatRef;
 use crate::simd::{Lane, Level, MAX_LANES};
+use crate::tuning::{UNROLL, panel_width_of};
 
 /// A semiring on single numbers. Its ⊗ need not commute.
 pub trait ScalarAlgebra<T>: Sync {
@@ -26,62 +28,52 @@ pub trait ScalarAlgebra<T>: Sync {
 /// The kernel of a [`ScalarAlgebra`].
 pub struct Scalar<A>(pub A);
 
-/// Terms that a sum takes between being loaded and being stored.
-const TERMS: usize = 4;
-
-impl<A> Scalar<A> {
-    /// Adds `N` terms to each of `sums`. As arguments, the slices are known not to overlap.
-    #[inline(always)]
-    fn take<T: Lane, const N: usize>(&self, sums: &mut [T], left: [T; N], mut right: [&[T]; N])
-    where
-        A: ScalarAlgebra<T>,
-    {
-        for row in &mut right {
-            *row = &row[..sums.len()];
-        }
-        for j in 0..sums.len() {
-            let mut sum = sums[j];
-            for t in 0..N {
-                sum = self.0.add(sum, self.0.mul(left[t], right[t][j]));
-            }
-            sums[j] = sum;
-        }
+/// Adds `N` terms to each of `sums`. As arguments, the slices are known not to overlap.
+#[inline(always)]
+fn take<T: Lane, const N: usize>(
+    algebra: &impl ScalarAlgebra<T>,
+    sums: &mut [T],
+    left: [T; N],
+    mut right: [&[T]; N],
+) {
+    for row in &mut right {
+        *row = &row[..sums.len()];
     }
-
-    /// Adds `a[j] ⊗ b[j]` to each of `sums`, as far as all three reach.
-    #[inline(always)]
-    fn take_pairs<T: Lane>(&self, sums: &mut [T], a: &[T], b: &[T])
-    where
-        A: ScalarAlgebra<T>,
-    {
-        for ((sum, &a), &b) in sums.iter_mut().zip(a).zip(b) {
-            *sum = self.0.add(*sum, self.0.mul(a, b));
+    for j in 0..sums.len() {
+        let mut sum = sums[j];
+        for t in 0..N {
+            sum = algebra.add(sum, algebra.mul(left[t], right[t][j]));
         }
+        sums[j] = sum;
     }
+}
 
-    /// One row of sums against one panel.
-    #[inline(always)]
-    fn row<T: Lane>(
-        &self,
-        sums: &mut [T],
-        lhs: MatRef<'_, T>,
-        i: usize,
-        rhs: Panels<'_, T>,
-        panel: usize,
-    ) where
-        A: ScalarAlgebra<T>,
-    {
-        let (k, len) = (lhs.cols(), sums.len());
-        for p in (0..k - k % TERMS).step_by(TERMS) {
-            let (mut left, mut right) = ([T::default(); TERMS], [&[][..]; TERMS]);
-            for t in 0..TERMS {
-                (left[t], right[t]) = (lhs.get(i, p + t), &rhs.row(panel, p + t)[..len]);
-            }
-            self.take(sums, left, right);
+/// Adds `a[j] ⊗ b[j]` to each of `sums`, as far as all three reach.
+#[inline(always)]
+fn take_pairs<T: Lane>(algebra: &impl ScalarAlgebra<T>, sums: &mut [T], a: &[T], b: &[T]) {
+    for ((sum, &a), &b) in sums.iter_mut().zip(a).zip(b) {
+        *sum = algebra.add(*sum, algebra.mul(a, b));
+    }
+}
+
+/// Adds the product of row `i` and one panel to `sums`.
+#[inline(always)]
+fn take_row<T: Lane>(
+    algebra: &impl ScalarAlgebra<T>,
+    sums: &mut [T],
+    (lhs, i): (MatRef<'_, T>, usize),
+    (rhs, panel): (Panels<'_, T>, usize),
+) {
+    let (k, len) = (lhs.cols(), sums.len());
+    for p in (0..k - k % UNROLL).step_by(UNROLL) {
+        let (mut left, mut right) = ([T::default(); UNROLL], [&[][..]; UNROLL]);
+        for t in 0..UNROLL {
+            (left[t], right[t]) = (lhs.get(i, p + t), &rhs.row(panel, p + t)[..len]);
         }
-        for p in k - k % TERMS..k {
-            self.take(sums, [lhs.get(i, p)], [rhs.row(panel, p)]);
-        }
+        take(algebra, sums, left, right);
+    }
+    for p in k - k % UNROLL..k {
+        take(algebra, sums, [lhs.get(i, p)], [rhs.row(panel, p)]);
     }
 }
 
@@ -110,7 +102,7 @@ impl<T: Lane, A: ScalarAlgebra<T>> Kernel<T> for Scalar<A> {
             sums.values.fill(self.0.zero());
         }
         dispatch!(level, |isa| {
-            let width = super::pack::panel_width_of::<T, _>(isa);
+            let width = panel_width_of::<T, _>(isa);
             for (panel, j) in (0..rhs.shape()[1]).step_by(width).enumerate() {
                 for i in 0..lhs.rows() {
                     // A whole panel's row has a length that the compiler knows, and stays in registers.
@@ -118,10 +110,10 @@ impl<T: Lane, A: ScalarAlgebra<T>> Kernel<T> for Scalar<A> {
                         (&mut sums.values.row(i)[j..], [T::default(); 4 * MAX_LANES]);
                     if row.len() >= width {
                         held[..width].copy_from_slice(&row[..width]);
-                        self.row(&mut held[..width], lhs, i, rhs, panel);
+                        take_row(&self.0, &mut held[..width], (lhs, i), (rhs, panel));
                         row[..width].copy_from_slice(&held[..width]);
                     } else {
-                        self.row(row, lhs, i, rhs, panel);
+                        take_row(&self.0, row, (lhs, i), (rhs, panel));
                     }
                 }
             }
@@ -140,14 +132,12 @@ impl<T: Lane, A: ScalarAlgebra<T>> Kernel<T> for Scalar<A> {
             for i in 0..lhs.rows() {
                 for (j, sum) in sums.values.row(i).iter_mut().enumerate() {
                     let mut partial = [self.0.zero(); MAX_LANES];
-                    let ((a, a_rest), (b, b_rest)) = (
-                        lhs.row(i).as_chunks::<MAX_LANES>(),
-                        columns.row(j).as_chunks::<MAX_LANES>(),
-                    );
+                    let (a, a_rest) = lhs.row(i).as_chunks::<MAX_LANES>();
+                    let (b, b_rest) = columns.row(j).as_chunks::<MAX_LANES>();
                     for (a, b) in a.iter().zip(b) {
-                        self.take_pairs(&mut partial, a, b);
+                        take_pairs(&self.0, &mut partial, a, b);
                     }
-                    self.take_pairs(&mut partial, a_rest, b_rest);
+                    take_pairs(&self.0, &mut partial, a_rest, b_rest);
                     let before = if pass.first { self.0.zero() } else { *sum };
                     *sum = partial.into_iter().fold(before, |sum, part| self.0.add(sum, part));
                 }
@@ -156,13 +146,13 @@ impl<T: Lane, A: ScalarAlgebra<T>> Kernel<T> for Scalar<A> {
     }
 
     fn across(&self, level: Level, lhs: Bundle<'_, T>, rhs: Bundle<'_, T>, mut sums: Sums<'_, T>) {
-        let ([m, k], [_, n], lanes) = (lhs.shape(), rhs.shape(), level.lanes::<T>());
+        let ([m, k], [_, n], lanes) = (lhs.shape, rhs.shape, level.lanes::<T>());
         sums.values.fill(self.0.zero());
         dispatch!(level, |_isa| {
             for at in 0..m * n {
                 let (i, j, sums) = (at / n, at % n, sums.values.row(at));
                 for p in 0..k {
-                    self.take_pairs(sums, lhs.element(i, p, lanes), rhs.element(p, j, lanes));
+                    take_pairs(&self.0, sums, lhs.element(i, p, lanes), rhs.element(p, j, lanes));
                 }
             }
         });

@@ -1,11 +1,11 @@
 //! Operands, as the driver reads them.
 
-use super::pack::for_rows;
 use crate::float::Float;
 use crate::matrix::{MatMut, MatRef};
 use crate::memory::{Result, Scratch};
 use crate::parallel::{ELEMENT_WORK, Threads};
-use crate::simd::{Lane, Level, MAX_LANES, Vector};
+use crate::simd::{Isa, Lane, Level, MAX_LANES, prefetch};
+use crate::tuning::{PACK_AHEAD_BYTES, SOURCE_PIECE, panel_width_of};
 use crate::{dispatch, simd, transpose::transpose};
 
 /// Which lines of a matrix are cheap to read.
@@ -39,11 +39,11 @@ impl<T: Copy> MatRef<'_, T> {
     #[inline]
     pub fn order(&self) -> Order {
         // A broadcast axis is as far from contiguous as any.
-        let [down, across] = self.strides().map(|stride| stride.unsigned_abs().wrapping_sub(1));
+        let [row_gap, col_gap] = self.strides().map(|stride| stride.unsigned_abs().wrapping_sub(1));
         match (self.rows(), self.cols()) {
             (1, _) => Order::Rows,
             (_, 1) => Order::Cols,
-            _ if across <= down => Order::Rows,
+            _ if col_gap <= row_gap => Order::Rows,
             _ => Order::Cols,
         }
     }
@@ -77,6 +77,45 @@ impl<T: Lane> Source<T> for MatRef<'_, T> {
     }
 }
 
+/// Calls `f` with each index, row of `from` and row of `to`.
+///
+/// Packing spends its time on rows as short as a panel's, so those get a copy of `f` that knows their
+/// length.
+#[inline(always)]
+pub fn for_rows<T: Lane, S: Isa>(
+    isa: S,
+    from: MatRef<'_, T>,
+    to: &mut MatMut<'_, T>,
+    mut f: impl FnMut(usize, &[T], &mut [T]),
+) {
+    assert!(from.has_rows() && from.rows() == to.rows() && from.cols() == to.cols());
+    let width = panel_width_of::<T, S>(isa);
+    if to.cols() == width {
+        for i in 0..to.rows() {
+            prefetch(from.row(i).as_ptr().wrapping_byte_add(PACK_AHEAD_BYTES));
+            f(i, &from.row(i)[..width], &mut to.row(i)[..width]);
+        }
+    } else {
+        for i in 0..to.rows() {
+            f(i, from.row(i), to.row(i));
+        }
+    }
+}
+
+/// Fills `to` from the start of `from`. The rows of a panel are a few vectors long, which is too short to
+/// be worth a call to `memcpy` for each.
+#[inline(always)]
+pub(super) fn copy_row<T: Lane, S: Isa>(isa: S, from: &[T], to: &mut [T]) {
+    simd::map(
+        isa,
+        [from],
+        to,
+        #[inline(always)]
+        |[value]| value,
+    );
+}
+
+#[inline(never)]
 fn copy<T: Lane>(level: Level, from: MatRef<'_, T>, mut to: MatMut<'_, T>) {
     if !from.has_rows() {
         for i in 0..to.rows() {
@@ -84,19 +123,12 @@ fn copy<T: Lane>(level: Level, from: MatRef<'_, T>, mut to: MatMut<'_, T>) {
         }
         return;
     }
-    // The rows of a panel are a few vectors long: too short to be worth a call to `memcpy` each.
     dispatch!(level, |isa| for_rows(
         isa,
         from,
         &mut to,
         #[inline(always)]
-        |_, from, to| simd::map(
-            isa,
-            [from],
-            to,
-            #[inline(always)]
-            |[value]: [Vector<T, _>; 1]| value,
-        ),
+        |_, from, to| copy_row(isa, from, to),
     ));
 }
 
@@ -120,6 +152,7 @@ impl<F: Float> Source<F::Wide> for Widened<'_, F> {
         F::as_wide(self.0)
     }
 
+    #[inline(never)]
     fn read(&self, level: Level, line: usize, start: usize, mut to: MatMut<'_, F::Wide>) {
         let from = self.0.lines(line, start, &to);
         if let Some(wide) = F::as_wide(from) {
@@ -164,6 +197,7 @@ impl<T: Lane> Source<T> for Transposed<'_, T> {
 }
 
 /// Fills `to` with the block of `source` at `(row, col)`, whatever the source's order.
+#[inline(never)]
 pub fn read_rows<T: Lane>(
     level: Level,
     source: &dyn Source<T>,
@@ -171,9 +205,6 @@ pub fn read_rows<T: Lane>(
     col: usize,
     mut to: MatMut<'_, T>,
 ) -> Result<()> {
-    /// Columns are read in pieces this long, which stay in L1 until they are transposed.
-    const PIECE: usize = 256;
-
     let (rows, cols) = (to.rows(), to.cols());
     if source.order() == Order::Rows {
         source.read(level, row, col, to);
@@ -184,10 +215,10 @@ pub fn read_rows<T: Lane>(
     } else if let Some(columns) = source.in_place().map(MatRef::t).filter(MatRef::has_rows) {
         transpose(level, columns.block(col..col + cols, row..row + rows), to);
     } else {
-        let mut buffer = Scratch::matrix(cols.min(MAX_LANES), rows.min(PIECE))?;
+        let mut buffer = Scratch::matrix(cols.min(MAX_LANES), rows.min(SOURCE_PIECE))?;
         for j in (0..cols).step_by(MAX_LANES) {
-            for i in (0..rows).step_by(PIECE) {
-                let (width, height) = (MAX_LANES.min(cols - j), PIECE.min(rows - i));
+            for i in (0..rows).step_by(SOURCE_PIECE) {
+                let (width, height) = (MAX_LANES.min(cols - j), SOURCE_PIECE.min(rows - i));
                 source.read(level, col + j, row + i, buffer.mat_mut(width, height));
                 transpose(level, buffer.mat(width, height), to.block(i..i + height, j..j + width));
             }
@@ -197,6 +228,7 @@ pub fn read_rows<T: Lane>(
 }
 
 /// Lends `source` as a matrix that has rows: in place if it can, and otherwise copied into `store`.
+#[inline(never)]
 pub fn gather_rows<'a, T: Lane>(
     source: &'a dyn Source<T>,
     store: &'a mut Option<Scratch<T>>,

@@ -1,15 +1,21 @@
-//! Many elementwise functions as straight-line code that runs in L1.
+//! An interpreter for straight-line elementwise code, whose temporaries stay in L1.
+//!
+//! ```text
+//! for each block of columns:
+//!     for each step, which is a row:
+//!         for each instruction:
+//!             result[block] = function(arguments[block])
+//! ```
 
-use super::{Function, Rounding};
+use super::function::Function;
+use super::rounding::Rounding;
 use crate::dispatch;
 use crate::memory::{Result, Scratch};
-use crate::simd::{self, Isa, Level, Real};
+use crate::simd::{self, Level, Real};
+use crate::tuning::POINTWISE_BLOCK;
 
 /// The most places that [`Code`] may name.
 pub const MAX_PLACES: usize = 64;
-
-/// The elements that go through all instructions together. Every register then stays in L1.
-const BLOCK: usize = 256;
 
 /// Where an instruction reads or writes a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +96,7 @@ impl Code {
     ///
     /// # Panics
     /// If a slice is missing or has the wrong length.
+    #[inline(never)]
     pub fn run<T: Real>(
         &self,
         level: Level,
@@ -99,7 +106,7 @@ impl Code {
     ) -> Result<()> {
         let Rows { steps, width, reverse } = rows;
         let Some(all) = steps.checked_mul(width).filter(|&all| all > 0) else { return Ok(()) };
-        let block = width.min(BLOCK).next_multiple_of(simd::MAX_LANES);
+        let block = width.min(POINTWISE_BLOCK).next_multiple_of(simd::MAX_LANES);
         let registers = self.places.iter().filter(|place| matches!(place, Place::Register(_)));
         let mut registers = Scratch::<T>::matrix(registers.count(), block)?;
         let mut free = registers.chunks_exact_mut(block);
@@ -134,44 +141,72 @@ impl Code {
                 },
             };
         }
-        // SAFETY: the lengths were just checked against `rows`, and a register holds a block.
-        // An output's two places are a row apart, and come from one pointer.
-        dispatch!(level, |isa| unsafe { self.sweep(isa, rows, &cursors) });
+        // SAFETY: the lengths were just checked against `rows`, and a register holds a block. An output's
+        // two places are a row apart, and come from one pointer. `push` keeps each result apart from its
+        // arguments, and `index` keeps every index below the number of cursors.
+        unsafe { interpret(level, &self.instructions, rows, POINTWISE_BLOCK, &cursors) };
         Ok(())
     }
+}
 
-    /// # Safety
-    /// Each place's cursor covers `rows`, or a block if it is a register. Only inputs may overlap in
-    /// one step, and only they may be read-only.
-    #[inline(always)]
-    unsafe fn sweep<T: Real, S: Isa>(&self, isa: S, rows: Rows, cursors: &[Cursor<T>; MAX_PLACES]) {
-        for column in (0..rows.width).step_by(BLOCK) {
-            let len = BLOCK.min(rows.width - column);
+impl Function {
+    /// Writes the function of `arguments`, of which there are as many as it takes, to `out`.
+    #[inline(never)]
+    pub fn apply<T: Real>(self, level: Level, arguments: &[&[T]], out: &mut [T]) {
+        let width = out.len();
+        let input = |i| arguments.get(i).unwrap_or(&arguments[0])[..width].as_ptr().cast_mut();
+        let cursors = [input(0), input(1), input(2), out.as_mut_ptr()];
+        let cursors = cursors.map(|at| Cursor { at, step: 0, column: 1 });
+        let code =
+            [Instruction { function: self, arguments: [0, 1, 2], result: 3, rounding: None }];
+        // SAFETY: each of the four cursors covers one row, and only the exclusive `out` is written.
+        unsafe {
+            interpret(level, &code, Rows { steps: 1, width, reverse: false }, width, &cursors)
+        };
+    }
+}
+
+/// Runs `code` on `rows`, `block` columns at a time. This is the only place where the functions are
+/// compiled.
+///
+/// # Safety
+/// Each index in `code` is that of a cursor, which covers `rows`, or a block if it is a register's. A
+/// result is writable, and overlaps no argument of its instruction.
+#[inline(never)]
+unsafe fn interpret<T: Real>(
+    level: Level,
+    code: &[Instruction],
+    rows: Rows,
+    block: usize,
+    cursors: &[Cursor<T>],
+) {
+    dispatch!(level, |isa| {
+        let mut column = 0;
+        while column < rows.width {
+            let len = block.min(rows.width - column);
             for step in 0..rows.steps as isize {
-                for instruction in &self.instructions {
-                    // SAFETY: the caller's promise; `push` keeps the result apart from the arguments.
-                    // The only `Real` of four bytes is f32.
+                for Instruction { function, arguments, result, rounding } in code {
+                    // SAFETY: the caller's promise. The only `Real` of four bytes is f32.
                     unsafe {
-                        let out =
-                            cursors[usize::from(instruction.result) % MAX_PLACES].row(step, column);
-                        instruction.function.evaluate(
+                        let out = cursors.get_unchecked(usize::from(*result)).row(step, column);
+                        function.evaluate(
                             isa,
                             #[inline(always)]
                             |index| {
-                                let cursor = &cursors
-                                    [usize::from(instruction.arguments[index]) % MAX_PLACES];
+                                let cursor = cursors.get_unchecked(usize::from(arguments[index]));
                                 std::slice::from_raw_parts(cursor.row(step, column), len)
                             },
                             std::slice::from_raw_parts_mut(out, len),
                         );
-                        if let (Some(rounding), 4) = (instruction.rounding, size_of::<T>()) {
+                        if let (Some(rounding), 4) = (rounding, size_of::<T>()) {
                             rounding.apply(isa, std::slice::from_raw_parts_mut(out.cast(), len));
                         }
                     }
                 }
             }
+            column += len;
         }
-    }
+    });
 }
 
 /// A place's first row, and how far it moves with each step and each column.

@@ -3,13 +3,16 @@
 //! Operands are small whole numbers, so every order of summation is exact and ties are common.
 
 use dioid_cpu::contract::{
-    Accum, Algebra, Arithmetic, Contraction, Epilogue, Kernel, MaxMin, MaxPlus, MaxTimes, MinPlus,
-    Order, Packed, Plain, Source, Sums, Transposed, Widened, Witnessed, gather_rows, panel_width,
+    Accum, Algebra, Arithmetic, ByRuns, Contraction, Epilogue, Indexed, IndexedRows, Kernel,
+    MaxMin, MaxPlus, MaxTimes, Microkernel, MinPlus, Order, Packed, Pass, Plain, Region, Search,
+    Source, Sums, Transposed, Widened, Witnessed, gather_rows,
 };
+use dioid_cpu::dispatch;
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::parallel::{Cut, Split, Threads};
 use dioid_cpu::simd::{Isa, Level, Real, Vector};
+use dioid_cpu::tuning::panel_width;
 use half::{bf16, f16};
 use testkit::{Rng, each_level, with_threads};
 
@@ -261,7 +264,8 @@ fn small_products_in_every_algebra_and_form() {
 #[test]
 fn every_ragged_tile() {
     let rows = (1..=15).map(|m| [m, 3, 21]);
-    let sizes: Vec<_> = rows.chain((1..=66).map(|n| [7, 2, n])).collect();
+    let wide = (1..=140).step_by(3).map(|n| [1 + n % 2, 5, n]);
+    let sizes: Vec<_> = rows.chain((1..=66).map(|n| [7, 2, n])).chain(wide).collect();
     check_sizes(&sizes, &[[Rows, Rows], [Rows, Padded], [Cols, Cols]]);
 }
 
@@ -417,4 +421,47 @@ fn a_packed_operand_multiplies_any_rows_by_any_of_its_panels() {
             check::<f64>(size, rng);
         }
     });
+}
+
+#[test]
+fn witnesses_found_by_runs_are_the_lowest_winners() {
+    let (mut rng, semiring) = (Rng::new(10), &semirings::<f32>()[1]);
+    let sizes = (1..=7).map(|m| [m, 70, 9 * m]).chain([[33, 257, 67], [40, 33, 1], [9, 8200, 9]]);
+    for [m, k, n] in sizes {
+        let mut draw = || rng.below(k.min(2000)) as f64;
+        let lhs = Operand::<f32>::new([m, k], Padded, &mut draw);
+        let rhs = Operand::<f32>::new([k, n], Cols, &mut draw);
+        let wanted: Vec<_> = naive(semiring, &lhs, &rhs).into_iter().map(Some).collect();
+        each_level(|| {
+            let mut cells = vec![None; m * n];
+            let then = Collect(MatMut::new(&mut cells, m, n));
+            let search =
+                Search { algebra: MaxPlus, rows: lhs.matrix(), columns: rhs.matrix().t(), then };
+            Contraction::new(&ByRuns(MaxPlus), &lhs, &rhs).run(None, search).unwrap();
+            assert_eq!(cells, wanted, "{m}x{k}x{n}");
+        });
+    }
+}
+
+#[test]
+fn indexed_rows_are_multiplied_in_place_and_never_past_their_end() {
+    let values: Vec<_> = (0..40).map(|value| value as f32).collect();
+    for level in Level::present() {
+        let multiply = |offsets: [u32; 2], terms| {
+            let (mut sums, rhs) = ([0.0; 16], IndexedRows::new(&values, &offsets, 16));
+            let mut product = Microkernel {
+                kernel: &Plain(Arithmetic),
+                operands: Indexed { lhs: &[1.0, 10.0], rhs, bias: Some(&[0.5]) },
+                sums: Sums::new(MatMut::new(&mut sums, 1, 16)),
+                pass: Pass { start: 0, first: true },
+            };
+            let region = Region { rows: 0..1, terms, cols: 0..16 };
+            dispatch!(level, |isa| product.run::<_, 1, 1>(isa, &region));
+            sums
+        };
+        assert_eq!(multiply([3, 24], 0..2), std::array::from_fn(|j| 243.5 + 11.0 * j as f32));
+        assert_eq!(multiply([3, 24], 1..2), std::array::from_fn(|j| 240.5 + 10.0 * j as f32));
+        assert!(std::panic::catch_unwind(|| multiply([3, 25], 0..2)).is_err());
+        assert!(std::panic::catch_unwind(|| multiply([3, 24], 0..3)).is_err());
+    }
 }

@@ -1,4 +1,4 @@
-//! Batches of tiny products, one product a lane.
+//! A batch of tiny products in lanes: one product in each lane of a vector.
 //!
 //! Rows of a tiny matrix fill vectors badly, and getting a product started costs more than its
 //! arithmetic. So a vector's worth of matrices is interleaved, and each step of the plain triple loop
@@ -6,25 +6,26 @@
 
 use std::ops::Range;
 
-use super::algebra::Algebra;
-use super::kernel::{Accumulate, Kernel};
+use super::kernel::Kernel;
+use super::lane_kernel::Bundle;
 use super::output::{Epilogue, Sums};
 use super::source::{Order, Source, Transposed, read_rows};
 use crate::matrix::MatMut;
 use crate::memory::{Result, Scratch};
-use crate::simd::{Isa, Lane, Level, Vector};
+use crate::simd::{Lane, Level};
 use crate::transpose::transpose;
+use crate::tuning::most_elements_in_lanes;
 
-/// Whether `count` products of size `[m, k, n]` are best run across lanes. Each element goes through
-/// `passes` loops, and the more there are, the larger the matrices that gain.
+/// Whether `count` products of size `[m, k, n]` are best run with the batch in lanes. Each element goes
+/// through `passes` loops, and the more there are, the larger the matrices that gain.
 pub fn suits_lanes<T>(level: Level, count: usize, [m, k, n]: [usize; 3], passes: usize) -> bool {
     let elements = (m + n).saturating_mul(k).saturating_add(m.saturating_mul(n));
-    // Narrow vectors waste less on short rows, and gain less from this.
-    let most = if level.lanes::<T>() >= 16 { 1536 } else { 1024 };
+    let most = most_elements_in_lanes(level.lanes::<T>());
     k > 0 && elements <= most * (passes + 1) / 2 && 2 * count >= level.lanes::<T>().max(8)
 }
 
-/// `items` a vector's worth at a time: their places in the run, and in the batch.
+/// Cuts `items` into groups that fill a vector, and gives each group's places among `items` and in the
+/// whole batch.
 pub fn lane_groups<T>(
     level: Level,
     items: Range<usize>,
@@ -46,16 +47,6 @@ pub struct Interleaved<T> {
     level: Level,
 }
 
-/// A borrowed [`Interleaved`], or its transpose.
-#[derive(Clone, Copy)]
-pub struct Bundle<'a, T> {
-    values: &'a [T],
-    shape: [usize; 2],
-    /// In vectors.
-    strides: [usize; 2],
-    count: usize,
-}
-
 impl<T: Lane> Interleaved<T> {
     /// Room for matrices of this shape, in row-major order.
     pub fn new(level: Level, shape: [usize; 2]) -> Result<Self> {
@@ -69,6 +60,7 @@ impl<T: Lane> Interleaved<T> {
     }
 
     /// Takes one matrix from each row of `items`, where its elements lie in `order`.
+    #[inline(never)]
     pub fn load(&mut self, items: &dyn Source<T>, order: Order) -> Result<()> {
         (self.order, self.count) = (order, items.shape()[0]);
         read_rows(self.level, &Transposed(items), 0, 0, self.elements(self.count))
@@ -82,12 +74,8 @@ impl<T: Lane> Interleaved<T> {
 
     /// One row for each element, of the first `count` lanes.
     fn elements(&mut self, count: usize) -> MatMut<'_, T> {
-        MatMut::strided(
-            &mut self.buffer,
-            self.shape[0] * self.shape[1],
-            count,
-            self.level.lanes::<T>(),
-        )
+        let [rows, cols] = self.shape;
+        MatMut::strided(&mut self.buffer, rows * cols, count, self.level.lanes::<T>())
     }
 
     /// All vectors, in the order in which they were loaded.
@@ -110,8 +98,8 @@ impl<T: Lane> Interleaved<T> {
     /// The step in [`values`](Self::values) from one row or column to the next, and along one.
     #[inline(always)]
     pub fn steps(&self, lines: Order) -> [usize; 2] {
-        let [down, across] = self.bundle().strides.map(|stride| stride * self.level.lanes::<T>());
-        if lines == Order::Rows { [down, across] } else { [across, down] }
+        let matrices = if lines == Order::Rows { self.bundle() } else { self.bundle().t() };
+        matrices.strides.map(|stride| stride * self.level.lanes::<T>())
     }
 
     /// Becomes `lhs × rhs`.
@@ -122,8 +110,8 @@ impl<T: Lane> Interleaved<T> {
         rhs: Bundle<'_, T>,
         witnesses: Option<&mut Self>,
     ) {
-        let (level, lanes) = (self.level, lhs.count);
-        (self.order, self.count) = (Order::Rows, lanes);
+        let (level, lanes) = (self.level, self.level.lanes::<T>());
+        (self.order, self.count) = (Order::Rows, lhs.count);
         let sums = Sums {
             values: self.elements(lanes),
             witnesses: witnesses.map(|witnesses| witnesses.elements(lanes)),
@@ -132,36 +120,7 @@ impl<T: Lane> Interleaved<T> {
     }
 }
 
-impl<T: Lane> Bundle<'_, T> {
-    /// The transposes.
-    pub fn t(self) -> Self {
-        let Self { shape: [rows, cols], strides: [down, across], .. } = self;
-        Self { shape: [cols, rows], strides: [across, down], ..self }
-    }
-
-    /// The rows and the columns of each matrix.
-    pub(super) fn shape(&self) -> [usize; 2] {
-        self.shape
-    }
-
-    /// Element `(row, col)` of the matrices that are in use, of `lanes`.
-    #[inline(always)]
-    pub(super) fn element(&self, row: usize, col: usize, lanes: usize) -> &[T] {
-        &self.values[(row * self.strides[0] + col * self.strides[1]) * lanes..][..self.count]
-    }
-
-    /// Element `(row, col)` of every matrix.
-    #[inline(always)]
-    pub fn get<S: Isa>(&self, isa: S, row: usize, col: usize) -> Vector<T, S> {
-        let lanes = Vector::<T, S>::LANES;
-        Vector::load(
-            isa,
-            &self.values[(row * self.strides[0] + col * self.strides[1]) * lanes..][..lanes],
-        )
-    }
-}
-
-/// The buffers for products across lanes that end in an [`Epilogue`].
+/// The buffers for a batch in lanes that ends in an [`Epilogue`].
 pub struct Across<T> {
     /// The left operands, to be loaded before each run.
     pub lhs: Interleaved<T>,
@@ -202,70 +161,5 @@ impl<T: Lane> Across<T> {
             Sums { values: values.as_mut().map_or(items.values, MatMut::reborrow), ..items };
         self.sums.store(items.values.reborrow());
         epilogue.finish(0, 0, items);
-    }
-}
-
-/// The side of a tile of sums. With its operands it fills 15 registers.
-const SIDE: usize = 3;
-
-#[inline(always)]
-pub(super) fn across<T: Lane, S: Isa, K: Accumulate<T>>(
-    isa: S,
-    kernel: &K,
-    lhs: Bundle<'_, T>,
-    rhs: Bundle<'_, T>,
-    out: &mut Sums<'_, T>,
-) {
-    let (lanes, algebra, [m, k], [depth, n]) =
-        (Vector::<T, S>::LANES, kernel.algebra(), lhs.shape, rhs.shape);
-    assert!(k == depth && lhs.values.len() == m * k * lanes && rhs.values.len() == k * n * lanes);
-    assert!(out.values.rows() == m * n && out.values.cols() <= lanes);
-    for i in (0..m).step_by(SIDE) {
-        for j in (0..n).step_by(SIDE) {
-            // A tile at an edge repeats the last row or column.
-            let (rows, cols) = (
-                [i, (i + 1).min(m - 1), (i + 2).min(m - 1)],
-                [j, (j + 1).min(n - 1), (j + 2).min(n - 1)],
-            );
-            let mut sums = [[Vector::splat(isa, algebra.zero()); SIDE]; SIDE];
-            let mut witnesses = [[Vector::splat(isa, T::from_index(-1)); SIDE]; SIDE];
-            for p in 0..k {
-                let index = Vector::splat(isa, T::from_index(p as i64));
-                let (mut left, mut right) = ([index; SIDE], [index; SIDE]);
-                for s in 0..SIDE {
-                    let (a, b) = (
-                        rows[s] * lhs.strides[0] + p * lhs.strides[1],
-                        p * rhs.strides[0] + cols[s] * rhs.strides[1],
-                    );
-                    // SAFETY: a bundle's strides are dense in one order or the other, so an element
-                    // inside its shape is one of the vectors whose number was just checked.
-                    unsafe {
-                        left[s] = Vector::read(isa, lhs.values.as_ptr().add(a * lanes));
-                        right[s] = Vector::read(isa, rhs.values.as_ptr().add(b * lanes));
-                    }
-                }
-                for r in 0..SIDE {
-                    for c in 0..SIDE {
-                        kernel.take(
-                            &mut sums[r][c],
-                            &mut witnesses[r][c],
-                            left[r],
-                            right[c],
-                            index,
-                        );
-                    }
-                }
-            }
-            for r in 0..SIDE {
-                for c in 0..SIDE {
-                    sums[r][c].store(out.values.row(rows[r] * n + cols[c]));
-                    if K::WITNESSES
-                        && let Some(out) = &mut out.witnesses
-                    {
-                        witnesses[r][c].store(out.row(rows[r] * n + cols[c]));
-                    }
-                }
-            }
-        }
     }
 }

@@ -1,10 +1,5 @@
 //! Transposes, reductions, 16-bit rounding, scratch memory and the sharing of work.
 
-// Under an emulator, a test cannot start itself again.
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-#[path = "support/pool.rs"]
-mod pool;
-
 use std::convert::Infallible;
 
 use dioid_cpu::contract::{MinPlus, Widened};

@@ -1,6 +1,6 @@
 //! The error bounds and special values of the vector functions, at every level.
 //!
-//! `cargo test --release -p dioid-cpu --test math -- --include-ignored --nocapture` tries every f32
+//! `cargo test --release -p dioid-cpu --test suite math:: -- --include-ignored --nocapture` tries every f32
 //! and prints the worst errors.
 
 use std::f64::consts::{LN_2, SQRT_2};
