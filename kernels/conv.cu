@@ -1,8 +1,9 @@
 // PTX: crates/dioid-conv/ptx
 // Convolution around cuBLAS. `dioid-conv/src/geometry.rs` explains coarse and fine images.
 //
-// A *sheet* has a row for each channel, or for each fine channel and tap, and a column for each coarse cell
-// of each sample. So one product a group serves all samples. Every kernel gathers, and so needs no atomics.
+// Coarse images become a matrix with a row for each channel, and fine images an im2col matrix with a row for each
+// channel and tap. Both have a column for each coarse cell of each sample, so one product a group serves all
+// samples. Every kernel gathers, and so needs no atomics.
 #include "common.cuh"
 
 struct Axis {
@@ -69,25 +70,25 @@ template <class T, class F> INLINE void fill_coarse(const Geometry& g, const T* 
     fill(g.batch, g.groups * g.coarse_channels, g.y.coarse, g.x.coarse, bias, out, sum);
 }
 
-// The sheet of coarse images, and the images of such a sheet.
-template <class T> INLINE void flatten(const Geometry& g, Images<T> coarse, T* sheet) {
+// From coarse images to their matrix, and back.
+template <class T> INLINE void flatten(const Geometry& g, Images<T> coarse, T* matrix) {
     FOR_THREADS(index, g.groups * g.coarse_channels * g.columns()) {
         i64 channel = index, col = take_digit(channel, g.x.coarse), row = take_digit(channel, g.y.coarse);
         i64 sample = take_digit(channel, g.batch);
-        sheet[index] = coarse(sample, channel, row, col);
+        matrix[index] = coarse(sample, channel, row, col);
     }
 }
 
-template <class T> INLINE void unflatten(const Geometry& g, const Wide<T>* __restrict__ sheet, const T* bias, T* out) {
-    fill_coarse(g, bias, out, [&](i64 sample, i64 channel, i64 row, i64 col) { return sheet[channel * g.columns() + g.column(sample, row, col)]; });
+template <class T> INLINE void unflatten(const Geometry& g, const Wide<T>* __restrict__ matrix, const T* bias, T* out) {
+    fill_coarse(g, bias, out, [&](i64 sample, i64 channel, i64 row, i64 col) { return matrix[channel * g.columns() + g.column(sample, row, col)]; });
 }
 
-// The sheet of fine images, with zeros for the padding; and the sums that such a sheet makes.
-template <class T> INLINE void unfold(const Geometry& g, Images<T> fine, T* sheet) {
+// im2col, with zeros for the padding, and col2im.
+template <class T> INLINE void unfold(const Geometry& g, Images<T> fine, T* matrix) {
     FOR_THREADS(channel, g.groups * g.fine_channels * g.columns()) {
         i64 own = channel, column = take_digit(own, g.columns()), sample = column;
         i64 j = take_digit(sample, g.x.coarse), i = take_digit(sample, g.y.coarse);
-        T* to = sheet + own * g.taps() * g.columns() + column;
+        T* to = matrix + own * g.taps() * g.columns() + column;
         NO_UNROLL for (i64 p = 0; p < g.y.kernel; p++) {
             NO_UNROLL for (i64 q = 0; q < g.x.kernel; q++, to += g.columns()) {
                 i64 row = g.y.meeting(i, p), col = g.x.meeting(j, q);
@@ -97,9 +98,9 @@ template <class T> INLINE void unfold(const Geometry& g, Images<T> fine, T* shee
     }
 }
 
-template <class T> INLINE void fold(const Geometry& g, const Wide<T>* __restrict__ sheet, const T* bias, T* out) {
+template <class T> INLINE void fold(const Geometry& g, const Wide<T>* __restrict__ matrix, const T* bias, T* out) {
     fill_fine(g, bias, out, [&](i64 sample, i64 channel, i64 tap, i64 i, i64 j) {
-        return sheet[(channel * g.taps() + tap) * g.columns() + g.column(sample, i, j)];
+        return matrix[(channel * g.taps() + tap) * g.columns() + g.column(sample, i, j)];
     });
 }
 
@@ -133,10 +134,10 @@ template <class T> INLINE void reduce(const Geometry& g, Images<T> fine, const T
 }
 
 #define KERNELS(T)                                                                                                      \
-    KERNEL flatten_##T(BY_VALUE Geometry g, Images<T> coarse, T* sheet) { flatten(g, coarse, sheet); }                  \
-    KERNEL unfold_##T(BY_VALUE Geometry g, Images<T> fine, T* sheet) { unfold(g, fine, sheet); }                        \
-    KERNEL unflatten_##T(BY_VALUE Geometry g, const Wide<T>* sheet, const T* bias, T* out) { unflatten(g, sheet, bias, out); } \
-    KERNEL fold_##T(BY_VALUE Geometry g, const Wide<T>* sheet, const T* bias, T* out) { fold(g, sheet, bias, out); }    \
+    KERNEL flatten_##T(BY_VALUE Geometry g, Images<T> coarse, T* matrix) { flatten(g, coarse, matrix); }                  \
+    KERNEL unfold_##T(BY_VALUE Geometry g, Images<T> fine, T* matrix) { unfold(g, fine, matrix); }                        \
+    KERNEL unflatten_##T(BY_VALUE Geometry g, const Wide<T>* matrix, const T* bias, T* out) { unflatten(g, matrix, bias, out); } \
+    KERNEL fold_##T(BY_VALUE Geometry g, const Wide<T>* matrix, const T* bias, T* out) { fold(g, matrix, bias, out); }    \
     KERNEL enlarge_##T(BY_VALUE Geometry g, Images<T> coarse, const T* weight, const T* bias, T* out) {                 \
         enlarge(g, coarse, weight, bias, out);                                                                          \
     }                                                                                                                   \

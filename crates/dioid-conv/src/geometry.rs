@@ -13,7 +13,34 @@
 
 use std::ops::Range;
 
-use crate::cpu::Route;
+/// Which images a convolution makes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    /// The fine ones, from the coarse ones.
+    Enlarge,
+    /// The coarse ones, from the fine ones.
+    Reduce,
+}
+
+impl Direction {
+    pub fn opposite(self) -> Self {
+        if self == Self::Enlarge { Self::Reduce } else { Self::Enlarge }
+    }
+
+    /// Turns `input, output` into `[coarse, fine]`, and also `coarse, fine` into `[input, output]`.
+    pub fn by_size<T>(self, first: T, second: T) -> [T; 2] {
+        if self == Self::Enlarge { [first, second] } else { [second, first] }
+    }
+}
+
+/// How a sum is computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// By kernels that read the images in place.
+    Direct,
+    /// By a general matrix product: the contraction driver, or cuBLAS.
+    Product,
+}
 
 /// One spatial axis. Every field is at most `isize::MAX`, and so is the last cell before any is
 /// cut, `(coarse - 1) * stride + (kernel - 1) * dilation`. Only `begin` may be 0.
@@ -54,7 +81,7 @@ impl Axis {
         inside(self.meeting(0, tap) as i128, self.stride, self.coarse, self.fine)
     }
 
-    /// The coarse cells whose stamps are not wholly before or after the fine image.
+    /// The coarse cells whose taps do not all land before, or all after, the fine image.
     pub(crate) fn cells_in_reach(&self) -> Range<usize> {
         let reach = (self.kernel - 1) * self.dilation;
         inside(

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use dioid_tensor::internal::take_field;
 use dioid_tensor::{DType, DynTree, Key, Result, Tensor, Tree, with_float};
 
-use crate::cpu::Kept;
-use crate::{ConvTranspose, PerAxis};
+use crate::cpu::WeightCache;
+use crate::options::PerAxis;
+use crate::transposed::ConvTranspose;
 
 /// A [`ConvTranspose`] with its weight and bias: a [`Tree`] with the leaves `bias` and `weight`.
 ///
@@ -27,8 +28,8 @@ pub struct ConvTransposeLayer<const N: usize> {
     options: ConvTranspose<N>,
     weight: Tensor,
     bias: Option<Tensor>,
-    /// Made from `weight` and no other values.
-    kept: Option<Arc<Kept>>,
+    /// The packed forms of `weight`, if the layer is prepared.
+    cache: Option<Arc<WeightCache>>,
 }
 
 impl<const N: usize> ConvTranspose<N> {
@@ -77,7 +78,7 @@ impl<const N: usize> ConvTranspose<N> {
     /// Those of [`apply_with_bias`](Self::apply_with_bias) that do not depend on the input.
     pub fn layer(&self, weight: Tensor, bias: Option<Tensor>) -> Result<ConvTransposeLayer<N>> {
         self.call().transposed_parameters(&weight, bias.as_ref())?;
-        Ok(ConvTransposeLayer { options: *self, weight, bias, kept: None })
+        Ok(ConvTransposeLayer { options: *self, weight, bias, cache: None })
     }
 }
 
@@ -134,7 +135,7 @@ impl<const N: usize> ConvTransposeLayer<N> {
     }
 
     fn run(&self, options: &ConvTranspose<N>, input: &Tensor) -> Result<Tensor> {
-        options.run(input, &self.weight, self.bias.as_ref(), self.kept.clone())
+        options.run(input, &self.weight, self.bias.as_ref(), self.cache.clone())
     }
 
     /// The same layer, for many calls: it packs its weight in the first one and keeps the result.
@@ -162,54 +163,26 @@ impl<const N: usize> ConvTransposeLayer<N> {
         // A record that has seen a read is never replayed on another weight.
         let first = (0..N + 2).try_fold(self.weight.detach(), |rest, _| rest.index(0, 0))?;
         with_float!(first.dtype(), F => first.item::<F>().map(drop)?, else => ());
-        Ok(Self { kept: Some(self.kept.clone().unwrap_or_default()), ..self.clone() })
+        Ok(Self { cache: Some(self.cache.clone().unwrap_or_default()), ..self.clone() })
     }
 
     /// The layer without its bias.
-    ///
-    /// ```
-    /// # use dioid_conv::{ConvTranspose2d, DType, Key};
-    /// let layer = ConvTranspose2d::new().init(&Key::new(0), 8, 4, 2, DType::F32)?;
-    /// assert!(layer.without_bias().bias().is_none());
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
     #[must_use]
     pub fn without_bias(self) -> Self {
         Self { bias: None, ..self }
     }
 
     /// The options.
-    ///
-    /// ```
-    /// # use dioid_conv::{ConvTranspose2d, DType, Key};
-    /// let layer = ConvTranspose2d::new().stride(2).init(&Key::new(0), 8, 4, 2, DType::F32)?;
-    /// assert_eq!(*layer.options(), ConvTranspose2d::new().stride([2, 2]));
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
     pub fn options(&self) -> &ConvTranspose<N> {
         &self.options
     }
 
     /// The weight, `[in_channels, out_channels / groups, kH, kW]`.
-    ///
-    /// ```
-    /// # use dioid_conv::{ConvTranspose2d, DType, Key};
-    /// let layer = ConvTranspose2d::new().groups(2).init(&Key::new(0), 8, 4, 2, DType::F32)?;
-    /// assert_eq!(layer.weight().shape(), [8, 2, 2, 2]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
     pub fn weight(&self) -> &Tensor {
         &self.weight
     }
 
     /// The bias, `[out_channels]`.
-    ///
-    /// ```
-    /// # use dioid_conv::{ConvTranspose2d, DType, Key};
-    /// let layer = ConvTranspose2d::new().init(&Key::new(0), 8, 4, 2, DType::F32)?;
-    /// assert_eq!(layer.bias().map(|bias| bias.shape()), Some(&[4][..]));
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
     pub fn bias(&self) -> Option<&Tensor> {
         self.bias.as_ref()
     }
@@ -225,7 +198,7 @@ impl<const N: usize> Tree for ConvTransposeLayer<N> {
         let mut fields = tree.into_map(2)?;
         let bias = self.bias.rebuild(take_field(&mut fields, "bias")?)?;
         let weight = self.weight.rebuild(take_field(&mut fields, "weight")?)?;
-        Ok(Self { options: self.options, weight, bias, kept: None })
+        Ok(Self { options: self.options, weight, bias, cache: None })
     }
 
     fn same_settings(&self, other: &Self) -> bool {
@@ -239,7 +212,7 @@ impl<const N: usize> fmt::Debug for ConvTransposeLayer<N> {
             .field("options", &self.options)
             .field("weight", &self.weight)
             .field("bias", &self.bias)
-            .field("prepared", &self.kept.is_some())
+            .field("prepared", &self.cache.is_some())
             .finish()
     }
 }

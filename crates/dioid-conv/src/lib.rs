@@ -11,7 +11,7 @@
 //! ```
 //! use dioid_conv::{ConvTranspose2d, Tensor, grad};
 //!
-//! // Each pixel stamps a copy of the kernel, two cells apart.
+//! // Each pixel adds a scaled copy of the kernel to the output, two cells after the last.
 //! let x = Tensor::from_vec(vec![1.0f32, 10.0], [1, 1, 2])?;
 //! let weight = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 1, 1, 3])?.tracked();
 //! let y = ConvTranspose2d::new().stride(2).apply(&x, &weight)?;
@@ -49,10 +49,9 @@ pub use transposed::{ConvTranspose, ConvTranspose1d, ConvTranspose2d};
 /// What dioid's other crates need and users do not. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cpu::Route;
     #[cfg(feature = "cuda")]
     pub use crate::cuda::patches;
-    pub use crate::geometry::{Axis, Geometry};
+    pub use crate::geometry::{Axis, Geometry, Route};
     pub use crate::layer::kaiming;
     pub use crate::ops::bias_gradient;
 }

@@ -5,16 +5,14 @@
 use std::sync::Arc;
 
 use dioid_cpu::memory::Scratch;
-#[cfg(feature = "cuda")]
-use dioid_tensor::cuda;
 use dioid_tensor::internal::{
     BatchContext, Batched, FloatElement, Planning, hooks, wide_values, write_wide,
 };
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor, bail, try_float};
 
-use crate::cpu::{self, Images, Kept, Operands};
-use crate::geometry::Geometry;
+use crate::cpu::{self, ConvOperands, ImageLayout, ImageView, WeightCache};
+use crate::geometry::{Direction, Geometry};
 
 impl Geometry {
     /// The transposed convolution of `coarse`: the gradient of a convolution's input.
@@ -33,7 +31,7 @@ impl Geometry {
     }
 
     fn convolve(&self, name: &'static str, direction: Direction) -> Convolve {
-        Convolve { name, geometry: *self, direction, kept: None }
+        Convolve { name, geometry: *self, direction, cache: None }
     }
 }
 
@@ -42,24 +40,7 @@ pub fn bias_gradient(cotangent: &Tensor) -> Result<Tensor> {
     Tensor::apply(BiasGradient, &[cotangent])
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    /// From coarse images to fine ones.
-    Enlarge,
-    /// From fine images to coarse ones.
-    Reduce,
-}
-
 impl Direction {
-    pub fn opposite(self) -> Self {
-        if self == Self::Enlarge { Self::Reduce } else { Self::Enlarge }
-    }
-
-    /// The coarse one and the fine one, of a convolution's input and output.
-    pub fn by_size<T>(self, input: T, output: T) -> [T; 2] {
-        if self == Self::Enlarge { [input, output] } else { [output, input] }
-    }
-
     /// The convolution this way, without a bias.
     pub fn apply(self, geometry: &Geometry, images: &Tensor, weight: &Tensor) -> Result<Tensor> {
         match self {
@@ -69,14 +50,14 @@ impl Direction {
     }
 }
 
-/// Takes images, the weight and perhaps a bias.
+/// A convolution or its transpose. It takes images, the weight and perhaps a bias.
 #[derive(Clone)]
 pub struct Convolve {
     pub name: &'static str,
     pub geometry: Geometry,
     pub direction: Direction,
     /// Where to keep the packed weight, if it is the same in every run.
-    pub kept: Option<Arc<Kept>>,
+    pub cache: Option<Arc<WeightCache>>,
 }
 
 impl Convolve {
@@ -93,21 +74,18 @@ impl Convolve {
             return Ok(());
         }
         let (images, weight, channels) =
-            (images(cx.input(0)?)?, cx.input(1)?, cx.output_shape(0)?[1]);
+            (images::<F>(cx.input(0)?)?, cx.input(1)?, cx.output_shape(0)?[1]);
         let given = (cx.input_count() > 2).then(|| wide_values::<F>(cx.input(2)?)).transpose()?;
         let zeros =
             Scratch::filled(if given.is_some() { 0 } else { channels }, Default::default())?;
-        let operands = Operands::<F> {
+        let operands = ConvOperands {
             geometry,
-            images,
+            images: &images,
             weight: &|| wide_values::<F>(weight),
-            kept: self.kept.as_deref(),
+            cache: self.cache.as_deref(),
             bias: given.as_deref().unwrap_or(&zeros),
         };
-        match self.direction {
-            Direction::Enlarge => operands.enlarge(out),
-            Direction::Reduce => operands.reduce(out),
-        }
+        operands.run(self.direction, out)
     }
 }
 
@@ -120,8 +98,7 @@ impl Op for Convolve {
 
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
         let (coarse, fine) = (self.geometry.coarse_shape(), self.geometry.fine_shape());
-        let (from, to) =
-            if self.direction == Direction::Enlarge { (coarse, fine) } else { (fine, coarse) };
+        let [from, to] = self.direction.by_size(coarse, fine);
         declare(cx, [from, self.geometry.weight_shape()], to)
     }
 
@@ -137,10 +114,12 @@ impl Op for Convolve {
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let (geometry, g) = (&self.geometry, &cx.cotangent(0)?);
         cx.set_gradient_with(2, |_| bias_gradient(g))?;
-        // A loop's planner needs the two apart, to batch one and sum the other.
+        // A loop's planner needs two separate operations, to batch one and sum the other.
         #[cfg(feature = "cuda")]
         if cx.wants(0) && cx.wants(1) && !g.device().is_cpu() && !g.is_stand_in() {
-            return crate::cuda::both_gradients(geometry, self.direction, cx);
+            let op = BothGradients { geometry: *geometry, forward: self.direction };
+            let gradients = Tensor::apply_many(op, &[&cx.input(0)?, &cx.input(1)?, g])?;
+            return (0..).zip(gradients).try_for_each(|(input, g)| cx.set_gradient(input, g));
         }
         cx.set_gradient_with(0, |cx| self.direction.opposite().apply(geometry, g, &cx.input(1)?))?;
         cx.set_gradient_with(1, |cx| {
@@ -166,21 +145,13 @@ impl Planning for Convolve {
     }
 
     fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<Arc<dyn Op>>> {
-        let constant = inputs[1].memory().is_some() && self.kept.is_none();
-        Ok(constant.then(|| Arc::new(Self { kept: Some(Arc::default()), ..self.clone() }) as _))
+        let constant = inputs[1].memory().is_some() && self.cache.is_none();
+        Ok(constant.then(|| Arc::new(Self { cache: Some(Arc::default()), ..self.clone() }) as _))
     }
 }
 
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for Convolve {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let ([images, weight], bias) = (cx.inputs()?, cx.all_inputs().get(2));
-        cx.set_outputs(crate::cuda::convolve(&self.geometry, self.direction, images, weight, bias)?)
-    }
-}
-
-/// Takes coarse images and fine ones.
-struct WeightGradient(Geometry);
+/// The weight's gradient. It takes coarse images and fine ones.
+pub struct WeightGradient(pub Geometry);
 
 impl Op for WeightGradient {
     hooks!(Planning, CudaOp);
@@ -196,7 +167,7 @@ impl Op for WeightGradient {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let [coarse, fine] = cx.inputs()?;
         try_float!(coarse.dtype(), F => write_wide(cx.output::<F>(0)?, |out| {
-            Ok(cpu::weight_gradient::<F>(&self.0, images(coarse)?, images(fine)?, out)?)
+            Ok(cpu::weight_gradient(&self.0, &images::<F>(coarse)?, &images::<F>(fine)?, out)?)
         }))
     }
 
@@ -219,15 +190,52 @@ impl Planning for WeightGradient {
     }
 }
 
+/// From a convolution's images, weight and cotangent to the gradients of the first two. On a device
+/// they share the cotangent's im2col matrix.
 #[cfg(feature = "cuda")]
-impl cuda::CudaOp for WeightGradient {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        cx.set_outputs(crate::cuda::weight_gradient(&self.0, cx.inputs()?)?)
+pub struct BothGradients {
+    pub geometry: Geometry,
+    pub forward: Direction,
+}
+
+#[cfg(feature = "cuda")]
+impl Op for BothGradients {
+    hooks!(CudaOp);
+
+    fn name(&self) -> &str {
+        "conv_gradients"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let [images, weight, _] = cx.inputs()?;
+        [images, weight].iter().try_for_each(|like| cx.output(like.shape(), like.dtype()))
+    }
+
+    /// A graph that was traced on a device stays there.
+    fn forward(&self, _: &mut ForwardContext<'_>) -> Result<()> {
+        bail!(Unsupported, "", "has no path on the cpu")
+    }
+
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        cx.keep_inputs();
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let (x, weight, g) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
+        let (of_images, of_weight) = (cx.cotangent(0)?, cx.cotangent(1)?);
+        cx.set_gradient_with(0, |_| self.forward.opposite().apply(&self.geometry, &g, &of_weight))?;
+        let [coarse, fine] = self.forward.by_size(&of_images, &g);
+        cx.set_gradient_with(1, |_| self.geometry.weight(coarse, fine))?;
+        cx.set_gradient_with(2, |_| {
+            self.forward.apply(&self.geometry, &of_images, &weight)?
+                + self.forward.apply(&self.geometry, &x, &of_weight)
+        })
     }
 }
 
-/// Unlike `sum_to`, it reads a view in place and needs no buffer that grows with the images.
-struct BiasGradient;
+/// The sum of each channel. Unlike `sum_to`, it reads a view in place and needs no buffer that
+/// grows with the images.
+pub struct BiasGradient;
 
 impl Op for BiasGradient {
     hooks!(Planning, CudaOp);
@@ -247,7 +255,7 @@ impl Op for BiasGradient {
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let [g] = cx.inputs()?;
         try_float!(g.dtype(), F => write_wide(cx.output::<F>(0)?, |out| {
-            Ok(cpu::channel_sums::<F>(images(g)?, out)?)
+            Ok(cpu::channel_sums(&images::<F>(g)?, out)?)
         }))
     }
 
@@ -262,14 +270,6 @@ impl Op for BiasGradient {
 impl Planning for BiasGradient {
     fn batch_sum(&self, cx: &BatchContext<'_>) -> Result<Option<Tensor>> {
         bias_gradient(&join_steps(cx, 0)?.widened()?).map(Some)
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl cuda::CudaOp for BiasGradient {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let [g] = cx.inputs()?;
-        cx.set_outputs(vec![g.sum_to([g.shape()[1], 1, 1])?])
     }
 }
 
@@ -291,11 +291,11 @@ fn declare(cx: &mut ShapeContext<'_>, factors: [[usize; 4]; 2], output: [usize; 
     cx.output(&output, cx.input(0)?.dtype())
 }
 
-fn images<F: FloatElement>(input: Input<'_>) -> Result<Images<'_, F>> {
+fn images<F: FloatElement>(input: Input<'_>) -> Result<ImageView<'_, F>> {
     let (data, offset, strides) = input.strided()?;
     let (Ok(shape), Ok(strides)) = (input.shape().try_into(), strides.try_into()) else {
         bail!(Shape, "", "shape {:?} does not have rank 4", input.shape());
     };
     input.check_readable()?;
-    Ok(Images { data, offset, shape, strides })
+    Ok(ImageView { data, layout: ImageLayout { offset, shape, strides } })
 }

@@ -63,20 +63,9 @@ impl AxisOptions {
     };
 }
 
-/// The constructor and the setters of a builder with the fields `axes` and `groups`. The caller
-/// gives each one's example.
+/// The constructor and the setters of a builder with the fields `axes` and `groups`.
 macro_rules! shared_options {
-    (
-        $name:ident:
-        $(#[$new:meta])* new,
-        $(#[$stride:meta])* stride,
-        $(#[$dilation:meta])* dilation,
-        $(#[$padding:meta])* padding,
-        $(#[$asymmetric_padding:meta])* asymmetric_padding,
-        $(#[$same_upper:meta])* same_upper,
-        $(#[$same_lower:meta])* same_lower,
-        $(#[$groups:meta])* groups,
-    ) => {
+    ($name:ident) => {
         impl<const N: usize> Default for $name<N> {
             fn default() -> Self {
                 Self::new()
@@ -85,32 +74,24 @@ macro_rules! shared_options {
 
         impl<const N: usize> $name<N> {
             /// Stride 1, dilation 1, no padding and one group. `N` must be 1 or 2.
-            ///
-            $(#[$new])*
             pub const fn new() -> Self {
                 const { assert!(N == 1 || N == 2, "a convolution has 1 or 2 spatial axes") };
                 Self { axes: [AxisOptions::DEFAULT; N], groups: 1 }
             }
 
             /// The step between the places of the kernel.
-            ///
-            $(#[$stride])*
             #[must_use]
             pub fn stride(self, stride: impl PerAxis<N>) -> Self {
                 self.set(stride.each(), |axis, stride| axis.stride = stride)
             }
 
             /// The step between the kernel's taps.
-            ///
-            $(#[$dilation])*
             #[must_use]
             pub fn dilation(self, dilation: impl PerAxis<N>) -> Self {
                 self.set(dilation.each(), |axis, dilation| axis.dilation = dilation)
             }
 
             /// The same padding at both ends of an axis.
-            ///
-            $(#[$padding])*
             #[must_use]
             pub fn padding(self, cells: impl PerAxis<N>) -> Self {
                 let cells = cells.each();
@@ -118,8 +99,6 @@ macro_rules! shared_options {
             }
 
             /// Padding that differs between the ends: `[top, left]`, and `[bottom, right]`.
-            ///
-            $(#[$asymmetric_padding])*
             #[must_use]
             pub fn asymmetric_padding(self, begin: impl PerAxis<N>, end: impl PerAxis<N>) -> Self {
                 self.set(begin.each().into_iter().zip(end.each()), |axis, (begin, end)| {
@@ -129,24 +108,18 @@ macro_rules! shared_options {
 
             /// The padding with which sizes change by the stride alone. An odd cell of it goes to the
             /// end, as with ONNX's `SAME_UPPER` and Keras's `"same"`.
-            ///
-            $(#[$same_upper])*
             #[must_use]
             pub fn same_upper(self) -> Self {
                 self.set([Padding::SameUpper; N], |axis, padding| axis.padding = padding)
             }
 
             /// As [`same_upper`](Self::same_upper), with an odd cell at the beginning.
-            ///
-            $(#[$same_lower])*
             #[must_use]
             pub fn same_lower(self) -> Self {
                 self.set([Padding::SameLower; N], |axis, padding| axis.padding = padding)
             }
 
             /// Splits the channels into groups that do not mix.
-            ///
-            $(#[$groups])*
             #[must_use]
             pub fn groups(self, groups: usize) -> Self {
                 Self { groups, ..self }

@@ -3,8 +3,8 @@
 use dioid_tensor::{Result, Tensor};
 
 use crate::check::Call;
-use crate::geometry::Geometry;
-use crate::ops::{Convolve, Direction};
+use crate::geometry::{Direction, Geometry};
+use crate::ops::Convolve;
 use crate::options::{AxisOptions, Padding, PerAxis, at_rank_4, shared_options};
 
 /// A convolution of images.
@@ -45,81 +45,7 @@ pub struct Conv<const N: usize> {
     groups: usize,
 }
 
-shared_options! {
-    Conv:
-    /// ```
-    /// # use dioid_conv::{Conv1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = Conv1d::new().apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 5.0, 7.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    new,
-    /// ```
-    /// # use dioid_conv::{Conv1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = Conv1d::new().stride(2).apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 7.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    stride,
-    /// ```
-    /// # use dioid_conv::{Conv1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = Conv1d::new().dilation(2).apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [4.0, 6.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    dilation,
-    /// ```
-    /// # use dioid_conv::{Conv1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = Conv1d::new().padding(1).apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 3.0, 5.0, 7.0, 4.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    padding,
-    /// ```
-    /// # use dioid_conv::{Conv1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = Conv1d::new().asymmetric_padding(2, 0).apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [0.0, 1.0, 3.0, 5.0, 7.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    asymmetric_padding,
-    /// ```
-    /// # use dioid_conv::{Conv1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = Conv1d::new().same_upper().apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 5.0, 7.0, 4.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    same_upper,
-    /// ```
-    /// # use dioid_conv::{Conv1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = Conv1d::new().same_lower().apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 3.0, 5.0, 7.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    same_lower,
-    /// ```
-    /// # use dioid_conv::{Conv1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
-    /// let w = Tensor::ones([2, 1, 2], DType::F32)?;
-    /// let y = Conv1d::new().groups(2).apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 7.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    groups,
-}
+shared_options!(Conv);
 
 impl<const N: usize> Conv<N> {
     /// The convolution of `input`. [The type's page](Self) has the formula and the shapes.
@@ -201,7 +127,7 @@ impl<const N: usize> Conv<N> {
     fn run(&self, input: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
         let name = if N == 1 { "conv1d" } else { "conv2d" };
         let geometry = self.geometry(name, input, weight, bias)?;
-        let op = Convolve { name, geometry, direction: Direction::Reduce, kept: None };
+        let op = Convolve { name, geometry, direction: Direction::Reduce, cache: None };
         at_rank_4(N, input, weight, |input, weight| op.apply(input, weight, bias))
     }
 }

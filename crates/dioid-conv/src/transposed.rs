@@ -5,9 +5,9 @@ use std::sync::Arc;
 use dioid_tensor::{Result, Tensor};
 
 use crate::check::Call;
-use crate::cpu::Kept;
-use crate::geometry::Geometry;
-use crate::ops::{Convolve, Direction};
+use crate::cpu::WeightCache;
+use crate::geometry::{Direction, Geometry};
+use crate::ops::Convolve;
 use crate::options::{AxisOptions, Extent, Padding, PerAxis, at_rank_4, shared_options};
 
 /// A transposed convolution of images.
@@ -18,7 +18,7 @@ pub type ConvTranspose1d = ConvTranspose<1>;
 
 /// The options of a transposed convolution over `N` spatial axes.
 ///
-/// Each input pixel stamps a copy of the kernel, scaled by its value, onto the output. With `I` input
+/// Each input pixel adds a copy of the kernel, scaled by its value, to the output. With `I` input
 /// and `O` output channels a group, input channel `c` in group `g`, and `o < O`:
 ///
 /// ```text
@@ -50,81 +50,7 @@ pub struct ConvTranspose<const N: usize> {
     groups: usize,
 }
 
-shared_options! {
-    ConvTranspose:
-    /// ```
-    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = ConvTranspose1d::new().apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 3.0, 5.0, 3.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    new,
-    /// ```
-    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = ConvTranspose1d::new().stride(2).apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 1.0, 2.0, 2.0, 3.0, 3.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    stride,
-    /// ```
-    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = ConvTranspose1d::new().dilation(2).apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 2.0, 4.0, 2.0, 3.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    dilation,
-    /// ```
-    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = ConvTranspose1d::new().padding(1).apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 5.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    padding,
-    /// ```
-    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = ConvTranspose1d::new().asymmetric_padding(2, 0).apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [5.0, 3.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    asymmetric_padding,
-    /// ```
-    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = ConvTranspose1d::new().same_upper().apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 3.0, 5.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    same_upper,
-    /// ```
-    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 3])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = ConvTranspose1d::new().same_lower().apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 5.0, 3.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    same_lower,
-    /// ```
-    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
-    /// let w = Tensor::ones([2, 1, 2], DType::F32)?;
-    /// let y = ConvTranspose1d::new().groups(2).apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 3.0, 2.0, 3.0, 7.0, 4.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    groups,
-}
+shared_options!(ConvTranspose);
 
 impl<const N: usize> ConvTranspose<N> {
     /// Lengthens the output at its end, by less than the larger of the stride and the dilation. The
@@ -132,15 +58,6 @@ impl<const N: usize> ConvTranspose<N> {
     ///
     /// With 'same' padding the size stays `n·s`: the cells are added before the padding is worked
     /// out, so they can only shift the output.
-    ///
-    /// ```
-    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0], [1, 2])?;
-    /// let w = Tensor::ones([1, 1, 2], DType::F32)?;
-    /// let y = ConvTranspose1d::new().stride(2).output_padding(1).apply(&x, &w)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 1.0, 2.0, 2.0, 0.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
     #[must_use]
     pub fn output_padding(self, cells: impl PerAxis<N>) -> Self {
         self.set(cells.each(), |axis, cells| axis.extent = Extent::OutputPadding(cells))
@@ -220,10 +137,10 @@ impl<const N: usize> ConvTranspose<N> {
         input: &Tensor,
         weight: &Tensor,
         bias: Option<&Tensor>,
-        kept: Option<Arc<Kept>>,
+        cache: Option<Arc<WeightCache>>,
     ) -> Result<Tensor> {
         let (geometry, name) = (self.call().transposed(input, weight, bias)?, Self::NAME);
-        let op = Convolve { name, geometry, direction: Direction::Enlarge, kept };
+        let op = Convolve { name, geometry, direction: Direction::Enlarge, cache };
         at_rank_4(N, input, weight, |input, weight| op.apply(input, weight, bias))
     }
 

@@ -2,10 +2,13 @@
 
 use dioid_tensor::{Result, bail};
 
-use super::LARGEST;
 use crate::geometry::Axis;
 use crate::options::{AxisOptions, Extent, Padding};
 
+/// Sizes are worked out in a type that holds any product of two, and must end up at most this.
+pub const LARGEST: u128 = isize::MAX as u128;
+
+/// The options of one axis, and the names that its errors use.
 #[derive(Clone, Copy)]
 pub struct AxisCall<'a> {
     pub op: &'a str,
@@ -35,17 +38,17 @@ impl AxisCall<'_> {
     }
 
     /// The cells from the kernel's first tap to its last.
-    pub fn reach(&self, kernel: usize) -> u128 {
+    fn reach(&self, kernel: usize) -> u128 {
         self.options.dilation as u128 * (kernel as u128 - 1) + 1
     }
 
-    /// The cells from the first stamp's start to the last one's end.
-    pub fn span(&self, coarse: u128, kernel: usize) -> u128 {
+    /// The cells from the first tap of the first coarse cell to the last tap of the last.
+    fn span(&self, coarse: u128, kernel: usize) -> u128 {
         (coarse - 1).saturating_mul(self.options.stride as u128).saturating_add(self.reach(kernel))
     }
 
     /// The part of a 'same' padding that lies at the beginning.
-    pub fn share(&self, padding: u128) -> u128 {
+    fn share(&self, padding: u128) -> u128 {
         if self.options.padding == Padding::SameLower { padding.div_ceil(2) } else { padding / 2 }
     }
 
@@ -88,7 +91,7 @@ impl AxisCall<'_> {
     }
 
     /// The output size, which may be from `least` to `most`.
-    pub fn wanted(&self, least: u128, most: u128) -> Result<u128> {
+    fn wanted(&self, least: u128, most: u128) -> Result<u128> {
         match self.options.extent {
             Extent::OutputPadding(_) => Ok(least),
             Extent::OutputSize(size) if (least..=most).contains(&(size as u128)) => {
@@ -128,7 +131,7 @@ impl AxisCall<'_> {
         self.axis([coarse, fine, begin], size, kernel)
     }
 
-    pub fn axis(&self, sizes: [u128; 3], input: usize, kernel: usize) -> Result<Axis> {
+    fn axis(&self, sizes: [u128; 3], input: usize, kernel: usize) -> Result<Axis> {
         if sizes.iter().any(|&size| size > LARGEST) || self.span(sizes[0], kernel) > LARGEST {
             return self.overflow(input, kernel);
         }
@@ -139,7 +142,7 @@ impl AxisCall<'_> {
         Ok(Axis { coarse, fine, kernel, stride, dilation, begin })
     }
 
-    pub fn overflow<T>(&self, input: usize, kernel: usize) -> Result<T> {
+    fn overflow<T>(&self, input: usize, kernel: usize) -> Result<T> {
         let AxisOptions { stride, dilation, padding, extent } = self.options;
         let padding = match padding {
             Padding::Cells { begin, end } => format!("{begin} + {end}"),

@@ -2,15 +2,12 @@
 
 mod axis;
 
-use axis::AxisCall;
+use axis::{AxisCall, LARGEST};
 use dioid_tensor::internal::same_dtype;
 use dioid_tensor::{Result, Tensor, bail};
 
 use crate::geometry::{Axis, Geometry};
 use crate::options::AxisOptions;
-
-/// Sizes are worked out in a type that holds any product of two, and must end up at most this.
-const LARGEST: u128 = isize::MAX as u128;
 
 /// An operation's name and options. It has one or two axes.
 pub struct Call<'a> {

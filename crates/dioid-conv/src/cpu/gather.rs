@@ -1,11 +1,20 @@
-//! Summing each output cell once, from staged patches.
+//! Summing each output cell once, as a product of weights with the im2col matrix:
 //!
-//! This is the convolution, and the transposed one by sub-pixel phases. A kernel as large as its
-//! stride has one tap a phase, so that only an interleave is left; a depthwise layer has one row of
-//! weights a group, and takes the longest register tile.
+//! ```text
+//! sums[o, phase, position] = bias[o] + Σ weight[o, c, tap] · im2col[(c, tap), position]
+//! ```
 //!
-//! The loops, from the outside: tiles of positions; chunks of output channels; blocks of input
-//! channels, which are staged; phases; register tiles.
+//! The sum is over the input channels `c` and the taps of the phase. A convolution has one phase. A
+//! transposed one has a phase for each residue of the output's cells modulo the stride, and a pixel
+//! shuffle interleaves them, so no inserted zero is ever multiplied.
+//!
+//! ```text
+//! for each tile of positions:
+//!     for each chunk of output channels:
+//!         for each block of input channels:       stage it
+//!             for each phase:                     microkernel
+//!         pixel shuffle into the output
+//! ```
 
 use std::ops::Range;
 
@@ -14,39 +23,38 @@ use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads, pieces};
-use dioid_cpu::simd::Level;
+use dioid_cpu::simd::{Level, Real};
+use dioid_cpu::tuning::{MR, conv_tile_bytes};
 
-use super::images::{Images, Planes};
-use super::kernel::{self, Product, TILE_ROWS, Weaving};
+use super::im2col::Im2colIndex;
+use super::images::{ImageSink, Images, OutputPlanes};
+use super::kernel::{DirectProduct, PixelShuffle, pixel_shuffle};
 use super::stage::{Frame, Stage, capacity, spread};
-use super::terms::Terms;
-use super::tile::{Tile, Tiling, even};
-use super::weights::Panels;
+use super::tile::{ImageTile, Tiling, even};
+use super::weights::PackedWeight;
 use super::window::Windows;
 
-/// The bytes of a tile's planes and sums: a part of L2, through which the weights pass too.
-const TILE_BYTES: usize = 160 << 10;
 /// The positions in a tile. The weights are read again for each tile, and a light one stays in L1.
 const LEAST_POSITIONS: usize = 128;
 const MOST_POSITIONS: usize = 2048;
-/// The output channels whose sums are held at once: few if they are finished in one pass, and
-/// otherwise many, since the input is staged again for each chunk.
-const PASSING_CHANNELS: usize = 4 * TILE_ROWS;
-const HELD_CHANNELS: usize = 48 * TILE_ROWS;
+/// The output channels whose sums are held at once. They are few if one block of input channels finishes
+/// them, and otherwise many, since the input is staged again for each chunk.
+const PASSING_CHANNELS: usize = 4 * MR;
+const HELD_CHANNELS: usize = 48 * MR;
 
 #[derive(Clone, Copy)]
-pub enum Weight<'a, T> {
-    Packed(&'a Panels<T>),
-    /// A convolution's weight as it lies, for the shared product.
+pub enum GatherWeight<'a, T> {
+    Packed(&'a PackedWeight<T>),
+    /// A convolution's weight as it lies, for the driver.
     Plain(MatRef<'a, T>),
 }
 
-pub struct Gather<'a, F: Float> {
+pub struct GatherJob<'a, T> {
     level: Level,
     windows: &'a Windows,
-    source: Images<'a, F>,
-    weight: Weight<'a, F::Wide>,
-    bias: &'a [F::Wide],
+    source: &'a dyn Images<T>,
+    weight: GatherWeight<'a, T>,
+    bias: &'a [T],
     /// The input and the output channels of a group.
     inputs: usize,
     outputs: usize,
@@ -58,44 +66,45 @@ pub struct Gather<'a, F: Float> {
 }
 
 /// One task's memory.
-struct Workspace<'a, F: Float> {
-    stage: Stage<'a, F>,
-    terms: Terms,
+struct GatherScratch<'a, T> {
+    stage: Stage<'a, T>,
+    index: Im2colIndex,
     /// `[channel][phase][position]`.
-    sums: Scratch<F::Wide>,
+    sums: Scratch<T>,
     /// The cells of one plane, before they are rounded to 16 bits.
-    unrounded: Scratch<F::Wide>,
+    unrounded: Scratch<T>,
 }
 
-impl<'a, F: Float> Gather<'a, F> {
+impl<'a, T: Real> GatherJob<'a, T> {
     pub fn new(
         windows: &'a Windows,
         groups: usize,
-        source: Images<'a, F>,
-        weight: Weight<'a, F::Wide>,
-        bias: &'a [F::Wide],
+        source: &'a dyn Images<T>,
+        weight: GatherWeight<'a, T>,
+        bias: &'a [T],
     ) -> Self {
-        let (inputs, outputs) = (source.shape[1] / groups, bias.len() / groups);
+        let layout = source.layout();
+        let (inputs, outputs) = (layout.shape[1] / groups, bias.len() / groups);
         let (phases, planes) = (windows.phase_count(), windows.planes());
         let (depth, most) = match weight {
-            Weight::Packed(panels) if panels.depth == inputs => (inputs, PASSING_CHANNELS),
-            Weight::Packed(panels) => (panels.depth, HELD_CHANNELS),
-            Weight::Plain(_) => (inputs, 4 * HELD_CHANNELS),
+            GatherWeight::Packed(packed) if packed.depth == inputs => (inputs, PASSING_CHANNELS),
+            GatherWeight::Packed(packed) => (packed.depth, HELD_CHANNELS),
+            GatherWeight::Plain(_) => (inputs, 4 * HELD_CHANNELS),
         };
-        let most = most.min((4 * HELD_CHANNELS / phases).max(TILE_ROWS));
-        let chunk = even(outputs, most).next_multiple_of(TILE_ROWS).min(outputs);
+        let most = most.min((4 * HELD_CHANNELS / phases).max(MR));
+        let chunk = even(outputs, most).next_multiple_of(MR).min(outputs);
 
-        let bytes = (capacity(&source, depth, 0) * planes + chunk * phases) * size_of::<F::Wide>();
-        let positions = (TILE_BYTES / bytes).clamp(LEAST_POSITIONS, MOST_POSITIONS);
-        let tiling = Tiling::new(source.shape[0], windows, positions);
+        let bytes = (capacity(layout, depth, 0) * planes + chunk * phases) * size_of::<T>();
+        let positions = (conv_tile_bytes() / bytes).clamp(LEAST_POSITIONS, MOST_POSITIONS);
+        let tiling = Tiling::new(layout.shape[0], windows, positions);
         let staged =
-            capacity(&source, depth, depth * (positions / tiling.size.iter().product::<usize>()));
+            capacity(layout, depth, depth * (positions / tiling.size.iter().product::<usize>()));
         let level = Level::current();
         Self { level, windows, source, weight, bias, inputs, outputs, depth, chunk, staged, tiling }
     }
 
-    /// Threads take samples, and within a few samples bands of the image or channels.
-    pub fn run(&self, out: &mut [F]) -> Result<()> {
+    /// Threads take samples. If those are too few, they also take bands of the image, or channels.
+    pub fn run<F: Float<Wide = T>>(&self, out: &mut [F]) -> Result<()> {
         let Windows { rows, cols } = self.windows;
         let ([batch, height, width], [together, ..]) = (self.tiling.whole, self.tiling.size);
         let shape @ [channels, cells] = [self.bias.len(), rows.target * cols.target];
@@ -115,15 +124,15 @@ impl<'a, F: Float> Gather<'a, F> {
                 pieces(run, together).zip(out.chunks_mut(together * channels * cells))
             {
                 let (work, mut out) =
-                    (work.saturating_mul(samples.len()), Planes::new(out, shape, unit));
-                let all = Tile { samples, rows: 0..height, cols: 0..width };
+                    (work.saturating_mul(samples.len()), OutputPlanes::new(out, shape, unit));
+                let all = ImageTile { samples, rows: 0..height, cols: 0..width };
                 if threads.count(work) > 1 {
                     self.share(&all, axis, work, out, threads)?;
                     continue;
                 }
                 let workspace = match &mut alone {
                     Some(workspace) => workspace,
-                    None => alone.insert(self.workspace()?),
+                    None => alone.insert(self.workspace(&out)?),
                 };
                 self.task(workspace, &all, 0..channels, &mut out)?;
             }
@@ -133,12 +142,12 @@ impl<'a, F: Float> Gather<'a, F> {
 
     /// Shares whole samples among threads: by groups if there are many, else by bands along `axis`,
     /// and else by the channels of a group, for which each thread must stage the same input.
-    fn share(
+    fn share<F: Float<Wide = T>>(
         &self,
-        all: &Tile,
+        all: &ImageTile,
         axis: usize,
         work: usize,
-        out: Planes<'_, F>,
+        out: OutputPlanes<'_, F>,
         threads: Threads,
     ) -> Result<()> {
         let (count, channels) = (threads.count(work), self.bias.len());
@@ -148,47 +157,47 @@ impl<'a, F: Float> Gather<'a, F> {
             let (len, step) = (self.tiling.whole[axis], self.tiling.size[axis]);
             return threads.runs(Cut::Cols, len, step, work / len, out, |band, mut out, _| {
                 let part = match axis {
-                    1 => Tile { rows: band, ..all.clone() },
-                    _ => Tile { cols: band, ..all.clone() },
+                    1 => ImageTile { rows: band, ..all.clone() },
+                    _ => ImageTile { cols: band, ..all.clone() },
                 };
-                self.task(&mut self.workspace()?, &part, 0..channels, &mut out)
+                self.task(&mut self.workspace(&out)?, &part, 0..channels, &mut out)
             });
         }
         let step = match groups {
-            1 => channels.div_ceil(count).next_multiple_of(TILE_ROWS),
+            1 => channels.div_ceil(count).next_multiple_of(MR),
             _ => self.outputs,
         };
         threads.runs(Cut::Rows, channels, step, work / channels, out, |part, mut out, _| {
-            self.task(&mut self.workspace()?, all, part, &mut out)
+            self.task(&mut self.workspace(&out)?, all, part, &mut out)
         })
     }
 
-    fn workspace(&self) -> Result<Workspace<'a, F>> {
+    fn workspace(&self, out: &dyn ImageSink<T>) -> Result<GatherScratch<'a, T>> {
         let (windows, size) = (self.windows, self.tiling.size);
         let stage = Stage::new(self.source, windows, size, self.staged, windows.cols.gap(size[2]))?;
-        let sums = Scratch::matrix(self.chunk, self.steps(stage.frame())[1])?;
-        let cells = if size_of::<F>() < size_of::<F::Wide>() { size[1] * size[2] } else { 0 };
+        let sums = Scratch::matrix(self.chunk, self.channel_stride(stage.frame()))?;
+        let cells = if out.is_narrow() { size[1] * size[2] } else { 0 };
         let unrounded = Scratch::matrix(cells, windows.phase_count())?;
-        Ok(Workspace { stage, terms: Terms::new(windows, self.depth)?, sums, unrounded })
+        Ok(GatherScratch { stage, index: Im2colIndex::new(windows, self.depth)?, sums, unrounded })
     }
 
-    /// The steps between the sums of two phases, and of two channels.
-    fn steps(&self, frame: Frame) -> [usize; 2] {
-        [frame.sums, spread(frame.sums.saturating_mul(self.windows.phase_count()))]
+    /// The step between the sums of two channels.
+    fn channel_stride(&self, frame: Frame) -> usize {
+        spread(frame.sums.saturating_mul(self.windows.phase_count()))
     }
 
     /// Writes `out`, which holds the positions of `part` and the output channels `channels`.
     fn task(
         &self,
-        workspace: &mut Workspace<'_, F>,
-        part: &Tile,
+        workspace: &mut GatherScratch<'_, T>,
+        part: &ImageTile,
         channels: Range<usize>,
-        out: &mut Planes<'_, F>,
+        out: &mut dyn ImageSink<T>,
     ) -> Result<()> {
         let groups = channels.start / self.outputs..channels.end.div_ceil(self.outputs);
         // Planes are finished one by one, so that the output is written in order. Interleaved
         // channels are instead read in long stretches.
-        let sweep = if self.source.is_channels_last() { 4 } else { 1 } * self.staged;
+        let sweep = if self.source.layout().is_channels_last() { 4 } else { 1 } * self.staged;
         for groups in pieces(groups, sweep.div_ceil(self.inputs)) {
             for tile in self.tiling.within(part) {
                 for group in groups.clone() {
@@ -208,40 +217,35 @@ impl<'a, F: Float> Gather<'a, F> {
     /// Sums all phases of a tile, for output channels of the first of `groups`.
     fn sum(
         &self,
-        Workspace { stage, terms, sums, .. }: &mut Workspace<'_, F>,
-        tile: &Tile,
+        GatherScratch { stage, index, sums, .. }: &mut GatherScratch<'_, T>,
+        tile: &ImageTile,
         groups: Range<usize>,
         chunk: Range<usize>,
     ) -> Result<()> {
         let (bias, group) = (&self.bias[chunk.clone()], groups.start);
-        for (index, block) in
-            pieces(group * self.inputs..(group + 1) * self.inputs, self.depth).enumerate()
-        {
+        let inputs = group * self.inputs..(group + 1) * self.inputs;
+        for (number, block) in pieces(inputs, self.depth).enumerate() {
             let skipped = stage.cover(tile, block.clone(), groups.end * self.inputs)?;
-            let mut sums = sums.mat_mut(chunk.len(), self.steps(stage.frame())[1]);
+            let mut sums = sums.mat_mut(chunk.len(), self.channel_stride(stage.frame()));
             match self.weight {
-                Weight::Packed(panels) => {
-                    let (offsets, passes) = terms.by_row(stage, tile, block.len(), self.outputs);
-                    let product = &mut Product {
-                        weights: panels.block(group, index),
+                GatherWeight::Packed(packed) => {
+                    let (offsets, stretches) = index.by_row(stage, tile, block.len(), self.outputs);
+                    let product = DirectProduct {
+                        weights: packed.block(group, number),
                         outputs: self.outputs,
-                        first: chunk.start - group * self.outputs,
-                        patches: stage.patches(skipped, offsets),
-                        bias: (index == 0).then_some(bias),
+                        first_output: chunk.start - group * self.outputs,
+                        im2col: stage.im2col(skipped, offsets),
+                        bias: (number == 0).then_some(bias),
                         sums,
                     };
-                    kernel::multiply(self.level, product, passes);
+                    product.run(self.level, stretches);
                 }
-                Weight::Plain(weight) => {
-                    let patches = stage.patches(skipped, terms.by_channel(stage, block.len()));
-                    let mut sums = sums.block(0..chunk.len(), 0..patches.len);
-                    Contraction::new(
-                        &Plain(Arithmetic),
-                        &weight.row_block(chunk.clone()),
-                        &patches,
-                    )
-                    .threads(Threads::ONE)
-                    .write(sums.reborrow())?;
+                GatherWeight::Plain(weight) => {
+                    let im2col = stage.im2col(skipped, index.by_channel(stage, block.len()));
+                    let mut sums = sums.block(0..chunk.len(), 0..stage.frame().used);
+                    Contraction::new(&Plain(Arithmetic), &weight.row_block(chunk.clone()), &im2col)
+                        .threads(Threads::ONE)
+                        .write(sums.reborrow())?;
                     for (row, &bias) in bias.iter().enumerate() {
                         sums.row(row).iter_mut().for_each(|sum| *sum += bias);
                     }
@@ -254,38 +258,41 @@ impl<'a, F: Float> Gather<'a, F> {
     /// Moves a tile's sums to the rows `chunk` of `out`, which starts at the positions of `part`.
     fn write(
         &self,
-        Workspace { stage, sums, unrounded, .. }: &mut Workspace<'_, F>,
-        tile: &Tile,
-        part: &Tile,
+        GatherScratch { stage, sums, unrounded, .. }: &mut GatherScratch<'_, T>,
+        tile: &ImageTile,
+        part: &ImageTile,
         chunk: Range<usize>,
-        out: &mut Planes<'_, F>,
+        out: &mut dyn ImageSink<T>,
     ) {
         let (Windows { rows, cols }, frame) = (self.windows, stage.frame());
-        let (down, across) = (rows.cells(&tile.rows), cols.cells(&tile.cols));
-        let start = (down.start - rows.cells(&part.rows).start) * cols.target
-            + (across.start - cols.cells(&part.cols).start);
-        let ([phase, by_channel], size) = (self.steps(frame), [down.len(), across.len()]);
-        let ahead = rows.target * cols.target;
-        let phases = [rows.phases.len(), cols.phases.len()];
-        let weaving = Weaving { phases, phase, row: frame.row, size, stride: cols.target, ahead };
+        let (cell_rows, cell_cols) = (rows.cells(&tile.rows), cols.cells(&tile.cols));
+        let start = (cell_rows.start - rows.cells(&part.rows).start) * cols.target
+            + (cell_cols.start - cols.cells(&part.cols).start);
+        let (height, width, by_channel) =
+            (cell_rows.len(), cell_cols.len(), self.channel_stride(frame));
+        let shuffle = PixelShuffle {
+            row_phases: rows.phases.len(),
+            col_phases: cols.phases.len(),
+            phase_stride: frame.sums,
+            row_stride: frame.row,
+            height,
+            width,
+            out_stride: cols.target,
+            ahead: rows.target * cols.target,
+        };
         for (index, channel) in chunk.enumerate() {
             for sample in 0..tile.samples.len() {
                 let sums = &sums[index * by_channel + sample * frame.pitch..];
-                let cells = &mut out.plane(sample, channel)[start..];
-                if let Some(cells) = F::as_wide_slice_mut(cells) {
-                    kernel::weave(self.level, sums, &weaving, cells);
+                if let Some(cells) = out.wide(sample, channel..channel + 1) {
+                    pixel_shuffle(self.level, sums, &shuffle, &mut cells[start..]);
                     continue;
                 }
-                let unrounded = &mut unrounded[..size[0] * size[1]];
-                kernel::weave(
-                    self.level,
-                    sums,
-                    &Weaving { stride: size[1], ahead: 0, ..weaving },
-                    unrounded,
-                );
-                let at_once = if size[1] == cols.target { unrounded.len() } else { size[1] };
-                for (row, unrounded) in unrounded.chunks_exact(at_once).enumerate() {
-                    F::narrow_slice(unrounded, &mut cells[row * cols.target..][..at_once]);
+                let unrounded = &mut unrounded[..height * width];
+                let dense = PixelShuffle { out_stride: width, ahead: 0, ..shuffle };
+                pixel_shuffle(self.level, sums, &dense, unrounded);
+                let at_once = if width == cols.target { unrounded.len() } else { width };
+                for (row, values) in unrounded.chunks_exact(at_once).enumerate() {
+                    out.round(sample, channel..channel + 1, start + row * cols.target, values);
                 }
             }
         }

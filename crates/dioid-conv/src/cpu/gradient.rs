@@ -1,55 +1,61 @@
 //! The gradients of the weight and the bias.
+//!
+//! The weight's is a product of the coarse images with the transposed im2col matrix of the fine ones:
+//!
+//! ```text
+//! out[c, (o, tap)] = Σ_position coarse[c, position] · im2col[(o, tap), position]
+//!
+//! for each part of the batch:                 parts are summed separately, and then added in order
+//!     for each tile of positions:             stage the coarse channels
+//!         for each block of fine channels:    stage it, and add the dot products
+//! ```
 
 use std::ops::Range;
 
-use dioid_cpu::contract::{Arithmetic, Contraction, Plain, Transposed, Widened};
-use dioid_cpu::float::Float;
+use dioid_cpu::contract::{Arithmetic, Contraction, IndexedRows, Plain, Source, Transposed};
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads, pieces};
 use dioid_cpu::reduce::{self, Sum};
 use dioid_cpu::simd::{Level, MAX_LANES, Real};
+use dioid_cpu::tuning::{CONV_GRADIENT_MC, CONV_GRADIENT_NC, CONV_GRADIENT_THIN_NC, MR};
 
-use super::images::Images;
-use super::kernel::{self, Patches};
-use super::route::{self, Route};
+use super::im2col::Im2colIndex;
+use super::images::{ImageLayout, Images};
+use super::kernel::add_dots;
+use super::route;
 use super::stage::{Stage, capacity};
-use super::terms::Terms;
 use super::tile::{Tiling, even};
 use super::window::Windows;
-use crate::geometry::Geometry;
+use crate::geometry::{Geometry, Route};
 
-/// The positions of a tile. Each inner product ends in a sum across lanes, which this many dwarf.
+/// The positions of a tile. Each dot product ends in a sum across lanes, which this many terms dwarf.
 const POSITIONS: usize = 768;
-/// The coarse channels that are multiplied at once.
-const ROWS: usize = 48;
-/// The patches of a block. With few coarse channels they are hardly read again, and should stay in L1.
-const PATCHES: usize = 256;
-const THIN_PATCHES: usize = 48;
-const THIN_ROWS: usize = 6;
-/// A small weight is summed in parts, for threads to share: at most so many, of so many values in all.
+/// A small weight is summed in parts, for threads to share. These limit their number and their total size.
 const MOST_PARTS: usize = 16;
 const PART_VALUES: usize = 128 << 10;
 
-struct WeightGradient<'a, F> {
+struct WeightGradientJob<'a, T> {
     geometry: &'a Geometry,
-    coarse: Images<'a, F>,
-    fine: Images<'a, F>,
+    coarse: &'a dyn Images<T>,
+    fine: &'a dyn Images<T>,
     pixels: Windows,
     windows: Windows,
     tiling: Tiling,
-    /// The fine channels of a block, and the coarse and the fine ones that are staged together.
+    /// The fine channels of a block.
     depth: usize,
-    staged: [usize; 2],
+    /// The channels that are staged together.
+    staged_coarse: usize,
+    staged_fine: usize,
     route: Route,
 }
 
 /// `out[c, o, p, q] = Σ coarse[b, c, i, j] · fine[b, o, where (i, j) meets (p, q)]`.
-pub fn weight_gradient<F: Float>(
+pub fn weight_gradient<T: Real>(
     geometry: &Geometry,
-    coarse: Images<'_, F>,
-    fine: Images<'_, F>,
-    out: &mut [F::Wide],
+    coarse: &dyn Images<T>,
+    fine: &dyn Images<T>,
+    out: &mut [T],
 ) -> Result<()> {
     if geometry.batch == 0 {
         out.fill(Default::default());
@@ -60,15 +66,22 @@ pub fn weight_gradient<F: Float>(
     let windows = Windows::of_fine(geometry)?;
     let pixels = Windows::pointwise(geometry, geometry.axes.map(|axis| 0..axis.coarse));
     let tiling = Tiling::new(geometry.batch, &windows, POSITIONS);
-    let patches = if coarse_channels <= THIN_ROWS { THIN_PATCHES } else { PATCHES };
-    let depth = even(fine_channels, (patches / taps).max(1));
+    let rows = if coarse_channels <= MR { CONV_GRADIENT_THIN_NC } else { CONV_GRADIENT_NC };
+    let depth = even(fine_channels, (rows / taps).max(1));
     let spare = POSITIONS / tiling.size.iter().product::<usize>();
-    let staged = [(&coarse, coarse_channels), (&fine, depth)]
-        .map(|(images, block)| capacity(images, block, block * spare));
-    // The shared product writes its sums, and cannot add those of a second tile.
-    let route = if tiling.count() == 1 { route::weight_gradient(geometry) } else { Route::Direct };
-    let job =
-        WeightGradient { geometry, coarse, fine, pixels, windows, tiling, depth, staged, route };
+    let job = WeightGradientJob {
+        geometry,
+        coarse,
+        fine,
+        pixels,
+        windows,
+        tiling,
+        depth,
+        staged_coarse: capacity(coarse.layout(), coarse_channels, coarse_channels * spare),
+        staged_fine: capacity(fine.layout(), depth, depth * spare),
+        // The driver writes its sums, and cannot add those of a second tile.
+        route: if tiling.count() == 1 { route::weight_gradient(geometry) } else { Route::Direct },
+    };
 
     let (tiles, len) = (tiling.count(), out.len());
     let share = even(tiles, tiles.div_ceil((PART_VALUES / len).clamp(1, MOST_PARTS)));
@@ -88,7 +101,7 @@ pub fn weight_gradient<F: Float>(
     Ok(())
 }
 
-impl<F: Float> WeightGradient<'_, F> {
+impl<T: Real> WeightGradientJob<'_, T> {
     /// The work of some tiles, for one group.
     fn work(&self, tiles: usize) -> usize {
         let Geometry { coarse_channels, fine_channels, .. } = *self.geometry;
@@ -102,11 +115,11 @@ impl<F: Float> WeightGradient<'_, F> {
     /// The groups that go through the tiles together, so that what is staged is also used.
     fn sweep(&self) -> usize {
         let Geometry { coarse_channels, fine_channels, .. } = *self.geometry;
-        self.staged[0].div_ceil(coarse_channels).max(self.staged[1].div_ceil(fine_channels))
+        self.staged_coarse.div_ceil(coarse_channels).max(self.staged_fine.div_ceil(fine_channels))
     }
 
     /// Sums `tiles` into `out`. Threads take groups, or the fine channels of one.
-    fn part(&self, tiles: Range<usize>, out: &mut [F::Wide], threads: Threads) -> Result<()> {
+    fn part(&self, tiles: Range<usize>, out: &mut [T], threads: Threads) -> Result<()> {
         let Geometry { groups, coarse_channels: height, fine_channels, .. } = *self.geometry;
         let (work, taps) = (self.work(tiles.len()), self.geometry.taps());
         let (rows, cols) = (groups * height, fine_channels * taps);
@@ -128,14 +141,14 @@ impl<F: Float> WeightGradient<'_, F> {
         tiles: Range<usize>,
         groups: Range<usize>,
         channels: Range<usize>,
-        mut out: MatMut<'_, F::Wide>,
+        mut out: MatMut<'_, T>,
     ) -> Result<()> {
         let Geometry { coarse_channels: height, fine_channels: width, .. } = *self.geometry;
         let (size, taps) = (self.tiling.size, self.geometry.taps());
         let gap = self.windows.cols.gap(size[2]);
-        let mut coarse = Stage::new(self.coarse, &self.pixels, size, self.staged[0], gap)?;
-        let mut fine = Stage::new(self.fine, &self.windows, size, self.staged[1], gap)?;
-        let mut terms = Terms::new(&self.windows, self.depth)?;
+        let mut coarse = Stage::new(self.coarse, &self.pixels, size, self.staged_coarse, gap)?;
+        let mut fine = Stage::new(self.fine, &self.windows, size, self.staged_fine, gap)?;
+        let mut index = Im2colIndex::new(&self.windows, self.depth)?;
         if self.route == Route::Direct {
             out.fill(Default::default());
         }
@@ -152,10 +165,10 @@ impl<F: Float> WeightGradient<'_, F> {
                     for block in pieces(0..channels.len(), self.depth) {
                         let skipped =
                             fine.cover(&tile, first + block.start..first + block.end, ends[1])?;
-                        let patches = fine.patches(skipped, terms.by_channel(&fine, block.len()));
+                        let im2col = fine.im2col(skipped, index.by_channel(&fine, block.len()));
                         let sums =
                             out.block(top..top + height, block.start * taps..block.end * taps);
-                        self.multiply(pixels, patches, sums)?;
+                        self.multiply(pixels, im2col, sums)?;
                     }
                 }
             }
@@ -163,48 +176,45 @@ impl<F: Float> WeightGradient<'_, F> {
         Ok(())
     }
 
-    /// `pixels × patchesᵀ`, which the direct route adds to `sums` and the other writes.
+    /// `pixels × im2colᵀ`, which the direct route adds to `sums` and the other writes.
     fn multiply(
         &self,
-        pixels: MatRef<'_, F::Wide>,
-        patches: Patches<'_, F::Wide>,
-        mut sums: MatMut<'_, F::Wide>,
+        pixels: MatRef<'_, T>,
+        im2col: IndexedRows<'_, T>,
+        mut sums: MatMut<'_, T>,
     ) -> Result<()> {
-        let level = Level::current();
+        let (level, [_, positions]) = (Level::current(), im2col.shape());
         if self.route == Route::Product {
-            let pixels = pixels.block(0..pixels.rows(), 0..patches.len);
-            return Contraction::new(&Plain(Arithmetic), &pixels, &Transposed(&patches))
+            let pixels = pixels.block(0..pixels.rows(), 0..positions);
+            return Contraction::new(&Plain(Arithmetic), &pixels, &Transposed(&im2col))
                 .threads(Threads::ONE)
                 .write(sums);
         }
-        let len = patches.len.next_multiple_of(level.lanes::<F::Wide>());
-        for rows in pieces(0..pixels.rows(), ROWS) {
-            kernel::add_dots(
-                level,
-                pixels.block(rows.clone(), 0..len),
-                patches,
-                sums.row_block(rows),
-            );
+        let len = positions.next_multiple_of(level.lanes::<T>());
+        for rows in pieces(0..pixels.rows(), CONV_GRADIENT_MC) {
+            add_dots(level, pixels.block(rows.clone(), 0..len), im2col, sums.row_block(rows));
         }
         Ok(())
     }
 }
 
 /// `out[c]` = the sum of channel `c`. Pieces are summed in the wide type, and their sums in f64.
-pub fn channel_sums<F: Float>(images: Images<'_, F>, out: &mut [F::Wide]) -> Result<()> {
-    let ([batch, channels, height, width], strides) = (images.shape, images.strides);
+pub fn channel_sums<T: Real>(images: &dyn Images<T>, out: &mut [T]) -> Result<()> {
+    let layout @ ImageLayout { shape: [batch, channels, height, width], strides, .. } =
+        images.layout();
     let adjoin = height == 1 || strides[2] as i128 == strides[3] as i128 * width as i128;
     let (lines, len) = if adjoin { (1, height * width) } else { (height, width) };
-    // A piece of a plane is dealt over many lanes, and one of interleaved channels is not.
-    let piece = if images.is_channels_last() { 256 } else { 16 << 10 };
+    // The terms of a plane are spread over many lanes, so its pieces can be longer for the same error.
+    let piece = if layout.is_channels_last() { 256 } else { 16 << 10 };
     let work = (batch * height * width).saturating_mul(ELEMENT_WORK / 2);
     Threads::ALL.runs(Cut::Rows, channels, MAX_LANES, work, out, |run, out, _| {
         let mut totals = Scratch::filled(run.len(), 0f64)?;
         for line in 0..batch * lines {
-            let matrix = images.matrix([line / lines, 0, line % lines, 0], channels, len);
             for cols in pieces(0..len, piece) {
-                let source = Widened(matrix.block(0..channels, cols));
-                reduce::rows_of(Level::current(), &Sum, &source, run.start, out)?;
+                let first = [line / lines, 0, line % lines, cols.start];
+                images.with_matrix(first, [channels, cols.len()], &mut |source| {
+                    reduce::rows_of(Level::current(), &Sum, source, run.start, out)
+                })?;
                 totals.iter_mut().zip(&*out).for_each(|(total, sum)| *total += sum.as_f64());
             }
         }

@@ -1,100 +1,99 @@
-//! The CPU's algorithms.
+//! Convolution on the CPU.
+//!
+//! All three sums are products with the *im2col matrix* of a tile of positions, which has a row for each
+//! channel and tap. It is never built: the tile's input is *staged* so that each row is one slice.
 //!
 //! | File | Its job |
 //! | --- | --- |
 //! | `route` | chooses the algorithm for a shape |
 //! | `gather` | sums each output cell once: the convolution, and the transposed one by sub-pixel phases |
-//! | `scatter` | the transposed convolution as a matrix product whose rows are stamped on the output |
+//! | `scatter` | the transposed convolution as a matrix product, followed by col2im |
 //! | `gradient` | the gradients of the weight and the bias |
-//! | `window`, `tile`, `stage`, `terms` | what a tile of pixels reads, laid out so that each tap is one slice |
-//! | `weights` | packed weights, and their keeping |
+//! | `window`, `tile` | which cells each position reads, and which positions go together |
+//! | `stage`, `im2col` | a tile's padded input, and where the rows of its im2col matrix start |
+//! | `weights` | packed weights, and the cache of them |
 //! | `kernel` | the inner loops |
 
 mod gather;
 mod gradient;
+mod im2col;
 mod images;
 mod kernel;
 mod route;
 mod scatter;
 mod stage;
-mod terms;
 mod tile;
 mod weights;
 mod window;
 
+use std::sync::Arc;
+
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::MatRef;
-use dioid_cpu::memory;
+use dioid_cpu::simd::Real;
 use dioid_tensor::Result;
 use dioid_tensor::internal::Elements;
 
-use self::gather::Gather;
+use self::gather::{GatherJob, GatherWeight};
 pub use self::gradient::{channel_sums, weight_gradient};
-pub use self::images::Images;
-pub use self::route::Route;
-use self::scatter::scatter;
-pub use self::weights::Kept;
-use self::weights::{Panels, stamps};
+use self::images::Images;
+pub use self::images::{ImageLayout, ImageView};
+use self::scatter::{ScatterJob, ScatterWeight};
+pub use self::weights::WeightCache;
+use self::weights::{PackedWeight, WeightLayout, pack_for_scatter};
 use self::window::Windows;
-use crate::geometry::Geometry;
+use crate::geometry::{Direction, Geometry, Route};
 
 /// One run of a convolution or of its transpose.
-pub struct Operands<'a, F: Float> {
+pub struct ConvOperands<'a, T> {
     pub geometry: &'a Geometry,
-    pub images: Images<'a, F>,
-    /// Gives the weight's values in row-major order, which a kept weight spares.
-    pub weight: &'a dyn Fn() -> Result<Elements<'a, F::Wide>>,
-    pub kept: Option<&'a Kept>,
-    pub bias: &'a [F::Wide],
+    pub images: &'a dyn Images<T>,
+    /// Gives the weight's values in row-major order. It is not called if the cache has them packed.
+    pub weight: &'a dyn Fn() -> Result<Elements<'a, T>>,
+    pub cache: Option<&'a WeightCache>,
+    pub bias: &'a [T],
 }
 
-impl<F: Float> Operands<'_, F> {
-    /// Writes the fine images.
-    pub fn enlarge(&self, out: &mut [F]) -> Result<()> {
-        let Self { geometry, images, weight, kept, bias } = *self;
-        match (route::enlarging::<F::Wide>(geometry, kept.is_some()), kept) {
-            (Route::Direct, _) => {
-                let channels @ [_, outputs] = [geometry.coarse_channels, geometry.fine_channels];
-                let steps = [outputs * geometry.taps(), geometry.taps()];
-                self.direct(Windows::of_coarse, channels, steps, out)
-            }
-            (Route::Product, Some(kept)) => {
-                // This form is the same for any strides.
-                let packed = kept.stamps.get([1, 1], || Ok(stamps(geometry, &weight()?)?))?;
-                Ok(scatter(geometry, images, scatter::Weight::Packed(&packed), bias, out)?)
-            }
-            (Route::Product, None) => {
-                Ok(scatter(geometry, images, scatter::Weight::Plain(&weight()?), bias, out)?)
-            }
+impl<T: Real> ConvOperands<'_, T> {
+    /// Writes the fine images, or the coarse ones.
+    pub fn run<F: Float<Wide = T>>(&self, direction: Direction, out: &mut [F]) -> Result<()> {
+        let Self { geometry, images, weight, cache, bias } = *self;
+        let route = match direction {
+            Direction::Enlarge => route::enlarging::<T>(geometry, cache.is_some()),
+            Direction::Reduce => route::reducing(geometry, cache.is_some()),
+        };
+        if route == Route::Product && direction == Direction::Enlarge {
+            let mut scatter = |weight: ScatterWeight<'_, T>| {
+                Ok(ScatterJob::new(geometry, images, weight, bias).run(out)?)
+            };
+            let Some(cache) = cache else { return scatter(ScatterWeight::Plain(&weight()?)) };
+            // This form is the same for any strides.
+            let packed =
+                cache.scatter.get([1, 1], || Ok(pack_for_scatter(geometry, &weight()?)?))?;
+            return scatter(ScatterWeight::Packed(&packed));
         }
+        let windows = match direction {
+            Direction::Enlarge => Windows::of_coarse(geometry)?,
+            Direction::Reduce => Windows::of_fine(geometry)?,
+        };
+        let mut gather = |weight: GatherWeight<'_, T>| {
+            Ok(GatherJob::new(&windows, geometry.groups, images, weight, bias).run(out)?)
+        };
+        if route == Route::Direct {
+            return gather(GatherWeight::Packed(&*self.packed_weight(direction, &windows)?));
+        }
+        let terms = geometry.fine_channels * geometry.taps();
+        gather(GatherWeight::Plain(MatRef::new(&weight()?, bias.len(), terms)))
     }
 
-    /// Writes the coarse images.
-    pub fn reduce(&self, out: &mut [F]) -> Result<()> {
-        let Self { geometry, images, weight, kept, bias } = *self;
-        let (inputs, taps) = (geometry.fine_channels, geometry.taps());
-        if route::reducing(geometry, kept.is_some()) == Route::Direct {
-            let channels = [inputs, geometry.coarse_channels];
-            return self.direct(Windows::of_fine, channels, [taps, inputs * taps], out);
-        }
-        let (values, windows) = (weight()?, Windows::of_fine(geometry)?);
-        let weight = gather::Weight::Plain(MatRef::new(&values, bias.len(), inputs * taps));
-        Ok(Gather::new(&windows, geometry.groups, images, weight, bias).run(out)?)
-    }
-
-    /// `channels` are the inputs and the outputs of a group, and `steps` their steps in the weight.
-    fn direct(
+    fn packed_weight(
         &self,
-        windows: fn(&Geometry) -> memory::Result<Windows>,
-        channels: [usize; 2],
-        steps: [usize; 2],
-        out: &mut [F],
-    ) -> Result<()> {
-        let Self { geometry, images, weight, kept, bias } = *self;
-        let (windows, strides) = (windows(geometry)?, geometry.axes.map(|axis| axis.stride));
-        let pack = || Ok(Panels::new(&windows, &weight()?, channels, steps)?);
-        let panels = kept.unwrap_or(&Kept::default()).panels.get(strides, pack)?;
-        let weight = gather::Weight::Packed(&panels);
-        Ok(Gather::new(&windows, geometry.groups, images, weight, bias).run(out)?)
+        direction: Direction,
+        windows: &Windows,
+    ) -> Result<Arc<PackedWeight<T>>> {
+        let layout = WeightLayout::new(self.geometry, direction);
+        let pack = || Ok(PackedWeight::new(windows, &(self.weight)()?, layout)?);
+        let strides = self.geometry.axes.map(|axis| axis.stride);
+        self.cache.unwrap_or(&WeightCache::default()).direct.get(strides, pack)
     }
 }

@@ -4,26 +4,18 @@
 
 use dioid_cpu::simd::Level;
 
-use crate::geometry::{Axis, Geometry};
+use crate::geometry::{Axis, Geometry, Route};
 
-/// How a sum is computed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
-    /// This crate's register tiles, which read staged planes in place.
-    Direct,
-    /// The shared matrix product.
-    Product,
-}
-
-/// Packing one weight for the direct route, and for the shared product.
-const PACK_PANELS: f64 = 28.0;
-const PACK_STAMPS: f64 = 8.0;
-/// Adding one value of a stamp to the output, and writing one that is finished.
-const STAMP: f64 = 28.0;
+/// Packing one element of the weight for the direct route, and for the driver.
+const PACK_DIRECT: f64 = 28.0;
+const PACK_PRODUCT: f64 = 8.0;
+/// Adding one value of a col2im column to the output.
+const COL2IM: f64 = 28.0;
+/// Writing one finished cell of the output.
 const WRITE: f64 = 6.0;
-/// The shared product's time for a term, against the direct route's.
-const SHARED: f64 = 1.08;
-/// Each phase has sums of its own, whether or not it has taps. Those of more leave the cache.
+/// The driver's time for a term, relative to the direct route's.
+const DRIVER: f64 = 1.08;
+/// Each phase has sums of its own, whether or not it has taps. With more phases, they leave the cache.
 const MANY_PHASES: f64 = 256.0;
 
 fn area(geometry: &Geometry, len: impl Fn(&Axis) -> usize) -> f64 {
@@ -38,7 +30,8 @@ fn cheaper(geometry: &Geometry, direct: f64, product: f64) -> Route {
     geometry.route.unwrap_or(if direct <= product { Route::Direct } else { Route::Product })
 }
 
-/// Phases multiply the padding around a small image, and a scatter adds each term's sum once more.
+/// The route of a transposed convolution. The direct one also multiplies the padding around a small
+/// image, while col2im adds each sum of the product to the output once more.
 pub fn enlarging<T>(geometry: &Geometry, prepared: bool) -> Route {
     let (batch, lanes) = (geometry.batch as f64, Level::current().lanes::<T>() as f64);
     let (inputs, taps) = (geometry.coarse_channels as f64, geometry.taps() as f64);
@@ -48,25 +41,23 @@ pub fn enlarging<T>(geometry: &Geometry, prepared: bool) -> Route {
     let pixels = batch * area(geometry, |axis| axis.cells_in_reach().len());
 
     let packing = if prepared { 0.0 } else { 1.0 };
-    let direct = positions * (1.0 + WRITE * phases / taps / inputs) + packing * PACK_PANELS;
-    let product = pixels * (SHARED + STAMP / inputs) + packing * PACK_STAMPS;
+    let direct = positions * (1.0 + WRITE * phases / taps / inputs) + packing * PACK_DIRECT;
+    let product = pixels * (DRIVER + COL2IM / inputs) + packing * PACK_PRODUCT;
     cheaper(geometry, if phases <= MANY_PHASES { direct } else { 16.0 * direct }, product)
 }
 
-/// The direct route packs the weight, and the shared product packs the patches.
+/// The route of a convolution. The direct one packs the weight, while the driver packs the im2col matrix.
 pub fn reducing(geometry: &Geometry, prepared: bool) -> Route {
     let (pixels, outputs) = (pixels(geometry), geometry.coarse_channels as f64);
-    let packing = if prepared { 0.0 } else { PACK_PANELS };
+    let packing = if prepared { 0.0 } else { PACK_DIRECT };
     // A vector of positions is the least that the direct route computes.
-    cheaper(
-        geometry,
-        pixels.max(16.0) + packing,
-        pixels * (SHARED + 8.0 / outputs) + 512.0 / outputs,
-    )
+    let product = pixels * (DRIVER + 8.0 / outputs) + 512.0 / outputs;
+    cheaper(geometry, pixels.max(16.0) + packing, product)
 }
 
-/// Inner products end in a sum across lanes, and the shared product transposes the patches.
+/// The route of the weight's gradient. Each dot product of the direct one ends in a sum across lanes,
+/// while the driver transposes the im2col matrix.
 pub fn weight_gradient(geometry: &Geometry) -> Route {
     let (pixels, rows) = (pixels(geometry), geometry.coarse_channels as f64);
-    cheaper(geometry, pixels + 80.0, pixels * (SHARED + 24.0 / rows) + 512.0 / rows)
+    cheaper(geometry, pixels + 80.0, pixels * (DRIVER + 24.0 / rows) + 512.0 / rows)
 }

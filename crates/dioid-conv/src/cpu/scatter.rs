@@ -1,8 +1,12 @@
-//! The transposed convolution as a matrix product and a scatter.
+//! The transposed convolution as a matrix product, followed by col2im:
 //!
-//! Pixels by coarse channels, times the weight as it lies, gives each pixel's stamps, which are added
-//! to the output. Nothing is spent on padding, and vectors run along the weight, so this suits small
-//! images with many channels. It takes any stride and dilation at no cost.
+//! ```text
+//! columns[pixel, (o, tap)] = Σ_c x[pixel, c] · weight[c, (o, tap)]
+//! y[o, the cell where pixel meets tap] += columns[pixel, (o, tap)]
+//! ```
+//!
+//! The weight is multiplied as it lies. Nothing is spent on padding, and vectors run along the weight, so
+//! this suits small images with many channels. It takes any stride and dilation at no cost.
 
 use std::ops::Range;
 
@@ -14,10 +18,10 @@ use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Split, Threads, pieces};
 use dioid_cpu::simd::{Level, Real};
 use dioid_cpu::transpose::transpose;
 
-use super::images::{Images, Planes};
+use super::images::{ImageSink, Images, OutputPlanes};
 use super::stage::{Stage, spread};
-use super::tile::{Tile, Tiling};
-use super::weights::Chunks;
+use super::tile::{ImageTile, Tiling};
+use super::weights::ChannelChunks;
 use super::window::Windows;
 use crate::geometry::{Axis, Geometry};
 
@@ -25,30 +29,30 @@ use crate::geometry::{Axis, Geometry};
 const POSITIONS: usize = 192;
 
 #[derive(Clone, Copy)]
-pub enum Weight<'a, T> {
+pub enum ScatterWeight<'a, T> {
     Plain(&'a [T]),
     Packed(&'a [Packed<T>]),
 }
 
-struct Scatter<'a, F: Float> {
+pub struct ScatterJob<'a, T> {
     geometry: &'a Geometry,
-    source: Images<'a, F>,
-    weight: Weight<'a, F::Wide>,
-    bias: &'a [F::Wide],
-    chunks: Chunks<'a>,
-    /// The pixels whose stamps can touch the output.
+    source: &'a dyn Images<T>,
+    weight: ScatterWeight<'a, T>,
+    bias: &'a [T],
+    chunks: ChannelChunks<'a>,
+    /// The pixels whose taps can reach the output.
     windows: Windows,
     tiling: Tiling,
 }
 
 /// The planes of some chunks, from the chunk `first` on.
-struct Share<'a, 'b, F> {
-    planes: Planes<'a, F>,
-    chunks: Chunks<'b>,
+struct ChunkPlanes<'a, 'b, F> {
+    planes: OutputPlanes<'a, F>,
+    chunks: ChannelChunks<'b>,
     first: usize,
 }
 
-impl<F: Float> Split for Share<'_, '_, F> {
+impl<F: Float> Split for ChunkPlanes<'_, '_, F> {
     fn split(self, cut: Cut) -> (Self, Self) {
         let (Self { planes, chunks, first }, Cut::Rows(at) | Cut::Cols(at)) = (self, cut);
         let (planes, rest) =
@@ -57,54 +61,16 @@ impl<F: Float> Split for Share<'_, '_, F> {
     }
 }
 
-/// Threads take samples or fine channels, so that no two add to one cell.
-pub fn scatter<F: Float>(
-    geometry: &Geometry,
-    source: Images<'_, F>,
-    weight: Weight<'_, F::Wide>,
-    bias: &[F::Wide],
-    out: &mut [F],
-) -> Result<()> {
-    let [batch, channels, height, width] = geometry.fine_shape();
-    // A pixel out of reach stands in for none at all.
-    let reach =
-        geometry.axes.map(|axis| Some(axis.cells_in_reach()).filter(|cells| !cells.is_empty()));
-    let windows = Windows::pointwise(geometry, reach.map(|cells| cells.unwrap_or(0..1)));
-    let (tiling, chunks) = (Tiling::new(batch, &windows, POSITIONS), Chunks::new(geometry));
-    let job = Scatter { geometry, source, weight, bias, chunks, windows, tiling };
-
-    let ([_, rows, cols], together) = (tiling.whole, tiling.size[0]);
-    let terms = (geometry.coarse_channels + ELEMENT_WORK).saturating_mul(geometry.taps());
-    let work = terms.saturating_mul((rows * cols).max(8)).saturating_mul(channels);
-    let shape = [channels, height * width];
-    let out = MatMut::new(out, batch, shape[0] * shape[1]);
-    Threads::ALL.runs(Cut::Rows, batch, together, work, out, |run, mut out, threads| {
-        let out = out.as_slice().expect("whole samples are adjacent");
-        for (samples, out) in
-            pieces(run, together).zip(out.chunks_mut(together * shape[0] * shape[1]))
-        {
-            let work = work.saturating_mul(samples.len());
-            let share = Share { planes: Planes::new(out, shape, 1), chunks, first: 0 };
-            // Each task stages its input, so there are no more tasks than threads.
-            let (count, step) = (chunks.count(), chunks.count().div_ceil(threads.count(work)));
-            threads.runs(Cut::Rows, count, step, work / count, share, |run, share, threads| {
-                job.task(samples.clone(), run, share.planes, threads)
-            })?;
-        }
-        Ok(())
-    })
-}
-
 /// The pixels of a tile as the left operand: one row each, in the order `[row][sample][column]`.
-struct Pixels<'a, F: Float> {
-    stage: Stage<'a, F>,
+struct PixelMatrix<'a, T> {
+    stage: Stage<'a, T>,
     channels: usize,
-    values: Scratch<F::Wide>,
-    held: Option<(Tile, usize)>,
+    values: Scratch<T>,
+    held: Option<(ImageTile, usize)>,
 }
 
-impl<F: Float> Pixels<'_, F> {
-    fn get(&mut self, tile: &Tile, group: usize) -> Result<MatRef<'_, F::Wide>> {
+impl<T: Real> PixelMatrix<'_, T> {
+    fn get(&mut self, tile: &ImageTile, group: usize) -> Result<MatRef<'_, T>> {
         let (count, channels) = (tile.size().iter().product(), self.channels);
         if self.held.replace((tile.clone(), group)) != Some((tile.clone(), group)) {
             let end = (group + 1) * channels;
@@ -117,13 +83,54 @@ impl<F: Float> Pixels<'_, F> {
     }
 }
 
-impl<F: Float> Scatter<'_, F> {
+impl<'a, T: Real> ScatterJob<'a, T> {
+    pub fn new(
+        geometry: &'a Geometry,
+        source: &'a dyn Images<T>,
+        weight: ScatterWeight<'a, T>,
+        bias: &'a [T],
+    ) -> Self {
+        // If no pixel can reach the output, one that cannot stands in, so that the bias is written.
+        let cells = |axis: Axis| Some(axis.cells_in_reach()).filter(|cells| !cells.is_empty());
+        let reach = geometry.axes.map(|axis| cells(axis).unwrap_or(0..1));
+        let (windows, chunks) = (Windows::pointwise(geometry, reach), ChannelChunks::new(geometry));
+        let tiling = Tiling::new(geometry.batch, &windows, POSITIONS);
+        Self { geometry, source, weight, bias, chunks, windows, tiling }
+    }
+
+    /// Threads take samples or fine channels, so that no two add to one cell.
+    pub fn run<F: Float<Wide = T>>(&self, out: &mut [F]) -> Result<()> {
+        let Self { geometry, chunks, tiling, .. } = *self;
+        let count = chunks.count();
+        let [batch, channels, height, width] = geometry.fine_shape();
+        let ([_, rows, cols], [together, ..], cells) = (tiling.whole, tiling.size, height * width);
+        let terms = (geometry.coarse_channels + ELEMENT_WORK).saturating_mul(geometry.taps());
+        let work = terms.saturating_mul((rows * cols).max(8)).saturating_mul(channels);
+        let out = MatMut::new(out, batch, channels * cells);
+        Threads::ALL.runs(Cut::Rows, batch, together, work, out, |run, mut out, threads| {
+            let out = out.as_slice().expect("whole samples are adjacent");
+            for (samples, out) in
+                pieces(run, together).zip(out.chunks_mut(together * channels * cells))
+            {
+                let work = work.saturating_mul(samples.len());
+                let planes = OutputPlanes::new(out, [channels, cells], 1);
+                let out = ChunkPlanes { planes, chunks, first: 0 };
+                // Each task stages its input, so there are no more tasks than threads.
+                let (step, each) = (count.div_ceil(threads.count(work)), work / count);
+                threads.runs(Cut::Rows, count, step, each, out, |run, mut out, threads| {
+                    self.task(samples.clone(), run, &mut out.planes, threads)
+                })?;
+            }
+            Ok(())
+        })
+    }
+
     /// Writes `out`, which holds the channels of `chunks` for one tile's samples.
     fn task(
         &self,
         samples: Range<usize>,
         chunks: Range<usize>,
-        mut out: Planes<'_, F>,
+        out: &mut dyn ImageSink<T>,
         threads: Threads,
     ) -> Result<()> {
         let (Geometry { coarse_channels: inputs, axes, .. }, size) =
@@ -132,13 +139,13 @@ impl<F: Float> Scatter<'_, F> {
             (size.iter().product(), axes[0].fine * axes[1].fine, self.geometry.taps());
         let stage = Stage::new(self.source, &self.windows, size, inputs, 0)?;
         let values = Scratch::matrix(most, spread(inputs))?;
-        let mut pixels = Pixels { stage, channels: inputs, values, held: None };
-        let mut stamps = Scratch::matrix(most, spread(self.chunks.size * taps))?;
-        // 16-bit planes are summed here, and rounded when their last stamp is in.
-        let narrow = if size_of::<F>() < size_of::<F::Wide>() { samples.len() } else { 0 };
+        let mut pixels = PixelMatrix { stage, channels: inputs, values, held: None };
+        let mut columns = Scratch::matrix(most, spread(self.chunks.size * taps))?;
+        // 16-bit planes are summed here, and rounded when their last column has been added.
+        let narrow = if out.is_narrow() { samples.len() } else { 0 };
         let mut unrounded = Scratch::matrix(narrow, self.chunks.size * cells)?;
         let ([_, height, width], skipped) = (self.tiling.whole, self.chunks.start(chunks.start));
-        let all = Tile { samples, rows: 0..height, cols: 0..width };
+        let all = ImageTile { samples, rows: 0..height, cols: 0..width };
 
         for chunk in chunks {
             let channels = self.chunks.channels(chunk);
@@ -147,28 +154,27 @@ impl<F: Float> Scatter<'_, F> {
                 (&self.bias[channels.clone()], channels.start - skipped..channels.end - skipped);
             for (index, tile) in self.tiling.within(&all).enumerate() {
                 let pixels = pixels.get(&tile, chunk / self.chunks.per_group)?;
-                let mut stamps = MatMut::strided(&mut stamps, pixels.rows(), cols, spread(cols));
-                self.multiply(pixels, chunk, threads, stamps.reborrow())?;
-                let landings = self.landings(&tile)?;
+                let mut columns = MatMut::strided(&mut columns, pixels.rows(), cols, spread(cols));
+                self.multiply(pixels, chunk, threads, columns.reborrow())?;
+                let [row_landings, col_landings] = self.landings(&tile)?;
                 for sample in 0..tile.samples.len() {
-                    let planes = F::as_wide_slice_mut(out.whole(sample, rows.clone()));
+                    let planes = out.wide(sample, rows.clone());
                     let planes = planes.unwrap_or_else(|| &mut unrounded[sample * len..][..len]);
                     if index == 0 {
-                        planes
-                            .chunks_exact_mut(cells)
-                            .zip(bias)
-                            .for_each(|(plane, &b)| plane.fill(b));
+                        for (plane, &bias) in planes.chunks_exact_mut(cells).zip(bias) {
+                            plane.fill(bias);
+                        }
                     }
-                    for (i, down) in landings[0].iter().enumerate() {
+                    for (i, row) in row_landings.iter().enumerate() {
                         let first = (i * tile.samples.len() + sample) * tile.cols.len();
-                        for (j, across) in landings[1].iter().enumerate() {
-                            stamp(self.geometry, stamps.row(first + j), [down, across], planes);
+                        for (j, col) in col_landings.iter().enumerate() {
+                            col2im(self.geometry, columns.row(first + j), [row, col], planes);
                         }
                     }
                 }
             }
             for (sample, unrounded) in unrounded.chunks_exact(len).take(narrow).enumerate() {
-                F::narrow_slice(unrounded, out.whole(sample, rows.clone()));
+                out.round(sample, rows.clone(), 0, unrounded);
             }
         }
         Ok(())
@@ -176,26 +182,25 @@ impl<F: Float> Scatter<'_, F> {
 
     fn multiply(
         &self,
-        pixels: MatRef<'_, F::Wide>,
+        pixels: MatRef<'_, T>,
         chunk: usize,
         threads: Threads,
-        stamps: MatMut<'_, F::Wide>,
+        columns: MatMut<'_, T>,
     ) -> Result<()> {
-        let (kernel, weight) = (&Plain(Arithmetic), self.weight);
-        match weight {
-            Weight::Plain(weight) => {
-                Contraction::new(kernel, &pixels, &self.chunks.matrix(weight, chunk))
-                    .threads(threads)
-                    .write(stamps)
+        let (kernel, matrix) = (&Plain(Arithmetic), &mut None);
+        let product = match self.weight {
+            ScatterWeight::Plain(weight) => {
+                Contraction::new(kernel, &pixels, matrix.insert(self.chunks.matrix(weight, chunk)))
             }
-            Weight::Packed(packed) => Contraction::prepacked(kernel, &pixels, &packed[chunk])
-                .threads(threads)
-                .write(stamps),
-        }
+            ScatterWeight::Packed(packed) => {
+                Contraction::prepacked(kernel, &pixels, &packed[chunk])
+            }
+        };
+        product.threads(threads).write(columns)
     }
 
-    /// Where the stamps of a tile's rows and columns land.
-    fn landings(&self, tile: &Tile) -> Result<[Vec<Landing>; 2]> {
+    /// Where the taps of a tile's rows and columns land.
+    fn landings(&self, tile: &ImageTile) -> Result<[Vec<Landing>; 2]> {
         let along = |axis: &Axis, first: isize, positions: &Range<usize>| {
             let landing = |position| {
                 let cell = first as usize + position;
@@ -220,21 +225,16 @@ struct Landing {
     first: usize,
 }
 
-/// Adds one pixel's stamps, one for each plane, to `planes`.
-fn stamp<T: Real>(
-    geometry: &Geometry,
-    stamps: &[T],
-    [down, across]: [&Landing; 2],
-    planes: &mut [T],
-) {
-    let ([height, width], len) = (&geometry.axes, across.taps.len());
+/// Adds one pixel's column, which holds a kernel's worth of values for each plane, to `planes`.
+fn col2im<T: Real>(geometry: &Geometry, column: &[T], [row, col]: [&Landing; 2], planes: &mut [T]) {
+    let ([height, width], len) = (&geometry.axes, col.taps.len());
     let steps = [geometry.taps(), height.fine * width.fine];
     if len == 0 {
         return;
     }
-    for (index, tap) in down.taps.clone().enumerate() {
-        let from = &stamps[tap * width.kernel + across.taps.start..];
-        let to = &mut planes[(down.first + index * height.dilation) * width.fine + across.first..];
+    for (index, tap) in row.taps.clone().enumerate() {
+        let from = &column[tap * width.kernel + col.taps.start..];
+        let to = &mut planes[(row.first + index * height.dilation) * width.fine + col.first..];
         // A constant length makes each row one short vector.
         match (width.dilation, len) {
             (1, 1) => add_rows(from, to, steps, 1, 1),

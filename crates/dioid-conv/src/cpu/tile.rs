@@ -8,13 +8,13 @@ use super::window::Windows;
 
 /// Positions that are worked on together: several whole samples, whole rows of one, or part of a row.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tile {
+pub struct ImageTile {
     pub samples: Range<usize>,
     pub rows: Range<usize>,
     pub cols: Range<usize>,
 }
 
-impl Tile {
+impl ImageTile {
     pub fn size(&self) -> [usize; 3] {
         [self.samples.len(), self.rows.len(), self.cols.len()]
     }
@@ -55,23 +55,24 @@ impl Tiling {
     }
 
     /// The tiles of `part`, which has one tile's samples and starts where a tile does.
-    pub fn within(&self, part: &Tile) -> impl Iterator<Item = Tile> {
+    pub fn within(&self, part: &ImageTile) -> impl Iterator<Item = ImageTile> {
         pieces(part.rows.clone(), self.size[1]).flat_map(move |rows| {
-            let tile = move |cols| Tile { samples: part.samples.clone(), rows: rows.clone(), cols };
+            let tile =
+                move |cols| ImageTile { samples: part.samples.clone(), rows: rows.clone(), cols };
             pieces(part.cols.clone(), self.size[2]).map(tile)
         })
     }
 
     /// One tile, in row-major order.
-    pub fn get(&self, index: usize) -> Tile {
-        let [_, down, across] = self.counts();
+    pub fn get(&self, index: usize) -> ImageTile {
+        let [_, tile_rows, tile_cols] = self.counts();
         let range = |axis: usize, index: usize| {
             index * self.size[axis]..self.whole[axis].min((index + 1) * self.size[axis])
         };
-        Tile {
-            samples: range(0, index / across / down),
-            rows: range(1, index / across % down),
-            cols: range(2, index % across),
+        ImageTile {
+            samples: range(0, index / tile_cols / tile_rows),
+            rows: range(1, index / tile_cols % tile_rows),
+            cols: range(2, index % tile_cols),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Weights, packed for each route, and kept by a prepared layer.
+//! Weights, packed for each route, and the cache in which a prepared layer keeps them.
 
 use std::any::Any;
 use std::ops::Range;
@@ -9,33 +9,28 @@ use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory::{self, Scratch, collected};
 use dioid_cpu::parallel::{ELEMENT_WORK, Threads, pieces};
 use dioid_cpu::simd::Real;
+use dioid_cpu::tuning::{CONV_KC, CONV_THIN_KC, MR};
 use dioid_tensor::Result;
 
-use super::kernel::TILE_ROWS;
 use super::tile::even;
 use super::window::Windows;
-use crate::geometry::Geometry;
+use crate::geometry::{Direction, Geometry};
 
-/// The terms that a register tile sums in one go. Its panel of patches then fills half of L1.
-const DEPTH: usize = 256;
-/// With one panel of weights, patches are read again only by other taps and phases, so all the planes
-/// of a block should stay in L1.
-const THIN_DEPTH: usize = 64;
-/// The columns of the weight that one product of the scatter route takes.
-const STAMP_COLUMNS: usize = 256;
+/// The columns of the weight that one product of the scatter route takes: one packed block of the driver.
+const SCATTER_COLUMNS: usize = 256;
 
 /// One packed form of a weight, made when a call first needs it.
 #[derive(Default)]
-pub struct Slot(OnceLock<([usize; 2], Arc<dyn Any + Send + Sync>)>);
+pub struct CacheSlot(OnceLock<([usize; 2], Arc<dyn Any + Send + Sync>)>);
 
 /// The packed forms of one weight.
 #[derive(Default)]
-pub struct Kept {
-    pub panels: Slot,
-    pub stamps: Slot,
+pub struct WeightCache {
+    pub direct: CacheSlot,
+    pub scatter: CacheSlot,
 }
 
-impl Slot {
+impl CacheSlot {
     /// What the slot holds, if it was made for these strides. Otherwise a fresh value, which an empty
     /// slot keeps.
     pub fn get<V: Any + Send + Sync>(
@@ -54,11 +49,29 @@ impl Slot {
     }
 }
 
-/// The weight as register tiles read it, in blocks of input channels.
+/// The channels of a group, and their steps in the row-major weight.
+#[derive(Clone, Copy)]
+pub struct WeightLayout {
+    inputs: usize,
+    outputs: usize,
+    input_stride: usize,
+    output_stride: usize,
+}
+
+impl WeightLayout {
+    pub fn new(geometry: &Geometry, direction: Direction) -> Self {
+        let (fine, taps) = (geometry.fine_channels, geometry.taps());
+        let [inputs, outputs] = direction.by_size(geometry.coarse_channels, fine);
+        let [input_stride, output_stride] = direction.by_size(fine * taps, taps);
+        Self { inputs, outputs, input_stride, output_stride }
+    }
+}
+
+/// The weight as the microkernel reads it, in blocks of input channels.
 ///
-/// A block is in the order `[phase][panel][tap down][input][tap across][output in the panel]`. The
+/// A block is in the order `[phase][panel][kernel row][input][kernel column][output in the panel]`. The
 /// rows of a kernel that fall on padding are then a range of terms at either end, and can be left out.
-pub struct Panels<T> {
+pub struct PackedWeight<T> {
     values: Scratch<T>,
     /// The input channels of a full block, the blocks of a group, and the values of a block.
     pub depth: usize,
@@ -66,34 +79,26 @@ pub struct Panels<T> {
     len: usize,
 }
 
-impl<T: Real> Panels<T> {
-    /// `channels` are the inputs and the outputs of a group, and `steps` their steps in `weight`.
-    pub fn new(
-        windows: &Windows,
-        weight: &[T],
-        [inputs, outputs]: [usize; 2],
-        steps: [usize; 2],
-    ) -> memory::Result<Self> {
+impl<T: Real> PackedWeight<T> {
+    pub fn new(windows: &Windows, weight: &[T], layout: WeightLayout) -> memory::Result<Self> {
+        let WeightLayout { inputs, outputs, input_stride, .. } = layout;
         let (taps, places) = (windows.taps(), places(windows)?);
         let widest = places.iter().map(|place| place.phase.len()).fold(1, usize::max);
-        let terms = if outputs <= TILE_ROWS { THIN_DEPTH } else { DEPTH };
+        let terms = if outputs <= MR { CONV_THIN_KC } else { CONV_KC };
         let depth = even(inputs, (terms / widest).max(1));
         let (blocks, len) = (inputs.div_ceil(depth), depth * taps * outputs);
         let count = weight.len() / (inputs * outputs * taps) * blocks;
         let mut values = Scratch::matrix(count, len)?;
-        Threads::ALL.rows(
-            count,
-            len * ELEMENT_WORK,
-            values.mat_mut(count, len),
-            |run, mut to, _| {
-                for (row, index) in run.enumerate() {
-                    let (group, first) = (index / blocks, index % blocks * depth);
-                    let from = &weight[group * inputs * outputs * taps + first * steps[0]..];
-                    pack(from, [depth.min(inputs - first), outputs], steps, &places, to.row(row));
-                }
-                memory::Result::Ok(())
-            },
-        )?;
+        let blocks_out = values.mat_mut(count, len);
+        Threads::ALL.rows(count, len * ELEMENT_WORK, blocks_out, |run, mut to, _| {
+            for (row, index) in run.enumerate() {
+                let (group, first) = (index / blocks, index % blocks * depth);
+                let from = &weight[group * inputs * outputs * taps + first * input_stride..];
+                let block = WeightLayout { inputs: depth.min(inputs - first), ..layout };
+                pack(from, block, &places, to.row(row));
+            }
+            memory::Result::Ok(())
+        })?;
         Ok(Self { values, depth, blocks, len })
     }
 
@@ -103,7 +108,7 @@ impl<T: Real> Panels<T> {
 }
 
 /// Where a tap lies among the terms, for a block of one input channel.
-struct Place {
+struct TermPlace {
     /// The terms of its phase, and the first of its row among those.
     phase: Range<usize>,
     row: usize,
@@ -112,15 +117,15 @@ struct Place {
     col: usize,
 }
 
-fn places(windows: &Windows) -> memory::Result<Vec<Place>> {
+fn places(windows: &Windows) -> memory::Result<Vec<TermPlace>> {
     let (rows, cols) = (&windows.rows.classes, &windows.cols.classes);
     let width = cols.order.len();
     let place = |tap: usize| {
-        let ((down, row), (across, col)) = (rows.find(tap / width), cols.find(tap % width));
-        Place {
-            phase: windows.taps_of([&down, &across]),
-            row: row * across.len(),
-            width: across.len(),
+        let ((tap_rows, row), (tap_cols, col)) = (rows.find(tap / width), cols.find(tap % width));
+        TermPlace {
+            phase: windows.taps_of([&tap_rows, &tap_cols]),
+            row: row * tap_cols.len(),
+            width: tap_cols.len(),
             col,
         }
     };
@@ -128,31 +133,25 @@ fn places(windows: &Windows) -> memory::Result<Vec<Place>> {
 }
 
 /// Packs one block, reading each kernel from end to end.
-fn pack<T: Copy>(
-    from: &[T],
-    [inputs, outputs]: [usize; 2],
-    steps: [usize; 2],
-    places: &[Place],
-    to: &mut [T],
-) {
-    for panel in pieces(0..outputs, TILE_ROWS) {
+fn pack<T: Copy>(from: &[T], layout: WeightLayout, places: &[TermPlace], to: &mut [T]) {
+    let WeightLayout { inputs, outputs, input_stride, output_stride } = layout;
+    for panel in pieces(0..outputs, MR) {
         for input in 0..inputs {
-            let from = &from[input * steps[0] + panel.start * steps[1]..];
-            let start = |Place { phase, row, width, col }: &Place| {
+            let from = &from[input * input_stride + panel.start * output_stride..];
+            let start = |TermPlace { phase, row, width, col }: &TermPlace| {
                 let first = (phase.start * outputs + panel.start * phase.len()) * inputs;
                 first + (row * inputs + input * width + col) * panel.len()
             };
-            if panel.len() == TILE_ROWS {
-                let kernels: [_; TILE_ROWS] =
-                    std::array::from_fn(|i| &from[i * steps[1]..][..places.len()]);
+            if panel.len() == MR {
+                let kernels: [_; MR] =
+                    std::array::from_fn(|i| &from[i * output_stride..][..places.len()]);
                 for (tap, place) in places.iter().enumerate() {
-                    to[start(place)..][..TILE_ROWS]
-                        .copy_from_slice(&kernels.map(|kernel| kernel[tap]));
+                    to[start(place)..][..MR].copy_from_slice(&kernels.map(|kernel| kernel[tap]));
                 }
             } else {
                 for (tap, place) in places.iter().enumerate() {
                     for (i, slot) in to[start(place)..][..panel.len()].iter_mut().enumerate() {
-                        *slot = from[i * steps[1] + tap];
+                        *slot = from[i * output_stride + tap];
                     }
                 }
             }
@@ -160,9 +159,12 @@ fn pack<T: Copy>(
     }
 }
 
-/// The weight as the right operands of the scatter route, one for each of its [`Chunks`].
-pub fn stamps<T: Real>(geometry: &Geometry, weight: &[T]) -> memory::Result<Vec<Packed<T>>> {
-    let chunks = Chunks::new(geometry);
+/// The weight as the right operands of the scatter route, one for each of its [`ChannelChunks`].
+pub fn pack_for_scatter<T: Real>(
+    geometry: &Geometry,
+    weight: &[T],
+) -> memory::Result<Vec<Packed<T>>> {
+    let chunks = ChannelChunks::new(geometry);
     let mut packed = memory::with_capacity(chunks.count())?;
     for index in 0..chunks.count() {
         packed.push(Packed::new(&chunks.matrix(weight, index))?);
@@ -172,19 +174,19 @@ pub fn stamps<T: Real>(geometry: &Geometry, weight: &[T]) -> memory::Result<Vec<
 
 /// The fine channels of each group, a few at a time.
 #[derive(Clone, Copy)]
-pub struct Chunks<'a> {
+pub struct ChannelChunks<'a> {
     geometry: &'a Geometry,
     /// The channels of a full chunk, and the chunks of a group.
     pub size: usize,
     pub per_group: usize,
 }
 
-impl<'a> Chunks<'a> {
+impl<'a> ChannelChunks<'a> {
     pub fn new(geometry: &'a Geometry) -> Self {
         let (channels, taps) = (geometry.fine_channels, geometry.taps());
         // 16 channels fill whole vectors, whatever the kernel.
-        let size = match STAMP_COLUMNS / taps {
-            8.. => even(channels, STAMP_COLUMNS / taps).next_multiple_of(16).min(channels),
+        let size = match SCATTER_COLUMNS / taps {
+            8.. => even(channels, SCATTER_COLUMNS / taps).next_multiple_of(16).min(channels),
             most => even(channels, most.max(1)),
         };
         Self { geometry, size, per_group: channels.div_ceil(size) }

@@ -21,33 +21,34 @@ const ROW_COST: f64 = 120.0;
 const TILE: usize = 256;
 const TILE_ROW: usize = 1024;
 
+/// The run that a tap reads, and its shift along that run.
 #[derive(Clone, Copy, Default)]
-pub struct Tap {
+pub struct TapPlace {
     pub run: usize,
     pub shift: usize,
 }
 
 /// The runs of one axis.
-pub struct Runs {
+pub struct TapRuns {
     /// The cell of each at position 0.
     pub starts: Vec<isize>,
     pub halo: usize,
-    pub taps: Vec<Tap>,
+    pub taps: Vec<TapPlace>,
 }
 
-impl Runs {
-    /// With `shared`, as few runs as there can be; without, no halo.
+impl TapRuns {
+    /// If `shared`, there are as few runs as there can be. Otherwise each tap has its own, with no halo.
     fn new(starts: &[isize], step: usize, shared: bool) -> Result<Self> {
         let key = |start: isize| if shared { start.rem_euclid(step as isize) } else { start };
         let mut sorted = collected(starts.len(), 0..starts.len())?;
         sorted.sort_unstable_by_key(|&tap| (key(starts[tap]), starts[tap]));
-        let taps = collected(starts.len(), starts.iter().map(|_| Tap::default()))?;
+        let taps = collected(starts.len(), starts.iter().map(|_| TapPlace::default()))?;
         let mut runs = Self { starts: collected(starts.len(), std::iter::empty())?, halo: 0, taps };
         for members in sorted.chunk_by(|&a, &b| key(starts[a]) == key(starts[b])) {
             let first = starts[members[0]];
             for &tap in members {
                 let shift = starts[tap].abs_diff(first) / step;
-                runs.taps[tap] = Tap { run: runs.starts.len(), shift };
+                runs.taps[tap] = TapPlace { run: runs.starts.len(), shift };
                 runs.halo = runs.halo.max(shift);
             }
             runs.starts.push(first);
@@ -57,20 +58,20 @@ impl Runs {
 
     /// The cheaper of the two ways to form runs. `cost` takes their number and their halo.
     fn cheapest(starts: &[isize], step: usize, cost: impl Fn(f64, f64) -> f64) -> Result<Self> {
-        let (shared, apart) = (Self::new(starts, step, true)?, Self::new(starts, step, false)?);
+        let (shared, separate) = (Self::new(starts, step, true)?, Self::new(starts, step, false)?);
         let cost = |runs: &Self| cost(runs.starts.len() as f64, runs.halo as f64);
-        Ok(if cost(&shared) < cost(&apart) { shared } else { apart })
+        Ok(if cost(&shared) < cost(&separate) { shared } else { separate })
     }
 }
 
 /// The taps of an axis, ordered so that those of one phase are together.
-pub struct Classes {
+pub struct TapClasses {
     pub order: Vec<usize>,
     phases: usize,
     dilation: usize,
 }
 
-impl Classes {
+impl TapClasses {
     /// The order depends on nothing else, so a packed weight serves images of any size.
     fn new(kernel: usize, dilation: usize, phases: usize) -> Result<Self> {
         let mut order = collected(kernel, 0..kernel)?;
@@ -78,7 +79,7 @@ impl Classes {
         Ok(Self { order, phases, dilation })
     }
 
-    /// The places in `order` of the taps that land `cell` cells, modulo the phases, into a stamp.
+    /// The places in `order` of the taps that land `cell` cells after the kernel's first, modulo the phases.
     fn landing_on(&self, cell: usize) -> Range<usize> {
         let class = |tap: &usize| tap * self.dilation % self.phases;
         let before = |bound| self.order.partition_point(|tap| class(tap) < bound);
@@ -92,7 +93,7 @@ impl Classes {
     }
 }
 
-/// One axis.
+/// What the positions along one axis read.
 pub struct Window {
     /// The cells of the image that is read, and of the one that is written.
     pub source: usize,
@@ -100,9 +101,9 @@ pub struct Window {
     /// The cells from one position to the next, in the image that is read.
     pub step: usize,
     /// The taps, and each phase's places among them.
-    pub classes: Classes,
+    pub classes: TapClasses,
     pub phases: Vec<Range<usize>>,
-    pub runs: Runs,
+    pub runs: TapRuns,
 }
 
 impl Window {
@@ -138,8 +139,12 @@ impl Window {
 
     /// Reads `cells` of an image that is `source` long, one a position.
     fn pointwise(source: usize, cells: Range<usize>) -> Self {
-        let runs = Runs { starts: vec![cells.start as isize], halo: 0, taps: vec![Tap::default()] };
-        let classes = Classes { order: vec![0], phases: 1, dilation: 1 };
+        let runs = TapRuns {
+            starts: vec![cells.start as isize],
+            halo: 0,
+            taps: vec![TapPlace::default()],
+        };
+        let classes = TapClasses { order: vec![0], phases: 1, dilation: 1 };
         Self { source, target: cells.len(), step: 1, classes, phases: one_phase(1), runs }
     }
 }
@@ -165,7 +170,7 @@ impl Span {
     }
 }
 
-/// Both axes.
+/// The windows of both axes.
 pub struct Windows {
     pub rows: Window,
     pub cols: Window,
@@ -177,7 +182,7 @@ impl Windows {
         Self::new(geometry, geometry.coarse_channels, |axis, choose| {
             let Axis { coarse, fine, kernel, stride, .. } = *axis;
             let starts = collected(kernel, (0..kernel).map(|tap| axis.meeting(0, tap)))?;
-            let (classes, phases) = (Classes::new(kernel, 1, 1)?, one_phase(kernel));
+            let (classes, phases) = (TapClasses::new(kernel, 1, 1)?, one_phase(kernel));
             let runs = choose(&starts, stride, coarse)?;
             Ok(Window { source: fine, target: coarse, step: stride, classes, phases, runs })
         })
@@ -187,7 +192,7 @@ impl Windows {
     pub fn of_coarse(geometry: &Geometry) -> Result<Self> {
         Self::new(geometry, geometry.fine_channels, |axis, choose| {
             let Axis { coarse, fine, kernel, stride, dilation, begin } = *axis;
-            let classes = Classes::new(kernel, dilation, stride)?;
+            let classes = TapClasses::new(kernel, dilation, stride)?;
             let start = |tap| -axis.meeting(0, tap).div_euclid(stride as isize);
             let count = stride.min(fine);
             let phases =
@@ -207,12 +212,13 @@ impl Windows {
         }
     }
 
-    /// A halo of rows is only staged. One of columns is also multiplied, for `targets` channels, and
-    /// then thrown away: that is cheap in wide images, and narrow ones are staged once for each tap.
+    /// Chooses the cheaper runs for each axis. A halo of rows is only staged, but a halo of columns is
+    /// also multiplied, for `targets` channels, and then thrown away. That is cheap in a wide image,
+    /// while a narrow one is better staged once for each tap.
     fn new(
         geometry: &Geometry,
         targets: usize,
-        window: impl Fn(&Axis, &dyn Fn(&[isize], usize, usize) -> Result<Runs>) -> Result<Window>,
+        window: impl Fn(&Axis, &dyn Fn(&[isize], usize, usize) -> Result<TapRuns>) -> Result<Window>,
     ) -> Result<Self> {
         let [height, width] = &geometry.axes;
         let work = targets as f64 * geometry.taps() as f64;
@@ -223,13 +229,13 @@ impl Windows {
             let alone = (geometry.batch == 1 && height.coarse == 1 && height.fine == 1)
                 || positions > 3 * TILE_ROW;
             let work = if alone { 0.0 } else { work };
-            Runs::cheapest(starts, step, |runs, halo| {
+            TapRuns::cheapest(starts, step, |runs, halo| {
                 halo * work + staged * runs * ((len + halo) * VALUE_COST + ROW_COST)
             })
         })?;
         let rows = window(height, &|starts, step, positions| {
             let len = TILE.div_ceil(cols.positions()).min(positions) as f64;
-            Runs::cheapest(starts, step, |runs, halo| runs * (len + halo + 0.5))
+            TapRuns::cheapest(starts, step, |runs, halo| runs * (len + halo + 0.5))
         })?;
         Ok(Self { rows, cols })
     }

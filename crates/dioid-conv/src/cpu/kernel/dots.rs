@@ -1,131 +1,91 @@
-//! Inner products of rows with patches: the weight's gradient.
+//! The weight's gradient as dot products, of coarse channels with rows of the im2col matrix.
 
+use std::ops::Range;
+
+use dioid_cpu::contract::{Arithmetic, IndexedRows, dot_tile};
 use dioid_cpu::dispatch;
 use dioid_cpu::matrix::{MatMut, MatRef};
-use dioid_cpu::simd::{Isa, Level, Real, Vector};
+use dioid_cpu::simd::{Isa, Level, Real};
 
-use super::Patches;
-
-struct Dots<'a, T> {
-    rows: MatRef<'a, T>,
-    patches: Patches<'a, T>,
+struct DotProducts<'a, T> {
+    pixels: MatRef<'a, T>,
+    im2col: IndexedRows<'a, T>,
     sums: MatMut<'a, T>,
 }
 
-/// `sums += rows × patchesᵀ`. The rows are whole vectors long.
+/// `sums += pixels × im2colᵀ`. The rows of `pixels` are whole vectors long.
+///
+/// A few rows of the im2col matrix, which mostly overlap, stay in L1 while those of `pixels` pass by.
 pub fn add_dots<'a, T: Real>(
     level: Level,
-    rows: MatRef<'a, T>,
-    patches: Patches<'a, T>,
+    pixels: MatRef<'a, T>,
+    im2col: IndexedRows<'a, T>,
     sums: MatMut<'a, T>,
 ) {
-    let dots = &mut Dots { rows, patches, sums };
-    dispatch!(level, |isa| all_patches(isa, dots));
+    let (count, mut first) = (sums.cols(), 0);
+    let dots = &mut DotProducts { pixels, im2col, sums };
+    dispatch!(level, |isa| while first < count {
+        // Groups of three keep the last one from being nearly empty.
+        let left = count - first;
+        let cols = first..first + if matches!(left, 5 | 6 | 9) { 3 } else { left.min(4) };
+        dots.row_loop(isa, &cols);
+        first = cols.end;
+    });
 }
 
-/// A few patches, which mostly overlap, stay in L1 while the rows pass by.
-#[inline(always)]
-fn all_patches<T: Real, S: Isa>(isa: S, dots: &mut Dots<'_, T>) {
-    let (count, mut first) = (dots.patches.offsets.len(), 0);
-    while first < count {
-        first += match count - first {
-            1 => down::<T, S, 1>(isa, dots, first),
-            2 | 5 => down::<T, S, 2>(isa, dots, first),
-            3 | 6 | 9 => down::<T, S, 3>(isa, dots, first),
-            _ => down::<T, S, 4>(isa, dots, first),
+impl<T: Real> DotProducts<'_, T> {
+    /// A tile of one or two rows waits for its own results, so a narrower one would be no quicker.
+    #[inline(always)]
+    fn row_loop<S: Isa>(&mut self, isa: S, cols: &Range<usize>) {
+        let (is_full, mut row) = (cols.len() == 4, 0);
+        if const { S::REGISTERS >= 32 } {
+            let tiles = if is_full { Self::tiles::<S, 6, 4> } else { Self::tiles::<S, 6, 3> };
+            row = tiles(self, isa, row, cols);
+        }
+        let tiles = if is_full { Self::tiles::<S, 3, 4> } else { Self::tiles::<S, 3, 3> };
+        row = tiles(self, isa, row, cols);
+        match self.pixels.rows() - row {
+            2 => self.tiles::<S, 2, 4>(isa, row, cols),
+            1 => self.tiles::<S, 1, 4>(isa, row, cols),
+            _ => row,
         };
     }
-}
 
-/// Takes `C` patches through all rows, and gives `C`.
-#[inline(always)]
-fn down<T: Real, S: Isa, const C: usize>(isa: S, dots: &mut Dots<'_, T>, first: usize) -> usize {
-    let mut row = 0;
-    if const { S::REGISTERS >= 32 } {
-        row = tiles::<T, S, 6, C>(isa, dots, row, first);
-    }
-    row = tiles::<T, S, 3, C>(isa, dots, row, first);
-    row = tiles::<T, S, 2, C>(isa, dots, row, first);
-    tiles::<T, S, 1, C>(isa, dots, row, first);
-    C
-}
-
-/// Runs the tiles of `R` rows that fit from row `start` on, and gives the first row left.
-#[inline(always)]
-fn tiles<T: Real, S: Isa, const R: usize, const C: usize>(
-    isa: S,
-    dots: &mut Dots<'_, T>,
-    start: usize,
-    first: usize,
-) -> usize {
-    /// Each tile shape is a function of its own, so that it has all the registers to itself.
+    /// Runs the tiles of `R` rows that fit from `row` on, and gives the first row left. A tile with fewer
+    /// than `C` columns repeats its last. Each shape is a function of its own, so that it has all the
+    /// registers to itself.
     #[inline(never)]
-    fn apart<T: Real, S: Isa, const R: usize, const C: usize>(
+    fn tiles<S: Isa, const R: usize, const C: usize>(
+        &mut self,
         isa: S,
-        dots: &mut Dots<'_, T>,
-        [start, count]: [usize; 2],
-        first: usize,
-    ) {
+        mut row: usize,
+        cols: &Range<usize>,
+    ) -> usize {
         isa.enter(
             #[inline(always)]
-            || {
-                for index in 0..count {
-                    tile::<T, S, R, C>(isa, dots, start + index * R, first);
-                }
-            },
-        );
-    }
-
-    let count = (dots.rows.rows() - start) / R;
-    if count > 0 {
-        apart::<T, S, R, C>(isa, dots, [start, count], first);
-    }
-    start + count * R
-}
-
-#[inline(always)]
-fn tile<T: Real, S: Isa, const R: usize, const C: usize>(
-    isa: S,
-    dots: &mut Dots<'_, T>,
-    row: usize,
-    first: usize,
-) {
-    let (lanes, len, zero) =
-        (Vector::<T, S>::LANES, dots.rows.cols(), Vector::splat(isa, T::zero()));
-    let (mut rows, mut patches, mut sums) = ([&[][..]; R], [&[][..]; C], [[zero; C]; R]);
-    for i in 0..R {
-        rows[i] = &dots.rows.row(row + i)[..len];
-    }
-    for j in 0..C {
-        patches[j] = &dots.patches.values[dots.patches.offsets[first + j] as usize..][..len];
-    }
-
-    let mut at = 0;
-    while at + lanes <= len {
-        let mut left = [zero; R];
-        for i in 0..R {
-            left[i] = Vector::load(isa, &rows[i][at..at + lanes]);
-        }
-        for j in 0..C {
-            let right = Vector::load(isa, &patches[j][at..at + lanes]);
-            for i in 0..R {
-                sums[i][j] = left[i].mul_add(right, sums[i][j]);
-            }
-        }
-        at += lanes;
-    }
-
-    let mut out = dots.sums.block(row..row + R, first..first + C);
-    // Spelled out, because a loop that LLVM declines to unroll would keep the sums in memory.
-    macro_rules! add {
-        ($($i:literal)+) => {$(
-            if $i < R {
-                let (sums, out) = (sums[$i.min(R - 1)], out.row($i));
+            move || {
+                let len = self.pixels.cols() / isa.lanes::<T>() * isa.lanes::<T>();
+                let (mut lhs, mut rhs) = ([&[][..]; R], [&[][..]; C]);
                 for j in 0..C {
-                    out[j] += sums[j].reduce_sum();
+                    rhs[j] = &self.im2col.row((cols.start + j).min(cols.end - 1))[..len];
                 }
-            }
-        )+};
+                while row + R <= self.pixels.rows() {
+                    for i in 0..R {
+                        lhs[i] = self.pixels.row(row + i);
+                    }
+                    let totals = dot_tile(isa, &Arithmetic, lhs, rhs, len);
+                    let mut sums = self.sums.block(row..row + R, cols.clone());
+                    for i in 0..R {
+                        for j in 0..C {
+                            if let Some(sum) = sums.row(i).get_mut(j) {
+                                *sum += totals[i][j];
+                            }
+                        }
+                    }
+                    row += R;
+                }
+                row
+            },
+        )
     }
-    add!(0 1 2 3 4 5);
 }

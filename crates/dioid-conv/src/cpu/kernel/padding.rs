@@ -1,4 +1,4 @@
-//! Copying the runs of an image into padded planes.
+//! PlaneLayout the runs of an image into padded planes.
 //!
 //! Rows are written in order and in whole vectors. What runs over a row's end is zeros, which are
 //! either its padding or overwritten by the next row, so even the shortest row needs no masked store.
@@ -6,16 +6,17 @@
 use dioid_cpu::dispatch;
 use dioid_cpu::simd::{Isa, Level, Mask, Real, Vector, prefetch};
 
-use crate::cpu::images::Images;
+use crate::cpu::images::ImageView;
 use crate::cpu::window::Span;
 
 /// The planes to be filled.
 #[derive(Clone, Copy)]
-pub struct Copying<'a> {
+pub struct PlaneLayout<'a> {
     pub channels: usize,
     pub samples: usize,
-    /// The steps between samples, between planes, and between channels.
+    /// The step from a row of one sample to the same row of the next.
     pub pitch: usize,
+    /// The steps between planes, and between channels.
     pub plane: usize,
     pub channel: usize,
     /// The runs along a row.
@@ -24,21 +25,21 @@ pub struct Copying<'a> {
 
 /// Fills one plane for each channel, each of `rows` and each run along a row. `steps` are the cells
 /// of `from` between a run's rows and between its columns.
-pub fn stage<T: Real>(
+pub fn fill_planes<T: Real>(
     level: Level,
-    from: Images<'_, T>,
+    from: ImageView<'_, T>,
     steps: [usize; 2],
     rows: &[Span],
-    copying: &Copying<'_>,
+    layout: &PlaneLayout<'_>,
     to: &mut [T],
 ) {
     // A step that overflows is never taken.
-    let steps = [0, 1].map(|axis| from.strides[axis + 2].wrapping_mul(steps[axis] as isize));
+    let steps = [0, 1].map(|axis| from.layout.strides[axis + 2].wrapping_mul(steps[axis] as isize));
     match steps[1] {
-        1 => dispatch!(level, |isa| planes::<T, _, 1>(isa, from, steps, rows, *copying, to)),
-        2 => dispatch!(level, |isa| planes::<T, _, 2>(isa, from, steps, rows, *copying, to)),
-        4 => dispatch!(level, |isa| planes::<T, _, 4>(isa, from, steps, rows, *copying, to)),
-        _ => dispatch!(level, |isa| planes::<T, _, 0>(isa, from, steps, rows, *copying, to)),
+        1 => dispatch!(level, |isa| planes::<T, _, 1>(isa, from, steps, rows, *layout, to)),
+        2 => dispatch!(level, |isa| planes::<T, _, 2>(isa, from, steps, rows, *layout, to)),
+        4 => dispatch!(level, |isa| planes::<T, _, 4>(isa, from, steps, rows, *layout, to)),
+        _ => dispatch!(level, |isa| planes::<T, _, 0>(isa, from, steps, rows, *layout, to)),
     }
 }
 
@@ -46,16 +47,16 @@ pub fn stage<T: Real>(
 #[inline(always)]
 fn planes<T: Real, S: Isa, const STEP: usize>(
     isa: S,
-    from: Images<'_, T>,
-    [down, across]: [isize; 2],
+    from: ImageView<'_, T>,
+    [row_step, col_step]: [isize; 2],
     rows: &[Span],
-    Copying { channels, samples, pitch, plane, channel: by_channel, cols }: Copying<'_>,
+    PlaneLayout { channels, samples, pitch, plane, channel: by_channel, cols }: PlaneLayout<'_>,
     to: &mut [T],
 ) {
     let lanes = Vector::<T, S>::LANES;
-    // The pieces of a tile are too short, and read in too odd an order, for the CPU to see coming.
-    // So each load asks for its like in a later channel.
-    let ahead = from.strides[1].wrapping_mul(if plane < 512 { 2 } else { 1 });
+    // The pieces of a tile are too short, and are read in too odd an order, for the hardware prefetcher.
+    // So each load prefetches the same cells of a later channel.
+    let ahead = from.layout.strides[1].wrapping_mul(if plane < 512 { 2 } else { 1 });
     for channel in 0..channels {
         let mut next = channel * by_channel;
         for &rows in rows {
@@ -64,7 +65,7 @@ fn planes<T: Real, S: Isa, const STEP: usize>(
                 next += plane;
                 let mut written = 0;
                 if rows.len > 0 && cols.len > 0 {
-                    let mut row = from.place([0, channel, rows.first, cols.first]);
+                    let mut row = from.layout.place([0, channel, rows.first, cols.first]);
                     let mut at = rows.before * samples * pitch + cols.before;
                     // The last vector of a row is the partial one, if any is.
                     let whole = (cols.len - 1) / lanes * lanes;
@@ -75,14 +76,14 @@ fn planes<T: Real, S: Isa, const STEP: usize>(
                         let out = &mut to[at..at + whole + lanes];
                         if STEP == 0 {
                             Vector::splat(isa, T::zero()).store(&mut out[whole..]);
-                            gather(from.data, start, across, &mut out[..cols.len]);
+                            gather(from.data, start, col_step, &mut out[..cols.len]);
                         } else {
                             copy::<T, S, STEP>(isa, &from.data[start..], ahead, last, out);
                         }
                         (written, at, sample) = (at + whole + lanes, at + pitch, sample + 1);
-                        start = start.wrapping_add_signed(from.strides[0]);
+                        start = start.wrapping_add_signed(from.layout.strides[0]);
                         if sample == samples {
-                            row = row.wrapping_add_signed(down);
+                            row = row.wrapping_add_signed(row_step);
                             (start, sample) = (row, 0);
                         }
                     }
@@ -127,7 +128,7 @@ fn copy<T: Real, S: Isa, const STEP: usize>(
     last.keep(picked).store(tail);
 }
 
-/// Every `STEP`-th value, for a power of two.
+/// A vector of every `STEP`-th value, where `STEP` is a power of two.
 #[inline(always)]
 fn pick<T: Real, S: Isa, const STEP: usize>(isa: S, from: &[T], ahead: isize) -> Vector<T, S> {
     let (lanes, mut parts) = (Vector::<T, S>::LANES, [Vector::splat(isa, T::zero()); 4]);
@@ -145,6 +146,7 @@ fn pick<T: Real, S: Isa, const STEP: usize>(isa: S, from: &[T], ahead: isize) ->
     parts[0]
 }
 
+/// Fills `to` with the values that lie `step` apart from `at` on.
 #[inline(always)]
 fn gather<T: Copy>(from: &[T], mut at: usize, step: isize, to: &mut [T]) {
     for slot in to {
