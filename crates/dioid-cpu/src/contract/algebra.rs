@@ -113,37 +113,3 @@ selective!("`max` and `+`.", MaxPlus, neg_infinity, max, reduce_max, gt, Vector:
 selective!("`min` and `+`.", MinPlus, infinity, min, reduce_min, lt, Vector::add_beside_max);
 selective!("`max` and `×`.", MaxTimes, zero, max, reduce_max, gt, std::ops::Mul::mul);
 selective!("`max` and `min`.", MaxMin, neg_infinity, max, reduce_max, gt, Vector::min);
-
-/// `max` and wrapping `+` on integers, with the given value as the sum of no terms. Callers keep
-/// their operands small enough not to wrap.
-#[derive(Clone, Copy, Debug)]
-pub struct IntegerMaxPlus<T>(pub T);
-
-impl<T: Lane + Ord> Algebra<T> for IntegerMaxPlus<T> {
-    #[inline(always)]
-    fn zero(&self) -> T {
-        self.0
-    }
-
-    #[inline(always)]
-    fn add<S: Isa>(&self, sum: Vector<T, S>, term: Vector<T, S>) -> Vector<T, S> {
-        sum.max(term)
-    }
-
-    #[inline(always)]
-    fn mul<S: Isa>(&self, a: Vector<T, S>, b: Vector<T, S>) -> Vector<T, S> {
-        a + b
-    }
-
-    #[inline(always)]
-    fn total<S: Isa>(&self, sum: Vector<T, S>) -> T {
-        sum.reduce_max()
-    }
-}
-
-impl<T: Lane + Ord> Selective<T> for IntegerMaxPlus<T> {
-    #[inline(always)]
-    fn beats<S: Isa>(&self, term: Vector<T, S>, sum: Vector<T, S>) -> Mask<T, S> {
-        term.gt(sum)
-    }
-}

@@ -44,9 +44,7 @@ mod scalar;
 mod source;
 
 pub use accumulate::{ByRuns, Pass, Plain, Witnessed};
-pub use algebra::{
-    Algebra, Arithmetic, IntegerMaxPlus, MaxMin, MaxPlus, MaxTimes, MinPlus, Selective,
-};
+pub use algebra::{Algebra, Arithmetic, MaxMin, MaxPlus, MaxTimes, MinPlus, Selective};
 pub use blocks::scratch_per_thread;
 pub use dot::dot_tile;
 pub use driver::{Contraction, for_products};
