@@ -131,7 +131,7 @@ fn fold_rows<T: Lane, R: Reducer<T>>(
 
 /// Takes each row of `matrix` into `states`, one state a column.
 #[inline(never)]
-pub fn down<T: Lane, R: Reducer<T>>(
+pub fn fold_columns<T: Lane, R: Reducer<T>>(
     level: Level,
     reducer: &R,
     matrix: MatRef<'_, T>,
@@ -194,7 +194,7 @@ pub fn axis<T: Lane, R: Reducer<T>>(
             // Threads get stretches of a row that are long enough for the prefetcher.
             threads.runs(Cut::Cols, inner, 256, work, out.row(slot), |cols, states, _| {
                 states.fill(reducer.identity());
-                down(level, reducer, matrix.block(0..len, cols), states);
+                fold_columns(level, reducer, matrix.block(0..len, cols), states);
                 Ok(())
             })
         })
@@ -218,7 +218,7 @@ pub fn rows_of<T: Lane, R: Reducer<T>>(
     }
     out.fill(reducer.identity());
     if let Some(columns) = in_place.map(MatRef::t).filter(MatRef::has_rows) {
-        down(level, reducer, columns, out);
+        fold_columns(level, reducer, columns, out);
         return Ok(());
     }
     let (height, width) =
@@ -237,10 +237,10 @@ pub fn rows_of<T: Lane, R: Reducer<T>>(
                     MatRef::new(buffer, height, width),
                     &mut partial[..height],
                 );
-                down(level, reducer, MatRef::new(partial, 1, height), out);
+                fold_columns(level, reducer, MatRef::new(partial, 1, height), out);
             } else {
                 source.read(level, col, row, MatMut::new(buffer, width, height));
-                down(level, reducer, MatRef::new(buffer, width, height), out);
+                fold_columns(level, reducer, MatRef::new(buffer, width, height), out);
             }
         }
     }

@@ -97,7 +97,7 @@ pub fn weight_gradient<T: Real>(
         })
     })?;
     out.fill(Default::default());
-    reduce::down(Level::current(), &Sum, partial.mat(parts, len), out);
+    reduce::fold_columns(Level::current(), &Sum, partial.mat(parts, len), out);
     Ok(())
 }
 

@@ -4,7 +4,7 @@
 use super::accumulate::{Accumulate, ByRuns, Pass, Plain, Witnessed};
 use super::algebra::{Algebra, Selective};
 use super::dot::dots;
-use super::lane_kernel::{Bundle, lane_kernel};
+use super::lane_kernel::{InterleavedRef, lane_kernel};
 use super::macrokernel::macrokernel;
 use super::output::Sums;
 use super::pack::Panels;
@@ -44,7 +44,13 @@ pub trait Kernel<T>: Sync {
     );
 
     /// `sums = lhs × rhs` in each lane. `sums` has one row for each element, which is a whole vector.
-    fn across(&self, level: Level, lhs: Bundle<'_, T>, rhs: Bundle<'_, T>, sums: Sums<'_, T>);
+    fn batch_in_lanes(
+        &self,
+        level: Level,
+        lhs: InterleavedRef<'_, T>,
+        rhs: InterleavedRef<'_, T>,
+        sums: Sums<'_, T>,
+    );
 
     /// `sums ⊕= later`, where `later` sums terms of higher index.
     fn merge(&self, level: Level, sums: Sums<'_, T>, later: Sums<'_, T>);
@@ -89,7 +95,7 @@ macro_rules! vector_kernel {
                 dots($by_terms, level, lhs, columns, sums, pass);
             }
 
-            fn across(&$this, level: Level, lhs: Bundle<'_, T>, rhs: Bundle<'_, T>, sums: Sums<'_, T>) {
+            fn batch_in_lanes(&$this, level: Level, lhs: InterleavedRef<'_, T>, rhs: InterleavedRef<'_, T>, sums: Sums<'_, T>) {
                 lane_kernel($by_terms, level, lhs, rhs, sums);
             }
 

@@ -9,7 +9,7 @@ use crate::simd::{Isa, Lane, Level, Vector};
 
 /// A borrowed [`Interleaved`](super::Interleaved), or its transpose.
 #[derive(Clone, Copy)]
-pub struct Bundle<'a, T> {
+pub struct InterleavedRef<'a, T> {
     pub(super) values: &'a [T],
     /// The rows and the columns of each matrix.
     pub(super) shape: [usize; 2],
@@ -19,7 +19,7 @@ pub struct Bundle<'a, T> {
     pub(super) count: usize,
 }
 
-impl<T: Lane> Bundle<'_, T> {
+impl<T: Lane> InterleavedRef<'_, T> {
     /// The transposes.
     pub fn t(self) -> Self {
         let Self { shape: [rows, cols], strides: [row_stride, col_stride], .. } = self;
@@ -51,8 +51,8 @@ impl<T: Lane> Bundle<'_, T> {
 pub fn lane_kernel<T: Lane, K: Accumulate<T>>(
     kernel: &K,
     level: Level,
-    lhs: Bundle<'_, T>,
-    rhs: Bundle<'_, T>,
+    lhs: InterleavedRef<'_, T>,
+    rhs: InterleavedRef<'_, T>,
     mut out: Sums<'_, T>,
 ) {
     /// The side of a tile of sums. With its operands it fills 15 registers.

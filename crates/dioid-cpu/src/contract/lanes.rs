@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::kernel::Kernel;
-use super::lane_kernel::Bundle;
+use super::lane_kernel::InterleavedRef;
 use super::output::{Epilogue, Sums};
 use super::source::{Order, Source, Transposed, read_rows};
 use crate::matrix::MatMut;
@@ -85,9 +85,9 @@ impl<T: Lane> Interleaved<T> {
 
     /// The matrices.
     #[inline(always)]
-    pub fn bundle(&self) -> Bundle<'_, T> {
+    pub fn view(&self) -> InterleavedRef<'_, T> {
         let [rows, cols] = self.shape;
-        Bundle {
+        InterleavedRef {
             values: &self.buffer,
             count: self.count,
             shape: self.shape,
@@ -98,7 +98,7 @@ impl<T: Lane> Interleaved<T> {
     /// The step in [`values`](Self::values) from one row or column to the next, and along one.
     #[inline(always)]
     pub fn steps(&self, lines: Order) -> [usize; 2] {
-        let matrices = if lines == Order::Rows { self.bundle() } else { self.bundle().t() };
+        let matrices = if lines == Order::Rows { self.view() } else { self.view().t() };
         matrices.strides.map(|stride| stride * self.level.lanes::<T>())
     }
 
@@ -106,8 +106,8 @@ impl<T: Lane> Interleaved<T> {
     pub fn multiply(
         &mut self,
         kernel: &dyn Kernel<T>,
-        lhs: Bundle<'_, T>,
-        rhs: Bundle<'_, T>,
+        lhs: InterleavedRef<'_, T>,
+        rhs: InterleavedRef<'_, T>,
         witnesses: Option<&mut Self>,
     ) {
         let (level, lanes) = (self.level, self.level.lanes::<T>());
@@ -116,12 +116,12 @@ impl<T: Lane> Interleaved<T> {
             values: self.elements(lanes),
             witnesses: witnesses.map(|witnesses| witnesses.elements(lanes)),
         };
-        kernel.across(level, lhs, rhs, sums);
+        kernel.batch_in_lanes(level, lhs, rhs, sums);
     }
 }
 
 /// The buffers for a batch in lanes that ends in an [`Epilogue`].
-pub struct Across<T> {
+pub struct LaneBatch<T> {
     /// The left operands, to be loaded before each run.
     pub lhs: Interleaved<T>,
     /// The right operands.
@@ -132,7 +132,7 @@ pub struct Across<T> {
     items: Scratch<T>,
 }
 
-impl<T: Lane> Across<T> {
+impl<T: Lane> LaneBatch<T> {
     /// For products of size `[m, k, n]` by `kernel`.
     pub fn new(level: Level, kernel: &dyn Kernel<T>, [m, k, n]: [usize; 3]) -> Result<Self> {
         let new = |rows, cols| Interleaved::new(level, [rows, cols]);
@@ -150,7 +150,7 @@ impl<T: Lane> Across<T> {
         sums: Option<MatMut<'_, T>>,
         epilogue: &mut impl Epilogue<T>,
     ) {
-        self.sums.multiply(kernel, self.lhs.bundle(), self.rhs.bundle(), self.witnesses.as_mut());
+        self.sums.multiply(kernel, self.lhs.view(), self.rhs.view(), self.witnesses.as_mut());
         let [m, n] = self.sums.shape;
         let mut items = Sums::carve(&mut self.items, count, m * n, self.witnesses.is_some());
         if let (Some(from), Some(to)) = (&mut self.witnesses, &mut items.witnesses) {

@@ -50,8 +50,8 @@ pub use dot::dot_tile;
 pub use driver::{Contraction, for_products};
 pub use indexed::{Indexed, IndexedRows};
 pub use kernel::Kernel;
-pub use lane_kernel::Bundle;
-pub use lanes::{Across, Interleaved, lane_groups, suits_lanes};
+pub use lane_kernel::InterleavedRef;
+pub use lanes::{Interleaved, LaneBatch, lane_groups, suits_lanes};
 pub use microkernel::{Microkernel, Region};
 pub use output::{Epilogue, Margins, Rounded, Sums, Times};
 pub use pack::{Packed, Panels};
@@ -60,4 +60,4 @@ pub use runs::{Search, suits_runs};
 pub use scalar::{Scalar, ScalarAlgebra};
 pub use source::{Order, Source, Transposed, Widened, for_rows, gather_rows, read_rows};
 
-pub use crate::tuning::KC as DEPTH;
+pub use crate::tuning::KC;

@@ -5,7 +5,7 @@
 
 use super::accumulate::Pass;
 use super::kernel::Kernel;
-use super::lane_kernel::Bundle;
+use super::lane_kernel::InterleavedRef;
 use super::output::Sums;
 use super::pack::Panels;
 use crate::dispatch;
@@ -145,7 +145,13 @@ impl<T: Lane, A: ScalarAlgebra<T>> Kernel<T> for Scalar<A> {
         });
     }
 
-    fn across(&self, level: Level, lhs: Bundle<'_, T>, rhs: Bundle<'_, T>, mut sums: Sums<'_, T>) {
+    fn batch_in_lanes(
+        &self,
+        level: Level,
+        lhs: InterleavedRef<'_, T>,
+        rhs: InterleavedRef<'_, T>,
+        mut sums: Sums<'_, T>,
+    ) {
         let ([m, k], [_, n], lanes) = (lhs.shape, rhs.shape, level.lanes::<T>());
         sums.values.fill(self.0.zero());
         dispatch!(level, |_isa| {
