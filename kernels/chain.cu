@@ -1,11 +1,11 @@
 // PTX: crates/dioid-struct/ptx
-// Linear chains with dense, stepwise or banded moves. In a sweep a block takes a row, and a thread some tags.
+// Linear chains with dense, stepwise or banded transitions. In a sweep a block takes a row, and a thread some tags.
 // Log weights are sums of centred scores in f64, but exponentials are taken in the scores' type.
 // `dioid-struct/src/chain/cuda.rs` fills the structs.
 #include "structured.cuh"
 
-// A value for each move into a step after the first. `data` is null for slopes that are not wanted.
-template <class T> struct Moves {
+// A value for each transition into a step after the first. `data` is null for gradients that are not wanted.
+template <class T> struct Transitions {
     T* data;
     i64 row, step, from, to;
 
@@ -14,14 +14,14 @@ template <class T> struct Moves {
 
 template <class T> struct Chain {
     i64 rows, steps, tags;
-    // The moves that exist have `from - to` from `low` to below `high`.
+    // The transitions that exist have `from - to` from `low` to below `high`.
     i64 low, high, is_banded;
-    // Whether each step has moves of its own.
+    // Whether each step has transitions of its own.
     i64 is_stepwise;
     const i64* lengths;
     Matrices<T> emissions;
     const T *start, *end;
-    Moves<T> moves;
+    Transitions<T> transitions;
 
     INLINE i64 len(i64 row) const { return lengths ? lengths[row] : steps; }
     INLINE bool has(i64 from, i64 to) const { return low <= from - to && from - to < high; }
@@ -38,13 +38,13 @@ template <class T> struct Chain {
     INLINE f64 centre_of(const T* boundary) const { return centring(tags, [&](i64 tag) { return boundary[tag]; }); }
     INLINE f64 emissions_centre(i64 row, i64 t) const { return centring(tags, [&](i64 tag) { return emissions(0, row, t, tag); }); }
 
-    // That of the moves into a step, given that of the step before. It is the start's for step 0.
-    INLINE f64 moves_centre(i64 row, i64 t, f64 before) const {
+    // That of the transitions into a step, given that of the step before. It is the start's for step 0.
+    INLINE f64 transitions_centre(i64 row, i64 t, f64 before) const {
         if (t == 0) return centre_of(start);
         if (t > 1 && !is_stepwise) return before;
         Centring all;
         NO_UNROLL for (i64 to = 0; to < tags; to++) NO_UNROLL for (i64 from = max(to + low, 0ll); from < min(to + high, tags); from++) {
-            if (!all.meet(moves(row, t, from, to))) return 0;
+            if (!all.meet(transitions(row, t, from, to))) return 0;
         }
         return all.shift();
     }
@@ -57,23 +57,23 @@ struct Trellis {
 
     // The log weight of the paths that reach each tag.
     INLINE f64* reached(i64 row, i64 t) const { return data + (row * kept + (kept == 2 ? t & 1 : t)) * (3 * tags + 1); }
-    // The shift of each tag's incoming terms, and the sum of their weights. The way back turns that into the
+    // The shift of each tag's incoming terms, and the sum of their weights. The backward pass turns that into the
     // tag's marginal over that sum.
     INLINE f64* shifts(i64 row, i64 t) const { return reached(row, t) + tags; }
     INLINE f64* sums(i64 row, i64 t) const { return reached(row, t) + 2 * tags; }
-    INLINE f64& moves_centre(i64 row, i64 t) const { return reached(row, t)[3 * tags]; }
+    INLINE f64& transitions_centre(i64 row, i64 t) const { return reached(row, t)[3 * tags]; }
 
-    template <class T> INLINE f64 flow(const Chain<T>& chain, i64 row, i64 t, i64 from, i64 to) const {
-        f64 share = sums(row, t)[to], move = chain.moves(row, t, from, to) - moves_centre(row, t);
-        return share == 0 ? 0 : share * exp_or_zero(T(reached(row, t - 1)[from] + move - shifts(row, t)[to]));
+    template <class T> INLINE f64 pair_marginal(const Chain<T>& chain, i64 row, i64 t, i64 from, i64 to) const {
+        f64 share = sums(row, t)[to], transition = chain.transitions(row, t, from, to) - transitions_centre(row, t);
+        return share == 0 ? 0 : share * exp_or_zero(T(reached(row, t - 1)[from] + transition - shifts(row, t)[to]));
     }
 };
 
 // What all rows share is summed in f64, for each row apart.
-template <class T> struct Slopes {
+template <class T> struct Gradients {
     T* emissions;
-    Moves<T> stepwise;
-    Moves<f64> shared;
+    Transitions<T> stepwise;
+    Transitions<f64> shared;
     f64 *start, *end;
 
     INLINE void add_tag(const Chain<T>& chain, i64 row, i64 t, i64 tag, f64 weight) const {
@@ -120,7 +120,7 @@ template <class T> INLINE void offsets(const Chain<T>& chain, f64* out) {
     FOR_THREADS(row, chain.rows) {
         i64 len = chain.len(row);
         f64 offset = len > 0 ? chain.centre_of(chain.end) : 0, centre = 0;
-        NO_UNROLL for (i64 t = 0; t < len; t++) offset += (centre = chain.moves_centre(row, t, centre)) + chain.emissions_centre(row, t);
+        NO_UNROLL for (i64 t = 0; t < len; t++) offset += (centre = chain.transitions_centre(row, t, centre)) + chain.emissions_centre(row, t);
         out[row] = offset;
     }
 }
@@ -131,13 +131,13 @@ template <class T> INLINE void totals(const Chain<T>& chain, Trellis trellis, f6
         f64 total = 0, centre = 0;
         NO_UNROLL for (i64 t = 0; t < len; t++) {
             f64 *here = trellis.reached(row, t), best = -infinity<f64>(), emitted = chain.emissions_centre(row, t);
-            centre = chain.moves_centre(row, t, centre);
-            if (threadIdx.x == 0) trellis.moves_centre(row, t) = centre;
+            centre = chain.transitions_centre(row, t, centre);
+            if (threadIdx.x == 0) trellis.transitions_centre(row, t) = centre;
             FOR_OWN(to, chain.tags) {
                 f64 incoming = chain.start[to] - centre;
                 if (t > 0) {
                     const f64* before = trellis.reached(row, t - 1);
-                    auto term = [&](i64 from) { return times(before[from], chain.moves(row, t, from, to) - centre); };
+                    auto term = [&](i64 from) { return times(before[from], chain.transitions(row, t, from, to) - centre); };
                     f64 top = -infinity<f64>(), sum = 0;
                     chain.for_sources(to, [&](i64 from) { top = fmax(top, term(from)); });
                     f64 shift = shift_of(top);
@@ -160,40 +160,40 @@ template <class T> INLINE void totals(const Chain<T>& chain, Trellis trellis, f6
     }
 }
 
-// The way back carries marginals, which cannot overflow. A row of NaN spoils only its own slopes.
-template <class T> INLINE void tag_marginals(const Chain<T>& chain, Trellis trellis, const f64* totals, const f64* weights, const Slopes<T>& slopes) {
+// The backward pass carries marginals, which cannot overflow. A row of NaN poisons only its own gradients.
+template <class T> INLINE void tag_marginals(const Chain<T>& chain, Trellis trellis, const f64* totals, const f64* weights, const Gradients<T>& gradients) {
     FOR_BLOCKS(row, chain.rows) {
         i64 len = chain.len(row);
-        if (is_nan(totals[row]) && slopes.emissions) FOR_OWN(at, len * chain.tags) slopes.emissions[row * chain.steps * chain.tags + at] = not_a_number<T>();
+        if (is_nan(totals[row]) && gradients.emissions) FOR_OWN(at, len * chain.tags) gradients.emissions[row * chain.steps * chain.tags + at] = not_a_number<T>();
         if (len == 0 || weights[row] == 0) continue;
         Ending<T> ending(chain, trellis.reached(row, len - 1));
         NO_UNROLL for (i64 t = len - 1; t >= 0; t--) {
             FOR_OWN(tag, chain.tags) {
                 f64 marginal = 0;
                 if (t == len - 1) marginal = ending.weight(tag) / ending.sum;
-                else chain.for_targets(tag, [&](i64 to) { marginal += trellis.flow(chain, row, t + 1, tag, to); });
+                else chain.for_targets(tag, [&](i64 to) { marginal += trellis.pair_marginal(chain, row, t + 1, tag, to); });
                 if (t > 0) trellis.sums(row, t)[tag] = marginal == 0 ? 0 : marginal / trellis.sums(row, t)[tag];
-                slopes.add_tag(chain, row, t, tag, weighted(marginal, weights[row]));
+                gradients.add_tag(chain, row, t, tag, weighted(marginal, weights[row]));
             }
             __syncthreads();
         }
     }
 }
 
-// After the way back, no move waits for another. A thread takes one score, and all steps that use it.
-template <class T> INLINE void move_marginals(const Chain<T>& chain, Trellis trellis, const f64* totals, const f64* weights, const Slopes<T>& slopes) {
-    i64 lines = chain.is_banded ? chain.high - chain.low : chain.tags, sheets = slopes.stepwise.data ? chain.steps - 1 : 1;
-    FOR_THREADS(thread, chain.rows * sheets * lines * chain.tags) {
-        i64 row = thread, to = take_digit(row, chain.tags), line = take_digit(row, lines), t = 1 + take_digit(row, sheets);
+// After the backward pass, no transition waits for another. A thread takes one score, and all steps that use it.
+template <class T> INLINE void transition_marginals(const Chain<T>& chain, Trellis trellis, const f64* totals, const f64* weights, const Gradients<T>& gradients) {
+    i64 lines = chain.is_banded ? chain.high - chain.low : chain.tags, matrices = gradients.stepwise.data ? chain.steps - 1 : 1;
+    FOR_THREADS(thread, chain.rows * matrices * lines * chain.tags) {
+        i64 row = thread, to = take_digit(row, chain.tags), line = take_digit(row, lines), t = 1 + take_digit(row, matrices);
         i64 from = chain.is_banded ? to + chain.low + line : line, len = chain.len(row);
         if (u64(from) >= u64(chain.tags) || t >= len) continue;
-        if (slopes.stepwise.data) {
-            if (is_nan(totals[row])) slopes.stepwise(row, t, from, to) = not_a_number<T>();
-            else if (weights[row] != 0) slopes.stepwise(row, t, from, to) += T(weighted(trellis.flow(chain, row, t, from, to), weights[row]));
+        if (gradients.stepwise.data) {
+            if (is_nan(totals[row])) gradients.stepwise(row, t, from, to) = not_a_number<T>();
+            else if (weights[row] != 0) gradients.stepwise(row, t, from, to) += T(weighted(trellis.pair_marginal(chain, row, t, from, to), weights[row]));
         } else if (weights[row] != 0) {
             f64 uses = 0;
-            _Pragma("unroll 2") for (; t < len; t++) uses += trellis.flow(chain, row, t, from, to);
-            slopes.shared(row, 1, from, to) += weighted(uses, weights[row]);
+            _Pragma("unroll 2") for (; t < len; t++) uses += trellis.pair_marginal(chain, row, t, from, to);
+            gradients.shared(row, 1, from, to) += weighted(uses, weights[row]);
         }
     }
 }
@@ -206,11 +206,11 @@ template <class T> INLINE void best(const Chain<T>& chain, f64* reached, i32* so
         f64 centre = 0;
         NO_UNROLL for (i64 t = 0; t < len; t++) {
             f64 emitted = chain.emissions_centre(row, t);
-            centre = chain.moves_centre(row, t, centre);
+            centre = chain.transitions_centre(row, t, centre);
             FOR_OWN(to, chain.tags) {
                 Leader leader;
                 if (t == 0) leader.score = chain.start[to] - centre;
-                else chain.for_sources(to, [&](i64 from) { leader.meet(times(at(t - 1)[from], chain.moves(row, t, from, to) - centre), from); });
+                else chain.for_sources(to, [&](i64 from) { leader.meet(times(at(t - 1)[from], chain.transitions(row, t, from, to) - centre), from); });
                 at(t)[to] = times(leader.score, chain.emissions(0, row, t, to) - emitted);
                 sources[(row * chain.steps + t) * chain.tags + to] = leader.index;
             }
@@ -235,37 +235,37 @@ template <class T> INLINE void scores(const Chain<T>& chain, Structures paths, f
         Verdict verdict = paths.judge(index, len, chain.tags);
         f64 score = verdict == STRUCTURE && len > 0 ? chain.end[tags[len - 1]] - chain.centre_of(chain.end) : 0, centre = 0;
         NO_UNROLL for (i64 t = 0; t < len && verdict == STRUCTURE; t++) {
-            centre = chain.moves_centre(row, t, centre);
+            centre = chain.transitions_centre(row, t, centre);
             score += chain.emissions(0, row, t, tags[t]) - chain.emissions_centre(row, t);
             if (t > 0 && !chain.has(tags[t - 1], tags[t])) verdict = IMPOSSIBLE;
-            else score += (t > 0 ? chain.moves(row, t, tags[t - 1], tags[t]) : chain.start[tags[0]]) - centre;
+            else score += (t > 0 ? chain.transitions(row, t, tags[t - 1], tags[t]) : chain.start[tags[0]]) - centre;
         }
         out[index] = verdict == STRUCTURE ? score : -infinity<f64>(), verdicts[index] = verdict;
     }
 }
 
 // A row's paths may use one score many times, so one thread adds them all.
-template <class T> INLINE void uses(const Chain<T>& chain, Structures paths, const f64* weights, const Slopes<T>& slopes) {
+template <class T> INLINE void uses(const Chain<T>& chain, Structures paths, const f64* weights, const Gradients<T>& gradients) {
     FOR_THREADS(row, chain.rows) NO_UNROLL for (i64 index = row * paths.count; index < (row + 1) * paths.count; index++) {
         const i64* tags = paths.of(index);
         f64 weight = weights[index];
         if (weight != 0) NO_UNROLL for (i64 t = 0; t < chain.len(row); t++) {
-            slopes.add_tag(chain, row, t, tags[t], weight);
-            if (t > 0 && slopes.stepwise.data) slopes.stepwise(row, t, tags[t - 1], tags[t]) += T(weight);
-            if (t > 0 && slopes.shared.data) slopes.shared(row, t, tags[t - 1], tags[t]) += weight;
+            gradients.add_tag(chain, row, t, tags[t], weight);
+            if (t > 0 && gradients.stepwise.data) gradients.stepwise(row, t, tags[t - 1], tags[t]) += T(weight);
+            if (t > 0 && gradients.shared.data) gradients.shared(row, t, tags[t - 1], tags[t]) += weight;
         }
     }
 }
 
 #define MARGINALS(family, T)                                                                                                         \
-    ROOMY_KERNEL family##_##T(BY_VALUE Chain<T> chain, Trellis trellis, const f64* totals, const f64* weights, BY_VALUE Slopes<T> slopes) { \
-        family(chain, trellis, totals, weights, slopes);                                                                             \
+    ROOMY_KERNEL family##_##T(BY_VALUE Chain<T> chain, Trellis trellis, const f64* totals, const f64* weights, BY_VALUE Gradients<T> gradients) { \
+        family(chain, trellis, totals, weights, gradients);                                                                             \
     }
 #define KERNELS(T)                                                                                                                   \
-    MARGINALS(tag_marginals, T) MARGINALS(move_marginals, T)                                                                         \
+    MARGINALS(tag_marginals, T) MARGINALS(transition_marginals, T)                                                                         \
     KERNEL offsets_##T(BY_VALUE Chain<T> chain, f64* out) { offsets(chain, out); }                                                   \
     ROOMY_KERNEL totals_##T(BY_VALUE Chain<T> chain, Trellis trellis, f64* out) { totals(chain, trellis, out); }                     \
     KERNEL best_##T(BY_VALUE Chain<T> chain, f64* reached, i32* sources, f64* out, i64* paths) { best(chain, reached, sources, out, paths); } \
     KERNEL scores_##T(BY_VALUE Chain<T> chain, Structures paths, f64* out, Verdict* verdicts) { scores(chain, paths, out, verdicts); } \
-    KERNEL uses_##T(BY_VALUE Chain<T> chain, Structures paths, const f64* weights, BY_VALUE Slopes<T> slopes) { uses(chain, paths, weights, slopes); }
+    KERNEL uses_##T(BY_VALUE Chain<T> chain, Structures paths, const f64* weights, BY_VALUE Gradients<T> gradients) { uses(chain, paths, weights, gradients); }
 FOR_WIDE_FLOATS(KERNELS)

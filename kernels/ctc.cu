@@ -137,18 +137,18 @@ INLINE void state_marginals(const Targets& targets, Matrices<T> scores, Chart ch
 
 // Adds up each symbol's states, in their order. A block takes a frame of a row.
 template <class T>
-INLINE void symbol_marginals(const Targets& targets, Matrices<T> scores, Chart chart, const f64* totals, const f64* weights, const i64* links, Matrices<T> slopes) {
+INLINE void symbol_marginals(const Targets& targets, Matrices<T> scores, Chart chart, const f64* totals, const f64* weights, const i64* links, Matrices<T> gradients) {
     FOR_BLOCKS(block, targets.frames * targets.rows) {
         i64 t = block;
         Row<T> row(targets, scores, take_digit(t, targets.rows));
         if (t >= row.frames) continue;
-        if (is_nan(totals[row.index])) FOR_OWN(symbol, targets.symbols) slopes(0, t, row.index, symbol) = not_a_number<T>();
+        if (is_nan(totals[row.index])) FOR_OWN(symbol, targets.symbols) gradients(0, t, row.index, symbol) = not_a_number<T>();
         if (weights[row.index] != 0) FOR_OWN(state, row.states) if (row.own(links)[state] & 1) {
             f64 sum = 0;
             i64 at = state;
             NO_UNROLL do sum += row.line(chart, t + 1)[at];
             while ((at = row.own(links)[at] >> 1));
-            slopes(0, t, row.index, row.symbol(state)) += T(weighted(sum, weights[row.index]));
+            gradients(0, t, row.index, row.symbol(state)) += T(weighted(sum, weights[row.index]));
         }
     }
 }
@@ -187,11 +187,11 @@ template <class T> INLINE void structure_scores(const Targets& targets, Matrices
     }
 }
 
-template <class T> INLINE void uses(const Targets& targets, Structures structures, const f64* weights, Matrices<T> slopes) {
+template <class T> INLINE void uses(const Targets& targets, Structures structures, const f64* weights, Matrices<T> gradients) {
     FOR_THREADS(thread, targets.rows * targets.frames) {
         i64 row = thread, t = take_digit(row, targets.frames);
         if (t < targets.frame_counts[row]) NO_UNROLL for (i64 index = row * structures.count; index < (row + 1) * structures.count; index++) {
-            if (weights[index] != 0) slopes(0, t, row, structures.of(index)[t]) += T(weights[index]);
+            if (weights[index] != 0) gradients(0, t, row, structures.of(index)[t]) += T(weights[index]);
         }
     }
 }
@@ -203,10 +203,10 @@ template <class T> INLINE void uses(const Targets& targets, Structures structure
     KERNEL state_marginals_##T(MODEL(T), Chart chart, const f64* totals, const f64* weights, Chart ahead, i64* links) {                   \
         state_marginals(targets, scores, chart, totals, weights, ahead, links);                                                           \
     }                                                                                                                                     \
-    KERNEL symbol_marginals_##T(MODEL(T), Chart chart, const f64* totals, const f64* weights, const i64* links, Matrices<T> slopes) {     \
-        symbol_marginals(targets, scores, chart, totals, weights, links, slopes);                                                         \
+    KERNEL symbol_marginals_##T(MODEL(T), Chart chart, const f64* totals, const f64* weights, const i64* links, Matrices<T> gradients) {     \
+        symbol_marginals(targets, scores, chart, totals, weights, links, gradients);                                                         \
     }                                                                                                                                     \
     KERNEL best_##T(MODEL(T), Chart chart, f64* out, i64* symbols) { best(targets, scores, chart, out, symbols); }                        \
     KERNEL scores_##T(MODEL(T), Structures structures, f64* out, Verdict* verdicts) { structure_scores(targets, scores, structures, out, verdicts); } \
-    KERNEL uses_##T(MODEL(T), Structures structures, const f64* weights, Matrices<T> slopes) { uses(targets, structures, weights, slopes); }
+    KERNEL uses_##T(MODEL(T), Structures structures, const f64* weights, Matrices<T> gradients) { uses(targets, structures, weights, gradients); }
 FOR_WIDE_FLOATS(KERNELS)

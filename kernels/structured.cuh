@@ -1,4 +1,4 @@
-// What the structured models share. `dioid-struct/src/engine/cuda.rs` says what each kernel must do.
+// What the structured models share. `dioid-struct/src/backend/cuda.rs` says what each kernel must do.
 #pragma once
 #include "tile.cuh"
 

@@ -1,18 +1,28 @@
 //! Tree CRFs over spans, by CKY.
+//!
+//! For the span that starts at word `i` and has `w` more words, with the values of `i` in the lanes:
+//!
+//! ```text
+//! label[w][i] = Σ_l spans[i, i + w, l]
+//! tree[w][i]  = label[w][i] · Σ_k tree[k][i] · tree[w - 1 - k][i + k + 1]
+//! ```
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::Arc;
 
 use dioid_cpu::memory;
-use dioid_tensor::op::Input;
 use dioid_tensor::{Result, Tensor};
 
-use crate::arguments::{check_argument, check_not_empty, check_scores, checked_lengths, read_rows};
+use crate::arguments::Argument;
+use crate::backend::structures::{Decoded, Fault, Part};
+use crate::backend::{BatchAxis, Indices, product};
 use crate::distribution::{Distribution, Sealed};
-use crate::engine::{
-    Batch, Choices, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Parts, Problem, Row,
-    Terms, product, run,
+use crate::hypergraph::{
+    ByLength, Choices, Hyperedges, Hypergraph, Leaves, PartRun, Recurrence, run,
 };
+use crate::model::Integers;
+use crate::problem::Problem;
 
 /// A batch of [`Distribution`]s over labelled binary trees: a tree CRF, which CKY solves.
 ///
@@ -33,7 +43,8 @@ use crate::engine::{
 #[doc(alias = "CKY", alias = "TreeCRF")]
 #[derive(Clone, Debug)]
 pub struct BinaryTree {
-    size: Size,
+    /// A row without padding.
+    full: SpanRow,
     spans: Tensor,
     lengths: Option<Tensor>,
 }
@@ -44,48 +55,24 @@ impl BinaryTree {
     /// The model in which `spans[b, i, j, l]`, of `[B, N, N, L]`, scores the node over words `i` to `j`
     /// inclusive with label `l`. Entries with `i > j` are padding.
     ///
-    /// ```
-    /// # use dioid_struct::{BinaryTree, DType, Distribution, Tensor};
-    /// // Four words have 5 binary trees.
-    /// let trees = BinaryTree::new(&Tensor::zeros([1, 4, 4, 1], DType::F64)?)?;
-    /// assert!((trees.log_partition()?.item::<f64>()? - 5f64.ln()).abs() < 1e-12);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the shape is wrong, `L` is 0, or the dtype is not a float.
     pub fn new(spans: &Tensor) -> Result<Self> {
-        let [rows, words, _, labels] = check_scores(OP, "spans", spans, "[B, N, N, L]")?;
-        check_argument(
-            OP,
-            "spans",
-            spans,
-            "[B, N, N, L]",
-            &[rows, words, words, labels],
-            spans.dtype(),
-        )?;
-        check_not_empty(OP, "spans", spans, "L", labels)?;
-        Ok(Self { size: Size { words, labels }, spans: spans.clone(), lengths: None })
+        let (argument, layout) = (Argument::new(OP, "spans", spans), "[B, N, N, L]");
+        let [rows, words, _, labels] = argument.sizes(layout)?;
+        argument.check_shape(layout, &[rows, words, words, labels])?;
+        argument.check_not_empty("L", labels)?;
+        let full = SpanRow { len: words, words, labels };
+        Ok(Self { full, spans: spans.clone(), lengths: None })
     }
 
     /// Sets each row's number of words, as integers `[B]` from 0 to `N`.
     ///
-    /// ```
-    /// # use dioid_struct::{BinaryTree, DType, Distribution, Tensor};
-    /// // Each of the `2n - 1` nodes scores 1.
-    /// let trees = BinaryTree::new(&Tensor::ones([2, 4, 4, 1], DType::F32)?)?;
-    /// let trees = trees.lengths(&Tensor::from_vec(vec![4i64, 2], [2])?)?;
-    /// assert_eq!(trees.best()?.score.to_vec::<f32>()?, [7.0, 3.0]);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
-        Ok(Self {
-            lengths: checked_lengths(OP, "lengths", lengths, self.spans.shape()[0])?,
-            ..self
-        })
+        let lengths = Some(Argument::new(OP, "lengths", lengths).lengths(self.spans.shape()[0])?);
+        Ok(Self { lengths, ..self })
     }
 }
 
@@ -93,89 +80,83 @@ impl Distribution for BinaryTree {}
 
 impl Sealed for BinaryTree {
     fn problem(&self) -> Result<Problem> {
-        Problem::new(self.size, &[(&self.spans, Batch::First)], [self.lengths.as_ref(), None, None])
+        let (full, mut integers) = (self.full, Integers::default());
+        let lengths = integers.lengths("lengths", &self.lengths, full.len);
+        let model = Arc::new(ByLength { lengths, row: move |len| SpanRow { len, ..full } });
+        let SpanRow { words, labels, .. } = full;
+        let shape = vec![words.saturating_mul(2).saturating_sub(1), 3];
+        let indices = Indices { name: "nodes", layout: "2N - 1, 3", shape };
+        let terms = product(&[words, words, (words / 3).saturating_add(labels)]) / 2;
+        Problem::new(model, indices, terms, &[(self.spans.clone(), BatchAxis::First)], integers)
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Size {
+struct SpanRow {
+    /// The row's words, and the `N` that they are padded to.
+    len: usize,
     words: usize,
     labels: usize,
 }
 
-impl Size {
+impl SpanRow {
     fn node(&self, first: usize, last: usize, label: usize) -> Part {
         Part::new(0, (first * self.words + last) * self.labels + label)
     }
 }
 
-impl Model for Size {
-    fn rows(&self, count: usize, [lengths, ..]: [Option<Input<'_>>; 3]) -> Result<Vec<Row>> {
-        read_rows(lengths, count, self.words)
+impl Recurrence for SpanRow {
+    fn items(&self) -> usize {
+        self.len
     }
 
-    fn indices(&self) -> Indices {
-        Indices {
-            name: "nodes",
-            layout: "2N - 1, 3",
-            shape: vec![self.words.saturating_mul(2).saturating_sub(1), 3],
-        }
-    }
-
-    fn terms(&self) -> usize {
-        product(&[self.words, self.words, (self.words / 3).saturating_add(self.labels)]) / 2
+    fn key(&self) -> Option<Vec<usize>> {
+        Some(vec![self.len])
     }
 
     /// A tree has each leaf, the root, and two inner nodes fewer than it has words.
-    fn choices(&self, row: &Row, visit: &mut Choices<'_>) -> memory::Result<()> {
-        let words = row.len;
+    fn choices(&self, choices: &mut dyn Choices) -> memory::Result<()> {
+        let words = self.len;
         let spans = |first, lasts: Range<usize>| {
-            Parts::adjacent(self.node(first, lasts.start, 0), lasts.len() * self.labels)
+            PartRun::adjacent(self.node(first, lasts.start, 0), lasts.len() * self.labels)
         };
-        (0..words).try_for_each(|word| visit(1, &[spans(word, word..word + 1)]))?;
+        (0..words).try_for_each(|word| choices.add_run(1, spans(word, word..word + 1)))?;
         if words < 2 {
             return Ok(());
         }
-        visit(1, &[spans(0, words - 1..words)])?;
+        choices.add_run(1, spans(0, words - 1..words))?;
         let inner = |first| spans(first, first + 1..words - usize::from(first == 0));
-        visit(words - 2, &(0..words - 1).map(inner).collect::<Vec<_>>())
+        choices.add(words - 2, &mut (0..words - 1).map(inner))
     }
 
-    /// With lanes for the first word `i`, and `w` more words after it:
-    ///
-    /// ```text
-    /// label[w][i] = Σ_l spans[i, i + w, l]
-    /// tree[w][i] = label[w][i] · Σ_k tree[k][i] · tree[w - 1 - k][i + k + 1]
-    /// ```
-    fn circuit(&self, row: &Row, _: Range<usize>, circuit: &mut Circuit) -> memory::Result<()> {
-        let (words, labels) = (row.len, self.labels);
+    fn build(&self, _: Range<usize>, graph: &mut Hypergraph) -> memory::Result<()> {
+        let (words, labels) = (self.len, self.labels);
         if words == 0 {
-            return circuit.trivial();
+            return graph.trivial();
         }
-        let (mut spans, diagonal) = (circuit.zeros(0), ((self.words + 1) * labels) as isize);
+        let (mut spans, diagonal) = (graph.zeros(0), ((self.words + 1) * labels) as isize);
         for w in 0..words {
             for label in 0..labels {
-                circuit.load(Leaves::strided(self.node(0, w, label), words - w, diagonal))?;
+                graph.load(Leaves::strided(self.node(0, w, label), words - w, diagonal))?;
             }
         }
-        let (width, pitch) = circuit.table(2, words);
-        let first = circuit.nodes(words * pitch);
+        let (width, pitch) = graph.table(2, words);
+        let first = graph.cells(words * pitch);
         let (label, tree) = (|w: usize| first + w * pitch, |w: usize| first + w * pitch + width);
         for w in 0..words {
-            let any_label = Terms::of(run(spans).by((words - w) as isize)).times(labels);
+            let any_label = Hyperedges::of(run(spans).by((words - w) as isize)).times(labels);
             spans += labels * (words - w);
             if w == 0 {
-                circuit.sum(tree(0), words, &[any_label], None)?;
+                graph.sum(tree(0), words, &[any_label], None)?;
                 continue;
             }
-            circuit.sum(label(w), words - w, &[any_label], None)?;
-            let children = Terms::product(
-                run(tree(0)).by(pitch as isize),
-                run(tree(w - 1) + 1).by(1 - pitch as isize),
-            );
-            circuit.sum(tree(w), words - w, &[children.times(w)], Some(run(label(w))))?;
+            graph.sum(label(w), words - w, &[any_label], None)?;
+            let left = run(tree(0)).by(pitch as isize);
+            let right = run(tree(w - 1) + 1).by(1 - pitch as isize);
+            let splits = Hyperedges::product(left, right).times(w);
+            graph.sum(tree(w), words - w, &[splits], Some(run(label(w))))?;
         }
-        circuit.exit = tree(words - 1)..tree(words - 1) + 1;
+        graph.exit = tree(words - 1)..tree(words - 1) + 1;
         Ok(())
     }
 
@@ -188,36 +169,29 @@ impl Model for Size {
         nodes.sort_unstable_by_key(|&[first, last, _]| (first, Reverse(last)));
     }
 
-    fn decode(&self, row: &Row, indices: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded {
-        let (words, nodes) =
-            (row.len as i64, &indices.as_chunks().0[..(2 * row.len).saturating_sub(1)]);
+    fn decode(&self, indices: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded {
+        let (words, labels) = (self.len as i64, self.labels as i64);
+        let nodes = &indices.as_chunks().0[..(2 * self.len).saturating_sub(1)];
         for (at, node @ &[first, last, label]) in nodes.iter().enumerate() {
-            if first < 0
-                || !(first..words).contains(&last)
-                || !(0..self.labels as i64).contains(&label)
-            {
+            if first < 0 || !(first..words).contains(&last) || !(0..labels).contains(&label) {
                 let text = format!(
-                    "is {node:?}, but must be a span of the {words} words with a label below L = {}",
-                    self.labels
+                    "is {node:?}, but must be a span of the {words} words with a label below L = {labels}"
                 );
                 return Err(Fault::malformed(at, text));
             }
             visit(self.node(first as usize, last as usize, label as usize));
         }
-        // No two spans are equal or cross. So many of those are a binary tree.
+        // If no two of the `2n - 1` spans are equal or cross, they are a binary tree.
         let mut order: Vec<_> = (0..nodes.len()).collect();
-        order.sort_by_key(|&at| (nodes[at][0], Reverse(nodes[at][1])));
+        order.sort_unstable_by_key(|&at| (nodes[at][0], Reverse(nodes[at][1]), at));
         let mut open: Vec<[i64; 3]> = Vec::new();
         for at in order {
             let node @ [first, last, _] = nodes[at];
             open.truncate(open.partition_point(|outer| outer[1] >= first));
-            if let Some(outer) =
-                open.last().filter(|outer| outer[1] < last || outer[..2] == node[..2])
-            {
-                return Err(Fault::malformed(
-                    at,
-                    format!("is {node:?}, which cannot be in one tree with {outer:?}"),
-                ));
+            let clashes = |outer: &&[i64; 3]| outer[1] < last || outer[..2] == node[..2];
+            if let Some(outer) = open.last().filter(clashes) {
+                let text = format!("is {node:?}, which cannot be in one tree with {outer:?}");
+                return Err(Fault::malformed(at, text));
             }
             open.push(node);
         }

@@ -42,13 +42,3 @@ pub fn shift<T: Real>(scores: impl IntoIterator<Item = T>) -> T {
     // Numbers within a factor of 2 have an exact difference. Others are better left to sums in f64.
     if (far - near).abs() <= near.abs() || near.abs() >= T::of(HUGE) { near } else { T::zero() }
 }
-
-/// A total of centred scores, with the `offset` that was taken out of them. An infeasible row stays so.
-pub fn restored(total: f64, offset: f64) -> f64 {
-    if total.is_finite() { total + offset } else { total }
-}
-
-/// `s(y) - log Z`, which rounding must not make positive. NaN stays.
-pub fn log_probability(score: f64, log_z: f64) -> f64 {
-    if score > log_z { 0.0 } else { score - log_z }
-}

@@ -1,17 +1,33 @@
 //! Projective dependency trees, by Eisner's algorithm.
+//!
+//! A span starts at node `i` and has `w` more nodes, with the values of `i` in the lanes. `right` and `left`
+//! are complete subtrees under a head at one end, and the open ones still lack the dependent's far side.
+//!
+//! ```text
+//! facing[w][i] = Σ_k right[k][i] · left[w - 1 - k][i + k + 1]
+//! open_right[w][i] = facing[w][i] · arc(i → i + w)
+//! open_left[w][i] = facing[w][i] · arc(i + w → i)
+//! right[w][i] = Σ_k open_right[k + 1][i] · right[w - 1 - k][i + k + 1]
+//! left[w][i] = Σ_k left[k][i] · open_left[w - k][i + k]
+//! ```
+//!
+//! A root with several dependents is one more node, before the words, that nothing can head.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use dioid_cpu::memory;
-use dioid_tensor::op::Input;
 use dioid_tensor::{Result, Tensor};
 
-use crate::arguments::{check_argument, check_scores, checked_lengths, read_rows};
+use crate::arguments::Argument;
+use crate::backend::structures::{Decoded, Fault, Part};
+use crate::backend::{BatchAxis, Indices, product};
 use crate::distribution::{Distribution, Sealed};
-use crate::engine::{
-    Batch, Choices, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Parts, Problem, Row,
-    Terms, product, run,
+use crate::hypergraph::{
+    ByLength, Choices, Hyperedges, Hypergraph, Leaves, PartRun, Recurrence, run,
 };
+use crate::model::Integers;
+use crate::problem::Problem;
 
 /// A batch of [`Distribution`]s over projective dependency trees.
 ///
@@ -30,7 +46,8 @@ use crate::engine::{
 #[doc(alias = "Eisner", alias = "DependencyCRF")]
 #[derive(Clone, Debug)]
 pub struct DependencyTree {
-    size: Size,
+    /// A row without padding.
+    full: ArcRow,
     arcs: Tensor,
     lengths: Option<Tensor>,
 }
@@ -41,51 +58,29 @@ impl DependencyTree {
     /// The model in which `arcs[b, head, dependent]`, of `[B, N, N]`, scores an arc. The diagonal scores
     /// the arcs from the root, which has exactly one dependent.
     ///
-    /// ```
-    /// # use dioid_struct::{DependencyTree, Distribution, Tensor};
-    /// // The arc from word 1 to word 0 scores 2.
-    /// let arcs = Tensor::from_vec(vec![0.0f32, 0.0, 2.0, 0.0], [1, 2, 2])?;
-    /// assert_eq!(DependencyTree::new(&arcs)?.best()?.indices.to_vec::<i64>()?, [1, 1]);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the shape is wrong, or the dtype is not a float.
     pub fn new(arcs: &Tensor) -> Result<Self> {
-        let [rows, words, _] = check_scores(OP, "arcs", arcs, "[B, N, N]")?;
-        check_argument(OP, "arcs", arcs, "[B, N, N]", &[rows, words, words], arcs.dtype())?;
-        Ok(Self { size: Size { words, multi_root: false }, arcs: arcs.clone(), lengths: None })
+        let argument = Argument::new(OP, "arcs", arcs);
+        let [rows, words, _] = argument.sizes("[B, N, N]")?;
+        argument.check_shape("[B, N, N]", &[rows, words, words])?;
+        let full = ArcRow { len: words, words, multi_root: false };
+        Ok(Self { full, arcs: arcs.clone(), lengths: None })
     }
 
     /// Whether the root may have several dependents.
-    ///
-    /// ```
-    /// # use dioid_struct::{DependencyTree, Distribution, Tensor};
-    /// // Both words prefer the root.
-    /// let arcs = Tensor::from_vec(vec![1.0f32, 0.0, 0.0, 1.0], [1, 2, 2])?;
-    /// let trees = DependencyTree::new(&arcs)?.multi_root(true);
-    /// assert_eq!(trees.best()?.indices.to_vec::<i64>()?, [0, 1]);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
     #[must_use]
     pub fn multi_root(self, multi_root: bool) -> Self {
-        Self { size: Size { multi_root, ..self.size }, ..self }
+        Self { full: ArcRow { multi_root, ..self.full }, ..self }
     }
 
     /// Sets each row's number of words, as integers `[B]` from 0 to `N`.
     ///
-    /// ```
-    /// # use dioid_struct::{DType, DependencyTree, Distribution, Tensor};
-    /// let trees = DependencyTree::new(&Tensor::zeros([1, 3, 3], DType::F32)?)?;
-    /// let trees = trees.lengths(&Tensor::full([1], 1i64)?)?;
-    /// assert_eq!(trees.best()?.indices.to_vec::<i64>()?, [0, -1, -1]);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
-        Ok(Self { lengths: checked_lengths(OP, "lengths", lengths, self.arcs.shape()[0])?, ..self })
+        let lengths = Some(Argument::new(OP, "lengths", lengths).lengths(self.arcs.shape()[0])?);
+        Ok(Self { lengths, ..self })
     }
 }
 
@@ -93,156 +88,138 @@ impl Distribution for DependencyTree {}
 
 impl Sealed for DependencyTree {
     fn problem(&self) -> Result<Problem> {
-        Problem::new(self.size, &[(&self.arcs, Batch::First)], [self.lengths.as_ref(), None, None])
+        let (full, mut integers) = (self.full, Integers::default());
+        let lengths = integers.lengths("lengths", &self.lengths, full.len);
+        let model = Arc::new(ByLength { lengths, row: move |len| ArcRow { len, ..full } });
+        let indices = Indices { name: "heads", layout: "N", shape: vec![full.words] };
+        let terms = product(&[full.words, full.words, full.words / 2 + 2]);
+        Problem::new(model, indices, terms, &[(self.arcs.clone(), BatchAxis::First)], integers)
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Size {
+struct ArcRow {
+    /// The row's words, and the `N` that they are padded to.
+    len: usize,
     words: usize,
     multi_root: bool,
 }
 
-impl Size {
+impl ArcRow {
     fn arc(&self, head: usize, dependent: usize) -> Part {
         Part::new(0, head * self.words + dependent)
     }
 }
 
-impl Model for Size {
-    fn rows(&self, count: usize, [lengths, ..]: [Option<Input<'_>>; 3]) -> Result<Vec<Row>> {
-        read_rows(lengths, count, self.words)
+impl Recurrence for ArcRow {
+    fn items(&self) -> usize {
+        self.len
     }
 
-    fn indices(&self) -> Indices {
-        Indices { name: "heads", layout: "N", shape: vec![self.words] }
+    fn key(&self) -> Option<Vec<usize>> {
+        Some(vec![self.len])
     }
 
-    fn terms(&self) -> usize {
-        product(&[self.words, self.words, self.words / 2 + 2])
+    /// Each word has one head, and a single root has one dependent.
+    fn choices(&self, choices: &mut dyn Choices) -> memory::Result<()> {
+        let parts = |first, stride| PartRun { first, len: self.len, stride };
+        (0..self.len)
+            .try_for_each(|word| choices.add_run(1, parts(self.arc(0, word), self.words)))?;
+        if self.multi_root {
+            Ok(())
+        } else {
+            choices.add_run(1, parts(self.arc(0, 0), self.words + 1))
+        }
     }
 
-    fn choices(&self, row: &Row, visit: &mut Choices<'_>) -> memory::Result<()> {
-        let parts = |first, stride| [Parts { first, len: row.len, stride }];
-        (0..row.len).try_for_each(|word| visit(1, &parts(self.arc(0, word), self.words)))?;
-        if self.multi_root { Ok(()) } else { visit(1, &parts(self.arc(0, 0), self.words + 1)) }
-    }
-
-    /// With lanes for a span's first node `i`, and `w` more nodes after it. `right` and `left` are
-    /// whole subtrees under a head at one end; the open ones still lack the dependent's far side.
-    ///
-    /// ```text
-    /// facing[w][i] = Σ_k right[k][i] · left[w - 1 - k][i + k + 1]
-    /// open_right[w][i] = facing[w][i] · arc(i → i + w)
-    /// open_left[w][i] = facing[w][i] · arc(i + w → i)
-    /// right[w][i] = Σ_k open_right[k + 1][i] · right[w - 1 - k][i + k + 1]
-    /// left[w][i] = Σ_k left[k][i] · open_left[w - k][i + k]
-    /// ```
-    ///
-    /// A root with several dependents is one more node, before the words, that nothing can head.
-    fn circuit(&self, row: &Row, _: Range<usize>, circuit: &mut Circuit) -> memory::Result<()> {
-        let (words, root) = (row.len, usize::from(self.multi_root));
+    fn build(&self, _: Range<usize>, graph: &mut Hypergraph) -> memory::Result<()> {
+        let (words, root) = (self.len, usize::from(self.multi_root));
         if words == 0 {
-            return circuit.trivial();
+            return graph.trivial();
         }
         let (nodes, diagonal) = (words + root, self.words as isize + 1);
         let from_root =
-            circuit.load(Leaves::strided(self.arc(0, 0), words * (1 - root), diagonal))?;
-        let ones = circuit.zeros(nodes);
-        circuit.set_ones(ones..ones + nodes)?;
-        let mut arcs = circuit.zeros(0);
+            graph.load(Leaves::strided(self.arc(0, 0), words * (1 - root), diagonal))?;
+        let ones = graph.add_ones(nodes)?;
+        let mut arcs = graph.zeros(0);
         for w in 1..nodes {
-            circuit.load(Leaves::adjacent(self.arc(w - 1, w - 1), root))?;
-            circuit.load(Leaves::strided(self.arc(0, w), words - w, diagonal))?;
-            circuit.zeros(root);
-            circuit.load(Leaves::strided(self.arc(w, 0), words - w, diagonal))?;
+            graph.load(Leaves::adjacent(self.arc(w - 1, w - 1), root))?;
+            graph.load(Leaves::strided(self.arc(0, w), words - w, diagonal))?;
+            graph.zeros(root);
+            graph.load(Leaves::strided(self.arc(w, 0), words - w, diagonal))?;
         }
 
-        let (width, pitch) = circuit.table(5, nodes);
-        let (first, down) = (circuit.nodes(nodes * pitch), pitch as isize);
+        let (width, pitch) = graph.table(5, nodes);
+        let (first, down) = (graph.cells(nodes * pitch), pitch as isize);
         let [facing, open_right, open_left, right, left] =
             [0, 1, 2, 3, 4].map(|table| move |w: usize| first + w * pitch + table * width);
-        // Term `k` joins row `k` after `near` to row `k` before `far`, `k` lanes further on.
+        // Hyperedge `k` joins row `k` after `near` to row `k` before `far`, `k` lanes further on.
         let joined = |near: usize, far: usize, w: usize| {
-            [Terms::product(run(near).by(down), run(far).by(1 - down)).times(w)]
+            [Hyperedges::product(run(near).by(down), run(far).by(1 - down)).times(w)]
         };
-        circuit.sum(right(0), nodes, &[Terms::of(run(ones))], None)?;
-        circuit.sum(left(0), nodes, &[Terms::of(run(ones))], None)?;
+        graph.sum(right(0), nodes, &[Hyperedges::of(run(ones))], None)?;
+        graph.sum(left(0), nodes, &[Hyperedges::of(run(ones))], None)?;
         for w in 1..nodes {
             let len = nodes - w;
-            circuit.sum(facing(w), len, &joined(right(0), left(w - 1) + 1, w), None)?;
+            graph.sum(facing(w), len, &joined(right(0), left(w - 1) + 1, w), None)?;
             for open in [open_right(w), open_left(w)] {
-                circuit.sum(open, len, &[Terms::product(run(facing(w)), run(arcs))], None)?;
+                graph.sum(open, len, &[Hyperedges::product(run(facing(w)), run(arcs))], None)?;
                 arcs += len;
             }
-            circuit.sum(right(w), len, &joined(open_right(1), right(w - 1) + 1, w), None)?;
-            circuit.sum(left(w), len, &joined(left(0), open_left(w), w), None)?;
+            graph.sum(right(w), len, &joined(open_right(1), right(w - 1) + 1, w), None)?;
+            graph.sum(left(w), len, &joined(left(0), open_left(w), w), None)?;
         }
         if self.multi_root {
-            circuit.exit = right(words)..right(words) + 1;
+            graph.exit = right(words)..right(words) + 1;
             return Ok(());
         }
-        let step = circuit.padded(1);
-        let rooted = circuit.nodes(words * step);
+        // The root's one dependent heads the complete subtrees to both its sides. Each has a vector of its own,
+        // as its left subtree lies in a row of its own.
+        let step = graph.padded(1);
+        let rooted = graph.cells(words * step);
         for word in 0..words {
-            circuit.sum(
-                rooted + word * step,
-                1,
-                &[Terms::product(run(left(word)), run(from_root + word))],
-                None,
-            )?;
+            let with_left = Hyperedges::product(run(left(word)), run(from_root + word));
+            graph.sum(rooted + word * step, 1, &[with_left], None)?;
         }
-        circuit.total(&[Terms::product(
-            run(rooted).by(step as isize),
-            run(right(words - 1)).by(1 - down),
-        )
-        .times(words)])
+        let with_right = run(right(words - 1)).by(1 - down);
+        graph.total(&[Hyperedges::product(run(rooted).by(step as isize), with_right).times(words)])
     }
 
     fn encode(&self, parts: &[Part], heads: &mut [i64]) {
-        parts
-            .iter()
-            .for_each(|arc| heads[arc.offset % self.words] = (arc.offset / self.words) as i64);
+        for arc in parts {
+            heads[arc.offset % self.words] = (arc.offset / self.words) as i64;
+        }
     }
 
-    fn decode(&self, row: &Row, heads: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded {
-        let heads = &heads[..row.len];
+    fn decode(&self, heads: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded {
+        let heads = &heads[..self.len];
         for (word, &head) in heads.iter().enumerate() {
-            visit(self.arc(Fault::unless_below(word, head, "the length", row.len)?, word));
+            visit(self.arc(Fault::unless_below(word, head, "the length", self.len)?, word));
         }
         let up = |word: usize| heads[word] as usize;
-        if let Some(word) = (0..row.len).find(|&word| {
-            let top = (0..row.len).fold(word, |word, _| up(word));
-            up(top) != top
-        }) {
-            return Err(Fault::malformed(
-                word,
-                format!("is {}, which leads to a cycle and not to the root", heads[word]),
-            ));
+        let is_root = |word: usize| up(word) == word;
+        let top = |word: usize| (0..self.len).fold(word, |word, _| up(word));
+        if let Some(word) = (0..self.len).find(|&word| !is_root(top(word))) {
+            let text = format!("is {}, which leads to a cycle and not to the root", heads[word]);
+            return Err(Fault::malformed(word, text));
         }
-        if let Some(word) = (0..row.len).filter(|&word| !self.multi_root && up(word) == word).nth(1)
-        {
-            return Err(Fault::impossible(
-                word,
-                format!("is {word}, but the root has another dependent"),
-            ));
+        let second_root = (0..self.len).filter(|&word| is_root(word)).nth(1);
+        if let Some(word) = second_root.filter(|_| !self.multi_root) {
+            let text = format!("is {word}, but the root has another dependent");
+            return Err(Fault::impossible(word, text));
         }
         // The root is at place 0, and each word at the place after its index.
         let ends = |word: usize| {
-            if up(word) == word {
-                (0, word + 1)
-            } else {
-                (word.min(up(word)) + 1, word.max(up(word)) + 1)
-            }
+            let head = if is_root(word) { 0 } else { up(word) + 1 };
+            (head.min(word + 1), head.max(word + 1))
         };
-        for word in 0..row.len {
+        for word in 0..self.len {
             let (start, end) = ends(word);
             let crosses = |(inside, outside)| start < inside && inside < end && end < outside;
-            if let Some(other) = (0..row.len).find(|&other| crosses(ends(other))) {
-                return Err(Fault::impossible(
-                    word,
-                    format!("is {}, an arc that crosses the one to word {other}", heads[word]),
-                ));
+            if let Some(other) = (0..self.len).find(|&other| crosses(ends(other))) {
+                let text =
+                    format!("is {}, an arc that crosses the one to word {other}", heads[word]);
+                return Err(Fault::impossible(word, text));
             }
         }
         Ok(())

@@ -2,7 +2,8 @@
 
 use dioid_tensor::{Key, Result, Tensor};
 
-use crate::engine::{Problem, Quantity};
+use crate::backend::{Cost, Quantity};
+use crate::problem::{Best, Problem};
 
 /// The part of [`Distribution`] that is outside the compatibility promise.
 pub trait Sealed {
@@ -143,7 +144,7 @@ pub trait Distribution: Sealed {
     /// # Errors
     /// As [`log_partition`](Self::log_partition).
     fn entropy(&self) -> Result<Tensor> {
-        self.problem()?.value("entropy", Quantity::Entropy)
+        self.problem()?.value("entropy", Quantity::Expected(Cost::Entropy))
     }
 
     /// The indices of `count` independent, exact draws for each row, as `[B, count, ..]`. Those of an
@@ -165,15 +166,4 @@ pub trait Distribution: Sealed {
     fn sample(&self, key: &Key, count: usize) -> Result<Tensor> {
         self.problem()?.sample(key, count)
     }
-}
-
-/// The result of [`Distribution::best`], and with an axis of `k` after the batch that of
-/// [`LinearChain::topk`](crate::LinearChain::topk).
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Best {
-    /// `s(y)`, of shape `[B]`; -inf if the row is infeasible. It is not a log-probability.
-    pub score: Tensor,
-    /// The structures, as i64 `[B, ..]`, with -1 in padding and in infeasible rows.
-    pub indices: Tensor,
 }

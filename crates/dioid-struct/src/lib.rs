@@ -13,18 +13,28 @@
 //! | [`Ctc`] | a symbol for each frame, which together spell a target |
 //! | [`Alignment`] | global alignments of two sequences |
 
+// A quantity passes through these layers:
+//
+// - `distribution` and the models' own types check the arguments, and make a `problem`.
+// - `inference` is the one operation. It writes each quantity and its gradient in terms of a `backend`.
+// - The `model` opens that backend: `hypergraph`, `chain::dense`, or its kernels on a device.
+
 #![forbid(unsafe_code)]
 
 mod alignment;
 mod arguments;
+mod backend;
 mod binary_tree;
 mod centring;
 mod chain;
 mod ctc;
 mod dependency_tree;
 mod distribution;
-mod engine;
+mod hypergraph;
+mod inference;
+mod model;
 mod pieces;
+mod problem;
 mod semi_markov;
 
 pub use alignment::Alignment;
@@ -44,5 +54,6 @@ pub use dioid_tensor::{
 #[cfg(feature = "f16")]
 #[doc(no_inline)]
 pub use dioid_tensor::{bf16, f16};
-pub use distribution::{Best, Distribution};
+pub use distribution::Distribution;
+pub use problem::Best;
 pub use semi_markov::SemiMarkov;

@@ -1,6 +1,6 @@
-//! Long rows in pieces: how a schedule cuts them, and the order in which the way back meets them.
+//! Long rows in pieces: how a schedule cuts them, and the order in which the backward pass meets them.
 //!
-//! The way back evaluates each piece again, from a state that was kept or that the binomial schedule
+//! The backward pass evaluates each piece again, from a state that was kept or that the binomial schedule
 //! rebuilds.
 
 use std::ops::Range;
@@ -14,7 +14,7 @@ use dioid_tensor::Result;
 /// A piece takes about this many bytes, unless a schedule asks for less.
 const PIECE_BYTES: usize = 4 << 20;
 /// The steps of a piece. Fewer would not outweigh loading what all steps share, and more would let
-/// the roundings of the way back add up.
+/// the roundings of the backward pass add up.
 const PIECE_STEPS: [usize; 2] = [16, 1024];
 /// A budget is shared by as many tasks at once as can each have this much, and 64 steps.
 const LEAST_SHARE: usize = 256 << 10;
@@ -34,12 +34,25 @@ pub fn sharing<R>(
 }
 
 /// What to do with the steps of a piece, given the state before them.
-pub enum Job<'a, T> {
+pub enum PieceJob<'a, T> {
     /// Replace the state with that after them.
     Advance(&'a mut [T]),
-    /// Go back through them.
+    /// Run the backward pass through them.
     Reverse(&'a [T]),
 }
+
+impl<T> PieceJob<'_, T> {
+    /// The state before the piece.
+    pub fn state(&self) -> &[T] {
+        match self {
+            Self::Advance(state) => state,
+            Self::Reverse(state) => state,
+        }
+    }
+}
+
+/// Does a job for the piece that has these steps.
+pub type RunPiece<'a, T> = dyn FnMut(Range<usize>, PieceJob<'_, T>) -> Result<()> + 'a;
 
 #[derive(Clone, Copy)]
 pub struct Pieces {
@@ -86,27 +99,22 @@ impl Pieces {
         piece * self.steps..self.len.min((piece + 1) * self.steps)
     }
 
-    /// Advances through all pieces but the last, and then gives that one to [`Job::Reverse`].
-    pub fn forward<T: Real>(
-        &self,
-        mut run: impl FnMut(Range<usize>, Job<'_, T>) -> Result<()>,
-    ) -> Result<()> {
+    /// Advances through all pieces but the last, and then gives that one to [`PieceJob::Reverse`].
+    pub fn forward<T: Real>(&self, run: &mut RunPiece<'_, T>) -> Result<()> {
         let (mut state, last) = (Scratch::new(self.state_len)?, self.count() - 1);
-        (0..last).try_for_each(|piece| run(self.steps_of(piece), Job::Advance(&mut state)))?;
-        run(self.steps_of(last), Job::Reverse(&state))
+        (0..last).try_for_each(|piece| run(self.steps_of(piece), PieceJob::Advance(&mut state)))?;
+        run(self.steps_of(last), PieceJob::Reverse(&state))
     }
 
-    /// Gives each piece to [`Job::Reverse`], last to first.
-    pub fn reverse<T: Real>(
-        &self,
-        mut run: impl FnMut(Range<usize>, Job<'_, T>) -> Result<()>,
-    ) -> Result<()> {
+    /// Gives each piece to [`PieceJob::Reverse`], last to first. Before the last piece gets that job, each
+    /// other has been advanced exactly once.
+    pub fn reverse<T: Real>(&self, run: &mut RunPiece<'_, T>) -> Result<()> {
         let (mut states, len) = (Scratch::matrix(self.slots, self.state_len)?, self.state_len);
         revolve(0..self.count(), self.slots, |action, pieces, slot| {
             let mut advance = |mut pieces: Range<usize>, from: usize| {
                 states.copy_within(from * len..(from + 1) * len, (from + 1) * len);
                 let state = &mut states[(from + 1) * len..][..len];
-                pieces.try_for_each(|piece| run(self.steps_of(piece), Job::Advance(state)))
+                pieces.try_for_each(|piece| run(self.steps_of(piece), PieceJob::Advance(state)))
             };
             if let Move::Advance = action {
                 return advance(pieces, slot);
@@ -116,7 +124,7 @@ impl Pieces {
                 advance(piece..piece + 1, slot_of(piece))?;
             }
             pieces.clone().rev().try_for_each(|piece| {
-                run(self.steps_of(piece), Job::Reverse(&states[slot_of(piece) * len..][..len]))
+                run(self.steps_of(piece), PieceJob::Reverse(&states[slot_of(piece) * len..][..len]))
             })
         })
     }

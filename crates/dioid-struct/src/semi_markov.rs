@@ -1,20 +1,27 @@
 //! Semi-Markov CRFs.
+//!
+//! For the segments with label `c` that begin or end at position `t`, with the values of `c` in the lanes:
+//!
+//! ```text
+//! begun[t][c] = Σ_b ended[t - 1][b] · transitions[b, c]
+//! ended[t][c] = Σ_k begun[t - k][c] · segments[t - k, k, c]
+//! ```
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use dioid_cpu::memory;
-use dioid_tensor::op::Input;
 use dioid_tensor::{Result, Tensor};
 
-use crate::arguments::{
-    check_argument, check_not_empty, check_scores, checked_boundary, checked_lengths, or_zeros,
-    read_rows,
-};
+use crate::arguments::{Argument, or_zeros};
+use crate::backend::structures::{Decoded, Fault, Part};
+use crate::backend::{BatchAxis, Indices, product};
 use crate::distribution::{Distribution, Sealed};
-use crate::engine::{
-    Batch, Choices, Circuit, Decoded, Fault, Indices, Leaves, Model, Part, Parts, Problem, Row,
-    Steps, Terms, cell, product, run,
+use crate::hypergraph::{
+    ByLength, Choices, Hyperedges, Hypergraph, Leaves, PartRun, Recurrence, StepSize, cell, run,
 };
+use crate::model::Integers;
+use crate::problem::Problem;
 
 /// A batch of [`Distribution`]s over the ways to cut a row into labelled segments.
 ///
@@ -33,7 +40,8 @@ use crate::engine::{
 /// ```
 #[derive(Clone, Debug)]
 pub struct SemiMarkov {
-    size: Size,
+    /// A row without padding.
+    full: SegmentRow,
     segments: Tensor,
     transitions: Tensor,
     start: Option<Tensor>,
@@ -48,96 +56,53 @@ impl SemiMarkov {
     /// `t`, covers `k + 1` positions and has label `c`. It is padding if it ends past the row.
     /// `transitions[from, to]`, of `[C, C]`, is added between neighbouring segments.
     ///
-    /// ```
-    /// # use dioid_struct::{DType, Distribution, SemiMarkov, Tensor};
-    /// // Four positions have 5 cuts into segments of one or two.
-    /// let segments = Tensor::zeros([1, 4, 2, 1], DType::F64)?;
-    /// let model = SemiMarkov::new(&segments, &Tensor::zeros([1, 1], DType::F64)?)?;
-    /// assert!((model.log_partition()?.item::<f64>()? - 5f64.ln()).abs() < 1e-12);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If a shape is wrong, `K` or `C` is 0, or the dtypes differ or are not floats.
     pub fn new(segments: &Tensor, transitions: &Tensor) -> Result<Self> {
-        let [_, positions, widths, labels] =
-            check_scores(OP, "segments", segments, "[B, T, K, C]")?;
-        check_not_empty(OP, "segments", segments, "K", widths)?;
-        check_not_empty(OP, "segments", segments, "C", labels)?;
-        check_argument(
-            OP,
-            "transitions",
-            transitions,
-            "[C, C]",
-            &[labels, labels],
-            segments.dtype(),
-        )?;
-        let (size, segments, transitions) =
-            (Size { positions, widths, labels }, segments.clone(), transitions.clone());
-        Ok(Self { size, segments, transitions, start: None, end: None, lengths: None })
+        let argument = Argument::new(OP, "segments", segments);
+        let [_, len, widths, labels] = argument.sizes("[B, T, K, C]")?;
+        argument.check_not_empty("K", widths)?;
+        argument.check_not_empty("C", labels)?;
+        let transitions = Argument::new(OP, "transitions", transitions);
+        let transitions = transitions.scores("[C, C]", &[labels, labels], segments)?;
+        let (full, segments) = (SegmentRow { len, widths, labels }, segments.clone());
+        Ok(Self { full, segments, transitions, start: None, end: None, lengths: None })
     }
 
     /// Adds the score in `start [C]` of the first segment's label.
     ///
-    /// ```
-    /// # use dioid_struct::{DType, Distribution, SemiMarkov, Tensor};
-    /// # let segments = Tensor::zeros([1, 2, 1, 2], DType::F32)?;
-    /// # let model = SemiMarkov::new(&segments, &Tensor::zeros([2, 2], DType::F32)?)?;
-    /// // `model` has two segments of one position and two labels, and every score is 0.
-    /// let best = model.start(&Tensor::from_vec(vec![0.0f32, 1.0], [2])?)?.best()?;
-    /// assert_eq!(best.indices.to_vec::<i64>()?[..3], [0, 0, 1]);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn start(self, start: &Tensor) -> Result<Self> {
-        Ok(Self {
-            start: checked_boundary(OP, "start", start, &self.segments, self.size.labels)?,
-            ..self
-        })
+        let start = Some(Argument::new(OP, "start", start).scores(
+            "[C]",
+            &[self.full.labels],
+            &self.segments,
+        )?);
+        Ok(Self { start, ..self })
     }
 
     /// Adds the score in `end [C]` of the last segment's label.
     ///
-    /// ```
-    /// # use dioid_struct::{DType, Distribution, SemiMarkov, Tensor};
-    /// # let segments = Tensor::zeros([1, 2, 1, 2], DType::F32)?;
-    /// # let model = SemiMarkov::new(&segments, &Tensor::zeros([2, 2], DType::F32)?)?;
-    /// // `model` has two segments of one position and two labels, and every score is 0.
-    /// let best = model.end(&Tensor::from_vec(vec![0.0f32, 1.0], [2])?)?.best()?;
-    /// assert_eq!(best.indices.to_vec::<i64>()?[3..], [1, 1, 1]);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn end(self, end: &Tensor) -> Result<Self> {
-        Ok(Self {
-            end: checked_boundary(OP, "end", end, &self.segments, self.size.labels)?,
-            ..self
-        })
+        let end = Some(Argument::new(OP, "end", end).scores(
+            "[C]",
+            &[self.full.labels],
+            &self.segments,
+        )?);
+        Ok(Self { end, ..self })
     }
 
     /// Sets each row's number of positions, as integers `[B]` from 0 to `T`.
     ///
-    /// ```
-    /// # use dioid_struct::{DType, Distribution, SemiMarkov, Tensor};
-    /// # let segments = Tensor::zeros([1, 2, 1, 2], DType::F32)?;
-    /// # let model = SemiMarkov::new(&segments, &Tensor::zeros([2, 2], DType::F32)?)?;
-    /// // `model` has two segments of one position and two labels, and every score is 0.
-    /// let best = model.lengths(&Tensor::full([1], 1i64)?)?.best()?;
-    /// assert_eq!(best.indices.to_vec::<i64>()?[3..], [-1, -1, -1]);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
-        Ok(Self {
-            lengths: checked_lengths(OP, "lengths", lengths, self.segments.shape()[0])?,
-            ..self
-        })
+        let lengths =
+            Some(Argument::new(OP, "lengths", lengths).lengths(self.segments.shape()[0])?);
+        Ok(Self { lengths, ..self })
     }
 }
 
@@ -150,113 +115,104 @@ const END: usize = 3;
 
 impl Sealed for SemiMarkov {
     fn problem(&self) -> Result<Problem> {
-        let [start, end] = [&self.start, &self.end]
-            .map(|scores| or_zeros(scores, &[self.size.labels], &self.segments));
+        let boundary = |scores| or_zeros(scores, &[self.full.labels], &self.segments);
         let scores = [
-            (&self.segments, Batch::First),
-            (&self.transitions, Batch::Absent),
-            (&start?, Batch::Absent),
-            (&end?, Batch::Absent),
+            (self.segments.clone(), BatchAxis::First),
+            (self.transitions.clone(), BatchAxis::Absent),
+            (boundary(&self.start)?, BatchAxis::Absent),
+            (boundary(&self.end)?, BatchAxis::Absent),
         ];
-        Problem::new(self.size, &scores, [self.lengths.as_ref(), None, None])
+        let (full, mut integers) = (self.full, Integers::default());
+        let lengths = integers.lengths("lengths", &self.lengths, full.len);
+        let model = Arc::new(ByLength { lengths, row: move |len| SegmentRow { len, ..full } });
+        let SegmentRow { len, widths, labels } = full;
+        let indices = Indices { name: "segments", layout: "T, 3", shape: vec![len, 3] };
+        let terms = product(&[len, labels, labels.saturating_add(widths.min(len))]);
+        Problem::new(model, indices, terms, &scores, integers)
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Size {
-    positions: usize,
+struct SegmentRow {
+    /// The number of positions.
+    len: usize,
     widths: usize,
     labels: usize,
 }
 
-impl Size {
+impl SegmentRow {
     fn segment(&self, first: usize, last: usize, label: usize) -> Part {
         Part::new(SEGMENTS, (first * self.widths + last - first) * self.labels + label)
     }
 }
 
-impl Model for Size {
-    fn rows(&self, count: usize, [lengths, ..]: [Option<Input<'_>>; 3]) -> Result<Vec<Row>> {
-        read_rows(lengths, count, self.positions)
+impl Recurrence for SegmentRow {
+    fn items(&self) -> usize {
+        self.len
     }
 
-    fn indices(&self) -> Indices {
-        Indices { name: "segments", layout: "T, 3", shape: vec![self.positions, 3] }
+    fn key(&self) -> Option<Vec<usize>> {
+        Some(vec![self.len])
     }
 
-    fn terms(&self) -> usize {
-        product(&[
-            self.positions,
-            self.labels,
-            self.labels.saturating_add(self.widths.min(self.positions)),
-        ])
-    }
-
-    fn steps(&self, row: &Row) -> Option<Steps> {
-        let (widths, pair) = (self.widths.min(row.len), 2 * Steps::room(self.labels));
-        (row.len > 0).then(|| Steps { state: widths * pair, cells: widths * self.labels + pair })
+    fn step_size(&self) -> Option<StepSize> {
+        let (widths, pair) = (self.widths.min(self.len), 2 * StepSize::room(self.labels));
+        (self.len > 0)
+            .then(|| StepSize { state: widths * pair, cells: widths * self.labels + pair })
     }
 
     /// One segment covers each position. The number of transitions varies.
-    fn choices(&self, row: &Row, visit: &mut Choices<'_>) -> memory::Result<()> {
-        let mut covering = Vec::new();
-        for t in 0..row.len {
-            covering.clear();
-            covering.extend(((t + 1).saturating_sub(self.widths)..=t).map(|first| {
-                let lasts = t..row.len.min(first + self.widths);
-                Parts::adjacent(self.segment(first, t, 0), lasts.len() * self.labels)
-            }));
-            visit(1, &covering)?;
+    fn choices(&self, choices: &mut dyn Choices) -> memory::Result<()> {
+        for t in 0..self.len {
+            let mut covering = ((t + 1).saturating_sub(self.widths)..=t).map(|first| {
+                let lasts = t..self.len.min(first + self.widths);
+                PartRun::adjacent(self.segment(first, t, 0), lasts.len() * self.labels)
+            });
+            choices.add(1, &mut covering)?;
         }
-        let boundary = |input| [Parts::adjacent(Part::new(input, 0), self.labels)];
-        let mut boundaries = [START, END].into_iter().filter(|_| row.len > 0);
-        boundaries.try_for_each(|input| visit(1, &boundary(input)))
+        let boundary = |input| PartRun::adjacent(Part::new(input, 0), self.labels);
+        let mut boundaries = [START, END].into_iter().filter(|_| self.len > 0);
+        boundaries.try_for_each(|input| choices.add_run(1, boundary(input)))
     }
 
-    /// ```text
-    /// begun[t][c] = Σ_b ended[t - 1][b] · transitions[b, c]
-    /// ended[t][c] = Σ_k begun[t - k][c] · segments[t - k, k, c]
-    /// ```
-    fn circuit(&self, row: &Row, steps: Range<usize>, circuit: &mut Circuit) -> memory::Result<()> {
-        if row.len == 0 {
-            return circuit.trivial();
+    fn build(&self, steps: Range<usize>, graph: &mut Hypergraph) -> memory::Result<()> {
+        if self.len == 0 {
+            return graph.trivial();
         }
         let (labels, widths) = (self.labels, |last: usize| self.widths.min(last + 1));
-        let mut shared = |input, len| circuit.load(Leaves::adjacent(Part::new(input, 0), len));
-        let transitions = shared(TRANSITIONS, if row.len > 1 { labels * labels } else { 0 })?;
+        let mut shared = |input, len| graph.load(Leaves::adjacent(Part::new(input, 0), len));
+        let transitions = shared(TRANSITIONS, if self.len > 1 { labels * labels } else { 0 })?;
         let (start, end) = (shared(START, labels)?, shared(END, labels)?);
-        let mut segments = circuit.zeros(0);
+        let mut segments = graph.zeros(0);
         for last in steps.clone() {
             for k in 0..widths(last) {
-                circuit.load(Leaves::adjacent(self.segment(last - k, last, 0), labels))?;
+                graph.load(Leaves::adjacent(self.segment(last - k, last, 0), labels))?;
             }
         }
 
         // Each position has its `begun` and then its `ended`, and up to `K` of them are handed on.
-        let (pitch, held) = (2 * circuit.padded(labels), |before: usize| before.min(self.widths));
-        let first = circuit.nodes((held(steps.start) + steps.len()) * pitch);
+        let (pitch, held) = (2 * graph.padded(labels), |before: usize| before.min(self.widths));
+        let first = graph.cells((held(steps.start) + steps.len()) * pitch);
         let begun = |t: usize| first + (t + held(steps.start) - steps.start) * pitch;
         let ended = |t: usize| begun(t) + pitch / 2;
-        circuit.entry = first..begun(steps.start);
+        graph.entry = first..begun(steps.start);
         for t in steps.clone() {
-            let before = match t {
-                0 => Terms::of(run(start)),
-                _ => Terms::product(cell(ended(t - 1)).by(1), run(transitions).by(labels as isize))
-                    .times(labels),
+            let after_each = |ended: usize| {
+                let transitions = run(transitions).by(labels as isize);
+                Hyperedges::product(cell(ended).by(1), transitions).times(labels)
             };
-            circuit.sum(begun(t), labels, &[before], None)?;
-            let last = Terms::product(
-                run(begun(t)).by(-(pitch as isize)),
-                run(segments).by(labels as isize),
-            );
-            circuit.sum(ended(t), labels, &[last.times(widths(t))], None)?;
+            let before = if t == 0 { Hyperedges::of(run(start)) } else { after_each(ended(t - 1)) };
+            graph.sum(begun(t), labels, &[before], None)?;
+            let starts = run(begun(t)).by(-(pitch as isize));
+            let last = Hyperedges::product(starts, run(segments).by(labels as isize));
+            graph.sum(ended(t), labels, &[last.times(widths(t))], None)?;
             segments += widths(t) * labels;
         }
-        circuit.exit = begun(steps.end - held(steps.end))..begun(steps.end);
-        if steps.end == row.len {
-            circuit.total(&[
-                Terms::product(run(ended(row.len - 1)).by(1), run(end).by(1)).times(labels)
-            ])?;
+        graph.exit = begun(steps.end - held(steps.end))..begun(steps.end);
+        if steps.end == self.len {
+            graph
+                .total(&[Hyperedges::product(run(ended(self.len - 1)).by(1), run(end).by(1))
+                    .times(labels)])?;
         }
         Ok(())
     }
@@ -280,17 +236,17 @@ impl Model for Size {
         }
     }
 
-    fn decode(&self, row: &Row, indices: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded {
+    fn decode(&self, indices: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded {
         let (mut next, mut before, mut too_wide) = (0, None, None);
         for (at, segment @ &[first, last, label]) in indices.as_chunks().0.iter().enumerate() {
-            if next == row.len {
+            if next == self.len {
                 break;
             }
+            let (len, labels) = (self.len as i64, self.labels as i64);
             if first != next as i64
-                || !(first..row.len as i64).contains(&last)
-                || !(0..self.labels as i64).contains(&label)
+                || !(first..len).contains(&last)
+                || !(0..labels).contains(&label)
             {
-                let (len, labels) = (row.len, self.labels);
                 let text = format!(
                     "is {segment:?}, but must start at {next}, end before the length {len} and have a label below C = {labels}"
                 );
@@ -300,10 +256,8 @@ impl Model for Size {
             if last - next < self.widths {
                 visit(self.segment(next, last, label));
             } else {
-                too_wide = Some(Fault::impossible(
-                    at,
-                    format!("is {segment:?}, which is wider than K = {}", self.widths),
-                ));
+                let text = format!("is {segment:?}, which is wider than K = {}", self.widths);
+                too_wide = Some(Fault::impossible(at, text));
             }
             visit(before.map_or(Part::new(START, label), |before| {
                 Part::new(TRANSITIONS, before * self.labels + label)

@@ -7,106 +7,117 @@ use dioid_tensor::cuda::{
 };
 use dioid_tensor::{DType, Result, Tensor};
 
-use super::recurrence::{EMISSIONS, END, MOVES, Moves, Recurrence, START};
-use crate::engine::cuda::{Kernels, Opened, Slopes, structures};
+use super::row::TransitionForm::{self, Banded, Shared, Stepwise};
+use super::row::{ChainRow, EMISSIONS, END, START, TRANSITIONS};
+use crate::backend::cuda::{DeviceGradients, KernelSet, Opened, structures};
 
 const CHAIN: Module = module!("chain");
 
-struct Chain {
-    /// `[B, T, C]`.
-    size: [usize; 3],
-    form: Moves,
-    /// The values of `from - to` that have moves.
+struct ChainKernels {
+    rows: usize,
+    steps: usize,
+    tags: usize,
+    form: TransitionForm,
+    /// The values of `from - to` that have transitions.
     diagonals: Range<isize>,
     lengths: Option<Tensor>,
     emissions: Tensor,
     /// Dense ones are `[B or 1, T - 1 or 1, from, to]`, and a band has a row for each diagonal.
-    moves: Tensor,
-    boundaries: [Tensor; 2],
+    transitions: Tensor,
+    start: Tensor,
+    end: Tensor,
 }
 
-pub fn open(model: &Recurrence, scores: &[Tensor], lengths: Option<&Tensor>) -> Result<Opened> {
-    let is_faulty = |lengths: &Tensor| lengths.lt(0)?.or(lengths.gt(model.steps));
+pub fn open(full: ChainRow, scores: &[Tensor], lengths: Option<&Tensor>) -> Result<Opened> {
+    let is_faulty = |lengths: &Tensor| lengths.lt(0)?.or(lengths.gt(full.len));
     if lengths.map_or(Ok(false), |lengths| cuda::any(lengths, is_faulty))? {
         return Ok(Opened::Faulty);
     }
-    let (emissions, given) = (cuda::resident(&scores[EMISSIONS])?, &scores[MOVES]);
+    let (emissions, given) = (cuda::resident(&scores[EMISSIONS])?, &scores[TRANSITIONS]);
     // With nothing to score, a shared input may be a huge view.
     let dense = if emissions.is_empty() { cuda::resident } else { cuda::dense };
-    let all = model.diagonals(isize::MAX, isize::MAX);
-    let (diagonals, moves) = match model.moves {
-        Moves::Shared => (all, dense(&given.unsqueeze(0)?.unsqueeze(0)?)?),
-        Moves::Stepwise => (all, cuda::resident(given)?),
-        Moves::Banded { lu, ld } => {
-            let held = Some(model.diagonals(lu, ld)).filter(|held| !held.is_empty());
+    let all = full.diagonals(isize::MAX, isize::MAX);
+    let (diagonals, transitions) = match full.form {
+        Shared => (all, dense(&given.unsqueeze(0)?.unsqueeze(0)?)?),
+        Stepwise => (all, cuda::resident(given)?),
+        Banded { lu, ld } => {
+            let held = Some(full.diagonals(lu, ld)).filter(|held| !held.is_empty());
             let slots = held.as_ref().map_or(0..0, |held| held.start + lu..held.end + lu);
             let lines =
                 given.slice(1, slots.start as usize..slots.end as usize)?.transpose(0, 1)?;
             (held.unwrap_or(0..0), dense(&lines)?)
         }
     };
-    Ok(Opened::Ready(Box::new(Chain {
-        size: emissions.dims()?,
-        form: model.moves,
+    Ok(Opened::Ready(Box::new(ChainKernels {
+        rows: emissions.shape()[0],
+        steps: full.len,
+        tags: full.tags,
+        form: full.form,
         diagonals,
         lengths: lengths.map(cuda::dense).transpose()?,
         emissions,
-        moves,
-        boundaries: [dense(&scores[START])?, dense(&scores[END])?],
+        transitions,
+        start: dense(&scores[START])?,
+        end: dense(&scores[END])?,
     })))
 }
 
-/// The kernels' `Moves` that start some elements into `x`.
-fn moves_in(x: &Tensor, skipped: isize, strides: [isize; 4]) -> Result<[i64; 5]> {
+/// The kernels' `Transitions` that start some elements into `x`.
+fn transitions_in(x: &Tensor, skipped: isize, strides: [isize; 4]) -> Result<[i64; 5]> {
     let first =
         (address(x)? as i64).wrapping_add((skipped as i64).wrapping_mul(x.dtype().size() as i64));
     let [row, step, from, to] = strides.map(|stride| stride as i64);
     Ok([first, row, step, from, to])
 }
 
-impl Chain {
+impl ChainKernels {
     fn is_banded(&self) -> bool {
-        matches!(self.form, Moves::Banded { .. })
+        matches!(self.form, Banded { .. })
     }
 
-    /// Launches a kernel whose first argument is the chain, with its moves read from `moves`.
-    fn launch(&self, family: &str, moves: &Tensor, grid: Grid, rest: Arguments) -> Result<()> {
-        let (Range { start: low, end: high }, tags) =
-            (self.diagonals.clone(), self.size[2] as isize);
-        let moves = match (self.form, cuda::strides(moves)) {
-            (Moves::Banded { .. }, _) => moves_in(moves, -low * tags, [0, 0, tags, 1 - tags])?,
-            (Moves::Shared, strides) => moves_in(moves, 0, [0, 0, strides[2], strides[3]])?,
-            (Moves::Stepwise, _) => cuda::view(moves)?,
+    /// The kernels' `Chain` as one argument, with its transitions read from `scores`.
+    fn chain(&self, scores: &Tensor) -> Result<Arguments> {
+        let (Range { start: low, end: high }, tags) = (self.diagonals.clone(), self.tags as isize);
+        let transitions = match (self.form, cuda::strides(scores)) {
+            (Banded { .. }, _) => transitions_in(scores, -low * tags, [0, 0, tags, 1 - tags])?,
+            (Shared, strides) => transitions_in(scores, 0, [0, 0, strides[2], strides[3]])?,
+            (Stepwise, _) => cuda::view(scores)?,
         };
-        let chain = arguments![
-            self.size,
-            [low, high, isize::from(self.is_banded()), isize::from(self.form == Moves::Stepwise)],
+        let fields = arguments![
+            [self.rows, self.steps, self.tags],
+            [low, high, isize::from(self.is_banded()), isize::from(self.form == Stepwise)],
             address_or_null(self.lengths.as_ref())?,
             cuda::view(&self.emissions.unsqueeze(0)?)?,
-            address(&self.boundaries[0])?,
-            address(&self.boundaries[1])?,
-            moves
+            address(&self.start)?,
+            address(&self.end)?,
+            transitions
         ];
-        cuda::launch(&CHAIN, family, &self.emissions, grid, chain.into_struct().then(rest))
+        Ok(fields.into_struct())
+    }
+
+    /// Launches a kernel whose first argument is the chain.
+    fn launch(&self, family: &str, grid: Grid, rest: Arguments) -> Result<()> {
+        let arguments = self.chain(&self.transitions)?.then(rest);
+        cuda::launch(&CHAIN, family, &self.emissions, grid, arguments)
     }
 
     /// A block for each row.
-    fn rows(&self) -> Grid {
-        Grid { blocks: self.size[0], ..Grid::over(self.size[2]) }
+    fn grid(&self) -> Grid {
+        Grid { blocks: self.rows, ..Grid::over(self.tags) }
     }
 
-    /// The kernels' `Slopes`, as one argument.
-    fn slopes(&self, slopes: &Slopes) -> Result<Arguments> {
-        let (tags, none) = (self.size[2] as isize, [0; 5]);
-        let [stepwise, shared] = match (&slopes[MOVES], self.form) {
+    /// The kernels' `Gradients`, as one argument.
+    fn gradients(&self, gradients: &DeviceGradients) -> Result<Arguments> {
+        let (tags, none) = (self.tags as isize, [0; 5]);
+        let [stepwise, shared] = match (&gradients[TRANSITIONS], self.form) {
             (None, _) => [none, none],
-            (Some(all), Moves::Stepwise) => [cuda::view(all)?, none],
-            (Some(all), Moves::Shared) => [none, moves_in(all, 0, [tags * tags, 0, tags, 1])?],
-            (Some(all), Moves::Banded { lu, ld }) => {
-                [none, moves_in(all, lu, [tags * (lu + ld + 1), 0, 1, lu + ld])?]
+            (Some(all), Stepwise) => [cuda::view(all)?, none],
+            (Some(all), Shared) => [none, transitions_in(all, 0, [tags * tags, 0, tags, 1])?],
+            (Some(all), Banded { lu, ld }) => {
+                [none, transitions_in(all, lu, [tags * (lu + ld + 1), 0, 1, lu + ld])?]
             }
         };
-        let own = |input: usize| address_or_null(slopes[input].as_ref());
+        let own = |input: usize| address_or_null(gradients[input].as_ref());
         Ok(arguments![own(EMISSIONS)?, stepwise, shared, own(START)?, own(END)?].into_struct())
     }
 }
@@ -117,26 +128,16 @@ fn trellis(chart: &Tensor) -> Result<[u64; 3]> {
     Ok([address(chart)?, kept as u64, line as u64 / 3])
 }
 
-impl Kernels for Chain {
+impl KernelSet for ChainKernels {
     fn offsets(&self, offsets: &Tensor) -> Result<()> {
-        self.launch(
-            "offsets",
-            &self.moves,
-            Grid::over(offsets.len()),
-            arguments![address(offsets)?],
-        )
+        self.launch("offsets", Grid::over(offsets.len()), arguments![address(offsets)?])
     }
 
     fn sweep(&self, totals: &Tensor, keeps: bool) -> Result<Tensor> {
-        let [rows, steps, tags] = self.size;
+        let Self { rows, steps, tags, .. } = *self;
         let kept = if keeps { steps } else { steps.min(2) };
         let chart = cuda::unwritten_like(totals, &[rows, kept, 3 * tags + 1])?;
-        self.launch(
-            "totals",
-            &self.moves,
-            self.rows(),
-            arguments![trellis(&chart)?, address(totals)?],
-        )?;
+        self.launch("totals", self.grid(), arguments![trellis(&chart)?, address(totals)?])?;
         Ok(chart)
     }
 
@@ -145,37 +146,43 @@ impl Kernels for Chain {
         chart: &Tensor,
         totals: &Tensor,
         weights: &Tensor,
-        slopes: &Slopes,
+        gradients: &DeviceGradients,
     ) -> Result<()> {
         let arguments = arguments![trellis(chart)?, address(totals)?, address(weights)?];
-        let arguments = arguments.then(self.slopes(slopes)?);
-        // On the way back, neighbouring threads have neighbouring sources.
-        let turned = match self.is_banded() {
-            true => self.moves.clone(),
-            false => cuda::dense(&self.moves.transpose(2, 3)?)?.transpose(2, 3)?,
+        let arguments = arguments.then(self.gradients(gradients)?);
+        // In the backward pass, neighbouring threads have neighbouring sources, so they read the transpose.
+        let transposed = match self.is_banded() {
+            true => self.transitions.clone(),
+            false => cuda::dense(&self.transitions.transpose(2, 3)?)?.transpose(2, 3)?,
         };
-        self.launch("tag_marginals", &turned, self.rows(), arguments.clone())?;
-        let threads = slopes[MOVES].as_ref().map_or(0, Tensor::len);
-        self.launch("move_marginals", &self.moves, Grid::over(threads), arguments)
+        let transposed = self.chain(&transposed)?.then(arguments.clone());
+        cuda::launch(&CHAIN, "tag_marginals", &self.emissions, self.grid(), transposed)?;
+        let threads = gradients[TRANSITIONS].as_ref().map_or(0, Tensor::len);
+        self.launch("transition_marginals", Grid::over(threads), arguments)
     }
 
     fn best(&self, scores: &Tensor, indices: &Tensor) -> Result<()> {
-        let [rows, steps, tags] = self.size;
+        let Self { rows, steps, tags, .. } = *self;
         let reached = cuda::unwritten_like(scores, &[rows, 2 * steps.min(1), tags])?;
-        let sources = cuda::unwritten(scores.device(), &self.size, DType::I32)?;
+        let sources = cuda::unwritten(scores.device(), &[rows, steps, tags], DType::I32)?;
         let arguments =
             arguments![address(&reached)?, address(&sources)?, address(scores)?, address(indices)?];
-        self.launch("best", &self.moves, self.rows(), arguments)
+        self.launch("best", self.grid(), arguments)
     }
 
     fn score(&self, indices: &Tensor, scores: &Tensor, verdicts: &Tensor) -> Result<()> {
         let arguments = arguments![structures(indices)?, address(scores)?, address(verdicts)?];
-        self.launch("scores", &self.moves, Grid::over(scores.len()), arguments)
+        self.launch("scores", Grid::over(scores.len()), arguments)
     }
 
-    fn add_uses(&self, indices: &Tensor, weights: &Tensor, slopes: &Slopes) -> Result<()> {
+    fn add_uses(
+        &self,
+        indices: &Tensor,
+        weights: &Tensor,
+        gradients: &DeviceGradients,
+    ) -> Result<()> {
         let arguments =
-            arguments![structures(indices)?, address(weights)?].then(self.slopes(slopes)?);
-        self.launch("uses", &self.moves, Grid::over(self.size[0]), arguments)
+            arguments![structures(indices)?, address(weights)?].then(self.gradients(gradients)?);
+        self.launch("uses", Grid::over(self.rows), arguments)
     }
 }

@@ -3,13 +3,13 @@
 use dioid_tensor::cuda::{self, Arguments, Grid, Module, address, arguments, module};
 use dioid_tensor::{DType, Result, Tensor};
 
-use super::Size;
-use crate::engine::cuda::{Kernels, Opened, Slopes, structures};
+use super::row::CtcSize;
+use crate::backend::cuda::{DeviceGradients, KernelSet, Opened, structures};
 
 const CTC: Module = module!("ctc");
 
-struct Rows {
-    size: Size,
+struct CtcKernels {
+    size: CtcSize,
     count: usize,
     log_probs: Tensor,
     /// The targets, both lengths, and where each row's target starts.
@@ -17,14 +17,14 @@ struct Rows {
 }
 
 pub fn open(
-    size: Size,
+    size: CtcSize,
     log_probs: &Tensor,
     [targets, frames, lengths]: [&Tensor; 3],
 ) -> Result<Opened> {
     let (device, count) = (log_probs.device(), lengths.len());
     let firsts = cuda::unwritten_like(lengths, &[count])?;
     let integers = [cuda::dense(targets)?, cuda::dense(frames)?, cuda::dense(lengths)?, firsts];
-    let rows = Rows { size, count, log_probs: cuda::resident(log_probs)?, integers };
+    let rows = CtcKernels { size, count, log_probs: cuda::resident(log_probs)?, integers };
     let is_faulty = cuda::unwritten(device, &[], DType::Bool)?;
     let arguments = rows.targets()?.with(address(&is_faulty)?);
     cuda::gpu(device)?.launch(&CTC, "locate", Grid { blocks: 1, ..rows.grid() }, arguments)?;
@@ -36,15 +36,15 @@ fn lines(chart: &Tensor) -> Result<[u64; 2]> {
     Ok([address(chart)?, chart.shape()[0] as u64])
 }
 
-/// The kernels' `Matrices` of scores or slopes.
+/// The kernels' `Matrices` of scores or gradients.
 fn frames(x: &Tensor) -> Result<[i64; 5]> {
     cuda::view(&x.unsqueeze(0)?)
 }
 
-impl Rows {
+impl CtcKernels {
     /// The kernels' `Targets`, as one argument.
     fn targets(&self) -> Result<Arguments> {
-        let (Size { frames, symbols, blank, .. }, all) = (self.size, &self.integers[0]);
+        let (CtcSize { frames, symbols, blank, .. }, all) = (self.size, &self.integers[0]);
         let padded = all.shape().get(1).map_or(-1, |&padded| padded as i64);
         let mut fields = arguments![[self.count, frames, symbols, blank, all.len()], padded];
         for integers in &self.integers {
@@ -70,7 +70,7 @@ impl Rows {
     }
 }
 
-impl Kernels for Rows {
+impl KernelSet for CtcKernels {
     fn offsets(&self, offsets: &Tensor) -> Result<()> {
         self.launch("offsets", Grid::over(offsets.len()), arguments![address(offsets)?])
     }
@@ -86,28 +86,22 @@ impl Kernels for Rows {
         chart: &Tensor,
         totals: &Tensor,
         weights: &Tensor,
-        slopes: &Slopes,
+        gradients: &DeviceGradients,
     ) -> Result<()> {
-        let Some(slopes) = &slopes[0] else { return Ok(()) };
+        let Some(gradients) = &gradients[0] else { return Ok(()) };
         let (ahead, links) = (self.cells(2, DType::F64)?, self.cells(1, DType::I64)?);
         let shared = arguments![lines(chart)?, address(totals)?, address(weights)?];
         let arguments = shared.clone().then(arguments![lines(&ahead)?, address(&links)?]);
         self.launch("state_marginals", self.grid(), arguments)?;
         let grid = Grid { blocks: self.size.frames * self.count, ..self.grid() };
-        self.launch(
-            "symbol_marginals",
-            grid,
-            shared.then(arguments![address(&links)?, frames(slopes)?]),
-        )
+        let arguments = shared.then(arguments![address(&links)?, frames(gradients)?]);
+        self.launch("symbol_marginals", grid, arguments)
     }
 
     fn best(&self, scores: &Tensor, indices: &Tensor) -> Result<()> {
         let chart = self.cells(self.size.frames + 1, DType::F64)?;
-        self.launch(
-            "best",
-            self.grid(),
-            arguments![lines(&chart)?, address(scores)?, address(indices)?],
-        )
+        let arguments = arguments![lines(&chart)?, address(scores)?, address(indices)?];
+        self.launch("best", self.grid(), arguments)
     }
 
     fn score(&self, indices: &Tensor, scores: &Tensor, verdicts: &Tensor) -> Result<()> {
@@ -115,9 +109,14 @@ impl Kernels for Rows {
         self.launch("scores", Grid::over(scores.len()), arguments)
     }
 
-    fn add_uses(&self, indices: &Tensor, weights: &Tensor, slopes: &Slopes) -> Result<()> {
-        let Some(slopes) = &slopes[0] else { return Ok(()) };
-        let arguments = arguments![structures(indices)?, address(weights)?, frames(slopes)?];
+    fn add_uses(
+        &self,
+        indices: &Tensor,
+        weights: &Tensor,
+        gradients: &DeviceGradients,
+    ) -> Result<()> {
+        let Some(gradients) = &gradients[0] else { return Ok(()) };
+        let arguments = arguments![structures(indices)?, address(weights)?, frames(gradients)?];
         self.launch("uses", Grid::over(self.count * self.size.frames), arguments)
     }
 }

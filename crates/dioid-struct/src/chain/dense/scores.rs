@@ -1,4 +1,4 @@
-//! A chain's [centred](crate::centring) inputs as slices, and sums along a given path.
+//! A chain's [centred](crate::centring) inputs, as slices for the whole batch.
 
 use std::ops::Range;
 
@@ -6,244 +6,168 @@ use dioid_checkpoint::internal::Kind;
 use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::simd::Real;
-use dioid_tensor::internal::{Elements, FloatElement, wide_values};
-use dioid_tensor::op::ForwardContext;
-use dioid_tensor::{Result, bail};
+use dioid_tensor::Result;
+use dioid_tensor::internal::{Elements, wide_values};
+use dioid_tensor::op::Input;
 
-use crate::arguments::read_lengths;
+use crate::backend::cpu::WideFloat;
+use crate::backend::{Answer, Quantity, Query, Residuals};
 use crate::centring::{is_ordinary, shift};
+use crate::chain::row::{ChainRow, EMISSIONS, END, START, TRANSITIONS, TransitionForm};
 
-/// The inputs of a chain's operations, in their order. All but the first may be absent.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Part {
-    /// `transitions` if there are emissions, and otherwise `edges`.
-    Moves,
-    Emissions,
-    Start,
-    End,
-    Lengths,
-    Tags,
-}
-
-/// The parts that hold scores.
-pub const SCORED: [Part; 4] = [Part::Moves, Part::Emissions, Part::Start, Part::End];
-
-/// A chain's sizes, and which parts it has.
-#[derive(Clone, Copy)]
-pub struct Form {
+#[derive(Default)]
+pub struct ChainScores<'a, T> {
     pub rows: usize,
     pub steps: usize,
     pub tags: usize,
     pub schedule: Kind,
-    present: [bool; 6],
-}
-
-impl Form {
-    pub fn new([rows, steps, tags]: [usize; 3], schedule: Kind, present: [bool; 6]) -> Self {
-        Self { rows, steps, tags, schedule, present }
-    }
-
-    pub fn with_tags(mut self) -> Self {
-        self.present[Part::Tags as usize] = true;
-        self
-    }
-
-    /// The index of a part among the inputs.
-    pub fn input(&self, part: Part) -> Option<usize> {
-        let (before, rest) = self.present.split_at(part as usize);
-        rest[0].then(|| before.iter().filter(|&&present| present).count())
-    }
-
-    pub fn input_count(&self) -> usize {
-        self.present.iter().filter(|&&present| present).count()
-    }
-
-    /// Whether all steps share one matrix of moves.
-    pub fn is_factored(&self) -> bool {
-        self.present[Part::Emissions as usize]
-    }
-}
-
-pub struct Scores<'a, T> {
-    pub form: Form,
-    /// In the order of [`SCORED`]; empty if absent.
-    parts: [Elements<'a, T>; 4],
-    /// One for each tag.
-    zeros: Vec<T>,
+    /// Whether all steps share one matrix of transitions, and its gradient.
+    pub is_shared: bool,
     pub lengths: Vec<usize>,
     /// What was taken out of the score of each row's paths.
     pub offsets: Vec<f64>,
+    pub start: Elements<'a, T>,
+    pub end: Elements<'a, T>,
+    /// A zero for each tag.
+    pub zeros: Vec<T>,
+    /// `[B, T, C]`, or empty for zeros.
+    emissions: Elements<'a, T>,
+    /// `[B, T - 1, C, C]`, or one matrix for every step.
+    transitions: Elements<'a, T>,
+    is_one_matrix: bool,
 }
 
-impl<'a, T: Real> Scores<'a, T> {
-    /// Unless they are to be `swept`, the emissions or edges are left as they were given.
-    pub fn read<F: FloatElement<Wide = T>>(
-        form: Form,
-        cx: &ForwardContext<'a>,
-        swept: bool,
+impl<'a, T: WideFloat> ChainScores<'a, T> {
+    /// Reads and centres the inputs that a query needs.
+    pub fn read(
+        query: &Query,
+        inputs: &[Input<'a>],
+        full: ChainRow,
+        lengths: Vec<usize>,
     ) -> Result<Self> {
-        let input = |part| form.input(part).map(|index| cx.input(index)).transpose();
-        let lengths = read_lengths("lengths", input(Part::Lengths)?, form.rows, form.steps)?;
-        let mut parts: [Elements<'a, T>; 4] = Default::default();
-        let mut zeros = Vec::new();
-        // With nothing to score, sizes may be huge and tensors still empty.
-        if lengths.iter().any(|&length| length > 0) {
-            for (slot, part) in parts.iter_mut().zip(SCORED) {
-                *slot = input(part)?.map(wide_values::<F>).transpose()?.unwrap_or_default();
-            }
-            zeros = memory::zeroed(form.tags)?;
+        let &Query { rows, schedule, .. } = query;
+        let ChainRow { len: steps, tags, form, has_emissions } = full;
+        let (is_shared, offsets) = (form == TransitionForm::Shared, memory::zeroed(rows)?);
+        let mut scores =
+            Self { rows, steps, tags, schedule, is_shared, lengths, offsets, ..Self::default() };
+        // With nothing to score, sizes may be huge and tensors still empty. Counting uses reads no score.
+        if query.quantity == Quantity::Score || scores.lengths.iter().all(|&length| length == 0) {
+            return Ok(scores);
         }
-        let mut scores = Self { form, parts, zeros, lengths, offsets: memory::zeroed(form.rows)? };
-        if !scores.is_empty() {
-            scores.centre(swept)?;
+        let repeated =
+            if has_emissions && !is_shared { repeated(inputs[TRANSITIONS])? } else { None };
+        scores.is_one_matrix = is_shared || repeated.is_some();
+        scores.transitions = repeated.map_or_else(|| wide_values::<T>(inputs[TRANSITIONS]), Ok)?;
+        (scores.start, scores.end) =
+            (wide_values::<T>(inputs[START])?, wide_values::<T>(inputs[END])?);
+        // In a backward sweep, the planes that were kept stand in for the emissions.
+        if has_emissions && (query.answer == Answer::Results || query.residuals == Residuals::None)
+        {
+            scores.emissions = wide_values::<T>(inputs[EMISSIONS])?;
         }
+        scores.zeros = memory::zeroed(tags)?;
+        scores.centre()?;
         Ok(scores)
     }
+}
 
-    /// Centres the same choices as the engine does.
-    fn centre(&mut self, swept: bool) -> Result<()> {
-        let (Form { steps, tags, .. }, is_factored) = (self.form, self.form.is_factored());
-        let [moves, emissions, start, end] = &mut self.parts;
-        let centre_all = |scores: &mut Elements<'a, T>| centre(scores, 0..scores.len());
-        let boundaries = centre_all(start)? + centre_all(end)?;
-        let (own, len, transition) = match is_factored {
-            true => (emissions, tags, centre_all(moves)?),
-            false => (moves, tags.saturating_mul(tags), 0.0),
-        };
-        if !swept {
-            return Ok(());
-        }
-        // Edges have one step fewer than their rows.
-        let fewer = usize::from(!is_factored);
+/// The one matrix that edges `[B, T - 1, C, C]` repeat, if they are a broadcast view of one. That is how
+/// `edge_marginals` gives each step a gradient of its own.
+fn repeated<T: WideFloat>(edges: Input<'_>) -> Result<Option<Elements<'static, T>>> {
+    let ((values, first, strides), shape) = (edges.strided::<T>()?, edges.shape());
+    if !(0..2).all(|axis| shape[axis] == 1 || (shape[axis] > 1 && strides[axis] == 0)) {
+        return Ok(None);
+    }
+    let (tags, mut copy) = (shape[2], Scratch::matrix(shape[2], shape[2])?);
+    let matrix = MatRef::strided(values, first, [tags, tags], [strides[2], strides[3]]);
+    copy.iter_mut().enumerate().for_each(|(at, score)| *score = matrix.get(at / tags, at % tags));
+    Ok(Some(Elements::Copied(copy)))
+}
+
+impl<T: Real> ChainScores<'_, T> {
+    /// Centres the same choices as the engine does, so that a row that is handed over keeps its offset.
+    fn centre(&mut self) -> memory::Result<()> {
+        let Self { steps, tags, .. } = *self;
+        let matrix = tags.saturating_mul(tags);
+        let boundaries = centre(&mut self.start, 0..tags)? + centre(&mut self.end, 0..tags)?;
+        let of_matrix =
+            if self.is_one_matrix { centre(&mut self.transitions, 0..matrix)? } else { 0.0 };
         for (row, &length) in self.lengths.iter().enumerate().filter(|&(_, &length)| length > 0) {
-            let mut offset = boundaries + (length - 1) as f64 * transition;
-            let (first, count) = (row * (steps - fewer), length - fewer);
-            // The first score of each step is nearly always enough to tell.
-            let firsts = own[first * len..][..count * len].chunks_exact(len).map(|step| step[0]);
-            if !firsts.fold(true, |all, score| all & is_ordinary(score)) {
-                for step in first..first + count {
-                    offset += centre(own, step * len..(step + 1) * len)?;
-                }
+            let mut offset = boundaries + (length - 1) as f64 * of_matrix;
+            if !self.emissions.is_empty() {
+                offset += centre_steps(&mut self.emissions, row * steps, length, tags)?;
+            }
+            if !self.is_one_matrix {
+                offset +=
+                    centre_steps(&mut self.transitions, row * (steps - 1), length - 1, matrix)?;
             }
             self.offsets[row] = offset;
         }
         Ok(())
     }
 
-    /// All that a row has of the emissions or the moves.
-    pub fn of_row(&self, part: Part, row: usize) -> &[T] {
-        let all = &self.parts[part as usize];
-        if part == Part::Moves && self.form.is_factored() {
-            return all;
-        }
-        let len = all.len() / self.form.rows;
-        &all[row * len..][..len]
-    }
-
+    /// Whether there is nothing to sweep.
     pub fn is_empty(&self) -> bool {
         self.zeros.is_empty()
     }
 
-    pub fn zeros(&self) -> &[T] {
-        &self.zeros
-    }
-
-    /// `start` or `end`.
-    pub fn boundary(&self, part: Part) -> &[T] {
-        if self.parts[part as usize].is_empty() { &self.zeros } else { &self.parts[part as usize] }
-    }
-
     #[inline(always)]
     pub fn emissions(&self, row: usize, step: usize) -> &[T] {
-        let Form { steps, tags, .. } = self.form;
-        if self.form.is_factored() {
-            &self.parts[Part::Emissions as usize][(row * steps + step) * tags..][..tags]
-        } else {
-            &self.zeros
-        }
+        let (all, tags) = (&*self.emissions, self.tags);
+        if all.is_empty() { &self.zeros } else { &all[(row * self.steps + step) * tags..][..tags] }
     }
 
-    /// A factored chain's emissions, as `[B, T · C]`.
+    /// The emissions of a chain that has some, as `[B, T · C]`.
     pub fn all_emissions(&self) -> MatRef<'_, T> {
-        let Form { rows, steps, tags, .. } = self.form;
-        MatRef::new(&self.parts[Part::Emissions as usize], rows, steps * tags)
+        MatRef::new(&self.emissions, self.rows, self.steps * self.tags)
     }
 
-    /// The matrix of the moves into `step`, which is at least 1.
+    /// The matrix of the transitions into `step`, which is at least 1.
     #[inline(always)]
-    pub fn moves(&self, row: usize, step: usize) -> &[T] {
-        &self.parts[Part::Moves as usize][self.moves_start(row, step)..]
-            [..self.form.tags * self.form.tags]
-    }
-
-    #[inline(always)]
-    fn moves_start(&self, row: usize, step: usize) -> usize {
-        let Form { steps, tags, .. } = self.form;
-        if self.form.is_factored() { 0 } else { (row * (steps - 1) + step - 1) * tags * tags }
-    }
-
-    /// Checks every tag outside the padding. A row without a finite total may have the path of -1s.
-    pub fn check_tags(&self, paths: &[i64], totals: &[f64]) -> Result<()> {
-        let Form { steps, tags, .. } = self.form;
-        for (row, &length) in self.lengths.iter().enumerate() {
-            let path = &paths[row * steps..][..length];
-            if !totals[row].is_finite() && path.iter().all(|&tag| tag == -1) {
-                continue;
-            }
-            if let Some(step) = path.iter().position(|&tag| tag as u64 >= tags as u64) {
-                bail!(
-                    Value,
-                    "",
-                    "tags[{row}, {step}] is {}, but must be at least 0 and below C = {tags}",
-                    path[step]
-                );
-            }
-        }
-        Ok(())
-    }
-
-    /// Calls `f` with each part that a row's path uses, and its index in that part's tensor.
-    pub fn along(&self, row: usize, paths: &[i64], mut f: impl FnMut(Part, usize)) {
-        let Form { steps, tags, .. } = self.form;
-        let path = &paths[row * steps..][..self.lengths[row]];
-        for (step, &tag) in path.iter().enumerate() {
-            f(Part::Emissions, (row * steps + step) * tags + tag as usize);
-            if step > 0 {
-                f(
-                    Part::Moves,
-                    self.moves_start(row, step) + path[step - 1] as usize * tags + tag as usize,
-                );
-            }
-        }
-        if let (Some(&first), Some(&last)) = (path.first(), path.last()) {
-            f(Part::Start, first as usize);
-            f(Part::End, last as usize);
-        }
+    pub fn transitions(&self, row: usize, step: usize) -> &[T] {
+        let index = if self.is_one_matrix { 0 } else { row * (self.steps - 1) + step - 1 };
+        &self.transitions[index * self.tags * self.tags..][..self.tags * self.tags]
     }
 
     /// The score of a row's path, whose tags are in range.
     pub fn of_path(&self, row: usize, path: &[i64]) -> f64 {
-        let (tags, path) = (self.form.tags, &path[..self.lengths[row]]);
+        let (tags, path) = (self.tags, &path[..self.lengths[row]]);
         let (Some(&first), Some(&last)) = (path.first(), path.last()) else { return 0.0 };
-        let (moves, emissions) = (self.of_row(Part::Moves, row), self.of_row(Part::Emissions, row));
-        let mut score = self.boundary(Part::Start)[first as usize].as_f64();
+        let mut score =
+            self.start[first as usize].as_f64() + self.emissions(row, 0)[first as usize].as_f64();
         let pairs = path.windows(2).map(|pair| (pair[0] as usize * tags, pair[1] as usize));
-        if self.form.is_factored() {
-            score += emissions[first as usize].as_f64();
+        if self.is_shared {
+            let (matrix, emissions) = (&*self.transitions, self.all_emissions().row(row));
             for ((from, to), emissions) in pairs.zip(emissions[tags..].chunks_exact(tags)) {
-                score += moves[from + to].as_f64() + emissions[to].as_f64();
+                score += matrix[from + to].as_f64() + emissions[to].as_f64();
             }
         } else {
-            for (step, (from, to)) in pairs.enumerate() {
-                score += moves[step * tags * tags + from + to].as_f64();
+            for ((from, to), step) in pairs.zip(1..) {
+                score += self.transitions(row, step)[from + to].as_f64()
+                    + self.emissions(row, step)[to].as_f64();
             }
         }
-        score + self.boundary(Part::End)[last as usize].as_f64()
+        score + self.end[last as usize].as_f64()
     }
 }
 
-/// Centres the scores of one choice, and gives what it takes out of them.
-/// The first scores to change make a copy of all.
+/// Centres `count` steps of `len` scores, from step `first` on, and gives all that it takes out of them.
+fn centre_steps<T: Real>(
+    scores: &mut Elements<'_, T>,
+    first: usize,
+    count: usize,
+    len: usize,
+) -> memory::Result<f64> {
+    // The first score of each step is nearly always enough to tell that there is nothing to do.
+    let firsts = scores[first * len..][..count * len].chunks_exact(len).map(|step| step[0]);
+    if firsts.fold(true, |all, score| all & is_ordinary(score)) {
+        return Ok(0.0);
+    }
+    (first..first + count).map(|step| centre(scores, step * len..(step + 1) * len)).sum()
+}
+
+/// Centres the scores of one choice, and gives what it takes out of them. The first scores to change make a
+/// copy of all.
 fn centre<T: Real>(scores: &mut Elements<'_, T>, choice: Range<usize>) -> memory::Result<f64> {
     let shift = shift(scores[choice.clone()].iter().copied());
     if shift == T::zero() {

@@ -1,7 +1,15 @@
 //! Steps that share one transition matrix: log products with an operand that is packed once.
 //!
-//! A step is a real product of exponentials. A sum that underflow may have spoiled is recomputed
-//! from its terms, in both sweeps, as [`dioid_cpu::logspace`] explains.
+//! With `x = exp(states)` for a group's rows, and `E = exp(transitions - maxima)` for the columns' maxima:
+//!
+//! ```text
+//! forward:   sums = x E                 next states = ln(sums) + maxima
+//! backward:  w = marginals / sums       earlier marginals = x ∘ (w Eᵀ)
+//!                                       gradient of the transitions = E ∘ (xᵀ w), over all steps
+//! ```
+//!
+//! So a step is one real product, and the gradient takes one more for every few hundred rows and steps. A sum
+//! that may have underflowed is recomputed from its terms, in both sweeps, as [`dioid_cpu::logspace`] explains.
 
 use dioid_cpu::contract::{
     Arithmetic, Contraction, Epilogue, Margins, Order, Packed, Plain, Sums, Transposed,
@@ -14,8 +22,8 @@ use dioid_cpu::simd::{self, Level, MAX_LANES, Mask, Real, Vector};
 use dioid_cpu::transpose::transpose;
 use dioid_cpu::{dispatch, reduce};
 
-use super::scores::Scores;
-use super::trellis::{Backward, Forward, Group, Step, far};
+use super::scores::ChainScores;
+use super::trellis::{BackwardStep, ForwardStep, RowGroup, TrellisStep, far};
 
 /// The transitions, with what every group needs of them.
 pub struct Transitions<'a, T> {
@@ -27,16 +35,16 @@ pub struct Transitions<'a, T> {
 }
 
 impl<'a, T: Real> Transitions<'a, T> {
-    pub fn new(scores: &'a Scores<'_, T>) -> Result<Self> {
-        let tags = scores.form.tags;
+    pub fn new(scores: &'a ChainScores<'_, T>) -> Result<Self> {
+        let tags = scores.tags;
         let (matrix, mut maxima) =
-            (MatRef::new(scores.moves(0, 1), tags, tags), Scratch::new(tags)?);
+            (MatRef::new(scores.transitions(0, 1), tags, tags), Scratch::new(tags)?);
         reduce::rows_of(Level::current(), &reduce::MAX, &matrix.t(), 0, &mut maxima)?;
         maxima.iter_mut().filter(|top| **top > far()).for_each(|top| *top = T::nan());
         Ok(Self { matrix, maxima, columns: Default::default() })
     }
 
-    /// Row `j` holds the scores of the moves into tag `j`.
+    /// Row `j` holds the scores of the transitions into tag `j`.
     fn columns(&self) -> Result<MatRef<'_, T>> {
         let tags = self.maxima.len();
         let columns = self.columns.get_or_init(|| {
@@ -61,36 +69,30 @@ impl<'a, T: Real> Transitions<'a, T> {
 }
 
 pub struct SharedForward<'a, T> {
-    group: &'a Group<'a, T>,
+    group: &'a RowGroup<'a, T>,
     transitions: &'a Transitions<'a, T>,
     packed: &'a Packed<T>,
     /// Laid out as the trellis: each shifted sum, or -1 where it was recomputed.
     sums: Option<&'a mut [T]>,
     factors: Scratch<T>,
     /// Whether the latest states have the columns' maxima in them.
-    whole: bool,
+    has_maxima: bool,
 }
 
 impl<'a, T: Real> SharedForward<'a, T> {
     pub fn new(
-        group: &'a Group<'a, T>,
+        group: &'a RowGroup<'a, T>,
         transitions: &'a Transitions<'a, T>,
         packed: &'a Packed<T>,
         sums: Option<&'a mut [T]>,
     ) -> Result<Self> {
-        Ok(Self {
-            group,
-            transitions,
-            packed,
-            sums,
-            factors: Scratch::matrix(group.rows.len(), group.tags())?,
-            whole: false,
-        })
+        let factors = Scratch::matrix(group.rows.len(), group.tags())?;
+        Ok(Self { group, transitions, packed, sums, factors, has_maxima: false })
     }
 }
 
-impl<T: Real> Forward<T> for SharedForward<'_, T> {
-    fn advance(&mut self, step: &Step, before: &[T], out: &mut [T]) -> Result<()> {
+impl<T: Real> ForwardStep<T> for SharedForward<'_, T> {
+    fn advance(&mut self, step: &TrellisStep, before: &[T], out: &mut [T]) -> Result<()> {
         let (level, tags) = (self.group.level, self.group.tags());
         dispatch!(level, |isa| simd::map(
             isa,
@@ -104,8 +106,8 @@ impl<T: Real> Forward<T> for SharedForward<'_, T> {
             .write(MatMut::new(out, step.rows, tags))?;
 
         let mut kept = self.sums.as_mut().map(|sums| &mut sums[step.here.clone()]);
-        let spoiled = dispatch!(level, |isa| {
-            let (threshold, mut spoiled) =
+        let underflowed = dispatch!(level, |isa| {
+            let (threshold, mut underflowed) =
                 (Vector::splat(isa, logspace::threshold::<T>(tags)), Mask::none(isa));
             simd::for_vectors::<T, _>(
                 isa,
@@ -118,7 +120,7 @@ impl<T: Real> Forward<T> for SharedForward<'_, T> {
                     let otherwise =
                         empty.select(Vector::of(isa, f64::NEG_INFINITY), Vector::of(isa, f64::NAN));
                     good.select(logspace::ln_of_sum(sum), otherwise).store(&mut out[at..][..n]);
-                    spoiled = spoiled | !(good | empty);
+                    underflowed = underflowed | !(good | empty);
                     if let Some(kept) = &mut kept {
                         (good | empty)
                             .select(logspace::unscaled(sum), Vector::of(isa, -1.0))
@@ -126,11 +128,12 @@ impl<T: Real> Forward<T> for SharedForward<'_, T> {
                     }
                 },
             );
-            spoiled.any()
+            underflowed.any()
         });
-        // A maximum that no state can use may be so large that nothing survives taking it out.
-        self.whole = spoiled;
-        if spoiled {
+        // A maximum that no state can use may be so large that nothing survives taking it out. So recomputed
+        // states are whole, and the others of that step get their maxima here.
+        self.has_maxima = underflowed;
+        if underflowed {
             let (columns, maxima) = (self.transitions.columns()?, &self.transitions.maxima);
             dispatch!(level, |isa| {
                 for (before, out) in before.chunks_exact(tags).zip(out.chunks_exact_mut(tags)) {
@@ -149,14 +152,12 @@ impl<T: Real> Forward<T> for SharedForward<'_, T> {
     }
 
     fn offsets(&self) -> &[T] {
-        if self.whole { self.group.scores.zeros() } else { &self.transitions.maxima }
+        if self.has_maxima { &self.group.scores.zeros } else { &self.transitions.maxima }
     }
 }
 
-/// With `x` the states' exponentials, `E` the transitions' and `w = marginals / sums`, the marginals
-/// a step earlier are `x ∘ (w Eᵀ)`, and the transitions' gradient is `E ∘ (xᵀ w)` over all steps.
 pub struct SharedBackward<'a, T> {
-    group: &'a Group<'a, T>,
+    group: &'a RowGroup<'a, T>,
     transitions: &'a Transitions<'a, T>,
     packed: &'a Packed<T>,
     sums: &'a [T],
@@ -164,10 +165,10 @@ pub struct SharedBackward<'a, T> {
     x: Scratch<T>,
     w: Scratch<T>,
     held: usize,
-    gradient: Option<MoveGradient<'a, T>>,
+    gradient: Option<TransitionGradient<'a, T>>,
 }
 
-struct MoveGradient<'a, T> {
+struct TransitionGradient<'a, T> {
     /// The group's share of the gradient, `[C, C]`.
     total: &'a mut [T],
     /// What recomputed states add to it, transposed.
@@ -180,7 +181,7 @@ struct MoveGradient<'a, T> {
 impl<'a, T: Real> SharedBackward<'a, T> {
     /// The transitions' gradient is added to `gradient`, with `weights` for the rows.
     pub fn new(
-        group: &'a Group<'a, T>,
+        group: &'a RowGroup<'a, T>,
         transitions: &'a Transitions<'a, T>,
         packed: &'a Packed<T>,
         sums: &'a [T],
@@ -190,26 +191,18 @@ impl<'a, T: Real> SharedBackward<'a, T> {
         const ROWS: usize = 512;
 
         let gradient = gradient.map(|(total, weights)| {
-            let larger = |largest: T, weight: T| {
-                if weight.abs() > largest.abs() { weight } else { largest }
+            // A row without transitions must not set the scale of the others: its weight may well be 1 / 0.
+            let of = |row: usize| match weights[row - group.rows.start] {
+                weight if group.scores.lengths[row] > 1 && !weight.is_nan() => weight,
+                _ => T::zero(),
             };
-            // A row without moves must not set the scale of the others.
-            let of = |&row: &usize| match group.scores.lengths[row] {
-                0 | 1 => T::zero(),
-                _ => weights[row - group.rows.start],
-            };
-            let largest =
-                group.rows.clone().map(|row| of(&row)).fold(T::min_positive_value(), larger);
-            let weights = group
-                .order
-                .iter()
-                .map(of)
-                .map(|weight| if weight.is_nan() { T::zero() } else { weight / largest });
-            MoveGradient { total, exact: None, weights: weights.collect(), largest }
+            let larger = |a: T, b: T| if b.abs() > a.abs() { b } else { a };
+            let largest = group.rows.clone().map(of).fold(T::min_positive_value(), larger);
+            let weights = group.order.iter().map(|&row| of(row) / largest).collect();
+            TransitionGradient { total, exact: None, weights, largest }
         });
-        let len = group
-            .len()
-            .min(if gradient.is_some() { ROWS } else { group.rows.len() } * group.tags());
+        let rows = if gradient.is_some() { ROWS } else { group.rows.len() };
+        let len = group.len().min(rows * group.tags());
         // The spare vector lets a small product read `w` as it lies.
         let (x, w) = (Scratch::new(len)?, Scratch::new(len + MAX_LANES)?);
         Ok(Self { group, transitions, packed, sums, x, w, held: 0, gradient })
@@ -219,20 +212,11 @@ impl<'a, T: Real> SharedBackward<'a, T> {
     fn flush(&mut self) -> Result<()> {
         let tags = self.group.tags();
         let rows = std::mem::take(&mut self.held) / tags;
-        let Some(MoveGradient { total, largest, .. }) = self.gradient.as_mut().filter(|_| rows > 0)
-        else {
-            return Ok(());
-        };
-        let maxima = &self.transitions.maxima;
-        let add = AddWeighted {
-            parts: (
-                MatMut::new(total, tags, tags),
-                self.transitions.matrix,
-                Margins { rows: maxima, cols: maxima },
-            ),
-            scale: *largest,
-            level: self.group.level,
-        };
+        let Some(gradient) = self.gradient.as_mut().filter(|_| rows > 0) else { return Ok(()) };
+        let Transitions { matrix, ref maxima, .. } = *self.transitions;
+        let maxima = Margins { rows: maxima, cols: maxima };
+        let parts = (MatMut::new(gradient.total, tags, tags), matrix, maxima);
+        let add = AddWeighted { parts, scale: gradient.largest, level: self.group.level };
         Contraction::new(&Plain(Arithmetic), &self.x.mat(rows, tags).t(), &self.w.mat(rows, tags))
             .threads(self.group.threads)
             .run(None, add)
@@ -241,51 +225,36 @@ impl<'a, T: Real> SharedBackward<'a, T> {
     /// Completes the gradient, after the sweep.
     pub fn finish(mut self) -> Result<()> {
         self.flush()?;
-        if let Some(MoveGradient { total, exact: Some(exact), .. }) = self.gradient {
+        if let Some(TransitionGradient { total, exact: Some(exact), .. }) = self.gradient {
             let tags = self.group.tags();
             for (from, row) in total.chunks_exact_mut(tags).enumerate() {
-                row.iter_mut()
-                    .zip(exact[from..].iter().step_by(tags))
-                    .for_each(|(sum, &share)| *sum += share);
+                let shares = exact[from..].iter().step_by(tags);
+                row.iter_mut().zip(shares).for_each(|(sum, &share)| *sum += share);
             }
         }
         Ok(())
     }
 
     /// Passes back the marginals of the states that were recomputed.
-    fn exact(&mut self, step: &Step, before: &[T], marginals: &[T], out: &mut [T]) -> Result<()> {
+    fn exact(&mut self, sums: &[T], before: &[T], marginals: &[T], out: &mut [T]) -> Result<()> {
         let (tags, columns) = (self.group.tags(), self.transitions.columns()?);
-        if let Some(MoveGradient { exact: exact @ None, .. }) = &mut self.gradient {
+        if let Some(TransitionGradient { exact: exact @ None, .. }) = &mut self.gradient {
             *exact = Some(Scratch::filled(tags * tags, T::zero())?);
         }
         dispatch!(self.group.level, |isa| {
-            for (at, (&sum, &marginal)) in
-                self.sums[step.here.clone()].iter().zip(marginals).enumerate()
+            for at in
+                (0..sums.len()).filter(|&at| sums[at] < T::zero() && marginals[at] > T::zero())
             {
-                if sum < T::zero() && marginal > T::zero() {
-                    let (slot, tag) = (at / tags, at % tags);
-                    let terms @ [states, scores] =
-                        [&before[slot * tags..][..tags], columns.row(tag)];
-                    let (top, sum) = logspace::exact_sum(isa, states, scores);
-                    logspace::spread(
-                        isa,
-                        terms,
-                        top,
-                        marginal / sum,
-                        [Some(&mut out[slot * tags..][..tags]), None],
-                    );
-                    if let Some(MoveGradient { exact: Some(total), weights, largest, .. }) =
-                        &mut self.gradient
-                    {
-                        let scale = marginal / sum * weights[slot] * *largest;
-                        logspace::spread(
-                            isa,
-                            terms,
-                            top,
-                            scale,
-                            [Some(&mut total[tag * tags..][..tags]), None],
-                        );
-                    }
+                let (slot, tag) = (at / tags, at % tags);
+                let terms @ [states, scores] = [&before[slot * tags..][..tags], columns.row(tag)];
+                let (top, sum) = logspace::exact_sum(isa, states, scores);
+                let (scale, earlier) = (marginals[at] / sum, &mut out[slot * tags..][..tags]);
+                logspace::spread(isa, terms, top, scale, [Some(earlier), None]);
+                if let Some(TransitionGradient { exact, weights, largest, .. }) = &mut self.gradient
+                {
+                    let column = exact.as_mut().map(|exact| &mut exact[tag * tags..][..tags]);
+                    let scale = scale * weights[slot] * *largest;
+                    logspace::spread(isa, terms, top, scale, [column, None]);
                 }
             }
         });
@@ -293,27 +262,34 @@ impl<'a, T: Real> SharedBackward<'a, T> {
     }
 }
 
-impl<T: Real> Backward<T> for SharedBackward<'_, T> {
-    fn retreat(&mut self, step: &Step, before: &[T], marginals: &[T], out: &mut [T]) -> Result<()> {
+impl<T: Real> BackwardStep<T> for SharedBackward<'_, T> {
+    fn step_back(
+        &mut self,
+        step: &TrellisStep,
+        before: &[T],
+        marginals: &[T],
+        out: &mut [T],
+    ) -> Result<()> {
         let (level, tags, len) = (self.group.level, self.group.tags(), before.len());
         if self.held + len > self.x.len() {
             self.flush()?;
         }
         let (x, w) = (&mut self.x[self.held..][..len], &mut self.w[self.held..][..len]);
         self.held += len;
-        let spoiled = dispatch!(level, |isa| {
-            let (zero, mut spoiled) = (Vector::of(isa, 0.0), Mask::none(isa));
+        let sums = &self.sums[step.here.clone()];
+        let underflowed = dispatch!(level, |isa| {
+            let (zero, mut underflowed) = (Vector::of(isa, 0.0), Mask::none(isa));
             simd::map(
                 isa,
-                [marginals, &self.sums[step.here.clone()]],
+                [marginals, sums],
                 w,
                 #[inline(always)]
                 |[marginal, sum]| {
-                    spoiled = spoiled | (sum.lt(zero) & marginal.gt(zero));
+                    underflowed = underflowed | (sum.lt(zero) & marginal.gt(zero));
                     sum.gt(zero).keep(marginal / sum)
                 },
             );
-            spoiled.any()
+            underflowed.any()
         });
         Contraction::prepacked(&Plain(Arithmetic), &MatRef::new(w, step.rows, tags), self.packed)
             .threads(self.group.threads)
@@ -343,7 +319,7 @@ impl<T: Real> Backward<T> for SharedBackward<'_, T> {
                 );
             }
         });
-        if spoiled { self.exact(step, before, marginals, out) } else { Ok(()) }
+        if underflowed { self.exact(sums, before, marginals, out) } else { Ok(()) }
     }
 }
 

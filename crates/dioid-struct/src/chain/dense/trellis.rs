@@ -1,14 +1,23 @@
 //! The forward and backward sweeps over a group of rows.
 //!
-//! The rows of a group step together, so that one step is one small matrix product. They are sorted
-//! by length, and step `t` holds only those that reach it: no work is done on padding.
+//! ```text
+//! forward:   state[t][to]          = emissions[t, to] + ln Σ_from exp(state[t - 1][from] + transitions[from, to])
+//! backward:  marginal[t - 1][from] = Σ_to marginal[t][to] · P(from at t - 1 | to at t)
 //!
-//! The forward sweep keeps log-space *states* with their maximum taken out, and adds the maxima in
-//! f64. The backward sweep is its adjoint: it carries the marginals themselves, which are between
-//! 0 and 1, and normalises them every few steps. So nothing drifts, and what underflows does not matter.
+//! for each step
+//!   the stepper does the sums over tags, for all the rows that reach the step
+//!   for each of those rows: add the emissions and take out the maximum, or normalise and weight the marginals
+//! ```
 //!
-//! A state's rounding error grows with its size. That is harmless for one that trails [`far`] behind
-//! and stays there. If such a state catches up, the row's total becomes NaN and `handover` takes it.
+//! The rows of a group step together, so that one step is one small matrix product. They are sorted by
+//! length, and step `t` holds only those that reach it, so no work is done on padding.
+//!
+//! The forward sweep keeps log-space *states* with their maximum taken out, and adds the maxima in f64. The
+//! backward sweep is its adjoint. It carries the marginals themselves, which are between 0 and 1, and
+//! normalises them every few steps. So nothing drifts, and what underflows does not matter.
+//!
+//! A state's rounding error grows with its size. That is harmless for one that trails [`far`] behind and
+//! stays there. If such a state catches up, the row's total becomes NaN, and the engine takes the row.
 
 use std::ops::Range;
 
@@ -19,11 +28,11 @@ use dioid_cpu::parallel::{self, Threads};
 use dioid_cpu::reduce::{self, Sum};
 use dioid_cpu::simd::{self, Isa, Level, Mask, Real, Vector, cover_vectors};
 
-use super::scores::{Form, Part, Scores};
+use super::scores::ChainScores;
 
 /// Rows that step together.
-pub struct Group<'a, T> {
-    pub scores: &'a Scores<'a, T>,
+pub struct RowGroup<'a, T> {
+    pub scores: &'a ChainScores<'a, T>,
     pub rows: Range<usize>,
     /// The rows, longest first. A row's place here is its *slot*.
     pub order: &'a [usize],
@@ -35,8 +44,8 @@ pub struct Group<'a, T> {
 
 /// One step of a sweep.
 #[derive(Clone)]
-pub struct Step {
-    /// At least 1, for a rule.
+pub struct TrellisStep {
+    /// It is at least 1 for a stepper, since no transition enters step 0.
     pub index: usize,
     /// The number of rows that reach it.
     pub rows: usize,
@@ -46,32 +55,38 @@ pub struct Step {
 }
 
 /// How states pass from one step to the next.
-pub trait Forward<T> {
-    /// Writes the states that follow `before`, without emissions and less [`Forward::offsets`].
-    fn advance(&mut self, step: &Step, before: &[T], out: &mut [T]) -> Result<()>;
+pub trait ForwardStep<T> {
+    /// Writes the states that follow `before`, without emissions and less [`ForwardStep::offsets`].
+    fn advance(&mut self, step: &TrellisStep, before: &[T], out: &mut [T]) -> Result<()>;
 
     /// What is still to be added to each tag's state.
     fn offsets(&self) -> &[T];
 }
 
 /// How marginals pass back.
-pub trait Backward<T> {
+pub trait BackwardStep<T> {
     /// Writes the marginals at the step before, given its states and this step's `marginals`.
-    fn retreat(&mut self, step: &Step, before: &[T], marginals: &[T], out: &mut [T]) -> Result<()>;
+    fn step_back(
+        &mut self,
+        step: &TrellisStep,
+        before: &[T],
+        marginals: &[T],
+        out: &mut [T],
+    ) -> Result<()>;
 }
 
 /// The rows of each group. It depends on the sizes alone, as the order of every sum does.
-pub fn group_size(form: &Form) -> usize {
+pub fn group_size<T>(scores: &ChainScores<'_, T>) -> usize {
     // Larger groups spread the cost of a step; smaller ones give long rows more threads.
-    let most = if form.steps.saturating_mul(form.tags) <= 4096 { 32 } else { 16 };
-    form.rows.div_ceil(form.rows.div_ceil(most).max(1)).max(1)
+    let most = if scores.steps.saturating_mul(scores.tags) <= 4096 { 32 } else { 16 };
+    scores.rows.div_ceil(scores.rows.div_ceil(most).max(1)).max(1)
 }
 
 /// What only guards against drift is done at one step in this many.
 pub const RARELY: usize = 8;
 
-/// The largest size of a sum that is rounded finely enough. No move and no `end` may be higher, so a state
-/// that trails by more than twice this adds nothing to the sums that are smaller.
+/// The largest size of a sum that is rounded finely enough. No transition and no `end` may be higher, so
+/// a state that trails by more than twice this adds nothing to the sums that are smaller.
 #[inline(always)]
 pub fn far<T: Real>() -> T {
     T::of(if size_of::<T>() < size_of::<f64>() { 128.0 } else { 1e6 })
@@ -79,35 +94,36 @@ pub fn far<T: Real>() -> T {
 
 /// Calls `f` with each group and its item of `parts`.
 pub fn for_groups<T: Real, P: Send>(
-    scores: &Scores<'_, T>,
+    scores: &ChainScores<'_, T>,
     parts: impl Iterator<Item = P>,
-    f: impl Fn(&Group<'_, T>, &mut P) -> dioid_tensor::Result<()> + Sync,
+    f: impl Fn(&RowGroup<'_, T>, &mut P) -> dioid_tensor::Result<()> + Sync,
 ) -> dioid_tensor::Result<()> {
-    let (Form { rows, steps, tags, .. }, level) = (scores.form, Level::current());
-    let (size, mut parts) = (group_size(&scores.form), parts.collect::<Vec<_>>());
+    let (&ChainScores { rows, steps, tags, .. }, level) = (scores, Level::current());
+    let (size, mut parts) = (group_size(scores), parts.collect::<Vec<_>>());
     let step_work = size.saturating_mul(tags).saturating_mul(tags + 128);
-    Threads::ALL.rows(
-        parts.len(),
-        step_work.saturating_mul(steps),
-        &mut parts[..],
-        |groups, parts, threads| {
-            let (mut groups, threads) = (groups.zip(parts), threads.awake());
-            parallel::in_pool(threads.count(step_work), || {
-                groups.try_for_each(|(index, part)| {
-                    let rows = index * size..rows.min((index + 1) * size);
-                    let mut order: Vec<_> = rows.clone().collect();
-                    order.sort_by_key(|&row| std::cmp::Reverse(scores.lengths[row]));
-                    let steps = 0..scores.lengths[order[0]];
-                    f(&Group { scores, rows, order: &order, steps, level, threads }, part)
-                })
+    let (count, work) = (parts.len(), step_work.saturating_mul(steps));
+    Threads::ALL.rows(count, work, &mut parts[..], |groups, parts, threads| {
+        let (mut groups, threads) = (groups.zip(parts), threads.awake());
+        parallel::in_pool(threads.count(step_work), || {
+            groups.try_for_each(|(index, part)| {
+                let rows = index * size..rows.min((index + 1) * size);
+                let order = longest_first(rows.clone(), &scores.lengths);
+                let steps = 0..scores.lengths[order[0]];
+                f(&RowGroup { scores, rows, order: &order, steps, level, threads }, part)
             })
-        },
-    )
+        })
+    })
 }
 
-impl<T: Real> Group<'_, T> {
+fn longest_first(rows: Range<usize>, lengths: &[usize]) -> Vec<usize> {
+    let mut order: Vec<_> = rows.collect();
+    order.sort_unstable_by_key(|&row| (std::cmp::Reverse(lengths[row]), row));
+    order
+}
+
+impl<T: Real> RowGroup<'_, T> {
     pub fn tags(&self) -> usize {
-        self.scores.form.tags
+        self.scores.tags
     }
 
     /// The number of rows that reach a step.
@@ -142,14 +158,14 @@ impl<T: Real> Group<'_, T> {
 
     /// Calls `f` for each step, last to first.
     #[inline(always)]
-    pub fn backwards(&self, mut f: impl FnMut(Step) -> Result<()>) -> Result<()> {
+    pub fn backwards(&self, mut f: impl FnMut(TrellisStep) -> Result<()>) -> Result<()> {
         let (tags, mut end) = (self.tags(), self.len());
         let mut rows = self.reaching(self.steps.end.saturating_sub(1));
         for index in self.steps.clone().rev() {
             let (len, start) = (rows * tags, end - rows * tags);
             let earlier = if index > self.steps.start { self.reaching(index - 1) } else { rows };
             let before = start.saturating_sub(earlier * tags);
-            f(Step { index, rows, before: before..before + len, here: start..end })?;
+            f(TrellisStep { index, rows, before: before..before + len, here: start..end })?;
             (rows, end) = (earlier, start);
         }
         Ok(())
@@ -158,7 +174,7 @@ impl<T: Real> Group<'_, T> {
     /// Fills `states`, and adds the maxima to each row's total. That of a row that ends becomes its `log Z`.
     pub fn forward(
         &self,
-        rule: &mut dyn Forward<T>,
+        stepper: &mut dyn ForwardStep<T>,
         states: &mut [T],
         totals: &mut [f64],
     ) -> Result<()> {
@@ -169,19 +185,20 @@ impl<T: Real> Group<'_, T> {
         for index in self.steps.clone() {
             let (len, (earlier, here)) = (rows * tags, states.split_at_mut(start));
             let incoming = &mut incoming[..len];
+            let step =
+                TrellisStep { index, rows, before: before..before + len, here: start..start + len };
             let offsets = if index == 0 {
-                self.scores.boundary(Part::Start)
+                &self.scores.start[..]
             } else {
-                let step =
-                    Step { index, rows, before: before..before + len, here: start..start + len };
-                rule.advance(&step, &earlier[step.before.clone()], incoming)?;
-                rule.offsets()
+                stepper.advance(&step, &earlier[step.before.clone()], incoming)?;
+                stepper.offsets()
             };
+            // The rows that end here are the last in the order, and get their `end` scores.
             let going_on = self.reaching(index + 1);
             for ending in incoming[going_on * tags..].chunks_exact_mut(tags) {
-                // The offsets come first, so that it changes no bit whether a rule has added them.
+                // The offsets come first, so that it changes no bit whether a stepper has added them.
                 for ((state, &offset), &end) in
-                    ending.iter_mut().zip(offsets).zip(self.scores.boundary(Part::End))
+                    ending.iter_mut().zip(offsets).zip(&self.scores.end[..])
                 {
                     *state = if end > far() { T::nan() } else { (*state + offset) + end };
                 }
@@ -192,14 +209,7 @@ impl<T: Real> Group<'_, T> {
                     tags,
                     #[inline(always)]
                     |tags| {
-                        self.enter(
-                            isa,
-                            [index, rows],
-                            incoming,
-                            &offsets[..tags],
-                            &mut here[..len],
-                            totals,
-                        )
+                        self.enter(isa, &step, incoming, &offsets[..tags], &mut here[..len], totals)
                     },
                 );
                 for slot in going_on..rows {
@@ -224,7 +234,7 @@ impl<T: Real> Group<'_, T> {
     fn enter<S: Isa>(
         &self,
         isa: S,
-        [step, rows]: [usize; 2],
+        &TrellisStep { index: step, rows, .. }: &TrellisStep,
         incoming: &[T],
         offsets: &[T],
         states: &mut [T],
@@ -236,7 +246,7 @@ impl<T: Real> Group<'_, T> {
                 (&incoming[slot * tags..][..tags], &mut states[slot * tags..][..tags]);
             let emissions = &self.scores.emissions(row, step)[..tags];
             let goes_on = self.scores.lengths[row] > step + 1;
-            let offsets = &(if goes_on { offsets } else { self.scores.zeros() })[..tags];
+            let offsets = &(if goes_on { offsets } else { &self.scores.zeros })[..tags];
             // Adding twice is cheaper than reading back a partly stored vector.
             let mut top = lowest;
             cover_vectors::<T, S>(
@@ -246,18 +256,16 @@ impl<T: Real> Group<'_, T> {
                 |at, n| {
                     let score = sum_of(isa, incoming, offsets, at, n)
                         + Vector::load(isa, &emissions[at..][..n]);
-                    let whole = n == isa.lanes::<T>();
-                    top = top.max(if whole {
-                        score
-                    } else {
-                        Mask::first(isa, n).select(score, lowest)
-                    });
+                    let is_whole = n == isa.lanes::<T>();
+                    let score =
+                        if is_whole { score } else { Mask::first(isa, n).select(score, lowest) };
+                    top = top.max(score);
                 },
             );
             let top = top.reduce_max();
             // The maximum comes off the emission first. Where both are large that is exact, and the smaller
             // terms keep their last bits.
-            let (shift, mut is_odd) = (Vector::splat(isa, top), Mask::none(isa));
+            let (shift, mut needs_care) = (Vector::splat(isa, top), Mask::none(isa));
             cover_vectors::<T, S>(
                 isa,
                 tags,
@@ -268,13 +276,13 @@ impl<T: Real> Group<'_, T> {
                     let is_far = arrived.abs().gt(Vector::splat(isa, far()));
                     let most =
                         is_far.select(Vector::splat(isa, hopeless()), Vector::splat(isa, far()));
-                    is_odd = is_odd | !state.le(most);
+                    needs_care = needs_care | !state.le(most);
                     state.store(&mut states[at..][..n]);
                 },
             );
             let total = &mut totals[row - self.rows.start];
             *total += top.as_f64();
-            if is_odd.any() || top.abs() > far::<T>() * T::of(8.0) {
+            if needs_care.any() || top.abs() > far::<T>() * T::of(8.0) {
                 *total += centre_again(top, [incoming, offsets, emissions], states);
             }
         }
@@ -287,7 +295,7 @@ impl<T: Real> Group<'_, T> {
     /// has no room for all steps, it has the three of [`place`].
     pub fn backward(
         &self,
-        rule: &mut dyn Backward<T>,
+        stepper: &mut dyn BackwardStep<T>,
         states: &[T],
         weights: &[T],
         raw: &mut [T],
@@ -295,10 +303,11 @@ impl<T: Real> Group<'_, T> {
     ) -> Result<()> {
         let (tags, mut marginals) = (self.tags(), Scratch::new(raw.len())?);
         let (has_all, mut going_on) =
-            (out.cols() == self.scores.form.steps * tags, self.reaching(self.steps.end) * tags);
+            (out.cols() == self.scores.steps * tags, self.reaching(self.steps.end) * tags);
         self.backwards(|step| {
             let (index, rows, len) = (step.index, step.rows, step.here.len());
             dispatch!(self.level, |isa| {
+                // A row that ends here starts from its last states, which hold the `end` scores.
                 simd::map(
                     isa,
                     [&states[step.here.clone()][going_on..]],
@@ -327,15 +336,11 @@ impl<T: Real> Group<'_, T> {
                 );
             });
             going_on = len;
-            match index {
-                0 => Ok(()),
-                _ => rule.retreat(
-                    &step,
-                    &states[step.before.clone()],
-                    &marginals[..len],
-                    &mut raw[..len],
-                ),
+            if index == 0 {
+                return Ok(());
             }
+            let before = &states[step.before.clone()];
+            stepper.step_back(&step, before, &marginals[..len], &mut raw[..len])
         })
     }
 }
@@ -380,6 +385,7 @@ fn centre_again<T: Real>(
     if is_clean && !top.is_finite() { 0.0 } else { f64::NAN }
 }
 
+/// Copies `raw` to `marginals`, scaled to a sum of 1 if `rescale`, and writes them times `weight` to `weighted`.
 #[inline(always)]
 fn normalise<T: Real, S: Isa>(
     isa: S,

@@ -1,8 +1,8 @@
 //! From a path that is best by upper bounds to the one that is best in f64.
 //!
-//! A move's *slack* is how far `state[from] + moves[from, to]` lies below the best such term. Since
-//! states are upper bounds, a path scores at most the last bound less the slacks of its moves. The
-//! traced path scores that bound less some *excess*, which is the rounding along it. So only a path
+//! A transition's *slack* is how far `state[from] + transitions[from, to]` lies below the best such term.
+//! Since states are upper bounds, a path scores at most the last bound less the slacks of its transitions.
+//! The traced path scores that bound less some *excess*, which is the rounding along it. So only a path
 //! whose slacks add up to no more than the excess can be as good.
 //!
 //! At most steps the runner-up is further behind than that. From a step where it is not, a beam goes
@@ -15,8 +15,8 @@ use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory::{Result, Scratch, zeroed};
 use dioid_cpu::simd::Real;
 
-use super::is_bounded;
-use crate::chain::dense::scores::{Part, Scores};
+use super::bounds::is_bounded;
+use crate::chain::dense::scores::ChainScores;
 
 /// With more excess than this many nats, a beam would hold most tags.
 const MOST_EXCESS: f64 = 16.0;
@@ -30,26 +30,26 @@ pub trait States<T> {
     fn last_close_call(&mut self, path: &[i64], end: usize, excess: T) -> Option<usize>;
 }
 
-/// The scores of the moves out of a row's steps.
+/// The scores of the transitions out of a row's steps.
 pub struct Onward<'a, T> {
-    scores: &'a Scores<'a, T>,
-    /// With shared transitions, row `j` holds the moves into tag `j`.
+    scores: &'a ChainScores<'a, T>,
+    /// With shared transitions, row `j` holds the transitions into tag `j`.
     columns: Option<MatRef<'a, T>>,
     column: Scratch<T>,
 }
 
 impl<'a, T: Real> Onward<'a, T> {
-    pub fn new(scores: &'a Scores<'a, T>, columns: Option<MatRef<'a, T>>) -> Result<Self> {
-        Ok(Self { scores, columns, column: Scratch::new(scores.form.tags)? })
+    pub fn new(scores: &'a ChainScores<'a, T>, columns: Option<MatRef<'a, T>>) -> Result<Self> {
+        Ok(Self { scores, columns, column: Scratch::new(scores.tags)? })
     }
 
     /// From each tag at `step` into the `next` tag, or without one to the row's end.
     #[inline(always)]
     pub fn to(&mut self, row: usize, step: usize, next: Option<usize>) -> &[T] {
         match (next, self.columns) {
-            (None, _) => self.scores.boundary(Part::End),
+            (None, _) => &self.scores.end,
             (Some(next), Some(columns)) => columns.row(next),
-            (Some(next), None) => self.column_of(self.scores.moves(row, step + 1), next),
+            (Some(next), None) => self.column_of(self.scores.transitions(row, step + 1), next),
         }
     }
 
@@ -63,7 +63,7 @@ impl<'a, T: Real> Onward<'a, T> {
 
 /// A tag that the best path may have at some step.
 #[derive(Clone, Copy)]
-struct Node {
+struct LatticeNode {
     tag: usize,
     /// At first the least slack of a way from here to the row's end, and then the best score up to here.
     value: f64,
@@ -72,19 +72,19 @@ struct Node {
 }
 
 /// Settles one row after another.
-pub struct Referee<'a, T> {
+pub struct CloseCalls<'a, T> {
     onward: Onward<'a, T>,
     states: Scratch<T>,
     /// The lattice, from the last step to the first, and the nodes of each step in it. Their tags rise.
-    nodes: Vec<Node>,
+    nodes: Vec<LatticeNode>,
     layers: Vec<Range<usize>>,
     /// Each tag's least slack at the step in hand.
     slacks: Vec<f64>,
 }
 
-impl<'a, T: Real> Referee<'a, T> {
-    pub fn new(scores: &'a Scores<'a, T>, columns: Option<MatRef<'a, T>>) -> Result<Self> {
-        let (onward, tags) = (Onward::new(scores, columns)?, scores.form.tags);
+impl<'a, T: Real> CloseCalls<'a, T> {
+    pub fn new(scores: &'a ChainScores<'a, T>, columns: Option<MatRef<'a, T>>) -> Result<Self> {
+        let (onward, tags) = (Onward::new(scores, columns)?, scores.tags);
         let (states, slacks) = (Scratch::new(tags)?, zeroed(tags)?);
         Ok(Self { onward, states, nodes: Vec::new(), layers: Vec::new(), slacks })
     }
@@ -102,7 +102,7 @@ impl<'a, T: Real> Referee<'a, T> {
         let path = &mut path[..scores.lengths[row]];
         let Some(last) = path.len().checked_sub(1) else { return 0.0 };
         states.read(last, &mut self.states);
-        let bound = taken + best_term(&self.states, scores.boundary(Part::End));
+        let bound = taken + best_term(&self.states, &scores.end);
         if !is_bounded::<T>() || !bound.is_finite() {
             return if bound < f64::INFINITY { bound } else { f64::NAN };
         }
@@ -117,7 +117,7 @@ impl<'a, T: Real> Referee<'a, T> {
             return score;
         }
         // With more nodes than this, the engine is faster.
-        let most_nodes = 256 + path.len() * (scores.form.tags / 8).max(3);
+        let most_nodes = 256 + path.len() * (scores.tags / 8).max(3);
         self.nodes.clear();
         self.layers.clear();
         for step in (0..=last).rev() {
@@ -130,7 +130,7 @@ impl<'a, T: Real> Referee<'a, T> {
                     _ => step.checked_sub(1),
                 };
             } else {
-                self.nodes.push(Node { tag, value: 0.0, before: 0 });
+                self.nodes.push(LatticeNode { tag, value: 0.0, before: 0 });
             }
             if self.nodes.len() > most_nodes {
                 return f64::NAN;
@@ -146,16 +146,17 @@ impl<'a, T: Real> Referee<'a, T> {
         let later = self.layers.last().map_or(&[][..], |layer| &self.nodes[layer.clone()]);
         let ways = later.iter().map(|node| (Some(node.tag), node.value));
         for (next, later_slack) in ways.chain(later.is_empty().then_some((None, 0.0))) {
-            let moves = self.onward.to(row, step, next);
-            let best = best_term(&self.states, moves);
-            for ((least, state), moved) in self.slacks.iter_mut().zip(self.states.iter()).zip(moves)
+            let transitions = self.onward.to(row, step, next);
+            let best = best_term(&self.states, transitions);
+            for ((least, state), transition) in
+                self.slacks.iter_mut().zip(self.states.iter()).zip(transitions)
             {
-                let slack = later_slack + (best - (state.as_f64() + moved.as_f64()));
+                let slack = later_slack + (best - (state.as_f64() + transition.as_f64()));
                 *least = if slack < *least { slack } else { *least };
             }
         }
         let rivals = self.slacks.iter().enumerate().filter(|&(_, &slack)| slack <= excess);
-        self.nodes.extend(rivals.map(|(tag, &value)| Node { tag, value, before: 0 }));
+        self.nodes.extend(rivals.map(|(tag, &value)| LatticeNode { tag, value, before: 0 }));
     }
 
     /// Writes the best path through the lattice, and gives its score.
@@ -164,21 +165,21 @@ impl<'a, T: Real> Referee<'a, T> {
         for (step, layer) in self.layers.iter().rev().enumerate() {
             for at in layer.clone() {
                 let tag = nodes[at].tag;
-                let (score, before) = match step {
-                    0 => (scores.boundary(Part::Start)[tag].as_f64(), 0),
-                    _ => first_best(
-                        nodes,
-                        earlier.clone(),
-                        &scores.moves(row, step)[tag..],
-                        scores.form.tags,
-                    ),
+                let (score, before) = if step == 0 {
+                    (scores.start[tag].as_f64(), 0)
+                } else {
+                    let column = &scores.transitions(row, step)[tag..];
+                    first_best(nodes, earlier.clone(), column, scores.tags)
                 };
-                nodes[at] =
-                    Node { tag, value: score + scores.emissions(row, step)[tag].as_f64(), before };
+                nodes[at] = LatticeNode {
+                    tag,
+                    value: score + scores.emissions(row, step)[tag].as_f64(),
+                    before,
+                };
             }
             earlier = layer.clone();
         }
-        let (score, mut at) = first_best(nodes, earlier, scores.boundary(Part::End), 1);
+        let (score, mut at) = first_best(nodes, earlier, &scores.end, 1);
         for tag in path.iter_mut().rev() {
             (*tag, at) = (nodes[at].tag as i64, nodes[at].before);
         }
@@ -186,21 +187,21 @@ impl<'a, T: Real> Referee<'a, T> {
     }
 }
 
-/// The highest sum of a node's score and its tag's move, and the first node of `layer` that has it.
+/// The highest sum of a node's score and its tag's transition, and the first node of `layer` that has it.
 #[inline(always)]
 fn first_best<T: Real>(
-    nodes: &[Node],
+    nodes: &[LatticeNode],
     layer: Range<usize>,
-    moves: &[T],
+    transitions: &[T],
     stride: usize,
 ) -> (f64, usize) {
     let none = (f64::NEG_INFINITY, layer.start);
-    let sums = layer.map(|at| (nodes[at].value + moves[nodes[at].tag * stride].as_f64(), at));
+    let sums = layer.map(|at| (nodes[at].value + transitions[nodes[at].tag * stride].as_f64(), at));
     sums.fold(none, |best, sum| if sum.0 > best.0 { sum } else { best })
 }
 
-/// The largest `states[i] + moves[i]`, in f64.
-fn best_term<T: Real>(states: &[T], moves: &[T]) -> f64 {
-    let terms = states.iter().zip(moves).map(|(state, moved)| state.as_f64() + moved.as_f64());
+/// The largest `states[i] + transitions[i]`, in f64.
+fn best_term<T: Real>(states: &[T], transitions: &[T]) -> f64 {
+    let terms = states.iter().zip(transitions).map(|(a, b)| a.as_f64() + b.as_f64());
     terms.fold(f64::NEG_INFINITY, |best, term| if term > best { term } else { best })
 }

@@ -1,4 +1,4 @@
-//! The best paths of a group with few tags, one row a lane.
+//! The best paths of a group with few tags, with the batch in the lanes.
 //!
 //! A row of 17 tags half fills its second vector, and each maximum over it crosses lanes. With the
 //! rows in the lanes instead, every operation is whole and elementwise, at the price of stepping all
@@ -11,10 +11,9 @@ use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::simd::{Isa, MAX_LANES, Mask, Real, Vector};
 use dioid_cpu::transpose::{transpose, transposed};
 
-use super::close_calls::{Referee, States};
-use super::{centred, is_centred, lowered, state};
-use crate::chain::dense::scores::Part;
-use crate::chain::dense::trellis::Group;
+use super::bounds::{centred, is_centred, lowered, state};
+use super::close_calls::{CloseCalls, States};
+use crate::chain::dense::trellis::RowGroup;
 
 /// The most tags of this route.
 const MOST_TAGS: usize = 64;
@@ -22,9 +21,9 @@ const MOST_TAGS: usize = 64;
 /// the check of an index.
 const LINES: usize = 2 * MOST_TAGS;
 
-pub struct Lanes<'a, T> {
-    group: &'a Group<'a, T>,
-    /// Row `j` holds the scores of the moves into tag `j`.
+pub struct BatchInLanes<'a, T> {
+    group: &'a RowGroup<'a, T>,
+    /// Row `j` holds the scores of the transitions into tag `j`.
     columns: MatRef<'a, T>,
     /// The group's rows, rounded up to whole vectors.
     width: usize,
@@ -32,9 +31,9 @@ pub struct Lanes<'a, T> {
     steps: usize,
 }
 
-impl<'a, T: Real> Lanes<'a, T> {
+impl<'a, T: Real> BatchInLanes<'a, T> {
     /// The route, if it beats the general one. The costs are measured cycles a step.
-    pub fn new(group: &'a Group<'a, T>, columns: MatRef<'a, T>) -> Option<Self> {
+    pub fn new(group: &'a RowGroup<'a, T>, columns: MatRef<'a, T>) -> Option<Self> {
         let (tags, lanes) = (group.tags(), group.level.lanes::<T>());
         let (width, steps) =
             (group.rows.len().next_multiple_of(lanes), group.scores.lengths[group.order[0]]);
@@ -62,7 +61,7 @@ impl<'a, T: Real> Lanes<'a, T> {
         let Traced { winners, margins, least_margins } = self.trace_back(&trellis, &lengths)?;
         let mut by_row = Scratch::matrix(width, self.steps)?;
         transpose(group.level, winners.mat(self.steps, width), by_row.mat_mut(width, self.steps));
-        let mut referee = Referee::new(group.scores, Some(self.columns))?;
+        let mut close_calls = CloseCalls::new(group.scores, Some(self.columns))?;
         for lane in (0..rows).filter(|&lane| lengths[lane] > 0) {
             let path = &mut paths.row(lane)[..lengths[lane]];
             let winners = &by_row[lane * self.steps..];
@@ -70,7 +69,8 @@ impl<'a, T: Real> Lanes<'a, T> {
             let (trellis, margins) = (&trellis[lane..], &margins[lane..]);
             let mut states =
                 LaneStates { trellis, margins, least_margin: least_margins[lane], width };
-            best[lane] = referee.settle(group.rows.start + lane, &mut states, taken[lane], path);
+            best[lane] =
+                close_calls.settle(group.rows.start + lane, &mut states, taken[lane], path);
         }
         Ok(())
     }
@@ -90,7 +90,7 @@ impl<'a, T: Real> Lanes<'a, T> {
         transpose(group.level, emissions, by_lane);
 
         let mut incoming = Scratch::matrix(tags, width)?;
-        let start = group.scores.boundary(Part::Start);
+        let start = &group.scores.start[..];
         incoming.chunks_exact_mut(width).zip(start).for_each(|(line, &start)| line.fill(start));
         for step in 0..self.steps {
             let (earlier, states) =
@@ -105,11 +105,9 @@ impl<'a, T: Real> Lanes<'a, T> {
                     let own = lane..lane + isa.lanes::<T>();
                     let (lengths, taken) = (&lengths[own.clone()], &mut taken[own]);
                     let is_live = |lane: usize| step < lengths[lane];
-                    let is_spoiled = self.enter(isa, lane, &incoming, states);
-                    is_spoiled
-                        .lanes()
-                        .filter(|&lane| is_live(lane))
-                        .for_each(|lane| taken[lane] = f64::NAN);
+                    let is_poisoned = self.enter(isa, lane, &incoming, states);
+                    let poisoned = is_poisoned.lanes().filter(|&lane| is_live(lane));
+                    poisoned.for_each(|lane| taken[lane] = f64::NAN);
                     if is_centred::<T>(step) {
                         let tops = self.centre(isa, lane, states);
                         for (lane, (taken, top)) in taken.iter_mut().zip(tops.lanes()).enumerate() {
@@ -126,17 +124,18 @@ impl<'a, T: Real> Lanes<'a, T> {
     /// have a state of NaN or +inf.
     #[inline(always)]
     fn enter<S: Isa>(&self, isa: S, first: usize, incoming: &[T], states: &mut [T]) -> Mask<T, S> {
-        let (own, mut is_spoiled) = (first..first + isa.lanes::<T>(), Mask::none(isa));
+        let (own, mut is_poisoned) = (first..first + isa.lanes::<T>(), Mask::none(isa));
         for (incoming, states) in
             incoming.chunks_exact(self.width).zip(states.chunks_exact_mut(self.width))
         {
             let (incoming, slot) =
                 (Vector::load(isa, &incoming[own.clone()]), &mut states[own.clone()]);
             let emission = Vector::load(isa, slot);
-            is_spoiled = is_spoiled | !(incoming + emission).lt(Vector::splat(isa, T::infinity()));
+            is_poisoned =
+                is_poisoned | !(incoming + emission).lt(Vector::splat(isa, T::infinity()));
             state(incoming, emission).store(slot);
         }
-        is_spoiled
+        is_poisoned
     }
 
     /// Takes each of those rows' maximum out of its states, and gives it.
@@ -154,15 +153,17 @@ impl<'a, T: Real> Lanes<'a, T> {
         top
     }
 
-    /// For each vector of tags, a table whose line `j` has their moves into tag `j`. The line after the
+    /// For each vector of tags, a table whose line `j` has their transitions into tag `j`. The line after the
     /// last tag's has their `end`.
     fn tables(&self) -> Result<Scratch<T>> {
         let (tags, lanes) = (self.group.tags(), self.group.level.lanes::<T>());
         let mut tables = Scratch::matrix(tags.div_ceil(lanes), LINES * lanes)?;
-        let end = self.group.scores.boundary(Part::End);
+        let end = &self.group.scores.end[..];
         for (next, line) in (0..tags).map(|tag| self.columns.row(tag)).chain([end]).enumerate() {
-            for (table, moves) in tables.chunks_exact_mut(LINES * lanes).zip(line.chunks(lanes)) {
-                table[next * lanes..][..moves.len()].copy_from_slice(moves);
+            for (table, transitions) in
+                tables.chunks_exact_mut(LINES * lanes).zip(line.chunks(lanes))
+            {
+                table[next * lanes..][..transitions.len()].copy_from_slice(transitions);
             }
         }
         Ok(tables)
@@ -200,8 +201,8 @@ impl<'a, T: Real> Lanes<'a, T> {
         Ok(Traced { winners, margins, least_margins })
     }
 
-    /// For the vector of rows from `first` on, the first tag with the best sum of its state and its move
-    /// into the `later` tag, and how far that sum is surely ahead of the others.
+    /// For the vector of rows from `first` on, the first tag with the best sum of its state and its
+    /// transition into the `later` tag, and how far that sum is surely ahead of the others.
     #[inline(always)]
     fn winners<S: Isa>(
         &self,
@@ -221,10 +222,10 @@ impl<'a, T: Real> Lanes<'a, T> {
                 let line = later[lane].to_index() as usize % LINES;
                 square[lane] = Vector::load(isa, &table[line * lanes..][..lanes]);
             }
-            let moves = transposed(square);
+            let transitions = transposed(square);
             for at in 0..lanes {
                 let Some(states) = states.next() else { break };
-                let score = Vector::load(isa, &states[first..first + lanes]) + moves[at];
+                let score = Vector::load(isa, &states[first..first + lanes]) + transitions[at];
                 winner = score.gt(best).select(Vector::splat(isa, T::from_index(tag)), winner);
                 second = second.max(best.min(score));
                 (best, tag) = (best.max(score), tag + 1);

@@ -1,7 +1,7 @@
 //! The best path.
 //!
 //! ```text
-//! state[t][to] = max_from (state[t - 1][from] + moves[from, to]) + emissions[t, to]
+//! state[t][to] = max_from (state[t - 1][from] + transitions[from, to]) + emissions[t, to]
 //! ```
 //!
 //! The forward sweep keeps no witnesses, which would halve its speed. The traceback finds again only
@@ -13,10 +13,12 @@
 //!
 //! | File | Job |
 //! | --- | --- |
+//! | `bounds` | the sums that round up |
 //! | `rows` | the sweep with a row's tags in the lanes |
 //! | `lanes` | the sweep with one row a lane, for many rows of few tags |
 //! | `close_calls` | the exact path and score, from either |
 
+mod bounds;
 mod close_calls;
 mod lanes;
 mod rows;
@@ -24,25 +26,29 @@ mod rows;
 use dioid_cpu::contract::Packed;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::Scratch;
-use dioid_cpu::simd::{Isa, Level, Real, Vector};
+use dioid_cpu::simd::{Level, Real};
 use dioid_cpu::transpose::transpose;
 use dioid_tensor::Result;
 
-use self::lanes::Lanes;
-use super::handover;
-use super::scores::{Part, Scores};
-use super::trellis::{RARELY, for_groups, group_size};
+use self::lanes::BatchInLanes;
+use super::scores::ChainScores;
+use super::trellis::{for_groups, group_size};
 
-/// Writes each row's best score, and its path over the -1s of its row of `paths`.
-pub fn viterbi<T: Real>(scores: &Scores<'_, T>, best: &mut [f64], paths: &mut [i64]) -> Result<()> {
-    let (size, steps, tags) = (group_size(&scores.form), scores.form.steps, scores.form.tags);
-    let matrix = scores.form.is_factored().then(|| MatRef::new(scores.moves(0, 1), tags, tags));
+/// Writes each row's best score, and its path over the -1s of its row of `paths`. A row that the engine
+/// must search gets a score of NaN.
+pub fn best_paths<T: Real>(
+    scores: &ChainScores<'_, T>,
+    best: &mut [f64],
+    paths: &mut [i64],
+) -> Result<()> {
+    let (size, steps, tags) = (group_size(scores), scores.steps, scores.tags);
+    let matrix = scores.is_shared.then(|| MatRef::new(scores.transitions(0, 1), tags, tags));
     // A max-plus product drops NaN, and so would hide it.
-    let shared = [matrix.map(|_| scores.moves(0, 1)), Some(scores.boundary(Part::End))];
+    let shared = [matrix.map(|_| scores.transitions(0, 1)), Some(&scores.end[..])];
     let is_clean = |line: &[T]| line.iter().fold(true, |all, &score| all & (score < T::infinity()));
     if !shared.into_iter().flatten().all(is_clean) {
         best.fill(f64::NAN);
-        return handover::best(scores, best, paths);
+        return Ok(());
     }
     let mut transposed = Scratch::matrix(if matrix.is_some() { tags } else { 0 }, tags)?;
     let columns = matrix.map(|matrix| {
@@ -53,7 +59,7 @@ pub fn viterbi<T: Real>(scores: &Scores<'_, T>, best: &mut [f64], paths: &mut [i
     let parts = best.chunks_mut(size).zip(paths.chunks_mut(size * steps));
     for_groups(scores, parts, |group, (best, paths)| {
         let mut paths = MatMut::new(paths, group.rows.len(), steps);
-        match columns.and_then(|columns| Lanes::new(group, columns)) {
+        match columns.and_then(|columns| BatchInLanes::new(group, columns)) {
             Some(lanes) => lanes.run(best, &mut paths)?,
             None => rows::run(group, packed.as_ref().zip(columns), best, &mut paths)?,
         }
@@ -63,46 +69,5 @@ pub fn viterbi<T: Real>(scores: &Scores<'_, T>, best: &mut [f64], paths: &mut [i
             }
         }
         Ok(())
-    })?;
-    handover::best(scores, best, paths)
-}
-
-/// Whether states are upper bounds, and not the engine's own sums.
-#[inline(always)]
-const fn is_bounded<T>() -> bool {
-    size_of::<T>() < size_of::<f64>()
-}
-
-/// Four roundings of f32, relative to the size of what is added.
-const ROUNDINGS: f64 = 1.0 / (1 << 22) as f64;
-
-/// `incoming + emission`. A bound also covers the rounding of the product that gave `incoming`.
-#[inline(always)]
-fn state<T: Real, S: Isa>(incoming: Vector<T, S>, emission: Vector<T, S>) -> Vector<T, S> {
-    let (isa, sum) = (incoming.isa(), incoming + emission);
-    if !is_bounded::<T>() {
-        return sum;
-    }
-    // For a sum of -inf this is NaN, which `max` drops.
-    let raised = (incoming.abs() + emission.abs()).mul_add(Vector::of(isa, ROUNDINGS), sum);
-    Vector::splat(isa, T::neg_infinity()).max(raised)
-}
-
-/// Whether a step's bounds have their maximum taken out, which keeps their roundings small.
-#[inline(always)]
-fn is_centred<T>(step: usize) -> bool {
-    is_bounded::<T>() && step.is_multiple_of(RARELY)
-}
-
-/// An upper bound on `state - top`, for a `top` that is no lower.
-#[inline(always)]
-fn centred<T: Real, S: Isa>(state: Vector<T, S>, top: Vector<T, S>) -> Vector<T, S> {
-    let isa = state.isa();
-    Vector::splat(isa, T::neg_infinity()).max((state - top) * Vector::of(isa, 1.0 - ROUNDINGS))
-}
-
-/// What a step's `best` term is sure to be above, whichever way it and its rivals were rounded.
-#[inline(always)]
-fn lowered<T: Real, S: Isa>(best: Vector<T, S>) -> Vector<T, S> {
-    best.abs().mul_add(Vector::of(best.isa(), -ROUNDINGS), best)
+    })
 }

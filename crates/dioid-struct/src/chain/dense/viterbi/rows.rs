@@ -7,15 +7,14 @@ use dioid_cpu::memory::{self, Result, Scratch};
 use dioid_cpu::simd::{self, Isa, Mask, Real, Vector, cover_vectors, for_vectors};
 use dioid_cpu::{dispatch, reduce};
 
-use super::close_calls::{Onward, Referee, States};
-use super::{centred, is_centred, lowered, state};
-use crate::chain::dense::scores::Part;
+use super::bounds::{centred, is_centred, lowered, state};
+use super::close_calls::{CloseCalls, Onward, States};
 use crate::chain::dense::stepwise::StepwiseForward;
-use crate::chain::dense::trellis::{Forward, Group, Step};
+use crate::chain::dense::trellis::{ForwardStep, RowGroup, TrellisStep};
 
 /// Writes the group's best scores and paths. Shared transitions come packed, and transposed.
 pub fn run<T: Real>(
-    group: &Group<'_, T>,
+    group: &RowGroup<'_, T>,
     transitions: Option<(&Packed<T>, MatRef<'_, T>)>,
     best: &mut [f64],
     paths: &mut MatMut<'_, i64>,
@@ -25,11 +24,11 @@ pub fn run<T: Real>(
     let firsts = sweep(group, packed, &mut trellis, &mut taken)?;
     let mut onward = Onward::new(group.scores, columns)?;
     trace_back(group, &mut onward, &trellis, paths)?;
-    let mut referee = Referee::new(group.scores, columns)?;
+    let mut close_calls = CloseCalls::new(group.scores, columns)?;
     for (slot, &row) in group.order.iter().enumerate() {
         let (trellis, at) = (&trellis[..], row - group.rows.start);
         let mut states = RowStates { group, onward: &mut onward, trellis, firsts: &firsts, slot };
-        best[at] = referee.settle(row, &mut states, taken[slot], paths.row(at));
+        best[at] = close_calls.settle(row, &mut states, taken[slot], paths.row(at));
     }
     Ok(())
 }
@@ -37,7 +36,7 @@ pub fn run<T: Real>(
 /// Fills the trellis, and gives where each step begins in it. Each slot's `taken` gets what is taken out
 /// of its states, or NaN if one of them is NaN or +inf.
 fn sweep<T: Real>(
-    group: &Group<'_, T>,
+    group: &RowGroup<'_, T>,
     packed: Option<&Packed<T>>,
     trellis: &mut [T],
     taken: &mut [f64],
@@ -45,7 +44,7 @@ fn sweep<T: Real>(
     let tags = group.tags();
     let mut firsts = memory::with_capacity(group.steps.len())?;
     let mut incoming = Scratch::matrix(group.reaching(0), tags)?;
-    let start = group.scores.boundary(Part::Start);
+    let start = &group.scores.start[..];
     incoming.chunks_exact_mut(tags).for_each(|incoming| incoming.copy_from_slice(start));
     let mut first = 0;
     for index in group.steps.clone() {
@@ -53,7 +52,8 @@ fn sweep<T: Real>(
         let (len, (earlier, states)) = (rows * tags, trellis.split_at_mut(first));
         let incoming = &mut incoming[..len];
         if let Some(&before) = firsts.last() {
-            let step = Step { index, rows, before: before..before + len, here: first..first + len };
+            let step =
+                TrellisStep { index, rows, before: before..before + len, here: first..first + len };
             let before = &earlier[step.before.clone()];
             match packed {
                 Some(packed) => Contraction::prepacked(
@@ -88,7 +88,7 @@ fn sweep<T: Real>(
 #[inline(always)]
 fn enter<T: Real, S: Isa>(isa: S, terms: [&[T]; 2], centre: bool, states: &mut [T]) -> f64 {
     let (incoming, emissions) = (&terms[0][..states.len()], &terms[1][..states.len()]);
-    let mut is_spoiled = Mask::none(isa);
+    let mut is_poisoned = Mask::none(isa);
     cover_vectors::<T, S>(
         isa,
         states.len(),
@@ -96,11 +96,12 @@ fn enter<T: Real, S: Isa>(isa: S, terms: [&[T]; 2], centre: bool, states: &mut [
         |at, n| {
             let incoming = Vector::load(isa, &incoming[at..][..n]);
             let emission = Vector::load(isa, &emissions[at..][..n]);
-            is_spoiled = is_spoiled | !(incoming + emission).lt(Vector::splat(isa, T::infinity()));
+            is_poisoned =
+                is_poisoned | !(incoming + emission).lt(Vector::splat(isa, T::infinity()));
             state(incoming, emission).store(&mut states[at..][..n]);
         },
     );
-    if is_spoiled.any() {
+    if is_poisoned.any() {
         return f64::NAN;
     }
     if !centre {
@@ -119,13 +120,13 @@ fn enter<T: Real, S: Isa>(isa: S, terms: [&[T]; 2], centre: bool, states: &mut [
 
 /// All rows step back together, so that their chains of dependent loads overlap.
 fn trace_back<T: Real>(
-    group: &Group<'_, T>,
+    group: &RowGroup<'_, T>,
     onward: &mut Onward<'_, T>,
     trellis: &[T],
     paths: &mut MatMut<'_, i64>,
 ) -> Result<()> {
     let (tags, mut next) = (group.tags(), vec![None; group.rows.len()]);
-    group.backwards(|Step { index: step, rows, here, .. }| {
+    group.backwards(|TrellisStep { index: step, rows, here, .. }| {
         let states = &trellis[here];
         dispatch!(group.level, |isa| simd::specialised::<T, _, _>(
             isa,
@@ -133,8 +134,8 @@ fn trace_back<T: Real>(
             #[inline(always)]
             |tags| {
                 for (slot, (next, &row)) in next[..rows].iter_mut().zip(group.order).enumerate() {
-                    let moves = onward.to(row, step, *next);
-                    let tag = first_best(isa, &states[slot * tags..][..tags], moves);
+                    let transitions = onward.to(row, step, *next);
+                    let tag = first_best(isa, &states[slot * tags..][..tags], transitions);
                     (*next, paths.row(row - group.rows.start)[step]) = (Some(tag), tag as i64);
                 }
             },
@@ -175,7 +176,7 @@ fn terms_reaching<T: Real, S: Isa>(a: &[T], b: &[T], bar: Vector<T, S>) -> u64 {
 
 /// One slot of the trellis.
 struct RowStates<'a, 'b, T> {
-    group: &'a Group<'a, T>,
+    group: &'a RowGroup<'a, T>,
     onward: &'a mut Onward<'b, T>,
     trellis: &'a [T],
     /// Where each step begins in the trellis.
@@ -193,12 +194,13 @@ impl<T: Real> States<T> for RowStates<'_, '_, T> {
         dispatch!(self.group.level, |isa| {
             for step in (0..end).rev() {
                 let states = &self.trellis[self.firsts[step] + self.slot * tags..][..tags];
-                let moves = self.onward.to(row, step, path.get(step + 1).map(|&tag| tag as usize));
-                let own = states[path[step] as usize] + moves[path[step] as usize];
+                let transitions =
+                    self.onward.to(row, step, path.get(step + 1).map(|&tag| tag as usize));
+                let own = states[path[step] as usize] + transitions[path[step] as usize];
                 let bar = lowered(Vector::splat(isa, own)) - Vector::splat(isa, excess);
                 let mut contenders = 0;
-                for (states, moves) in states.chunks(64).zip(moves.chunks(64)) {
-                    contenders += terms_reaching(states, moves, bar).count_ones();
+                for (states, transitions) in states.chunks(64).zip(transitions.chunks(64)) {
+                    contenders += terms_reaching(states, transitions, bar).count_ones();
                 }
                 if contenders > 1 {
                     return Some(step);

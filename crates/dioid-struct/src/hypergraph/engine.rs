@@ -1,0 +1,270 @@
+//! The hypergraph backend. Threads take whole rows, and centre, sweep and search each on its own.
+
+use dioid_checkpoint::internal::Kind;
+use dioid_cpu::matrix::MatRef;
+use dioid_cpu::memory::{collected, zeroed};
+use dioid_cpu::parallel::Threads;
+use dioid_tensor::internal::{Elements, wide_values};
+use dioid_tensor::op::Input;
+use dioid_tensor::{Result, Tensor};
+
+use super::centred::Centred;
+use super::recurrence::Recurrence;
+use super::sweep::{CachedGraph, RowContext};
+use super::task::RowTask;
+use crate::backend::cpu::{
+    self, CpuCall, RowGradient, RowShape, ScoreGradients, WideFloat, chunks,
+};
+use crate::backend::structures::Structures;
+use crate::backend::{Backend, BatchAxis, Cost, Goal, Member, Moments, Query, product};
+use crate::model::{Lengths, Model};
+use crate::pieces::sharing;
+
+/// The work of one term, and of reading one index of a structure, in multiply-adds of a tuned product.
+const TERM_WORK: usize = 24;
+const INDEX_WORK: usize = 400;
+
+/// A batch's rows, of any model.
+pub trait ModelRows: Sync {
+    fn row(&self, index: usize) -> &dyn Recurrence;
+}
+
+impl<R: Recurrence> ModelRows for Vec<R> {
+    fn row(&self, index: usize) -> &dyn Recurrence {
+        &self[index]
+    }
+}
+
+/// Opens the engine for the `rows` of a model.
+pub fn open<'a, R: Recurrence + 'static>(
+    mut call: CpuCall<'a, '_>,
+    rows: impl Iterator<Item = R>,
+) -> Result<Box<dyn Backend + 'a>> {
+    let rows = Box::new(collected(call.query.rows, rows)?);
+    Ok(match call.is_f32() {
+        true => Box::new(Engine::<f32>::new(&mut call, rows)?),
+        false => Box::new(Engine::<f64>::new(&mut call, rows)?),
+    })
+}
+
+/// A model that has only this backend, and whose rows differ only in their length.
+pub struct ByLength<F> {
+    pub lengths: Lengths,
+    /// Makes the row that has a length.
+    pub row: F,
+}
+
+impl<R: Recurrence + 'static, F: Fn(usize) -> R + Send + Sync> Model for ByLength<F> {
+    fn on_cpu<'a>(&self, call: CpuCall<'a, '_>) -> Result<Box<dyn Backend + 'a>> {
+        let lengths = self.lengths.read(&call)?;
+        open(call, lengths.into_iter().map(&self.row))
+    }
+}
+
+/// The hypergraph backend for scores of type `I`.
+///
+/// Another backend may hold one, and hand it the rows that it could not do itself. It marks those with a
+/// result of NaN.
+pub struct Engine<'a, I> {
+    pub query: &'a Query,
+    pub inputs: &'a [Input<'a>],
+    pub schedule: Kind,
+    pub gradients: ScoreGradients<'a, I>,
+    /// The indices that a search writes. They start as -1.
+    pub found: &'a mut [i64],
+    rows: Box<dyn ModelRows>,
+    /// The values of the inputs of scores, once a row has needed them.
+    scores: Vec<Elements<'a, I>>,
+    /// What centring has taken out of each row that was swept.
+    offsets: Vec<f64>,
+}
+
+/// What is done with each row.
+#[derive(Clone, Copy)]
+enum Effort<'a> {
+    /// Reading the given structures.
+    Decode,
+    /// The inside pass, and with a weight for each row the outside pass too.
+    Sweep(Option<&'a [f64]>),
+}
+
+/// Does one row's task, whose scores were centred so.
+type RunTask<'a, I> = dyn Fn(&mut RowTask<'_, '_, I>, &Centred<'_, I>) -> Result<()> + Sync + 'a;
+
+impl<'a, I: WideFloat> Engine<'a, I> {
+    pub fn new(call: &mut CpuCall<'a, '_>, rows: Box<dyn ModelRows>) -> Result<Self> {
+        let (query, inputs) = (call.query, call.cx.all_inputs());
+        let found = query.found_output().map(|output| call.cx.output(output)).transpose()?;
+        let (found, gradients) = (found.unwrap_or_default(), ScoreGradients::take(call)?);
+        found.fill(-1);
+        let (schedule, scores, offsets) = (query.schedule, Vec::new(), zeroed(query.rows)?);
+        Ok(Self { query, inputs, schedule, gradients, found, rows, scores, offsets })
+    }
+
+    /// Replaces each of the `totals` that is NaN with its row's `log Z`. With `weights`, it adds those rows'
+    /// marginals to the gradients.
+    pub fn sweep_rows(
+        &mut self,
+        totals: Vec<f64>,
+        member: Member,
+        weights: Option<&[f64]>,
+    ) -> Result<Tensor> {
+        let (query, each) = (self.query, self.query.scores_each());
+        let own = if member == Member::P { 0..each } else { each..2 * each };
+        self.for_rows(totals, 1, Effort::Sweep(weights), &|task, _| {
+            task.log_partition(own.clone())?;
+            if query.gives_marginals() {
+                task.gradients.iter_mut().for_each(RowGradient::cap);
+            }
+            Ok(())
+        })
+    }
+
+    /// Searches the rows whose `scores` are NaN, and replaces those, unless it draws samples.
+    pub fn search_rows(&mut self, scores: Vec<f64>, goal: Goal) -> Result<Tensor> {
+        let count = self.query.count();
+        let keys = self.inputs.get(self.query.given_input()).map(Input::values).transpose()?;
+        let keys = keys.unwrap_or_default();
+        self.for_rows(scores, count, Effort::Sweep(None), &|task, _| match goal {
+            Goal::Best => task.best(),
+            Goal::Top => task.rank(),
+            Goal::Samples => task.sample(&keys[task.index * count..][..count]),
+        })
+    }
+
+    /// `count` results for each row, all of which are still to be found.
+    fn unknown(&self, count: usize) -> Result<Vec<f64>> {
+        Ok(collected(self.query.rows.saturating_mul(count), std::iter::repeat(f64::NAN))?)
+    }
+
+    /// Calls `f` for each row whose `count` results are NaN, on as many threads as the work and the schedule
+    /// allow. Gives all rows' results.
+    fn for_rows(
+        &mut self,
+        mut results: Vec<f64>,
+        count: usize,
+        effort: Effort<'_>,
+        f: &RunTask<'_, I>,
+    ) -> Result<Tensor> {
+        let (query, inputs, rows) = (self.query, self.inputs, &*self.rows);
+        let shape = [query.rows, count];
+        if !results.iter().any(|result| result.is_nan()) {
+            return Tensor::from_vec(results, shape);
+        }
+        // With nothing to score, a shared input may be a huge view.
+        if self.scores.is_empty() && (0..query.rows).any(|row| rows.row(row).items() > 0) {
+            let scores = inputs[..query.axes.len()].iter().map(|&input| wide_values::<I>(input));
+            self.scores = scores.collect::<Result<_>>()?;
+        }
+        let indices = query.count().saturating_mul(product(&query.indices.shape));
+        let (work, for_sweeps, weights) = match effort {
+            Effort::Decode => (indices.saturating_mul(INDEX_WORK), false, None),
+            Effort::Sweep(None) => (query.terms.saturating_mul(TERM_WORK), true, None),
+            Effort::Sweep(weights) => (query.terms.saturating_mul(3 * TERM_WORK), true, weights),
+        };
+
+        let swept = collected(query.rows, results.chunks(count).map(|own| own[0].is_nan()))?;
+        let clears = weights.is_some() && std::mem::take(&mut self.gradients.needs_clearing);
+        let mut gradients = if weights.is_some() { self.gradients.split(&swept)? } else { vec![] };
+        let large = chunks(&mut gradients, query.axes.len()).zip(chunks(self.found, indices));
+        let outputs = results.chunks_mut(count).zip(&mut self.offsets).zip(large).enumerate();
+        let len = swept.iter().filter(|&&is_swept| is_swept).count();
+        let mut outputs = collected(len, outputs.filter(|&(row, _)| swept[row]))?;
+
+        let step = (0..query.rows).find_map(|row| rows.row(row).step_size());
+        let step_bytes = step.map_or(0, |step| step.cells.saturating_mul(3 * size_of::<I>()));
+        let scores = &self.scores;
+        sharing(self.schedule, len, step_bytes, |schedule| {
+            Threads::ALL.rows(len, work, &mut outputs[..], |_, outputs, _| {
+                let cache = &mut CachedGraph::default();
+                outputs.iter_mut().try_for_each(
+                    |(index, ((results, offset), (gradients, found)))| {
+                        let (index, weight) = (*index, weights.map_or(0.0, |all| all[*index]));
+                        let mut cx = RowContext { row: rows.row(index), schedule, cache };
+                        let given = scores_of(query, inputs, scores, index);
+                        let centred =
+                            &Centred::new(&mut cx, &given, query.scores_each(), for_sweeps)?;
+                        **offset = centred.offset;
+                        if clears {
+                            gradients.iter_mut().for_each(RowGradient::clear);
+                        }
+                        let inputs = &centred.inputs();
+                        f(
+                            &mut RowTask { index, cx, inputs, gradients, weight, found, results },
+                            centred,
+                        )
+                    },
+                )
+            })
+        })?;
+        Tensor::from_vec(results, shape)
+    }
+}
+
+/// A row's matrix of lines for each input of scores. They are empty if no `values` have been read.
+fn scores_of<'a, I: WideFloat>(
+    query: &Query,
+    inputs: &[Input<'_>],
+    values: &'a [Elements<'_, I>],
+    row: usize,
+) -> Vec<MatRef<'a, I>> {
+    let of_input = |(input, &axis): (usize, &BatchAxis)| {
+        let Some(values) = values.get(input) else { return MatRef::new(&[], 0, 0) };
+        let RowShape { lines, len } = RowShape::new(axis, inputs[input].shape());
+        let first = if axis == BatchAxis::Absent || values.is_empty() { 0 } else { row * len };
+        MatRef::strided(values, first, [lines, len], [(values.len() / lines.max(1)) as isize, 1])
+    };
+    query.axes.iter().enumerate().map(of_input).collect()
+}
+
+impl<I: WideFloat> Backend for Engine<'_, I> {
+    fn wants_gradients(&self) -> bool {
+        self.gradients.is_wanted()
+    }
+
+    fn forward(&mut self, member: Member) -> Result<Tensor> {
+        self.sweep_rows(self.unknown(1)?, member, None)
+    }
+
+    fn backward(&mut self, member: Member, weights: &Tensor) -> Result<Tensor> {
+        self.sweep_rows(self.unknown(1)?, member, Some(&weights.to_vec()?))
+    }
+
+    fn covariance(&mut self, cost: Cost, weights: Option<&Tensor>) -> Result<Moments> {
+        let weights = weights.map(Tensor::to_vec).transpose()?;
+        let effort = Effort::Sweep(weights.as_deref());
+        let pairs = self.for_rows(self.unknown(2)?, 2, effort, &|task, _| task.covariance(cost))?;
+        Ok(Moments { log_z: pairs.slice(1, ..1)?, mean: pairs.slice(1, 1..)? })
+    }
+
+    fn search(&mut self, goal: Goal) -> Result<Tensor> {
+        self.search_rows(self.unknown(self.query.count())?, goal)
+    }
+
+    fn offsets(&mut self) -> Result<Option<Tensor>> {
+        cpu::unless_zero(&self.offsets)
+    }
+
+    fn score(&mut self, log_z: &Tensor) -> Result<Tensor> {
+        let (count, log_z) = (self.query.count(), log_z.to_vec()?);
+        let structures = Structures::read(self.query, self.inputs)?;
+        self.for_rows(self.unknown(count)?, count, Effort::Decode, &|task, centred| {
+            let decode = |indices: &[i64]| centred.score(task.cx.row, task.inputs, indices);
+            structures.score::<I>(task.index, log_z[task.index], task.results, &decode)
+        })
+    }
+
+    fn add_uses(&mut self, weights: &Tensor) -> Result<()> {
+        let (structures, weights) = (Structures::read(self.query, self.inputs)?, weights.to_vec()?);
+        (0..self.query.rows).try_for_each(|index| {
+            let (row, mut gradients) = (self.rows.row(index), self.gradients.of_row(index)?);
+            structures.add_uses(index, &weights, &mut |indices, weight| {
+                row.decode(indices, &mut |part| gradients[part.input].add(part, weight))
+            })
+        })
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        Ok(self.gradients.finish()?)
+    }
+}

@@ -1,0 +1,170 @@
+//! What the engine does with one row: sums over its structures, and searches among them.
+//!
+//! `log Z` and samples are found in the scores' own type, and again in f64 if the likely structures have scores
+//! that are too large for f32. Entropies and divergences are differences of large numbers, so they always use
+//! f64. So do best scores, because neither a long row nor a large mask may blur the choice.
+
+use std::ops::Range;
+
+use dioid_cpu::matrix::MatRef;
+use dioid_cpu::memory::collected;
+use dioid_cpu::simd::Real;
+use dioid_tensor::Result;
+
+use super::backtrace::{Backtrace, ChartIndex, Trail};
+use super::chart::{ChartTotal, Outside};
+use super::kernel::{MAX, MEAN, SUM};
+use super::leaves::LeafScores;
+use super::ranked::Ranked;
+use super::sweep::{RowContext, RowSweep};
+use crate::backend::Cost;
+use crate::backend::cpu::{RowGradient, chunks};
+
+/// One row, with its part of each output.
+pub struct RowTask<'a, 'g, I> {
+    pub index: usize,
+    pub cx: RowContext<'a>,
+    /// A centred matrix of lines for each input of scores, with `q`'s after `p`'s.
+    pub inputs: &'a [MatRef<'a, I>],
+    /// One for each input, or none if there is no outside pass.
+    pub gradients: &'a mut [RowGradient<'g, I>],
+    /// The row's weight in the gradients.
+    pub weight: f64,
+    /// The indices that a search writes, over -1s.
+    pub found: &'a mut [i64],
+    pub results: &'a mut [f64],
+}
+
+/// What the outside pass adds to the gradients of one distribution.
+struct Contribution {
+    plane: Outside,
+    weight: f64,
+    /// That distribution's first input.
+    first_input: usize,
+}
+
+impl<I: Real> RowTask<'_, '_, I> {
+    /// Writes `log Z` of the distribution that has these `own` inputs, and adds its weighted marginals.
+    pub fn log_partition(&mut self, own: Range<usize>) -> Result<()> {
+        let (weight, first_input) = (self.weight, own.start);
+        let marginals = [Contribution { plane: Outside::Marginals, weight, first_input }];
+        let (is_divergence, leaves) =
+            (own.len() < self.inputs.len(), LeafScores::Own(&self.inputs[own]));
+        let first =
+            (!is_divergence).then(|| self.sweep::<I, SUM>(leaves, &marginals)).transpose()?;
+        self.results[0] = match first {
+            Some(total) if !total.needs_f64 => total.score,
+            _ => self.sweep::<f64, SUM>(leaves, &marginals)?.score,
+        };
+        Ok(())
+    }
+
+    /// Writes `log Z` and the mean cost, as [`Backend::covariance`](crate::backend::Backend::covariance) has them.
+    pub fn covariance(&mut self, cost: Cost) -> Result<()> {
+        let (p, q) = self.inputs.split_at(self.inputs.len() / 2);
+        // The leaves hold each part's cost, or for a sign of -1 its negative.
+        let (leaves, sign) = match cost {
+            Cost::Entropy => (LeafScores::Own(self.inputs), -1.0),
+            Cost::CrossEntropy => (LeafScores::Costed(p, q), -1.0),
+            Cost::Kl => (LeafScores::Compared(p, q), 1.0),
+        };
+        // A structure that `q` forbids may be too unlikely to have any weight, so a search must find it.
+        let (is_divergence, forbidden) = (cost != Cost::Entropy, LeafScores::Forbidden(p, q));
+        let is_infinite = is_divergence
+            && RowSweep::<f64, MAX>::new(&mut self.cx, &forbidden)?.total()?.score > 0.0;
+        let weight = if is_infinite { 0.0 } else { self.weight };
+        let contributions = [
+            Contribution { plane: Outside::Covariances, weight: sign * weight, first_input: 0 },
+            Contribution { plane: Outside::Marginals, weight: -weight, first_input: p.len() },
+        ];
+        let contributions = &contributions[..1 + usize::from(is_divergence)];
+        let ChartTotal { score, mean, .. } = self.sweep::<f64, MEAN>(leaves, contributions)?;
+        let mean = if is_infinite { f64::INFINITY } else { sign * mean };
+        self.results.copy_from_slice(&[score, if score.is_nan() { score } else { mean }]);
+        Ok(())
+    }
+
+    /// The inside pass, and the outside pass too if a gradient is wanted and the total is sound.
+    fn sweep<T: Real, const P: usize>(
+        &mut self,
+        leaves: LeafScores<'_, I>,
+        contributions: &[Contribution],
+    ) -> Result<ChartTotal> {
+        let (sweep, gradients) =
+            (RowSweep::<T, P>::new(&mut self.cx, &leaves)?, &mut *self.gradients);
+        if !gradients.iter().skip(contributions[0].first_input).any(RowGradient::is_wanted) {
+            return sweep.total();
+        }
+        let (has_weight, mut carried) = (contributions[0].weight != 0.0, Vec::new());
+        sweep.reverse(true, &mut |chart, graph, total| {
+            let is_sound = total.score.is_finite() && total.mean.is_finite() && !total.needs_f64;
+            if has_weight && is_sound {
+                chart.outside(graph, &mut carried);
+            }
+            for &Contribution { plane, weight, first_input } in contributions {
+                if has_weight && is_sound {
+                    chart.scatter(graph, plane, weight, &mut gradients[first_input..]);
+                } else if total.score.is_nan() {
+                    chart.poison(graph, &mut gradients[first_input..]);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Writes the best score, and its structure if there is one.
+    pub fn best(&mut self) -> Result<()> {
+        self.results[0] = self.trace::<f64, MAX>(&[0])?.score;
+        Ok(())
+    }
+
+    /// Writes a draw for each key, unless the row is infeasible.
+    pub fn sample(&mut self, keys: &[i64]) -> Result<()> {
+        if self.trace::<I, SUM>(keys)?.needs_f64 {
+            self.trace::<f64, SUM>(keys)?;
+        }
+        Ok(())
+    }
+
+    /// Writes a structure for each key, unless the row has none or its total needs f64. Gives that total.
+    fn trace<T: Real, const P: usize>(&mut self, keys: &[i64]) -> Result<ChartTotal> {
+        let (row, leaves, len) =
+            (self.cx.row, LeafScores::Own(self.inputs), self.found.len() / keys.len());
+        let mut backtraces = collected(keys.len(), keys.iter().map(|&key| Backtrace::new(key)))?;
+        let sweep = RowSweep::<T, P>::new(&mut self.cx, &leaves)?;
+        let total = sweep.reverse(false, &mut |chart, graph, total| {
+            if I::of(total.score).is_finite() && !total.needs_f64 {
+                let (index, mut trail) = (ChartIndex::new(chart, graph)?, Trail::new(graph)?);
+                for (backtrace, indices) in backtraces.iter_mut().zip(chunks(self.found, len)) {
+                    backtrace.through(&index, &mut trail);
+                    row.encode(&trail.parts, indices);
+                }
+            }
+            Ok(())
+        })?;
+        chunks(self.found, len).take(keys.len()).for_each(|indices| row.tidy(indices));
+        Ok(total)
+    }
+
+    /// Writes as many of the best structures as the row has results, or all that exist. Spare scores are -inf.
+    pub fn rank(&mut self) -> Result<()> {
+        let (row, leaves) = (self.cx.row, LeafScores::Own(self.inputs));
+        let (total, chart, graph) = RowSweep::<f64, MAX>::new(&mut self.cx, &leaves)?.whole()?;
+        if total.score.is_nan() {
+            self.results.fill(f64::NAN);
+            return Ok(());
+        }
+        self.results.fill(f64::NEG_INFINITY);
+        let mut ranked = Ranked::new(ChartIndex::new(&chart, graph)?)?;
+        let (len, mut parts) = (self.found.len() / self.results.len(), Vec::new());
+        for (rank, indices) in chunks(self.found, len).take(self.results.len()).enumerate() {
+            parts.clear();
+            match ranked.next(rank, &mut parts)? {
+                Some(score) if I::of(score) > I::neg_infinity() => self.results[rank] = score,
+                _ => break,
+            }
+            row.encode(&parts, indices);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! The operations on a CUDA device.
+
+use dioid_checkpoint::internal::Kind;
+use dioid_tensor::cuda::{Context, CudaOp};
+use dioid_tensor::{Device, Error, ErrorKind, Result, Tensor, Tree, bail};
+
+use super::weighted::Weighted;
+use super::{Inference, quantity};
+use crate::backend::cuda::{KernelSet, OnDevice, Opened};
+use crate::backend::{Answer, Residuals};
+
+impl Inference {
+    /// Checks the integers, and gives the model's kernels.
+    fn kernels(&self, cx: &Context<'_>) -> Result<Box<dyn KernelSet>> {
+        let (query, inputs) = (&self.query, cx.all_inputs());
+        if query.schedule != Kind::Direct {
+            let device = inputs[0].device();
+            bail!(
+                Unsupported,
+                "",
+                "has no path on {device} under a schedule; move its inputs to the cpu"
+            );
+        }
+        let (scores, integers) = inputs[..query.given_input()].split_at(query.axes.len());
+        match self.model.on_device(scores, integers)? {
+            Opened::Ready(kernels) if !matches!(query.residuals, Residuals::Private(_)) => {
+                Ok(kernels)
+            }
+            Opened::Faulty => Err(self.refusal(inputs)),
+            _ => Err(cx.no_path()),
+        }
+    }
+
+    /// The error for inputs that are known to be faulty. The CPU finds the place, and words the message.
+    fn refusal(&self, inputs: &[Tensor]) -> Error {
+        let on_cpu = inputs.to_vec().to_device(&Device::CPU);
+        let error = on_cpu.and_then(|inputs| self.clone().apply(&inputs)).err();
+        error.unwrap_or_else(|| {
+            Error::new(ErrorKind::Value, "", "a length or an index is out of range")
+        })
+    }
+}
+
+impl CudaOp for Inference {
+    fn check(&self, cx: &Context<'_>) -> Result<()> {
+        let will_run = !cx.declared().iter().all(Tensor::is_empty);
+        if will_run { Ok(()) } else { self.kernels(cx).map(drop) }
+    }
+
+    fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
+        let (query, inputs, kernels) = (&self.query, cx.all_inputs(), self.kernels(cx)?);
+        let has_weights = matches!(query.answer, Answer::Gradients(_));
+        let weights = has_weights.then(|| inputs[query.weights_input()].clone());
+        let refusal = || self.refusal(inputs);
+        let mut backend = OnDevice::new(kernels, query, cx, &refusal)?;
+        let results = quantity::evaluate(query, &mut backend, weights, inputs[0].device())?;
+        results.map_or(Ok(()), |results| cx.set_output(0, &results))
+    }
+}
+
+impl CudaOp for Weighted {
+    /// A device has only marginals and counts of uses, none of which is infinite.
+    fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
+        let [gradients, weights] = cx.inputs()?;
+        let mut shape = vec![1; gradients.rank() - self.axis];
+        shape[0] = weights.len();
+        cx.set_output(0, &gradients.eq(0)?.select(gradients, gradients * weights.reshape(shape))?)
+    }
+}

@@ -1,0 +1,92 @@
+//! What the operation asks of a model, and how a model finds its integers among the operation's inputs.
+
+use dioid_cpu::memory::collected;
+use dioid_tensor::internal::checked_length;
+use dioid_tensor::op::Input;
+use dioid_tensor::{DType, Result, Tensor};
+
+use crate::backend::cpu::CpuCall;
+#[cfg(feature = "cuda")]
+use crate::backend::cuda::Opened;
+use crate::backend::{Backend, Query};
+
+/// A family of structures, with the padded sizes of a batch.
+pub trait Model: Send + Sync {
+    /// The shapes and dtypes of what its backend on the CPU keeps for the backward pass of a query, for
+    /// scores of `dtype`. Without any, the operation chooses the residuals.
+    fn private_residuals(&self, _: &Query, _: DType) -> Option<Vec<(Vec<usize>, DType)>> {
+        None
+    }
+
+    /// Checks the integers, makes its rows from them, and opens the backend that suits the query.
+    fn on_cpu<'a>(&self, call: CpuCall<'a, '_>) -> Result<Box<dyn Backend + 'a>>;
+
+    /// Checks the `integers` on a device, and gives the kernels for them and the `scores`.
+    #[cfg(feature = "cuda")]
+    fn on_device(&self, _scores: &[Tensor], _integers: &[Tensor]) -> Result<Opened> {
+        Ok(Opened::NoPath)
+    }
+}
+
+/// The integer tensors that a model passes to the operation. It keeps a handle to each.
+#[derive(Default)]
+pub struct Integers(pub Vec<Tensor>);
+
+impl Integers {
+    pub fn add(&mut self, integers: &Tensor) -> IntegerInput {
+        self.0.push(integers.clone());
+        IntegerInput(self.0.len() - 1)
+    }
+
+    /// Adds the lengths that are called `name`, if any are `given`. None may be above `padded`.
+    pub fn lengths(
+        &mut self,
+        name: &'static str,
+        given: &Option<Tensor>,
+        padded: usize,
+    ) -> Lengths {
+        Lengths { name, input: given.as_ref().map(|lengths| self.add(lengths)), padded }
+    }
+}
+
+/// The handle to one of a model's [`Integers`].
+#[derive(Clone, Copy)]
+pub struct IntegerInput(usize);
+
+impl IntegerInput {
+    pub fn on_cpu<'cx>(self, call: &CpuCall<'_, 'cx>) -> Input<'cx> {
+        call.cx.all_inputs()[call.query.axes.len() + self.0]
+    }
+
+    /// Its values as lengths that are called `name`, if each is from 0 to `padded`.
+    pub fn lengths(self, call: &CpuCall<'_, '_>, name: &str, padded: usize) -> Result<Vec<usize>> {
+        let lengths = self.on_cpu(call).values::<i64>()?;
+        for (row, &length) in lengths.iter().enumerate() {
+            checked_length("", name, row, length, padded)?;
+        }
+        Ok(collected(lengths.len(), lengths.iter().map(|&length| length as usize))?)
+    }
+
+    #[cfg(feature = "cuda")]
+    pub fn on_device(self, integers: &[Tensor]) -> &Tensor {
+        &integers[self.0]
+    }
+}
+
+/// The handle to a length for each row.
+#[derive(Clone, Copy)]
+pub struct Lengths {
+    name: &'static str,
+    pub input: Option<IntegerInput>,
+    padded: usize,
+}
+
+impl Lengths {
+    /// Checks and gives each row's length, which is the padded one if none were given.
+    pub fn read(&self, call: &CpuCall<'_, '_>) -> Result<Vec<usize>> {
+        match self.input {
+            Some(input) => input.lengths(call, self.name, self.padded),
+            None => Ok(collected(call.query.rows, std::iter::repeat(self.padded))?),
+        }
+    }
+}

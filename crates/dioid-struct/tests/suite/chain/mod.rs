@@ -1,0 +1,9 @@
+//! Linear chains with dense transitions.
+
+mod check;
+mod limits;
+mod model;
+mod range;
+mod reference;
+mod shapes;
+mod special;

@@ -1,0 +1,4 @@
+//! The structured models, through the public API.
+
+mod chain;
+mod models;

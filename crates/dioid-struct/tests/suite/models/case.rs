@@ -1,0 +1,253 @@
+//! A batch of any model as plain numbers, which a test can edit.
+
+use dioid_struct::{
+    Alignment, Banded, BinaryTree, Ctc, DType, DependencyTree, Distribution, LinearChain, Result,
+    Schedule, SemiMarkov, Tensor,
+};
+use testkit::{Rng, tensor, values};
+
+use super::forest::{INF, Part, Scores, mapped};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Chain,
+    /// Its emissions are zeros that the model is not given.
+    Edges,
+    Banded {
+        lu: isize,
+        ld: isize,
+    },
+    Segments {
+        widths: usize,
+    },
+    Spans,
+    Heads {
+        multi_root: bool,
+    },
+    Ctc {
+        blank: usize,
+    },
+    Alignment {
+        band: usize,
+    },
+}
+
+pub const CHAINS: [Kind; 5] = [
+    Kind::Chain,
+    Kind::Edges,
+    Kind::Banded { lu: 1, ld: 0 },
+    Kind::Banded { lu: 2, ld: 3 },
+    Kind::Banded { lu: -1, ld: 2 },
+];
+
+pub fn kinds() -> Vec<Kind> {
+    let others = [
+        Kind::Segments { widths: 1 },
+        Kind::Segments { widths: 3 },
+        Kind::Segments { widths: 7 },
+        Kind::Spans,
+        Kind::Heads { multi_root: false },
+        Kind::Heads { multi_root: true },
+        Kind::Ctc { blank: 0 },
+        Kind::Ctc { blank: 1 },
+        Kind::Alignment { band: usize::MAX },
+        Kind::Alignment { band: 0 },
+        Kind::Alignment { band: 2 },
+    ];
+    [&CHAINS[..], &others].concat()
+}
+
+#[derive(Clone)]
+pub struct Case {
+    pub kind: Kind,
+    /// The rows, their padded length, and their tags, labels or symbols, or the padded length of `b`.
+    pub size: [usize; 3],
+    pub lengths: Vec<usize>,
+    /// Each row's target, or as many numbers as `b` has items.
+    pub seconds: Vec<Vec<usize>>,
+    pub scores: Scores,
+    pub schedule: Schedule,
+}
+
+pub fn integers(values: impl IntoIterator<Item = i64>, shape: &[usize]) -> Tensor {
+    Tensor::from_vec(values.into_iter().collect::<Vec<_>>(), shape).unwrap()
+}
+
+impl Case {
+    /// The first row is full, and the others are ragged. Scores are multiples of 1/128 within ±2, whose
+    /// sums are exact, and padding holds NaN and infinities.
+    pub fn new(rng: &mut Rng, kind: Kind, mut size: [usize; 3]) -> Self {
+        match kind {
+            Kind::Edges => size[1] = size[1].max(1),
+            Kind::Ctc { .. } => size[2] = size[2].max(2),
+            _ => {}
+        }
+        let [rows, len, width] = size;
+        let up_to = |rng: &mut Rng, row, most| if row == 0 { most } else { rng.below(most + 1) };
+        let lengths: Vec<_> = (0..rows).map(|row| up_to(rng, row, len)).collect();
+        let second = |(row, &length): (usize, &usize)| match kind {
+            Kind::Ctc { blank } => (0..up_to(rng, row, length.div_ceil(2) + usize::from(row > 1)))
+                .map(|_| (blank + 1 + rng.below(width - 1)) % width)
+                .collect(),
+            Kind::Alignment { band } if row % 2 == 1 && band < len => vec![0; length.min(width)],
+            _ => vec![0; up_to(rng, row, width)],
+        };
+        let seconds = lengths.iter().enumerate().map(second).collect();
+        let mut case =
+            Self { kind, size, lengths, seconds, scores: vec![], schedule: Schedule::DIRECT };
+        let padding = |at: usize| [f64::NAN, INF, f64::NAN, -INF][at % 4];
+        case.scores =
+            case.shapes().iter().map(|s| (0..s.iter().product()).map(padding).collect()).collect();
+        case.set(|_| (rng.below(513) as f64 - 256.0) / 128.0)
+    }
+
+    /// Replaces each score that is given, outside the padding.
+    pub fn set(mut self, mut f: impl FnMut(f64) -> f64) -> Self {
+        let mut is_part = mapped(&self.scores, |_| 0.0);
+        for row in 0..self.size[0] {
+            self.recurrence(row).parts().for_each(|(input, at)| is_part[input][at] = 1.0);
+        }
+        let pairs = self.scores.iter_mut().flatten().zip(is_part.iter().flatten());
+        pairs.filter(|(_, is_part)| **is_part > 0.0).for_each(|(score, _)| *score = f(*score));
+        if self.kind == Kind::Edges {
+            self.scores[0].fill(0.0);
+        }
+        self
+    }
+
+    /// The case as `dtype` holds it.
+    pub fn rounded(&self, dtype: DType) -> Self {
+        let round = |input: &Vec<f64>| values(&tensor(input, &[input.len()], dtype));
+        Self { scores: self.scores.iter().map(round).collect(), ..self.clone() }
+    }
+
+    pub fn shapes(&self) -> Vec<Vec<usize>> {
+        let [b, n, c] = self.size;
+        let chain = |main: &[usize], transitions: &[usize]| {
+            [main, transitions, &[c], &[c]].map(<[_]>::to_vec).to_vec()
+        };
+        match self.kind {
+            Kind::Chain => chain(&self.size, &[c, c]),
+            Kind::Edges => chain(&self.size, &[b, n - 1, c, c]),
+            Kind::Banded { lu, ld } => chain(&self.size, &[c, (lu + ld + 1) as usize]),
+            Kind::Segments { widths } => chain(&[b, n, widths, c], &[c, c]),
+            Kind::Spans => vec![vec![b, n, n, c]],
+            Kind::Heads { .. } => vec![vec![b, n, n]],
+            Kind::Ctc { .. } => vec![vec![n, b, c]],
+            Kind::Alignment { .. } => vec![vec![b, n, c], vec![b, n], vec![b, c]],
+        }
+    }
+
+    /// The shape of one structure's indices.
+    pub fn index_shape(&self) -> Vec<usize> {
+        let [_, n, m] = self.size;
+        match self.kind {
+            Kind::Segments { .. } => vec![n, 3],
+            Kind::Spans => vec![(2 * n).saturating_sub(1), 3],
+            Kind::Alignment { .. } => vec![n + m, 2],
+            _ => vec![n],
+        }
+    }
+
+    /// The main score of a row at these indices.
+    pub fn main(&self, row: usize, indices: &[usize]) -> Part {
+        let [b, n, c] = self.size;
+        let at = match (self.kind, indices) {
+            (Kind::Ctc { .. }, &[t, symbol]) => (t * b + row) * c + symbol,
+            (Kind::Heads { .. }, &[head, word]) => (row * n + head) * n + word,
+            (Kind::Segments { widths }, &[first, last, label]) => {
+                ((row * n + first) * widths + last - first) * c + label
+            }
+            (_, &[first, last, label]) => ((row * n + first) * n + last) * c + label,
+            _ => (row * n + indices[0]) * c + indices[1],
+        };
+        (0, at)
+    }
+
+    /// The score of a transition into `step`, unless it lies outside the band.
+    pub fn transition(&self, row: usize, step: usize, from: usize, to: usize) -> Option<Part> {
+        let ([_, n, c], down) = (self.size, from as isize - to as isize);
+        match self.kind {
+            Kind::Edges => Some((1, ((row * (n - 1) + step - 1) * c + from) * c + to)),
+            Kind::Banded { lu, ld } => (-lu..=ld)
+                .contains(&down)
+                .then(|| (1, (to as isize * (lu + ld + 1) + down + lu) as usize)),
+            _ => Some((1, from * c + to)),
+        }
+    }
+
+    /// The first input that the model is given.
+    pub fn first_given(&self) -> usize {
+        usize::from(self.kind == Kind::Edges)
+    }
+
+    /// The inputs that the model is given.
+    pub fn tensors(&self, dtype: DType) -> Vec<Tensor> {
+        let all = self.scores.iter().zip(self.shapes()).skip(self.first_given());
+        all.map(|(scores, shape)| tensor(scores, &shape, dtype)).collect()
+    }
+
+    pub fn tracked(&self, dtype: DType) -> Vec<Tensor> {
+        self.tensors(dtype).iter().map(Tensor::tracked).collect()
+    }
+
+    fn both_lengths(&self) -> [Tensor; 2] {
+        [
+            integers(self.lengths.iter().map(|&length| length as i64), &self.size[..1]),
+            integers(self.seconds.iter().map(|second| second.len() as i64), &self.size[..1]),
+        ]
+    }
+
+    pub fn chain(&self, x: &[Tensor]) -> Result<LinearChain> {
+        let chain = match self.kind {
+            Kind::Edges => LinearChain::from_edges(&x[0])?,
+            Kind::Banded { lu, ld } => {
+                LinearChain::from_banded(&x[0], &Banded::new(x[1].clone(), lu, ld)?)?
+            }
+            _ => LinearChain::new(&x[0], &x[1])?,
+        };
+        let chain = chain.start(&x[x.len() - 2])?.end(&x[x.len() - 1])?;
+        chain.schedule(self.schedule).lengths(&self.both_lengths()[0])
+    }
+
+    pub fn ctc(&self, log_probs: &Tensor) -> Result<Ctc> {
+        let (Kind::Ctc { blank }, [frames, symbols]) = (self.kind, self.both_lengths()) else {
+            unreachable!()
+        };
+        let longest = self.seconds.iter().map(Vec::len).max().unwrap_or(0);
+        let padded =
+            |target: &Vec<usize>, at: usize| target.get(at).map_or(-7, |&symbol| symbol as i64);
+        let targets =
+            self.seconds.iter().flat_map(|target| (0..longest).map(|at| padded(target, at)));
+        Ctc::new(log_probs, &integers(targets, &[self.size[0], longest]), &frames, &symbols)?
+            .blank(blank)
+    }
+
+    pub fn alignment(&self, x: &[Tensor]) -> Result<Alignment> {
+        let (Kind::Alignment { band }, [a, b]) = (self.kind, self.both_lengths()) else {
+            unreachable!()
+        };
+        Alignment::new(&x[0], &x[1], &x[2])?.band(band).lengths_a(&a)?.lengths_b(&b)
+    }
+
+    /// The model of `x`, which take the place of [`Case::tensors`].
+    pub fn model(&self, x: &[Tensor]) -> Result<Box<dyn Distribution>> {
+        let [lengths, _] = self.both_lengths();
+        Ok(match self.kind {
+            Kind::Segments { .. } => Box::new(
+                SemiMarkov::new(&x[0], &x[1])?.start(&x[2])?.end(&x[3])?.lengths(&lengths)?,
+            ),
+            Kind::Spans => Box::new(BinaryTree::new(&x[0])?.lengths(&lengths)?),
+            Kind::Heads { multi_root } => {
+                Box::new(DependencyTree::new(&x[0])?.multi_root(multi_root).lengths(&lengths)?)
+            }
+            Kind::Ctc { .. } => Box::new(self.ctc(&x[0])?),
+            Kind::Alignment { .. } => Box::new(self.alignment(x)?),
+            _ => Box::new(self.chain(x)?),
+        })
+    }
+
+    pub fn in_f64(&self) -> Box<dyn Distribution> {
+        self.model(&self.tensors(DType::F64)).unwrap()
+    }
+}

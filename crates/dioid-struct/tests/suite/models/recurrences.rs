@@ -1,0 +1,128 @@
+//! The textbook recurrence of each model, for rows too large to list.
+
+use super::case::{Case, Kind};
+use super::forest::Forest;
+
+impl Case {
+    pub fn recurrence(&self, row: usize) -> Forest {
+        let (mut forest, n) = (Forest::default(), self.lengths[row]);
+        let total = match self.kind {
+            Kind::Alignment { band } => self.needleman_wunsch(&mut forest, row, band),
+            Kind::Ctc { blank } => self.spelling(&mut forest, row, blank),
+            _ if n == 0 => forest.product(&[], &[]),
+            Kind::Spans => self.cky(&mut forest, row),
+            Kind::Heads { multi_root } => self.eisner(&mut forest, row, multi_root),
+            Kind::Segments { widths } => self.segments(&mut forest, row, widths),
+            _ => self.segments(&mut forest, row, 1),
+        };
+        forest.product(&[total], &[]);
+        forest
+    }
+
+    /// A chain's steps are segments of one position.
+    fn segments(&self, f: &mut Forest, row: usize, widths: usize) -> usize {
+        let (tags, mut begun, mut ended) = (0..self.size[2], Vec::<Vec<_>>::new(), Vec::new());
+        let own = |first, last, tag| match self.kind {
+            Kind::Segments { .. } => self.main(row, &[first, last, tag]),
+            _ => self.main(row, &[first, tag]),
+        };
+        for t in 0..self.lengths[row] {
+            let begin = |to| match t {
+                0 => f.product(&[], &[(2, to)]),
+                _ => f.sum(
+                    tags.clone()
+                        .filter_map(|from| Some((ended[from], self.transition(row, t, from, to)?))),
+                    |f, (before, part)| f.product(&[before], &[part]),
+                ),
+            };
+            begun.push(tags.clone().map(begin).collect());
+            let end = |tag: usize| {
+                f.sum((t + 1).saturating_sub(widths)..=t, |f, first| {
+                    f.product(&[begun[first][tag]], &[own(first, t, tag)])
+                })
+            };
+            ended = tags.clone().map(end).collect();
+        }
+        f.sum(tags, |f, tag| f.product(&[ended[tag]], &[(3, tag)]))
+    }
+
+    fn cky(&self, f: &mut Forest, row: usize) -> usize {
+        let n = self.lengths[row];
+        let mut tree = vec![vec![0; n]; n];
+        for (i, j) in spans(0, n) {
+            let label =
+                f.sum(0..self.size[2], |f, l| f.product(&[], &[self.main(row, &[i, j, l])]));
+            let below = f.sum(i..j, |f, k| f.product(&[tree[i][k], tree[k + 1][j]], &[]));
+            tree[i][j] = if i == j { label } else { f.product(&[label, below], &[]) };
+        }
+        tree[0][n - 1]
+    }
+
+    /// Tables are indexed by a head, and by the far end of its span.
+    fn eisner(&self, f: &mut Forest, row: usize, multi_root: bool) -> usize {
+        let (n, one) = (self.lengths[row], f.product(&[], &[]));
+        let (mut whole, mut open) = (vec![vec![one; n]; n], vec![vec![one; n]; n]);
+        for (i, j) in spans(1, n) {
+            let facing = f.sum(i..j, |f, k| f.product(&[whole[i][k], whole[j][k + 1]], &[]));
+            open[i][j] = f.product(&[facing], &[self.main(row, &[i, j])]);
+            open[j][i] = f.product(&[facing], &[self.main(row, &[j, i])]);
+            whole[i][j] = f.sum(i + 1..=j, |f, k| f.product(&[open[i][k], whole[k][j]], &[]));
+            whole[j][i] = f.sum(i..j, |f, k| f.product(&[open[j][k], whole[k][i]], &[]));
+        }
+        // The root's dependents cover the words before each place with their subtrees.
+        let mut covered = vec![one];
+        for last in 0..n {
+            let firsts = 0..=if multi_root { last } else { 0 };
+            let subtrees = firsts.flat_map(|first| (first..=last).map(move |head| (first, head)));
+            covered.push(f.sum(subtrees, |f, (first, head)| {
+                f.product(
+                    &[covered[first], whole[head][first], whole[head][last]],
+                    &[self.main(row, &[head, head])],
+                )
+            }));
+        }
+        covered[n]
+    }
+
+    /// Graves's states: the target, with a blank around each symbol.
+    fn spelling(&self, f: &mut Forest, row: usize, blank: usize) -> usize {
+        let mut states: Vec<_> =
+            self.seconds[row].iter().flat_map(|&symbol| [blank, symbol]).collect();
+        states.push(blank);
+        let mut reached = vec![f.sum(0..0, |_, node| node); states.len()];
+        reached[0] = f.product(&[], &[]);
+        for t in 0..self.lengths[row] {
+            let next = |s: usize| {
+                let back = if s >= 2 && states[s] != states[s - 2] { 2 } else { 1 };
+                let before = f.sum(s.saturating_sub(back)..=s, |_, from| reached[from]);
+                f.product(&[before], &[self.main(row, &[t, states[s]])])
+            };
+            reached = (0..states.len()).map(next).collect();
+        }
+        f.sum(states.len().saturating_sub(2)..states.len(), |_, s| reached[s])
+    }
+
+    fn needleman_wunsch(&self, f: &mut Forest, row: usize, band: usize) -> usize {
+        let (n, m, none) =
+            (self.lengths[row], self.seconds[row].len(), f.sum(0..0, |_, node| node));
+        let mut paths = vec![vec![none; m + 1]; n + 1];
+        paths[0][0] = f.product(&[], &[]);
+        let points = (0..=n).flat_map(|i| (0..=m).map(move |j| (i, j))).skip(1);
+        for (i, j) in points.filter(|&(i, j)| i.abs_diff(j) <= band) {
+            let steps = [
+                (i > 0 && j > 0).then(|| (paths[i - 1][j - 1], self.main(row, &[i - 1, j - 1]))),
+                (i > 0).then(|| (paths[i - 1][j], (1, row * self.size[1] + i - 1))),
+                (j > 0).then(|| (paths[i][j - 1], (2, row * self.size[2] + j - 1))),
+            ];
+            paths[i][j] = f.sum(steps.into_iter().flatten(), |f, (before, part)| {
+                f.product(&[before], &[part])
+            });
+        }
+        paths[n][m]
+    }
+}
+
+/// The spans `i..=j` of `n` words with `j - i` at least `least`, narrowest first.
+fn spans(least: usize, n: usize) -> impl Iterator<Item = (usize, usize)> {
+    (least..n).flat_map(move |width| (0..n - width).map(move |i| (i, i + width)))
+}
