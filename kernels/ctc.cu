@@ -52,8 +52,10 @@ template <class T> struct Row {
         : targets(targets), scores(scores), index(index), frames(targets.frame_counts[index]), states(2 * targets.lengths[index] + 1), first(targets.firsts[index]) {}
 
     INLINE i64 symbol(i64 state) const { return state & 1 ? targets.all[first + (state >> 1)] : targets.blank; }
-    // What is taken out of a frame's scores.
-    INLINE f64 centre(i64 t) const { return centring(targets.symbols, [&](i64 symbol) { return scores(0, t, index, symbol); }); }
+    // What is taken out of a frame's scores. Only the blank and the target's symbols count.
+    INLINE f64 centre(i64 t) const {
+        return centring(states / 2 + 1, [&](i64 at) { return scores(0, t, index, symbol(at == 0 ? 0 : 2 * at - 1)); });
+    }
     INLINE f64 score(i64 t, i64 state, f64 centre) const { return scores(0, t, index, symbol(state)) - centre; }
     INLINE bool skips_to(i64 state) const { return (state & 1) && state > 1 && state < states && symbol(state) != symbol(state - 2); }
 

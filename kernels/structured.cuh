@@ -30,18 +30,25 @@ template <class T> INLINE T shift_of(T top) { return isfinite(top) ? top : 0; }
 
 // Finds what to take out of the scores of one choice. `dioid-struct/src/centring.rs` has the rule and its reasons.
 struct Centring {
-    f64 low = infinity<f64>(), high = -infinity<f64>();
+    // The least size of each sign, and the largest of all.
+    f64 above = infinity<f64>(), below = infinity<f64>(), far = 0;
 
     // False for an ordinary score, after which no other matters.
     INLINE bool meet(f64 score) {
-        if (isfinite(score)) low = fmin(low, score), high = fmax(high, score);
+        if (isfinite(score)) {
+            if (score > 0) above = fmin(above, score);
+            else below = fmin(below, -score);
+            far = fmax(far, fabs(score));
+        }
         return !(fabs(score) < 1024);
     }
 
     INLINE f64 shift() const {
-        f64 near = low < 0 ? high : low, far = low < 0 ? low : high;
-        bool is_shared = low <= high && (low < 0) == (high < 0) && fabs(near) >= 1024;
-        return is_shared && (fabs(far - near) <= fabs(near) || fabs(near) >= 1 << 27) ? near : 0;
+        f64 near = fmin(above, below), opposite = fmax(above, below);
+        bool is_huge = near >= 1 << 27;
+        bool is_worthwhile = isfinite(opposite) ? is_huge && opposite >= 1ll << 40 && isfinite(far + near)
+                                                : isfinite(near) && near >= 1024 && (far - near <= near || is_huge);
+        return !is_worthwhile ? 0 : above <= below ? near : -near;
     }
 };
 

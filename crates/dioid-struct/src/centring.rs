@@ -8,10 +8,12 @@
 
 use dioid_cpu::simd::Real;
 
-/// Smaller scores are added as they are. `kernels/structured.cuh` has the same two bounds.
+/// Smaller scores are added as they are. `kernels/structured.cuh` has the same three bounds.
 const LARGE: f64 = 1024.0;
 /// From here on, not even sums in f64 keep the other scores.
 const HUGE: f64 = (1u64 << 27) as f64;
+/// From here on, a score swallows the others even if its choice is left alone.
+const SWALLOWING: f64 = (1u64 << 40) as f64;
 
 /// Whether a score is small enough to show that its choice needs no centring.
 #[inline(always)]
@@ -19,26 +21,32 @@ pub fn is_ordinary<T: Real>(score: T) -> bool {
     score.abs() < T::of(LARGE)
 }
 
-/// What to subtract from the scores of a choice: the finite one nearest to 0, if all are large and have
-/// one sign, and otherwise 0. The first ordinary score ends the search.
+/// What to subtract from the scores of a choice: the finite one nearest to 0 if all are large, and otherwise
+/// 0. The first ordinary score ends the search.
 ///
-/// The maximum would not do. No structure may be able to use it, and taking it out would then swallow
-/// the scores that matter. The score nearest to 0 makes none of them larger.
+/// The maximum would not do. No structure may be able to use it, and taking it out would then swallow the
+/// scores that matter. The score nearest to 0 makes none of its own sign larger, and at most doubles the others.
 #[inline(always)]
 pub fn shift<T: Real>(scores: impl IntoIterator<Item = T>) -> T {
-    let (mut low, mut high) = (T::infinity(), T::neg_infinity());
+    // The least size of each sign, and the largest of all.
+    let (mut above, mut below, mut far) = (T::infinity(), T::infinity(), T::zero());
     for score in scores {
         if is_ordinary(score) {
             return T::zero();
         }
         if score.is_finite() {
-            (low, high) = (low.min(score), high.max(score));
+            let least = if score > T::zero() { &mut above } else { &mut below };
+            (*least, far) = (least.min(score.abs()), far.max(score.abs()));
         }
     }
-    if low > high || (low < T::zero()) != (high < T::zero()) {
-        return T::zero();
-    }
-    let (near, far) = if low < T::zero() { (high, low) } else { (low, high) };
-    // Numbers within a factor of 2 have an exact difference. Others are better left to sums in f64.
-    if (far - near).abs() <= near.abs() || near.abs() >= T::of(HUGE) { near } else { T::zero() }
+    let (near, opposite) = (above.min(below), above.max(below));
+    let is_huge = near >= T::of(HUGE);
+    let is_worthwhile = if opposite.is_finite() {
+        // Scores of the opposite sign are rounded as they grow, so they must be past saving, and stay finite.
+        is_huge && opposite >= T::of(SWALLOWING) && (far + near).is_finite()
+    } else {
+        // Numbers within a factor of 2 have an exact difference. Others are better left to sums in f64.
+        near.is_finite() && (far - near <= near || is_huge)
+    };
+    if is_worthwhile { near.copysign(below - above) } else { T::zero() }
 }

@@ -51,9 +51,13 @@ impl Recurrence for CtcRow {
         Some(StepSize { state, cells: state + symbols + 1 })
     }
 
+    /// Each frame has the blank or one of the target's symbols. The score of any other symbol must not count,
+    /// or it could keep a mask on all these from being taken out.
     fn choices(&self, choices: &mut dyn Choices) -> Result<()> {
-        (0..self.len)
-            .try_for_each(|t| choices.add_run(1, PartRun::adjacent(score(t, 0), self.size.symbols)))
+        (0..self.len).try_for_each(|t| {
+            let symbols = std::iter::once(&self.size.blank).chain(&self.target);
+            choices.add(1, &mut symbols.map(|&symbol| PartRun::adjacent(score(t, symbol), 1)))
+        })
     }
 
     fn is_masked_by_choices(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Large scores that every structure shares, and results that rounding must not take out of range.
 
-use dioid_struct::DType::{BF16, F32, F64};
-use dioid_struct::{DType, Distribution, Key, Schedule, Tensor, vjp};
+use dioid_struct::DType::{BF16, F32, F64, I64};
+use dioid_struct::{Ctc, DType, Distribution, Key, Result, Schedule, Tensor, vjp};
 use testkit::{Rng, assert_close, bits, each_level, tensor, values};
 
 use super::case::{CHAINS, Case, Kind, kinds};
@@ -105,6 +105,49 @@ fn a_masked_position_changes_the_totals_and_nothing_else() {
             }
         }
     }
+}
+
+#[test]
+fn an_offset_beside_a_mask_of_the_other_sign_changes_no_probability() {
+    let mut rng = Rng::new(9);
+    for case in cases(&mut rng, [2, 6, 4]).into_iter().filter(|case| CHAINS.contains(&case.kind)) {
+        let _naming = Naming(&case);
+        let with = |offset: f64| {
+            let mut changed = at_positions(&case, &[2], |_| offset).0;
+            let (input, at) = position(&case, 0, 2)[1];
+            changed.scores[input][at] = -1e30;
+            changed
+        };
+        for dtype in [F32, F64] {
+            let (got, want) = (with(1e20), with(0.0));
+            for (got, want) in probabilities(&got, dtype).iter().zip(probabilities(&want, dtype)) {
+                assert_close(got, &values(&want), 1e-5);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_symbol_outside_the_target_does_not_keep_a_frame_from_being_masked() -> Result<()> {
+    let integers = |values: &[f64]| tensor(values, &[values.len()], I64);
+    let (target, frames, symbols) =
+        (integers(&[1.0, 2.0, 1.0]), integers(&[7.0]), integers(&[3.0]));
+    let scores = values(&Rng::new(10).normal(&[7, 1, 4], 1.0, F32));
+    for dtype in [F32, F64] {
+        // Frame 3 has `mask` for all but symbol 3.
+        let [plain, masked] = [0.0, -1e30].map(|mask| -> Result<_> {
+            let mut scores = scores.clone();
+            scores[12..15].fill(mask);
+            let ctc = Ctc::new(&tensor(&scores, &[7, 1, 4], dtype), &target, &frames, &symbols)?;
+            let best = ctc.best()?.indices;
+            let all = [ctc.marginals()?, ctc.entropy()?, ctc.log_prob(&best)?, best];
+            Ok((all, ctc.log_partition()?))
+        });
+        let ((want, _), (got, log_z)) = (plain?, masked?);
+        got.iter().zip(&want).for_each(|(got, want)| assert_close(got, &values(want), 1e-5));
+        assert_close(&log_z, &[-1e30], 1e-6);
+    }
+    Ok(())
 }
 
 /// The case with every part that involves a position from `first` on replaced by `mask`.
