@@ -29,7 +29,8 @@ pub fn run(root: &Path) -> Result<()> {
     // The outside project is built from these, so Cargo need not build each once more.
     run_to_end(
         cargo(root, "package")
-            .args(["--workspace", "--allow-dirty", "--no-verify", "--target-dir"])
+            .args(crates.iter().map(|one| format!("--package={}", one.name)))
+            .args(["--allow-dirty", "--no-verify", "--target-dir"])
             .arg(&work),
     )?;
     let (outside, mut patches) = (tempfile::tempdir()?, "[patch.crates-io]\n".to_owned());

@@ -10,10 +10,14 @@ use crate::{cargo, run_to_end};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 
-/// All that the published crates do on a CPU.
-const FEATURES: &str = "--features=dioid/f16,dioid/npy,dioid/ndarray-0_17";
+/// All that the published crates do on a CPU, and the examples' tests of damaged files.
+const FEATURES: &str = "--features=dioid/f16,dioid/npy,dioid/ndarray-0_17,\
+    align/fuzz,approx_sweep/fuzz,shortest_paths/fuzz,tagger/fuzz";
 
-/// Runs the default members' tests with NEON. `arguments` go to `cargo test`.
+/// The packages that need the host's own tools or libraries.
+const HOST_ONLY: [&str; 5] = ["benches", "case-runner", "cuda-sim", "device-tests", "xtask"];
+
+/// Runs the CPU tests with NEON. `arguments` go to `cargo test`.
 pub fn aarch64(root: &Path, arguments: Vec<OsString>) -> Result<()> {
     let (linker, emulator) = ("aarch64-linux-gnu-gcc", "qemu-aarch64");
     require(&[linker, emulator], "gcc-aarch64-linux-gnu and qemu-user")?;
@@ -32,6 +36,7 @@ pub fn aarch64(root: &Path, arguments: Vec<OsString>) -> Result<()> {
     command
         .args(["--target", TARGET, "--no-fail-fast", "--tests", FEATURES, "--target-dir"])
         .arg(root.join("target/aarch64"));
+    command.arg("--workspace").args(HOST_ONLY.map(|name| format!("--exclude={name}")));
     command.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", linker);
     command.env(
         "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER",
@@ -66,9 +71,9 @@ fn toolchain(root: &Path) -> Result<Option<PathBuf>> {
 /// Runs the tests that reach the CPU backend's `unsafe` code, or with `arguments` the tests that they choose.
 pub fn valgrind(root: &Path, arguments: Vec<OsString>) -> Result<()> {
     const CHOSEN: [&str; 6] = [
-        "--test=contract",
-        "--test=support",
-        "--test=whole",
+        "--package=dioid-cpu",
+        "--package=catalogue",
+        "--test=suite",
         "--",
         "--skip=threads::",
         "--skip=on_mixed_devices",
@@ -76,8 +81,12 @@ pub fn valgrind(root: &Path, arguments: Vec<OsString>) -> Result<()> {
     require(&["valgrind"], "it")?;
     let runner = r#"target.'cfg(all())'.runner = ["valgrind", "--quiet", "--error-exitcode=1", "--fair-sched=yes"]"#;
     let mut command = cargo(root, "test");
-    command.args(["--workspace", "--all-features", "--config", runner]);
-    run_to_end(if arguments.is_empty() { command.args(CHOSEN) } else { command.args(arguments) })
+    command.args(["--all-features", "--config", runner]);
+    run_to_end(if arguments.is_empty() {
+        command.args(CHOSEN)
+    } else {
+        command.arg("--workspace").args(arguments)
+    })
 }
 
 fn require(programs: &[&str], what: &str) -> Result<()> {

@@ -87,7 +87,7 @@ impl<'a> Lister<'a> {
                 step.made().zip(results).for_each(|(at, y)| self.values[at] = Some(y));
                 continue;
             }
-            let reads_residuals = read[step.extras.clone()].iter().any(Option::is_some);
+            let reads_residuals = read[step.residuals.clone()].iter().any(Option::is_some);
             let made = if reads_residuals { step.made() } else { step.outputs.clone() };
             let (name, outputs) = (step.op.name().to_owned(), self.values(&Vec::from_iter(made)));
             let body = planning.body().map(|body| {

@@ -42,7 +42,7 @@ pub struct Step {
     /// The values that it made, without its residuals.
     pub outputs: Range<usize>,
     /// Its residuals, which later steps read only if the body took a gradient.
-    pub extras: Range<usize>,
+    pub residuals: Range<usize>,
 }
 
 /// What tells one captured tensor from another: buffer, layout, history and tag.
@@ -165,7 +165,7 @@ impl Tag {
                 op: Arc::clone(op),
                 inputs,
                 outputs: first..first + visible,
-                extras: first + visible..open.record.values.len(),
+                residuals: first + visible..open.record.values.len(),
             });
         })
     }
@@ -247,7 +247,7 @@ impl Drop for Recorder {
 impl Step {
     /// The outputs and the residuals.
     pub fn made(&self) -> Range<usize> {
-        self.outputs.start..self.extras.end
+        self.outputs.start..self.residuals.end
     }
 }
 
@@ -294,7 +294,7 @@ impl Record {
         let last_use = self.last_uses();
         for (index, step) in self.steps.iter().enumerate() {
             let inputs: Vec<_> = step.inputs.iter().map(|&value| &values[value]).collect();
-            let with_residuals = last_use[step.extras.clone()].iter().any(Option::is_some);
+            let with_residuals = last_use[step.residuals.clone()].iter().any(Option::is_some);
             let outputs = apply_shared(Arc::clone(&step.op), &inputs, with_residuals)?;
             let made = &mut values[step.made()];
             if made.len() != outputs.len() {

@@ -11,7 +11,7 @@
 //! and gets a zero in `a` and an underflow right at no cost. A zero in `b` needs a mask.
 
 use dioid_cpu::contract::{
-    Algebra, Bundle, Contraction, DEPTH, Kernel, Panels, Pass, Plain, Sums, Transposed,
+    Algebra, Contraction, InterleavedRef, KC, Kernel, Panels, Pass, Plain, Sums, Transposed,
 };
 use dioid_cpu::dispatch;
 use dioid_cpu::matrix::{MatMut, MatRef};
@@ -112,7 +112,7 @@ struct MitchellKernel {
 }
 
 /// The powers of two in a tile's rows, and their fractions.
-type SplitRows = [[[f32; DEPTH]; ROWS]; 2];
+type SplitRows = [[[f32; KC]; ROWS]; 2];
 
 impl Kernel<f32> for MitchellKernel {
     fn zero(&self) -> f32 {
@@ -136,7 +136,7 @@ impl Kernel<f32> for MitchellKernel {
         mut sums: Sums<'_, f32>,
         pass: Pass,
     ) {
-        let mut parts: SplitRows = [[[0.0; DEPTH]; ROWS]; 2];
+        let mut parts: SplitRows = [[[0.0; KC]; ROWS]; 2];
         dispatch!(level, |isa| {
             let (lanes, [_, n]) = (isa.lanes::<f32>(), rhs.shape());
             for first in (0..lhs.rows()).step_by(ROWS) {
@@ -169,14 +169,14 @@ impl Kernel<f32> for MitchellKernel {
         Plain(MitchellAlgebra).dots(level, lhs, columns, sums, pass);
     }
 
-    fn across(
+    fn batch_in_lanes(
         &self,
         level: Level,
-        lhs: Bundle<'_, f32>,
-        rhs: Bundle<'_, f32>,
+        lhs: InterleavedRef<'_, f32>,
+        rhs: InterleavedRef<'_, f32>,
         sums: Sums<'_, f32>,
     ) {
-        Plain(MitchellAlgebra).across(level, lhs, rhs, sums);
+        Plain(MitchellAlgebra).batch_in_lanes(level, lhs, rhs, sums);
     }
 
     fn merge(&self, level: Level, sums: Sums<'_, f32>, later: Sums<'_, f32>) {
@@ -212,7 +212,7 @@ impl MitchellTile<'_> {
             #[inline(always)]
             || {
                 let (lanes, zero) = (isa.lanes::<f32>(), Vector::splat(isa, 0.0));
-                assert!(panel.rows() <= DEPTH && panel.cols() == V * lanes && panel.has_rows());
+                assert!(panel.rows() <= KC && panel.cols() == V * lanes && panel.has_rows());
                 let mut sums = [[zero; V]; ROWS];
                 for p in 0..panel.rows() {
                     // Panels stream from L2, each for one tile.

@@ -1,7 +1,7 @@
 //! Vector `exp`, `ln`, `tanh` and `sigmoid`.
 //!
 //! Errors are in units in the last place of the true result, hold for f32 and f64 at every level, and
-//! are checked by `tests/math.rs`. NaN gives NaN; subnormal arguments and results are honoured.
+//! are checked by `tests/suite/math.rs`. NaN gives NaN; subnormal arguments and results are honoured.
 //! The polynomials are Chebyshev interpolants, highest degree first.
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};

@@ -101,7 +101,7 @@ impl<'a> Compiler<'a> {
         };
         let (mut code, read) = (Vec::new(), graph.last_uses());
         for step in &graph.steps {
-            let residuals = read[step.extras.clone()].iter().any(Option::is_some);
+            let residuals = read[step.residuals.clone()].iter().any(Option::is_some);
             let outputs =
                 self.step(graph, step, get(&operands, &step.inputs), residuals, &mut code)?;
             step.made().zip(outputs).for_each(|(value, operand)| operands[value] = Some(operand));
@@ -171,7 +171,7 @@ impl<'a> Compiler<'a> {
                 let room =
                     |(layout, dtype): &(Layout, _)| Buffer::unspecified(*dtype, layout.len());
                 let mut buffers = made.iter().map(room).try_vec().map_err(name)?;
-                let mut cx = ForwardContext::new(&views, &declared, step.extras.len());
+                let mut cx = ForwardContext::new(&views, &declared, step.residuals.len());
                 buffers.iter_mut().for_each(|buffer| cx.lend(buffer.slice_mut()));
                 step.op.forward(&mut cx).map_err(name)?;
                 drop(cx);
@@ -192,7 +192,7 @@ impl<'a> Compiler<'a> {
             outputs.push((buffer(index), layout.len()));
             operands.push(MemoryView { base: Base::Slot(buffer(index)), layout, dtype });
         }
-        code.push(Instruction { op, inputs, declared, residuals: step.extras.len(), outputs });
+        code.push(Instruction { op, inputs, declared, residuals: step.residuals.len(), outputs });
         Ok(operands)
     }
 

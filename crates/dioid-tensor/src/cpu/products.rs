@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use dioid_cpu::contract::{
-    Across, Contraction, Kernel, Rounded, Widened, lane_groups, suits_lanes,
+    Contraction, Kernel, LaneBatch, Rounded, Widened, lane_groups, suits_lanes,
 };
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory;
@@ -62,7 +62,7 @@ impl<F: FloatElement> Operands<'_, F> {
                 ))
             });
         };
-        let mut across = Across::new(level, kernel, self.size)?;
+        let mut across = LaneBatch::new(level, kernel, self.size)?;
         for (slots, items) in lane_groups::<F::Wide>(level, items) {
             self.interleave(items, &mut across)?;
             match F::as_wide_mut(out.row_block(slots.clone())) {
@@ -77,7 +77,7 @@ impl<F: FloatElement> Operands<'_, F> {
     pub fn interleave(
         &self,
         items: Range<usize>,
-        across: &mut Across<F::Wide>,
+        across: &mut LaneBatch<F::Wide>,
     ) -> memory::Result<()> {
         self.lhs.interleave(items.clone(), &mut across.lhs)?;
         self.rhs.interleave(items, &mut across.rhs)

@@ -79,7 +79,7 @@ impl<'a, T: Wide> LogLanes<'a, T> {
     ) -> Result<u64> {
         self.load(items, Scale::Factors)?;
         let ([a, b], [m, k, n]) = (&self.exponentials, self.operands.size);
-        self.sums.multiply(&Plain(Arithmetic), a.bundle(), b.bundle(), None);
+        self.sums.multiply(&Plain(Arithmetic), a.view(), b.view(), None);
         let unfinished = dispatch!(self.level, |isa| {
             let (lanes, threshold) =
                 (isa.lanes::<T>(), Vector::splat(isa, logspace::threshold::<T>(k)));
@@ -116,7 +116,7 @@ impl<'a, T: Wide> LogLanes<'a, T> {
         let [m, k, n] = saved.size;
         let unfinished = dispatch!(self.level, |isa| {
             let (lanes, g, mut unfinished) =
-                (isa.lanes::<T>(), self.results.bundle(), Mask::none(isa));
+                (isa.lanes::<T>(), self.results.view(), Mask::none(isa));
             let ([row_step, col_step], sums) = (self.sums.steps(Order::Rows), self.sums.values());
             for i in 0..m {
                 for j in 0..n {
@@ -128,8 +128,7 @@ impl<'a, T: Wide> LogLanes<'a, T> {
             }
             unfinished.bits()
         });
-        let ([x, y], w) =
-            (self.exponentials.each_ref().map(Interleaved::bundle), self.sums.bundle());
+        let ([x, y], w) = (self.exponentials.each_ref().map(Interleaved::view), self.sums.view());
         for (out, shape, (lhs, rhs), factors) in
             [(da, [m, k], (w, y.t()), x), (db, [k, n], (x.t(), w), y)]
         {

@@ -12,8 +12,8 @@
 use std::ops::Range;
 
 use dioid_cpu::contract::{
-    self, Across, ByRuns, Contraction, Epilogue, Kernel, MaxMin, MaxPlus, MaxTimes, MinPlus, Plain,
-    Search, Source, Sums, Transposed, Witnessed, for_products, gather_rows, lane_groups,
+    self, ByRuns, Contraction, Epilogue, Kernel, LaneBatch, MaxMin, MaxPlus, MaxTimes, MinPlus,
+    Plain, Search, Source, Sums, Transposed, Witnessed, for_products, gather_rows, lane_groups,
     suits_runs,
 };
 use dioid_cpu::matrix::MatMut;
@@ -58,7 +58,7 @@ pub fn products<T: Wide>(
     let takes_runs = is_float && out.has_witnesses() && suits_runs(size);
     for_products(count, size, out, |items, mut out, threads| {
         if operands.suit_lanes(1) {
-            let mut lanes = Across::new(level, kernel, size)?;
+            let mut lanes = LaneBatch::new(level, kernel, size)?;
             for (slots, items) in lane_groups::<T>(level, items) {
                 lhs.interleave(items.clone(), &mut lanes.lhs)?;
                 rhs.interleave(items.clone(), &mut lanes.rhs)?;

@@ -225,6 +225,7 @@ fn exactly_what_the_manual_lists_runs() {
                 );
                 if let (Err(error), true) = (result, lists(cells[2], dtype)) {
                     assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
+                    assert_eq!(error.kind(), dioid::ErrorKind::Unsupported, "{error}");
                     assert!(
                         error.to_string().contains(&format!("has no path on {device}")),
                         "{error}"

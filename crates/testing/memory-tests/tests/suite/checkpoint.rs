@@ -94,6 +94,35 @@ fn check_dense_products() {
     );
 }
 
+/// Values of 2²³ or more are computed in f64, which is twice as wide as an i32.
+#[test]
+fn integer_products_stay_within_the_budget() {
+    each_level(check_integer_products);
+}
+
+fn check_integer_products() {
+    let sizes = [[300, 300, 300], [300, 5, 300], [20, 20_000, 20], [1, 2000, 300], [300, 2000, 1]];
+    for ([m, k, n], most) in sizes.into_iter().flat_map(|size| [(size, 50), (size, 1 << 28)]) {
+        let both = [[m, k], [k, n]]
+            .map(|shape| Rng::new(1).integers(&shape, -most..most, dioid_checkpoint::DType::I32));
+        for (budget, threads) in [(100_000, 1), (400_000, 3), (2_000_000, 1), (2_000_000, 4)] {
+            let sharded = Strategy::shard(budget).unwrap().wrap(&Semiring::MIN_PLUS);
+            for argmax in [false, true] {
+                let [usage, _] = passes(threads, &both, |x| match argmax {
+                    true => {
+                        matmul_argmax(&x[0], &x[1], &sharded).map(|y| vec![y.values, y.indices])
+                    }
+                    false => Ok(vec![matmul(&x[0], &x[1], &sharded)?]),
+                });
+                assert!(
+                    usage.peak <= budget + SPARE,
+                    "{m} {k} {n} up to {most}, {budget}: {usage:?}"
+                );
+            }
+        }
+    }
+}
+
 #[test]
 fn banded_products_stay_within_the_budget() {
     let width = || select(vec![1, 5, 33, 200]);
