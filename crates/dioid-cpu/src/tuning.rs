@@ -177,6 +177,25 @@ pub const CONV_GRADIENT_NC: usize = 256;
 /// The same for at most [`MR`] coarse channels. The rows are then hardly read again, and should stay in L1.
 pub const CONV_GRADIENT_THIN_NC: usize = 48;
 
+// Operators with drivers of their own.
+
+/// The live steps whose inputs a recurrent layer projects in one product, which then runs at full speed.
+pub const RNN_PROJECTED_ROWS: usize = 32 * MR;
+
+/// The bytes of the weights of a block of a recurrent layer's units. They stay in L2 while the rows pass.
+#[inline]
+pub fn rnn_block_bytes() -> usize {
+    l2_bytes() / 2
+}
+
+/// The values in the panels of a banded product's tile: in f32, a quarter of a usual L2. It is a constant
+/// because a log product shifts its operands tile by tile.
+pub const BANDED_TILE_VALUES: usize = 32 << 10;
+
+/// The bytes of the values of a planned loop's chunk, which should stay in L2. It is a constant because
+/// a gradient is summed chunk by chunk.
+pub const LOOP_CHUNK_BYTES: usize = 256 << 10;
+
 // Threads.
 
 /// A product with at most this many outputs has too few to share, so a long inner dimension is split.

@@ -171,8 +171,8 @@ impl<L: Lookup> LookupJob<'_, L> {
         let (rows, columns) = (self.rows.row_block(rows), self.columns.row_block(cols));
         let (lanes, codes) = (self.level.lanes::<L::Sum>(), self.table.codes());
         let vectors = columns.rows().div_ceil(lanes * L::PER_LANE).next_power_of_two();
-        // Half of L2, which CPUs with wider vectors have more of.
-        let (subtable, room) = (codes * vectors * lanes, lanes << 13);
+        // Half of L2, in sums of four bytes.
+        let (subtable, room) = (codes * vectors * lanes, dioid_cpu::tuning::l2_bytes() / 2 / 4);
         let depth = (room / subtable).clamp(1, MOST_DEPTH.min(rows.cols()));
         let mut subtables = Scratch::new(depth * subtable)?;
         let width = vectors * lanes * L::PER_LANE;

@@ -22,6 +22,7 @@ mod phases;
 mod recurrence;
 mod simplify;
 
+use dioid_cpu::tuning::LOOP_CHUNK_BYTES;
 use dioid_tensor::Result;
 use dioid_tensor::internal::Record;
 
@@ -31,9 +32,6 @@ pub use self::phases::Phases;
 pub use self::simplify::simplify;
 use crate::operations::{ChunkGraph, Collect, Loop, LoopPlan, Roles};
 use crate::records::{bytes, like};
-
-/// The memory that a chunk's values may take, so that they stay in L2.
-const CHUNK_BYTES: usize = 256 << 10;
 
 /// Every chunk streams the weights and their gradients, so it may be as large as they are, up to this.
 const LARGEST_CHUNK_BYTES: usize = 8 << 20;
@@ -74,8 +72,9 @@ fn with_chunks(
     if !of.is_inner {
         body = simplify(&body)?;
         let phases = Phases::new(&body, &roles);
-        let bytes = bytes
-            .unwrap_or_else(|| streamed(&body, &roles).clamp(CHUNK_BYTES, LARGEST_CHUNK_BYTES));
+        let bytes = bytes.unwrap_or_else(|| {
+            streamed(&body, &roles).clamp(LOOP_CHUNK_BYTES, LARGEST_CHUNK_BYTES)
+        });
         let most = (bytes / phases.bytes_per_step().max(1)).min(MOST_STEPS).min(of.length);
         if most > 1 {
             for steps in lengths(most) {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use dioid_cpu::parallel::ELEMENT_WORK;
+use dioid_cpu::tuning::BANDED_TILE_VALUES;
 
 use super::pack::StoredLines;
 use super::panel::ALIGN;
@@ -12,8 +13,6 @@ use crate::product::plan::{BandedPlan, OTHER, ProductForm};
 /// The most vectors of a dense operand in one tile. The band is packed again for each such chunk.
 pub const CHUNK: usize = 128;
 
-/// The values in the panels of a tile: in f32, a quarter of a second-level cache of 512 KiB.
-const TILE_VALUES: usize = 32 << 10;
 /// The columns of the kernel's widest block. A tile has a multiple of them, up to `WIDEST`.
 pub const BLOCK: usize = 4 * ALIGN;
 const WIDEST: usize = 2048;
@@ -105,7 +104,7 @@ impl BandTiling {
     /// forbids it. The log product's bits depend on this width, so it depends on shapes alone.
     pub fn tile_width(&self, matrices: usize, least: usize) -> usize {
         let [other, result] = self.stored_lines(0..self.vectors().min(self.chunk));
-        let cached = TILE_VALUES / (self.band.lines() + other.lines() + result.lines());
+        let cached = BANDED_TILE_VALUES / (self.band.lines() + other.lines() + result.lines());
         let shared = self.n / ENOUGH_TILES.div_ceil(matrices);
         let worthwhile = (ELEMENT_WORK << 16) / self.work();
         // A tile should stay in cache and leave work for other threads, but be worth setting up.

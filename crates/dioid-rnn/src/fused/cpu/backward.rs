@@ -42,7 +42,7 @@ use crate::fused::plan::{GateStage, RnnPlan, padded};
 
 /// The most live steps of a chunk. They are the terms of the weights' gradients, and this many are one
 /// packed block (`KC`) of those products.
-const CHUNK: usize = 256;
+const CHUNK: usize = dioid_cpu::tuning::KC;
 
 /// The inputs of `cx` are the forward pass's, its residual, and the cotangents of its outputs.
 /// `pack(input, rows)` packs some rows of the transposed kernel that is input number `input`.

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! for each direction and each group of rows      a task, which never waits for another
-//!     for each chunk of about CHUNK live steps
+//!     for each chunk of about RNN_PROJECTED_ROWS live steps
 //!         p = x · kernel                          one product for the whole chunk
 //!         for each round of the chunk
 //!             for each block of units             `step.rs`
@@ -18,6 +18,7 @@ use dioid_cpu::contract::Accum;
 use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::{self, Threads};
 use dioid_cpu::simd::Real;
+use dioid_cpu::tuning::RNN_PROJECTED_ROWS;
 use dioid_tensor::Result;
 use dioid_tensor::internal::FloatElement;
 use dioid_tensor::op::ForwardContext;
@@ -30,10 +31,8 @@ use super::stored::{Sequence, Writer};
 use super::weights::PackedWeights;
 use crate::fused::plan::{Optional, RnnPlan, padded};
 
-/// The live steps whose inputs are projected in one product. At this height it runs at full speed.
-const CHUNK: usize = 192;
 /// The most rows of a task. More would only push its states and sums out of L2.
-const MOST_ROWS: usize = CHUNK / 2;
+const MOST_ROWS: usize = RNN_PROJECTED_ROWS / 2;
 
 /// One direction of some rows, with its parts of the outputs.
 struct ForwardTask<'a, T> {
@@ -151,7 +150,7 @@ impl<T: Real> ForwardTask<'_, T> {
 
         let mut product = RoundProduct::new(plan, weights, rows, threads)?;
         let (count, width) = (live.count(self.rows.clone()), weights.width(plan));
-        let most = CHUNK.min(count);
+        let most = RNN_PROJECTED_ROWS.min(count);
         let empty = || -> memory::Result<_> {
             let (x, p) = (PaddedRows::new(most, plan.inputs)?, PaddedRows::new(most, width)?);
             Ok(ProjectedChunk { chunk: RoundChunk::default(), x, p })
@@ -165,8 +164,8 @@ impl<T: Real> ForwardTask<'_, T> {
         };
         // Threads that cannot share a round can still project the next chunk meanwhile.
         let has_spare_thread = !product.is_shared()
-            && count > CHUNK
-            && threads.count((CHUNK * width).saturating_mul(plan.inputs)) > 1;
+            && count > RNN_PROJECTED_ROWS
+            && threads.count((RNN_PROJECTED_ROWS * width).saturating_mul(plan.inputs)) > 1;
         let (mut current, mut ahead) = (empty()?, has_spare_thread.then(empty).transpose()?);
         project_next(&mut current);
         while !current.chunk.live_steps.is_empty() {

@@ -4,6 +4,7 @@ use dioid_cpu::contract::{Accum, Packed};
 use dioid_cpu::memory;
 use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::Real;
+use dioid_cpu::tuning::rnn_block_bytes;
 
 use super::gates::GateRound;
 use super::products::{PaddedRows, copy_rows, multiply, row_work};
@@ -13,9 +14,6 @@ use crate::fused::plan::{GateStage, RnnPlan};
 /// A block of units is a multiple of this many vectors, so that its columns are whole register tiles
 /// whatever the number of gates.
 const BLOCK_STEP: usize = 8;
-/// The weights of a block take about this many bytes.
-const BLOCK_BYTES: usize = 256 << 10;
-
 /// The products of a round, in blocks of units whose gates are finished while their sums are in cache.
 pub struct RoundProduct<'a, T> {
     plan: &'a RnnPlan,
@@ -41,7 +39,8 @@ impl<'a, T: Real> RoundProduct<'a, T> {
         let (mut block, mut threads) = (plan.units.div_ceil(lanes), threads);
         // Threads that share a round divide one block of all the units among themselves.
         if threads.count(row_work(rows).saturating_mul(plan.round_weights())) == 1 {
-            let cached = (BLOCK_BYTES / size_of::<T>()).div_ceil(gates * lanes * plan.outputs);
+            let cached =
+                (rnn_block_bytes() / size_of::<T>()).div_ceil(gates * lanes * plan.outputs);
             (block, threads) = (block.min(cached.next_multiple_of(BLOCK_STEP)), Threads::ONE);
         }
         let q = PaddedRows::new(rows, block * lanes * gates)?;
