@@ -71,8 +71,8 @@ impl BinaryTree {
     /// # Errors
     /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
-        let lengths = Some(Argument::new(OP, "lengths", lengths).lengths(self.spans.shape()[0])?);
-        Ok(Self { lengths, ..self })
+        let lengths = Argument::new(OP, "lengths", lengths).lengths(self.spans.shape()[0])?;
+        Ok(Self { lengths: Some(lengths), ..self })
     }
 }
 

@@ -74,12 +74,8 @@ impl SemiMarkov {
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn start(self, start: &Tensor) -> Result<Self> {
-        let start = Some(Argument::new(OP, "start", start).scores(
-            "[C]",
-            &[self.full.labels],
-            &self.segments,
-        )?);
-        Ok(Self { start, ..self })
+        let start = Argument::new(OP, "start", start);
+        Ok(Self { start: Some(start.scores("[C]", &[self.full.labels], &self.segments)?), ..self })
     }
 
     /// Adds the score in `end [C]` of the last segment's label.
@@ -87,12 +83,8 @@ impl SemiMarkov {
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn end(self, end: &Tensor) -> Result<Self> {
-        let end = Some(Argument::new(OP, "end", end).scores(
-            "[C]",
-            &[self.full.labels],
-            &self.segments,
-        )?);
-        Ok(Self { end, ..self })
+        let end = Argument::new(OP, "end", end);
+        Ok(Self { end: Some(end.scores("[C]", &[self.full.labels], &self.segments)?), ..self })
     }
 
     /// Sets each row's number of positions, as integers `[B]` from 0 to `T`.
@@ -100,9 +92,8 @@ impl SemiMarkov {
     /// # Errors
     /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
-        let lengths =
-            Some(Argument::new(OP, "lengths", lengths).lengths(self.segments.shape()[0])?);
-        Ok(Self { lengths, ..self })
+        let lengths = Argument::new(OP, "lengths", lengths).lengths(self.segments.shape()[0])?;
+        Ok(Self { lengths: Some(lengths), ..self })
     }
 }
 

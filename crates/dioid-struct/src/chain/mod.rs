@@ -133,12 +133,8 @@ impl LinearChain {
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn start(self, start: &Tensor) -> Result<Self> {
-        let start = Some(Argument::new(OP, "start", start).scores(
-            "[C]",
-            &[self.size[2]],
-            &self.transitions,
-        )?);
-        Ok(Self { start, ..self })
+        let start = Argument::new(OP, "start", start);
+        Ok(Self { start: Some(start.scores("[C]", &[self.size[2]], &self.transitions)?), ..self })
     }
 
     /// Adds `end[y[n - 1]]` to each score, for `end [C]` and a row of length `n`.
@@ -146,12 +142,8 @@ impl LinearChain {
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn end(self, end: &Tensor) -> Result<Self> {
-        let end = Some(Argument::new(OP, "end", end).scores(
-            "[C]",
-            &[self.size[2]],
-            &self.transitions,
-        )?);
-        Ok(Self { end, ..self })
+        let end = Argument::new(OP, "end", end);
+        Ok(Self { end: Some(end.scores("[C]", &[self.size[2]], &self.transitions)?), ..self })
     }
 
     /// Sets each row's number of steps, as integers `[B]` from 0 to `T`.
@@ -159,8 +151,8 @@ impl LinearChain {
     /// # Errors
     /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
-        let lengths = Some(Argument::new(OP, "lengths", lengths).lengths(self.size[0])?);
-        Ok(Self { lengths, ..self })
+        let lengths = Argument::new(OP, "lengths", lengths).lengths(self.size[0])?;
+        Ok(Self { lengths: Some(lengths), ..self })
     }
 
     /// Holds only the states that `schedule` allows, and recomputes the others. Under a budget, memory
