@@ -12,13 +12,13 @@ use std::sync::Arc;
 use dioid_cpu::memory;
 use dioid_tensor::{Result, Tensor, bail};
 
-use crate::arguments::Argument;
+use crate::arguments::Named;
 use crate::backend::cpu::CpuCall;
 use crate::backend::structures::{Decoded, Fault, Part};
 use crate::backend::{Backend, BatchAxis, Indices, product};
 use crate::distribution::{Distribution, Sealed};
 use crate::hypergraph::{
-    self, Antidiagonals, Choices, Hyperedges, Hypergraph, PartRun, Recurrence, Strip, run,
+    self, Antidiagonals, CellStrip, Choices, Hyperedges, Hypergraph, PartRun, Recurrence, run,
 };
 use crate::model::{Integers, Lengths, Model};
 use crate::problem::Problem;
@@ -65,7 +65,7 @@ impl Alignment {
     /// # Errors
     /// If a shape is wrong, or the dtypes differ or are not floats.
     pub fn new(matches: &Tensor, gap_a: &Tensor, gap_b: &Tensor) -> Result<Self> {
-        let [rows, n, m] = Argument::new(OP, "matches", matches).sizes("[B, N, M]")?;
+        let [rows, n, m] = Named::new(OP, "matches", matches).sizes("[B, N, M]")?;
         for (name, gap, layout, shape) in
             [("gap_a", gap_a, "[B, N]", [rows, n]), ("gap_b", gap_b, "[B, M]", [rows, m])]
         {
@@ -93,7 +93,7 @@ impl Alignment {
     /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths_a(mut self, lengths: &Tensor) -> Result<Self> {
         self.lengths[0] =
-            Some(Argument::new(OP, "lengths_a", lengths).lengths(self.matches.shape()[0])?);
+            Some(Named::new(OP, "lengths_a", lengths).lengths(self.matches.shape()[0])?);
         Ok(self)
     }
 
@@ -103,7 +103,7 @@ impl Alignment {
     /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths_b(mut self, lengths: &Tensor) -> Result<Self> {
         self.lengths[1] =
-            Some(Argument::new(OP, "lengths_b", lengths).lengths(self.matches.shape()[0])?);
+            Some(Named::new(OP, "lengths_b", lengths).lengths(self.matches.shape()[0])?);
         Ok(self)
     }
 
@@ -238,7 +238,7 @@ impl Recurrence for AlignmentRow {
         // The `i - 1` of those among them that have a match before them.
         let matched = |d: usize| points(d).start.max(1) - 1..points(d).end.min(d) - 1;
         let (gap_a, gap_b) =
-            (Strip::rising(graph, GAPS[0], n)?, Strip::falling(graph, GAPS[1], m)?);
+            (CellStrip::rising(graph, GAPS[0], n)?, CellStrip::falling(graph, GAPS[1], m)?);
         let one = graph.add_ones(1)?;
         let matches = Antidiagonals::leaves(graph, MATCHES, self.width, (2..=n + m).map(matched))?;
         let path = Antidiagonals::cells(graph, (0..=n + m).map(points))?;

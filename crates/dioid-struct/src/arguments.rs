@@ -4,13 +4,13 @@ use dioid_tensor::{DType, Result, Tensor, bail};
 
 /// A tensor, with the names that an error gives to its operation and to itself.
 #[derive(Clone, Copy)]
-pub struct Argument<'a> {
+pub struct Named<'a> {
     op: &'a str,
     name: &'a str,
     tensor: &'a Tensor,
 }
 
-impl<'a> Argument<'a> {
+impl<'a> Named<'a> {
     pub fn new(op: &'a str, name: &'a str, tensor: &'a Tensor) -> Self {
         Self { op, name, tensor }
     }

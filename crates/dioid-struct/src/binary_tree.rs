@@ -14,7 +14,7 @@ use std::sync::Arc;
 use dioid_cpu::memory;
 use dioid_tensor::{Result, Tensor};
 
-use crate::arguments::Argument;
+use crate::arguments::Named;
 use crate::backend::structures::{Decoded, Fault, Part};
 use crate::backend::{BatchAxis, Indices, product};
 use crate::distribution::{Distribution, Sealed};
@@ -58,7 +58,7 @@ impl BinaryTree {
     /// # Errors
     /// If the shape is wrong, `L` is 0, or the dtype is not a float.
     pub fn new(spans: &Tensor) -> Result<Self> {
-        let (argument, layout) = (Argument::new(OP, "spans", spans), "[B, N, N, L]");
+        let (argument, layout) = (Named::new(OP, "spans", spans), "[B, N, N, L]");
         let [rows, words, _, labels] = argument.sizes(layout)?;
         argument.check_shape(layout, &[rows, words, words, labels])?;
         argument.check_not_empty("L", labels)?;
@@ -71,7 +71,7 @@ impl BinaryTree {
     /// # Errors
     /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
-        let lengths = Argument::new(OP, "lengths", lengths).lengths(self.spans.shape()[0])?;
+        let lengths = Named::new(OP, "lengths", lengths).lengths(self.spans.shape()[0])?;
         Ok(Self { lengths: Some(lengths), ..self })
     }
 }

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use dioid_cpu::memory;
 use dioid_tensor::{Result, Tensor};
 
-use crate::arguments::Argument;
+use crate::arguments::Named;
 use crate::backend::structures::{Decoded, Fault, Part};
 use crate::backend::{BatchAxis, Indices, product};
 use crate::distribution::{Distribution, Sealed};
@@ -61,7 +61,7 @@ impl DependencyTree {
     /// # Errors
     /// If the shape is wrong, or the dtype is not a float.
     pub fn new(arcs: &Tensor) -> Result<Self> {
-        let argument = Argument::new(OP, "arcs", arcs);
+        let argument = Named::new(OP, "arcs", arcs);
         let [rows, words, _] = argument.sizes("[B, N, N]")?;
         argument.check_shape("[B, N, N]", &[rows, words, words])?;
         let full = ArcRow { len: words, words, multi_root: false };
@@ -79,7 +79,7 @@ impl DependencyTree {
     /// # Errors
     /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
-        let lengths = Argument::new(OP, "lengths", lengths).lengths(self.arcs.shape()[0])?;
+        let lengths = Named::new(OP, "lengths", lengths).lengths(self.arcs.shape()[0])?;
         Ok(Self { lengths: Some(lengths), ..self })
     }
 }

@@ -8,7 +8,7 @@ use dioid_checkpoint::Schedule;
 use dioid_checkpoint::internal::kind_of;
 use dioid_tensor::{DType, Error, Key, Result, Tensor, Tree};
 
-use crate::arguments::Argument;
+use crate::arguments::Named;
 use crate::backend::{Answer, BatchAxis, Goal, Indices, Quantity, Query, Residuals};
 use crate::inference::Inference;
 use crate::model::{Integers, Model};
@@ -153,7 +153,7 @@ impl Problem {
         let Query { rows, per_row, indices: Indices { name, layout, shape }, .. } = &self.query;
         let layout = format!("[B, {}{layout}]", if per_row.is_some() { "k, " } else { "" });
         let shape = [&[*rows], per_row.as_slice(), shape].concat();
-        self.inputs.push(Argument::new(op, name, indices).integers(&layout, &shape)?);
+        self.inputs.push(Named::new(op, name, indices).integers(&layout, &shape)?);
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use dioid_cpu::memory;
 use dioid_tensor::{Result, Tensor};
 
-use crate::arguments::{Argument, or_zeros};
+use crate::arguments::{Named, or_zeros};
 use crate::backend::structures::{Decoded, Fault, Part};
 use crate::backend::{BatchAxis, Indices, product};
 use crate::distribution::{Distribution, Sealed};
@@ -59,11 +59,11 @@ impl SemiMarkov {
     /// # Errors
     /// If a shape is wrong, `K` or `C` is 0, or the dtypes differ or are not floats.
     pub fn new(segments: &Tensor, transitions: &Tensor) -> Result<Self> {
-        let argument = Argument::new(OP, "segments", segments);
+        let argument = Named::new(OP, "segments", segments);
         let [_, len, widths, labels] = argument.sizes("[B, T, K, C]")?;
         argument.check_not_empty("K", widths)?;
         argument.check_not_empty("C", labels)?;
-        let transitions = Argument::new(OP, "transitions", transitions);
+        let transitions = Named::new(OP, "transitions", transitions);
         let transitions = transitions.scores("[C, C]", &[labels, labels], segments)?;
         let (full, segments) = (SegmentRow { len, widths, labels }, segments.clone());
         Ok(Self { full, segments, transitions, start: None, end: None, lengths: None })
@@ -74,7 +74,7 @@ impl SemiMarkov {
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn start(self, start: &Tensor) -> Result<Self> {
-        let start = Argument::new(OP, "start", start);
+        let start = Named::new(OP, "start", start);
         Ok(Self { start: Some(start.scores("[C]", &[self.full.labels], &self.segments)?), ..self })
     }
 
@@ -83,7 +83,7 @@ impl SemiMarkov {
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn end(self, end: &Tensor) -> Result<Self> {
-        let end = Argument::new(OP, "end", end);
+        let end = Named::new(OP, "end", end);
         Ok(Self { end: Some(end.scores("[C]", &[self.full.labels], &self.segments)?), ..self })
     }
 
@@ -92,7 +92,7 @@ impl SemiMarkov {
     /// # Errors
     /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
-        let lengths = Argument::new(OP, "lengths", lengths).lengths(self.segments.shape()[0])?;
+        let lengths = Named::new(OP, "lengths", lengths).lengths(self.segments.shape()[0])?;
         Ok(Self { lengths: Some(lengths), ..self })
     }
 }

@@ -21,7 +21,7 @@ use dioid_tensor::{Result, Tensor, bail};
 
 use self::model::ChainModel;
 use self::row::{ChainRow, TRANSITIONS, TransitionForm};
-use crate::arguments::{Argument, or_zeros};
+use crate::arguments::{Named, or_zeros};
 use crate::backend::{BatchAxis, Cost, Indices, Quantity};
 use crate::distribution::{Distribution, Sealed};
 use crate::model::Integers;
@@ -71,7 +71,7 @@ impl LinearChain {
     /// If a shape is wrong, `C` is 0, or the dtypes differ or are not floats.
     pub fn new(emissions: &Tensor, transitions: &Tensor) -> Result<Self> {
         let size @ [_, _, tags] = check_emissions(emissions)?;
-        Argument::new(OP, "transitions", transitions).scores("[C, C]", &[tags, tags], emissions)?;
+        Named::new(OP, "transitions", transitions).scores("[C, C]", &[tags, tags], emissions)?;
         Ok(Self::of(size, TransitionForm::Shared, transitions, Some(emissions)))
     }
 
@@ -93,7 +93,7 @@ impl LinearChain {
     pub fn from_banded(emissions: &Tensor, transitions: &Banded) -> Result<Self> {
         let (size, lu, ld) = (check_emissions(emissions)?, transitions.lu(), transitions.ld());
         let (data, shape) = (transitions.data(), [size[2], (lu + ld + 1) as usize]);
-        let argument = Argument::new(OP, "the data of transitions", data);
+        let argument = Named::new(OP, "the data of transitions", data);
         argument.scores("[C, lu + ld + 1]", &shape, emissions)?;
         Ok(Self::of(size, TransitionForm::Banded { lu, ld }, data, Some(emissions)))
     }
@@ -110,7 +110,7 @@ impl LinearChain {
     /// # Errors
     /// If the shape is wrong, `C` is 0, or the dtype is not a float.
     pub fn from_edges(edges: &Tensor) -> Result<Self> {
-        let (argument, layout) = (Argument::new(OP, "edges", edges), "[B, T - 1, C, C]");
+        let (argument, layout) = (Named::new(OP, "edges", edges), "[B, T - 1, C, C]");
         let [rows, pairs, tags, _] = argument.sizes(layout)?;
         argument.check_shape(layout, &[rows, pairs, tags, tags])?;
         argument.check_not_empty("C", tags)?;
@@ -133,7 +133,7 @@ impl LinearChain {
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn start(self, start: &Tensor) -> Result<Self> {
-        let start = Argument::new(OP, "start", start);
+        let start = Named::new(OP, "start", start);
         Ok(Self { start: Some(start.scores("[C]", &[self.size[2]], &self.transitions)?), ..self })
     }
 
@@ -142,7 +142,7 @@ impl LinearChain {
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn end(self, end: &Tensor) -> Result<Self> {
-        let end = Argument::new(OP, "end", end);
+        let end = Named::new(OP, "end", end);
         Ok(Self { end: Some(end.scores("[C]", &[self.size[2]], &self.transitions)?), ..self })
     }
 
@@ -151,7 +151,7 @@ impl LinearChain {
     /// # Errors
     /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
-        let lengths = Argument::new(OP, "lengths", lengths).lengths(self.size[0])?;
+        let lengths = Named::new(OP, "lengths", lengths).lengths(self.size[0])?;
         Ok(Self { lengths: Some(lengths), ..self })
     }
 
@@ -308,7 +308,7 @@ impl Sealed for LinearChain {
 }
 
 fn check_emissions(emissions: &Tensor) -> Result<[usize; 3]> {
-    let size @ [_, _, tags] = Argument::new(OP, "emissions", emissions).sizes("[B, T, C]")?;
-    Argument::new(OP, "emissions", emissions).check_not_empty("C", tags)?;
+    let size @ [_, _, tags] = Named::new(OP, "emissions", emissions).sizes("[B, T, C]")?;
+    Named::new(OP, "emissions", emissions).check_not_empty("C", tags)?;
     Ok(size)
 }

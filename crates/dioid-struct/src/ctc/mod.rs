@@ -10,7 +10,7 @@ use dioid_cpu::memory::{self, collected};
 use dioid_tensor::{Result, Tensor, bail};
 
 use self::row::{CtcRow, CtcSize};
-use crate::arguments::Argument;
+use crate::arguments::Named;
 use crate::backend::cpu::CpuCall;
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::Opened;
@@ -81,20 +81,18 @@ impl Ctc {
         input_lengths: &Tensor,
         target_lengths: &Tensor,
     ) -> Result<Self> {
-        let [frames, rows, symbols] =
-            Argument::new(OP, "log_probs", log_probs).sizes("[T, B, C]")?;
-        Argument::new(OP, "log_probs", log_probs).check_not_empty("C", symbols)?;
+        let [frames, rows, symbols] = Named::new(OP, "log_probs", log_probs).sizes("[T, B, C]")?;
+        Named::new(OP, "log_probs", log_probs).check_not_empty("C", symbols)?;
         let (shape, longest) = match *targets.shape() {
             [all] => (vec![all], all / rows.max(1)),
             [.., longest] => (vec![rows, longest], longest),
             [] => (vec![rows, 0], 0),
         };
-        let lengths = |name, lengths| Argument::new(OP, name, lengths).lengths(rows);
+        let lengths = |name, lengths| Named::new(OP, name, lengths).lengths(rows);
         Ok(Self {
             size: CtcSize { frames, symbols, blank: 0, usual_target: longest },
             log_probs: log_probs.clone(),
-            targets: Argument::new(OP, "targets", targets)
-                .integers("of rank 1, or [B, S]", &shape)?,
+            targets: Named::new(OP, "targets", targets).integers("of rank 1, or [B, S]", &shape)?,
             input_lengths: lengths("input_lengths", input_lengths)?,
             target_lengths: lengths("target_lengths", target_lengths)?,
             zero_infinity: false,

@@ -14,7 +14,7 @@ use crate::backend::cpu::RowGradient;
 
 /// The planes of the outside pass.
 #[derive(Clone, Copy)]
-pub enum Outside {
+pub enum OutsidePlane {
     Marginals,
     Covariances,
 }
@@ -169,7 +169,7 @@ impl<T: Real, const P: usize> Chart<T, P> {
     pub fn scatter<I: Real>(
         &mut self,
         graph: &Hypergraph,
-        plane: Outside,
+        plane: OutsidePlane,
         weight: f64,
         gradients: &mut [RowGradient<'_, I>],
     ) {

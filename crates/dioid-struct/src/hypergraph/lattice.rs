@@ -12,14 +12,14 @@ use crate::backend::structures::Part;
 
 /// Adjacent cells that stand for consecutive indices.
 #[derive(Clone, Copy)]
-pub struct Strip {
+pub struct CellStrip {
     /// The cell that index 0 would have.
     origin: isize,
     /// 1 if the indices rise from cell to cell, and -1 if they fall.
     direction: isize,
 }
 
-impl Strip {
+impl CellStrip {
     /// Loads the first `len` scores of an input, to be read by `i`.
     pub fn rising(graph: &mut Hypergraph, input: usize, len: usize) -> Result<Self> {
         Ok(Self::starting(graph.load(Leaves::adjacent(Part::new(input, 0), len))?, 0))
@@ -46,8 +46,8 @@ impl Strip {
     }
 }
 
-/// A table of points `(i, j)`, with a [`Strip`] by `i` for each value of `i + j`.
-pub struct Antidiagonals(Vec<Strip>);
+/// A table of points `(i, j)`, with a [`CellStrip`] by `i` for each value of `i + j`.
+pub struct Antidiagonals(Vec<CellStrip>);
 
 impl Antidiagonals {
     /// Adds cells for heads. `points` has the range of `i` for each antidiagonal. Each has a zero on both
@@ -59,7 +59,7 @@ impl Antidiagonals {
         let mut strips = Vec::new();
         graph.cells(1);
         for points in points {
-            push(&mut strips, Strip::starting(graph.cells(points.len() + 1), points.start))?;
+            push(&mut strips, CellStrip::starting(graph.cells(points.len() + 1), points.start))?;
         }
         Ok(Self(strips))
     }
@@ -76,7 +76,7 @@ impl Antidiagonals {
             let (i, j) = (points.start, sum.saturating_sub(points.start));
             let leaves =
                 Leaves::strided(Part::new(input, i * width + j), points.len(), width as isize - 1);
-            push(&mut strips, Strip::starting(graph.load(leaves)?, i))?;
+            push(&mut strips, CellStrip::starting(graph.load(leaves)?, i))?;
         }
         Ok(Self(strips))
     }

@@ -31,5 +31,5 @@ mod task;
 
 pub use self::engine::{ByLength, Engine, open};
 pub use self::graph::{Hyperedges, Hypergraph, Leaves, cell, run};
-pub use self::lattice::{Antidiagonals, Strip};
+pub use self::lattice::{Antidiagonals, CellStrip};
 pub use self::recurrence::{Choices, PartRun, Recurrence, StepSize};

@@ -22,7 +22,7 @@ use crate::chain::dense::scores::ChainScores;
 const MOST_EXCESS: f64 = 16.0;
 
 /// One row's states, as a sweep has left them.
-pub trait States<T> {
+pub trait KeptStates<T> {
     /// Copies out those of a step.
     fn read(&self, step: usize, to: &mut [T]);
 
@@ -94,7 +94,7 @@ impl<'a, T: Real> CloseCalls<'a, T> {
     pub fn settle(
         &mut self,
         row: usize,
-        states: &mut dyn States<T>,
+        states: &mut dyn KeptStates<T>,
         taken: f64,
         path: &mut [i64],
     ) -> f64 {

@@ -12,7 +12,7 @@ use dioid_cpu::simd::{Isa, MAX_LANES, Mask, Real, Vector};
 use dioid_cpu::transpose::{transpose, transposed};
 
 use super::bounds::{centred, is_centred, lowered, state};
-use super::close_calls::{CloseCalls, States};
+use super::close_calls::{CloseCalls, KeptStates};
 use crate::chain::dense::trellis::RowGroup;
 
 /// The most tags of this route.
@@ -253,7 +253,7 @@ struct LaneStates<'a, T> {
     width: usize,
 }
 
-impl<T: Real> States<T> for LaneStates<'_, T> {
+impl<T: Real> KeptStates<T> for LaneStates<'_, T> {
     fn read(&self, step: usize, to: &mut [T]) {
         let states = self.trellis[step * to.len() * self.width..].iter().step_by(self.width);
         to.iter_mut().zip(states).for_each(|(to, &state)| *to = state);

@@ -8,7 +8,7 @@ use dioid_cpu::simd::{self, Isa, Mask, Real, Vector, cover_vectors, for_vectors}
 use dioid_cpu::{dispatch, reduce};
 
 use super::bounds::{centred, is_centred, lowered, state};
-use super::close_calls::{CloseCalls, Onward, States};
+use super::close_calls::{CloseCalls, KeptStates, Onward};
 use crate::chain::dense::stepwise::StepwiseForward;
 use crate::chain::dense::trellis::{ForwardStep, RowGroup, TrellisStep};
 
@@ -184,7 +184,7 @@ struct RowStates<'a, 'b, T> {
     slot: usize,
 }
 
-impl<T: Real> States<T> for RowStates<'_, '_, T> {
+impl<T: Real> KeptStates<T> for RowStates<'_, '_, T> {
     fn read(&self, step: usize, to: &mut [T]) {
         to.copy_from_slice(&self.trellis[self.firsts[step] + self.slot * to.len()..][..to.len()]);
     }
