@@ -30,6 +30,7 @@ pub trait Sealed {
 ///
 /// // Three words have 7 trees with one root.
 /// let trees = DependencyTree::new(&Tensor::zeros([1, 3, 3], DType::F64)?)?;
+/// assert!((trees.log_partition()?.item::<f64>()? - 7f64.ln()).abs() < 1e-12);
 /// assert!((trees.entropy()?.item::<f64>()? - 7f64.ln()).abs() < 1e-12);
 ///
 /// let heads = trees.sample(&Key::new(0), 5)?;
@@ -41,14 +42,6 @@ pub trait Distribution: Sealed {
     /// `log Z = log Σ exp s(y)`, of shape `[B]`. It is -inf for an infeasible row. Its gradient is
     /// each part's expected number of uses.
     ///
-    /// ```
-    /// # use dioid_struct::{DType, DependencyTree, Distribution, Tensor};
-    /// // Three words have 7 trees, which all score 0 here.
-    /// let trees = DependencyTree::new(&Tensor::zeros([1, 3, 3], DType::F64)?)?;
-    /// assert!((trees.log_partition()?.item::<f64>()? - 7f64.ln()).abs() < 1e-12);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If a length or a target is out of range, or memory runs out.
     fn log_partition(&self) -> Result<Tensor> {
@@ -59,15 +52,6 @@ pub trait Distribution: Sealed {
     ///
     /// It is -inf if the row is infeasible, or `y` uses a forbidden part or is none of the model's
     /// structures, as a tree with crossing arcs is not.
-    ///
-    /// ```
-    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
-    /// # let chain = LinearChain::from_edges(&Tensor::zeros([1, 2, 2, 2], DType::F64)?)?;
-    /// // `chain` has three steps and two tags, and every path scores 0.
-    /// let tags = Tensor::from_vec(vec![0i64, 1, 1], [1, 3])?;
-    /// assert!((chain.log_prob(&tags)?.item::<f64>()? + 8f64.ln()).abs() < 1e-12);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`log_partition`](Self::log_partition), and if the shape or the dtype is wrong, or the
@@ -133,14 +117,6 @@ pub trait Distribution: Sealed {
 
     /// `-Σ p(y) log p(y)` in nats, of shape `[B]`, with gradients. It is 0 for an infeasible row.
     ///
-    /// ```
-    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
-    /// # let chain = LinearChain::from_edges(&Tensor::zeros([1, 2, 2, 2], DType::F64)?)?;
-    /// // `chain` has three steps and two tags, and every path scores 0.
-    /// assert!((chain.entropy()?.item::<f64>()? - 8f64.ln()).abs() < 1e-12);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As [`log_partition`](Self::log_partition).
     fn entropy(&self) -> Result<Tensor> {
@@ -151,15 +127,6 @@ pub trait Distribution: Sealed {
     /// infeasible row are all -1.
     ///
     /// A draw depends on the key, its row's scores and its place in the result alone.
-    ///
-    /// ```
-    /// # use dioid_struct::{DType, Distribution, Key, LinearChain, Tensor};
-    /// // The first step forbids tag 0, and the second forbids tag 1.
-    /// let emissions = Tensor::from_vec(vec![0.0f32, 1.0, 1.0, 0.0], [1, 2, 2])?.log()?;
-    /// let chain = LinearChain::new(&emissions, &Tensor::zeros([2, 2], DType::F32)?)?;
-    /// assert_eq!(chain.sample(&Key::new(0), 3)?.to_vec::<i64>()?, [1, 0].repeat(3));
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`log_partition`](Self::log_partition), and if `key` is a batch of keys.

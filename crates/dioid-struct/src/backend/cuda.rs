@@ -6,9 +6,14 @@ use dioid_tensor::{DType, Error, Result, Tensor};
 use super::structures::Verdict;
 use super::{Answer, Backend, BatchAxis, Cost, Goal, Member, Moments, Quantity, Query, product};
 
-/// For each input of scores, the gradient that kernels add to, if it is wanted. That of a shared input is
-/// f64, with each row's apart.
-pub type DeviceGradients = [Option<Tensor>];
+/// What a kernel adds to, and with which weights.
+pub struct Addition<'a> {
+    /// For each input of scores, its gradient if that is wanted. That of a shared input is f64, with each
+    /// row's apart.
+    pub gradients: &'a [Option<Tensor>],
+    /// One for each row or structure.
+    pub weights: &'a Tensor,
+}
 
 /// The launches for one model, with its checked inputs. Every tensor here is contiguous, and the terms are
 /// those of [`Backend`].
@@ -20,13 +25,7 @@ pub trait KernelSet {
     fn sweep(&self, totals: &Tensor, keeps: bool) -> Result<Tensor>;
 
     /// Adds the weighted marginals of a kept chart, which this uses up. A row without a finite total has a weight of 0.
-    fn add_marginals(
-        &self,
-        chart: &Tensor,
-        totals: &Tensor,
-        weights: &Tensor,
-        gradients: &DeviceGradients,
-    ) -> Result<()>;
+    fn add_marginals(&self, chart: &Tensor, totals: &Tensor, to: Addition<'_>) -> Result<()>;
 
     /// Writes the best scores, and over -1s the indices of those that are finite.
     fn best(&self, scores: &Tensor, indices: &Tensor) -> Result<()>;
@@ -35,12 +34,7 @@ pub trait KernelSet {
     fn score(&self, indices: &Tensor, scores: &Tensor, verdicts: &Tensor) -> Result<()>;
 
     /// Adds each structure's weight to the parts that it uses. What is no structure has a weight of 0.
-    fn add_uses(
-        &self,
-        indices: &Tensor,
-        weights: &Tensor,
-        gradients: &DeviceGradients,
-    ) -> Result<()>;
+    fn add_uses(&self, indices: &Tensor, to: Addition<'_>) -> Result<()>;
 }
 
 /// What a model makes of its inputs on a device.
@@ -141,7 +135,11 @@ impl Backend for OnDevice<'_, '_> {
         let totals = self.per_row(1, DType::F64)?;
         let chart = self.kernels.sweep(&totals, true)?;
         let weights = cuda::dense(&totals.is_finite()?.select(weights, 0)?)?;
-        self.kernels.add_marginals(&chart, &totals, &weights, &self.gradients)?;
+        self.kernels.add_marginals(
+            &chart,
+            &totals,
+            Addition { gradients: &self.gradients, weights: &weights },
+        )?;
         Ok(totals)
     }
 
@@ -180,7 +178,9 @@ impl Backend for OnDevice<'_, '_> {
                 self.checked_scores(&|verdicts| verdicts.eq(Verdict::Impossible as i64))?;
             weights = verdicts.eq(0)?.select(weights, 0)?;
         }
-        self.kernels.add_uses(&self.given()?, &cuda::dense(&weights)?, &self.gradients)
+        let weights = cuda::dense(&weights)?;
+        self.kernels
+            .add_uses(&self.given()?, Addition { gradients: &self.gradients, weights: &weights })
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -9,7 +9,7 @@ use dioid_tensor::{DType, Result, Tensor};
 
 use super::row::TransitionForm::{self, Banded, Shared, Stepwise};
 use super::row::{ChainRow, EMISSIONS, END, START, TRANSITIONS};
-use crate::backend::cuda::{DeviceGradients, KernelSet, Opened, structures};
+use crate::backend::cuda::{Addition, KernelSet, Opened, structures};
 
 const CHAIN: Module = module!("chain");
 
@@ -107,7 +107,7 @@ impl ChainKernels {
     }
 
     /// The kernels' `Gradients`, as one argument.
-    fn gradients(&self, gradients: &DeviceGradients) -> Result<Arguments> {
+    fn gradients(&self, gradients: &[Option<Tensor>]) -> Result<Arguments> {
         let (tags, none) = (self.tags as isize, [0; 5]);
         let [stepwise, shared] = match (&gradients[TRANSITIONS], self.form) {
             (None, _) => [none, none],
@@ -141,15 +141,9 @@ impl KernelSet for ChainKernels {
         Ok(chart)
     }
 
-    fn add_marginals(
-        &self,
-        chart: &Tensor,
-        totals: &Tensor,
-        weights: &Tensor,
-        gradients: &DeviceGradients,
-    ) -> Result<()> {
-        let arguments = arguments![trellis(chart)?, address(totals)?, address(weights)?];
-        let arguments = arguments.then(self.gradients(gradients)?);
+    fn add_marginals(&self, chart: &Tensor, totals: &Tensor, to: Addition<'_>) -> Result<()> {
+        let arguments = arguments![trellis(chart)?, address(totals)?, address(to.weights)?];
+        let arguments = arguments.then(self.gradients(to.gradients)?);
         // In the backward pass, neighbouring threads have neighbouring sources, so they read the transpose.
         let transposed = match self.is_banded() {
             true => self.transitions.clone(),
@@ -157,7 +151,7 @@ impl KernelSet for ChainKernels {
         };
         let transposed = self.chain(&transposed)?.then(arguments.clone());
         cuda::launch(&CHAIN, "tag_marginals", &self.emissions, self.grid(), transposed)?;
-        let threads = gradients[TRANSITIONS].as_ref().map_or(0, Tensor::len);
+        let threads = to.gradients[TRANSITIONS].as_ref().map_or(0, Tensor::len);
         self.launch("transition_marginals", Grid::over(threads), arguments)
     }
 
@@ -175,14 +169,9 @@ impl KernelSet for ChainKernels {
         self.launch("scores", Grid::over(scores.len()), arguments)
     }
 
-    fn add_uses(
-        &self,
-        indices: &Tensor,
-        weights: &Tensor,
-        gradients: &DeviceGradients,
-    ) -> Result<()> {
-        let arguments =
-            arguments![structures(indices)?, address(weights)?].then(self.gradients(gradients)?);
+    fn add_uses(&self, indices: &Tensor, to: Addition<'_>) -> Result<()> {
+        let arguments = arguments![structures(indices)?, address(to.weights)?]
+            .then(self.gradients(to.gradients)?);
         self.launch("uses", Grid::over(self.rows), arguments)
     }
 }

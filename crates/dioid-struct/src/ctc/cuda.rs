@@ -4,7 +4,7 @@ use dioid_tensor::cuda::{self, Arguments, Grid, Module, address, arguments, modu
 use dioid_tensor::{DType, Result, Tensor};
 
 use super::row::CtcSize;
-use crate::backend::cuda::{DeviceGradients, KernelSet, Opened, structures};
+use crate::backend::cuda::{Addition, KernelSet, Opened, structures};
 
 const CTC: Module = module!("ctc");
 
@@ -81,16 +81,10 @@ impl KernelSet for CtcKernels {
         Ok(chart)
     }
 
-    fn add_marginals(
-        &self,
-        chart: &Tensor,
-        totals: &Tensor,
-        weights: &Tensor,
-        gradients: &DeviceGradients,
-    ) -> Result<()> {
-        let Some(gradients) = &gradients[0] else { return Ok(()) };
+    fn add_marginals(&self, chart: &Tensor, totals: &Tensor, to: Addition<'_>) -> Result<()> {
+        let Some(gradients) = &to.gradients[0] else { return Ok(()) };
         let (ahead, links) = (self.cells(2, DType::F64)?, self.cells(1, DType::I64)?);
-        let shared = arguments![lines(chart)?, address(totals)?, address(weights)?];
+        let shared = arguments![lines(chart)?, address(totals)?, address(to.weights)?];
         let arguments = shared.clone().then(arguments![lines(&ahead)?, address(&links)?]);
         self.launch("state_marginals", self.grid(), arguments)?;
         let grid = Grid { blocks: self.size.frames * self.count, ..self.grid() };
@@ -109,14 +103,9 @@ impl KernelSet for CtcKernels {
         self.launch("scores", Grid::over(scores.len()), arguments)
     }
 
-    fn add_uses(
-        &self,
-        indices: &Tensor,
-        weights: &Tensor,
-        gradients: &DeviceGradients,
-    ) -> Result<()> {
-        let Some(gradients) = &gradients[0] else { return Ok(()) };
-        let arguments = arguments![structures(indices)?, address(weights)?, frames(gradients)?];
+    fn add_uses(&self, indices: &Tensor, to: Addition<'_>) -> Result<()> {
+        let Some(gradients) = &to.gradients[0] else { return Ok(()) };
+        let arguments = arguments![structures(indices)?, address(to.weights)?, frames(gradients)?];
         self.launch("uses", Grid::over(self.count * self.size.frames), arguments)
     }
 }
