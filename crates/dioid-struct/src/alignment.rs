@@ -62,6 +62,14 @@ impl Alignment {
     /// The model of `matches [B, N, M]`, `gap_a`, which broadcasts to `[B, N]`, and `gap_b`, which
     /// broadcasts to `[B, M]`. Gap scores are added, so penalties are negative. End gaps count.
     ///
+    /// ```
+    /// # use dioid_struct::{Alignment, Distribution, Tensor};
+    /// // Two gaps cost less than this match.
+    /// let (matches, gap) = (Tensor::full([1, 1, 1], -5.0f32)?, Tensor::scalar(-1.0f32));
+    /// assert_eq!(Alignment::new(&matches, &gap, &gap)?.best()?.score.item::<f32>()?, -2.0);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If a shape is wrong, or the dtypes differ or are not floats.
     pub fn new(matches: &Tensor, gap_a: &Tensor, gap_b: &Tensor) -> Result<Self> {

@@ -58,6 +58,14 @@ impl DependencyTree {
     /// The model in which `arcs[b, head, dependent]`, of `[B, N, N]`, scores an arc. The diagonal scores
     /// the arcs from the root, which has exactly one dependent.
     ///
+    /// ```
+    /// # use dioid_struct::{DependencyTree, Distribution, Tensor};
+    /// // The arc from word 1 to word 0 scores 2.
+    /// let arcs = Tensor::from_vec(vec![0.0f32, 0.0, 2.0, 0.0], [1, 2, 2])?;
+    /// assert_eq!(DependencyTree::new(&arcs)?.best()?.indices.to_vec::<i64>()?, [1, 1]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shape is wrong, or the dtype is not a float.
     pub fn new(arcs: &Tensor) -> Result<Self> {

@@ -56,6 +56,15 @@ impl SemiMarkov {
     /// `t`, covers `k + 1` positions and has label `c`. It is padding if it ends past the row.
     /// `transitions[from, to]`, of `[C, C]`, is added between neighbouring segments.
     ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, SemiMarkov, Tensor};
+    /// // Four positions have 5 cuts into segments of one or two.
+    /// let segments = Tensor::zeros([1, 4, 2, 1], DType::F64)?;
+    /// let model = SemiMarkov::new(&segments, &Tensor::zeros([1, 1], DType::F64)?)?;
+    /// assert!((model.log_partition()?.item::<f64>()? - 5f64.ln()).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If a shape is wrong, `K` or `C` is 0, or the dtypes differ or are not floats.
     pub fn new(segments: &Tensor, transitions: &Tensor) -> Result<Self> {

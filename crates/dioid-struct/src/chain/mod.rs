@@ -67,6 +67,15 @@ impl LinearChain {
     /// The chain with `s(y) = Σ emissions[b, t, y[t]] + Σ transitions[y[t], y[t + 1]]`, for
     /// `emissions [B, T, C]` and `transitions [C, C]`.
     ///
+    /// ```
+    /// # use dioid_struct::{Distribution, LinearChain, Tensor};
+    /// let emissions = Tensor::from_vec(vec![2.0f32, 0.0, 0.0, 3.0], [1, 2, 2])?;
+    /// let transitions = Tensor::from_vec(vec![0.0f32, -1.0, -1.0, 0.0], [2, 2])?;
+    /// let best = LinearChain::new(&emissions, &transitions)?.best()?;
+    /// assert_eq!(best.score.item::<f32>()?, 2.0 - 1.0 + 3.0);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If a shape is wrong, `C` is 0, or the dtypes differ or are not floats.
     pub fn new(emissions: &Tensor, transitions: &Tensor) -> Result<Self> {

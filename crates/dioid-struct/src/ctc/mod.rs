@@ -72,6 +72,16 @@ impl Ctc {
     /// `targets` is `[B, S]`, padded with any integers, or the rows' targets end to end. Both
     /// lengths are `[B]`. All three may have any integer dtype.
     ///
+    /// ```
+    /// # use dioid_struct::{Ctc, DType, Distribution, Tensor};
+    /// // Three frames can spell `1 1` in only one way.
+    /// let log_probs = Tensor::zeros([3, 1, 2], DType::F32)?;
+    /// let (frames, symbols) = (Tensor::full([1], 3i64)?, Tensor::full([1], 2i64)?);
+    /// let ctc = Ctc::new(&log_probs, &Tensor::full([1, 2], 1i64)?, &frames, &symbols)?;
+    /// assert_eq!(ctc.best()?.indices.to_vec::<i64>()?, [1, 0, 1]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If a shape or a dtype is wrong, or `C` is 0. A target that holds the blank or a symbol out of
     /// range is an error of each quantity.
