@@ -105,8 +105,8 @@ impl Surface {
         lines.filter(|line| !line.contains(" !") && seen.insert(line.clone())).collect()
     }
 
-    /// Where the functions are whose rustdoc has no code. A trait's example serves for its methods,
-    /// and a type's for its getters and setters.
+    /// Where the functions are whose rustdoc has no code. The example of a trait or a type serves for
+    /// its methods, and getters and setters need none.
     fn without_examples(&self) -> BTreeSet<String> {
         let is_bare = |item: &&Value| {
             item["visibility"] == "public"
@@ -121,7 +121,14 @@ impl Surface {
                 (&item["span"], |value: &Value| value.as_str().unwrap_or("").to_owned());
             format!("{}:{}: {}", text(&span["filename"]), span["begin"][0], text(&item["name"]))
         };
-        self.items().map(|item| self.record(item.id().0)).filter(is_bare).map(place).collect()
+        let type_has_example = |item: &PublicItem| {
+            let block = item.parent_id().map(|id| &self.record(id.0)["inner"]["impl"]);
+            let owner =
+                block.map(|block| &self.index[block["for"]["resolved_path"]["id"].to_string()]);
+            owner.and_then(|owner| owner["docs"].as_str()).is_some_and(has_code)
+        };
+        let items = self.items().filter(|item| !type_has_example(item));
+        items.map(|item| self.record(item.id().0)).filter(is_bare).map(place).collect()
     }
 }
 
