@@ -291,3 +291,25 @@ fn resources_do_not_grow_with_the_steps() {
         assert_eq!(short, long);
     });
 }
+
+#[test]
+fn a_score_beside_a_mask_does_not_keep_it_in_the_sums() {
+    each_device(|device| {
+        let mut rng = Rng::new(8);
+        let mut scores = values(&rng.normal(&[1, 5, 3], 1.0, F32));
+        let (lengths, others) = (tensor(&[5.0], &[1], I64), tensor(&[1.0; 5], &[1, 1, 5], I64));
+        scores[6..9].copy_from_slice(&[1e20, -1e30, 1e20]);
+        let mut inputs = vec![tensor(&scores, &[1, 5, 3], F32)];
+        inputs.extend([&[3, 3][..], &[3], &[3]].map(|shape| rng.normal(shape, 1.0, F32)));
+        inputs.extend([lengths.clone(), others.clone()]);
+        agree(device, "both signs", &inputs, |x| quantities(&chain(x, None)?, &x[5]));
+
+        // The target does not use symbol 2.
+        scores[6..9].copy_from_slice(&[-1e30, -1e30, 0.0]);
+        let one = tensor(&[1.0], &[1], I64);
+        let inputs = [tensor(&scores, &[5, 1, 3], F32), one, lengths, others];
+        agree(device, "an unused symbol", &inputs, |x| {
+            quantities(&Ctc::new(&x[0], &x[1], &x[2], &x[1])?, &x[3])
+        });
+    });
+}
