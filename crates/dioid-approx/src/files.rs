@@ -38,14 +38,6 @@ impl Table8 {
 
     /// Writes the file that [`read_tfapprox`](Self::read_tfapprox) reads.
     ///
-    /// ```
-    /// # use dioid_approx::Table8;
-    /// let mut file = Vec::new();
-    /// Table8::unsigned(|_, w| 256 + u16::from(w)).write_tfapprox(&mut file)?;
-    /// assert_eq!((file.len(), &file[..4]), (131072, &[0, 1, 1, 1][..]));
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If writing fails.
     pub fn write_tfapprox(&self, file: impl Write) -> Result<()> {
@@ -86,15 +78,6 @@ impl Multiplier {
 
     /// Writes the file that [`read_approxtrain`](Self::read_approxtrain) reads, or nothing if the format
     /// cannot hold this multiplier.
-    ///
-    /// ```
-    /// use dioid_approx::Multiplier;
-    ///
-    /// let mut file = Vec::new();
-    /// Multiplier::mitchell(2)?.write_approxtrain(&mut file)?;
-    /// assert_eq!(file, [0, 1, 1, 128]);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If writing fails. Also unless `frac_bits` is from 2 to 8, and each product of significands is

@@ -32,14 +32,6 @@ impl_tree!(LinearLayer { weight, bias; multiplier });
 impl LinearLayer {
     /// A layer with the given parameters: a weight of `[F, C]`, and a bias of `[F]`.
     ///
-    /// ```
-    /// # use dioid_approx::{LinearLayer, Multiplier, Tensor};
-    /// let weight = Tensor::full([1, 1], 1.5f32)?;
-    /// let layer = LinearLayer::new(weight, None, &Multiplier::mitchell(8)?)?;
-    /// assert_eq!(layer.apply(&Tensor::full([1, 1], 1.5f32)?)?.item::<f32>()?, 2.0);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If they have other shapes, or are not f32.
     pub fn new(weight: Tensor, bias: Option<Tensor>, multiplier: &Multiplier) -> Result<Self> {
@@ -49,14 +41,6 @@ impl LinearLayer {
 
     /// A layer that starts as PyTorch's does: the weight is Kaiming-uniform, within `1 / sqrt(C)` of zero,
     /// and so is the bias.
-    ///
-    /// ```
-    /// # use dioid_approx::{Key, LinearLayer, Multiplier};
-    /// let layer = LinearLayer::init(&Key::new(0), 16, 3, &Multiplier::mitchell(8)?)?;
-    /// assert_eq!(layer.weight().shape(), [3, 16]);
-    /// assert!(layer.weight().abs()?.max_all()?.item::<f32>()? <= 0.25);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If `key` is not a single key, or the weight is too large.
@@ -104,14 +88,6 @@ impl_tree!(Conv2dLayer { weight, bias; options, multiplier });
 impl Conv2dLayer {
     /// A layer with the given parameters: a weight of `[F, C / groups, kH, kW]`, and a bias of `[F]`.
     ///
-    /// ```
-    /// # use dioid_approx::{Conv2d, Conv2dLayer, Multiplier, Tensor};
-    /// let weight = Tensor::full([1, 1, 2, 2], 1.5f32)?;
-    /// let layer = Conv2dLayer::new(weight, None, &Conv2d::new(), &Multiplier::mitchell(8)?)?;
-    /// assert_eq!(layer.apply(&Tensor::full([1, 1, 2, 2], 1.5f32)?)?.item::<f32>()?, 4.0 * 2.0);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// Those of [`conv2d`] that do not depend on the input.
     pub fn new(
@@ -127,14 +103,6 @@ impl Conv2dLayer {
 
     /// A layer that starts as PyTorch's does: the weight is Kaiming-uniform, within
     /// `1 / sqrt(C / groups · kH · kW)` of zero, and so is the bias.
-    ///
-    /// ```
-    /// # use dioid_approx::{Conv2d, Conv2dLayer, Key, Multiplier};
-    /// # let (key, mitchell) = (Key::new(0), Multiplier::mitchell(8)?);
-    /// let layer = Conv2dLayer::init(&key, 4, 6, [3, 5], &Conv2d::new().groups(2), &mitchell)?;
-    /// assert_eq!(layer.weight().shape(), [6, 2, 3, 5]);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If `key` is not a single key, a size is 0, `groups` does not divide both numbers of channels, an

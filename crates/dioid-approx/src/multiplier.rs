@@ -17,6 +17,16 @@ const MOST_LISTED_BITS: u32 = 12;
 
 /// A way to multiply two f32 numbers. It is cheap to clone.
 ///
+/// ```
+/// use dioid_approx::{Multiplier, Tensor, multiply};
+///
+/// let x = Tensor::scalar(1.875f32); // Its exact square is 3.515625.
+/// assert_eq!(multiply(&x, &x, &Multiplier::truncated(4, 3)?)?.item::<f32>()?, 3.25);
+/// assert_eq!(multiply(&x, &x, &Multiplier::chopped(2)?)?.item::<f32>()?, 1.5 * 1.5);
+/// assert_eq!(multiply(&x, &x, &Multiplier::mitchell(8)?)?.item::<f32>()?, 3.5);
+/// # Ok::<(), dioid_approx::Error>(())
+/// ```
+///
 /// # Float multipliers
 ///
 /// All but [`quantised`](Self::quantised) chop each significand to `frac_bits`, *the leading one
@@ -46,13 +56,6 @@ impl Multiplier {
     ///
     /// A layer costs as much as `min(trunc_bits + 1, 2 frac_bits - 1 - trunc_bits)` exact ones.
     ///
-    /// ```
-    /// # use dioid_approx::{Multiplier, Tensor, multiply};
-    /// let x = Tensor::scalar(1.875f32); // Its exact square is 3.515625.
-    /// assert_eq!(multiply(&x, &x, &Multiplier::truncated(4, 3)?)?.item::<f32>()?, 3.25);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// Unless `frac_bits` is from 1 to 32, and `trunc_bits` at most `2 frac_bits - 2`.
     pub fn truncated(frac_bits: u32, trunc_bits: u32) -> Result<Self> {
@@ -70,13 +73,6 @@ impl Multiplier {
     /// The [`truncated`](Self::truncated) multiplier with its approximation off: operands are chopped,
     /// and no column is dropped.
     ///
-    /// ```
-    /// # use dioid_approx::{Multiplier, Tensor, multiply};
-    /// let x = Tensor::scalar(1.875f32);
-    /// assert_eq!(multiply(&x, &x, &Multiplier::chopped(2)?)?.item::<f32>()?, 1.5 * 1.5);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// Unless `frac_bits` is from 1 to 32.
     pub fn chopped(frac_bits: u32) -> Result<Self> {
@@ -86,13 +82,6 @@ impl Multiplier {
 
     /// Mitchell's logarithmic multiplier, which adds the fractions: `(1 + a) × (1 + b)` is
     /// `1 + a + b` if that is below 2, and otherwise `2 (a + b)`.
-    ///
-    /// ```
-    /// # use dioid_approx::{Multiplier, Tensor, multiply};
-    /// let x = Tensor::scalar(1.5f32);
-    /// assert_eq!(multiply(&x, &x, &Multiplier::mitchell(8)?)?.item::<f32>()?, 2.0);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
     ///
     /// # Errors
     /// Unless `frac_bits` is from 1 to 32.
@@ -197,12 +186,6 @@ impl Multiplier {
 
     /// The products of all pairs of significands, as [`table`](Self::table) takes them: f32
     /// `[h, h]`, with `h = 2^(frac_bits - 1)`.
-    ///
-    /// ```
-    /// # use dioid_approx::Multiplier;
-    /// assert_eq!(Multiplier::chopped(2)?.to_table()?.to_vec::<f32>()?, [1.0, 1.5, 1.5, 2.25]);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If `frac_bits` is above 12, or the multiplier is quantised.

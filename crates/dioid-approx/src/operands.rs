@@ -3,7 +3,6 @@
 use dioid_tensor::internal::{BatchContext, Batched};
 use dioid_tensor::{DType, Op, Result, Tensor, bail};
 
-/// Checks that an operand is f32.
 pub fn check_float(op: &str, name: &str, operand: &Tensor) -> Result<()> {
     if operand.dtype() != DType::F32 {
         bail!(DType, op, "{name} is {}, but must be f32", operand.dtype());

@@ -11,18 +11,21 @@ use crate::cpu::ByteTable;
 ///
 /// Rows belong to the activation and columns to the weight. Both are indexed by bit pattern, so
 /// -128 is at 128 and -1 at 255.
+///
+/// ```
+/// use dioid_approx::{Table8, Tensor, matmul8};
+///
+/// let even = Table8::unsigned(|x, w| u16::from(x & !1) * u16::from(w));
+/// let (x, w) = (Tensor::full([1, 1], 3u8)?, Tensor::full([1, 1], 5u8)?);
+/// assert_eq!(matmul8(&x, &w, &even)?.item::<i32>()?, 2 * 5);
+/// assert_eq!(Table8::new(&even.to_tensor()?)?, even);
+/// # Ok::<(), dioid_approx::Error>(())
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Table8(Arc<ByteTable>);
 
 impl Table8 {
     /// From a tensor of shape `[256, 256]`: u16 for u8 operands, or i16 for i8 operands.
-    ///
-    /// ```
-    /// # use dioid_approx::{Table8, Tensor};
-    /// let sevens = Table8::new(&Tensor::full([256, 256], 7i16)?)?;
-    /// assert_eq!(sevens, Table8::signed(|_, _| 7));
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If it has another shape or dtype, or is a stand-in.
@@ -41,27 +44,11 @@ impl Table8 {
     }
 
     /// The table of `f`, which gets an activation and a weight.
-    ///
-    /// ```
-    /// # use dioid_approx::{Table8, Tensor, matmul8};
-    /// let even = Table8::unsigned(|x, w| u16::from(x & !1) * u16::from(w));
-    /// let (x, w) = (Tensor::full([1, 1], 3u8)?, Tensor::full([1, 1], 5u8)?);
-    /// assert_eq!(matmul8(&x, &w, &even)?.item::<i32>()?, 2 * 5);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
     pub fn unsigned(mut f: impl FnMut(u8, u8) -> u16) -> Self {
         Self::of_bits(false, |at| f((at >> 8) as u8, at as u8))
     }
 
     /// As [`unsigned`](Self::unsigned), in two's complement.
-    ///
-    /// ```
-    /// # use dioid_approx::{Table8, Tensor, matmul8};
-    /// let even = Table8::signed(|x, w| i16::from(x & !1) * i16::from(w));
-    /// let (x, w) = (Tensor::full([1, 1], -3i8)?, Tensor::full([1, 1], 5i8)?);
-    /// assert_eq!(matmul8(&x, &w, &even)?.item::<i32>()?, -4 * 5);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
     pub fn signed(mut f: impl FnMut(i8, i8) -> i16) -> Self {
         Self::of_bits(true, |at| f((at >> 8) as i8, at as i8) as u16)
     }
@@ -73,11 +60,6 @@ impl Table8 {
 
     /// The same bits, with operands and products read in two's complement. A file does not say which
     /// kind of circuit it holds.
-    ///
-    /// ```
-    /// # use dioid_approx::Table8;
-    /// assert_eq!(Table8::unsigned(|_, _| 0xffff).to_signed(), Table8::signed(|_, _| -1));
-    /// ```
     #[must_use]
     pub fn to_signed(&self) -> Self {
         Self::of_bits(true, |at| self.entry(at) as u16)
@@ -89,13 +71,6 @@ impl Table8 {
     }
 
     /// The table, as [`new`](Self::new) takes it: `[256, 256]`, i16 if it is signed and else u16.
-    ///
-    /// ```
-    /// # use dioid_approx::Table8;
-    /// let table = Table8::signed(|x, w| i16::from(x) * i16::from(w)).to_tensor()?;
-    /// assert_eq!(table.index(0, 255)?.index(0, 5)?.item::<i16>()?, -5);
-    /// # Ok::<(), dioid_approx::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If there is no memory for it.

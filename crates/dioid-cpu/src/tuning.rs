@@ -16,19 +16,15 @@ use crate::simd::{Isa, Level};
 /// The bytes of a cache line.
 pub const LINE_BYTES: usize = 64;
 
-/// The bytes of a core's L1 data cache, from 32 to 64 KiB. It is 32 KiB if the system does not tell.
-#[inline]
-pub fn l1_bytes() -> usize {
-    CACHES[0]
-}
-
 /// The bytes of a core's L2 cache, from 256 KiB to 1 MiB. It is 512 KiB if the system does not tell.
 /// A larger cache is usually shared with another thread, and larger blocks would only cost scratch.
 #[inline]
-pub fn l2_bytes() -> usize {
+fn l2_bytes() -> usize {
     CACHES[1]
 }
 
+/// The bytes of a core's L1 data cache, and of its L2. The first is from 32 to 64 KiB, and is 32 KiB if
+/// the system does not tell.
 static CACHES: LazyLock<[usize; 2]> = LazyLock::new(|| {
     #[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
     let reported = [libc::_SC_LEVEL1_DCACHE_SIZE, libc::_SC_LEVEL2_CACHE_SIZE]
@@ -99,7 +95,7 @@ pub const HELD_ROWS: usize = 12 * MC;
 /// The elements of an operand that stays in L1 as it lies, beside the other operand and the sums.
 #[inline]
 pub fn l1_elements<T>() -> usize {
-    l1_bytes() / 4 * 3 / size_of::<T>()
+    CACHES[0] / 4 * 3 / size_of::<T>()
 }
 
 /// Tiles read a column-major left operand of up to this many rows in place, if it meets only one panel.
@@ -191,6 +187,14 @@ pub fn rnn_block_bytes() -> usize {
 /// The values in the panels of a banded product's tile: in f32, a quarter of a usual L2. It is a constant
 /// because a log product shifts its operands tile by tile.
 pub const BANDED_TILE_VALUES: usize = 32 << 10;
+
+/// The values in the subtables of an approximate multiplier, when a vector has so many `lanes`. They fill
+/// half of a usual L2, which CPUs with wider vectors have more of. The real size of L2 has no say, because
+/// a sum is taken one block of subtables at a time.
+#[inline]
+pub fn subtable_values(lanes: usize) -> usize {
+    lanes << 13
+}
 
 /// The bytes of the values of a planned loop's chunk, which should stay in L2. It is a constant because
 /// a gradient is summed chunk by chunk.

@@ -5,12 +5,11 @@
 
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::Result;
-use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{Isa, MAX_LANES, Vector};
 use dioid_cpu::transpose::transposed;
 
 use super::lookup::{self, Lookup};
-use super::unit::SumOperands;
+use super::unit::SumJob;
 
 #[derive(PartialEq, Eq)]
 pub struct ByteTable {
@@ -61,13 +60,8 @@ impl ByteTable {
     }
 
     /// The sums, modulo 2³².
-    pub fn sums(
-        &self,
-        operands: SumOperands<'_, u8>,
-        out: MatMut<'_, i32>,
-        threads: Threads,
-    ) -> Result<()> {
-        lookup::sums(self.sides.each_ref(), operands, out, threads)
+    pub fn sums(&self, job: SumJob<'_, u8>, out: MatMut<'_, i32>) -> Result<()> {
+        lookup::sums(self.sides.each_ref(), job, out)
     }
 }
 

@@ -22,8 +22,9 @@ use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{Cut, Split, Threads, pieces};
 use dioid_cpu::simd::{Isa, Lane, Level, MAX_LANES, prefetch};
 use dioid_cpu::transpose::transpose;
+use dioid_cpu::tuning::subtable_values;
 
-use super::unit::SumOperands;
+use super::unit::SumJob;
 
 /// The vectors of sums that a row holds at a time.
 const VECTORS: usize = 4;
@@ -64,17 +65,15 @@ pub trait Lookup: Sync {
     fn dot(&self, row: MatRef<'_, Self::Operand>, column: MatRef<'_, Self::Operand>) -> Self::Sum;
 }
 
-/// The sums of `operands`. The first table has a row for each of the activation's codes, and the second
+/// The sums of a `job`. The first table has a row for each of the activation's codes, and the second
 /// for each of the weight's.
 pub fn sums<L: Lookup>(
     tables: [&L; 2],
-    operands: SumOperands<'_, L::Operand>,
+    job: SumJob<'_, L::Operand>,
     mut out: MatMut<'_, L::Sum>,
-    threads: Threads,
 ) -> Result<()> {
-    let (SumOperands { lhs, rhs, .. }, level) = (operands, Level::current());
-    let ([m, k, n], [by_lhs, by_rhs]) =
-        ([lhs.rows(), lhs.cols(), rhs.rows()], operands.ordered(tables));
+    let (SumJob { lhs, rhs, threads, .. }, level) = (job, Level::current());
+    let ([m, k, n], [by_lhs, by_rhs]) = ([lhs.rows(), lhs.cols(), rhs.rows()], job.ordered(tables));
     // Tabulating a code costs about twice as much as a row's use of it, and a product that is looked up
     // alone costs as much as a vector of them.
     let vector = level.lanes::<L::Sum>() * L::PER_LANE;
@@ -96,11 +95,11 @@ pub fn sums<L: Lookup>(
         });
     }
     let is_transposed = cost(n, m) < cost(m, n);
-    let job = match is_transposed {
+    let lookups = match is_transposed {
         true => LookupJob { table: by_lhs, rows: rhs, columns: lhs, level },
         false => LookupJob { table: by_rhs, rows: lhs, columns: rhs, level },
     };
-    job.run(OrientedSums { sums: out, is_transposed }, threads)
+    lookups.run(OrientedSums { sums: out, is_transposed }, threads)
 }
 
 /// Where a job's sums go, perhaps transposed.
@@ -171,9 +170,8 @@ impl<L: Lookup> LookupJob<'_, L> {
         let (rows, columns) = (self.rows.row_block(rows), self.columns.row_block(cols));
         let (lanes, codes) = (self.level.lanes::<L::Sum>(), self.table.codes());
         let vectors = columns.rows().div_ceil(lanes * L::PER_LANE).next_power_of_two();
-        // Half of L2, in sums of four bytes.
-        let (subtable, room) = (codes * vectors * lanes, dioid_cpu::tuning::l2_bytes() / 2 / 4);
-        let depth = (room / subtable).clamp(1, MOST_DEPTH.min(rows.cols()));
+        let subtable = codes * vectors * lanes;
+        let depth = (subtable_values(lanes) / subtable).clamp(1, MOST_DEPTH.min(rows.cols()));
         let mut subtables = Scratch::new(depth * subtable)?;
         let width = vectors * lanes * L::PER_LANE;
         let mut sums = Scratch::filled(rows.rows() * width, L::Sum::default())?;

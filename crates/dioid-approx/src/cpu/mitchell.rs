@@ -16,12 +16,11 @@ use dioid_cpu::contract::{
 use dioid_cpu::dispatch;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::Result;
-use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{Isa, Level, Vector, prefetch};
 
 use super::expanded::{BitField, Expanded};
 use super::float::{FRACTION, assemble, bits, from_bits, leading, scale, significand};
-use super::unit::{SumOperands, Unit};
+use super::unit::{SumJob, Unit};
 
 /// The rows of a full tile. With two instructions a product, these hide every latency.
 const ROWS: usize = 4;
@@ -53,17 +52,11 @@ impl Unit for Mitchell {
         });
     }
 
-    fn ordinary_sums(
-        &self,
-        SumOperands { lhs, rhs, .. }: SumOperands<'_, f32>,
-        zeros: bool,
-        out: MatMut<'_, f32>,
-        threads: Threads,
-    ) -> Result<()> {
+    fn ordinary_sums(&self, job: SumJob<'_, f32>, zeros: bool, out: MatMut<'_, f32>) -> Result<()> {
         let terms = &[BitField::head(self.chop)];
-        let [lhs, rhs] = [lhs, rhs].map(|matrix| Expanded { matrix, terms });
+        let [lhs, rhs] = [job.lhs, job.rhs].map(|matrix| Expanded { matrix, terms });
         Contraction::new(&MitchellKernel { zeros }, &lhs, &Transposed(&rhs))
-            .threads(threads)
+            .threads(job.threads)
             .write(out)
     }
 }

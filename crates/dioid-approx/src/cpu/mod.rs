@@ -23,4 +23,4 @@ pub use self::quantised::{Quantised, Scale};
 pub use self::special::sums;
 pub use self::table::FloatTable;
 pub use self::truncated::Truncated;
-pub use self::unit::{SumOperands, Unit};
+pub use self::unit::{SumJob, Unit};

@@ -18,7 +18,7 @@ use dioid_cpu::simd::Level;
 use super::bytes::ByteTable;
 use super::float::bits;
 use super::lookup;
-use super::unit::{SumOperands, Unit};
+use super::unit::{SumJob, Unit};
 
 /// This many entries of any table sum to less than 2³¹ in magnitude.
 const EXACT_TERMS: usize = 1 << 15;
@@ -103,17 +103,11 @@ impl Unit for Quantised<'_> {
         });
     }
 
-    fn ordinary_sums(
-        &self,
-        operands: SumOperands<'_, f32>,
-        _: bool,
-        mut out: MatMut<'_, f32>,
-        threads: Threads,
-    ) -> Result<()> {
-        let [m, k, n] = [operands.lhs.rows(), operands.lhs.cols(), operands.rhs.rows()];
-        let ([left, right], step) = (operands.ordered(self.scales), self.step());
-        let (lhs, row_sums) = left.codes(operands.lhs, threads)?;
-        let (rhs, mut col_terms) = right.codes(operands.rhs, threads)?;
+    fn ordinary_sums(&self, job: SumJob<'_, f32>, _: bool, mut out: MatMut<'_, f32>) -> Result<()> {
+        let [m, k, n] = [job.lhs.rows(), job.lhs.cols(), job.rhs.rows()];
+        let ([left, right], step) = (job.ordered(self.scales), self.step());
+        let (lhs, row_sums) = left.codes(job.lhs, job.threads)?;
+        let (rhs, mut col_terms) = right.codes(job.rhs, job.threads)?;
         let [zl, zr] = [left, right].map(|scale| i64::from(scale.zero_point));
         col_terms.iter_mut().for_each(|sum| *sum = zl * (*sum - k as i64 * zr));
 
@@ -127,8 +121,8 @@ impl Unit for Quantised<'_> {
             let terms = first..k.min(first + EXACT_TERMS);
             let (lhs, rhs) =
                 (lhs.mat(m, k).block(0..m, terms.clone()), rhs.mat(n, k).block(0..n, terms));
-            let codes = SumOperands { lhs, rhs, weight_first: operands.weight_first };
-            self.table.sums(codes, sums.mat_mut(m, n), threads)?;
+            let codes = SumJob { lhs, rhs, weight_first: job.weight_first, threads: job.threads };
+            self.table.sums(codes, sums.mat_mut(m, n))?;
         }
         dispatch!(Level::current(), |_isa| {
             let rows = sums.chunks_exact(n).zip(earlier.chunks_exact(n).cycle());

@@ -6,35 +6,30 @@
 use dioid_cpu::contract::{Order, gather_rows};
 use dioid_cpu::dispatch;
 use dioid_cpu::matrix::{MatMut, MatRef};
-use dioid_cpu::memory::{self, Result};
-use dioid_cpu::parallel::{ELEMENT_WORK, Threads};
+use dioid_cpu::memory::{Result, collected};
+use dioid_cpu::parallel::ELEMENT_WORK;
 use dioid_cpu::simd::Level;
 
 use super::float::bits;
-use super::unit::{SumOperands, Unit, contiguous_order};
+use super::unit::{SumJob, Unit, contiguous_order};
 
 /// The sums of any operands.
-pub fn sums(
-    unit: &dyn Unit,
-    operands: SumOperands<'_, f32>,
-    mut out: MatMut<'_, f32>,
-    threads: Threads,
-) -> Result<()> {
-    if operands.lhs.cols() == 0 {
+pub fn sums(unit: &dyn Unit, job: SumJob<'_, f32>, mut out: MatMut<'_, f32>) -> Result<()> {
+    if job.lhs.cols() == 0 {
         out.fill(0.0);
         return Ok(());
     }
-    let (given, mut stores) = ([operands.lhs, operands.rhs], [None, None]);
+    let (given, mut stores) = ([job.lhs, job.rhs], [None, None]);
     let mut dense = given;
     for ((dense, given), store) in dense.iter_mut().zip(&given).zip(&mut stores) {
         if !given.has_rows() && !given.t().has_rows() {
-            *dense = gather_rows(given, store, threads)?;
+            *dense = gather_rows(given, store, job.threads)?;
         }
     }
-    let (operands, [left, right]) =
-        (SumOperands { lhs: dense[0], rhs: dense[1], ..operands }, dense.map(Magnitudes::of));
-    unit.ordinary_sums(operands, right.has_zeros(), out.reborrow(), threads)?;
-    if left.is_ordinary_with(right) { Ok(()) } else { recompute(unit, operands, out, threads) }
+    let job = SumJob { lhs: dense[0], rhs: dense[1], ..job };
+    let [left, right] = dense.map(Magnitudes::of);
+    unit.ordinary_sums(job, right.has_zeros(), out.reborrow())?;
+    if left.is_ordinary_with(right) { Ok(()) } else { recompute(unit, job, out) }
 }
 
 /// The least and the largest magnitude among some values. As bits, magnitudes are ordered as integers.
@@ -77,26 +72,21 @@ impl Magnitudes {
 }
 
 /// Computes again, by the definition, each sum whose row and column are not ordinary together.
-fn recompute(
-    unit: &dyn Unit,
-    operands: SumOperands<'_, f32>,
-    out: MatMut<'_, f32>,
-    threads: Threads,
-) -> Result<()> {
+fn recompute(unit: &dyn Unit, job: SumJob<'_, f32>, out: MatMut<'_, f32>) -> Result<()> {
     let mut stores = (None, None);
-    let lhs = gather_rows(&operands.lhs, &mut stores.0, threads)?;
-    let rhs = gather_rows(&operands.rhs, &mut stores.1, threads)?;
-    let mut columns = memory::with_capacity(rhs.rows())?;
-    columns.extend((0..rhs.rows()).map(|j| Magnitudes::of(rhs.row_block(j..j + 1))));
+    let lhs = gather_rows(&job.lhs, &mut stores.0, job.threads)?;
+    let rhs = gather_rows(&job.rhs, &mut stores.1, job.threads)?;
+    let columns = (0..rhs.rows()).map(|j| Magnitudes::of(rhs.row_block(j..j + 1)));
+    let columns = collected(rhs.rows(), columns)?;
     let work = (rhs.rows() * rhs.cols()).saturating_mul(ELEMENT_WORK * unit.work());
-    threads.rows(lhs.rows(), work, out, |rows, mut out, _| {
+    job.threads.rows(lhs.rows(), work, out, |rows, mut out, _| {
         for (slot, i) in rows.enumerate() {
             let row = Magnitudes::of(lhs.row_block(i..i + 1));
             for (j, (sum, &column)) in out.row(slot).iter_mut().zip(&columns).enumerate() {
                 if row.has_nan() || column.has_nan() {
                     *sum = f32::NAN;
                 } else if !row.is_ordinary_with(column) {
-                    *sum = dot(unit, operands.ordered([lhs.row(i), rhs.row(j)]));
+                    *sum = dot(unit, job.ordered([lhs.row(i), rhs.row(j)]));
                 }
             }
         }

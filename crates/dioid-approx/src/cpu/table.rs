@@ -4,13 +4,12 @@ use dioid_cpu::contract::read_rows;
 use dioid_cpu::dispatch;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
-use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{Isa, Level, MAX_LANES, Vector};
 use dioid_cpu::transpose::transposed;
 
 use super::float::{FRACTION, assemble, bits, from_bits, scale};
 use super::lookup::{self, Lookup};
-use super::unit::{SumOperands, Unit};
+use super::unit::{SumJob, Unit};
 
 pub struct FloatTable {
     /// The table, and its transpose.
@@ -70,14 +69,8 @@ impl Unit for FloatTable {
         dispatch!(Level::current(), |_isa| assemble(x, w, out));
     }
 
-    fn ordinary_sums(
-        &self,
-        operands: SumOperands<'_, f32>,
-        _: bool,
-        out: MatMut<'_, f32>,
-        threads: Threads,
-    ) -> Result<()> {
-        lookup::sums(self.sides.each_ref(), operands, out, threads)
+    fn ordinary_sums(&self, job: SumJob<'_, f32>, _: bool, out: MatMut<'_, f32>) -> Result<()> {
+        lookup::sums(self.sides.each_ref(), job, out)
     }
 }
 

@@ -14,12 +14,11 @@ use dioid_cpu::contract::{Arithmetic, Contraction, Plain, Transposed, gather_row
 use dioid_cpu::dispatch;
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory::Result;
-use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{Level, Real};
 
 use super::expanded::{BitField, Expanded};
 use super::float::{assemble, bits, from_bits, leading, significand};
-use super::unit::{SumOperands, Unit};
+use super::unit::{SumJob, Unit};
 
 #[derive(PartialEq)]
 pub struct Truncated {
@@ -76,13 +75,8 @@ impl Unit for Truncated {
         });
     }
 
-    fn ordinary_sums(
-        &self,
-        SumOperands { lhs, mut rhs, .. }: SumOperands<'_, f32>,
-        _: bool,
-        out: MatMut<'_, f32>,
-        threads: Threads,
-    ) -> Result<()> {
+    fn ordinary_sums(&self, job: SumJob<'_, f32>, _: bool, out: MatMut<'_, f32>) -> Result<()> {
+        let SumJob { lhs, mut rhs, threads, .. } = job;
         // The driver packs `rhs` by columns. One transpose here costs less than one for each term.
         let (columns, mut store) = (rhs.t(), None);
         if self.work() > 1 && lhs.rows().min(rhs.rows()) > 4 {

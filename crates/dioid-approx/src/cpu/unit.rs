@@ -5,16 +5,17 @@ use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::Result;
 use dioid_cpu::parallel::Threads;
 
-/// The operands of `sums[i, j] = Σ lhs[i, p] (*) rhs[j, p]`.
+/// The operands of `sums[i, j] = Σ lhs[i, p] (*) rhs[j, p]`, and the threads that may share the work.
 #[derive(Clone, Copy)]
-pub struct SumOperands<'a, T> {
+pub struct SumJob<'a, T> {
     pub lhs: MatRef<'a, T>,
     pub rhs: MatRef<'a, T>,
     /// Whether `lhs` is the weight.
     pub weight_first: bool,
+    pub threads: Threads,
 }
 
-impl<T> SumOperands<'_, T> {
+impl<T> SumJob<'_, T> {
     /// Reorders a pair from (activation, weight) to (`lhs`, `rhs`), or back.
     pub fn ordered<U>(&self, [first, second]: [U; 2]) -> [U; 2] {
         if self.weight_first { [second, first] } else { [first, second] }
@@ -32,13 +33,7 @@ pub trait Unit: Sync {
     /// The fast sums, of operands that are not empty and whose rows or columns are slices. A sum may be
     /// wrong if one of its own operands or products is huge or not finite. `zeros` tells whether `rhs`
     /// has a zero or a subnormal number.
-    fn ordinary_sums(
-        &self,
-        operands: SumOperands<'_, f32>,
-        zeros: bool,
-        out: MatMut<'_, f32>,
-        threads: Threads,
-    ) -> Result<()>;
+    fn ordinary_sums(&self, job: SumJob<'_, f32>, zeros: bool, out: MatMut<'_, f32>) -> Result<()>;
 }
 
 /// The lines that are slices, in a matrix that has rows or columns: the longer ones if it has both.

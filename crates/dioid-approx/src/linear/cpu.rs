@@ -17,7 +17,7 @@ use dioid_cpu::parallel::{Threads, pieces};
 use dioid_tensor::internal::Matrices;
 use dioid_tensor::op::ForwardContext;
 
-use crate::cpu::{self, SumOperands, Unit};
+use crate::cpu::{self, SumJob, Unit};
 use crate::multiplier::Multiplier;
 
 /// The size of a chunk's im2col matrix, and the bounds on its pixels. With fewer pixels, packing the
@@ -43,8 +43,9 @@ pub fn forward(
         if let Some(geometry) = geometry {
             return Ok(Im2col { unit, geometry, images, weight, bias }.write(out)?);
         }
-        let operands = SumOperands { lhs: images.get(0), rhs: weight, weight_first: false };
-        cpu::sums(unit, operands, MatMut::new(out, x.shape()[0], features), Threads::ALL)?;
+        let job =
+            SumJob { lhs: images.get(0), rhs: weight, weight_first: false, threads: Threads::ALL };
+        cpu::sums(unit, job, MatMut::new(out, x.shape()[0], features))?;
         for (row, bias) in out.chunks_exact_mut(features).zip(bias.iter().cycle()) {
             row.iter_mut().zip(*bias).for_each(|(sum, bias)| *sum += bias);
         }
@@ -113,9 +114,9 @@ impl Im2col<'_> {
                 }
             }
             let lhs = self.weight.row_block(group * features..(group + 1) * features);
-            let operands =
-                SumOperands { lhs, rhs: patches.mat(depth, cols).t(), weight_first: true };
-            cpu::sums(self.unit, operands, sums.mat_mut(features, cols), threads)?;
+            let job =
+                SumJob { lhs, rhs: patches.mat(depth, cols).t(), weight_first: true, threads };
+            cpu::sums(self.unit, job, sums.mat_mut(features, cols))?;
             for (sums, feature) in sums.chunks_exact(cols).zip(group * features..) {
                 let bias = self.bias.map_or(0.0, |bias| bias[feature]);
                 for (slot, sums) in sums.chunks_exact(len).enumerate() {

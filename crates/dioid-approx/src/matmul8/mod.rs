@@ -1,4 +1,5 @@
-//! The product of two matrices of bytes by a circuit. On the CPU it is [`ByteTable::sums`](crate::cpu::ByteTable::sums).
+//! The product of two matrices of bytes by a circuit. On the CPU it is
+//! [`ByteTable::sums`](crate::cpu::ByteTable::sums).
 
 #[cfg(feature = "cuda")]
 mod cuda;
@@ -9,7 +10,7 @@ use dioid_tensor::internal::{BatchContext, Batched, Planning, hooks};
 use dioid_tensor::op::{ForwardContext, Input, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail};
 
-use crate::cpu::SumOperands;
+use crate::cpu::SumJob;
 use crate::operands::{batch_rows, check_channels};
 use crate::table8::Table8;
 
@@ -58,9 +59,9 @@ impl Op for Matmul8 {
         if out.is_empty() {
             return Ok(());
         }
-        let operands = SumOperands { lhs: bytes(x)?, rhs: bytes(w)?, weight_first: false };
-        let out = MatMut::new(out, x.shape()[0], w.shape()[0]);
-        Ok(self.0.kernels().sums(operands, out, Threads::ALL)?)
+        let job =
+            SumJob { lhs: bytes(x)?, rhs: bytes(w)?, weight_first: false, threads: Threads::ALL };
+        Ok(self.0.kernels().sums(job, MatMut::new(out, x.shape()[0], w.shape()[0]))?)
     }
 }
 
