@@ -86,13 +86,11 @@ impl Scale {
 
 /// The source whose values are `e^(scores - shifts)`, with one shift a row or one a column.
 pub struct Exponentials<'a, T> {
-    /// The scores.
     pub scores: &'a dyn Source<T>,
     /// The maximum of each line.
     pub shifts: &'a [T],
     /// The lines that `shifts` belong to.
     pub shifts_of: Order,
-    /// The form of the result.
     pub scale: Scale,
 }
 

@@ -52,13 +52,11 @@ impl<'a, T: Copy> MatRef<'a, T> {
         Self::strided(data, 0, [rows, cols], [cols as isize, 1])
     }
 
-    /// The number of rows.
     #[inline(always)]
     pub fn rows(&self) -> usize {
         self.rows
     }
 
-    /// The number of columns.
     #[inline(always)]
     pub fn cols(&self) -> usize {
         self.cols
@@ -85,10 +83,8 @@ impl<'a, T: Copy> MatRef<'a, T> {
     /// Whether each row is a slice that may be read as if it were `cols` long.
     #[inline]
     pub(crate) fn can_overread(&self, cols: usize) -> bool {
-        let last_row = self
-            .ptr
-            .wrapping_offset((self.rows.saturating_sub(1) as isize * self.row_stride).max(0));
-        self.has_rows() && (cols <= self.cols || last_row.wrapping_add(cols).addr() <= self.end)
+        let highest_row = self.ptr.max(self.address(self.rows.saturating_sub(1), 0));
+        self.has_rows() && (cols <= self.cols || highest_row.wrapping_add(cols).addr() <= self.end)
     }
 
     /// The matrix that starts `offset` elements further on and has `cols` columns.
@@ -117,31 +113,23 @@ impl<'a, T: Copy> MatRef<'a, T> {
     #[inline(always)]
     pub(crate) fn address(&self, row: usize, col: usize) -> *const T {
         let by_rows = (row as isize).wrapping_mul(self.row_stride);
-        self.ptr
-            .wrapping_offset(by_rows)
-            .wrapping_offset((col as isize).wrapping_mul(self.col_stride))
+        let by_cols = (col as isize).wrapping_mul(self.col_stride);
+        self.ptr.wrapping_offset(by_rows).wrapping_offset(by_cols)
     }
 
-    /// A block.
     #[inline(always)]
     pub fn block(self, rows: Range<usize>, cols: Range<usize>) -> Self {
         assert!(rows.start <= rows.end && rows.end <= self.rows);
         assert!(cols.start <= cols.end && cols.end <= self.cols);
-        Self {
-            ptr: self.address(rows.start, cols.start),
-            rows: rows.len(),
-            cols: cols.len(),
-            ..self
-        }
+        let ptr = self.address(rows.start, cols.start);
+        Self { ptr, rows: rows.len(), cols: cols.len(), ..self }
     }
 
-    /// Some of the rows.
     #[inline(always)]
     pub fn row_block(self, rows: Range<usize>) -> Self {
         self.block(rows, 0..self.cols)
     }
 
-    /// One element.
     #[inline(always)]
     pub fn get(&self, row: usize, col: usize) -> T {
         assert!(row < self.rows && col < self.cols);
@@ -206,13 +194,11 @@ impl<'a, T: Copy> MatMut<'a, T> {
         Self::strided(data, rows, cols, cols)
     }
 
-    /// The number of rows.
     #[inline(always)]
     pub fn rows(&self) -> usize {
         self.rows
     }
 
-    /// The number of columns.
     #[inline(always)]
     pub fn cols(&self) -> usize {
         self.cols
@@ -241,13 +227,11 @@ impl<'a, T: Copy> MatMut<'a, T> {
         Self { ptr, rows: rows.len(), cols: cols.len(), ..self }
     }
 
-    /// A block.
     #[inline(always)]
     pub fn block(&mut self, rows: Range<usize>, cols: Range<usize>) -> MatMut<'_, T> {
         self.reborrow().into_block(rows, cols)
     }
 
-    /// Some of the rows.
     #[inline(always)]
     pub fn row_block(&mut self, rows: Range<usize>) -> MatMut<'_, T> {
         self.block(rows, 0..self.cols)
@@ -267,7 +251,6 @@ impl<'a, T: Copy> MatMut<'a, T> {
         (Self { ..self }.into_block(0..rows, 0..at), self.into_block(0..rows, at..cols))
     }
 
-    /// One row.
     #[inline(always)]
     pub fn row(&mut self, row: usize) -> &mut [T] {
         assert!(row < self.rows);
@@ -299,7 +282,6 @@ impl<'a, T: Copy> MatMut<'a, T> {
             .then(|| unsafe { std::slice::from_raw_parts_mut(self.ptr, self.rows * self.cols) })
     }
 
-    /// Sets every element.
     #[inline]
     pub fn fill(&mut self, value: T) {
         match self.as_slice() {

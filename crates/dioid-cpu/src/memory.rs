@@ -10,7 +10,6 @@ use crate::matrix::{MatMut, MatRef};
 use crate::parallel::is_confined;
 use crate::tuning::{KEPT_BUFFERS, KEPT_BYTES, LINE_BYTES, UNCLEARED_BYTES};
 
-/// An allocation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OutOfMemory {
     /// The size asked for, or `usize::MAX` if that overflows.

@@ -48,23 +48,12 @@ impl Pool {
     }
 
     fn start() -> Self {
+        let size = SIZE.load(Ordering::Relaxed);
+        if size == 1 {
+            return Self::Absent;
+        }
         let builder = ThreadPoolBuilder::new().thread_name(|index| format!("dioid-{index}"));
-        match SIZE.load(Ordering::Relaxed) {
-            1 => Self::Absent,
-            size => builder
-                .num_threads(size)
-                .build()
-                .map_or(Self::Absent, |pool| Self::Own(pool.into())),
-        }
-    }
-
-    /// The most threads that work at once.
-    pub fn threads(&self) -> usize {
-        match self {
-            Self::Callers => rayon::current_num_threads(),
-            Self::Own(pool) => pool.current_num_threads(),
-            Self::Absent => 1,
-        }
+        builder.num_threads(size).build().map_or(Self::Absent, |pool| Self::Own(pool.into()))
     }
 
     /// Runs `f` on the calling thread, and waits for what it spawns. Without a pool it gets no scope.
@@ -88,7 +77,11 @@ impl Pool {
 
 /// The number of threads for work that starts on this one.
 pub fn threads() -> usize {
-    Pool::current().threads()
+    match Pool::current() {
+        Pool::Callers => rayon::current_num_threads(),
+        Pool::Own(pool) => pool.current_num_threads(),
+        Pool::Absent => 1,
+    }
 }
 
 /// Sizes the library's pool; 0 gives rayon's default. Calls in progress finish on the old one.

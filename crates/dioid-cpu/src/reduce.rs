@@ -20,7 +20,6 @@ pub trait Reducer<T: Lane>: Sync {
     fn total<S: Isa>(&self, state: Vector<T, S>) -> T;
 }
 
-/// Addition.
 #[derive(Clone, Copy, Debug)]
 pub struct Sum;
 
@@ -231,12 +230,8 @@ pub fn rows_of<T: Lane, R: Reducer<T>>(
             let (height, width) = (out.len(), width.min(cols - col));
             if by_rows {
                 source.read(level, row, col, MatMut::new(buffer, height, width));
-                fold_rows(
-                    level,
-                    reducer,
-                    MatRef::new(buffer, height, width),
-                    &mut partial[..height],
-                );
+                let partial = &mut partial[..height];
+                fold_rows(level, reducer, MatRef::new(buffer, height, width), partial);
                 fold_columns(level, reducer, MatRef::new(partial, 1, height), out);
             } else {
                 source.read(level, col, row, MatMut::new(buffer, width, height));
@@ -247,7 +242,6 @@ pub fn rows_of<T: Lane, R: Reducer<T>>(
     Ok(())
 }
 
-/// Whether some value is NaN.
 #[inline(never)]
 pub fn has_nan<T: Real>(level: Level, values: &[T]) -> bool {
     dispatch!(level, |isa| {

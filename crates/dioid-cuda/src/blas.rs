@@ -5,12 +5,12 @@ use std::ffi::c_void;
 use cudarc::cublas::sys::{self, cublasComputeType_t, cublasOperation_t, cudaDataType};
 
 use crate::api::{Cublas, output};
+use crate::error::bail;
 use crate::gpu::lock;
-use crate::{Error, Memory, Result, Stream, library};
+use crate::{Memory, Result, Stream, library};
 
 /// An element type. The 16-bit ones are summed in f32, and their product may be stored in it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs)]
 pub enum Kind {
     F32,
     F64,
@@ -32,9 +32,7 @@ impl Kind {
 /// A batch of matrices in an allocation.
 #[derive(Clone, Copy)]
 pub struct Matrix<'a> {
-    /// The allocation.
     pub memory: &'a Memory,
-    /// The type of its elements.
     pub kind: Kind,
     /// The first element.
     pub offset: usize,
@@ -66,10 +64,7 @@ impl Matrix<'_> {
     fn argument(&self, sizes @ [_, rows, cols]: [usize; 3]) -> Result<Argument> {
         let ([stride, row_stride, col_stride], size) = (self.strides, self.kind.size());
         let Some((by_rows, leading)) = storage([rows, cols], [row_stride, col_stride]) else {
-            return Err(Error::Device(format!(
-                "cuBLAS cannot take shape {sizes:?} with strides {:?}",
-                self.strides
-            )));
+            bail!("cuBLAS cannot take shape {sizes:?} with strides {:?}", self.strides);
         };
         let steps =
             sizes.iter().zip(self.strides).map(|(len, stride)| (len - 1).saturating_mul(stride));
@@ -112,32 +107,18 @@ impl Product<'_> {
         let Self { sizes: sizes @ [items, m, k, n], lhs, rhs, out, adds } = *self;
         let narrow = sizes.map(|size| i32::try_from(size).ok().filter(|&size| size > 0));
         let [Some(count), Some(rows), Some(depth), Some(cols)] = narrow else {
-            return Err(Error::Device(format!(
-                "cuBLAS takes sizes from 1 to 2^31 - 1, not {sizes:?}"
-            )));
+            bail!("cuBLAS takes sizes from 1 to 2^31 - 1, not {sizes:?}");
         };
-        let (a, b, c) = (
-            lhs.argument([items, m, k])?,
-            rhs.argument([items, k, n])?,
-            out.argument([items, m, n])?,
-        );
+        let (a, b) = (lhs.argument([items, m, k])?, rhs.argument([items, k, n])?);
+        let c = out.argument([items, m, n])?;
         if c.operation != cublasOperation_t::CUBLAS_OP_N {
-            return Err(Error::Device(format!(
-                "a product with strides {:?} is not stored by rows",
-                out.strides
-            )));
+            bail!("a product with strides {:?} is not stored by rows", out.strides);
         }
         let (doubles, singles) =
             ([1.0, f64::from(u8::from(adds))], [1.0, f32::from(u8::from(adds))]);
-        let ([alpha, beta], compute): ([*const c_void; 2], _) = match out.kind {
-            Kind::F64 => (
-                doubles.each_ref().map(|x| std::ptr::from_ref(x).cast()),
-                cublasComputeType_t::CUBLAS_COMPUTE_64F,
-            ),
-            _ => (
-                singles.each_ref().map(|x| std::ptr::from_ref(x).cast()),
-                cublasComputeType_t::CUBLAS_COMPUTE_32F,
-            ),
+        let ([alpha, beta], compute) = match out.kind {
+            Kind::F64 => (addresses(&doubles), cublasComputeType_t::CUBLAS_COMPUTE_64F),
+            _ => (addresses(&singles), cublasComputeType_t::CUBLAS_COMPUTE_32F),
         };
         let cublas = library::cublas()?;
         let mut slot = lock(&stream.gpu.handles[stream.index]);
@@ -161,6 +142,10 @@ impl Product<'_> {
         };
         status
     }
+}
+
+fn addresses<T>(scalars: &[T; 2]) -> [*const c_void; 2] {
+    scalars.each_ref().map(|scalar| std::ptr::from_ref(scalar).cast())
 }
 
 /// A handle without TF32, which keeps partial sums in f32. It is never destroyed.

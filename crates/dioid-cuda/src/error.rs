@@ -1,6 +1,5 @@
 //! What can go wrong.
 
-/// The result of a call to the backend.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A failure, with its message.
@@ -11,3 +10,11 @@ pub enum Error {
     /// Anything else.
     Device(String),
 }
+
+/// Returns an [`Error::Device`] with a formatted message.
+macro_rules! bail {
+    ($($message:tt)+) => {
+        return Err($crate::Error::Device(format!($($message)+)))
+    };
+}
+pub(crate) use bail;

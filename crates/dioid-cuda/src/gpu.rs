@@ -11,8 +11,9 @@ use cudarc::driver::sys::{
 };
 
 use crate::api::{Driver, output};
+use crate::error::bail;
 use crate::memory::Spare;
-use crate::{Error, Result, library};
+use crate::{Result, library};
 
 /// What the embedded PTX needs.
 const LEAST_CAPABILITY: [i32; 2] = [7, 5];
@@ -66,9 +67,7 @@ impl Gpu {
             output(|count| driver.cuDeviceGetCount(count))?
         };
         let Some(index) = i32::try_from(ordinal).ok().filter(|&index| index < count) else {
-            return Err(Error::Device(format!(
-                "there is no device {ordinal} among the driver's {count}"
-            )));
+            bail!("there is no device {ordinal} among the driver's {count}");
         };
         let mut name = [0u8; 256];
         // SAFETY: the first call writes the device, and the name has the room that is stated.
@@ -87,9 +86,7 @@ impl Gpu {
             attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         ];
         if capability < LEAST_CAPABILITY {
-            return Err(Error::Device(format!(
-                "{name} has compute capability {major}.{minor}; 7.5 is the least"
-            )));
+            bail!("{name} has compute capability {major}.{minor}; 7.5 is the least");
         }
         let has_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
         // SAFETY: the context is never released, and the threshold is the u64 that the attribute takes.

@@ -4,14 +4,14 @@ use std::collections::hash_map::Entry;
 use std::ffi::CString;
 
 use crate::api::{Driver, output};
+use crate::error::bail;
 use crate::gpu::{Kernels, lock};
-use crate::{Error, Gpu, Result};
+use crate::{Gpu, Result};
 
 /// Embedded PTX, which a device loads when it first needs a kernel of it.
 pub struct Module {
     /// A name that no other module has.
     pub name: &'static str,
-    /// The text.
     pub ptx: &'static str,
 }
 
@@ -43,7 +43,7 @@ macro_rules! arguments {
 }
 
 impl Arguments {
-    /// With one more.
+    /// Appends one argument.
     #[must_use]
     pub fn with<T: bytemuck::NoUninit>(mut self, argument: T) -> Self {
         let start = self.words.len();
@@ -54,7 +54,7 @@ impl Arguments {
         self
     }
 
-    /// With others after them.
+    /// Appends several arguments.
     #[must_use]
     pub fn then(mut self, others: Self) -> Self {
         self.words.extend(others.words);
@@ -72,9 +72,8 @@ impl Arguments {
 /// The size of a launch. Every kernel loops over its blocks, so their number has no limit.
 #[derive(Clone, Copy)]
 pub struct Grid {
-    /// The blocks.
     pub blocks: usize,
-    /// The threads of each.
+    /// The threads of each block.
     pub threads: u32,
 }
 
@@ -121,8 +120,8 @@ impl Module {
 }
 
 impl Gpu {
-    /// Queues a kernel on the main stream, if its arguments have its parameters'
-    /// sizes. An empty grid does nothing.
+    /// Queues a kernel on the main stream, if its arguments have its parameters' sizes. An empty
+    /// grid does nothing.
     pub fn launch(
         &'static self,
         module: &Module,
@@ -146,9 +145,7 @@ impl Gpu {
                 Some((function, sizes)) if *sizes == arguments.sizes => *function,
                 found => {
                     let (due, given) = (found.map(|(_, sizes)| sizes), arguments.sizes);
-                    return Err(Error::Device(format!(
-                        "kernel {name} takes {due:?} bytes, not {given:?}"
-                    )));
+                    bail!("kernel {name} takes {due:?} bytes, not {given:?}");
                 }
             }
         };

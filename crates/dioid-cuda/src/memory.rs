@@ -3,6 +3,7 @@
 use std::ops::Deref;
 
 use crate::api::output;
+use crate::error::bail;
 use crate::gpu::lock;
 use crate::{Error, Gpu, Result, Stream};
 
@@ -94,12 +95,10 @@ impl Gpu {
 }
 
 impl Memory {
-    /// Where it starts.
     pub fn address(&self) -> u64 {
         self.address
     }
 
-    /// Its size.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -107,10 +106,7 @@ impl Memory {
     /// The address of a range of bytes that lies inside it.
     pub(crate) fn locate(&self, start: usize, len: usize) -> Result<u64> {
         if start.checked_add(len).is_none_or(|end| end > self.bytes) {
-            return Err(Error::Device(format!(
-                "{len} bytes at {start} do not lie in a buffer of {}",
-                self.bytes
-            )));
+            bail!("{len} bytes at {start} do not lie in a buffer of {}", self.bytes);
         }
         Ok(self.address + start as u64)
     }

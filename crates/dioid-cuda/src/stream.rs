@@ -48,10 +48,8 @@ impl Stream {
 
     /// Makes later work on this stream wait for all that is now on `other`.
     fn join(self, other: Self) -> Result<()> {
-        let (event, flags) = (
-            other.mark(CUevent_flags::CU_EVENT_DISABLE_TIMING)?,
-            CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT,
-        );
+        let event = other.mark(CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+        let flags = CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
         // SAFETY: both handles are live.
         unsafe { self.gpu.driver.cuStreamWaitEvent(self.bound()?, event.raw, flags as u32) }
     }
@@ -84,7 +82,9 @@ impl Gpu {
         work: impl FnOnce() -> std::result::Result<(), E>,
     ) -> std::result::Result<f64, E> {
         let mark = || self.main().mark(CUevent_flags::CU_EVENT_DEFAULT);
-        let (start, (), end, mut milliseconds) = (mark()?, work()?, mark()?, 0.0);
+        let start = mark()?;
+        work()?;
+        let (end, mut milliseconds) = (mark()?, 0.0);
         self.main().synchronize()?;
         // SAFETY: the events are live.
         unsafe { self.driver.cuEventElapsedTime(&mut milliseconds, start.raw, end.raw) }?;

@@ -86,7 +86,7 @@ impl<'a, T: Lane> ProductJob<'a, T> {
     ) -> Self {
         let ([m, k], [depth, n]) = match rhs {
             Rhs::Source(rhs) => (lhs.shape(), rhs.shape()),
-            Rhs::Packed(rhs) => (lhs.shape(), rhs.shape()),
+            Rhs::Packed(rhs) => (lhs.shape(), rhs.shape),
         };
         assert_eq!(k, depth, "the inner sizes differ");
         let job = Self { level, kernel, lhs, rhs, size: [m, k, n], route: ProductRoute::Blocked };
@@ -240,9 +240,9 @@ impl<'a, T: Lane> ProductJob<'a, T> {
                             }
                             RhsBlock::Empty => {
                                 out.values.fill(kernel.zero());
-                                out.witnesses
-                                    .iter_mut()
-                                    .for_each(|all| all.fill(T::from_index(-1)));
+                                if let Some(witnesses) = &mut out.witnesses {
+                                    witnesses.fill(T::from_index(-1));
+                                }
                             }
                         }
                         if p.end == terms.end {

@@ -39,11 +39,10 @@ impl<'a, T: Lane> Contraction<'a, T> {
         lhs: &'a dyn Source<T>,
         rhs: &'a Packed<T>,
     ) -> Self {
-        let job = ProductJob::new(rhs.level(), kernel, lhs, Rhs::Packed(rhs));
+        let job = ProductJob::new(rhs.level, kernel, lhs, Rhs::Packed(rhs));
         Self { job, threads: Threads::ALL }
     }
 
-    /// Limits the threads.
     #[inline]
     pub fn threads(self, threads: Threads) -> Self {
         Self { threads, ..self }

@@ -29,7 +29,6 @@ impl<'a, T> IndexedRows<'a, T> {
         Self { values, offsets, cols, readable: values.len().saturating_sub(last as usize) }
     }
 
-    /// Some of the rows.
     #[inline(always)]
     pub fn row_block(self, rows: Range<usize>) -> Self {
         Self { offsets: &self.offsets[rows], ..self }
@@ -64,7 +63,6 @@ pub struct Indexed<'a, T> {
     /// Panels of [`MR`] rows, of which the last may have fewer, in the order `[panel][term][row]`. A tile
     /// must be as tall as its panel.
     pub lhs: &'a [T],
-    /// The right operand.
     pub rhs: IndexedRows<'a, T>,
     /// What the sums of each row start from.
     pub bias: Option<&'a [T]>,

@@ -12,6 +12,7 @@ use super::output::{Epilogue, Sums};
 use super::source::{Order, Source, Transposed, read_rows};
 use crate::matrix::MatMut;
 use crate::memory::{Result, Scratch};
+use crate::parallel::pieces;
 use crate::simd::{Lane, Level};
 use crate::transpose::transpose;
 use crate::tuning::most_elements_in_lanes;
@@ -30,11 +31,8 @@ pub fn lane_groups<T>(
     level: Level,
     items: Range<usize>,
 ) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
-    let lanes = level.lanes::<T>();
-    (0..items.len()).step_by(lanes).map(move |slot| {
-        let end = items.len().min(slot + lanes);
-        (slot..end, items.start + slot..items.start + end)
-    })
+    pieces(items.clone(), level.lanes::<T>())
+        .map(move |group| (group.start - items.start..group.end - items.start, group))
 }
 
 /// One matrix for each lane: each element is a vector. Lanes that were not loaded hold anything.
@@ -50,13 +48,8 @@ pub struct Interleaved<T> {
 impl<T: Lane> Interleaved<T> {
     /// Room for matrices of this shape, in row-major order.
     pub fn new(level: Level, shape: [usize; 2]) -> Result<Self> {
-        Ok(Self {
-            buffer: Scratch::matrix(shape[0] * shape[1], level.lanes::<T>())?,
-            shape,
-            order: Order::Rows,
-            count: 0,
-            level,
-        })
+        let buffer = Scratch::matrix(shape[0] * shape[1], level.lanes::<T>())?;
+        Ok(Self { buffer, shape, order: Order::Rows, count: 0, level })
     }
 
     /// Takes one matrix from each row of `items`, where its elements lie in `order`.
@@ -83,7 +76,6 @@ impl<T: Lane> Interleaved<T> {
         &mut self.buffer
     }
 
-    /// The matrices.
     #[inline(always)]
     pub fn view(&self) -> InterleavedRef<'_, T> {
         let [rows, cols] = self.shape;
@@ -122,9 +114,8 @@ impl<T: Lane> Interleaved<T> {
 
 /// The buffers for a batch in lanes that ends in an [`Epilogue`].
 pub struct LaneBatch<T> {
-    /// The left operands, to be loaded before each run.
+    /// The operands, which are loaded before each run.
     pub lhs: Interleaved<T>,
-    /// The right operands.
     pub rhs: Interleaved<T>,
     sums: Interleaved<T>,
     witnesses: Option<Interleaved<T>>,
@@ -147,7 +138,7 @@ impl<T: Lane> LaneBatch<T> {
         &mut self,
         kernel: &dyn Kernel<T>,
         count: usize,
-        sums: Option<MatMut<'_, T>>,
+        mut sums: Option<MatMut<'_, T>>,
         epilogue: &mut impl Epilogue<T>,
     ) {
         self.sums.multiply(kernel, self.lhs.view(), self.rhs.view(), self.witnesses.as_mut());
@@ -156,9 +147,9 @@ impl<T: Lane> LaneBatch<T> {
         if let (Some(from), Some(to)) = (&mut self.witnesses, &mut items.witnesses) {
             from.store(to.reborrow());
         }
-        let mut values = sums;
-        let mut items =
-            Sums { values: values.as_mut().map_or(items.values, MatMut::reborrow), ..items };
+        if let Some(sums) = &mut sums {
+            items.values = sums.reborrow();
+        }
         self.sums.store(items.values.reborrow());
         epilogue.finish(0, 0, items);
     }

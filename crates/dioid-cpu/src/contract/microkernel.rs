@@ -90,11 +90,8 @@ pub unsafe trait Addressing<T>: Copy {
 
 /// A product, to be computed region by region.
 pub struct Microkernel<'a, T, K, A> {
-    /// The algebra.
     pub kernel: &'a K,
-    /// Both operands.
     pub operands: A,
-    /// The output.
     pub sums: Sums<'a, T>,
     /// The index of the operands' first term, and whether `sums` are written or added to.
     pub pass: Pass,

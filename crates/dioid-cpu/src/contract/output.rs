@@ -10,14 +10,12 @@ use crate::simd::{self, Lane, Level, Real, Vector};
 
 /// A block of sums.
 pub struct Sums<'a, T> {
-    /// The sums.
     pub values: MatMut<'a, T>,
     /// Each sum's winner, read with [`Lane::to_index`]; -1 where no term beat the zero.
     pub witnesses: Option<MatMut<'a, T>>,
 }
 
 impl<'a, T: Lane> Sums<'a, T> {
-    /// Sums without witnesses.
     #[inline]
     pub fn new(values: MatMut<'a, T>) -> Self {
         Self { values, witnesses: None }
@@ -154,12 +152,10 @@ impl<T: Real> Epilogue<T> for Times<'_, T> {
     }
 }
 
-/// Values that go with each row and each column of a product, for an [`Epilogue`] to hold.
+/// One value for each row and one for each column of a product, for an [`Epilogue`] to hold.
 #[derive(Clone, Copy)]
 pub struct Margins<'a, T> {
-    /// One value a row.
     pub rows: &'a [T],
-    /// One value a column.
     pub cols: &'a [T],
 }
 

@@ -28,12 +28,8 @@ impl<'a, T: Lane> Panels<'a, T> {
     #[inline]
     pub(super) fn in_place(level: Level, matrix: MatRef<'a, T>) -> Option<Self> {
         let (cols, width) = (matrix.cols(), panel_width::<T>(level));
-        matrix.can_overread(cols.next_multiple_of(level.lanes::<T>())).then_some(Self {
-            first: matrix,
-            panel_stride: width,
-            cols,
-            width,
-        })
+        let is_readable = matrix.can_overread(cols.next_multiple_of(level.lanes::<T>()));
+        is_readable.then_some(Self { first: matrix, panel_stride: width, cols, width })
     }
 
     /// `depth` rows of each panel in `buffer`, whose panels start `panel_stride` apart.
@@ -123,16 +119,16 @@ pub(super) fn pack<'a, T: Lane>(
     buffer: &'a mut [T],
 ) -> Result<Panels<'a, T>> {
     let (depth, width) = (rows.len(), panel_width::<T>(level));
-    let strip = if source.order() == Order::Rows && cols.len() > width { PACK_ROWS } else { depth };
+    let step = if source.order() == Order::Rows && cols.len() > width { PACK_ROWS } else { depth };
     let (ragged, padded) = (cols.len() % width, cols.len().next_multiple_of(level.lanes::<T>()));
     if padded > cols.len() {
         // These lanes are discarded, but stale subnormals in them would be slow.
         let last = &mut buffer[cols.len() / width * width * depth..][..width * depth];
         last.chunks_exact_mut(width).for_each(|row| row[ragged..].fill(T::default()));
     }
-    for p in (0..depth).step_by(strip) {
+    for p in (0..depth).step_by(step) {
         for j in (0..cols.len()).step_by(width) {
-            let (height, used) = (strip.min(depth - p), width.min(cols.len() - j));
+            let (height, used) = (step.min(depth - p), width.min(cols.len() - j));
             let to = MatMut::strided(&mut buffer[j * depth + p * width..], height, used, width);
             read_rows(level, source, rows.start + p, cols.start + j, to)?;
         }
@@ -144,12 +140,11 @@ pub(super) fn pack<'a, T: Lane>(
 pub struct Packed<T> {
     /// Whole panels, one after another.
     buffer: Scratch<T>,
-    shape: [usize; 2],
-    level: Level,
+    pub(super) shape: [usize; 2],
+    pub(super) level: Level,
 }
 
 impl<T: Lane> Packed<T> {
-    /// Packs all of `source`.
     #[inline(never)]
     pub fn new(source: &dyn Source<T>) -> Result<Self> {
         let (level, [k, n]) = (Level::current(), source.shape());
@@ -164,14 +159,6 @@ impl<T: Lane> Packed<T> {
             })?;
         }
         Ok(Self { buffer, shape: [k, n], level })
-    }
-
-    pub(super) fn shape(&self) -> [usize; 2] {
-        self.shape
-    }
-
-    pub(super) fn level(&self) -> Level {
-        self.level
     }
 
     /// A block that starts at a panel's first column.

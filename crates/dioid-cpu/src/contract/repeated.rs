@@ -30,7 +30,7 @@ impl<T: Real> Packed<T> {
     /// If the sizes do not fit, or `col` is not a multiple of the [panel width](panel_width).
     #[inline(never)]
     pub fn multiply(&self, lhs: MatRef<'_, T>, col: usize, mut sums: MatMut<'_, T>, accum: Accum) {
-        let ([k, n], m, cols) = (self.shape(), lhs.rows(), col..col + sums.cols());
+        let ([k, n], m, cols) = (self.shape, lhs.rows(), col..col + sums.cols());
         assert!(lhs.cols() == k && sums.rows() == m && cols.end <= n);
         if k == 0 && accum == Accum::Replace {
             sums.fill(T::zero());
@@ -38,7 +38,7 @@ impl<T: Real> Packed<T> {
         if m == 0 || k == 0 || cols.is_empty() {
             return;
         }
-        assert!(col.is_multiple_of(panel_width::<T>(self.level())));
+        assert!(col.is_multiple_of(panel_width::<T>(self.level)));
         // A step of a few rows is short enough to feel these divisions.
         let mc = match m {
             ..=REPEATED_LEAST_MC => m,
@@ -50,7 +50,7 @@ impl<T: Real> Packed<T> {
             let pass = Pass { start: terms.start, first };
             for rows in chunks(0..m, mc) {
                 let (lhs, sums) = (lhs.block(rows.clone(), terms.clone()), sums.row_block(rows));
-                Plain(Arithmetic).tiles(self.level(), lhs, rhs, Sums::new(sums), pass);
+                Plain(Arithmetic).tiles(self.level, lhs, rhs, Sums::new(sums), pass);
             }
         }
     }

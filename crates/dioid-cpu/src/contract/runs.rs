@@ -18,7 +18,6 @@ pub fn suits_runs(size: [usize; 3]) -> bool {
 
 /// The epilogue that moves each witness of [`ByRuns`](super::ByRuns) on to its winner, and then runs another.
 pub struct Search<'a, T, A, E> {
-    /// The product's algebra.
     pub algebra: A,
     /// The left operand, with rows.
     pub rows: MatRef<'a, T>,

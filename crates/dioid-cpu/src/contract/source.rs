@@ -11,9 +11,7 @@ use crate::{dispatch, simd, transpose::transpose};
 /// Which lines of a matrix are cheap to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// Its rows.
     Rows,
-    /// Its columns.
     Cols,
 }
 
@@ -165,10 +163,9 @@ impl<F: Float> Source<F::Wide> for Widened<'_, F> {
             if from.has_rows() {
                 F::widen_slice(from.row(i), to.row(i));
             } else {
-                to.row(i)
-                    .iter_mut()
-                    .enumerate()
-                    .for_each(|(j, slot)| *slot = from.get(i, j).widen());
+                for (j, slot) in to.row(i).iter_mut().enumerate() {
+                    *slot = from.get(i, j).widen();
+                }
             }
         }
     }

@@ -20,9 +20,7 @@ pub const MAX_PLACES: usize = 64;
 /// Where an instruction reads or writes a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
-    /// An input.
     Input(usize),
-    /// An output.
     Output(usize),
     /// The row of an output that the step before wrote. Such an output has one row more than there
     /// are steps, and the caller fills the one before the first step.
@@ -134,11 +132,10 @@ impl Code {
                     let skip = if len > all && written != reverse { width } else { 0 };
                     Cursor { at: at.wrapping_add(first + skip), step: stride, column: 1 }
                 }
-                Place::Register(_) => Cursor {
-                    at: free.next().expect("each was counted").as_mut_ptr(),
-                    step: 0,
-                    column: 0,
-                },
+                Place::Register(_) => {
+                    let at = free.next().expect("each was counted").as_mut_ptr();
+                    Cursor { at, step: 0, column: 0 }
+                }
             };
         }
         // SAFETY: the lengths were just checked against `rows`, and a register holds a block. An output's

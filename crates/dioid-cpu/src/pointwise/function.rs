@@ -2,9 +2,8 @@
 
 use crate::simd::{self, Isa, Real, Vector};
 
-/// An elementwise function of floats. Truth values are 1 and 0.
+/// An elementwise function of floats, named after its tensor method. Truth values are 1 and 0.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs, reason = "each is the tensor method of that name")]
 pub enum Function {
     Copy,
     Neg,

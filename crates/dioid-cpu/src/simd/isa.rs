@@ -7,13 +7,9 @@ pub trait Isa: Copy + Debug + Send + Sync + 'static {
     /// The number of vector registers.
     const REGISTERS: usize;
 
-    /// A register of `f32`.
     type F32: FloatRegister<f32, Self>;
-    /// A register of `f64`.
     type F64: FloatRegister<f64, Self>;
-    /// A register of `i32`.
     type I32: Register<i32, Self>;
-    /// A register of `i64`.
     type I64: Register<i64, Self>;
 
     /// The number of `T` in a vector.

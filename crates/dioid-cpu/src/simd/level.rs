@@ -10,14 +10,9 @@ use fearless_simd::x86::Avx2;
 use super::avx512::Avx512;
 use super::portable::{Baseline, baseline};
 
-/// An instruction set that this CPU has.
+/// An instruction set, with the proof that this CPU has it.
 #[derive(Clone, Copy, Debug)]
-pub struct Level(Token);
-
-/// The proof behind a [`Level`], which [`dispatch!`](crate::dispatch) matches on.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
-pub enum Token {
+pub enum Level {
     Baseline(Baseline),
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2),
@@ -48,14 +43,14 @@ impl Level {
     /// Every level that this CPU has, slowest first.
     pub fn present() -> impl Iterator<Item = Self> {
         let detected = fearless_simd::Level::new();
-        let tokens = [
-            baseline(detected).map(Token::Baseline),
+        let levels = [
+            baseline(detected).map(Self::Baseline),
             #[cfg(target_arch = "x86_64")]
-            detected.as_avx2().map(Token::Avx2),
+            detected.as_avx2().map(Self::Avx2),
             #[cfg(target_arch = "x86_64")]
-            Avx512::detect().map(Token::Avx512),
+            Avx512::detect().map(Self::Avx512),
         ];
-        tokens.into_iter().flatten().map(Self)
+        levels.into_iter().flatten()
     }
 
     /// A pool in which everything runs at this level. Tests use it to visit each level side by side.
@@ -68,25 +63,25 @@ impl Level {
 
     /// The name that `DIOID_SIMD` takes.
     pub fn name(self) -> &'static str {
-        match self.0 {
-            Token::Baseline(_) if cfg!(target_arch = "aarch64") => "neon",
-            Token::Baseline(_) => "baseline",
+        match self {
+            Self::Baseline(_) if cfg!(target_arch = "aarch64") => "neon",
+            Self::Baseline(_) => "baseline",
             #[cfg(target_arch = "x86_64")]
-            Token::Avx2(_) => "avx2",
+            Self::Avx2(_) => "avx2",
             #[cfg(target_arch = "x86_64")]
-            Token::Avx512(_) => "avx512",
+            Self::Avx512(_) => "avx512",
         }
     }
 
     /// The number of `T` in a vector.
     #[inline]
     pub fn lanes<T>(self) -> usize {
-        let bytes = match self.0 {
-            Token::Baseline(_) => 16,
+        let bytes = match self {
+            Self::Baseline(_) => 16,
             #[cfg(target_arch = "x86_64")]
-            Token::Avx2(_) => 32,
+            Self::Avx2(_) => 32,
             #[cfg(target_arch = "x86_64")]
-            Token::Avx512(_) => 64,
+            Self::Avx512(_) => 64,
         };
         bytes / size_of::<T>()
     }
@@ -97,18 +92,12 @@ impl Level {
         fn of<S: super::Isa>(_: S) -> usize {
             S::REGISTERS
         }
-        match self.0 {
-            Token::Baseline(isa) => of(isa),
+        match self {
+            Self::Baseline(isa) => of(isa),
             #[cfg(target_arch = "x86_64")]
-            Token::Avx2(isa) => of(isa),
+            Self::Avx2(isa) => of(isa),
             #[cfg(target_arch = "x86_64")]
-            Token::Avx512(isa) => of(isa),
+            Self::Avx512(isa) => of(isa),
         }
-    }
-
-    /// The proof that the CPU has this level.
-    #[inline]
-    pub fn token(self) -> Token {
-        self.0
     }
 }

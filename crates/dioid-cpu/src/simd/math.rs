@@ -77,16 +77,10 @@ impl<T: Real, S: Isa> Vector<T, S> {
         sum
     }
 
-    /// Splits `e^self` into `2^n (1 + p)`, and gives `n + ROUNDER` and `p`.
+    /// Splits each `e^x` into `2^n (1 + p)`, and gives `n + ROUNDER` and `p`. Without `EXACT`, the
+    /// argument is as if rounded once more.
     #[inline(always)]
-    fn exp_parts(self) -> (Self, Self) {
-        let ([rounded], [p]) = Self::exp_parts_of::<1, true>([self]);
-        (rounded, p)
-    }
-
-    /// Without `EXACT`, the argument is as if rounded once more.
-    #[inline(always)]
-    fn exp_parts_of<const N: usize, const EXACT: bool>(x: [Self; N]) -> ([Self; N], [Self; N]) {
+    fn exp_parts<const N: usize, const EXACT: bool>(x: [Self; N]) -> ([Self; N], [Self; N]) {
         let (any, (head, tail)) = (x[0], Self::LN_2_PARTS);
         let rounder = any.constant(Self::ROUNDER);
         let rounded = each!(any, i => x[i].mul_add(any.constant(LOG2_E), rounder));
@@ -115,7 +109,7 @@ impl<T: Real, S: Isa> Vector<T, S> {
     /// and a quarter of the largest. Elsewhere the result is unspecified.
     #[inline(always)]
     pub fn exp_in_range(self, extra: i32) -> Self {
-        let (rounded, p) = self.exp_parts();
+        let ([rounded], [p]) = Self::exp_parts::<1, true>([self]);
         let scale = rounded.scale(extra);
         p.mul_add(scale, scale)
     }
@@ -157,8 +151,7 @@ impl<T: Real, S: Isa> Vector<T, S> {
             (x[0], T::MAX_EXPONENT + 2, -T::MAX_EXPONENT - T::FRACTION_BITS as i32 - 2);
         let (top, bottom) =
             (any.constant(f64::from(top) * LN_2), any.constant(f64::from(bottom) * LN_2));
-        let (rounded, p) =
-            Self::exp_parts_of::<N, true>(each!(any, i => x[i].min(top).max(bottom)));
+        let (rounded, p) = Self::exp_parts::<N, true>(each!(any, i => x[i].min(top).max(bottom)));
         // `2^n` may not be representable, so it is applied in two halves.
         let rounder = any.constant(Self::ROUNDER);
         let half = each!(any, i => (rounded[i] - rounder).mul_add(any.constant(0.5), rounder));
@@ -204,18 +197,12 @@ impl<T: Real, S: Isa> Vector<T, S> {
         self.gt(zero).select(self.is_finite().select(ln, self), at_most_zero)
     }
 
-    /// The hyperbolic tangent within 3 ulp.
-    #[inline(always)]
-    pub fn tanh(self) -> Self {
-        Self::tanh_of([self])[0]
-    }
-
-    /// [`tanh`](Self::tanh) of several vectors.
+    /// The hyperbolic tangents of several vectors, within 3 ulp.
     #[inline(always)]
     pub fn tanh_of<const N: usize>(x: [Self; N]) -> [Self; N] {
         // t / (t + 2) with t = e^2x - 1, which does not cancel near 0. It is 1 long before x = 20.
         let any = x[0];
-        let (rounded, p) = Self::exp_parts_of::<N, false>(
+        let (rounded, p) = Self::exp_parts::<N, false>(
             each!(any, i => (x[i] + x[i]).abs().min(any.constant(40.0))),
         );
         let scale = each!(any, i => rounded[i].scale(0));
@@ -223,18 +210,12 @@ impl<T: Real, S: Isa> Vector<T, S> {
         each!(any, i => t[i].copysign(x[i]) / (t[i] + any.constant(2.0)))
     }
 
-    /// [`sigmoid`](Self::sigmoid) of several vectors.
+    /// `1 / (1 + e^-x)` of several vectors, within 3 ulp.
     #[inline(always)]
     pub fn sigmoid_of<const N: usize>(x: [Self; N]) -> [Self; N] {
         let (zero, one) = (x[0].constant(0.0), x[0].constant(1.0));
         let e = Self::exp_of(each!(one, i => -x[i].abs()));
         each!(one, i => x[i].lt(zero).select(e[i], one) / (one + e[i]))
-    }
-
-    /// `1 / (1 + e^-self)` within 3 ulp.
-    #[inline(always)]
-    pub fn sigmoid(self) -> Self {
-        Self::sigmoid_of([self])[0]
     }
 
     /// Splits `e^self` into `scale (1 + p)`, by a chain of dependent operations that is a third

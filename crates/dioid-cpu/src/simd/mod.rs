@@ -15,22 +15,21 @@ mod vector;
 
 pub use isa::{Isa, opaque, prefetch, prefetch_far};
 pub use lane::{Lane, Real};
-pub use level::{Level, Token};
+pub use level::Level;
 pub use vector::{MAX_LANES, Mask, Vector};
 
 use crate::matrix::{MatMut, MatRef};
 
 /// Runs `|isa| body` with the instructions of a [`Level`].
-#[doc(hidden)]
 #[macro_export]
 macro_rules! dispatch {
     ($level:expr, |$isa:ident| $body:expr) => {
-        match $crate::simd::Level::token($level) {
+        match $level {
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Token::Avx512($isa) => $crate::dispatch!(@enter $isa, $body),
+            $crate::simd::Level::Avx512($isa) => $crate::dispatch!(@enter $isa, $body),
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Token::Avx2($isa) => $crate::dispatch!(@enter $isa, $body),
-            $crate::simd::Token::Baseline($isa) => $crate::dispatch!(@enter $isa, $body),
+            $crate::simd::Level::Avx2($isa) => $crate::dispatch!(@enter $isa, $body),
+            $crate::simd::Level::Baseline($isa) => $crate::dispatch!(@enter $isa, $body),
         }
     };
     (@enter $isa:ident, $body:expr) => {

@@ -20,7 +20,6 @@ pub struct Vector<T: Lane, S: Isa>(T::Native<S>);
 pub struct Mask<T: Lane, S: Isa>(<T::Native<S> as Register<T, S>>::Mask);
 
 impl<T: Lane, S: Isa> Vector<T, S> {
-    /// The number of lanes.
     pub const LANES: usize = <T::Native<S>>::LANES;
 
     /// `value` in every lane.
@@ -29,17 +28,6 @@ impl<T: Lane, S: Isa> Vector<T, S> {
         Self(Register::splat(isa, value))
     }
 
-    /// `f(lane)` in each lane.
-    #[inline(always)]
-    pub fn from_fn(isa: S, mut f: impl FnMut(usize) -> T) -> Self {
-        let mut values = [T::default(); MAX_LANES];
-        for lane in 0..Self::LANES {
-            values[lane] = f(lane);
-        }
-        Self::load(isa, &values)
-    }
-
-    /// The instruction set.
     #[inline(always)]
     pub fn isa(self) -> S {
         self.0.isa()
@@ -86,7 +74,6 @@ impl<T: Lane, S: Isa> Vector<T, S> {
         Self::load(isa, unsafe { std::slice::from_raw_parts(from, Self::LANES) })
     }
 
-    /// The lanes.
     #[inline(always)]
     pub fn lanes(&self) -> &[T] {
         self.0.as_slice()
@@ -121,7 +108,6 @@ impl<T: Lane, S: Isa> Vector<T, S> {
         if X86 { Self(other.0.min(self.0)) } else { other.lt(self).select(other, self) }
     }
 
-    /// The sum of the lanes.
     #[inline(always)]
     pub fn reduce_sum(self) -> T {
         self.0.reduce_sum()
@@ -153,37 +139,31 @@ impl<T: Lane, S: Isa> Vector<T, S> {
         (Self(even), Self(odd))
     }
 
-    /// `self == other`.
     #[inline(always)]
     pub fn eq(self, other: Self) -> Mask<T, S> {
         Mask(self.0.eq(other.0))
     }
 
-    /// `self < other`.
     #[inline(always)]
     pub fn lt(self, other: Self) -> Mask<T, S> {
         Mask(self.0.lt(other.0))
     }
 
-    /// `self <= other`.
     #[inline(always)]
     pub fn le(self, other: Self) -> Mask<T, S> {
         Mask(self.0.le(other.0))
     }
 
-    /// `self > other`.
     #[inline(always)]
     pub fn gt(self, other: Self) -> Mask<T, S> {
         other.lt(self)
     }
 
-    /// `self >= other`.
     #[inline(always)]
     pub fn ge(self, other: Self) -> Mask<T, S> {
         other.le(self)
     }
 
-    /// The lanes that are NaN.
     #[inline(always)]
     pub fn is_nan(self) -> Mask<T, S> {
         !self.eq(self)
@@ -207,7 +187,6 @@ impl<T: Real, S: Isa> Vector<T, S> {
         self.cast()
     }
 
-    /// The inverse of [`to_bits`](Self::to_bits).
     #[inline(always)]
     pub fn from_bits(bits: Vector<T::Bits, S>) -> Self {
         bits.cast()
@@ -243,13 +222,11 @@ impl<T: Real, S: Isa> Vector<T, S> {
         self + other
     }
 
-    /// The square root.
     #[inline(always)]
     pub fn sqrt(self) -> Self {
         Self::from_float(self.float().sqrt())
     }
 
-    /// The absolute value.
     #[inline(always)]
     pub fn abs(self) -> Self {
         Self::from_float(self.float().abs())
@@ -358,7 +335,6 @@ impl<T: Lane, S: Isa> Mask<T, S> {
         self.select(values, Vector::splat(values.isa(), T::default()))
     }
 
-    /// Whether some lane is true.
     #[inline(always)]
     pub fn any(self) -> bool {
         self.0.any()

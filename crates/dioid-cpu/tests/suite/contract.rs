@@ -38,7 +38,7 @@ use Form::*;
 const FORMS: [Form; 10] =
     [Rows, Cols, Padded, Upended, Reversed, Stepped, SameRows, SameCols, MadeByRows, MadeByCols];
 
-/// A matrix whose gaps hold a large number, which spoils any sum that reads one.
+/// A matrix whose gaps hold a large number, which shows in any sum that reads one.
 struct Operand<T> {
     data: Vec<T>,
     offset: usize,
@@ -282,7 +282,7 @@ fn a_large_matrix_times_a_few_columns() {
 }
 
 #[test]
-fn blocks_around_strips_depths_and_widths() {
+fn sizes_around_mc_kc_and_nc() {
     let sizes = [
         [47, 255, 33],
         [48, 256, 64],

@@ -42,8 +42,8 @@ impl Function {
         match self {
             Exp => mapped!(level, values, |x| x.exp()),
             Ln => mapped!(level, values, |x| x.ln()),
-            Tanh => mapped!(level, values, |x| x.tanh()),
-            Sigmoid => mapped!(level, values, |x| x.sigmoid()),
+            Tanh => mapped!(level, values, |x| Vector::tanh_of([x])[0]),
+            Sigmoid => mapped!(level, values, |x| Vector::sigmoid_of([x])[0]),
         }
     }
 
@@ -188,6 +188,10 @@ fn worst<T: Real>(
     worst
 }
 
+fn at_each_level(checks: [fn(Level); 2]) {
+    Level::present().for_each(|level| checks.iter().for_each(|check| check(level)));
+}
+
 fn f32_in_steps(step: usize) {
     for case in BOUNDS {
         let errors = (0..1u32 << 12).map(|high| {
@@ -266,10 +270,7 @@ fn special_values_are_exact() {
         let dropped = [-inf, nan, -1e4, T::min_positive_value().as_f64().ln()].map(T::of);
         assert_eq!(mapped!(level, dropped, |x| x.exp_or_zero()), [T::zero(); 4]);
     }
-    for level in Level::present() {
-        check::<f32>(level);
-        check::<f64>(level);
-    }
+    at_each_level([check::<f32>, check::<f64>]);
 }
 
 #[test]
@@ -287,10 +288,7 @@ fn the_forms_for_a_known_range_meet_their_bounds() {
             assert!(ulps(lns[i], (ln(exps[i].as_f64() / 256.0), 0)) <= 1.5, "ln_in_range(e^{x})");
         }
     }
-    for level in Level::present() {
-        check::<f32>(level);
-        check::<f64>(level);
-    }
+    at_each_level([check::<f32>, check::<f64>]);
 }
 
 #[test]
@@ -318,10 +316,7 @@ fn a_split_exponential_meets_its_bound_and_never_overflows() {
             }
         }
     }
-    for level in Level::present() {
-        check::<f32>(level);
-        check::<f64>(level);
-    }
+    at_each_level([check::<f32>, check::<f64>]);
 }
 
 #[test]
@@ -344,10 +339,7 @@ fn the_quick_forms_meet_their_bounds() {
         assert_eq!(sigmoid[..4], [0.0, 0.0, 1.0, 1.0].map(T::of));
         assert!(tanh[4].is_nan() && sigmoid[4].is_nan());
     }
-    for level in Level::present() {
-        check::<f32>(level);
-        check::<f64>(level);
-    }
+    at_each_level([check::<f32>, check::<f64>]);
 }
 
 #[test]
@@ -362,8 +354,5 @@ fn max_and_min_drop_a_nan_on_the_right() {
             mapped!(level, values, |x| Vector::of(x.isa(), nan).max(x)).iter().all(|x| x.is_nan())
         );
     }
-    for level in Level::present() {
-        check::<f32>(level);
-        check::<f64>(level);
-    }
+    at_each_level([check::<f32>, check::<f64>]);
 }
