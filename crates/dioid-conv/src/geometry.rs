@@ -84,12 +84,8 @@ impl Axis {
     /// The coarse cells whose taps do not all land before, or all after, the fine image.
     pub(crate) fn cells_in_reach(&self) -> Range<usize> {
         let reach = (self.kernel - 1) * self.dilation;
-        inside(
-            self.meeting(0, self.kernel - 1) as i128,
-            self.stride,
-            self.coarse,
-            self.fine + reach,
-        )
+        let last_tap = self.meeting(0, self.kernel - 1) as i128;
+        inside(last_tap, self.stride, self.coarse, self.fine + reach)
     }
 }
 

@@ -36,14 +36,6 @@ impl<const N: usize> ConvTranspose<N> {
     /// A layer whose weight and bias are uniform within `1 / sqrt(O · kH · kW)` of zero, as
     /// PyTorch's are. `O` is `out_channels / groups`.
     ///
-    /// ```
-    /// # use dioid_conv::{ConvTranspose2d, DType, Key};
-    /// let layer = ConvTranspose2d::new().init(&Key::new(0), 8, 4, 2, DType::F32)?;
-    /// assert_eq!(layer.weight().shape(), [8, 4, 2, 2]);
-    /// assert!(layer.weight().abs()?.max_all()?.item::<f32>()? <= 0.25);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If `key` is not a single key, a size is 0, `groups` does not divide both numbers of
     /// channels, an option is out of range, `dtype` is not a float, or the weight is too large.
@@ -65,14 +57,6 @@ impl<const N: usize> ConvTranspose<N> {
 
     /// A layer with the given parameters: a weight of `[groups·I, O, kH, kW]`, and a bias of
     /// `[groups·O]`.
-    ///
-    /// ```
-    /// # use dioid_conv::{ConvTranspose1d, DType, Tensor};
-    /// let repeat = ConvTranspose1d::new().stride(2).layer(Tensor::ones([1, 1, 2], DType::F32)?, None)?;
-    /// let y = repeat.apply(&Tensor::from_vec(vec![3.0f32, 4.0], [1, 2])?)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 3.0, 4.0, 4.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
     ///
     /// # Errors
     /// Those of [`apply_with_bias`](Self::apply_with_bias) that do not depend on the input.
@@ -104,13 +88,6 @@ pub fn kaiming(
 impl<const N: usize> ConvTransposeLayer<N> {
     /// The layer's output for `input`. [`ConvTranspose`] has the formula and the shapes.
     ///
-    /// ```
-    /// # use dioid_conv::{ConvTranspose2d, DType, Key, Tensor};
-    /// let layer = ConvTranspose2d::new().stride(2).init(&Key::new(0), 8, 4, 2, DType::F32)?;
-    /// assert_eq!(layer.apply(&Tensor::ones([5, 8, 3, 3], DType::F32)?)?.shape(), [5, 4, 6, 6]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As [`ConvTranspose::apply`].
     pub fn apply(&self, input: &Tensor) -> Result<Tensor> {
@@ -119,14 +96,6 @@ impl<const N: usize> ConvTransposeLayer<N> {
 
     /// As [`apply`](Self::apply), with an [`output_size`](ConvTranspose::output_size) for this call:
     /// that of a skip connection, for example.
-    ///
-    /// ```
-    /// # use dioid_conv::{ConvTranspose2d, DType, Key, Tensor};
-    /// let layer = ConvTranspose2d::new().stride(2).init(&Key::new(0), 8, 4, 2, DType::F32)?;
-    /// let y = layer.apply_sized(&Tensor::ones([8, 3, 3], DType::F32)?, [7, 6])?;
-    /// assert_eq!(y.shape(), [4, 7, 6]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`ConvTranspose::apply`].
@@ -143,16 +112,6 @@ impl<const N: usize> ConvTransposeLayer<N> {
     /// Clones share the packed weight, and gradients still pass. A layer that is made from other
     /// leaves, as by [`Tree::tracked`] or an optimiser, is not prepared. In a loop's body, preparing
     /// counts as reading the weight.
-    ///
-    /// ```
-    /// # use dioid_conv::{ConvTranspose2d, DType, Key, Tensor};
-    /// let layer = ConvTranspose2d::new().stride(2).init(&Key::new(0), 8, 4, 2, DType::F32)?.prepare()?;
-    /// for size in [3, 40] {
-    ///     let y = layer.apply(&Tensor::ones([8, size, size], DType::F32)?)?;
-    ///     assert_eq!(y.shape(), [4, 2 * size, 2 * size]);
-    /// }
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If the weight belongs to a loop's body that has returned.

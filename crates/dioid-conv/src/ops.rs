@@ -17,12 +17,12 @@ use crate::geometry::{Direction, Geometry};
 impl Geometry {
     /// The transposed convolution of `coarse`: the gradient of a convolution's input.
     pub fn fine(&self, coarse: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-        self.convolve("conv_transpose2d", Direction::Enlarge).apply(coarse, weight, bias)
+        self.convolve(Direction::Enlarge).apply(coarse, weight, bias)
     }
 
     /// The convolution of `fine`: the gradient of a transposed convolution's input.
     pub fn coarse(&self, fine: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        self.convolve("conv2d", Direction::Reduce).apply(fine, weight, None)
+        self.convolve(Direction::Reduce).apply(fine, weight, None)
     }
 
     /// The gradient of the weight, from the input and the output's cotangent, whichever is which.
@@ -30,7 +30,8 @@ impl Geometry {
         Tensor::apply(WeightGradient(*self), &[coarse, fine])
     }
 
-    fn convolve(&self, name: &'static str, direction: Direction) -> Convolve {
+    fn convolve(&self, direction: Direction) -> Convolve {
+        let name = if direction == Direction::Enlarge { "conv_transpose2d" } else { "conv2d" };
         Convolve { name, geometry: *self, direction, cache: None }
     }
 }
@@ -38,16 +39,6 @@ impl Geometry {
 /// The sum of each channel of a cotangent of rank 4.
 pub fn bias_gradient(cotangent: &Tensor) -> Result<Tensor> {
     Tensor::apply(BiasGradient, &[cotangent])
-}
-
-impl Direction {
-    /// The convolution this way, without a bias.
-    pub fn apply(self, geometry: &Geometry, images: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        match self {
-            Self::Enlarge => geometry.fine(images, weight, None),
-            Self::Reduce => geometry.coarse(images, weight),
-        }
-    }
 }
 
 /// A convolution or its transpose. It takes images, the weight and perhaps a bias.
@@ -66,6 +57,23 @@ impl Convolve {
             Some(bias) => Tensor::apply(self, &[images, weight, bias]),
             None => Tensor::apply(self, &[images, weight]),
         }
+    }
+
+    /// As `apply`, also for signals or a single sample, which it views at rank 4.
+    pub fn apply_any(
+        self,
+        input: &Tensor,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let unbatched = input.rank() < weight.rank();
+        let input = if unbatched { &input.unsqueeze(0)? } else { input };
+        let output = if weight.rank() == 3 {
+            self.apply(&input.unsqueeze(2)?, &weight.unsqueeze(2)?, bias)?.squeeze(2)?
+        } else {
+            self.apply(input, weight, bias)?
+        };
+        if unbatched { output.squeeze(0) } else { Ok(output) }
     }
 
     fn run<F: FloatElement>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
@@ -121,7 +129,8 @@ impl Op for Convolve {
             let gradients = Tensor::apply_many(op, &[&cx.input(0)?, &cx.input(1)?, g])?;
             return (0..).zip(gradients).try_for_each(|(input, g)| cx.set_gradient(input, g));
         }
-        cx.set_gradient_with(0, |cx| self.direction.opposite().apply(geometry, g, &cx.input(1)?))?;
+        let adjoint = geometry.convolve(self.direction.opposite());
+        cx.set_gradient_with(0, |cx| adjoint.apply(g, &cx.input(1)?, None))?;
         cx.set_gradient_with(1, |cx| {
             let [coarse, fine] = self.direction.by_size(cx.input(0)?, g.clone());
             geometry.weight(&coarse, &fine)
@@ -135,10 +144,8 @@ impl Planning for Convolve {
             return Ok(None);
         }
         let images = join_steps(cx, 0)?;
-        let op = Self {
-            geometry: Geometry { batch: images.shape()[0], ..self.geometry },
-            ..self.clone()
-        };
+        let geometry = Geometry { batch: images.shape()[0], ..self.geometry };
+        let op = Self { geometry, ..self.clone() };
         let output = op.apply(&images, &cx.inputs[1], cx.inputs.get(2))?;
         let shape = [&[cx.steps, self.geometry.batch], &output.shape()[1..]].concat();
         Ok(Some(vec![output.reshape(shape)?]))
@@ -223,12 +230,13 @@ impl Op for BothGradients {
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let (x, weight, g) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
         let (of_images, of_weight) = (cx.cotangent(0)?, cx.cotangent(1)?);
-        cx.set_gradient_with(0, |_| self.forward.opposite().apply(&self.geometry, &g, &of_weight))?;
+        let convolve =
+            |way, images, weight| self.geometry.convolve(way).apply(images, weight, None);
+        cx.set_gradient_with(0, |_| convolve(self.forward.opposite(), &g, &of_weight))?;
         let [coarse, fine] = self.forward.by_size(&of_images, &g);
         cx.set_gradient_with(1, |_| self.geometry.weight(coarse, fine))?;
         cx.set_gradient_with(2, |_| {
-            self.forward.apply(&self.geometry, &of_images, &weight)?
-                + self.forward.apply(&self.geometry, &x, &of_weight)
+            convolve(self.forward, &of_images, &weight)? + convolve(self.forward, &x, &of_weight)
         })
     }
 }

@@ -1,7 +1,5 @@
 //! The options that a convolution and its transpose share.
 
-use dioid_tensor::{Result, Tensor};
-
 /// A number for each of `N` spatial axes: `[usize; N]`, height first, or one `usize` for all.
 ///
 /// ```
@@ -138,20 +136,3 @@ macro_rules! shared_options {
 }
 
 pub(crate) use shared_options;
-
-/// Calls `op` on views of rank 4, and takes the axes that were added off its result.
-pub fn at_rank_4(
-    axes: usize,
-    input: &Tensor,
-    weight: &Tensor,
-    op: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
-) -> Result<Tensor> {
-    let unbatched = input.rank() == axes + 1;
-    let input = if unbatched { &input.unsqueeze(0)? } else { input };
-    let output = if axes == 1 {
-        op(&input.unsqueeze(2)?, &weight.unsqueeze(2)?)?.squeeze(2)?
-    } else {
-        op(input, weight)?
-    };
-    if unbatched { output.squeeze(0) } else { Ok(output) }
-}

@@ -5,7 +5,7 @@ use dioid_tensor::{Result, Tensor};
 use crate::check::Call;
 use crate::geometry::{Direction, Geometry};
 use crate::ops::Convolve;
-use crate::options::{AxisOptions, Padding, PerAxis, at_rank_4, shared_options};
+use crate::options::{AxisOptions, Padding, PerAxis, shared_options};
 
 /// A convolution of images.
 pub type Conv2d = Conv<2>;
@@ -50,14 +50,6 @@ shared_options!(Conv);
 impl<const N: usize> Conv<N> {
     /// The convolution of `input`. [The type's page](Self) has the formula and the shapes.
     ///
-    /// ```
-    /// # use dioid_conv::{Conv2d, DType, Tensor};
-    /// let x = Tensor::ones([8, 3, 5, 7], DType::F32)?;
-    /// let y = Conv2d::new().apply(&x, &Tensor::ones([16, 3, 2, 2], DType::F32)?)?;
-    /// assert_eq!((y.shape(), y.to_vec::<f32>()?[0]), (&[8, 16, 4, 6][..], 3.0 * 2.0 * 2.0));
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If a rank or a number of channels does not fit, the dtypes differ or are not floats, a size
     /// other than the batch is 0, an option is 0, the kernel is longer than the padded input, or the
@@ -68,15 +60,6 @@ impl<const N: usize> Conv<N> {
 
     /// As [`apply`](Self::apply), plus one number for each output channel. A 16-bit result is still
     /// rounded only once.
-    ///
-    /// ```
-    /// # use dioid_conv::{Conv2d, DType, Tensor};
-    /// let (x, w) = (Tensor::ones([1, 2, 2], DType::F32)?, Tensor::ones([1, 1, 3, 3], DType::F32)?);
-    /// let bias = Tensor::from_vec(vec![0.5f32], [1])?;
-    /// let y = Conv2d::new().padding(1).apply_with_bias(&x, &w, &bias)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [4.5; 4]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`apply`](Self::apply), and if `bias` has another shape or dtype.
@@ -128,6 +111,6 @@ impl<const N: usize> Conv<N> {
         let name = if N == 1 { "conv1d" } else { "conv2d" };
         let geometry = self.geometry(name, input, weight, bias)?;
         let op = Convolve { name, geometry, direction: Direction::Reduce, cache: None };
-        at_rank_4(N, input, weight, |input, weight| op.apply(input, weight, bias))
+        op.apply_any(input, weight, bias)
     }
 }

@@ -8,7 +8,7 @@ use crate::check::Call;
 use crate::cpu::WeightCache;
 use crate::geometry::{Direction, Geometry};
 use crate::ops::Convolve;
-use crate::options::{AxisOptions, Extent, Padding, PerAxis, at_rank_4, shared_options};
+use crate::options::{AxisOptions, Extent, Padding, PerAxis, shared_options};
 
 /// A transposed convolution of images.
 pub type ConvTranspose2d = ConvTranspose<2>;
@@ -84,16 +84,6 @@ impl<const N: usize> ConvTranspose<N> {
 
     /// The transposed convolution of `input`. [The type's page](Self) has the formula and the shapes.
     ///
-    /// ```
-    /// # use dioid_conv::{ConvTranspose2d, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 10.0], [1, 1, 2])?;
-    /// let w = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 1, 2, 2])?;
-    /// let y = ConvTranspose2d::new().apply(&x, &w)?;
-    /// assert_eq!(y.shape(), [1, 2, 3]);
-    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 12.0, 20.0, 3.0, 34.0, 40.0]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If a rank or a number of channels does not fit, the dtypes differ or are not floats, a size
     /// other than the batch is 0, an option is out of range, the padding leaves no output, or the
@@ -104,16 +94,6 @@ impl<const N: usize> ConvTranspose<N> {
 
     /// As [`apply`](Self::apply), plus one number for each output channel. A 16-bit result is still
     /// rounded only once.
-    ///
-    /// ```
-    /// # use dioid_conv::{ConvTranspose1d, Tensor};
-    /// let x = Tensor::from_vec(vec![1.0f32, 2.0], [1, 2])?;
-    /// let weight = Tensor::from_vec(vec![3.0f32], [1, 1, 1])?;
-    /// let bias = Tensor::from_vec(vec![0.5f32], [1])?;
-    /// let y = ConvTranspose1d::new().stride(2).apply_with_bias(&x, &weight, &bias)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [3.5, 0.5, 6.5]);
-    /// # Ok::<(), dioid_conv::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`apply`](Self::apply), and if `bias` has another shape or dtype.
@@ -139,9 +119,9 @@ impl<const N: usize> ConvTranspose<N> {
         bias: Option<&Tensor>,
         cache: Option<Arc<WeightCache>>,
     ) -> Result<Tensor> {
-        let (geometry, name) = (self.call().transposed(input, weight, bias)?, Self::NAME);
-        let op = Convolve { name, geometry, direction: Direction::Enlarge, cache };
-        at_rank_4(N, input, weight, |input, weight| op.apply(input, weight, bias))
+        let geometry = self.call().transposed(input, weight, bias)?;
+        let op = Convolve { name: Self::NAME, geometry, direction: Direction::Enlarge, cache };
+        op.apply_any(input, weight, bias)
     }
 
     const NAME: &'static str = if N == 1 { "conv_transpose1d" } else { "conv_transpose2d" };

@@ -26,15 +26,11 @@ impl Call<'_> {
     ) -> Result<Geometry> {
         self.transposed_parameters(weight, bias)?;
         let (batch, channels, sizes) = self.input(input, weight)?;
-        let shape = weight.shape();
-        if channels != shape[0] {
-            bail!(
-                Shape,
-                self.op,
-                "input {:?} has {channels} channels but weight {shape:?} takes {}",
-                input.shape(),
-                shape[0]
-            );
+        let (op, given, shape) = (self.op, input.shape(), weight.shape());
+        let taken = shape[0];
+        if channels != taken {
+            let rule = format!("weight {shape:?} takes {taken}");
+            bail!(Shape, op, "input {given:?} has {channels} channels but {rule}");
         }
         self.geometry(batch, shape, |axis| axis.enlarged(sizes[axis.index], shape[axis.index + 2]))
     }
@@ -52,12 +48,8 @@ impl Call<'_> {
         let (batch, channels, sizes) = self.input(input, weight)?;
         let taken = shape[1] as u128 * groups as u128;
         if channels as u128 != taken {
-            bail!(
-                Shape,
-                self.op,
-                "input {:?} has {channels} channels but weight {shape:?} takes {taken} with groups = {groups}",
-                input.shape()
-            );
+            let rule = format!("weight {shape:?} takes {taken} with groups = {groups}");
+            bail!(Shape, self.op, "input {:?} has {channels} channels but {rule}", input.shape());
         }
         self.geometry(batch, shape, |axis| axis.reduced(sizes[axis.index], shape[axis.index + 2]))
     }
@@ -79,13 +71,9 @@ impl Call<'_> {
     /// The channels of one group, from all those on a `side`.
     pub fn per_group(&self, channels: usize, side: &str) -> Result<usize> {
         self.options()?;
-        let groups = self.groups;
+        let Self { op, groups, .. } = *self;
         if !channels.is_multiple_of(groups) {
-            bail!(
-                Shape,
-                self.op,
-                "groups = {groups} does not divide the {channels} {side} channels"
-            );
+            bail!(Shape, op, "groups = {groups} does not divide the {channels} {side} channels");
         }
         Ok(channels / groups)
     }
@@ -101,12 +89,8 @@ impl Call<'_> {
         } else if !weight.dtype().is_float() {
             bail!(DType, op, "weight is {}, but must be a float", weight.dtype());
         } else if shape[0] % groups != 0 {
-            bail!(
-                Shape,
-                op,
-                "groups = {groups} does not divide the {} {side} channels of weight {shape:?}",
-                shape[0]
-            );
+            let channels = format!("the {} {side} channels of weight {shape:?}", shape[0]);
+            bail!(Shape, op, "groups = {groups} does not divide {channels}");
         }
         Ok(())
     }
@@ -114,32 +98,19 @@ impl Call<'_> {
     fn bias(&self, bias: Option<&Tensor>, weight: &Tensor, channels: u128) -> Result<()> {
         let Some(bias) = bias else { return Ok(()) };
         if !matches!(bias.shape(), &[len] if len as u128 == channels) {
-            let shape = bias.shape();
-            bail!(
-                Shape,
-                self.op,
-                "bias is {shape:?}, not [{channels}]: one for each output channel"
-            );
+            let (op, shape) = (self.op, bias.shape());
+            bail!(Shape, op, "bias is {shape:?}, not [{channels}]: one for each output channel");
         }
         same_dtype(self.op, ("weight", weight.dtype()), ("bias", bias.dtype())).map(drop)
     }
 
     /// The input's batch, channels and spatial sizes.
     fn input<'t>(&self, input: &'t Tensor, weight: &Tensor) -> Result<(usize, usize, &'t [usize])> {
-        let (op, shape, axes) = (self.op, input.shape(), self.axes.len());
-        let (batch, sample) = match shape.len().wrapping_sub(axes) {
-            1 => (1, shape),
-            2 => (shape[0], &shape[1..]),
-            _ => {
-                let rank = shape.len();
-                bail!(
-                    Shape,
-                    op,
-                    "input {shape:?} has rank {rank}, not {} or {}",
-                    axes + 1,
-                    axes + 2
-                )
-            }
+        let (op, shape, rank, least) = (self.op, input.shape(), input.rank(), self.axes.len() + 1);
+        let (batch, sample) = match rank.checked_sub(least) {
+            Some(0) => (1, shape),
+            Some(1) => (shape[0], &shape[1..]),
+            _ => bail!(Shape, op, "input {shape:?} has rank {rank}, not {least} or {}", least + 1),
         };
         if sample.contains(&0) {
             bail!(Shape, op, "input {shape:?} has a size of 0, which only the batch may have");

@@ -175,7 +175,7 @@ impl<'a, T: Real> GatherJob<'a, T> {
     fn workspace(&self, out: &dyn ImageSink<T>) -> Result<GatherScratch<'a, T>> {
         let (windows, size) = (self.windows, self.tiling.size);
         let stage = Stage::new(self.source, windows, size, self.staged, windows.cols.gap(size[2]))?;
-        let sums = Scratch::matrix(self.chunk, self.channel_stride(stage.frame()))?;
+        let sums = Scratch::matrix(self.chunk, self.channel_stride(stage.frame))?;
         let cells = if out.is_narrow() { size[1] * size[2] } else { 0 };
         let unrounded = Scratch::matrix(cells, windows.phase_count())?;
         Ok(GatherScratch { stage, index: Im2colIndex::new(windows, self.depth)?, sums, unrounded })
@@ -226,7 +226,7 @@ impl<'a, T: Real> GatherJob<'a, T> {
         let inputs = group * self.inputs..(group + 1) * self.inputs;
         for (number, block) in pieces(inputs, self.depth).enumerate() {
             let skipped = stage.cover(tile, block.clone(), groups.end * self.inputs)?;
-            let mut sums = sums.mat_mut(chunk.len(), self.channel_stride(stage.frame()));
+            let mut sums = sums.mat_mut(chunk.len(), self.channel_stride(stage.frame));
             match self.weight {
                 GatherWeight::Packed(packed) => {
                     let (offsets, stretches) = index.by_row(stage, tile, block.len(), self.outputs);
@@ -242,7 +242,7 @@ impl<'a, T: Real> GatherJob<'a, T> {
                 }
                 GatherWeight::Plain(weight) => {
                     let im2col = stage.im2col(skipped, index.by_channel(stage, block.len()));
-                    let mut sums = sums.block(0..chunk.len(), 0..stage.frame().used);
+                    let mut sums = sums.block(0..chunk.len(), 0..stage.frame.used);
                     Contraction::new(&Plain(Arithmetic), &weight.row_block(chunk.clone()), &im2col)
                         .threads(Threads::ONE)
                         .write(sums.reborrow())?;
@@ -264,7 +264,7 @@ impl<'a, T: Real> GatherJob<'a, T> {
         chunk: Range<usize>,
         out: &mut dyn ImageSink<T>,
     ) {
-        let (Windows { rows, cols }, frame) = (self.windows, stage.frame());
+        let (Windows { rows, cols }, frame) = (self.windows, stage.frame);
         let (cell_rows, cell_cols) = (rows.cells(&tile.rows), cols.cells(&tile.cols));
         let start = (cell_rows.start - rows.cells(&part.rows).start) * cols.target
             + (cell_cols.start - cols.cells(&part.cols).start);

@@ -106,10 +106,7 @@ impl<T: Real> WeightGradientJob<'_, T> {
     fn work(&self, tiles: usize) -> usize {
         let Geometry { coarse_channels, fine_channels, .. } = *self.geometry;
         let terms = (coarse_channels + 4).saturating_mul(fine_channels * self.geometry.taps());
-        self.tiling
-            .size
-            .iter()
-            .fold(terms.saturating_mul(tiles), |work, &size| work.saturating_mul(size))
+        self.tiling.size.into_iter().fold(terms.saturating_mul(tiles), usize::saturating_mul)
     }
 
     /// The groups that go through the tiles together, so that what is staged is also used.
@@ -159,7 +156,7 @@ impl<T: Real> WeightGradientJob<'_, T> {
                 for group in sweep.clone() {
                     let skipped =
                         coarse.cover(&tile, group * height..(group + 1) * height, ends[0])?;
-                    let pixels = MatRef::new(coarse.values(skipped), height, coarse.frame().plane);
+                    let pixels = MatRef::new(coarse.values(skipped), height, coarse.frame.plane);
                     let (top, first) =
                         ((group - groups.start) * height, group * width + channels.start);
                     for block in pieces(0..channels.len(), self.depth) {

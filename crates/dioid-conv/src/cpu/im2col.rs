@@ -35,7 +35,7 @@ impl Im2colIndex {
 
     /// The offsets of a convolution's terms, in its weight's order: `[channel][tap]`.
     pub fn by_channel<T: Real>(&mut self, stage: &Stage<'_, T>, channels: usize) -> &[u32] {
-        let (windows, frame) = (stage.windows(), stage.frame());
+        let (windows, frame) = (stage.windows, stage.frame);
         let (offsets, width) =
             (&mut self.offsets[..channels * windows.taps()], windows.cols.runs.taps.len());
         if self.made_for.replace((frame, channels)) != Some((frame, channels)) {
@@ -59,7 +59,7 @@ impl Im2colIndex {
         channels: usize,
         outputs: usize,
     ) -> (&[u32], &[PhaseStretch]) {
-        let (windows @ Windows { rows, cols }, frame) = (stage.windows(), stage.frame());
+        let (windows @ Windows { rows, cols }, frame) = (stage.windows, stage.frame);
         let changed = self.made_for.replace((frame, channels)) != Some((frame, channels));
         if changed {
             // An output that is shorter than its stride leaves some taps in no phase.
@@ -87,7 +87,7 @@ impl Im2colIndex {
 
     /// Cuts the positions of each phase into stretches that need the same rows of the kernel.
     fn plan<T: Real>(&mut self, stage: &Stage<'_, T>, channels: usize) {
-        let (windows, frame) = (stage.windows(), stage.frame());
+        let (windows, frame) = (stage.windows, stage.frame);
         let step = if self.rows.is_some() { panel_width::<T>(Level::current()) } else { frame.len };
         self.stretches.clear();
         for (index, phase @ [tap_rows, tap_cols]) in windows.phases().enumerate() {
@@ -105,12 +105,10 @@ impl Im2colIndex {
                     Some(last) if last.first_sum == first_sum && last.needed == needed => {
                         last.cols.end = cols.end;
                     }
-                    _ => self.stretches.push(PhaseStretch {
-                        terms: terms.clone(),
-                        needed,
-                        cols,
-                        first_sum,
-                    }),
+                    _ => {
+                        let terms = terms.clone();
+                        self.stretches.push(PhaseStretch { terms, needed, cols, first_sum });
+                    }
                 }
             }
         }

@@ -26,8 +26,6 @@ mod tile;
 mod weights;
 mod window;
 
-use std::sync::Arc;
-
 use dioid_cpu::float::Float;
 use dioid_cpu::matrix::MatRef;
 use dioid_cpu::simd::Real;
@@ -80,20 +78,13 @@ impl<T: Real> ConvOperands<'_, T> {
             Ok(GatherJob::new(&windows, geometry.groups, images, weight, bias).run(out)?)
         };
         if route == Route::Direct {
-            return gather(GatherWeight::Packed(&*self.packed_weight(direction, &windows)?));
+            let layout = WeightLayout::new(geometry, direction);
+            let pack = || Ok(PackedWeight::new(&windows, &weight()?, layout)?);
+            let strides = geometry.axes.map(|axis| axis.stride);
+            let packed = cache.unwrap_or(&WeightCache::default()).direct.get(strides, pack)?;
+            return gather(GatherWeight::Packed(&packed));
         }
         let terms = geometry.fine_channels * geometry.taps();
         gather(GatherWeight::Plain(MatRef::new(&weight()?, bias.len(), terms)))
-    }
-
-    fn packed_weight(
-        &self,
-        direction: Direction,
-        windows: &Windows,
-    ) -> Result<Arc<PackedWeight<T>>> {
-        let layout = WeightLayout::new(self.geometry, direction);
-        let pack = || Ok(PackedWeight::new(windows, &(self.weight)()?, layout)?);
-        let strides = self.geometry.axes.map(|axis| axis.stride);
-        self.cache.unwrap_or(&WeightCache::default()).direct.get(strides, pack)
     }
 }

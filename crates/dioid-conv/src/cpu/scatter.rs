@@ -75,7 +75,7 @@ impl<T: Real> PixelMatrix<'_, T> {
         if self.held.replace((tile.clone(), group)) != Some((tile.clone(), group)) {
             let end = (group + 1) * channels;
             self.stage.cover(tile, end - channels..end, end)?;
-            let planes = MatRef::new(self.stage.values(0), channels, self.stage.frame().plane);
+            let planes = MatRef::new(self.stage.values(0), channels, self.stage.frame.plane);
             let rows = MatMut::strided(&mut self.values, count, channels, spread(channels));
             transpose(Level::current(), planes.block(0..channels, 0..count), rows);
         }

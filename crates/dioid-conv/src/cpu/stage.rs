@@ -65,16 +65,16 @@ pub fn capacity(source: ImageLayout, block: usize, spare: usize) -> usize {
 pub struct Stage<'a, T> {
     level: Level,
     source: &'a dyn Images<T>,
-    windows: &'a Windows,
+    pub windows: &'a Windows,
     gap: usize,
     capacity: usize,
     values: Scratch<T>,
-    frame: Frame,
+    /// The frame of the tile that was staged last; before that, of a full tile.
+    pub frame: Frame,
     /// The tile and the channels that `values` holds.
     held: Option<(ImageTile, Range<usize>)>,
-    /// The part of each run that lies inside the image, for that tile.
-    row_spans: Vec<Span>,
-    col_spans: Vec<Span>,
+    /// The part of each run that lies inside the image, for that tile: of the rows, and of the columns.
+    spans: [Vec<Span>; 2],
 }
 
 impl<'a, T: Real> Stage<'a, T> {
@@ -94,33 +94,13 @@ impl<'a, T: Real> Stage<'a, T> {
         if u32::try_from(len).is_err() {
             return Err(OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) });
         }
-        let (values, held, [row_spans, col_spans]) = (Scratch::new(len)?, None, Default::default());
-        Ok(Self {
-            level,
-            source,
-            windows,
-            gap,
-            capacity,
-            values,
-            frame,
-            held,
-            row_spans,
-            col_spans,
-        })
-    }
-
-    /// The frame of the tile that was loaded last; before that, of a full tile.
-    pub fn frame(&self) -> Frame {
-        self.frame
+        let (values, spans) = (Scratch::new(len)?, Default::default());
+        Ok(Self { level, source, windows, gap, capacity, values, frame, held: None, spans })
     }
 
     /// The planes, from those of the `skipped`-th staged channel on.
     pub fn values(&self, skipped: usize) -> &[T] {
         &self.values[skipped * self.windows.planes() * self.frame.plane..]
-    }
-
-    pub fn windows(&self) -> &'a Windows {
-        self.windows
     }
 
     /// Where the im2col row of a staged channel and the tap `(p, q)` starts.
@@ -140,13 +120,13 @@ impl<'a, T: Real> Stage<'a, T> {
     pub fn has_padding_rows(&self) -> bool {
         let rows =
             self.held.as_ref().map_or(0, |(tile, _)| tile.rows.len()) + self.windows.rows.runs.halo;
-        self.row_spans.iter().any(|span| span.len < rows)
+        self.spans[0].iter().any(|span| span.len < rows)
     }
 
     /// Whether the kernel's row `p` reads anything but padding at some `rows` of the tile.
     pub fn reads_image(&self, p: usize, rows: &Range<usize>) -> bool {
         let tap = self.windows.rows.runs.taps[p];
-        let Span { before, len, .. } = self.row_spans[tap.run];
+        let Span { before, len, .. } = self.spans[0][tap.run];
         before.max(rows.start + tap.shift) < (before + len).min(rows.end + tap.shift)
     }
 
@@ -173,13 +153,13 @@ impl<'a, T: Real> Stage<'a, T> {
             let runs = window.runs.starts.len();
             collected(runs, (0..runs).map(|run| window.span(run, positions)))
         };
-        self.row_spans = spans(&self.windows.rows, &tile.rows)?;
-        self.col_spans = spans(&self.windows.cols, &tile.cols)?;
+        let Windows { rows, cols } = self.windows;
+        self.spans = [spans(rows, &tile.rows)?, spans(cols, &tile.cols)?];
         Ok(())
     }
 
     fn fill(&mut self, tile: &ImageTile, channels: Range<usize>) -> Result<()> {
-        let (source, rows, cols) = (self.source.layout(), &self.row_spans, &self.col_spans);
+        let (source, [rows, cols]) = (self.source.layout(), &self.spans);
         let steps = [self.windows.rows.step, self.windows.cols.step];
         let (samples, Frame { pitch, plane, .. }) = (tile.samples.len(), self.frame);
         let channel = self.windows.planes() * plane;
@@ -232,23 +212,13 @@ fn widen<T: Real>(
     let [by_sample, _, by_row, by_col] = source.layout().strides.map(|stride| stride as i128);
     let rows_adjoin = rows == 1 || by_row * step as i128 == by_col * cols as i128;
     let samples_adjoin = rows_adjoin && by_sample == by_col * (rows * cols) as i128;
-    let at_once = if samples_adjoin {
-        samples * rows
-    } else if rows_adjoin {
-        rows
-    } else {
-        1
-    };
+    let of_a_sample = if rows_adjoin { rows } else { 1 };
+    let at_once = if samples_adjoin { samples * rows } else { of_a_sample };
     for line in (0..samples * rows).step_by(at_once) {
         let first = [first[0] + line / rows, first[1], first[2] + line % rows * step, first[3]];
         source.with_matrix(first, [channels, at_once * cols], &mut |from| {
-            read_rows(
-                level,
-                from,
-                0,
-                0,
-                to.block(0..channels, line * cols..(line + at_once) * cols),
-            )
+            let to = to.block(0..channels, line * cols..(line + at_once) * cols);
+            read_rows(level, from, 0, 0, to)
         })?;
     }
     Ok(())

@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use dioid_cpu::memory::{Result, collected};
+use dioid_cpu::memory::{Result, collected, with_capacity};
 
 use crate::geometry::{Axis, Geometry, inside};
 
@@ -43,7 +43,7 @@ impl TapRuns {
         let mut sorted = collected(starts.len(), 0..starts.len())?;
         sorted.sort_unstable_by_key(|&tap| (key(starts[tap]), starts[tap]));
         let taps = collected(starts.len(), starts.iter().map(|_| TapPlace::default()))?;
-        let mut runs = Self { starts: collected(starts.len(), std::iter::empty())?, halo: 0, taps };
+        let mut runs = Self { starts: with_capacity(starts.len())?, halo: 0, taps };
         for members in sorted.chunk_by(|&a, &b| key(starts[a]) == key(starts[b])) {
             let first = starts[members[0]];
             for &tap in members {
@@ -139,11 +139,8 @@ impl Window {
 
     /// Reads `cells` of an image that is `source` long, one a position.
     fn pointwise(source: usize, cells: Range<usize>) -> Self {
-        let runs = TapRuns {
-            starts: vec![cells.start as isize],
-            halo: 0,
-            taps: vec![TapPlace::default()],
-        };
+        let starts = vec![cells.start as isize];
+        let runs = TapRuns { starts, halo: 0, taps: vec![TapPlace::default()] };
         let classes = TapClasses { order: vec![0], phases: 1, dilation: 1 };
         Self { source, target: cells.len(), step: 1, classes, phases: one_phase(1), runs }
     }
@@ -256,10 +253,8 @@ impl Windows {
 
     /// Each phase's places in the two orders, row by row.
     pub fn phases(&self) -> impl Iterator<Item = [&Range<usize>; 2]> {
-        self.rows
-            .phases
-            .iter()
-            .flat_map(|rows| self.cols.phases.iter().map(move |cols| [rows, cols]))
+        let (rows, cols) = (&self.rows.phases, &self.cols.phases);
+        rows.iter().flat_map(move |rows| cols.iter().map(move |cols| [rows, cols]))
     }
 
     /// The places of a phase's taps, when those of all phases are put in a line.

@@ -91,11 +91,9 @@ impl SampleRange {
         let axes = axes.map(|Axis { coarse, fine, kernel, stride, dilation, begin }| {
             [coarse, fine, kernel, stride, dilation, begin]
         });
-        let sizes =
-            [&[batch, groups, coarse_channels, fine_channels], axes.as_flattened()].concat();
-        let sizes = <[usize; 16]>::try_from(sizes).expect("four, and six for each axis");
+        let sizes = arguments![[batch, groups, coarse_channels, fine_channels], axes].into_struct();
         let name = format!("{family}_{}", self.dtype);
-        Ok(self.gpu.launch(&CONV, &name, Grid::over(threads), arguments![sizes].then(rest))?)
+        Ok(self.gpu.launch(&CONV, &name, Grid::over(threads), sizes.then(rest))?)
     }
 
     fn samples(&self, images: &Tensor) -> Result<Tensor> {

@@ -77,31 +77,26 @@ impl Case {
         Self { batch, groups, channels, lines: [line; 2] }
     }
 
-    fn each(&self, f: impl Fn(Line) -> usize) -> [usize; 2] {
-        self.lines.map(f)
+    /// The padding of both axes at one end.
+    fn padding(&self, end: usize) -> [usize; 2] {
+        self.lines.map(|line| line.padding[end])
     }
 
     pub fn options(&self) -> ConvTranspose2d {
         ConvTranspose2d::new()
-            .stride(self.each(|line| line.stride))
-            .dilation(self.each(|line| line.dilation))
-            .asymmetric_padding(
-                self.each(|line| line.padding[0]),
-                self.each(|line| line.padding[1]),
-            )
-            .output_padding(self.each(|line| line.extra))
+            .stride(self.lines.map(|line| line.stride))
+            .dilation(self.lines.map(|line| line.dilation))
+            .asymmetric_padding(self.padding(0), self.padding(1))
+            .output_padding(self.lines.map(|line| line.extra))
             .groups(self.groups)
     }
 
     /// The convolution with the same options.
     pub fn adjoint(&self) -> Conv2d {
         Conv2d::new()
-            .stride(self.each(|line| line.stride))
-            .dilation(self.each(|line| line.dilation))
-            .asymmetric_padding(
-                self.each(|line| line.padding[0]),
-                self.each(|line| line.padding[1]),
-            )
+            .stride(self.lines.map(|line| line.stride))
+            .dilation(self.lines.map(|line| line.dilation))
+            .asymmetric_padding(self.padding(0), self.padding(1))
             .groups(self.groups)
     }
 

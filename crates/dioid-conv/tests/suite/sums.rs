@@ -19,20 +19,16 @@ fn assert_exact(got: &Tensor, want: &[f64], what: impl Fn() -> String) {
 
 fn check(case: &Case, operands: &Operands, expected: &Expected) {
     let Operands { x, w, bias, g } = operands;
-    let what = |part: &'static str| move || format!("{part} of {} {case:?}", x.dtype());
+    let what = |part, route| move || format!("{part} of {} {case:?} by {route:?}", x.dtype());
     for route in ROUTES {
         let geometry = case.geometry(operands, route);
         let y = geometry.fine(x, w, Some(bias)).unwrap();
         assert_eq!(y.shape(), case.shapes()[2]);
-        assert_exact(&y, &expected.y, || format!("{} by {route:?}", what("y")()));
-        assert_exact(&geometry.weight(x, g).unwrap(), &expected.dw, || {
-            format!("{} by {route:?}", what("dw")())
-        });
-        assert_exact(&geometry.coarse(g, w).unwrap(), &expected.dx, || {
-            format!("{} by {route:?}", what("dx")())
-        });
+        assert_exact(&y, &expected.y, what("y", route));
+        assert_exact(&geometry.weight(x, g).unwrap(), &expected.dw, what("dw", route));
+        assert_exact(&geometry.coarse(g, w).unwrap(), &expected.dx, what("dx", route));
     }
-    assert_exact(&bias_gradient(g).unwrap(), &expected.dbias, what("dbias"));
+    assert_exact(&bias_gradient(g).unwrap(), &expected.dbias, what("dbias", None));
 }
 
 /// Checks a case at each level, with its channels first and last.

@@ -1,4 +1,4 @@
-//! PlaneLayout the runs of an image into padded planes.
+//! Copying the runs of an image into padded planes.
 //!
 //! Rows are written in order and in whole vectors. What runs over a row's end is zeros, which are
 //! either its padding or overwritten by the next row, so even the shortest row needs no masked store.
