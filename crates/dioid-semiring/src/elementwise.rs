@@ -1,6 +1,6 @@
 //! ⊕ and ⊗, element by element.
 
-use dioid_tensor::internal::{Dims, broadcast_shapes};
+use dioid_tensor::internal::broadcast_shapes;
 use dioid_tensor::{Result, Tensor, bail};
 
 use crate::rules::{Rules, widen};
@@ -64,10 +64,6 @@ pub fn elementwise(
     };
     // The operands are widened first, so that a gradient's sum over the broadcast axes is rounded once.
     let [a, b] = &widen([a, b], &shape)?;
-    let spread = |x: &Tensor| {
-        let mut aligned = Dims::from_slice(x.shape());
-        aligned.insert_many(leading, std::iter::repeat_n(1, shape.len() - x.rank()));
-        x.reshape(aligned)?.broadcast_to(&shape)
-    };
+    let spread = |x| semiring.aligned(x, shape.len())?.broadcast_to(&shape);
     f(semiring.rules(), &spread(a)?, &spread(b)?)?.to_dtype(dtype)
 }

@@ -76,7 +76,7 @@ pub fn check_laws(samples: &Tensor, tolerance: f64, semiring: &Semiring) -> Resu
             plus(&times(a, c)?, &times(b, c)?)?,
         ),
     ];
-    if semiring.rules().is_idempotent() {
+    if semiring.properties().is_idempotent {
         laws.push(("a ⊕ a = a", plus(a, a)?, a.clone()));
     }
     let whole = [leading, &[count; 3]].concat();

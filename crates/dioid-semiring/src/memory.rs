@@ -1,4 +1,5 @@
-//! What a [memory strategy](crate::semiring::Memory) needs to know of a semiring and of the memory that its products hold.
+//! What a [memory strategy](crate::semiring::Memory) needs to know of a semiring and of the memory
+//! that its products hold.
 
 use dioid_cpu::contract::scratch_per_thread;
 use dioid_cpu::simd::{Level, MAX_LANES};
@@ -31,7 +32,7 @@ impl Semiring {
 
     /// The key of a sampled semiring.
     pub fn key(&self) -> Option<&Key> {
-        self.rules().key()
+        self.properties().key
     }
 
     /// The semiring for one step of a loop: a sampled one folds the i64 `index` into its key.
@@ -44,15 +45,18 @@ impl Semiring {
 
     /// Whether ⊕ weighs its terms by their exponentials.
     pub fn is_logarithmic(&self) -> bool {
-        self.rules().is_logarithmic()
+        self.properties().is_logarithmic
     }
 
     /// What a dense product holds on the CPU when it computes in `dtype`.
     pub fn footprint(&self, sizes: &Sizes, dtype: DType) -> Footprint {
         let (width, elements) = (lane_bytes(dtype), sizes.elements().iter().sum::<f64>());
         let (shared, mut per_thread) = self.rules().scratch(sizes);
-        per_thread +=
-            scratch_per_thread(Level::current(), width, sizes.size, sizes.backward) as f64;
+        // Max-plus and min-plus may compute i32 in f64, and then pack panels that are twice as wide.
+        let may_widen = dtype == DType::I32 && self.properties().selective.is_some();
+        let lane = if may_widen { size_of::<f64>() } else { width };
+        let packed = scratch_per_thread(Level::current(), lane, sizes.size, sizes.backward);
+        per_thread += (packed * (lane / width)) as f64;
         // A batch of small matrices runs with one in each lane, so a thread interleaves a vector's
         // worth of them, with their exponentials and their gradients.
         let (items, components) = (sizes.items, self.components().unwrap_or(1) as f64);

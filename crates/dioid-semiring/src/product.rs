@@ -36,8 +36,7 @@ pub struct Argmax {
 /// or components differ or do not suit the semiring. Also if a value is no element of the semiring, or
 /// an integer result does not fit its dtype.
 pub fn matmul(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Tensor> {
-    check("matmul", lhs, rhs, semiring)?;
-    let [lhs, rhs] = &semiring.admit_pair("matmul", lhs, rhs)?;
+    let [lhs, rhs] = &checked("matmul", lhs, rhs, semiring)?;
     multiply("matmul", lhs, rhs, semiring)
 }
 
@@ -63,8 +62,7 @@ pub fn multiply(op: &'static str, lhs: &Tensor, rhs: &Tensor, s: &Semiring) -> R
 /// As [`matmul`], and if the semiring's ⊕ is not `max` or `min`.
 pub fn matmul_argmax(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Argmax> {
     let op = "matmul_argmax";
-    check(op, lhs, rhs, semiring)?;
-    let [lhs, rhs] = &semiring.admit_pair(op, lhs, rhs)?;
+    let [lhs, rhs] = &checked(op, lhs, rhs, semiring)?;
     let mut y = unguarded::matmul_argmax(lhs, rhs, semiring)?;
     semiring.refuse_overflow(op, [lhs, rhs], 2, &mut [&mut y.values, &mut y.indices]).map(|()| y)
 }
@@ -138,6 +136,8 @@ pub fn sum_argmax(x: &Tensor, axis: impl Into<Axis>, semiring: &Semiring) -> Res
 #[allow(missing_docs, reason = "each has its public twin's")]
 pub mod unguarded {
     use super::{Argmax, Axis, ProductPlan, Result, Semiring, Tensor, selective};
+    use crate::op::ProductOp;
+    use crate::selective::SelectiveProduct;
 
     pub fn matmul(lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<Tensor> {
         if let Some(mut outputs) = semiring.by_strategy("matmul", lhs, rhs, false)? {
@@ -156,8 +156,9 @@ pub mod unguarded {
             return Ok(Argmax { indices: outputs.swap_remove(1), values: outputs.swap_remove(0) });
         }
         let plan = ProductPlan::new(op, lhs, rhs, semiring.leading())?;
-        let [values, indices] = selective?.matmul_argmax(&plan.lhs, &plan.rhs)?;
-        Ok(Argmax { values: plan.unfold(values)?, indices: plan.unfold(indices)? })
+        let product = ProductOp::new(SelectiveProduct { semiring: selective?, argmax: true });
+        let mut both = Tensor::apply_many(product, &[&plan.lhs, &plan.rhs])?;
+        Ok(Argmax { values: plan.unfold(both.remove(0))?, indices: plan.unfold(both.remove(0))? })
     }
 
     pub fn sum(x: &Tensor, axis: Axis, semiring: &Semiring) -> Result<Tensor> {
@@ -170,9 +171,10 @@ pub mod unguarded {
     }
 }
 
-fn check(op: &str, lhs: &Tensor, rhs: &Tensor, semiring: &Semiring) -> Result<()> {
-    ProductPlan::check_ranks(op, lhs, rhs, semiring.leading())?;
-    semiring.check_pair(op, lhs, rhs)
+fn checked(op: &'static str, lhs: &Tensor, rhs: &Tensor, s: &Semiring) -> Result<[Tensor; 2]> {
+    ProductPlan::check_ranks(op, lhs, rhs, s.leading())?;
+    s.check_pair(op, lhs, rhs)?;
+    s.admit_pair(op, lhs, rhs)
 }
 
 fn checked_axis(op: &str, x: &Tensor, axis: Axis, semiring: &Semiring) -> Result<Axis> {
@@ -184,7 +186,7 @@ fn checked_axis(op: &str, x: &Tensor, axis: Axis, semiring: &Semiring) -> Result
 }
 
 fn selective(op: &str, semiring: &Semiring) -> Result<Selective> {
-    let Some(selective) = semiring.rules().selective() else {
+    let Some(selective) = semiring.properties().selective else {
         bail!(Value, op, "the {semiring} semiring has no argmax: its sum does not pick a term")
     };
     Ok(selective)

@@ -3,13 +3,13 @@
 use dioid_tensor::internal::{ProductPlan, real_product};
 use dioid_tensor::{Axis, DType, Result, Tensor};
 
-use crate::rules::{Constant, Rules, Sizes};
+use crate::rules::{Constant, Properties, Rules, Sizes};
 
 pub struct Real;
 
 impl Rules for Real {
-    fn name(&self) -> &str {
-        "real"
+    fn properties(&self) -> Properties<'_> {
+        Properties { name: "real", ..Default::default() }
     }
 
     fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor> {

@@ -4,27 +4,32 @@ use dioid_cpu::simd::MAX_LANES;
 use dioid_tensor::internal::{Dims, ProductPlan};
 use dioid_tensor::{Axis, DType, Key, Result, Tensor};
 
+/// What the public functions need to know of a semiring.
+#[derive(Default)]
+pub struct Properties<'a> {
+    pub name: &'a str,
+    /// The size of the component axis, if there is one.
+    pub components: Option<usize>,
+    /// The condition on elements, if not every value of a dtype is one.
+    pub domain: Option<Domain>,
+    /// Whether an element is made from two plain scores.
+    pub lifts_pairs: bool,
+    /// Whether `a ⊕ a = a`.
+    pub is_idempotent: bool,
+    /// Whether ⊕ weighs its terms by their exponentials.
+    pub is_logarithmic: bool,
+    /// The semiring, if its sums have winners.
+    pub selective: Option<Selective>,
+    /// The key, if the backward pass is random.
+    pub key: Option<&'a Key>,
+}
+
 /// One semiring's operations. Their arguments have been checked.
 pub trait Rules: Send + Sync {
-    fn name(&self) -> &str;
+    fn properties(&self) -> Properties<'_>;
 
     fn takes(&self, dtype: DType) -> bool {
         dtype.is_float()
-    }
-
-    /// The size of the component axis, if there is one.
-    fn components(&self) -> Option<usize> {
-        None
-    }
-
-    /// The condition on elements, if not every value of a dtype is one.
-    fn domain(&self) -> Option<Domain> {
-        None
-    }
-
-    /// How many plain scores lift to one element.
-    fn scores(&self) -> usize {
-        1
     }
 
     /// One element, with rank 0 or with the component axis alone.
@@ -38,7 +43,7 @@ pub trait Rules: Send + Sync {
 
     /// `a ⊕ b`, for operands of one shape that are not of a 16-bit float type.
     fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        let axis = isize::from(self.components().is_some());
+        let axis = isize::from(self.properties().components.is_some());
         self.sum(&Tensor::stack(&[a, b], axis)?, axis.into())
     }
 
@@ -52,26 +57,6 @@ pub trait Rules: Send + Sync {
     /// `y` in a form in which equal elements have equal components.
     fn canonical(&self, y: &Tensor) -> Result<Tensor> {
         Ok(y.clone())
-    }
-
-    /// Whether `a ⊕ a = a`.
-    fn is_idempotent(&self) -> bool {
-        false
-    }
-
-    /// Whether ⊕ weighs its terms by their exponentials.
-    fn is_logarithmic(&self) -> bool {
-        false
-    }
-
-    /// The semiring, if its sums have winners.
-    fn selective(&self) -> Option<Selective> {
-        None
-    }
-
-    /// The key, if the backward pass is random.
-    fn key(&self) -> Option<&Key> {
-        None
     }
 
     /// Bounds on the wide elements that a pass holds, with its results but without the contraction
@@ -164,7 +149,7 @@ pub fn filled(rules: &dyn Rules, which: Constant, shape: &[usize], dtype: DType)
 /// the results.
 pub fn sum_by_product(rules: &dyn Rules, x: &Tensor, axis: Axis) -> Result<Tensor> {
     let (axis, shape) = axis.resolve("sum", x.shape())?;
-    let leading = &x.shape()[..usize::from(rules.components().is_some())];
+    let leading = &x.shape()[..usize::from(rules.properties().components.is_some())];
     let outer = x.shape()[leading.len()..axis].iter().product();
     let (len, inner) = (x.shape()[axis], x.shape()[axis + 1..].iter().product());
     let (ones, terms) = if inner == 1 {

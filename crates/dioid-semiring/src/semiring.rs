@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use dioid_tensor::internal::same_dtype;
+use dioid_tensor::internal::{Dims, same_dtype};
 use dioid_tensor::{DType, Key, Result, Tensor, Tree, bail};
 
 use crate::boolean::Boolean;
@@ -13,7 +13,7 @@ use crate::expectation::kind::Expectation;
 use crate::kmax::KMax;
 use crate::log::Log;
 use crate::real::Real;
-use crate::rules::{Constant, Rules, Selective, filled};
+use crate::rules::{Constant, Properties, Rules, Selective, filled};
 use crate::sampled::Sampled;
 
 /// A choice of ⊕ and ⊗. It is cheap to clone.
@@ -29,6 +29,15 @@ use crate::sampled::Sampled;
 /// An element of the expectation and k-best semirings has several *components*, which lie along a
 /// tensor's first axis. [`lift`](Self::lift) makes such elements from plain scores, and
 /// [`read`](Self::read) takes the answer out.
+///
+/// ```
+/// use dioid_semiring::{Semiring, Tensor, sum};
+///
+/// let best = Semiring::kmax(2)?;
+/// let scores = best.lift(&Tensor::from_vec(vec![1.0f32, 5.0, 3.0], [3])?)?;
+/// assert_eq!(best.read(&sum(&scores, -1, &best)?)?.to_vec::<f32>()?, [5.0, 3.0]);
+/// # Ok::<(), dioid_semiring::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Semiring {
     handle: Handle,
@@ -115,15 +124,6 @@ impl Semiring {
     ///
     /// Components in another order are an error. Equal scores each take a place, earliest term first.
     ///
-    /// ```
-    /// use dioid_semiring::{Semiring, Tensor, sum};
-    ///
-    /// let best = Semiring::kmax(2)?;
-    /// let scores = best.lift(&Tensor::from_vec(vec![1.0f32, 5.0, 3.0], [3])?)?;
-    /// assert_eq!(best.read(&sum(&scores, -1, &best)?)?.to_vec::<f32>()?, [5.0, 3.0]);
-    /// # Ok::<(), dioid_semiring::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If `k` is 0 or above 32768.
     pub fn kmax(k: usize) -> Result<Self> {
@@ -155,45 +155,22 @@ impl Semiring {
         Ok(Self::shared(Arc::new(Sampled(key.detach()))))
     }
 
-    /// A semiring of your own, with the operations of an [`Algebra`].
-    ///
-    /// ```
-    /// # use dioid_semiring::{Algebra, Semiring, Tensor, sum};
-    /// // Sets of bits, under union and intersection.
-    /// struct Sets;
-    /// impl Algebra for Sets {
-    ///     type Value = i32;
-    ///     fn zero(&self) -> i32 { 0 }
-    ///     fn one(&self) -> i32 { !0 }
-    ///     fn add(&self, a: i32, b: i32) -> i32 { a | b }
-    ///     fn mul(&self, a: i32, b: i32) -> i32 { a & b }
-    /// }
-    /// let x = Tensor::from_vec(vec![0b011i32, 0b110], [2])?;
-    /// assert_eq!(sum(&x, 0, &Semiring::custom(Sets))?.item::<i32>()?, 0b111);
-    /// # Ok::<(), dioid_semiring::Error>(())
-    /// ```
+    /// A semiring of your own. [`Algebra`] has an example.
     pub fn custom(algebra: impl Algebra) -> Self {
         Self::shared(Custom::of(algebra))
     }
 
     /// The name, such as `max_plus`.
     pub fn name(&self) -> &str {
-        self.rules().name()
+        self.properties().name
     }
 
     /// The size of the component axis, if tensors in this semiring have one.
     pub fn components(&self) -> Option<usize> {
-        self.rules().components()
+        self.properties().components
     }
 
     /// The sum of no terms, as a view of shape `shape` after the component axis.
-    ///
-    /// ```
-    /// # use dioid_semiring::{DType, Semiring};
-    /// assert_eq!(Semiring::MIN_PLUS.zero([2], DType::F32)?.to_vec::<f32>()?, [f32::INFINITY; 2]);
-    /// assert_eq!(Semiring::kmax(3)?.zero([2], DType::F32)?.shape(), [3, 2]);
-    /// # Ok::<(), dioid_semiring::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If the dtype does not suit the semiring, or the size overflows.
@@ -204,13 +181,6 @@ impl Semiring {
 
     /// The product of no factors, as a view of shape `shape` after the component axis.
     ///
-    /// ```
-    /// # use dioid_semiring::{DType, Semiring};
-    /// assert_eq!(Semiring::REAL.one([2], DType::F32)?.to_vec::<f32>()?, [1.0; 2]);
-    /// assert_eq!(Semiring::LOG.one([2], DType::F32)?.to_vec::<f32>()?, [0.0; 2]);
-    /// # Ok::<(), dioid_semiring::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As [`zero`](Self::zero).
     pub fn one(&self, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Tensor> {
@@ -220,13 +190,6 @@ impl Semiring {
 
     /// The `n` by `n` matrix with the one on its diagonal and the zero elsewhere, after the
     /// component axis.
-    ///
-    /// ```
-    /// # use dioid_semiring::{DType, Semiring};
-    /// let identity = Semiring::MIN_PLUS.identity(2, DType::F32)?;
-    /// assert_eq!(identity.to_vec::<f32>()?, [0.0, f32::INFINITY, f32::INFINITY, 0.0]);
-    /// # Ok::<(), dioid_semiring::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If the dtype does not suit the semiring, or the matrix is too large to allocate.
@@ -240,16 +203,6 @@ impl Semiring {
     }
 
     /// Plain scores as elements: `(x, 0)` for entropy, `(x, -inf, ...)` for k-best, and otherwise `x`.
-    ///
-    /// ```
-    /// use dioid_semiring::{DType, Semiring, Tensor, sum};
-    ///
-    /// let entropy = Semiring::ENTROPY;
-    /// let scores = entropy.lift(&Tensor::zeros([4], DType::F64)?)?;
-    /// let nats = entropy.read(&sum(&scores, -1, &entropy)?)?;
-    /// assert!((nats.item::<f64>()? - 4f64.ln()).abs() < 1e-12);
-    /// # Ok::<(), dioid_semiring::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If the dtype does not suit the semiring, or the semiring needs [`lift_pair`](Self::lift_pair).
@@ -279,7 +232,7 @@ impl Semiring {
     }
 
     fn lift_all(&self, op: &str, scores: &[&Tensor]) -> Result<Tensor> {
-        let (first, needed) = (scores[0], self.rules().scores());
+        let (first, needed) = (scores[0], 1 + usize::from(self.properties().lifts_pairs));
         self.check_dtype(op, first.dtype())?;
         if scores.len() != needed {
             let (given, method) = (scores.len(), ["lift", "lift_pair"][needed - 1]);
@@ -298,15 +251,6 @@ impl Semiring {
 
     /// The answer in a result: `H` for the expectation semirings, the best scores along a last axis
     /// for k-best, and otherwise `y`. The log sum or the best score is `y.index(0, 0)`.
-    ///
-    /// ```
-    /// # use dioid_semiring::{DType, Semiring, Tensor, sum};
-    /// let best = Semiring::kmax(2)?;
-    /// let y = sum(&best.lift(&Tensor::zeros([5, 3], DType::F32)?)?, -1, &best)?;
-    /// assert_eq!(y.shape(), [2, 5]);
-    /// assert_eq!(best.read(&y)?.shape(), [5, 2]);
-    /// # Ok::<(), dioid_semiring::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If the dtype or the number of components does not suit the semiring.
@@ -333,10 +277,22 @@ impl Semiring {
         }
     }
 
+    pub(crate) fn properties(&self) -> Properties<'_> {
+        self.rules().properties()
+    }
+
     /// The number of axes before the batch: 1 with components, and otherwise 0.
     #[doc(hidden)]
     pub fn leading(&self) -> usize {
         usize::from(self.components().is_some())
+    }
+
+    /// `x` with axes of size 1 put before its batch axes, so that it has this `rank`.
+    #[doc(hidden)]
+    pub fn aligned(&self, x: &Tensor, rank: usize) -> Result<Tensor> {
+        let mut shape = Dims::from_slice(x.shape());
+        shape.insert_many(self.leading(), std::iter::repeat_n(1, rank - x.rank()));
+        x.reshape(shape)
     }
 
     fn check_dtype(&self, op: &str, dtype: DType) -> Result<()> {
@@ -372,9 +328,10 @@ impl Semiring {
 impl PartialEq for Semiring {
     fn eq(&self, other: &Self) -> bool {
         match (&self.handle, &other.handle) {
-            (Handle::Constant(a), Handle::Constant(b)) => a.name() == b.name(),
+            (Handle::Constant(_), Handle::Constant(_)) => self.name() == other.name(),
             (Handle::Shared(a), Handle::Shared(b)) => {
-                Arc::ptr_eq(a, b) || (a.components().is_some() && a.components() == b.components())
+                Arc::ptr_eq(a, b)
+                    || self.components().is_some_and(|k| other.components() == Some(k))
             }
             _ => false,
         }

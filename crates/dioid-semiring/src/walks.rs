@@ -1,6 +1,5 @@
 //! Sums over the walks of a weighted graph: matrix powers, and the Kleene closure.
 
-use dioid_tensor::internal::Dims;
 use dioid_tensor::{DType, Result, Tensor, bail};
 
 use crate::elementwise::elementwise;
@@ -51,11 +50,10 @@ pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
     }
     let x = &semiring.admit("power", "x", x)?;
     if exponent == 0 {
-        let mut aligned = Dims::from_slice(x.shape());
-        aligned[semiring.leading()..x.rank() - 2].fill(1);
+        let identity = semiring.aligned(&semiring.identity(n, x.dtype())?, x.rank())?;
         // Selecting keeps the result tracked, with a zero gradient.
-        let identity = semiring.identity(n, x.dtype())?.reshape(aligned)?.to_device(x.device());
-        return Tensor::scalar(true).to_device(x.device())?.select(identity, x);
+        let always = Tensor::scalar(true).to_device(x.device())?;
+        return always.select(identity.to_device(x.device()), x);
     }
     // Where ⊗ is `+`, scores grow with the exponent, and f32 would keep no digits for their differences.
     let adds = semiring.components().is_some()
@@ -93,12 +91,12 @@ pub fn power(x: &Tensor, exponent: u64, semiring: &Semiring) -> Result<Tensor> {
 ///
 /// # Errors
 /// If a cycle improves without end, such as a negative one in min-plus; the message and
-/// [`Error::index`](crate::Error::index) name a node on it. Also if the semiring is not idempotent, the matrices are not
-/// square, the dtype or a value does not suit, or the integer weight of a walk on the way does not fit
-/// its dtype.
+/// [`Error::index`](crate::Error::index) name a node on it. Also if the semiring is not idempotent,
+/// the matrices are not square, the dtype or a value does not suit, or the integer weight of a walk on
+/// the way does not fit its dtype.
 pub fn closure(x: &Tensor, semiring: &Semiring) -> Result<Tensor> {
     side("closure", x, semiring)?;
-    if !semiring.rules().is_idempotent() {
+    if !semiring.properties().is_idempotent {
         bail!(
             Value,
             "closure",

@@ -9,13 +9,13 @@ use dioid_tensor::op::ForwardContext;
 use dioid_tensor::{Axis, DType, Result, Tensor};
 
 use crate::op::{Product, ProductOp, Signature};
-use crate::rules::{Constant, Rules};
+use crate::rules::{Constant, Properties, Rules};
 
 pub struct Boolean;
 
 impl Rules for Boolean {
-    fn name(&self) -> &str {
-        "boolean"
+    fn properties(&self) -> Properties<'_> {
+        Properties { name: "boolean", is_idempotent: true, ..Default::default() }
     }
 
     fn takes(&self, dtype: DType) -> bool {
@@ -36,10 +36,6 @@ impl Rules for Boolean {
 
     fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         a.and(b)
-    }
-
-    fn is_idempotent(&self) -> bool {
-        true
     }
 
     fn sum(&self, x: &Tensor, axis: Axis) -> Result<Tensor> {

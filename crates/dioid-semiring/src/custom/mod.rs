@@ -15,7 +15,7 @@ use dioid_tensor::{Axis, DType, Op, Result, Tensor, bail};
 use self::algebra::Algebra;
 use self::cpu::{Compiled, Kernels, Operation};
 use crate::op::{Product, ProductOp, Signature, Wanted};
-use crate::rules::{Constant, Rules, Sizes, sum_by_product, widen};
+use crate::rules::{Constant, Properties, Rules, Sizes, sum_by_product, widen};
 
 #[derive(Clone)]
 pub struct Custom(Arc<dyn Compiled>);
@@ -38,8 +38,8 @@ impl Custom {
 }
 
 impl Rules for Custom {
-    fn name(&self) -> &str {
-        self.0.name()
+    fn properties(&self) -> Properties<'_> {
+        self.0.properties()
     }
 
     fn takes(&self, dtype: DType) -> bool {
@@ -66,10 +66,6 @@ impl Rules for Custom {
 
     fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         self.elementwise(Operation::Mul, a, b)
-    }
-
-    fn is_idempotent(&self) -> bool {
-        self.0.is_idempotent()
     }
 
     fn scratch(&self, sizes: &Sizes) -> (f64, f64) {

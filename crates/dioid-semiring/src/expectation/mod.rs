@@ -31,26 +31,25 @@ use dioid_tensor::{Axis, DType, Result, Tensor, try_float};
 
 use self::kind::Expectation;
 use crate::op::{Product, ProductOp, Residual, Signature, Wanted};
-use crate::rules::{Constant, Rules, Sizes, absorbing_sum, sum_by_product};
+use crate::rules::{Constant, Properties, Rules, Sizes, absorbing_sum, sum_by_product};
 use crate::wide;
 
 impl Rules for Expectation {
-    fn name(&self) -> &str {
-        ["entropy", "cross_entropy", "kl"][*self as usize]
-    }
-
-    fn components(&self) -> Option<usize> {
-        Some(self.count())
-    }
-
-    fn scores(&self) -> usize {
-        self.count() - 1
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            name: ["entropy", "cross_entropy", "kl"][*self as usize],
+            components: Some(self.count()),
+            lifts_pairs: self.has_q(),
+            is_logarithmic: true,
+            ..Default::default()
+        }
     }
 
     fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor> {
-        let mut parts =
-            vec![if which == Constant::Zero { f64::NEG_INFINITY } else { 0.0 }; self.scores()];
-        parts.push(0.0);
+        let mut parts = vec![0.0; self.count()];
+        if which == Constant::Zero {
+            parts[..self.count() - 1].fill(f64::NEG_INFINITY);
+        }
         Tensor::from_vec(parts, [self.count()])?.to_dtype(dtype)
     }
 
@@ -63,24 +62,20 @@ impl Rules for Expectation {
     }
 
     fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        let last = self.scores();
+        let last = self.count() - 1;
         let scores = absorbing_sum(&a.slice(0, ..last)?, &b.slice(0, ..last)?, f64::NEG_INFINITY)?;
         let h = (a.slice(0, last..)? + b.slice(0, last..))?;
         Tensor::concat(&[scores, h.is_finite()?.select(&h, h.detach())?], 0)
     }
 
     fn read(&self, y: &Tensor) -> Result<Tensor> {
-        y.index(0, self.scores())
+        y.index(0, self.count() - 1)
     }
 
     /// Where `x` is -inf, `h` means nothing; where only `u` is, `H` is +inf. A sum of one term
     /// applies both rules.
     fn canonical(&self, y: &Tensor) -> Result<Tensor> {
         self.sum(&y.unsqueeze(1)?, 1.into())
-    }
-
-    fn is_logarithmic(&self) -> bool {
-        true
     }
 
     fn scratch(&self, sizes: &Sizes) -> (f64, f64) {
@@ -96,13 +91,8 @@ impl Product for Expectation {
     fn signature(&self) -> Signature {
         let name = ["entropy_matmul", "cross_entropy_matmul", "kl_matmul"][*self as usize];
         let names = [name, "expectation_matmul_backward"];
-        Signature {
-            names,
-            leading: 1,
-            argmax: false,
-            residual: Residual::Sums,
-            keeps_operands: true,
-        }
+        let residual = Residual::Sums;
+        Signature { names, leading: 1, argmax: false, residual, keeps_operands: true }
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {

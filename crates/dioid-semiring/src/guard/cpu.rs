@@ -60,7 +60,7 @@ fn first_below<F: FloatElement>(
 
 /// Refuses the first result of an integer product that does not fit its dtype.
 ///
-/// The kernels saturate each term. That is exact whenever the winner fits, since a term that overflows
+/// The kernels saturate each result. That is exact whenever the winner fits, since a term that overflows
 /// toward the zero loses anyway. Two values within half the dtype's range cannot overflow, so one pass
 /// over the operands clears nearly every product. The others are computed again in i128.
 pub fn check_overflow<T: Integer>(

@@ -1,5 +1,5 @@
-//! The checks on a device. It only looks for suspect values. If it finds one, the host decides and
-//! words the error.
+//! The checks on a device. The device only looks for suspect values. If it finds one, the host runs the
+//! exact check and writes the message.
 
 use dioid_tensor::cuda::{self, Context, CudaOp};
 use dioid_tensor::{Device, Result, Tensor, Tree};

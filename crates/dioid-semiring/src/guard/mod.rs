@@ -25,7 +25,7 @@ impl Semiring {
     /// Its dtype and components were checked.
     #[doc(hidden)]
     pub fn admit(&self, op: &'static str, name: &'static str, x: &Tensor) -> Result<Tensor> {
-        match self.rules().domain() {
+        match self.properties().domain {
             Some(domain) if !x.is_empty() => {
                 after(x, &self.guard(op, Check::Domain(domain, name), &[x])?)
             }
@@ -52,7 +52,7 @@ impl Semiring {
         matrix_axes: usize,
         results: &mut [&mut Tensor],
     ) -> Result<()> {
-        if let Some(semiring) = self.rules().selective()
+        if let Some(semiring) = self.properties().selective
             && factors[0].dtype().is_integer()
             && !factors.iter().any(|factor| factor.is_empty())
         {
@@ -78,7 +78,7 @@ impl Semiring {
 
 #[derive(Clone, Copy)]
 enum Check {
-    /// It holds the argument's name.
+    /// The elements' condition, and the name of the argument.
     Domain(Domain, &'static str),
     Overflow {
         semiring: Selective,

@@ -10,7 +10,7 @@ use dioid_tensor::op::ForwardContext;
 use dioid_tensor::{Axis, DType, Result, Tensor, bail, try_float};
 
 use crate::op::{Product, ProductOp, Residual, Signature, Wanted};
-use crate::rules::{Constant, Domain, Rules, sum_by_product};
+use crate::rules::{Constant, Domain, Properties, Rules, sum_by_product};
 use crate::wide;
 
 /// The most components. Their pairs still leave room in a witness for thousands of terms.
@@ -30,16 +30,9 @@ impl KMax {
 }
 
 impl Rules for KMax {
-    fn name(&self) -> &str {
-        "kmax"
-    }
-
-    fn components(&self) -> Option<usize> {
-        Some(self.0)
-    }
-
-    fn domain(&self) -> Option<Domain> {
-        Some(Domain::Descending)
+    fn properties(&self) -> Properties<'_> {
+        let (components, domain) = (Some(self.0), Some(Domain::Descending));
+        Properties { name: "kmax", components, domain, ..Default::default() }
     }
 
     fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor> {

@@ -12,14 +12,14 @@ use dioid_tensor::op::ForwardContext;
 use dioid_tensor::{Axis, DType, Result, Tensor, try_float};
 
 use crate::op::{Product, ProductOp, Residual, Signature, Wanted};
-use crate::rules::{Constant, Rules, Sizes, absorbing_sum};
+use crate::rules::{Constant, Properties, Rules, Sizes, absorbing_sum};
 use crate::wide;
 
 pub struct Log;
 
 impl Rules for Log {
-    fn name(&self) -> &str {
-        "log"
+    fn properties(&self) -> Properties<'_> {
+        Properties { name: "log", is_logarithmic: true, ..Default::default() }
     }
 
     fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor> {
@@ -36,10 +36,6 @@ impl Rules for Log {
 
     fn mul(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         absorbing_sum(a, b, f64::NEG_INFINITY)
-    }
-
-    fn is_logarithmic(&self) -> bool {
-        true
     }
 
     fn scratch(&self, sizes: &Sizes) -> (f64, f64) {

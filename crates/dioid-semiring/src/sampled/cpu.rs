@@ -48,14 +48,14 @@ fn draw_all<T: Real>(
     })
 }
 
-/// One result's factors, a stretch of terms at a time.
-trait Stretches<T> {
+/// One result's factors, a chunk of terms at a time.
+trait FactorChunks<T> {
     /// The factors of the terms from `start` on, or of the first few of those.
-    fn stretch_at(&mut self, start: usize) -> [&[T]; 2];
+    fn chunk_at(&mut self, start: usize) -> [&[T]; 2];
 }
 
-impl<T> Stretches<T> for [&[T]; 2] {
-    fn stretch_at(&mut self, start: usize) -> [&[T]; 2] {
+impl<T> FactorChunks<T> for [&[T]; 2] {
+    fn chunk_at(&mut self, start: usize) -> [&[T]; 2] {
         [&self[0][start..], &self[1][start..]]
     }
 }
@@ -63,22 +63,22 @@ impl<T> Stretches<T> for [&[T]; 2] {
 /// Factors that are gathered from two matrices of one row.
 struct GatheredFactors<'a, F: Float> {
     rows: [MatRef<'a, F>; 2],
-    stretch: [[F::Wide; 256]; 2],
-    /// Where the stretch that is held starts.
+    chunk: [[F::Wide; 256]; 2],
+    /// Where the chunk that is held starts.
     start: Option<usize>,
 }
 
-impl<F: Float> Stretches<F::Wide> for GatheredFactors<'_, F> {
-    fn stretch_at(&mut self, start: usize) -> [&[F::Wide]; 2] {
-        let len = self.stretch[0].len().min(self.rows[0].cols() - start);
+impl<F: Float> FactorChunks<F::Wide> for GatheredFactors<'_, F> {
+    fn chunk_at(&mut self, start: usize) -> [&[F::Wide]; 2] {
+        let len = self.chunk[0].len().min(self.rows[0].cols() - start);
         if self.start.replace(start) != Some(start) {
-            for (row, stretch) in self.rows.iter().zip(&mut self.stretch) {
-                for (slot, at) in stretch[..len].iter_mut().zip(start..) {
+            for (row, chunk) in self.rows.iter().zip(&mut self.chunk) {
+                for (slot, at) in chunk[..len].iter_mut().zip(start..) {
                     *slot = row.get(0, at).widen();
                 }
             }
         }
-        [&self.stretch[0][..len], &self.stretch[1][..len]]
+        [&self.chunk[0][..len], &self.chunk[1][..len]]
     }
 }
 
@@ -89,7 +89,7 @@ pub fn draw_in_place<F: Float>(
     uniform: f64,
 ) -> Option<usize> {
     let mut factors =
-        GatheredFactors { rows: [lhs, rhs], stretch: [[F::Wide::default(); 256]; 2], start: None };
+        GatheredFactors { rows: [lhs, rhs], chunk: [[F::Wide::default(); 256]; 2], start: None };
     draw(Level::current(), lhs.cols(), &mut factors, uniform)
 }
 
@@ -101,13 +101,13 @@ pub fn draw_in_place<F: Float>(
 fn draw<T: Real>(
     level: Level,
     terms: usize,
-    factors: &mut dyn Stretches<T>,
+    factors: &mut dyn FactorChunks<T>,
     uniform: f64,
 ) -> Option<usize> {
     dispatch!(level, |isa| {
         let (mut top, mut start) = (T::neg_infinity(), 0);
         while start < terms {
-            let [a, b] = factors.stretch_at(start);
+            let [a, b] = factors.chunk_at(start);
             (top, start) = (top.max(logspace::largest_term(isa, a, b)), start + a.len());
         }
         if !top.is_finite() {
@@ -118,7 +118,7 @@ fn draw<T: Real>(
         for _ in 0..2 {
             let (mut sum, mut start) = (0.0, 0);
             while start < terms {
-                let [a, b] = factors.stretch_at(start);
+                let [a, b] = factors.chunk_at(start);
                 logspace::exact_weights(
                     isa,
                     a,

@@ -12,15 +12,15 @@ use dioid_tensor::{Axis, DType, Key, Op, Result, Tensor, Tree, try_float};
 
 use crate::log::{self, Log};
 use crate::op::{ProductOp, Residual, declare_result};
-use crate::rules::{Constant, Rules, Selective, Sizes, sum_by_product};
+use crate::rules::{Constant, Properties, Rules, Selective, Sizes, sum_by_product};
 use crate::selective::SelectiveProduct;
 use crate::wide;
 
 pub struct Sampled(pub Key);
 
 impl Rules for Sampled {
-    fn name(&self) -> &str {
-        "sampled"
+    fn properties(&self) -> Properties<'_> {
+        Properties { name: "sampled", key: Some(&self.0), ..Default::default() }
     }
 
     fn constant(&self, which: Constant, dtype: DType) -> Result<Tensor> {
@@ -43,10 +43,6 @@ impl Rules for Sampled {
 
     fn scratch(&self, sizes: &Sizes) -> (f64, f64) {
         Log.scratch(sizes)
-    }
-
-    fn key(&self) -> Option<&Key> {
-        Some(&self.0)
     }
 }
 

@@ -26,7 +26,8 @@ impl DeviceProduct for SelectiveProduct {
             1 if is_float => ("plain", LARGE),
             _ => ("witnessed", LARGE),
         };
-        let (name, [argmax, winners]) = (format!("{}_{form}", self.semiring.name()), witnesses);
+        let name = format!("{}_{form}", self.semiring.properties().name);
+        let [argmax, winners] = witnesses;
         let arguments = arguments![sizes, view(&a)?, view(&b)?, address(&y)?, argmax, winners];
         launch(&SELECTIVE, &name, &a, tile.grid(sizes), arguments)?;
         cx.set_output(0, &y)

@@ -12,20 +12,22 @@ use dioid_tensor::op::ForwardContext;
 use dioid_tensor::{Axis, DType, Result, Tensor, try_float};
 
 use crate::op::{Product, ProductOp, Residual, Signature, Wanted};
-use crate::rules::{Constant, Domain, Rules, Selective, absorbing_sum};
+use crate::rules::{Constant, Domain, Properties, Rules, Selective, absorbing_sum};
 
 impl Rules for Selective {
-    fn name(&self) -> &str {
-        ["max_plus", "min_plus", "max_times", "max_min"][*self as usize]
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            name: ["max_plus", "min_plus", "max_times", "max_min"][*self as usize],
+            domain: (*self == Self::MaxTimes).then_some(Domain::NonNegative),
+            is_idempotent: true,
+            selective: Some(*self),
+            ..Default::default()
+        }
     }
 
     fn takes(&self, dtype: DType) -> bool {
         dtype.is_float()
             || matches!((self, dtype), (Self::MaxPlus | Self::MinPlus, DType::I32 | DType::I64))
-    }
-
-    fn domain(&self) -> Option<Domain> {
-        (*self == Self::MaxTimes).then_some(Domain::NonNegative)
     }
 
     /// An infinity saturates to an integer type's limit.
@@ -66,14 +68,6 @@ impl Rules for Selective {
             }
         }
     }
-
-    fn is_idempotent(&self) -> bool {
-        true
-    }
-
-    fn selective(&self) -> Option<Selective> {
-        Some(*self)
-    }
 }
 
 impl Selective {
@@ -96,13 +90,6 @@ impl Selective {
         }
         let live = if self == Self::MaxTimes { y.is_finite()?.and(y.ne(0)) } else { y.is_finite() };
         live?.select(&y, y.detach())
-    }
-
-    /// The product and its witnesses.
-    pub fn matmul_argmax(self, lhs: &Tensor, rhs: &Tensor) -> Result<[Tensor; 2]> {
-        let op = ProductOp::new(SelectiveProduct { semiring: self, argmax: true });
-        let mut outputs = Tensor::apply_many(op, &[lhs, rhs])?;
-        Ok([outputs.remove(0), outputs.remove(0)])
     }
 
     /// The sum and its witnesses.

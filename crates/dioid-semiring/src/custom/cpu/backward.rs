@@ -22,7 +22,7 @@ use num_traits::Zero;
 
 use crate::custom::algebra::{Algebra, Value};
 
-/// The most columns of a partial.
+/// The most columns of a panel.
 pub const WIDTH: usize = 2 * MAX_LANES;
 /// The columns that are left go in panels of this width, and then one by one.
 const NARROW: usize = 8;

@@ -13,7 +13,7 @@ use dioid_tensor::{DType, Element, Error, ErrorKind, Result, Tensor};
 use self::backward::{RowBand, WIDTH, chain, scratch_rows};
 use super::algebra::{Algebra, Value};
 use crate::op::{Gradients, Wanted, gradients_of};
-use crate::rules::Constant;
+use crate::rules::{Constant, Properties};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Operation {
@@ -23,10 +23,9 @@ pub enum Operation {
 
 /// An [`Algebra`] whose type is erased.
 pub trait Compiled: Send + Sync {
-    fn name(&self) -> &str;
+    fn properties(&self) -> Properties<'_>;
     fn dtype(&self) -> DType;
     fn constant(&self, which: Constant) -> Tensor;
-    fn is_idempotent(&self) -> bool;
     fn product(&self, cx: &mut ForwardContext<'_>) -> Result<()>;
     /// The inputs are the cotangent and the operands.
     fn gradients(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()>;
@@ -42,8 +41,9 @@ pub trait Compiled: Send + Sync {
 pub struct Kernels<A>(pub A);
 
 impl<A: Algebra> Compiled for Kernels<A> {
-    fn name(&self) -> &str {
-        self.0.name()
+    fn properties(&self) -> Properties<'_> {
+        let is_idempotent = self.0.is_idempotent();
+        Properties { name: self.0.name(), is_idempotent, ..Default::default() }
     }
 
     fn dtype(&self) -> DType {
@@ -54,18 +54,14 @@ impl<A: Algebra> Compiled for Kernels<A> {
         Tensor::scalar(if which == Constant::Zero { self.0.zero() } else { self.0.one() })
     }
 
-    fn is_idempotent(&self) -> bool {
-        self.0.is_idempotent()
-    }
-
     fn product(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         product(&Scalar(self), cx)
     }
 
     fn gradients(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()> {
         gradients(wanted, cx, &|band| match band.backward(&self.0)? {
-            [true, _] => Err(no_derivatives(self.name(), Operation::Add)),
-            [_, true] => Err(no_derivatives(self.name(), Operation::Mul)),
+            [true, _] => Err(no_derivatives(self.0.name(), Operation::Add)),
+            [_, true] => Err(no_derivatives(self.0.name(), Operation::Mul)),
             _ => Ok(()),
         })
     }
@@ -91,7 +87,7 @@ impl<A: Algebra> Compiled for Kernels<A> {
                 } else {
                     algebra.mul_derivatives(a, b)
                 };
-                *slot = chain(g, both.ok_or_else(|| no_derivatives(self.name(), op))?[operand]);
+                *slot = chain(g, both.ok_or_else(|| no_derivatives(algebra.name(), op))?[operand]);
             }
             Ok(())
         })
@@ -197,13 +193,8 @@ fn by_bands<T: Value>(
     if height == m && da.is_none() {
         // The gradient of a sum has one row, so the threads share its columns.
         return threads.runs(Cut::Cols, n, WIDTH, work([m, k, 1]), db, |cols, db, _| {
-            kernel(RowBand {
-                a,
-                b: b.block(0..k, cols.clone()),
-                g: g.block(0..m, cols),
-                da: None,
-                db,
-            })
+            let (b, g) = (b.block(0..k, cols.clone()), g.block(0..m, cols));
+            kernel(RowBand { a, b, g, da: None, db })
         });
     }
     // The first band adds to `db` itself, and each later one to a share of its own.

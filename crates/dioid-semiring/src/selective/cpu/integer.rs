@@ -80,7 +80,7 @@ fn in_floats<I: Integer, T: Wide>(
         store: |sums: &[T], bytes| {
             let (least, greatest) = (I::min_value().to_index(), I::max_value().to_index());
             for (slot, sum) in bytemuck::cast_slice_mut(bytes).iter_mut().zip(sums) {
-                // An infinity saturates to the zero.
+                // An infinity saturates to the zero, and so does a sum that overflows toward it.
                 *slot = I::from_index((sum.as_f64() as i64).clamp(least, greatest));
             }
         },

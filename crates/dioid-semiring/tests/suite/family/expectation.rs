@@ -132,8 +132,10 @@ impl Model for Kind {
     }
 }
 
+type MakeComponents<'a> = dyn Fn(&mut Rng, &[usize], DType) -> [Tensor; 3] + 'a;
+
 /// Checks products and sums of the components that `make` gives for a shape.
-fn check_made(dtypes: &[DType], make: &dyn Fn(&mut Rng, &[usize], DType) -> [Tensor; 3]) {
+fn check_made(dtypes: &[DType], make: &MakeComponents<'_>) {
     let mut rng = Rng::new(7);
     for (kind, &dtype) in KINDS.into_iter().flat_map(|kind| dtypes.iter().map(move |d| (kind, d))) {
         for shapes in [[&[2, 9, 3][..], &[3, 18]], [&[7, 37], &[37, 9]]] {

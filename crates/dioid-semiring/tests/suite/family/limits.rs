@@ -118,10 +118,11 @@ fn wrong_components_and_axes_are_named() {
 
 #[test]
 fn only_max_and_min_have_witnesses() {
-    for (s, dtype) in all().iter().filter(|(s, _)| !s.name().starts_with('m')) {
+    let all = semirings(&[F32, F64, BF16, I32, Bool]);
+    for (s, dtype) in all.iter().filter(|(s, _)| !s.name().starts_with('m')) {
         let x = ones(s, &[2, 2], *dtype);
-        assert_error(matmul_argmax(&x, &x, s), &["argmax"]);
-        assert_error(sum_argmax(&x, -1, s), &["argmax"]);
+        assert_error(matmul_argmax(&x, &x, s), &["argmax", s.name()]);
+        assert_error(sum_argmax(&x, -1, s), &["argmax", s.name()]);
     }
 }
 

@@ -71,15 +71,6 @@ fn an_axis_out_of_range_is_named() {
 }
 
 #[test]
-fn only_max_and_min_have_witnesses() {
-    for ring in [Ring::Real, Ring::Log, Ring::Boolean] {
-        let (x, semiring) = (repeated(&[2, 2], ring.dtype(F32)), &ring.semiring());
-        assert_error(matmul_argmax(&x, &x, semiring), &["argmax", semiring.name()]);
-        assert_error(sum_argmax(&x, 0, semiring), &["argmax", semiring.name()]);
-    }
-}
-
-#[test]
 fn semirings_have_names_and_compare() {
     let names = ["real", "log", "max_plus", "min_plus", "max_times", "max_min", "boolean"];
     assert_eq!(ALL.map(|ring| ring.semiring().to_string()), names);
