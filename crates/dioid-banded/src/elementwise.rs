@@ -26,7 +26,7 @@ use crate::storage::Mapping;
 /// memory, or the semiring has no banded form.
 pub fn add(lhs: &Banded, rhs: &Banded, semiring: &Semiring) -> Result<Banded> {
     let op = "banded_add";
-    lhs.beside(op, rhs)?;
+    lhs.checked_pair(op, rhs)?;
     let ([a_lu, a_ld], [b_lu, b_ld]) = (lhs.band.sides(), rhs.band.sides());
     let band = Band::new(op, a_lu.max(b_lu), a_ld.max(b_ld))?;
     let [a, b] = [lhs, rhs].map(|operand| operand.copied(op, band, Mapping::SAME, semiring));
@@ -52,7 +52,7 @@ pub fn add(lhs: &Banded, rhs: &Banded, semiring: &Semiring) -> Result<Banded> {
 /// As [`add`].
 pub fn mul(lhs: &Banded, rhs: &Banded, semiring: &Semiring) -> Result<Banded> {
     let op = "banded_mul";
-    lhs.beside(op, rhs)?;
+    lhs.checked_pair(op, rhs)?;
     let shared = overlap(lhs.band.diagonals(), rhs.band.diagonals());
     let band = Band::new(op, -shared.start, shared.start.max(shared.end - 1))?;
     // A diagonal that only one operand stores forms no terms, so even a NaN on it must stay behind.

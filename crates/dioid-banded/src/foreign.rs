@@ -53,15 +53,6 @@ impl Banded {
     ///
     /// `ld` is `kl`, and `lu` is `ku`. Slots past the first `kl + ku + 1` are ignored.
     ///
-    /// ```
-    /// use dioid_banded::{Banded, Tensor};
-    ///
-    /// let ab = Tensor::from_vec(vec![1.0f64, 2.0, 9.0, 3.0, 9.0, 9.0], [2, 3])?;
-    /// let m = Banded::from_gbmv(&ab, 1, 0)?;
-    /// assert_eq!(m.to_gbmv()?.as_slice::<f64>()?, [1.0, 2.0, 3.0, 0.0]);
-    /// # Ok::<(), dioid_banded::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If `ab` is not a batch of float matrices with `ldab >= kl + ku + 1`.
     pub fn from_gbmv(ab: &Tensor, kl: usize, ku: usize) -> Result<Self> {
@@ -82,15 +73,6 @@ impl Banded {
     ///
     /// `ld` is `kl`, and `lu` is `ku`. The first `kl` slots, which the factorisation fills in, are
     /// ignored, as are those past `2 kl + ku + 1`.
-    ///
-    /// ```
-    /// use dioid_banded::{Banded, Tensor};
-    ///
-    /// let ab = Tensor::from_vec(vec![9.0f64, 1.0, 2.0, 9.0, 3.0, 9.0], [2, 3])?;
-    /// let m = Banded::from_gbsv(&ab, 1, 0)?;
-    /// assert_eq!(m.to_gbsv()?.as_slice::<f64>()?, [0.0, 1.0, 2.0, 0.0, 3.0, 0.0]);
-    /// # Ok::<(), dioid_banded::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If `ab` is not a batch of float matrices with `ldab >= 2 kl + ku + 1`.

@@ -85,7 +85,7 @@ impl Banded {
     }
 
     /// Checks `self` and `rhs` as the operands of `op`, and gives their size and batch.
-    pub(crate) fn beside(&self, op: &str, rhs: &Self) -> Result<(usize, BroadcastBatch)> {
+    pub(crate) fn checked_pair(&self, op: &str, rhs: &Self) -> Result<(usize, BroadcastBatch)> {
         let (m, n) = (self.checked_size(op, "lhs")?, rhs.checked_size(op, "rhs")?);
         if m != n {
             bail!(Shape, op, "lhs has matrices of size {m} but rhs has matrices of size {n}");

@@ -25,8 +25,8 @@ pub struct StridedView<'a> {
     origin: isize,
     /// The elements from the first plane to the second, if there is one.
     pub plane_stride: isize,
-    row_stride: isize,
-    col_stride: isize,
+    /// The elements from one row to the next, and from one column to the next.
+    strides: [isize; 2],
     entries: EntrySet,
     storage: MatrixStorage,
     is_transposed: bool,
@@ -42,14 +42,14 @@ impl<'a> StridedView<'a> {
             corner[axis] as isize..(corner[axis] + tensor.shape()[last(axis)]) as isize
         });
         let (first_line, mut first_slot) = (lines.start, slots.start);
-        let (mut row_stride, mut col_stride) = (line_stride, slot_stride);
+        let mut strides = [line_stride, slot_stride];
         let entries = match storage {
             MatrixStorage::Dense => {
                 let diagonals = lines.start - slots.end + 1..lines.end - slots.start;
                 EntrySet { rows: lines, cols: slots, diagonals }
             }
             MatrixStorage::Banded(band) => {
-                (row_stride, col_stride) = (slot_stride, line_stride - slot_stride);
+                strides = [slot_stride, line_stride - slot_stride];
                 first_slot = first_slot.wrapping_sub(band.lu());
                 let top = band.diagonals().start;
                 let held =
@@ -60,47 +60,28 @@ impl<'a> StridedView<'a> {
             }
         };
         let before = first_slot.wrapping_mul(slot_stride).wrapping_add(first_line * line_stride);
-        let (origin, plane_stride, is_transposed) = (before.wrapping_neg(), 0, false);
-        Self {
-            tensor,
-            origin,
-            plane_stride,
-            row_stride,
-            col_stride,
-            entries,
-            storage,
-            is_transposed,
-        }
+        let origin = before.wrapping_neg();
+        Self { tensor, origin, plane_stride: 0, strides, entries, storage, is_transposed: false }
     }
 
     /// The view of a copy's source that shows each of the `entries` where the copy puts it.
     pub fn of_source(tensor: &'a Tensor, plan: &CopyPlan, entries: EntrySet) -> Self {
-        let strides = &cuda::strides(tensor)[tensor.rank() - 2..];
+        let stored = &cuda::strides(tensor)[tensor.rank() - 2..];
         let offset = |entry| {
             let [line, slot] = plan.source(entry);
-            line.wrapping_mul(strides[0]).wrapping_add(slot.wrapping_mul(strides[1]))
+            line.wrapping_mul(stored[0]).wrapping_add(slot.wrapping_mul(stored[1]))
         };
         let (origin, storage) = (offset([0, 0]), plan.to);
-        let [row_stride, col_stride] = [[1, 0], [0, 1]].map(|to| offset(to).wrapping_sub(origin));
-        let (plane_stride, is_transposed) = (0, false);
-        Self {
-            tensor,
-            origin,
-            plane_stride,
-            row_stride,
-            col_stride,
-            entries,
-            storage,
-            is_transposed,
-        }
+        let strides = [[1, 0], [0, 1]].map(|to| offset(to).wrapping_sub(origin));
+        Self { tensor, origin, plane_stride: 0, strides, entries, storage, is_transposed: false }
     }
 
     pub fn t(&self) -> Self {
         let EntrySet { rows, cols, diagonals } = self.entries.clone();
         let diagonals = 1 - diagonals.end..1 - diagonals.start;
         let entries = EntrySet { rows: cols, cols: rows, diagonals };
-        let (row_stride, col_stride) = (self.col_stride, self.row_stride);
-        Self { entries, row_stride, col_stride, is_transposed: !self.is_transposed, ..*self }
+        let strides = [self.strides[1], self.strides[0]];
+        Self { entries, strides, is_transposed: !self.is_transposed, ..*self }
     }
 
     /// Only the entries `[r, c]` that may have a term `left[r, p] ⊗ right[c, p]`.
@@ -149,7 +130,7 @@ impl<'a> StridedView<'a> {
         Ok(arguments![
             cuda::address(x)?.wrapping_add_signed(offset),
             stored.map_or(0, |narrow| narrow + 1),
-            [self.plane_stride, self.row_stride, self.col_stride],
+            [self.plane_stride, self.strides[0], self.strides[1]],
             [rows, cols, diagonals].map(|span| [span.start, span.end]),
             strides
         ])

@@ -36,13 +36,9 @@ impl Banded {
         if rows != cols {
             bail!(Shape, name, "x {:?} has {rows} rows but {cols} columns", x.shape());
         }
-        let plan = CopyPlan {
-            from: MatrixStorage::Dense,
-            to: MatrixStorage::Banded(band),
-            mapping: Mapping::SAME,
-        };
-        let fill = Ring::new(name, semiring)?.zero();
-        Ok(Self { data: Tensor::apply(CopyEntries { name, plan, fill }, &[x])?, band })
+        let (from, to) = (MatrixStorage::Dense, MatrixStorage::Banded(band));
+        let plan = CopyPlan { from, to, mapping: Mapping::SAME };
+        Ok(Self { data: copy(name, x, plan, semiring)?, band })
     }
 
     /// The dense matrices `[.., n, n]`, with the semiring's zero outside the band.
@@ -50,19 +46,13 @@ impl Banded {
     /// # Errors
     /// If the result does not fit in memory, or the semiring has no banded form.
     pub fn to_dense(&self, semiring: &Semiring) -> Result<Tensor> {
-        self.copied_to("banded_to_dense", MatrixStorage::Dense, Mapping::SAME, semiring)
+        let op = "banded_to_dense";
+        self.checked_size(op, "data")?;
+        let (from, to) = (MatrixStorage::Banded(self.band), MatrixStorage::Dense);
+        copy(op, &self.data, CopyPlan { from, to, mapping: Mapping::SAME }, semiring)
     }
 
     /// `Y[r, c] = M[c, r]`, in the band `(ld, lu)`.
-    ///
-    /// ```
-    /// use dioid_banded::{Banded, Semiring, Tensor};
-    ///
-    /// let lower = Banded::new(Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 0.0], [2, 2])?, 0, 1)?;
-    /// let upper = lower.transpose(&Semiring::REAL)?;
-    /// assert_eq!((upper.lu(), upper.data().to_vec::<f32>()?), (1, vec![0.0, 1.0, 2.0, 3.0]));
-    /// # Ok::<(), dioid_banded::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If the semiring has no banded form.
@@ -72,15 +62,6 @@ impl Banded {
 
     /// The same matrices in the band `(lu, ld)`. New diagonals hold the semiring's zero, and those
     /// left out are dropped.
-    ///
-    /// ```
-    /// use dioid_banded::{Banded, Semiring, Tensor};
-    ///
-    /// let lower = Banded::new(Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 0.0], [2, 2])?, 0, 1)?;
-    /// let upper = lower.reband(1, 0, &Semiring::REAL)?;
-    /// assert_eq!(upper.data().to_vec::<f32>()?, [0.0, 1.0, 0.0, 3.0]);
-    /// # Ok::<(), dioid_banded::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If the band has no diagonal, the result does not fit in memory, or the semiring has no banded
@@ -120,23 +101,14 @@ impl Banded {
         mapping: Mapping,
         semiring: &Semiring,
     ) -> Result<Self> {
-        Ok(Self { data: self.copied_to(op, MatrixStorage::Banded(band), mapping, semiring)?, band })
+        self.checked_size(op, "data")?;
+        let (from, to) = (MatrixStorage::Banded(self.band), MatrixStorage::Banded(band));
+        Ok(Self { data: copy(op, &self.data, CopyPlan { from, to, mapping }, semiring)?, band })
     }
+}
 
-    fn copied_to(
-        &self,
-        name: &'static str,
-        to: MatrixStorage,
-        mapping: Mapping,
-        semiring: &Semiring,
-    ) -> Result<Tensor> {
-        self.checked_size(name, "data")?;
-        let plan = CopyPlan { from: MatrixStorage::Banded(self.band), to, mapping };
-        Tensor::apply(
-            CopyEntries { name, plan, fill: Ring::new(name, semiring)?.zero() },
-            &[&self.data],
-        )
-    }
+fn copy(name: &'static str, x: &Tensor, plan: CopyPlan, semiring: &Semiring) -> Result<Tensor> {
+    Tensor::apply(CopyEntries { name, plan, fill: Ring::new(name, semiring)?.zero() }, &[x])
 }
 
 struct CopyEntries {

@@ -41,7 +41,7 @@ use crate::ring::Ring;
 /// `isize`, or the semiring is not real, log, max-plus or min-plus.
 pub fn matmul(lhs: &Banded, rhs: &Banded, semiring: &Semiring) -> Result<Banded> {
     let op = "banded_matmul";
-    let ((n, batch), ring) = (lhs.beside(op, rhs)?, Ring::new(op, semiring)?);
+    let ((n, batch), ring) = (lhs.checked_pair(op, rhs)?, Ring::new(op, semiring)?);
     let band = Band::of_product(op, lhs.band, rhs.band)?;
     let plan = BandedPlan::new(ring, batch, n, rhs.band, ProductForm::Banded(lhs.band), semiring);
     let data =

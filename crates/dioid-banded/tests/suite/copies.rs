@@ -40,7 +40,7 @@ fn data(m: &Banded, band: (isize, isize)) -> Tensor {
     m.data().clone()
 }
 
-fn check_every_move(
+fn check_every_copy(
     n: usize,
     [own, new]: [(isize, isize); 2],
     [rows, cols]: [isize; 2],
@@ -74,18 +74,18 @@ fn the_layout_has_one_column_in_each_row() {
 }
 
 #[test]
-fn random_moves_match_their_definitions() {
+fn random_copies_match_their_definitions() {
     let band = || (-12isize..16, 0isize..14).prop_map(|(lu, more)| (lu, more - lu));
     let cases = (0usize..14, [band(), band()], [-8isize..8, -8isize..8], 0usize..4, 0usize..4);
     property(200, cases, |(n, bands, shift, semiring, dtype)| {
-        check_every_move(n, bands, shift, (&SEMIRINGS[semiring], FLOATS[dtype]));
+        check_every_copy(n, bands, shift, (&SEMIRINGS[semiring], FLOATS[dtype]));
     });
 }
 
 #[test]
 fn threads_may_cut_a_matrix_anywhere() {
     with_threads(3, || {
-        check_every_move(500, [(200, 250), (260, 190)], [3, -2], (&Semiring::LOG, DType::F32));
+        check_every_copy(500, [(200, 250), (260, 190)], [3, -2], (&Semiring::LOG, DType::F32));
     });
 }
 

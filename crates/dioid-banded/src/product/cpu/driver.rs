@@ -32,10 +32,10 @@ use crate::product::plan::{BAND, BandedPlan, OTHER};
 
 /// What the tiles of one call share.
 pub struct TiledPass<'a, F> {
-    plan: &'a BandedPlan,
-    operands: &'a [Matrices<'a, F>; 2],
-    tiling: &'a BandTiling,
-    level: Level,
+    pub plan: &'a BandedPlan,
+    pub operands: &'a [Matrices<'a, F>; 2],
+    pub tiling: &'a BandTiling,
+    pub level: Level,
 }
 
 /// One tile of the backward pass.
@@ -49,15 +49,7 @@ struct GradientTile {
     threads: Threads,
 }
 
-impl<'a, F: FloatElement> TiledPass<'a, F> {
-    pub fn new(
-        plan: &'a BandedPlan,
-        operands: &'a [Matrices<'a, F>; 2],
-        tiling: &'a BandTiling,
-    ) -> Self {
-        Self { plan, operands, tiling, level: Level::current() }
-    }
-
+impl<F: FloatElement> TiledPass<'_, F> {
     /// Packs what some `columns` of one item's results read.
     fn pack(
         &self,
@@ -86,7 +78,6 @@ impl<'a, F: FloatElement> TiledPass<'a, F> {
         (BandTile { level, threads, form, width, owned_from: halo }, start..start + width as isize)
     }
 
-    /// Writes the results.
     pub fn product(&self, out: &mut [F]) -> Result<()> {
         let (tiling, [rows, cols]) = (self.tiling, self.plan.result_shape());
         let (n, items, work) = (tiling.n, self.plan.batch.items(), tiling.work());

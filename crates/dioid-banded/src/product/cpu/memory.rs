@@ -1,32 +1,31 @@
 //! The scratch memory of a tile, and tiles that fit a budget.
 
 use dioid_cpu::parallel;
-use dioid_semiring::internal::Footprint;
 
 use super::panel::ALIGN;
 use super::tiling::{BLOCK, BandTiling, CHUNK, ENOUGH_TILES};
 use crate::product::plan::BandedPlan;
 
-/// What either pass holds, with values of `size` bytes. Each thread has one tile in progress.
+/// The bytes that a thread holds for its one tile in either pass, with values of `size` bytes.
 ///
 /// The log product's gradient takes the most: the operands, their exponentials, their gradients and a
 /// part of one of those, and the results' sums and cotangents. Packing a 16-bit panel takes one more.
-fn footprint(tiling: &BandTiling, size: usize) -> Footprint {
+fn tile_bytes(tiling: &BandTiling, size: usize) -> usize {
     let [other, result] = tiling.stored_lines(0..tiling.vectors().min(tiling.chunk));
     let lines = 5.0 * (other.lines() + tiling.band.lines()) as f64 + 3.0 * result.lines() as f64;
     let width = tiling.widest as f64 + (2 * tiling.halo() + ALIGN) as f64;
-    Footprint { shared: 0.0, per_thread: lines * width * size as f64 + 1024.0 }
+    (lines * width * size as f64 + 1024.0) as usize
 }
 
-/// Shrinks the tiles until one fits in `room` bytes, and gives how many do. They stay as large as lets
-/// four threads work, or else two, or else one.
+/// Shrinks the tiles until one fits in `room` bytes, and gives how many do. It looks for the largest
+/// tiles of which four fit, then two, and then one.
 fn fit(tiling: &mut BandTiling, room: usize, size: usize) -> Option<usize> {
     let whole = tiling.n.next_multiple_of(BLOCK) + tiling.halo();
     let natural = tiling.tile_width(ENOUGH_TILES, 4 * tiling.halo()).min(whole);
     for (threads, narrowest, fewest) in [(4, 4 * BLOCK, 32), (2, BLOCK, 8), (1, ALIGN, 1)] {
         (tiling.widest, tiling.chunk) = (natural, CHUNK);
         loop {
-            let tiles = room / footprint(tiling, size).per_thread as usize;
+            let tiles = room / tile_bytes(tiling, size);
             let BandTiling { widest, chunk, .. } = tiling;
             if tiles >= threads {
                 return Some(tiles);

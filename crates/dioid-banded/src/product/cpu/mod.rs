@@ -28,7 +28,7 @@ mod tiling;
 mod transpose;
 
 use dioid_cpu::memory::Result;
-use dioid_cpu::simd::Real;
+use dioid_cpu::simd::{Level, Real};
 use dioid_tensor::internal::{FloatElement, Matrices};
 
 use self::driver::TiledPass;
@@ -37,7 +37,7 @@ use self::memory::run_within;
 use self::tiling::BandTiling;
 use super::plan::BandedPlan;
 
-/// Writes all of the results, of which there are some.
+/// Writes all of `out`, which is not empty.
 pub fn product<F: FloatElement>(
     plan: &BandedPlan,
     operands: &[Matrices<'_, F>; 2],
@@ -50,12 +50,12 @@ pub fn product<F: FloatElement>(
     }
     let Some(tiling) = tiling else { return Ok(()) };
     run_within(plan.room, size_of::<F::Wide>(), tiling, |tiling| match tiling {
-        Some(tiling) => TiledPass::new(plan, operands, tiling).product(out),
+        Some(tiling) => TiledPass { plan, operands, tiling, level: Level::current() }.product(out),
         None => scalar::product(plan, operands, out),
     })
 }
 
-/// Writes the gradients that have a buffer, which holds zeros, for the cotangents `g`.
+/// Writes the wanted gradients for the cotangents `g`. Their buffers in `out` start as zeros.
 pub fn gradients<F: FloatElement>(
     plan: &BandedPlan,
     operands: &[Matrices<'_, F>; 2],
@@ -65,7 +65,7 @@ pub fn gradients<F: FloatElement>(
     let Some(tiling) = BandTiling::new(plan) else { return Ok(()) };
     run_within(plan.room, size_of::<F::Wide>(), tiling, |tiling| {
         let Some(tiling) = tiling else { return scalar::gradients(plan, operands, g, out) };
-        let pass = TiledPass::new(plan, operands, tiling);
+        let pass = TiledPass { plan, operands, tiling, level: Level::current() };
         if !plan.batch.broadcasts() {
             return pass.gradients(g, out);
         }

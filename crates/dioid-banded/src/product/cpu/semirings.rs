@@ -11,7 +11,6 @@ use super::panel::LinePanel;
 use super::tile::{BandTile, PanelGradients, PanelPair};
 use crate::ring::Ring;
 
-/// The results.
 pub fn product<T: Real>(
     tile: &BandTile,
     ring: Ring,

@@ -27,7 +27,7 @@ pub type PanelPair<T> = [LinePanel<T>; 2];
 /// The gradients that are wanted, each shaped as its operand's panel. They are added to.
 pub type PanelGradients<T> = [Option<LinePanel<T>>; 2];
 
-/// The shape of a tile, and the means to compute it.
+/// The shape of a tile, and the SIMD level and threads that compute it.
 #[derive(Clone, Copy)]
 pub struct BandTile {
     pub level: Level,
@@ -75,15 +75,8 @@ impl BandTile {
                 true => PanelIndex { line: last - t, column: x },
                 false => PanelIndex { line: t, column: x - t },
             });
-            let steps = band.lines;
-            return PanelTerms {
-                own,
-                shared,
-                steps,
-                window: None,
-                slide_lines: -skew,
-                slide_steps: 1,
-            };
+            let (steps, window) = (band.lines, None);
+            return PanelTerms { own, shared, steps, window, slide_lines: -skew, slide_steps: 1 };
         }
         // Line `t` of the band meets each line `u` of the results, so those are the steps.
         let own = match band_is_left {

@@ -36,7 +36,7 @@ pub struct BandTiling {
 }
 
 impl BandTiling {
-    /// It is `None` if the product has no terms.
+    /// The tiling of a product, or `None` if it has no terms.
     pub fn new(plan: &BandedPlan) -> Option<Self> {
         let BandedPlan { n, form, .. } = *plan;
         // The slots of the diagonals that meet the matrix, and `row - column` on the first of them.

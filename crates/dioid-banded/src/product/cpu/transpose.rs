@@ -117,14 +117,14 @@ fn squares<T: Real, S: Isa, const READS: bool>(
     from: MatRef<'_, T>,
     to: &mut MatMut<'_, T>,
 ) {
-    /// So few slots after the last whole square are cheaper one value at a time.
-    const STRAYS: usize = 2;
+    /// Up to this many slots after the last whole square are copied faster one value at a time.
+    const MOST_LEFT_OVER: usize = 2;
 
     let lanes = Vector::<T, S>::LANES;
     let stored = if READS { from } else { to.as_ref() };
     let (rows, width, stride) = (stored.rows(), stored.cols(), stored.strides()[0]);
     let first = stored.row(0).as_ptr();
-    let covered = if width % lanes <= STRAYS { width - width % lanes } else { width };
+    let covered = if width % lanes <= MOST_LEFT_OVER { width - width % lanes } else { width };
     for row in (0..rows).step_by(lanes) {
         let row = row.min(rows - lanes);
         for slot in (0..covered).step_by(lanes) {

@@ -58,9 +58,9 @@ impl<'a, T: Real> FactorView<'a, T> {
 
 /// The terms of a panel of sums. A term exists where both panels have the lines that it names.
 pub struct PanelTerms<'a, T> {
-    /// It differs from one output line to the next.
+    /// The factor that differs from one output line to the next.
     pub own: FactorView<'a, T>,
-    /// It is the same for all output lines, so it is loaded once for several.
+    /// The factor that is the same for all output lines, and so is loaded once for several.
     pub shared: FactorView<'a, T>,
     /// The lines of the shared panel.
     pub steps: usize,
