@@ -80,11 +80,8 @@ fn plan_of(op: &dyn Op) -> Option<Plan> {
         (in_place.pieces(), peak, in_place.recomputed())
     } else if let Some(Scheduled { steps, keep }) = any.downcast_ref() {
         let held = keep.kept(steps.length).saturating_add(keep.slots);
-        (
-            steps.length as u64,
-            held.saturating_mul(steps.carry_bytes()),
-            keep.recomputed(steps.length),
-        )
+        let bytes = held.saturating_mul(steps.carry_bytes());
+        (steps.length as u64, bytes, keep.recomputed(steps.length))
     } else if let Some(steps) = any.downcast_ref::<Loop>().filter(|steps| steps.roles.carries > 0) {
         (steps.length as u64, steps.length.saturating_mul(steps.carry_bytes()), 0)
     } else {

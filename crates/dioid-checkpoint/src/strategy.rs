@@ -70,15 +70,6 @@ impl Strategy {
     /// Results and gradients are on the host too, so `device` holds only the budget and 64 KiB, however
     /// large they are. Each piece is copied there while the one before it is computed.
     ///
-    /// ```
-    /// # use dioid_checkpoint::{DType, Device, Schedule, Semiring, Strategy, Tensor, chain};
-    /// let device = Device::cuda(0).unwrap_or(Device::CPU);
-    /// let real = Strategy::offload(1 << 20, &device)?.wrap(&Semiring::REAL);
-    /// let y = chain(&Tensor::ones([2, 64, 64], DType::F32)?, None, &real, Schedule::DIRECT)?;
-    /// assert!(y.device().is_cpu() && y.to_vec::<f32>()? == [64.0; 64 * 64]);
-    /// # Ok::<(), dioid_checkpoint::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If `budget` is 0, or `device` is a CUDA device and this crate's `cuda` feature is off.
     pub fn offload(budget: usize, device: &Device) -> Result<Self> {

@@ -52,14 +52,8 @@ pub fn chain(
     let (shape, leading) = (checked_state(xs, init, semiring)?, semiring.leading());
     let xs = move_axis(&semiring.admit("chain", "xs", xs)?, leading, 0)?;
     let init = init.map(|init| semiring.admit("chain", "init", init)).transpose()?;
-    let steps = MatrixChain {
-        xs: &xs,
-        init: init.as_ref(),
-        shape: &shape,
-        semiring,
-        schedule,
-        rebase: None,
-    };
+    let (xs, init, shape) = (&xs, init.as_ref(), &shape[..]);
+    let steps = MatrixChain { xs, init, shape, semiring, schedule, rebase: None };
     let (dtype, wide) = (xs.dtype(), xs.dtype().wide());
     // f64 has digits to spare at any length, and integers are exact.
     if xs.shape()[0] <= SHORT || wide != DType::F32 || shape.contains(&0) {
@@ -67,7 +61,7 @@ pub fn chain(
     }
     let rebased = MatrixChain { rebase: Rebase::of(semiring), ..steps };
     // A record will be replayed on other values, so these cannot tell whether rebasing is enough.
-    let is_recorded = xs.is_recorded() || init.as_ref().is_some_and(Tensor::is_recorded);
+    let is_recorded = xs.is_recorded() || init.is_some_and(Tensor::is_recorded);
     if is_recorded && !xs.is_stand_in() && rebased.rebase.is_some() {
         return steps.run(DType::F64)?.0.to_dtype(dtype);
     }
@@ -100,11 +94,8 @@ impl MatrixChain<'_> {
     fn run(&self, dtype: DType) -> Result<Rebased> {
         let Self { xs, init, shape, semiring, .. } = *self;
         let (length, leading, n) = (xs.shape()[0], semiring.leading(), shape[shape.len() - 1]);
-        let spread = |x: &Tensor| {
-            let mut aligned = x.shape().to_vec();
-            aligned.splice(leading..leading, std::iter::repeat_n(1, shape.len() - x.rank()));
-            x.to_dtype(dtype)?.reshape(aligned)?.broadcast_to(shape)
-        };
+        let spread =
+            |x: &Tensor| semiring.aligned(&x.to_dtype(dtype)?, shape.len())?.broadcast_to(shape);
         let start = match init {
             Some(init) => spread(init)?,
             None if length == 0 && !xs.is_stand_in() => {

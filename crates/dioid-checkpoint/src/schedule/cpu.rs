@@ -112,7 +112,7 @@ pub fn forward(op: &Scheduled, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'
     Ok(())
 }
 
-/// The carries that the backward pass holds, and the means to recompute them.
+/// The carries that the backward pass holds, and the loops that recompute them.
 struct HeldCarries<'a> {
     op: &'a Scheduled,
     /// The forward loop that gives only its last carry, and the one that gives its history too.

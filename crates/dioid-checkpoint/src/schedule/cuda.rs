@@ -17,16 +17,12 @@ impl CudaOp for Scheduled {
         let mut outputs = replay.start(inputs, cx.declared())?;
         let kept = (outputs.len()..cx.declared().len()).map(|residual| cx.output(residual));
         let kept = kept.collect::<Result<Vec<_>>>()?;
+        let rest = &inputs[steps.roles.carries..];
         for (index, positions) in keep.segments(steps.length) {
             for (kept, carry) in kept.iter().zip(&outputs).filter(|_| keep.kept(steps.length) > 0) {
                 cuda::map::copy(&kept.index(0, index)?, carry)?;
             }
-            replay.range(
-                &inputs[steps.roles.carries..],
-                0,
-                &mut outputs,
-                self.indices(positions),
-            )?;
+            replay.range(rest, 0, &mut outputs, self.indices(positions))?;
         }
         cx.set_outputs(outputs)
     }
@@ -69,12 +65,8 @@ impl CudaOp for Reversed {
                 for (stack, last) in history.iter().zip(state) {
                     cuda::map::copy(&rows(stack, count - 1..count)?, &last)?;
                 }
-                backward.range(
-                    &[&history, rest].concat(),
-                    init.len(),
-                    &mut outputs,
-                    indices(positions),
-                )
+                let inputs = [&history, rest].concat();
+                backward.range(&inputs, init.len(), &mut outputs, indices(positions))
             })?;
         }
         cx.set_outputs(outputs)

@@ -14,7 +14,7 @@ use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContex
 use dioid_tensor::{Op, Result, Tensor, bail};
 
 pub use self::plan::Scheduled;
-use self::plan::{Keep, Reversed, ReversedInputs};
+use self::plan::{Checkpoints, Reversed, ReversedInputs};
 
 /// Which carries of a scan, or states of a [`chain`](crate::chain), are held for the backward pass. It
 /// never changes an answer, beyond rounding.
@@ -46,11 +46,11 @@ pub enum Kind {
     /// No limit.
     #[default]
     Direct,
-    /// A carry at every so many steps.
+    /// One carry in each run of this many steps.
     Every(usize),
-    /// So many bytes of carries.
+    /// At most this many bytes of carries.
     Budget(usize),
-    /// So many carries. No schedule that users hold is of this kind.
+    /// At most this many carries. No schedule that users hold is of this kind.
     Snapshots(usize),
 }
 
@@ -108,9 +108,9 @@ impl Scheduler for Schedule {
         let (length, bytes) = (steps.length, steps.carry_bytes());
         let keep = match self.for_carries_of(bytes).0 {
             Kind::Every(every) if every > 1 && length > 1 && bytes > 0 => {
-                Keep { every: every.min(length), slots: every.min(length) }
+                Checkpoints { every: every.min(length), slots: every.min(length) }
             }
-            Kind::Snapshots(count) if count < length => Keep::within(count, length),
+            Kind::Snapshots(count) if count < length => Checkpoints::within(count, length),
             _ => return steps.apply(inputs),
         };
         let op = Scheduled { steps: Arc::new(steps), keep };
@@ -142,7 +142,7 @@ impl Op for Scheduled {
         let given = cx.all_inputs()?;
         let mut inputs =
             reversal.inputs(&self.steps, &given, &given[carries.clone()], cx.cotangents())?;
-        // A second derivative goes by way of the first carry.
+        // The kept carries are detached, because a second derivative recomputes them from the first.
         for carry in carries {
             inputs.push(cx.extra(carry)?.detach());
         }

@@ -18,14 +18,14 @@ pub fn oriented(reverse: bool, length: usize, positions: Range<usize>) -> Range<
 /// Which carries are held. The loop is cut into equal segments, each of which the backward pass
 /// reverses by the binomial schedule.
 #[derive(Clone, Copy, Debug)]
-pub struct Keep {
+pub struct Checkpoints {
     /// The steps of a segment. The forward pass keeps the first carry of each, if there are several.
     pub every: usize,
     /// The carries that the backward pass has room for, with a segment's first and a working one.
     pub slots: usize,
 }
 
-impl Keep {
+impl Checkpoints {
     /// The way to hold `count` carries of `length` that recomputes about the fewest steps. Those that the
     /// forward pass keeps save a sweep, but cannot be reused.
     pub fn within(count: usize, length: usize) -> Self {
@@ -62,7 +62,7 @@ impl Keep {
 #[derive(Clone)]
 pub struct Scheduled {
     pub steps: Arc<Loop>,
-    pub keep: Keep,
+    pub keep: Checkpoints,
 }
 
 impl Scheduled {

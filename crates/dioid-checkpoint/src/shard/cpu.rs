@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use dioid_tensor::internal::{Dims, Layout, SliceMut};
 use dioid_tensor::op::Input;
-use dioid_tensor::{DType, Device, Element, Result, Tensor, with_element};
+use dioid_tensor::{DType, Device, Element, Result, Tensor, try_float, with_element};
 
 use super::cut::Ranges;
 use super::job::{ShardInputs, ShardJob};
@@ -12,7 +12,7 @@ use super::plan::ShardPlan;
 use super::sampled;
 
 pub fn forward(plan: &ShardPlan, inputs: &[Input<'_>], mut out: Vec<SliceMut<'_>>) -> Result<()> {
-    ShardJob::new(plan, false, ShardInputs::Host(inputs))?.forward(&mut |output, block, piece| {
+    ShardJob::new(plan, &[], ShardInputs::Host(inputs))?.forward(&mut |output, block, piece| {
         let (shape, out) = (&plan.result, out[output].reborrow());
         with_element!(piece.dtype(), T => place(piece, shape, block, out, <[T]>::copy_from_slice))
     })
@@ -30,10 +30,9 @@ pub fn backward(
 
     sums.iter_mut().for_each(SliceMut::clear);
     if plan.is_sampled() && plan.offload.is_cpu() {
-        return sampled::on_host(plan, inputs, wanted, sums);
+        return try_float!(plan.dtype, F => sampled::on_host::<F>(plan, inputs, wanted, sums));
     }
-    let job = ShardJob::new(plan, true, ShardInputs::Host(inputs))?;
-    job.backward(wanted, &mut |output, block, piece| {
+    ShardJob::new(plan, wanted, ShardInputs::Host(inputs))?.backward(&mut |output, block, piece| {
         let (shape, out) = (&plan.operands[wanted[output]], sums[output].reborrow());
         match piece.dtype() {
             DType::F64 => place(piece, shape, block, out, add::<f64>),

@@ -8,7 +8,7 @@ use super::{Shard, ShardGradient};
 
 impl CudaOp for Shard {
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
-        let job = ShardJob::new(&self.0, false, ShardInputs::Device(cx.all_inputs()))?;
+        let job = ShardJob::new(&self.0, &[], ShardInputs::Device(cx.all_inputs()))?;
         let out = (0..cx.declared().len()).map(|at| cx.output(at)).collect::<Result<Vec<_>>>()?;
         job.forward(&mut |at, block, piece| map::copy(&cuda::block(&out[at], block)?, piece))
     }
@@ -16,11 +16,9 @@ impl CudaOp for Shard {
 
 impl CudaOp for ShardGradient {
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
-        let job = ShardJob::new(&self.plan, true, ShardInputs::Device(cx.all_inputs()))?;
+        let job = ShardJob::new(&self.plan, &self.wanted, ShardInputs::Device(cx.all_inputs()))?;
         let sums = (0..self.wanted.len()).map(|at| cx.zeroed_output(at));
         let sums = sums.collect::<Result<Vec<_>>>()?;
-        job.backward(&self.wanted, &mut |at, block, piece| {
-            map::add(&cuda::block(&sums[at], block)?, piece)
-        })
+        job.backward(&mut |at, block, piece| map::add(&cuda::block(&sums[at], block)?, piece))
     }
 }

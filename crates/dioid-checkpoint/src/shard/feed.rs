@@ -68,13 +68,9 @@ impl Feed {
             let copy = if block == held.0 { held.1.clone() } else { room(operand, &block)? };
             next.push((block, copy));
         }
+        let converted = copies.into_iter().map(|(_, copy)| copy.to_dtype(cut.dtype));
         let result = gpu.side_by_side(
-            || {
-                f(copies
-                    .into_iter()
-                    .map(|(_, copy)| copy.to_dtype(cut.dtype))
-                    .collect::<Result<_>>()?)
-            },
+            || f(converted.collect::<Result<_>>()?),
             |stream| fresh.iter().try_for_each(|&operand| send(operand, &next[operand], stream)),
         )?;
         *lock() = Prefetched { taken, copies: next };

@@ -40,6 +40,8 @@ pub enum ShardInputs<'a> {
 /// One pass over a product.
 pub struct ShardJob<'a> {
     plan: &'a ShardPlan,
+    /// The operands whose gradients the pass takes. The forward pass has none.
+    wanted: &'a [usize],
     cut: ShardCut<'a>,
     inputs: ShardInputs<'a>,
     site: Site,
@@ -51,7 +53,7 @@ pub struct ShardJob<'a> {
 }
 
 impl<'a> ShardJob<'a> {
-    pub fn new(plan: &'a ShardPlan, backward: bool, inputs: ShardInputs<'a>) -> Result<Self> {
+    pub fn new(plan: &'a ShardPlan, wanted: &'a [usize], inputs: ShardInputs<'a>) -> Result<Self> {
         let (site, [lhs, rhs]) = match inputs {
             ShardInputs::Host(all) if !plan.offload.is_cpu() => {
                 (Site::Device { is_offloaded: true }, [all[0], all[1]])
@@ -71,6 +73,7 @@ impl<'a> ShardJob<'a> {
         };
         // This refuses a broadcast view that would take days.
         lhs.check_readable().and(rhs.check_readable())?;
+        let backward = !wanted.is_empty();
         let (cut, room) = (ShardCut::new(plan, backward, site), plan.room());
         let (mut workers, mut within) = (1, 1);
         if let Site::Host { .. } = site {
@@ -85,6 +88,7 @@ impl<'a> ShardJob<'a> {
             feed: (site == Site::Device { is_offloaded: true })
                 .then(|| Feed::new(&plan.offload, cut.parts(), backward && !plan.is_linear())),
             plan,
+            wanted,
             cut,
             inputs,
             site,
@@ -110,20 +114,19 @@ impl<'a> ShardJob<'a> {
         })
     }
 
-    /// Puts the wide terms of the `wanted` operands' gradients.
-    pub fn backward(&self, wanted: &[usize], put: &mut Put<'_>) -> Result<()> {
+    /// Puts the wide terms of the wanted operands' gradients.
+    pub fn backward(&self, put: &mut Put<'_>) -> Result<()> {
         let cut = &self.cut;
         let cotangent = |tile: &Ranges| self.piece(2 + usize::from(self.plan.is_sampled()), tile);
         self.confine(|| {
             if cut.parts() > 1 {
                 return (0..cut.tiles()).map(|index| cut.tile(index)).try_for_each(|tile| {
-                    self.sum_backward(&tile, 0..cut.parts(), cotangent(&tile)?, wanted, put)
+                    self.sum_backward(&tile, 0..cut.parts(), cotangent(&tile)?, put)
                 });
             }
-            let compute =
-                |index| self.gradients(&cut.tile(index), 0, cotangent(&cut.tile(index))?, wanted);
+            let compute = |index| self.gradients(&cut.tile(index), 0, cotangent(&cut.tile(index))?);
             self.in_order(cut.tiles(), self.workers, &compute, &mut |index, gradients| {
-                self.put_gradients(&cut.tile(index), 0, gradients, wanted, put)
+                self.put_gradients(&cut.tile(index), 0, gradients, put)
             })
         })
     }
@@ -187,13 +190,7 @@ impl<'a> ShardJob<'a> {
     }
 
     /// The gradients of one piece.
-    fn gradients(
-        &self,
-        tile: &Ranges,
-        part: usize,
-        cotangent: Tensor,
-        wanted: &[usize],
-    ) -> Result<Vec<Tensor>> {
+    fn gradients(&self, tile: &Ranges, part: usize, cotangent: Tensor) -> Result<Vec<Tensor>> {
         self.with_operands(tile, part, |mut inputs| {
             #[cfg(feature = "cuda")]
             if self.plan.is_sampled() {
@@ -201,11 +198,11 @@ impl<'a> ShardJob<'a> {
                     ShardInputs::Host(all) => all[2].to_tensor()?.to_device(cotangent.device())?,
                     ShardInputs::Device(all) => all[2].clone(),
                 };
-                let shape = &self.plan.result;
+                let (shape, wanted) = (&self.plan.result, self.wanted);
                 return super::sampled::on_device(shape, tile, &inputs, [&key, &cotangent], wanted);
             }
             inputs.push(cotangent);
-            self.plan.direct.gradients(&inputs, wanted)
+            self.plan.direct.gradients(&inputs, self.wanted)
         })
     }
 
@@ -214,22 +211,19 @@ impl<'a> ShardJob<'a> {
         tile: &Ranges,
         part: usize,
         gradients: Vec<Tensor>,
-        wanted: &[usize],
         put: &mut Put<'_>,
     ) -> Result<()> {
         gradients.into_iter().enumerate().try_for_each(|(output, gradient)| {
             let gradient = gradient.to_dtype(self.plan.dtype.wide())?;
-            put(output, &self.cut.block(wanted[output], tile, part), &gradient)
+            put(output, &self.cut.block(self.wanted[output], tile, part), &gradient)
         })
     }
 
     /// The semiring that adds up parts, and the axis along which they are stacked.
     fn adder(&self) -> (&Semiring, isize) {
         let semiring = &self.plan.direct.semiring;
-        (
-            if self.plan.is_sampled() { &Semiring::LOG } else { semiring },
-            semiring.leading() as isize,
-        )
+        let axis = semiring.leading() as isize;
+        (if self.plan.is_sampled() { &Semiring::LOG } else { semiring }, axis)
     }
 
     /// The sum of some parts of a tile, and its witnesses if they were asked for.
@@ -275,7 +269,6 @@ impl<'a> ShardJob<'a> {
         tile: &Ranges,
         parts: Range<usize>,
         cotangent: Tensor,
-        wanted: &[usize],
         put: &mut Put<'_>,
     ) -> Result<()> {
         let shares = (!self.plan.is_linear()).then(|| self.shares(tile, &parts, &cotangent));
@@ -286,12 +279,12 @@ impl<'a> ShardJob<'a> {
         };
         if shares.is_some() && parts.len() > FAN {
             return branches(&parts).into_iter().enumerate().try_for_each(|(branch, parts)| {
-                self.sum_backward(tile, parts, share(branch)?, wanted, put)
+                self.sum_backward(tile, parts, share(branch)?, put)
             });
         }
-        let compute = |branch| self.gradients(tile, parts.start + branch, share(branch)?, wanted);
+        let compute = |branch| self.gradients(tile, parts.start + branch, share(branch)?);
         self.in_order(parts.len(), self.workers, &compute, &mut |branch, gradients| {
-            self.put_gradients(tile, parts.start + branch, gradients, wanted, put)
+            self.put_gradients(tile, parts.start + branch, gradients, put)
         })
     }
 

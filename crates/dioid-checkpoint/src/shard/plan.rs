@@ -20,10 +20,7 @@ impl DirectProduct {
     pub fn new(request: &Request<'_>) -> Result<(Self, Vec<Tensor>)> {
         let (semiring, mut inputs) = (request.semiring.with_memory(None), Vec::new());
         for operand in [request.lhs, request.rhs] {
-            let mut shape = Dims::from_slice(operand.shape());
-            let missing = request.shape.len() - operand.rank();
-            shape.insert_many(semiring.leading(), std::iter::repeat_n(1, missing));
-            inputs.push(operand.reshape(shape)?);
+            inputs.push(semiring.aligned(operand, request.shape.len())?);
         }
         if let Some(key) = semiring.key() {
             inputs.extend(draw_key(key, [request.lhs, request.rhs])?.leaves());
@@ -59,7 +56,7 @@ impl DirectProduct {
 pub enum Site {
     /// With `copies`, pieces are copied even if their dtype stays.
     Host { copies: bool },
-    /// If it `is_offloaded`, the operands are on the host.
+    /// With `is_offloaded`, the operands stay on the host.
     Device { is_offloaded: bool },
 }
 

@@ -9,7 +9,7 @@ use dioid_semiring::internal::{EXACT_WORK, draw_in_place};
 use dioid_tensor::Tensor;
 use dioid_tensor::internal::{FloatElement, Layout, SliceMut, uniform_at};
 use dioid_tensor::op::Input;
-use dioid_tensor::{Element, Result, try_float};
+use dioid_tensor::{Element, Result};
 
 use super::plan::ShardPlan;
 
@@ -17,33 +17,24 @@ use super::plan::ShardPlan;
 const BATCH: usize = 1024;
 
 /// Each result reads its terms where they lie. The inputs are the operands, the key and the cotangent.
-pub fn on_host(
+pub fn on_host<F: FloatElement>(
     plan: &ShardPlan,
     inputs: &[Input<'_>],
     wanted: &[usize],
     sums: Vec<SliceMut<'_>>,
 ) -> Result<()> {
-    fn typed<F: FloatElement>(
-        plan: &ShardPlan,
-        inputs: &[Input<'_>],
-        wanted: &[usize],
-        sums: Vec<SliceMut<'_>>,
-    ) -> Result<()> {
-        let (result, key) = (&plan.result, inputs[2].values::<i64>()?[0]);
-        let data = [inputs[0].strided::<F>()?.0, inputs[1].strided()?.0, inputs[3].strided()?.0];
-        let factors = |operand: usize, index: usize| {
-            let (layout, inner) = (inputs[operand].layout(), result.len() - 1 - operand);
-            let start = locate(layout, result, index, Some(inner));
-            MatRef::strided(data[operand], start, [1, plan.inner()], [0, layout.strides()[inner]])
-        };
-        scatter(plan, wanted, sums, &|index| {
-            let g = data[2][locate(inputs[3].layout(), result, index, None)].widen();
-            let draw =
-                || draw_in_place(factors(0, index), factors(1, index), uniform_at(key, index));
-            Some(((g != F::Wide::default()).then(draw)??, g))
-        })
-    }
-    try_float!(plan.dtype, F => typed::<F>(plan, inputs, wanted, sums))
+    let (result, key) = (&plan.result, inputs[2].values::<i64>()?[0]);
+    let data = [inputs[0].strided::<F>()?.0, inputs[1].strided()?.0, inputs[3].strided()?.0];
+    let factors = |operand: usize, index: usize| {
+        let (layout, inner) = (inputs[operand].layout(), result.len() - 1 - operand);
+        let start = locate(layout, result, index, Some(inner));
+        MatRef::strided(data[operand], start, [1, plan.inner()], [0, layout.strides()[inner]])
+    };
+    scatter(plan, wanted, sums, &|index| {
+        let g = data[2][locate(inputs[3].layout(), result, index, None)].widen();
+        let draw = || draw_in_place(factors(0, index), factors(1, index), uniform_at(key, index));
+        Some(((g != F::Wide::default()).then(draw)??, g))
+    })
 }
 
 /// Adds each result's cotangent to the two factors of its term. `draw` gives that term and the
