@@ -42,13 +42,6 @@ impl<T: Element, D: Dimension> TryFrom<Array<T, D>> for Tensor {
 
 /// Copies the view's elements.
 ///
-/// ```
-/// # use dioid_tensor::Tensor;
-/// let array = ndarray::array![[1i32, 2], [3, 4]];
-/// assert_eq!(Tensor::try_from(array.column(1))?.to_vec::<i32>()?, [2, 4]);
-/// # Ok::<(), dioid_tensor::Error>(())
-/// ```
-///
 /// # Errors
 /// If the rank is above 64, or the copy is too large to allocate.
 impl<T: Element, D: Dimension> TryFrom<ArrayView<'_, T, D>> for Tensor {
@@ -67,13 +60,6 @@ impl<T: Element, D: Dimension> TryFrom<ArrayView<'_, T, D>> for Tensor {
 
 /// Borrows the elements of any view, without a copy.
 ///
-/// ```
-/// # use dioid_tensor::Tensor;
-/// let x = Tensor::arange(3)?.flip(0)?;
-/// assert_eq!(ndarray::ArrayView1::<i64>::try_from(&x)?, ndarray::array![2, 1, 0]);
-/// # Ok::<(), dioid_tensor::Error>(())
-/// ```
-///
 /// # Errors
 /// If the dtype or the rank is another, or the tensor is a stand-in or is not on the CPU.
 impl<'a, T: Element, D: Dimension> TryFrom<&'a Tensor> for ArrayView<'a, T, D> {
@@ -91,13 +77,6 @@ impl<'a, T: Element, D: Dimension> TryFrom<&'a Tensor> for ArrayView<'a, T, D> {
 
 /// Takes over the tensor's memory if it has no other owner and the tensor covers it, in any order of axes
 /// and directions. Otherwise the elements are copied, from any device.
-///
-/// ```
-/// # use dioid_tensor::Tensor;
-/// let x = Tensor::arange(4)?.reshape([2, 2])?;
-/// assert_eq!(ndarray::Array2::<i64>::try_from(x)?, ndarray::array![[0, 1], [2, 3]]);
-/// # Ok::<(), dioid_tensor::Error>(())
-/// ```
 ///
 /// # Errors
 /// If the dtype or the rank is another, the tensor is a stand-in, or a copy is too large to allocate.

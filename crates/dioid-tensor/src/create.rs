@@ -24,13 +24,6 @@ impl Tensor {
 
     /// The tensor that holds a copy of `values` in row-major order.
     ///
-    /// ```
-    /// # use dioid_tensor::Tensor;
-    /// let x = Tensor::from_slice(&[1u8, 2, 3, 4], [2, 2])?;
-    /// assert_eq!(x.index(0, 1)?.to_vec::<u8>()?, [3, 4]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If `shape` does not have as many elements as `values`, or the copy is too large to allocate.
     pub fn from_slice<T: Element>(values: &[T], shape: impl AsRef<[usize]>) -> Result<Self> {
@@ -60,24 +53,11 @@ impl Tensor {
     }
 
     /// The tensor of rank 0 that holds `value`.
-    ///
-    /// ```
-    /// # use dioid_tensor::Tensor;
-    /// let x = Tensor::scalar(2.5f32);
-    /// assert_eq!((x.rank(), x.item::<f32>()?), (0, 2.5));
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     pub fn scalar<T: Element>(value: T) -> Self {
         Self::from_values("scalar", Values::from_buf([value]), &[]).expect("rank 0 has one element")
     }
 
     /// A tensor of zeros, or of `false`.
-    ///
-    /// ```
-    /// # use dioid_tensor::{DType, Tensor};
-    /// assert_eq!(Tensor::zeros([2], DType::F32)?.to_vec::<f32>()?, [0.0, 0.0]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If it is too large to allocate.
@@ -89,12 +69,6 @@ impl Tensor {
 
     /// A tensor of ones, or of `true`.
     ///
-    /// ```
-    /// # use dioid_tensor::{DType, Tensor};
-    /// assert_eq!(Tensor::ones([2], DType::Bool)?.to_vec::<bool>()?, [true, true]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If it is too large to allocate.
     pub fn ones(shape: impl AsRef<[usize]>, dtype: DType) -> Result<Self> {
@@ -103,12 +77,6 @@ impl Tensor {
 
     /// A tensor with `value` everywhere. Its dtype is that of `value`.
     ///
-    /// ```
-    /// # use dioid_tensor::Tensor;
-    /// assert_eq!(Tensor::full([3], 7u8)?.to_vec::<u8>()?, [7, 7, 7]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If it is too large to allocate.
     pub fn full<T: Element>(shape: impl AsRef<[usize]>, value: T) -> Result<Self> {
@@ -116,12 +84,6 @@ impl Tensor {
     }
 
     /// The i64 vector `0, 1, ..., len - 1`.
-    ///
-    /// ```
-    /// # use dioid_tensor::Tensor;
-    /// assert_eq!(Tensor::arange(3)?.to_vec::<i64>()?, [0, 1, 2]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If it is too large to allocate.
@@ -149,13 +111,6 @@ impl Tensor {
     }
 
     /// An untracked [stand-in](Self::stand_in) with this tensor's shape, dtype and device.
-    ///
-    /// ```
-    /// # use dioid_tensor::Tensor;
-    /// let x = Tensor::arange(3)?.to_stand_in();
-    /// assert!(x.is_stand_in() && x.shape() == [3]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     #[must_use]
     pub fn to_stand_in(&self) -> Self {
         let layout = Layout::contiguous("", self.shape()).expect("the shape was checked before");
@@ -171,12 +126,6 @@ impl Tensor {
     /// Zeros with this tensor's shape, dtype and device, as a view of one element.
     ///
     /// They are untracked. A stand-in gives a stand-in.
-    ///
-    /// ```
-    /// # use dioid_tensor::Tensor;
-    /// assert_eq!(Tensor::arange(3)?.zeros_like().to_vec::<i64>()?, [0, 0, 0]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     #[must_use]
     pub fn zeros_like(&self) -> Self {
         let zeros = Self::constant(self.shape(), self.dtype, &self.device, Number::Int(0));

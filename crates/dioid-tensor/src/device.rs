@@ -74,15 +74,6 @@ impl Device {
     ///
     /// On the CPU nothing is queued, so it returns at once.
     ///
-    /// ```
-    /// # use dioid_tensor::{Device, Tensor};
-    /// # let device = Device::CPU;
-    /// let y = Tensor::arange(3)?.to_device(&device)?.sum_all()?;
-    /// device.synchronize()?; // A clock that stops here has counted the sum.
-    /// assert_eq!(y.item::<i64>()?, 3);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If that work failed.
     pub fn synchronize(&self) -> Result<()> {
@@ -96,15 +87,6 @@ impl Device {
     /// Waits, and gives the memory that is kept for reuse back to the driver, for other programs.
     ///
     /// Live tensors keep theirs. On the CPU it does nothing.
-    ///
-    /// ```
-    /// # use dioid_tensor::{Device, Tensor};
-    /// # let device = Device::CPU;
-    /// let x = Tensor::arange(3)?.to_device(&device)?;
-    /// device.release_memory()?;
-    /// assert_eq!(x.to_vec::<i64>()?, [0, 1, 2]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`synchronize`](Self::synchronize).

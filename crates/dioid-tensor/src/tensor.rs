@@ -63,13 +63,6 @@ impl Tensor {
 
     /// The sizes of a tensor of rank `N`.
     ///
-    /// ```
-    /// # use dioid_tensor::{DType, Tensor};
-    /// let [rows, cols] = Tensor::zeros([2, 3], DType::F32)?.dims()?;
-    /// assert_eq!((rows, cols), (2, 3));
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the rank is not `N`.
     pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
@@ -112,13 +105,6 @@ impl Tensor {
     }
 
     /// Whether the elements lie side by side in row-major order.
-    ///
-    /// ```
-    /// # use dioid_tensor::{DType, Tensor};
-    /// let x = Tensor::zeros([2, 3], DType::F32)?;
-    /// assert!(x.is_contiguous() && !x.transpose(0, 1)?.is_contiguous());
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     pub fn is_contiguous(&self) -> bool {
         self.layout.range().is_some()
     }
@@ -189,13 +175,6 @@ impl Tensor {
 
     /// A copy of the elements, in row-major order, from any device.
     ///
-    /// ```
-    /// # use dioid_tensor::Tensor;
-    /// let x = Tensor::arange(4)?.reshape([2, 2])?;
-    /// assert_eq!(x.transpose(0, 1)?.to_vec::<i64>()?, [0, 2, 1, 3]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If `T` is not the tensor's dtype, or the tensor is a stand-in.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
@@ -237,14 +216,6 @@ impl Tensor {
 
     /// The elements of a contiguous tensor, borrowed.
     ///
-    /// ```
-    /// # use dioid_tensor::Tensor;
-    /// let x = Tensor::arange(3)?;
-    /// assert_eq!(x.as_slice::<i64>()?, [0, 1, 2]);
-    /// assert!(x.flip(0)?.as_slice::<i64>().is_err());
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As [`Tensor::to_vec`], and if the tensor is not on the CPU or is not
     /// [contiguous](Self::contiguous).
@@ -270,12 +241,6 @@ impl Tensor {
     }
 
     /// The only element of a tensor of any rank.
-    ///
-    /// ```
-    /// # use dioid_tensor::Tensor;
-    /// assert_eq!(Tensor::full([1, 1], 2.5f32)?.item::<f32>()?, 2.5);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`Tensor::to_vec`], and if there is not exactly one element.

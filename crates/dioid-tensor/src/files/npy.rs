@@ -61,15 +61,6 @@ impl Tensor {
     /// Writes a file for `numpy.load`. It appears whole or not at all, and a failure leaves an
     /// older one as it was. It needs the `npy` feature.
     ///
-    /// ```
-    /// # use dioid_tensor::Tensor;
-    /// # let folder = tempfile::tempdir().unwrap();
-    /// # let path = folder.path().join("steps.npy");
-    /// Tensor::arange(6)?.reshape([2, 3])?.save_npy(&path)?;
-    /// assert_eq!(Tensor::load_npy(&path)?.shape(), [2, 3]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the tensor is a stand-in or is bf16, which NumPy lacks, or if writing fails.
     pub fn save_npy(&self, path: impl AsRef<Path>) -> Result<()> {

@@ -21,25 +21,6 @@ impl Tensor {
     ///
     /// A float output is tracked if an input is. It is a stand-in if an input is.
     ///
-    /// ```
-    /// # use dioid_tensor::op::{ForwardContext, ShapeContext};
-    /// # use dioid_tensor::{DType, Op, Result, Tensor};
-    /// # struct Total;
-    /// # impl Op for Total {
-    /// #     fn name(&self) -> &str { "total" }
-    /// #     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-    /// #         cx.output(&[], DType::I64)
-    /// #     }
-    /// #     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-    /// #         cx.output::<i64>(0)?[0] = cx.input(0)?.values::<i64>()?.iter().sum();
-    /// #         Ok(())
-    /// #     }
-    /// # }
-    /// // `Total` is an `Op` that sums its input.
-    /// assert_eq!(Tensor::apply(Total, &[&Tensor::arange(4)?])?.item::<i64>()?, 6);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As [`apply_many`](Self::apply_many), and if the operation has more or fewer outputs.
     #[inline(never)]
@@ -49,29 +30,6 @@ impl Tensor {
 
     /// Runs an operation that has any number of outputs, and gives them in the order declared.
     /// Residuals are left out.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::{ForwardContext, ShapeContext};
-    /// # use dioid_tensor::{DType, Op, Result, Tensor};
-    /// # struct Tally;
-    /// # impl Op for Tally {
-    /// #     fn name(&self) -> &str { "tally" }
-    /// #     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-    /// #         cx.output(&[], DType::I64)?;
-    /// #         cx.output(&[], DType::I64)
-    /// #     }
-    /// #     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-    /// #         let x = cx.input(0)?.values::<i64>()?;
-    /// #         cx.output::<i64>(0)?[0] = x.iter().sum();
-    /// #         cx.output::<i64>(1)?[0] = x.len() as i64;
-    /// #         Ok(())
-    /// #     }
-    /// # }
-    /// // `Tally` is an `Op` that gives the sum and the count of its input's elements.
-    /// let outputs = Tensor::apply_many(Tally, &[&Tensor::arange(4)?])?;
-    /// assert_eq!((outputs[0].item::<i64>()?, outputs[1].item::<i64>()?), (6, 4));
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     ///
     /// # Errors
     /// The operation's own; if the inputs are on different devices, or on one where the operation

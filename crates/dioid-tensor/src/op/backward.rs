@@ -10,6 +10,18 @@ use crate::layout::Region;
 use crate::{DType, Result, Tensor, bail};
 
 /// The argument of [`Op::save`](super::Op::save). Whatever is not kept can be freed.
+///
+/// ```
+/// # use dioid_tensor::op::SaveContext;
+/// // In `a * b`, only the gradient of `a` reads `b`, and the other way round.
+/// fn save(cx: &mut SaveContext<'_>) {
+///     for input in 0..2 {
+///         if cx.is_tracked(input) {
+///             cx.keep_input(1 - input);
+///         }
+///     }
+/// }
+/// ```
 pub struct SaveContext<'a> {
     pub(crate) inputs: &'a [&'a Tensor],
     pub(crate) outputs: &'a [Tensor],
@@ -19,31 +31,11 @@ pub struct SaveContext<'a> {
 impl SaveContext<'_> {
     /// Whether an input is tracked, so that its gradient may be wanted. It is false if there is no
     /// such input.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::SaveContext;
-    /// // In `a * b`, only the gradient of `a` reads `b`, and the other way round.
-    /// fn save(cx: &mut SaveContext<'_>) {
-    ///     for input in 0..2 {
-    ///         if cx.is_tracked(input) {
-    ///             cx.keep_input(1 - input);
-    ///         }
-    ///     }
-    /// }
-    /// ```
     pub fn is_tracked(&self, input: usize) -> bool {
         self.inputs.get(input).is_some_and(|tensor| tensor.is_tracked())
     }
 
     /// Keeps one input for [`BackwardContext::input`]. An index out of range is ignored.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::SaveContext;
-    /// // The derivative of `sin x` is `cos x`.
-    /// fn save(cx: &mut SaveContext<'_>) {
-    ///     cx.keep_input(0);
-    /// }
-    /// ```
     pub fn keep_input(&mut self, index: usize) {
         if let Some(tensor) = self.inputs.get(index) {
             self.node.inputs[index].1.keep(tensor);
@@ -52,14 +44,6 @@ impl SaveContext<'_> {
 
     /// Keeps one output for [`BackwardContext::output`]. An index out of range is ignored. Residuals
     /// are always kept.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::SaveContext;
-    /// // The derivative of `e^x` is its own value.
-    /// fn save(cx: &mut SaveContext<'_>) {
-    ///     cx.keep_output(0);
-    /// }
-    /// ```
     pub fn keep_output(&mut self, index: usize) {
         if let Some(tensor) = self.outputs.get(index) {
             self.node.outputs[index].keep(tensor);
@@ -77,27 +61,11 @@ impl SaveContext<'_> {
     }
 
     /// Keeps every input.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::SaveContext;
-    /// // Both derivatives of `atan2(y, x)` read both inputs.
-    /// fn save(cx: &mut SaveContext<'_>) {
-    ///     cx.keep_inputs();
-    /// }
-    /// ```
     pub fn keep_inputs(&mut self) {
         (0..self.inputs.len()).for_each(|index| self.keep_input(index));
     }
 
     /// Keeps every output.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::SaveContext;
-    /// // With `sin x` and `cos x` as outputs, each gives the other's derivative.
-    /// fn save(cx: &mut SaveContext<'_>) {
-    ///     cx.keep_outputs();
-    /// }
-    /// ```
     pub fn keep_outputs(&mut self) {
         (0..self.outputs.len()).for_each(|index| self.keep_output(index));
     }
@@ -123,6 +91,16 @@ pub enum Gradient {
 }
 
 /// The argument of [`Op::backward`](super::Op::backward).
+///
+/// ```
+/// # use dioid_tensor::op::BackwardContext;
+/// # use dioid_tensor::Result;
+/// // `a * b`, of one shape.
+/// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
+///     cx.set_gradient_with(0, |cx| cx.cotangent(0)? * cx.input(1))?;
+///     cx.set_gradient_with(1, |cx| cx.cotangent(0)? * cx.input(0))
+/// }
+/// ```
 pub struct BackwardContext<'a> {
     pub(crate) node: &'a Arc<Node>,
     pub(crate) cotangents: &'a [Option<Tensor>],
@@ -139,32 +117,11 @@ impl<'a> BackwardContext<'a> {
     }
 
     /// Whether an input's gradient must be set. It is false if there is no such input.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::BackwardContext;
-    /// # use dioid_tensor::Result;
-    /// // `a - b`.
-    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
-    ///     if cx.wants(1) {
-    ///         cx.set_gradient(1, cx.cotangent(0)?.neg()?)?;
-    ///     }
-    ///     cx.set_gradient(0, cx.cotangent(0)?)
-    /// }
-    /// ```
     pub fn wants(&self, input: usize) -> bool {
         self.wanted.get(input).is_some_and(|&wanted| wanted)
     }
 
     /// An input's shape, whether or not it was kept.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::BackwardContext;
-    /// # use dioid_tensor::Result;
-    /// // The sum of all elements.
-    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
-    ///     cx.set_gradient(0, cx.cotangent(0)?.broadcast_to(cx.input_shape(0)?)?)
-    /// }
-    /// ```
     ///
     /// # Errors
     /// If there is no such input.
@@ -174,15 +131,6 @@ impl<'a> BackwardContext<'a> {
 
     /// An input's dtype, whether or not it was kept.
     ///
-    /// ```
-    /// # use dioid_tensor::op::BackwardContext;
-    /// # use dioid_tensor::Result;
-    /// // A change of dtype.
-    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
-    ///     cx.set_gradient(0, cx.cotangent(0)?.to_dtype(cx.input_dtype(0)?)?)
-    /// }
-    /// ```
-    ///
     /// # Errors
     /// If there is no such input.
     pub fn input_dtype(&self, index: usize) -> Result<DType> {
@@ -190,15 +138,6 @@ impl<'a> BackwardContext<'a> {
     }
 
     /// An input that was kept.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::BackwardContext;
-    /// # use dioid_tensor::Result;
-    /// // `sin x`.
-    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
-    ///     cx.set_gradient(0, (cx.cotangent(0)? * cx.input(0)?.cos())?)
-    /// }
-    /// ```
     ///
     /// # Errors
     /// If there is no such input, or [`Op::save`](super::Op::save) did not keep it.
@@ -209,31 +148,13 @@ impl<'a> BackwardContext<'a> {
 
     /// An output that was kept.
     ///
-    /// ```
-    /// # use dioid_tensor::op::BackwardContext;
-    /// # use dioid_tensor::Result;
-    /// // `e^x`.
-    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
-    ///     cx.set_gradient(0, (cx.cotangent(0)? * cx.output(0))?)
-    /// }
-    /// ```
-    ///
     /// # Errors
     /// If there is no such output, or [`Op::save`](super::Op::save) did not keep it.
     pub fn output(&self, index: usize) -> Result<Tensor> {
         self.restore(self.output_slot(index)?, self.own_edge(index), "output", index)
     }
 
-    /// A [residual](super::ShapeContext::extra). Those count from 0, apart from the others.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::BackwardContext;
-    /// # use dioid_tensor::Result;
-    /// // `max(x, 0)`, with a mask of where `x` is positive.
-    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
-    ///     cx.set_gradient(0, cx.extra(0)?.select(cx.cotangent(0), 0)?)
-    /// }
-    /// ```
+    /// A [residual](super::ShapeContext::extra). Residuals are numbered from 0, separately from the outputs.
     ///
     /// # Errors
     /// If there is no such residual.
@@ -247,15 +168,6 @@ impl<'a> BackwardContext<'a> {
 
     /// The cotangent of an output: the gradient of the result with respect to it, in its shape and
     /// dtype. It is zeros if the result does not depend on that output.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::BackwardContext;
-    /// # use dioid_tensor::Result;
-    /// // Two outputs, `x` and `-x`.
-    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
-    ///     cx.set_gradient(0, (cx.cotangent(0)? - cx.cotangent(1))?)
-    /// }
-    /// ```
     ///
     /// # Errors
     /// If there is no such output.
@@ -278,15 +190,6 @@ impl<'a> BackwardContext<'a> {
     }
 
     /// Sets an input's gradient, which has that input's shape and dtype. An unwanted one is dropped.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::BackwardContext;
-    /// # use dioid_tensor::Result;
-    /// // `3x`.
-    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
-    ///     cx.set_gradient(0, (cx.cotangent(0)? * 3)?)
-    /// }
-    /// ```
     ///
     /// # Errors
     /// If there is no such input, or `gradient` has another shape or dtype.
@@ -315,16 +218,6 @@ impl<'a> BackwardContext<'a> {
 
     /// Computes and sets an input's gradient, if it is wanted. Otherwise, or if there is no such
     /// input, `gradient` is not called.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::BackwardContext;
-    /// # use dioid_tensor::Result;
-    /// // `a * b`, of one shape.
-    /// fn backward(cx: &mut BackwardContext<'_>) -> Result<()> {
-    ///     cx.set_gradient_with(0, |cx| cx.cotangent(0)? * cx.input(1))?;
-    ///     cx.set_gradient_with(1, |cx| cx.cotangent(0)? * cx.input(0))
-    /// }
-    /// ```
     ///
     /// # Errors
     /// Those of `gradient`, and if its result does not have the input's shape and dtype.

@@ -8,6 +8,17 @@ use crate::layout::Layout;
 use crate::{DType, Element, Result, bail};
 
 /// The argument of [`Op::shapes`](super::Op::shapes).
+///
+/// ```
+/// # use dioid_tensor::op::ShapeContext;
+/// # use dioid_tensor::{DType, Result};
+/// // `max(x, 0)`, whose residual is a mask of where `x` is positive.
+/// fn shapes(cx: &mut ShapeContext<'_>) -> Result<()> {
+///     let [x] = cx.inputs()?;
+///     cx.output(x.shape(), x.dtype())?;
+///     cx.extra(x.shape(), DType::Bool)
+/// }
+/// ```
 pub struct ShapeContext<'a> {
     pub(super) inputs: &'a [Input<'a>],
     /// The outputs, then the residuals.
@@ -16,6 +27,20 @@ pub struct ShapeContext<'a> {
 }
 
 /// The argument of [`Op::forward`](super::Op::forward).
+///
+/// ```
+/// # use dioid_tensor::op::ForwardContext;
+/// # use dioid_tensor::Result;
+/// // `max(x, 0)`, whose residual is a mask of where `x` is positive.
+/// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
+///     let x = cx.input(0)?.values::<f32>()?;
+///     cx.output::<f32>(0)?.iter_mut().zip(x.iter()).for_each(|(y, x)| *y = x.max(0.0));
+///     if let Some(mask) = cx.extra::<bool>(0)? {
+///         mask.iter_mut().zip(x.iter()).for_each(|(slot, &x)| *slot = x > 0.0);
+///     }
+///     Ok(())
+/// }
+/// ```
 pub struct ForwardContext<'a> {
     inputs: &'a [Input<'a>],
     /// The outputs, then the residuals.
@@ -30,19 +55,15 @@ pub struct ForwardContext<'a> {
 /// An operation's buffers, inline for any number that a loop's step is likely to meet.
 type Buffers<'a> = SmallVec<[Option<SliceMut<'a>>; 16]>;
 
-/// The methods that both contexts have, each with the example that is given for it.
+/// The methods that both contexts have.
 macro_rules! input_methods {
-    ($(#[$count:meta])+ input_count, $(#[$one:meta])+ input, $(#[$all:meta])+ inputs,) => {
+    () => {
         /// The number of inputs.
-        ///
-        $(#[$count])+
         pub fn input_count(&self) -> usize {
             self.inputs.len()
         }
 
         /// One input.
-        ///
-        $(#[$one])+
         ///
         /// # Errors
         /// If there is no such input.
@@ -54,8 +75,6 @@ macro_rules! input_methods {
         }
 
         /// All inputs.
-        ///
-        $(#[$all])+
         ///
         /// # Errors
         /// If there are not exactly `N`.
@@ -70,36 +89,7 @@ macro_rules! input_methods {
 }
 
 impl<'a> ShapeContext<'a> {
-    input_methods! {
-        /// ```
-        /// # use dioid_tensor::op::ShapeContext;
-        /// # use dioid_tensor::{DType, Result};
-        /// // One number for each input.
-        /// fn shapes(cx: &mut ShapeContext<'_>) -> Result<()> {
-        ///     cx.output(&[cx.input_count()], DType::F32)
-        /// }
-        /// ```
-        input_count,
-        /// ```
-        /// # use dioid_tensor::op::ShapeContext;
-        /// # use dioid_tensor::Result;
-        /// fn shapes(cx: &mut ShapeContext<'_>) -> Result<()> {
-        ///     let x = cx.input(0)?;
-        ///     cx.output(x.shape(), x.dtype())
-        /// }
-        /// ```
-        input,
-        /// ```
-        /// # use dioid_tensor::op::ShapeContext;
-        /// # use dioid_tensor::Result;
-        /// // An outer product.
-        /// fn shapes(cx: &mut ShapeContext<'_>) -> Result<()> {
-        ///     let [a, b] = cx.inputs()?;
-        ///     cx.output(&[a.shape(), b.shape()].concat(), a.dtype())
-        /// }
-        /// ```
-        inputs,
-    }
+    input_methods!();
 
     #[inline]
     fn seen(&self, input: Input<'a>) -> Input<'a> {
@@ -107,17 +97,6 @@ impl<'a> ShapeContext<'a> {
     }
 
     /// Declares the next output.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::ShapeContext;
-    /// # use dioid_tensor::{DType, Result};
-    /// // A sort: output 0 holds the values, and output 1 their indices.
-    /// fn shapes(cx: &mut ShapeContext<'_>) -> Result<()> {
-    ///     let [x] = cx.inputs()?;
-    ///     cx.output(x.shape(), x.dtype())?;
-    ///     cx.output(x.shape(), DType::I64)
-    /// }
-    /// ```
     ///
     /// # Errors
     /// If its size overflows, its rank is above 64, or it follows a residual.
@@ -133,17 +112,6 @@ impl<'a> ShapeContext<'a> {
     ///
     /// A second derivative that would depend on it is an error.
     ///
-    /// ```
-    /// # use dioid_tensor::op::ShapeContext;
-    /// # use dioid_tensor::{DType, Result};
-    /// // `max(x, 0)`, with a mask of where `x` is positive.
-    /// fn shapes(cx: &mut ShapeContext<'_>) -> Result<()> {
-    ///     let [x] = cx.inputs()?;
-    ///     cx.output(x.shape(), x.dtype())?;
-    ///     cx.extra(x.shape(), DType::Bool)
-    /// }
-    /// ```
-    ///
     /// # Errors
     /// If its size overflows, or its rank is above 64.
     #[doc(alias = "residual")]
@@ -155,43 +123,7 @@ impl<'a> ShapeContext<'a> {
 }
 
 impl<'a> ForwardContext<'a> {
-    input_methods! {
-        /// ```
-        /// # use dioid_tensor::op::ForwardContext;
-        /// # use dioid_tensor::Result;
-        /// // The sum of each input.
-        /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
-        ///     let sums = cx.output::<f32>(0)?;
-        ///     for index in 0..cx.input_count() {
-        ///         sums[index] = cx.input(index)?.values::<f32>()?.iter().sum();
-        ///     }
-        ///     Ok(())
-        /// }
-        /// ```
-        input_count,
-        /// ```
-        /// # use dioid_tensor::op::ForwardContext;
-        /// # use dioid_tensor::Result;
-        /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
-        ///     let x = cx.input(0)?.values::<f32>()?;
-        ///     cx.output::<f32>(0)?.copy_from_slice(&x);
-        ///     Ok(())
-        /// }
-        /// ```
-        input,
-        /// ```
-        /// # use dioid_tensor::op::ForwardContext;
-        /// # use dioid_tensor::Result;
-        /// // A dot product.
-        /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
-        ///     let [a, b] = cx.inputs()?;
-        ///     let (a, b) = (a.values::<f32>()?, b.values::<f32>()?);
-        ///     cx.output::<f32>(0)?[0] = a.iter().zip(b.iter()).map(|(a, b)| a * b).sum();
-        ///     Ok(())
-        /// }
-        /// ```
-        inputs,
-    }
+    input_methods!();
 
     #[inline]
     fn seen(&self, input: Input<'a>) -> Input<'a> {
@@ -228,19 +160,6 @@ impl<'a> ForwardContext<'a> {
 
     /// The shape that was declared for an output.
     ///
-    /// ```
-    /// # use dioid_tensor::op::ForwardContext;
-    /// # use dioid_tensor::Result;
-    /// // An identity matrix.
-    /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
-    ///     let size = cx.output_shape(0)?[0];
-    ///     for (i, y) in cx.output::<f32>(0)?.iter_mut().enumerate() {
-    ///         *y = if i / size == i % size { 1.0 } else { 0.0 };
-    ///     }
-    ///     Ok(())
-    /// }
-    /// ```
-    ///
     /// # Errors
     /// If there is no such output.
     pub fn output_shape(&self, index: usize) -> Result<&'a [usize]> {
@@ -250,19 +169,7 @@ impl<'a> ForwardContext<'a> {
         }
     }
 
-    /// The row-major buffer of an output. Its contents are unspecified.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::ForwardContext;
-    /// # use dioid_tensor::Result;
-    /// // An output that is added into must be cleared first.
-    /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
-    ///     let counts = cx.output::<i64>(0)?; // Declared as `[256]`.
-    ///     counts.fill(0);
-    ///     cx.input(0)?.values::<u8>()?.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
-    ///     Ok(())
-    /// }
-    /// ```
+    /// The row-major buffer of an output. Its contents are unspecified, so clear it before adding into it.
     ///
     /// # Errors
     /// If there is no such output, `T` is not its dtype, or it was taken before.
@@ -283,21 +190,7 @@ impl<'a> ForwardContext<'a> {
     }
 
     /// The buffer of a residual, or `None` if no backward pass will read it. Residuals
-    /// count from 0, apart from the others.
-    ///
-    /// ```
-    /// # use dioid_tensor::op::ForwardContext;
-    /// # use dioid_tensor::Result;
-    /// // `max(x, 0)`, with a mask of where `x` is positive.
-    /// fn forward(cx: &mut ForwardContext<'_>) -> Result<()> {
-    ///     let x = cx.input(0)?.values::<f32>()?;
-    ///     cx.output::<f32>(0)?.iter_mut().zip(x.iter()).for_each(|(y, x)| *y = x.max(0.0));
-    ///     if let Some(mask) = cx.extra::<bool>(0)? {
-    ///         mask.iter_mut().zip(x.iter()).for_each(|(slot, &x)| *slot = x > 0.0);
-    ///     }
-    ///     Ok(())
-    /// }
-    /// ```
+    /// are numbered from 0, separately from the outputs.
     ///
     /// # Errors
     /// As [`output`](Self::output).

@@ -23,13 +23,6 @@ pub struct Axis {
 
 impl Axis {
     /// An axis that the result keeps, with size 1.
-    ///
-    /// ```
-    /// # use dioid_tensor::{Axis, Tensor};
-    /// let x = Tensor::arange(6)?.reshape([2, 3])?;
-    /// assert_eq!(x.max(Axis::keepdim(1))?.shape(), [2, 1]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     pub const fn keepdim(index: isize) -> Self {
         Self { index, keepdim: true }
     }

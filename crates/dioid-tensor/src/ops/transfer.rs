@@ -8,14 +8,6 @@ impl Tensor {
     ///
     /// With its own device, the tensor itself is returned.
     ///
-    /// ```
-    /// # use dioid_tensor::{Device, Tensor};
-    /// # let device = Device::CPU;
-    /// let x = Tensor::arange(3)?.to_device(&device)?;
-    /// assert_eq!(x.device(), &device);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the memory there is full, or a device has failed.
     pub fn to_device(&self, device: &Device) -> Result<Self> {

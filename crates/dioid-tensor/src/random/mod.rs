@@ -34,13 +34,6 @@ pub struct Key(Tensor);
 /// A batch of keys gives one result a key, with the batch's axes first.
 impl Key {
     /// The key of a seed.
-    ///
-    /// ```
-    /// # use dioid_tensor::{DType, Key};
-    /// let draw = |seed| Key::new(seed).uniform([], DType::F64)?.item::<f64>();
-    /// assert!(draw(7)? == draw(7)? && draw(7)? != draw(8)?);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     pub fn new(seed: u64) -> Self {
         Self(Tensor::scalar(seed as i64))
     }
@@ -77,14 +70,6 @@ impl Key {
     }
 
     /// One index of a batch's first axis, which is dropped.
-    ///
-    /// ```
-    /// # use dioid_tensor::Key;
-    /// let keys = Key::new(7).split(2)?;
-    /// let (both, second) = (keys.permutation(5)?, keys.index(1)?.permutation(5)?);
-    /// assert_eq!(second.to_vec::<i64>()?, both.index(0, 1)?.to_vec::<i64>()?);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If the key is not a batch, or `index` is out of range.

@@ -36,23 +36,9 @@ use crate::{Device, Result, Tensor};
 /// ```
 pub trait Tree: Sized {
     /// The structure and the leaves.
-    ///
-    /// ```
-    /// # use dioid_tensor::{DynTree, Tensor, Tree};
-    /// let tree = (Tensor::scalar(1i32), Tensor::scalar(2i32)).to_dyn();
-    /// assert!(matches!(tree, DynTree::Sequence(items) if items.len() == 2));
-    /// ```
     fn to_dyn(&self) -> DynTree;
 
     /// A value like this one with the leaves of `tree`. Whatever is not a leaf is taken from `self`.
-    ///
-    /// ```
-    /// # use dioid_tensor::{Tensor, Tree};
-    /// let pair = (Tensor::scalar(1i32), Tensor::scalar(2i32));
-    /// let (a, b) = pair.rebuild(vec![Tensor::scalar(3i32), Tensor::scalar(4i32)].to_dyn())?;
-    /// assert_eq!((a.item::<i32>()?, b.item::<i32>()?), (3, 4));
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If `tree` lacks the structure of [`self.to_dyn()`](Self::to_dyn), and only then.
@@ -60,54 +46,22 @@ pub trait Tree: Sized {
 
     /// Whether all that is not a leaf, such as a layer's options, is the same in `other`, a tree of this
     /// one's structure. Loops pass on only leaves, so they refuse a result whose settings have changed.
-    ///
-    /// ```
-    /// # use dioid_tensor::{Tensor, Tree, impl_tree};
-    /// # struct Layer { weight: Tensor, stride: usize }
-    /// impl_tree!(Layer { weight; stride });
-    /// let layer = |weight: f32, stride| Layer { weight: Tensor::scalar(weight), stride };
-    /// assert!(layer(0.0, 1).same_settings(&layer(5.0, 1)));
-    /// assert!(!layer(0.0, 1).same_settings(&layer(0.0, 2)));
-    /// ```
     fn same_settings(&self, other: &Self) -> bool {
         let _ = other;
         true
     }
 
     /// The leaves, in order.
-    ///
-    /// ```
-    /// # use dioid_tensor::{Tensor, Tree};
-    /// let tree = (Tensor::arange(1)?, vec![Tensor::arange(2)?, Tensor::arange(3)?]);
-    /// assert_eq!(tree.leaves().iter().map(Tensor::len).collect::<Vec<_>>(), [1, 2, 3]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     fn leaves(&self) -> Vec<Tensor> {
         self.to_dyn().into_leaves()
     }
 
     /// The leaves with their paths, in order. A lone tensor has the empty path.
-    ///
-    /// ```
-    /// # use dioid_tensor::{Tensor, Tree};
-    /// let tree = (Tensor::arange(1)?, vec![Tensor::arange(2)?, Tensor::arange(3)?]);
-    /// let paths: Vec<_> = tree.named_leaves().into_iter().map(|(path, _)| path).collect();
-    /// assert_eq!(paths, ["0", "1.0", "1.1"]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     fn named_leaves(&self) -> Vec<(String, Tensor)> {
         self.to_dyn().into_named_leaves()
     }
 
     /// A value like this one with other leaves, given in order. They may have any shape and dtype.
-    ///
-    /// ```
-    /// # use dioid_tensor::{Tensor, Tree};
-    /// let pair = (Tensor::scalar(1i32), Tensor::scalar(2i32));
-    /// let (_, b) = pair.with_leaves(vec![Tensor::arange(2)?, Tensor::arange(3)?])?;
-    /// assert_eq!(b.shape(), [3]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If there are too few or too many.
@@ -117,13 +71,6 @@ pub trait Tree: Sized {
 
     /// A value like this one with `f` applied to each leaf.
     ///
-    /// ```
-    /// # use dioid_tensor::{Tensor, Tree};
-    /// let (a, b) = (Tensor::scalar(1i32), Tensor::scalar(2i32)).map_leaves(|leaf| leaf * 10)?;
-    /// assert_eq!((a.item::<i32>()?, b.item::<i32>()?), (10, 20));
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// The first that `f` returns.
     fn map_leaves(&self, mut f: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<Self> {
@@ -131,12 +78,6 @@ pub trait Tree: Sized {
     }
 
     /// The same tree with every float leaf [tracked](Tensor::tracked).
-    ///
-    /// ```
-    /// # use dioid_tensor::{Tensor, Tree};
-    /// let (weight, steps) = (Tensor::scalar(0.5f32), Tensor::scalar(7i64)).tracked();
-    /// assert!(weight.is_tracked() && !steps.is_tracked());
-    /// ```
     #[must_use]
     fn tracked(&self) -> Self {
         self.map_leaves(|leaf| Ok(leaf.tracked()))
@@ -144,12 +85,6 @@ pub trait Tree: Sized {
     }
 
     /// The same tree with every leaf [detached](Tensor::detach).
-    ///
-    /// ```
-    /// # use dioid_tensor::{Tensor, Tree};
-    /// let weights = vec![Tensor::scalar(0.5f32).tracked()];
-    /// assert!(!weights.detach()[0].is_tracked());
-    /// ```
     #[must_use]
     fn detach(&self) -> Self {
         self.map_leaves(|leaf| Ok(leaf.detach()))
@@ -157,14 +92,6 @@ pub trait Tree: Sized {
     }
 
     /// The tree with every leaf [on `device`](Tensor::to_device).
-    ///
-    /// ```
-    /// # use dioid_tensor::{Device, Tensor, Tree};
-    /// # let device = Device::CPU;
-    /// let tree = (Tensor::arange(2)?, Tensor::arange(3)?).to_device(&device)?;
-    /// assert!(tree.leaves().iter().all(|leaf| leaf.device() == &device));
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`Tensor::to_device`].

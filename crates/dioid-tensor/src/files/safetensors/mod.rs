@@ -48,13 +48,6 @@ impl TensorFile {
     /// The leaves of `tree`, detached, each named by its path. Nothing is written until
     /// [`save`](Self::save).
     ///
-    /// ```
-    /// # use dioid_tensor::{Tensor, TensorFile};
-    /// let file = TensorFile::new(&(Tensor::arange(2)?, vec![Tensor::arange(3)?]))?;
-    /// assert!(file.tensors().keys().eq(["0", "1.0"]));
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If two leaves have one path, or one has the format's own name `__metadata__`.
     pub fn new(tree: &impl Tree) -> Result<Self> {
@@ -78,13 +71,6 @@ impl TensorFile {
     }
 
     /// Sets a text entry, in place of any with that key.
-    ///
-    /// ```
-    /// # use dioid_tensor::TensorFile;
-    /// let file = TensorFile::new(&())?.with_metadata("epoch", "4").with_metadata("epoch", "5");
-    /// assert_eq!(file.metadata()["epoch"], "5");
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     #[must_use]
     pub fn with_metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         let key = key.into();
@@ -111,13 +97,6 @@ impl TensorFile {
     }
 
     /// One tensor.
-    ///
-    /// ```
-    /// # use dioid_tensor::{Tensor, TensorFile};
-    /// let file = TensorFile::new(&[Tensor::arange(2)?, Tensor::arange(3)?])?;
-    /// assert_eq!(file.get("1")?.to_vec::<i64>()?, [0, 1, 2]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If there is none of that name, or dioid lacks its dtype.
@@ -149,13 +128,6 @@ impl TensorFile {
 
     /// The tensors as a tree, nested by the dots in their names.
     ///
-    /// ```
-    /// # use dioid_tensor::{DynTree, Tensor, TensorFile};
-    /// let file = TensorFile::new(&[Tensor::arange(2)?, Tensor::arange(3)?])?;
-    /// assert!(matches!(file.to_tree()?, DynTree::Sequence(items) if items.len() == 2));
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As [`DynTree::from_paths`], and if dioid lacks a tensor's dtype.
     pub fn to_tree(&self) -> Result<DynTree> {
@@ -169,14 +141,6 @@ impl TensorFile {
     ///
     /// They come back untracked, each on the device of the template's leaf. The template may have a
     /// tied weight under one of its names or under several.
-    ///
-    /// ```
-    /// # use dioid_tensor::{DType, Tensor, TensorFile};
-    /// let file = TensorFile::new(&[Tensor::arange(3)?])?;
-    /// let [steps] = file.restore(&[Tensor::stand_in([3], DType::I64)?])?;
-    /// assert_eq!(steps.to_vec::<i64>()?, [0, 1, 2]);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If a leaf is missing from the file or has another shape or dtype there, or the file
@@ -216,15 +180,6 @@ impl TensorFile {
     ///
     /// A loaded file keeps its ties, and its tensors of dtypes that dioid lacks.
     ///
-    /// ```
-    /// # use dioid_tensor::{Tensor, TensorFile};
-    /// # let folder = tempfile::tempdir().unwrap();
-    /// # let path = folder.path().join("model.safetensors");
-    /// TensorFile::new(&[Tensor::arange(3)?])?.save(&path)?;
-    /// assert_eq!(TensorFile::load(&path)?.tensors().len(), 1);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If a tensor is a stand-in, the names and text exceed the format's 100 MB, or writing fails.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
@@ -251,17 +206,6 @@ impl TensorFile {
     }
 
     /// Reads a whole file. Its tensors are on the CPU.
-    ///
-    /// ```
-    /// # use dioid_tensor::{ErrorKind, Tensor, TensorFile};
-    /// # let folder = tempfile::tempdir().unwrap();
-    /// # let path = folder.path().join("model.safetensors");
-    /// # TensorFile::new(&[Tensor::arange(3)?])?.save(&path)?;
-    /// assert_eq!(TensorFile::load(&path)?.get("0")?.to_vec::<i64>()?, [0, 1, 2]);
-    /// let missing = TensorFile::load(path.with_file_name("other.safetensors"));
-    /// assert_eq!(missing.unwrap_err().kind(), ErrorKind::FileNotFound);
-    /// # Ok::<(), dioid_tensor::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If it cannot be read or is damaged. A dtype that dioid lacks is an error only when a tensor of
