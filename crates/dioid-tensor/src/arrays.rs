@@ -31,12 +31,8 @@ impl<T: Element, D: Dimension> TryFrom<Array<T, D>> for Tensor {
         let (layout, strides) = (Layout::contiguous(OP, array.shape())?, array.strides().to_vec());
         let (values, first) = array.into_raw_vec_and_offset();
         let layout = first.map_or(layout.clone(), |first| layout.strided(&strides, first));
-        Ok(Self::new(
-            Stored::wrap(Values::from_vec(values)).shared(),
-            layout,
-            T::DTYPE,
-            Device::CPU,
-        ))
+        let buffer = Stored::wrap(Values::from_vec(values)).shared();
+        Ok(Self::new(buffer, layout, T::DTYPE, Device::CPU))
     }
 }
 

@@ -40,14 +40,9 @@ impl Tensor {
         shape: &[usize],
     ) -> Result<Self> {
         let layout = Layout::contiguous(op, shape)?;
-        if layout.len() != values.len() {
-            bail!(
-                Shape,
-                op,
-                "shape {shape:?} has {} elements but there are {} values",
-                layout.len(),
-                values.len()
-            );
+        let (needed, given) = (layout.len(), values.len());
+        if needed != given {
+            bail!(Shape, op, "shape {shape:?} has {needed} elements but there are {given} values");
         }
         Ok(Self::new(T::wrap(values).shared(), layout, T::DTYPE, Device::CPU))
     }

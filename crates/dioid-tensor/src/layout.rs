@@ -106,13 +106,9 @@ impl Layout {
 
     /// These ranges of the first axes, each of which lies inside its axis.
     pub fn block(&self, ranges: &[std::ops::Range<usize>]) -> Self {
-        let regions = ranges.iter().enumerate().map(|(axis, range)| Region {
-            axis,
-            start: range.start,
-            step: 1,
-            len: range.len(),
-        });
-        regions.fold(self.clone(), |layout, region| layout.slice(region))
+        ranges.iter().enumerate().fold(self.clone(), |layout, (axis, range)| {
+            layout.slice(Region { axis, start: range.start, step: 1, len: range.len() })
+        })
     }
 
     /// This shape, at other places, all of which the caller knows to lie in the buffer.

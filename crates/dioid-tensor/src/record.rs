@@ -118,7 +118,7 @@ impl Shared {
         let Record { read_values, took_gradients, ref captures, .. } = open.record;
         if read_values || took_gradients {
             // What was read or differentiated may have come from the enclosing bodies' arguments,
-            // even if this body then failed. A record that has ended has no use for the news.
+            // even if this body then failed. A record that has ended need not be told.
             let captured = captures.iter().filter_map(|(_, tensor)| tensor.tag.as_ref());
             for tag in open.outer.iter().chain(captured) {
                 drop(tag.shared.with("", |outer| {
@@ -269,23 +269,14 @@ impl Record {
 
     /// Applies the recorded operations to other arguments of the same shapes and dtypes.
     pub fn replay(&self, op: &str, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
-        if arguments.len() != self.arguments.len() {
-            bail!(
-                Structure,
-                op,
-                "the record takes {} arguments, not {}",
-                self.arguments.len(),
-                arguments.len()
-            );
+        let (needed, given) = (self.arguments.len(), arguments.len());
+        if needed != given {
+            bail!(Structure, op, "the record takes {needed} arguments, not {given}");
         }
         let mut values = self.values.clone();
         for (index, (&value, given)) in self.arguments.iter().zip(arguments).enumerate() {
-            values[value].check_like(
-                op,
-                "the recorded one",
-                given,
-                &format!("argument {index}"),
-            )?;
+            let name = format!("argument {index}");
+            values[value].check_like(op, "the recorded one", given, &name)?;
             values[value] = given.clone();
         }
         for (value, capture) in &self.captures {
@@ -297,14 +288,9 @@ impl Record {
             let with_residuals = last_use[step.residuals.clone()].iter().any(Option::is_some);
             let outputs = apply_shared(Arc::clone(&step.op), &inputs, with_residuals)?;
             let made = &mut values[step.made()];
-            if made.len() != outputs.len() {
-                bail!(
-                    Op,
-                    step.op.name(),
-                    "declared {} outputs, and now {}",
-                    made.len(),
-                    outputs.len()
-                );
+            let (before, now) = (made.len(), outputs.len());
+            if before != now {
+                bail!(Op, step.op.name(), "declared {before} outputs, and now {now}");
             }
             made.clone_from_slice(&outputs);
             for value in step.inputs.iter().copied().chain(step.made()) {

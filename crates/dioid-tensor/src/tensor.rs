@@ -66,12 +66,11 @@ impl Tensor {
     /// # Errors
     /// If the rank is not `N`.
     pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
-        match self.shape().try_into() {
-            Ok(dims) => Ok(dims),
-            Err(_) => {
-                bail!(Shape, "dims", "shape {:?} has rank {}, not {N}", self.shape(), self.rank())
-            }
-        }
+        let (shape, rank) = (self.shape(), self.rank());
+        let Ok(dims) = shape.try_into() else {
+            bail!(Shape, "dims", "shape {shape:?} has rank {rank}, not {N}");
+        };
+        Ok(dims)
     }
 
     /// The number of axes.
@@ -165,7 +164,7 @@ impl Tensor {
         Input::owned(self.buffer.as_ref(), &self.layout, self.dtype)
     }
 
-    /// The data, for the caller's eyes.
+    /// The data, for a caller who reads it. Inside a loop's body, the record notes the read.
     pub(crate) fn read(&self, op: &str) -> Result<Input<'_>> {
         if let Some(tag) = &self.tag {
             tag.note_read(op)?;
@@ -220,13 +219,9 @@ impl Tensor {
     /// As [`Tensor::to_vec`], and if the tensor is not on the CPU or is not
     /// [contiguous](Self::contiguous).
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
-        if !self.device.is_cpu() {
-            bail!(
-                Device,
-                "as_slice",
-                "the tensor is on {}; call `to_vec` or `to_device`",
-                self.device
-            );
+        let device = &self.device;
+        if !device.is_cpu() {
+            bail!(Device, "as_slice", "the tensor is on {device}; call `to_vec` or `to_device`");
         }
         let data = self.read("as_slice")?.data().map_err(|error| error.in_op("as_slice"))?;
         match self.layout.range() {
@@ -267,12 +262,8 @@ impl Input<'_> {
     #[doc(hidden)]
     pub fn to_tensor(&self) -> Result<Tensor> {
         if let Some(owner) = self.owner {
-            return Ok(Tensor::new(
-                Some(Arc::clone(owner)),
-                self.layout().clone(),
-                self.dtype(),
-                Device::CPU,
-            ));
+            let buffer = Some(Arc::clone(owner));
+            return Ok(Tensor::new(buffer, self.layout().clone(), self.dtype(), Device::CPU));
         }
         let mut buffer = Buffer::unspecified(self.dtype(), self.layout().len())?;
         self.copy_to(buffer.slice_mut())?;

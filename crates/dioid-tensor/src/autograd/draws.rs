@@ -84,7 +84,7 @@ pub fn check_distinct_keys(op: &str, keys: &[Tensor]) -> Result<()> {
     }
     let mut all = memory::with_capacity(count).map_err(|error| Error::from(error).in_op(op))?;
     for keys in known() {
-        // This is no read by a loop's body: no result depends on it.
+        // This does not count as a read by a loop's body, because no result depends on it.
         all.extend(keys.bare().into_vec::<i64>()?);
     }
     all.sort_unstable();

@@ -19,12 +19,8 @@ impl Lineage {
         static MADE: AtomicU64 = AtomicU64::new(0);
         // An input's increment happens before this one, so its serial is lower on any thread.
         let serial = MADE.fetch_add(1, Ordering::Relaxed);
-        let leaf = Self {
-            serial,
-            oldest_leaf: serial,
-            newest_leaf: serial,
-            leaf_bits: 1 << (serial % 64),
-        };
+        let leaf_bits = 1 << (serial % 64);
+        let leaf = Self { serial, oldest_leaf: serial, newest_leaf: serial, leaf_bits };
         let both = |a: Self, b: Self| Self {
             serial,
             oldest_leaf: a.oldest_leaf.min(b.oldest_leaf),

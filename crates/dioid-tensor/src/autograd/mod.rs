@@ -112,15 +112,11 @@ fn of_outputs(
 }
 
 fn of_loss(loss: &Tensor, targets: Vec<(String, Tensor)>, track: bool) -> Result<Vec<Tensor>> {
+    let shape = loss.shape();
     if loss.len() != 1 {
-        bail!(
-            Shape,
-            "grad",
-            "the loss has shape {:?}, not one element; sum it, or use `vjp`",
-            loss.shape()
-        );
+        bail!(Shape, "grad", "the loss has shape {shape:?}, not one element; sum it, or use `vjp`");
     }
-    let one = Tensor::constant(loss.shape(), loss.dtype(), loss.device(), Number::Int(1));
+    let one = Tensor::constant(shape, loss.dtype(), loss.device(), Number::Int(1));
     pull_back("grad", vec![(loss.clone(), one)], targets, track)
 }
 

@@ -153,12 +153,8 @@ impl Truncated {
     }
 
     fn refuse(&self, target: &str) -> Result<()> {
-        bail!(
-            Gradient,
-            self.name,
-            "keeps no history, so it has no gradient for {target}; {}",
-            self.advice
-        )
+        let Self { name, advice, .. } = self;
+        bail!(Gradient, name, "keeps no history, so it has no gradient for {target}; {advice}")
     }
 }
 

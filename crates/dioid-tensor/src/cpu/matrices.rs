@@ -31,12 +31,8 @@ impl<'a, T: Element> Matrices<'a, T> {
             bail!(Shape, "", "shape {:?} has rank below 2", layout.shape());
         };
         input.check_readable()?;
-        let batch = batch
-            .iter()
-            .copied()
-            .zip(layout.strides().iter().copied())
-            .filter(|(size, _)| *size != 1)
-            .collect();
+        let axes = batch.iter().copied().zip(layout.strides().iter().copied());
+        let batch = axes.filter(|(size, _)| *size != 1).collect();
         Ok(Self { data: input.data()?, offset: layout.offset(), batch, shape, strides })
     }
 
@@ -82,12 +78,8 @@ impl<F: FloatElement> Matrices<'_, F> {
             .into_iter()
             .find(|(matrix, _)| matrix.as_slice().is_some());
         if let Some((_, order)) = order.filter(|_| items.start % size + items.len() <= size) {
-            let flat = MatRef::strided(
-                self.data,
-                self.start(items.start),
-                [items.len(), rows * cols],
-                [step, 1],
-            );
+            let start = self.start(items.start);
+            let flat = MatRef::strided(self.data, start, [items.len(), rows * cols], [step, 1]);
             return to.load(&Widened(flat), order);
         }
         let mut flat = Scratch::matrix(items.len(), rows * cols)?;

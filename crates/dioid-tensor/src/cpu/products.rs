@@ -37,7 +37,7 @@ impl<'a, T: Element> Operands<'a, T> {
 }
 
 impl<F: FloatElement> Operands<'_, F> {
-    /// The level at which to run the products across lanes, if they [suit](suits_lanes) that.
+    /// The level at which to run the products with the batch in the lanes, if they [suit](suits_lanes) that.
     pub fn across_lanes(&self, passes: usize) -> Option<Level> {
         Some(Level::current())
             .filter(|&level| suits_lanes::<F::Wide>(level, self.count, self.size, passes))
@@ -55,19 +55,16 @@ impl<F: FloatElement> Operands<'_, F> {
         let Some(level) = self.across_lanes(1) else {
             return items.enumerate().try_for_each(|(slot, item)| {
                 let (a, b) = (Widened(self.lhs.get(item)), Widened(self.rhs.get(item)));
-                Contraction::new(kernel, &a, &b).threads(threads).write_rounded(out.item(
-                    slot,
-                    self.size[0],
-                    self.size[2],
-                ))
+                let out = out.item(slot, self.size[0], self.size[2]);
+                Contraction::new(kernel, &a, &b).threads(threads).write_rounded(out)
             });
         };
-        let mut across = LaneBatch::new(level, kernel, self.size)?;
+        let mut batch = LaneBatch::new(level, kernel, self.size)?;
         for (slots, items) in lane_groups::<F::Wide>(level, items) {
-            self.interleave(items, &mut across)?;
+            self.interleave(items, &mut batch)?;
             match F::as_wide_mut(out.row_block(slots.clone())) {
-                Ok(sums) => across.run(kernel, slots.len(), Some(sums), &mut ()),
-                Err(out) => across.run(kernel, slots.len(), None, &mut Rounded(out)),
+                Ok(sums) => batch.run(kernel, slots.len(), Some(sums), &mut ()),
+                Err(out) => batch.run(kernel, slots.len(), None, &mut Rounded(out)),
             }
         }
         Ok(())
@@ -77,10 +74,10 @@ impl<F: FloatElement> Operands<'_, F> {
     pub fn interleave(
         &self,
         items: Range<usize>,
-        across: &mut LaneBatch<F::Wide>,
+        batch: &mut LaneBatch<F::Wide>,
     ) -> memory::Result<()> {
-        self.lhs.interleave(items.clone(), &mut across.lhs)?;
-        self.rhs.interleave(items, &mut across.rhs)
+        self.lhs.interleave(items.clone(), &mut batch.lhs)?;
+        self.rhs.interleave(items, &mut batch.rhs)
     }
 }
 

@@ -108,15 +108,10 @@ impl<'a, T: Element> Reader<'a, T> {
             (DType::F32, [.., (8.., 1), (8.., _)]) => self.copy_transposed::<f32>(out),
             (DType::F64, [.., (8.., 1), (8.., _)]) => self.copy_transposed::<f64>(out),
             _ => {
-                let Ok(()) = Threads::ALL.rows::<_, Infallible>(
-                    out.len(),
-                    ELEMENT_WORK,
-                    out,
-                    |run, out, _| {
-                        self.copy(run.start, out);
-                        Ok(())
-                    },
-                );
+                let Ok(()) = Threads::ALL.rows(out.len(), ELEMENT_WORK, out, |run, out, _| {
+                    self.copy(run.start, out);
+                    Ok::<_, Infallible>(())
+                });
             }
         }
     }
@@ -129,33 +124,17 @@ impl<'a, T: Element> Reader<'a, T> {
         let (data, out, level) = (T::same::<L>(self.data), T::same_mut::<L>(out), Level::current());
         let (size, items) = (rows * cols, out.len() / (rows * cols));
         let out = MatMut::new(out, items, size);
-        let Ok(()) = Threads::ALL.rows::<_, Infallible>(
-            items,
-            size * ELEMENT_WORK,
-            out,
-            |run, mut out, threads| {
-                for (slot, item) in run.enumerate() {
-                    let columns = MatRef::strided(
-                        data,
-                        self.locate(item * size).1,
-                        [cols, rows],
-                        [stride, 1],
-                    );
-                    threads.runs(
-                        Cut::Rows,
-                        rows,
-                        16,
-                        cols * ELEMENT_WORK,
-                        out.item(slot, rows, cols),
-                        |run, to, _| {
-                            transpose(level, columns.block(0..cols, run), to);
-                            Ok::<_, Infallible>(())
-                        },
-                    )?;
-                }
-                Ok(())
-            },
-        );
+        let Ok(()) = Threads::ALL.rows(items, size * ELEMENT_WORK, out, |run, mut out, threads| {
+            run.enumerate().try_for_each(|(slot, item)| {
+                let (_, first) = self.locate(item * size);
+                let columns = MatRef::strided(data, first, [cols, rows], [stride, 1]);
+                let out = out.item(slot, rows, cols);
+                threads.runs(Cut::Rows, rows, 16, cols * ELEMENT_WORK, out, |run, to, _| {
+                    transpose(level, columns.block(0..cols, run), to);
+                    Ok::<_, Infallible>(())
+                })
+            })
+        });
     }
 
     /// Access by chunks.

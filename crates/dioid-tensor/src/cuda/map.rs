@@ -1,5 +1,7 @@
 //! Elementwise kernels, which take views with any strides. The structs are those of `kernels/map.cuh`.
 
+use std::convert::identity;
+
 use bytemuck::{Pod, Zeroable};
 use dioid_cpu::pointwise::Function;
 use dioid_cuda::{Arguments, Grid, Module, arguments, module};
@@ -9,7 +11,7 @@ use super::{address, class, gpu};
 use crate::buffer::Storage;
 use crate::{DType, Result, Tensor, bail, with_element};
 
-const ELEMENTWISE: Module = module!("elementwise");
+pub(crate) const ELEMENTWISE: Module = module!("elementwise");
 const LONG_FUNCTIONS: Module = module!("long_functions");
 pub(crate) const MOVES: Module = module!("moves");
 
@@ -53,12 +55,8 @@ impl Operand {
         };
         let mut bits = [0; 8];
         with_element!(x.dtype, T => bits[..size_of::<T>()].copy_from_slice(bytemuck::cast_slice(buffer.slice().typed::<T>()?)));
-        Ok(Self {
-            data: u64::from_le_bytes(bits),
-            kind: kind(dtype),
-            is_constant: 1,
-            ..Self::zeroed()
-        })
+        let data = u64::from_le_bytes(bits);
+        Ok(Self { data, kind: kind(dtype), is_constant: 1, ..Self::zeroed() })
     }
 }
 
@@ -92,11 +90,8 @@ pub(crate) fn walks(
     }
     axes.resize(axes.len().max(1), (1, [0; 4]));
     let (inner, outer) = axes.split_at(axes.len().min(MOST_AXES));
-    let mut walk = Walk {
-        len: inner.iter().map(|axis| axis.0).product(),
-        rank: inner.len(),
-        ..Walk::zeroed()
-    };
+    let len = inner.iter().map(|axis| axis.0).product();
+    let mut walk = Walk { len, rank: inner.len(), ..Walk::zeroed() };
     for (i, x) in tensors.iter().enumerate() {
         walk.operands[i] = Operand::new(x, view(x.dtype))?;
         for (axis, (size, strides)) in inner.iter().enumerate() {
@@ -107,9 +102,8 @@ pub(crate) fn walks(
         let mut own = walk;
         for (size, strides) in outer {
             for ((operand, x), stride) in own.operands.iter_mut().zip(&tensors).zip(strides) {
-                operand.data = operand
-                    .data
-                    .wrapping_add_signed((index % size * x.dtype.size()) as i64 * stride);
+                let bytes = (index % size * x.dtype.size()) as i64 * stride;
+                operand.data = operand.data.wrapping_add_signed(bytes);
             }
             index /= size;
         }
@@ -125,20 +119,14 @@ impl Walk {
     /// The walk with the input's contiguous axis second, if that is not the output's and both are long.
     fn transposing(mut self) -> Option<Self> {
         let along = self.operands[1].strides.iter().position(|&stride| stride == 1)?;
-        if along == 0
-            || self.operands[0].strides[0] != 1
-            || self.sizes[0].min(self.sizes[along]) < 16
-        {
+        let shorter = self.sizes[0].min(self.sizes[along]);
+        if along == 0 || self.operands[0].strides[0] != 1 || shorter < 16 {
             return None;
         }
         self.sizes.swap(1, along);
         self.operands.iter_mut().for_each(|operand| operand.strides.swap(1, along));
         Some(self)
     }
-}
-
-fn unchanged(dtype: DType) -> DType {
-    dtype
 }
 
 /// Runs a kernel that takes one element a thread, and has further arguments after its walk.
@@ -150,7 +138,7 @@ pub fn launch(
     further: &Arguments,
 ) -> Result<()> {
     let gpu = gpu(out.device())?;
-    walks(out, inputs, unchanged, |walk| {
+    walks(out, inputs, identity, |walk| {
         Ok(gpu.launch(module, name, walk.grid(1), arguments![*walk].then(further.clone()))?)
     })
 }
@@ -166,7 +154,7 @@ pub(crate) fn numbered(
     let narrowest = inputs.iter().map(|x| x.dtype).min_by_key(|dtype| dtype.size());
     let name = format!("{family}_{}", class(narrowest.expect("every function has an input")));
     let gpu = gpu(out.device())?;
-    walks(out, inputs, unchanged, |walk| {
+    walks(out, inputs, identity, |walk| {
         Ok(gpu.launch(module, &name, walk.grid(WAYS), arguments![*walk, number])?)
     })
 }
@@ -199,17 +187,6 @@ pub fn add(sum: &Tensor, term: &Tensor) -> Result<()> {
     function(Function::Add, sum, &[sum, term])
 }
 
-pub(crate) fn compare(number: i32, out: &Tensor, inputs: [&Tensor; 2]) -> Result<()> {
-    numbered(&ELEMENTWISE, "compare", number, out, &inputs)
-}
-
-pub(crate) fn select(out: &Tensor, inputs: [&Tensor; 3]) -> Result<()> {
-    let gpu = gpu(out.device())?;
-    walks(out, &inputs, raw, |walk| {
-        Ok(gpu.launch(&MOVES, "select", walk.grid(WAYS), arguments![*walk])?)
-    })
-}
-
 /// Writes `x`, broadcast and converted, to a view.
 pub fn copy(out: &Tensor, x: &Tensor) -> Result<()> {
     let gpu = gpu(out.device())?;
@@ -217,18 +194,14 @@ pub fn copy(out: &Tensor, x: &Tensor) -> Result<()> {
         Ok(gpu.launch(&MOVES, name, walk.grid(WAYS), arguments![*walk])?)
     };
     if out.dtype != x.dtype {
-        return walks(out, &[x], unchanged, |walk| run(&format!("cast_{}", class(x.dtype)), walk));
+        return walks(out, &[x], identity, |walk| run(&format!("cast_{}", class(x.dtype)), walk));
     }
     walks(out, &[x], raw, |walk| {
         let Some(walk @ Walk { sizes: [cols, rows, ..], len, .. }) = walk.transposing() else {
             return run("copy", walk);
         };
         let blocks = len / (cols * rows) * cols.div_ceil(32) * rows.div_ceil(32);
-        Ok(gpu.launch(
-            &MOVES,
-            "transpose",
-            Grid { blocks, threads: 256 },
-            arguments![walk, blocks],
-        )?)
+        let grid = Grid { blocks, threads: 256 };
+        Ok(gpu.launch(&MOVES, "transpose", grid, arguments![walk, blocks])?)
     })
 }

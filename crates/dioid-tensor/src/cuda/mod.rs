@@ -34,11 +34,10 @@ use crate::{Device, Error, ErrorKind, Op, Result, Tensor};
 impl From<dioid_cuda::Error> for Error {
     #[cold]
     fn from(error: dioid_cuda::Error) -> Self {
+        use dioid_cuda::Error::{Device, OutOfMemory};
         match error {
-            dioid_cuda::Error::OutOfMemory(message) => {
-                Self::new(ErrorKind::OutOfMemory, "", message)
-            }
-            dioid_cuda::Error::Device(message) => Self::new(ErrorKind::Device, "", message),
+            OutOfMemory(message) => Self::new(ErrorKind::OutOfMemory, "", message),
+            Device(message) => Self::new(ErrorKind::Device, "", message),
         }
     }
 }

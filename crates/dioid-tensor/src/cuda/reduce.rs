@@ -77,12 +77,8 @@ fn reduce(
         along: along as i32,
     };
     let grid = Grid { blocks, threads: (across * along * lines) as u32 };
-    gpu(device)?.launch(
-        &REDUCE,
-        &format!("reduce_{}", class(x.dtype)),
-        grid,
-        arguments![reduction],
-    )?;
+    let name = format!("reduce_{}", class(x.dtype));
+    gpu(device)?.launch(&REDUCE, &name, grid, arguments![reduction])?;
     if parts == 1 {
         return Ok((out, winners));
     }

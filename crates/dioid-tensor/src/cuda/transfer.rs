@@ -7,12 +7,10 @@ use crate::{DType, Device, Result, Tensor, with_element};
 
 /// `x` is bare. Between two devices, it goes by way of the host.
 pub fn transfer(x: &Tensor, to: &Device) -> Result<Tensor> {
-    if x.is_empty() {
-        return if to.is_cpu() {
-            Tensor::zeros(x.shape(), x.dtype)
-        } else {
-            unwritten(to, x.shape(), x.dtype)
-        };
+    if x.is_empty() && to.is_cpu() {
+        return Tensor::zeros(x.shape(), x.dtype);
+    } else if x.is_empty() {
+        return unwritten(to, x.shape(), x.dtype);
     }
     // What lies between a view's first and last element is copied, unless it has gaps.
     let axes = x.shape().iter().zip(x.layout.strides());

@@ -15,12 +15,12 @@ use crate::{Error, ErrorKind, Result};
 
 /// A file, and the operation that its errors name.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct FileAccess<'a> {
     op: &'a str,
     path: &'a Path,
 }
 
-impl Place<'_> {
+impl FileAccess<'_> {
     fn error(self, why: impl Display) -> Error {
         Error::new(ErrorKind::File, self.op, format!("{}: {why}", self.path.display()))
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use dioid_cpu::memory;
 use npyz::{AutoSerialize, Deserialize, NpyFile, Order, WriteOptions, WriterBuilder};
 
-use super::Place;
+use super::FileAccess;
 use crate::{DType, Device, Element, Error, Result, Tensor, bail};
 
 /// The longest header that NumPy itself takes.
@@ -55,7 +55,7 @@ impl Tensor {
     /// # Errors
     /// If it cannot be read, is damaged, or holds a dtype that this build lacks. Pickles are never read.
     pub fn load_npy(path: impl AsRef<Path>) -> Result<Self> {
-        load(Place { op: "load_npy", path: path.as_ref() })
+        load(FileAccess { op: "load_npy", path: path.as_ref() })
     }
 
     /// Writes a file for `numpy.load`. It appears whole or not at all, and a failure leaves an
@@ -64,19 +64,19 @@ impl Tensor {
     /// # Errors
     /// If the tensor is a stand-in or is bf16, which NumPy lacks, or if writing fails.
     pub fn save_npy(&self, path: impl AsRef<Path>) -> Result<()> {
-        save(self, Place { op: "save_npy", path: path.as_ref() })
+        save(self, FileAccess { op: "save_npy", path: path.as_ref() })
     }
 }
 
-fn save(x: &Tensor, place: Place<'_>) -> Result<()> {
+fn save(x: &Tensor, access: FileAccess<'_>) -> Result<()> {
     let Some(format) = FORMATS.iter().find(|format| format.dtype == x.dtype()) else {
-        bail!(DType, place.op, "NumPy has no {}; convert the tensor to f32", x.dtype());
+        bail!(DType, access.op, "NumPy has no {}; convert the tensor to f32", x.dtype());
     };
     if x.is_stand_in() {
-        bail!(NoData, place.op, "the tensor is a stand-in");
+        bail!(NoData, access.op, "the tensor is a stand-in");
     }
     let x = x.detach().to_device(&Device::CPU)?.contiguous()?;
-    place.replace(|draft| (format.write)(&x, draft))
+    access.replace(|draft| (format.write)(&x, draft))
 }
 
 fn write<T: Element + AutoSerialize>(x: &Tensor, path: &Path) -> io::Result<()> {
@@ -87,29 +87,24 @@ fn write<T: Element + AutoSerialize>(x: &Tensor, path: &Path) -> io::Result<()> 
     writer.finish()
 }
 
-fn load(place: Place<'_>) -> Result<Tensor> {
-    let bytes = place.read()?;
-    let data = data_bytes(&bytes).map_err(|why| place.error(why))?;
+fn load(access: FileAccess<'_>) -> Result<Tensor> {
+    let bytes = access.read()?;
+    let data = data_bytes(&bytes).map_err(|why| access.error(why))?;
     let file = NpyFile::new(&bytes[..])
-        .map_err(|why| place.error(format!("its header is damaged ({why})")))?;
+        .map_err(|why| access.error(format!("its header is damaged ({why})")))?;
     let name = file.dtype().descr().replace('\'', "");
     let Some(format) = FORMATS.iter().find(|format| name.get(1..) == Some(format.code)) else {
-        let cure = if name.ends_with("f2") {
-            "enable the `f16` feature"
-        } else {
-            "convert it with `astype`"
-        };
-        return Err(place.error(format!("dtype {name:?} is not supported; {cure}")));
+        let is_half = name.ends_with("f2");
+        let cure = if is_half { "enable the `f16` feature" } else { "convert it with `astype`" };
+        return Err(access.error(format!("dtype {name:?} is not supported; {cure}")));
     };
     let due = u128::from(file.len()) * format.dtype.size() as u128;
     if due != data as u128 {
-        let shape = file.shape();
-        return Err(
-            place.error(format!("it has {data} bytes of data, but {name}{shape:?} needs {due}"))
-        );
+        let why = format!("it has {data} bytes of data, but {name}{:?} needs {due}", file.shape());
+        return Err(access.error(why));
     }
     (format.read)(file).map_err(|error| {
-        Error::new(error.kind(), place.op, format!("{}: {error}", place.path.display()))
+        Error::new(error.kind(), access.op, format!("{}: {error}", access.path.display()))
     })
 }
 
@@ -126,9 +121,8 @@ fn data_bytes(bytes: &[u8]) -> Result<usize, String> {
     };
     let header = rest.get(..length as usize).filter(|header| header.len() <= MOST_HEADER_BYTES);
     let header = header.ok_or_else(|| format!("its header claims {length} bytes"))?;
-    let (text, count) = (String::from_utf8_lossy(header), |mark| {
-        header.iter().filter(|&&byte| byte == mark).count()
-    });
+    let text = String::from_utf8_lossy(header);
+    let count = |mark| header.iter().filter(|&&byte| byte == mark).count();
     if count(b'[') > 0 {
         return Err("it holds records; save each field as an array of its own".into());
     }

@@ -129,13 +129,8 @@ fn remember(
 
 fn device(inputs: &[&Tensor]) -> Result<Device> {
     let device = inputs.first().map_or(Device::CPU, |first| first.device.clone());
-    if let Some(other) = inputs.iter().find(|input| input.device != device) {
-        bail!(
-            Device,
-            "",
-            "the inputs are on {device} and on {}; move one with `to_device`",
-            other.device
-        );
+    if let Some(other) = inputs.iter().map(|input| &input.device).find(|&other| *other != device) {
+        bail!(Device, "", "the inputs are on {device} and on {other}; move one with `to_device`");
     }
     Ok(device)
 }
@@ -150,11 +145,8 @@ fn declare(op: &dyn Op, inputs: &[Input<'_>], device: &Device) -> Result<Outputs
     let mut cx = ShapeContext { inputs, outputs: SmallVec::new(), residuals: 0 };
     op.shapes(&mut cx)?;
     let visible = cx.outputs.len() - cx.residuals;
-    let tensors = cx
-        .outputs
-        .into_iter()
-        .map(|(layout, dtype)| Tensor::new(None, layout, dtype, device.clone()));
-    Ok(Outputs { tensors: tensors.collect(), visible })
+    let stand_in = |(layout, dtype)| Tensor::new(None, layout, dtype, device.clone());
+    Ok(Outputs { tensors: cx.outputs.into_iter().map(stand_in).collect(), visible })
 }
 
 /// Whatever is not computed stays a stand-in.

@@ -195,15 +195,10 @@ impl<'a> BackwardContext<'a> {
     /// If there is no such input, or `gradient` has another shape or dtype.
     pub fn set_gradient(&mut self, input: usize, gradient: Tensor) -> Result<()> {
         let Slot { shape, dtype, .. } = &self.input_slot(input)?.1;
-        if gradient.shape() != &shape[..] || gradient.dtype() != *dtype {
-            let found = (gradient.dtype(), gradient.shape());
-            bail!(
-                Op,
-                "",
-                "the gradient of input {input} is {}{:?}, but the input is {dtype}{shape:?}",
-                found.0,
-                found.1
-            );
+        let (found, found_shape) = (gradient.dtype(), gradient.shape());
+        if found_shape != &shape[..] || found != *dtype {
+            let gradient = format!("the gradient of input {input} is {found}{found_shape:?}");
+            bail!(Op, "", "{gradient}, but the input is {dtype}{shape:?}");
         }
         self.gradients[input] = Some(Gradient::Whole(gradient));
         Ok(())

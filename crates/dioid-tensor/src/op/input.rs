@@ -27,12 +27,8 @@ impl<'a> Input<'a> {
 
     #[inline]
     pub(crate) fn owned(owner: Option<&'a Arc<Storage>>, layout: &'a Layout, dtype: DType) -> Self {
-        Self {
-            data: owner.and_then(|storage| storage.host()).map(Buffer::slice),
-            layout,
-            dtype,
-            owner,
-        }
+        let data = owner.and_then(|storage| storage.host()).map(Buffer::slice);
+        Self { data, layout, dtype, owner }
     }
 
     /// Whether [`to_tensor`](Self::to_tensor) needs no copy.

@@ -32,19 +32,11 @@ pub fn same_dtype(op: &str, a: (&str, DType), b: (&str, DType)) -> Result<DType>
 }
 
 /// The shape that two named arguments broadcast to.
-pub fn broadcast(a: (&str, &[usize]), b: (&str, &[usize])) -> Result<Dims> {
-    match broadcast_shapes(a.1, b.1) {
-        Ok(shape) => Ok(shape),
-        Err((x, y)) => bail!(
-            Shape,
-            "",
-            "{} {:?} and {} {:?} do not broadcast: sizes {x} and {y} differ",
-            a.0,
-            a.1,
-            b.0,
-            b.1
-        ),
-    }
+pub fn broadcast((a_name, a): (&str, &[usize]), (b_name, b): (&str, &[usize])) -> Result<Dims> {
+    broadcast_shapes(a, b).or_else(|(x, y)| {
+        let both = format!("{a_name} {a:?} and {b_name} {b:?}");
+        bail!(Shape, "", "{both} do not broadcast: sizes {x} and {y} differ")
+    })
 }
 
 /// `name[row]`, the length of a sequence that is padded to `steps`.

@@ -54,14 +54,11 @@ impl ProductPlan {
         let (lhs, rhs) = (aligned(lhs)?, aligned(rhs)?);
         let mut groups: [Dims; 3] = Default::default();
         for (axis, (&x, &y)) in lhs.shape()[..batch].iter().zip(rhs.shape()).enumerate() {
-            groups[if x == y {
-                0
-            } else if y == 1 {
-                1
-            } else {
-                2
-            }]
-            .push(axis);
+            match (x, y) {
+                _ if x == y => groups[0].push(axis),
+                (_, 1) => groups[1].push(axis),
+                _ => groups[2].push(axis),
+            }
         }
         let mut plan = Self { shape, groups, lhs, rhs };
         if plan.folds() {
@@ -83,14 +80,9 @@ impl ProductPlan {
     /// The first check of [`ProductPlan::new`].
     pub fn check_ranks(op: &str, lhs: &Tensor, rhs: &Tensor, leading: usize) -> Result<()> {
         for (name, shape) in [("lhs", lhs.shape()), ("rhs", rhs.shape())] {
-            if shape.len() < leading + 2 {
-                bail!(
-                    Shape,
-                    op,
-                    "{name} {shape:?} has rank {}, but needs at least {}",
-                    shape.len(),
-                    leading + 2
-                );
+            let (rank, least) = (shape.len(), leading + 2);
+            if rank < least {
+                bail!(Shape, op, "{name} {shape:?} has rank {rank}, but needs at least {least}");
             }
         }
         Ok(())
@@ -114,9 +106,8 @@ impl ProductPlan {
 
     /// A tensor of the result's shape, in the shape of the folded product.
     pub fn fold(&self, result: &Tensor) -> Result<Tensor> {
-        result
-            .permute(self.order())?
-            .reshape(Self::folded_shape(self.lhs.shape(), self.rhs.shape()))
+        let shape = Self::folded_shape(self.lhs.shape(), self.rhs.shape());
+        result.permute(self.order())?.reshape(shape)
     }
 
     /// An output of the folded product, in the shape of the original one.
@@ -127,10 +118,8 @@ impl ProductPlan {
         let order = self.order();
         let mut inverse = order.clone();
         order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
-        product
-            .reshape(order.iter().map(|&axis| self.shape[axis]).collect::<Dims>())?
-            .permute(inverse)?
-            .contiguous()
+        let shape: Dims = order.iter().map(|&axis| self.shape[axis]).collect();
+        product.reshape(shape)?.permute(inverse)?.contiguous()
     }
 
     /// The shape of the product of two operands whose batch axes are equal.

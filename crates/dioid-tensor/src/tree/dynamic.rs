@@ -50,12 +50,12 @@ impl DynTree {
         let mut root = Self::Map(BTreeMap::new());
         for (path, leaf) in leaves {
             let names = path.split('.').filter(|_| !path.is_empty());
-            if names.clone().count() > MAX_DEPTH {
+            let depth = names.clone().count();
+            if depth > MAX_DEPTH {
                 bail!(
                     Structure,
                     "from_paths",
-                    "a path has {} names; the limit is {MAX_DEPTH}",
-                    names.count()
+                    "a path has {depth} names; the limit is {MAX_DEPTH}"
                 );
             }
             let mut node = &mut root;
@@ -143,14 +143,9 @@ impl DynTree {
                 })
             }
             _ => {
-                let ([name, other_name], kinds) = (at(path), [self.kind(), other.kind()]);
-                bail!(
-                    Structure,
-                    op,
-                    "the structure differs: {other_name} is {} but {name} is {}",
-                    kinds[1],
-                    kinds[0]
-                )
+                let ([name, other_name], [due, found]) = (at(path), [self.kind(), other.kind()]);
+                let difference = format!("{other_name} is {found} but {name} is {due}");
+                bail!(Structure, op, "the structure differs: {difference}")
             }
         }
     }
@@ -213,22 +208,12 @@ impl Tensor {
         other_name: &str,
     ) -> Result<()> {
         if self.shape() != other.shape() {
-            bail!(
-                Shape,
-                op,
-                "{other_name} has shape {:?} but {name} has shape {:?}",
-                other.shape(),
-                self.shape()
-            );
+            let (found, due) = (other.shape(), self.shape());
+            bail!(Shape, op, "{other_name} has shape {found:?} but {name} has shape {due:?}");
         }
         if self.dtype() != other.dtype() {
-            bail!(
-                DType,
-                op,
-                "{other_name} has dtype {} but {name} has dtype {}",
-                other.dtype(),
-                self.dtype()
-            );
+            let (found, due) = (other.dtype(), self.dtype());
+            bail!(DType, op, "{other_name} has dtype {found} but {name} has dtype {due}");
         }
         if self.device() != other.device() {
             let (found, due) = (other.device(), self.device());
@@ -238,7 +223,7 @@ impl Tensor {
     }
 }
 
-/// The bodies of [`Tree`]'s provided methods, which are so compiled once for all trees.
+/// The bodies of [`Tree`]'s provided methods. Here they are compiled once for all trees.
 impl DynTree {
     pub(super) fn into_leaves(mut self) -> Vec<Tensor> {
         let mut leaves = Vec::new();

@@ -52,11 +52,8 @@ impl<T: Tree> Tree for Box<T> {
 }
 
 fn rebuild_items<T: Tree>(items: &[T], tree: DynTree) -> Result<Vec<T>> {
-    items
-        .iter()
-        .zip(tree.into_sequence(items.len())?)
-        .map(|(item, tree)| item.rebuild(tree))
-        .collect()
+    let trees = tree.into_sequence(items.len())?;
+    items.iter().zip(trees).map(|(item, tree)| item.rebuild(tree)).collect()
 }
 
 impl<T: Tree> Tree for Vec<T> {

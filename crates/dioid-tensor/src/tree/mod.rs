@@ -4,8 +4,7 @@ mod dynamic;
 mod impls;
 mod settings;
 
-pub use dynamic::DynTree;
-pub use dynamic::describe;
+pub use dynamic::{DynTree, describe};
 pub use impls::{of_fields, take_field};
 pub use settings::{Comparable, Incomparable, Settings};
 

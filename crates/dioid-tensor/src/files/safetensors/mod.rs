@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use self::format::{Entry, Foreign, split_header};
-use super::Place;
+use super::FileAccess;
 use crate::tree::describe;
 use crate::{DType, DynTree, Result, Tensor, Tree, bail};
 
@@ -62,12 +62,8 @@ impl TensorFile {
             }
             tensors.insert(path, leaf.detach());
         }
-        Ok(Self {
-            tensors,
-            metadata: BTreeMap::new(),
-            ties: BTreeMap::new(),
-            foreign: BTreeMap::new(),
-        })
+        let (metadata, ties, foreign) = Default::default();
+        Ok(Self { tensors, metadata, ties, foreign })
     }
 
     /// Sets a text entry, in place of any with that key.
@@ -153,27 +149,17 @@ impl TensorFile {
         let mut unused: BTreeSet<_> = self.stored().map(|(name, _)| name.as_str()).collect();
         let mut leaves = Vec::new();
         for (path, wanted) in &template {
-            let leaf = self
-                .get(path)
-                .map_err(|error| error.renamed("restore"))?
-                .to_device(wanted.device())?;
-            wanted.check_like(
-                "restore",
-                "the template",
-                &leaf,
-                &describe("the file's tensor", path),
-            )?;
+            let leaf = self.get(path).map_err(|error| error.renamed("restore"))?;
+            let leaf = leaf.to_device(wanted.device())?;
+            let name = describe("the file's tensor", path);
+            wanted.check_like("restore", "the template", &leaf, &name)?;
             unused.remove(self.stored_name(path));
             leaves.push(leaf);
         }
-        match unused.first() {
-            Some(name) => bail!(
-                Structure,
-                "restore",
-                "the template has no leaf for the file's tensor {name:?}"
-            ),
-            None => Ok(leaves),
+        if let Some(name) = unused.first() {
+            bail!(Structure, "restore", "the template has no leaf for the file's tensor {name:?}");
         }
+        Ok(leaves)
     }
 
     /// Writes the file. It appears whole or not at all, and a failure leaves an older one as it was.
@@ -201,7 +187,7 @@ impl TensorFile {
             .collect::<Result<Vec<_>>>()?;
         let metadata: HashMap<_, _> = self.metadata.clone().into_iter().collect();
         let metadata = (!metadata.is_empty()).then_some(metadata);
-        Place { op: "save", path }
+        FileAccess { op: "save", path }
             .replace(|draft| safetensors::serialize_to_file(views, metadata, draft))
     }
 
@@ -228,15 +214,12 @@ impl TensorFile {
     }
 
     fn read(path: &Path, prefix: &str) -> Result<Self> {
-        let place = Place { op: "load", path };
-        let bytes = place.read()?;
+        let access = FileAccess { op: "load", path };
+        let bytes = access.read()?;
         let (header, body) = split_header(&bytes).map_err(|error| {
-            let hint = if bytes.starts_with(b"PK") {
-                "; convert a `torch.save` file with `safetensors.torch.save_file`"
-            } else {
-                ""
-            };
-            place.error(format!("it is damaged or not a safetensors file ({error}){hint}"))
+            let advice = "; convert a `torch.save` file with `safetensors.torch.save_file`";
+            let hint = if bytes.starts_with(b"PK") { advice } else { "" };
+            access.error(format!("it is damaged or not a safetensors file ({error}){hint}"))
         })?;
         let metadata = header.metadata().clone().into_iter().flatten().collect();
         let ties = ties::find(&metadata, |name| header.info(name).is_some());
@@ -245,7 +228,7 @@ impl TensorFile {
 
         let (mut tensors, mut foreign) = (BTreeMap::new(), BTreeMap::new());
         for (name, info) in header.tensors() {
-            let in_tensor = |why: &dyn Display| place.error(format!("tensor {name:?}: {why}"));
+            let in_tensor = |why: &dyn Display| access.error(format!("tensor {name:?}: {why}"));
             let data = body.get(info.data_offsets.0..info.data_offsets.1);
             let data = data.ok_or_else(|| in_tensor(&"its data lies past the end of the file"))?;
             let tensor = if name.starts_with(prefix) || wanted.contains(&name) {

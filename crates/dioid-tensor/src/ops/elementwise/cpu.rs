@@ -141,16 +141,12 @@ fn through<M: Element>(x: Input<'_>, cx: &mut ForwardContext<'_>, to: DType) -> 
     type Read<'a, M> = dyn Fn(usize, &mut [M]) + Sync + 'a;
 
     fn write<M: Element, B: Element>(read: &Read<'_, M>, out: &mut [B]) -> Result<()> {
-        strided::for_chunks(
-            out,
-            ELEMENT_WORK,
-            || [M::default(); CHUNK],
-            |middle, start, out| {
-                read(start, &mut middle[..out.len()]);
-                numbers(middle, out);
-                Ok(())
-            },
-        )
+        let room = || [M::default(); CHUNK];
+        strided::for_chunks(out, ELEMENT_WORK, room, |middle, start, out| {
+            read(start, &mut middle[..out.len()]);
+            numbers(middle, out);
+            Ok(())
+        })
     }
 
     let mut finish =

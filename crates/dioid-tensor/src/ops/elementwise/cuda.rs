@@ -6,7 +6,8 @@ use super::compare::{Compare, Select};
 use super::cpu::by_zero;
 use super::unary::Unary;
 use crate::Result;
-use crate::cuda::{self, Context, CudaOp, map};
+use crate::cuda::map::{self, ELEMENTWISE, MOVES, WAYS};
+use crate::cuda::{self, Context, CudaOp, arguments};
 
 impl CudaOp for Arithmetic {
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
@@ -26,13 +27,17 @@ impl CudaOp for Unary {
 
 impl CudaOp for Compare {
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
-        map::compare(*self as i32, &cx.output(0)?, cx.inputs()?)
+        map::numbered(&ELEMENTWISE, "compare", *self as i32, &cx.output(0)?, &cx.inputs::<2>()?)
     }
 }
 
 impl CudaOp for Select {
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
-        map::select(&cx.output(0)?, cx.inputs()?)
+        let out = cx.output(0)?;
+        let gpu = cuda::gpu(out.device())?;
+        map::walks(&out, &cx.inputs::<3>()?, map::raw, |walk| {
+            Ok(gpu.launch(&MOVES, "select", walk.grid(WAYS), arguments![*walk])?)
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The right side of an arithmetic operation: a tensor or a number.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use crate::dtype::{Number, Stored};
 use crate::op::Input;
@@ -60,15 +61,12 @@ impl<'a> Value<'a> {
                 given.fract() == 0.0 && given as i128 == i128::from(held)
             }
         };
-        match number {
-            Number::Int(given) if !exact => {
-                bail!(Value, op, "the number {given} does not fit {dtype}")
-            }
-            Number::Float(given) if !exact => {
-                bail!(Value, op, "the number {given} does not fit {dtype}")
-            }
-            _ => Ok(Cow::Owned(Tensor::constant(&[], dtype, device, number))),
-        }
+        let given: &dyn Display = match &number {
+            _ if exact => return Ok(Cow::Owned(Tensor::constant(&[], dtype, device, number))),
+            Number::Int(given) => given,
+            Number::Float(given) => given,
+        };
+        bail!(Value, op, "the number {given} does not fit {dtype}")
     }
 }
 

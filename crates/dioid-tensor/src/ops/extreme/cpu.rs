@@ -86,9 +86,8 @@ fn first_equal<T: Element>(
             let holds =
                 |run: &[T]| run.iter().fold(false, |any, &value| any | wins(value, best[0]));
             let start = block.chunks(RUN).position(holds).unwrap_or(0) * RUN;
-            winners[0] = (start
-                + block[start..].iter().position(|&value| wins(value, best[0])).unwrap_or(0))
-                as i64;
+            let within = block[start..].iter().position(|&value| wins(value, best[0]));
+            winners[0] = (start + within.unwrap_or(0)) as i64;
             continue;
         }
         for (index, row) in block.chunks_exact(inner).enumerate().rev() {

@@ -154,10 +154,8 @@ impl Op for Extreme {
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let shape = cx.input_shape(0)?;
         let (winners, g) = (self.axis.restore(cx.extra(0)?)?, self.axis.restore(cx.cotangent(0)?)?);
-        cx.set_gradient(
-            0,
-            scatter_into_zeros(shape, self.axis.resolve("", shape)?.0, &winners, &g)?,
-        )
+        let (axis, _) = self.axis.resolve("", shape)?;
+        cx.set_gradient(0, scatter_into_zeros(shape, axis, &winners, &g)?)
     }
 }
 

@@ -80,13 +80,11 @@ fn scatter(
     const THREADS: usize = 1 << 17;
     let wide = computed(values.dtype);
     let (values, indices) = (dense(&values.to_dtype(wide)?)?, dense(indices)?);
-    let sums = base.map_or_else(
-        || zeroed_like(&values, &sizes),
-        |base| {
-            let sums = unwritten(base.device(), base.shape(), wide)?;
-            map::copy(&sums, base).map(|()| sums)
-        },
-    )?;
+    let sums = match base {
+        Some(base) => unwritten(base.device(), base.shape(), wide)?,
+        None => zeroed_like(&values, &sizes)?,
+    };
+    base.map_or(Ok(()), |base| map::copy(&sums, base))?;
     let count = values.len() / (outer * inner);
     // Every part reads all of its line's indices.
     let parts = 1usize << (THREADS / (outer * inner)).min(len).min(count / 4).max(1).ilog2();

@@ -110,13 +110,8 @@ pub fn scatter_into_zeros(
     indices: &Tensor,
     values: &Tensor,
 ) -> Result<Tensor> {
-    let place = Place {
-        source: Dims::from_slice(shape),
-        picked: Dims::from_slice(values.shape()),
-        axis,
-        slices: false,
-        in_range: true,
-    };
+    let (source, picked) = (Dims::from_slice(shape), Dims::from_slice(values.shape()));
+    let place = Place { source, picked, axis, slices: false, in_range: true };
     Tensor::apply(Scatter(place), &[values, indices])
 }
 
@@ -187,14 +182,9 @@ impl Op for Scatter {
         if values.dtype() == DType::Bool {
             return unsuited(DType::Bool, "numbers");
         }
-        if values.shape() != &self.0.picked[..] {
-            bail!(
-                Shape,
-                "",
-                "values have shape {:?} but the indices pick {:?}",
-                values.shape(),
-                self.0.picked
-            );
+        let (shape, picked) = (values.shape(), &self.0.picked[..]);
+        if shape != picked {
+            bail!(Shape, "", "values have shape {shape:?} but the indices pick {picked:?}");
         }
         cx.output(&self.0.source, values.dtype())
     }

@@ -47,22 +47,15 @@ impl Place {
             picked.remove(axis);
             picked.insert_from_slice(axis, indices.shape());
         } else {
-            let fits = |(i, (&size, &own)): (usize, (&usize, &usize))| {
-                i == axis || size == own || size == 1
-            };
-            if indices.rank() != x.rank()
-                || !indices.shape().iter().zip(&source).enumerate().all(fits)
-            {
+            let shape = indices.shape();
+            let fits = |i: usize| i == axis || shape[i] == source[i] || shape[i] == 1;
+            if shape.len() != x.rank() || !(0..x.rank()).all(fits) {
+                let advice = "; the ranks must match, so `unsqueeze` them";
+                let hint = if shape.len() < x.rank() { advice } else { "" };
                 bail!(
                     Shape,
                     op,
-                    "indices {:?} do not fit shape {source:?} outside axis {axis}{}",
-                    indices.shape(),
-                    if indices.rank() < source.len() {
-                        "; the ranks must match, so `unsqueeze` them"
-                    } else {
-                        ""
-                    }
+                    "indices {shape:?} do not fit shape {source:?} outside axis {axis}{hint}"
                 );
             }
             picked[axis] = indices.shape()[axis];

@@ -26,10 +26,7 @@ impl Tensor {
     /// If there are none, `axis` is out of range, or they differ in dtype, in rank, or in size on
     /// another axis.
     pub fn concat(tensors: &[impl Borrow<Tensor>], axis: isize) -> Result<Self> {
-        Self::apply(
-            Join { axis, stack: false },
-            &tensors.iter().map(Borrow::borrow).collect::<Vec<_>>(),
-        )
+        Join { axis, stack: false }.apply(tensors)
     }
 
     /// The tensors side by side along a new axis, which is `axis` of the result.
@@ -44,16 +41,19 @@ impl Tensor {
     /// # Errors
     /// If there are none, `axis` is out of range for the result, or they differ in dtype or shape.
     pub fn stack(tensors: &[impl Borrow<Tensor>], axis: isize) -> Result<Self> {
-        Self::apply(
-            Join { axis, stack: true },
-            &tensors.iter().map(Borrow::borrow).collect::<Vec<_>>(),
-        )
+        Join { axis, stack: true }.apply(tensors)
     }
 }
 
 struct Join {
     axis: isize,
     stack: bool,
+}
+
+impl Join {
+    fn apply(self, tensors: &[impl Borrow<Tensor>]) -> Result<Tensor> {
+        Tensor::apply(self, &tensors.iter().map(Borrow::borrow).collect::<Vec<_>>())
+    }
 }
 
 impl Op for Join {
@@ -74,24 +74,19 @@ impl Op for Join {
         for index in 0..cx.input_count() {
             let (other, free) = (cx.input(index)?, (!self.stack).then_some(axis));
             if other.dtype() != first.dtype() {
-                same_dtype(
-                    "",
-                    ("tensor 0", first.dtype()),
-                    (&format!("tensor {index}"), other.dtype()),
-                )?;
+                let name = format!("tensor {index}");
+                same_dtype("", ("tensor 0", first.dtype()), (&name, other.dtype()))?;
             }
-            let mut sizes = shape.iter().zip(other.shape()).enumerate();
-            if other.shape().len() != shape.len()
-                || sizes.any(|(i, (a, b))| a != b && Some(i) != free)
-            {
+            let other = other.shape();
+            let differs = |i: usize| shape[i] != other[i] && Some(i) != free;
+            if other.len() != shape.len() || (0..shape.len()).any(differs) {
                 bail!(
                     Shape,
                     "",
-                    "tensor 0 has shape {shape:?} but tensor {index} has shape {:?}",
-                    other.shape()
+                    "tensor 0 has shape {shape:?} but tensor {index} has shape {other:?}"
                 );
             }
-            total = total.saturating_add(free.map_or(1, |axis| other.shape()[axis]));
+            total = total.saturating_add(free.map_or(1, |axis| other[axis]));
         }
         if self.stack {
             shape.insert(axis, total);

@@ -37,14 +37,8 @@ pub fn normalise<T: Real>(
         let (items, out) = (BLOCK.div_ceil(size), out.as_slice().expect("whole rows"));
         let blocks = values[run.start * size..run.end * size].chunks(items * size);
         blocks.zip(out.chunks_mut(items * width)).try_for_each(|(block, out)| {
-            normalise_block(
-                form,
-                overflows_to_nan,
-                block,
-                [block.len() / size, len, inner],
-                out,
-                threads,
-            )
+            let sizes = [block.len() / size, len, inner];
+            normalise_block(form, overflows_to_nan, block, sizes, out, threads)
         })
     })
 }

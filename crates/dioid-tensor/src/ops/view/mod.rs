@@ -84,16 +84,12 @@ impl Tensor {
     /// # Errors
     /// If `axis` is out of range or does not have size 1.
     pub fn squeeze(&self, axis: isize) -> Result<Self> {
-        let mut shape = Dims::from_slice(self.shape());
-        match shape.remove(resolve_axis("squeeze", axis, self.rank())?) {
-            1 => self.reshape(shape),
-            size => bail!(
-                Shape,
-                "squeeze",
-                "axis {axis} of shape {:?} has size {size}, not 1",
-                self.shape()
-            ),
+        let (shape, mut squeezed) = (self.shape(), Dims::from_slice(self.shape()));
+        let size = squeezed.remove(resolve_axis("squeeze", axis, self.rank())?);
+        if size != 1 {
+            bail!(Shape, "squeeze", "axis {axis} of shape {shape:?} has size {size}, not 1");
         }
+        self.reshape(squeezed)
     }
 
     /// The tensor whose axis `i` is this one's axis `axes[i]`.
@@ -137,10 +133,8 @@ impl Tensor {
     /// If an axis is out of range.
     pub fn transpose(&self, a: isize, b: isize) -> Result<Self> {
         let mut axes: Dims = (0..self.rank()).collect();
-        axes.swap(
-            resolve_axis("transpose", a, self.rank())?,
-            resolve_axis("transpose", b, self.rank())?,
-        );
+        let resolve = |axis| resolve_axis("transpose", axis, self.rank());
+        axes.swap(resolve(a)?, resolve(b)?);
         self.permute(axes)
     }
 
@@ -244,13 +238,9 @@ impl Tensor {
     /// If `axis` or `index` is out of range.
     pub fn index(&self, axis: isize, index: usize) -> Result<Self> {
         let axis = resolve_axis("index", axis, self.rank())?;
-        if index >= self.shape()[axis] {
-            bail!(
-                Value,
-                "index",
-                "index {index} is out of range for axis {axis} of size {}",
-                self.shape()[axis]
-            );
+        let size = self.shape()[axis];
+        if index >= size {
+            bail!(Value, "index", "index {index} is out of range for axis {axis} of size {size}");
         }
         self.region(Region { axis, start: index, step: 1, len: 1 })?.squeeze(axis as isize)
     }
@@ -343,12 +333,8 @@ impl Op for View {
                 cx.output(shape, x.dtype())?;
                 let (from, to) = (x.layout().len(), shape.iter().product::<usize>());
                 if from != to {
-                    bail!(
-                        Shape,
-                        "",
-                        "shape {:?} has {from} elements but {shape:?} has {to}",
-                        x.shape()
-                    );
+                    let given = x.shape();
+                    bail!(Shape, "", "shape {given:?} has {from} elements but {shape:?} has {to}");
                 }
                 Ok(())
             }
