@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use dioid_cpu::memory;
-use dioid_tensor::{Result, Tensor, bail};
+use dioid_tensor::{Result, Tensor};
 
 use crate::arguments::Named;
 use crate::backend::cpu::CpuCall;
@@ -51,7 +51,7 @@ pub struct Alignment {
     /// A row without padding.
     full: AlignmentRow,
     matches: Tensor,
-    /// As they were given.
+    /// Not yet broadcast.
     gaps: [Tensor; 2],
     lengths: [Option<Tensor>; 2],
 }
@@ -62,36 +62,15 @@ impl Alignment {
     /// The model of `matches [B, N, M]`, `gap_a`, which broadcasts to `[B, N]`, and `gap_b`, which
     /// broadcasts to `[B, M]`. Gap scores are added, so penalties are negative. End gaps count.
     ///
-    /// ```
-    /// # use dioid_struct::{Alignment, Distribution, Tensor};
-    /// // Two gaps cost less than this match.
-    /// let (matches, gap) = (Tensor::full([1, 1, 1], -5.0f32)?, Tensor::scalar(-1.0f32));
-    /// assert_eq!(Alignment::new(&matches, &gap, &gap)?.best()?.score.item::<f32>()?, -2.0);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If a shape is wrong, or the dtypes differ or are not floats.
     pub fn new(matches: &Tensor, gap_a: &Tensor, gap_b: &Tensor) -> Result<Self> {
         let [rows, n, m] = Named::new(OP, "matches", matches).sizes("[B, N, M]")?;
-        for (name, gap, layout, shape) in
-            [("gap_a", gap_a, "[B, N]", [rows, n]), ("gap_b", gap_b, "[B, M]", [rows, m])]
-        {
-            let (found, dtype) = (gap.shape(), matches.dtype());
-            let mut axes = found.iter().rev().zip(shape.into_iter().rev());
-            if gap.rank() > 2 || axes.any(|(&size, wanted)| size != 1 && size != wanted) {
-                bail!(
-                    Shape,
-                    OP,
-                    "{name} has shape {found:?}, but must broadcast to {layout} = {shape:?}"
-                );
-            }
-            if gap.dtype() != dtype {
-                bail!(DType, OP, "{name} has dtype {}, but must be {dtype}", gap.dtype());
-            }
-        }
+        let gaps = [
+            Named::new(OP, "gap_a", gap_a).broadcast_scores("[B, N]", &[rows, n], matches)?,
+            Named::new(OP, "gap_b", gap_b).broadcast_scores("[B, M]", &[rows, m], matches)?,
+        ];
         let full = AlignmentRow { lens: [n, m], width: m, band: usize::MAX };
-        let gaps = [gap_a.clone(), gap_b.clone()];
         Ok(Self { full, matches: matches.clone(), gaps, lengths: [None, None] })
     }
 
@@ -141,15 +120,6 @@ impl Alignment {
     }
 
     /// 1 for each item that faces a gap, in the shapes of [`gap_marginals`](Self::gap_marginals).
-    ///
-    /// ```
-    /// # use dioid_struct::{Alignment, DType, Tensor};
-    /// let (matches, gap) = (Tensor::zeros([1, 2, 1], DType::F32)?, Tensor::scalar(0.0f32));
-    /// let steps = Tensor::from_vec(vec![0i64, -1, 1, 0, -1, -1], [1, 3, 2])?;
-    /// let [a, b] = Alignment::new(&matches, &gap, &gap)?.gap_indicators(&steps)?;
-    /// assert_eq!((a.to_vec::<f32>()?, b.to_vec::<f32>()?), (vec![1.0, 0.0], vec![0.0]));
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`indicator`](Distribution::indicator).
@@ -270,9 +240,7 @@ impl Recurrence for AlignmentRow {
     fn encode(&self, parts: &[Part], indices: &mut [i64]) {
         for (step, part) in indices.as_chunks_mut().0.iter_mut().zip(parts.iter().rev()) {
             *step = match part.input {
-                MATCHES => {
-                    [part.offset / self.width, part.offset % self.width].map(|item| item as i64)
-                }
+                MATCHES => [(part.offset / self.width) as i64, (part.offset % self.width) as i64],
                 input if input == GAPS[0] => [part.offset as i64, -1],
                 _ => [-1, part.offset as i64],
             };

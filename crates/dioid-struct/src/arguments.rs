@@ -1,5 +1,6 @@
 //! The checks of shapes and dtypes that the models share.
 
+use dioid_tensor::internal::broadcast_shapes;
 use dioid_tensor::{DType, Result, Tensor, bail};
 
 /// A tensor, with the names that an error gives to its operation and to itself.
@@ -55,6 +56,20 @@ impl<'a> Named<'a> {
     /// The tensor, if it has this shape and the dtype of the `main` scores.
     pub fn scores(self, layout: &str, shape: &[usize], main: &Tensor) -> Result<Tensor> {
         self.check_shape(layout, shape)?;
+        self.with_dtype_of(main)
+    }
+
+    /// The tensor, if it broadcasts to this shape and has the dtype of the `main` scores.
+    pub fn broadcast_scores(self, layout: &str, shape: &[usize], main: &Tensor) -> Result<Tensor> {
+        let (Self { op, name, .. }, found) = (self, self.tensor.shape());
+        if broadcast_shapes(found, shape).as_deref() != Ok(shape) {
+            let wanted = format!("{layout} = {shape:?}");
+            bail!(Shape, op, "{name} has shape {found:?}, but must broadcast to {wanted}");
+        }
+        self.with_dtype_of(main)
+    }
+
+    fn with_dtype_of(self, main: &Tensor) -> Result<Tensor> {
         let (Self { op, name, .. }, found, dtype) = (self, self.tensor.dtype(), main.dtype());
         if found != dtype {
             bail!(DType, op, "{name} has dtype {found}, but must be {dtype}");

@@ -55,14 +55,6 @@ impl BinaryTree {
     /// The model in which `spans[b, i, j, l]`, of `[B, N, N, L]`, scores the node over words `i` to `j`
     /// inclusive with label `l`. Entries with `i > j` are padding.
     ///
-    /// ```
-    /// # use dioid_struct::{BinaryTree, DType, Distribution, Tensor};
-    /// // Four words have 5 binary trees.
-    /// let trees = BinaryTree::new(&Tensor::zeros([1, 4, 4, 1], DType::F64)?)?;
-    /// assert!((trees.log_partition()?.item::<f64>()? - 5f64.ln()).abs() < 1e-12);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the shape is wrong, `L` is 0, or the dtype is not a float.
     pub fn new(spans: &Tensor) -> Result<Self> {

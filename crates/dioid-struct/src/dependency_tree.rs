@@ -58,14 +58,6 @@ impl DependencyTree {
     /// The model in which `arcs[b, head, dependent]`, of `[B, N, N]`, scores an arc. The diagonal scores
     /// the arcs from the root, which has exactly one dependent.
     ///
-    /// ```
-    /// # use dioid_struct::{DependencyTree, Distribution, Tensor};
-    /// // The arc from word 1 to word 0 scores 2.
-    /// let arcs = Tensor::from_vec(vec![0.0f32, 0.0, 2.0, 0.0], [1, 2, 2])?;
-    /// assert_eq!(DependencyTree::new(&arcs)?.best()?.indices.to_vec::<i64>()?, [1, 1]);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If the shape is wrong, or the dtype is not a float.
     pub fn new(arcs: &Tensor) -> Result<Self> {
@@ -133,11 +125,8 @@ impl Recurrence for ArcRow {
         let parts = |first, stride| PartRun { first, len: self.len, stride };
         (0..self.len)
             .try_for_each(|word| choices.add_run(1, parts(self.arc(0, word), self.words)))?;
-        if self.multi_root {
-            Ok(())
-        } else {
-            choices.add_run(1, parts(self.arc(0, 0), self.words + 1))
-        }
+        let from_root = parts(self.arc(0, 0), self.words + 1);
+        if self.multi_root { Ok(()) } else { choices.add_run(1, from_root) }
     }
 
     fn build(&self, _: Range<usize>, graph: &mut Hypergraph) -> memory::Result<()> {

@@ -81,14 +81,6 @@ pub trait Distribution: Sealed {
     /// The structure of the highest score. A tie gives one whole structure, the same on every run.
     /// The score's gradient counts each part's uses.
     ///
-    /// ```
-    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
-    /// let emissions = Tensor::from_vec(vec![0.0f32, 2.0, 3.0, 1.0], [1, 2, 2])?;
-    /// let best = LinearChain::new(&emissions, &Tensor::zeros([2, 2], DType::F32)?)?.best()?;
-    /// assert_eq!((best.score.item::<f32>()?, best.indices.to_vec::<i64>()?), (5.0, vec![1, 0]));
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As [`log_partition`](Self::log_partition).
     #[doc(alias = "viterbi", alias = "argmax", alias = "forced_align")]

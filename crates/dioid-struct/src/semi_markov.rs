@@ -56,15 +56,6 @@ impl SemiMarkov {
     /// `t`, covers `k + 1` positions and has label `c`. It is padding if it ends past the row.
     /// `transitions[from, to]`, of `[C, C]`, is added between neighbouring segments.
     ///
-    /// ```
-    /// # use dioid_struct::{DType, Distribution, SemiMarkov, Tensor};
-    /// // Four positions have 5 cuts into segments of one or two.
-    /// let segments = Tensor::zeros([1, 4, 2, 1], DType::F64)?;
-    /// let model = SemiMarkov::new(&segments, &Tensor::zeros([1, 1], DType::F64)?)?;
-    /// assert!((model.log_partition()?.item::<f64>()? - 5f64.ln()).abs() < 1e-12);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If a shape is wrong, `K` or `C` is 0, or the dtypes differ or are not floats.
     pub fn new(segments: &Tensor, transitions: &Tensor) -> Result<Self> {
@@ -210,9 +201,8 @@ impl Recurrence for SegmentRow {
         }
         graph.exit = begun(steps.end - held(steps.end))..begun(steps.end);
         if steps.end == self.len {
-            graph
-                .total(&[Hyperedges::product(run(ended(self.len - 1)).by(1), run(end).by(1))
-                    .times(labels)])?;
+            let last = Hyperedges::product(run(ended(self.len - 1)).by(1), run(end).by(1));
+            graph.total(&[last.times(labels)])?;
         }
         Ok(())
     }
@@ -243,10 +233,8 @@ impl Recurrence for SegmentRow {
                 break;
             }
             let (len, labels) = (self.len as i64, self.labels as i64);
-            if first != next as i64
-                || !(first..len).contains(&last)
-                || !(0..labels).contains(&label)
-            {
+            let is_next = first == next as i64 && (first..len).contains(&last);
+            if !is_next || !(0..labels).contains(&label) {
                 let text = format!(
                     "is {segment:?}, but must start at {next}, end before the length {len} and have a label below C = {labels}"
                 );

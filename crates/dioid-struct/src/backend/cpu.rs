@@ -54,7 +54,7 @@ pub enum InputGradient<'a, I> {
     Unwanted,
     /// That of an input with a batch axis, in the input's layout.
     Own(&'a mut [I], RowShape),
-    /// That of a shared input as a residual, with each row's apart.
+    /// That of a shared input as a residual, which has a separate gradient for each row.
     ByRow(&'a mut [f64], RowShape),
     /// That of a shared input as an output, and what will be added to it at the end.
     Shared(&'a mut [I], Tallies),
@@ -108,11 +108,11 @@ impl<I: Real> InputGradient<'_, I> {
         match self {
             Self::Unwanted => split.resize_with(swept.len(), || RowGradient::Unwanted),
             Self::Own(values, RowShape { lines, len }) => {
-                let (mut own, mut rest);
-                rest = side_by_side(values, *lines);
+                let mut rest = side_by_side(values, *lines);
                 for _ in swept {
-                    (own, rest) = rest.split_cols(*len);
+                    let (own, later) = rest.split_cols(*len);
                     split.push(RowGradient::Own(own));
+                    rest = later;
                 }
             }
             Self::ByRow(values, RowShape { len, .. }) => {

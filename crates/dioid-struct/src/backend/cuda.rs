@@ -1,6 +1,6 @@
 //! The backend on a CUDA device, for the models that have a [`KernelSet`].
 
-use dioid_tensor::cuda::{self, Context};
+use dioid_tensor::cuda::{self, Arguments, Context, Grid, address, arguments};
 use dioid_tensor::{DType, Error, Result, Tensor};
 
 use super::structures::Verdict;
@@ -8,8 +8,8 @@ use super::{Answer, Backend, BatchAxis, Cost, Goal, Member, Moments, Quantity, Q
 
 /// What a kernel adds to, and with which weights.
 pub struct Addition<'a> {
-    /// For each input of scores, its gradient if that is wanted. That of a shared input is f64, with each
-    /// row's apart.
+    /// For each input of scores, its gradient if that is wanted. That of a shared input is f64, and has a
+    /// separate gradient for each row.
     pub gradients: &'a [Option<Tensor>],
     /// One for each row or structure.
     pub weights: &'a Tensor,
@@ -18,8 +18,9 @@ pub struct Addition<'a> {
 /// The launches for one model, with its checked inputs. Every tensor here is contiguous, and the terms are
 /// those of [`Backend`].
 pub trait KernelSet {
-    /// Writes what centring takes out of the score of each row's structures.
-    fn offsets(&self, offsets: &Tensor) -> Result<()>;
+    /// Launches a kernel whose first arguments describe the model. The families `offsets` and `scores` have the same
+    /// further arguments in every model, so [`OnDevice`] launches those itself.
+    fn launch(&self, family: &str, grid: Grid, rest: Arguments) -> Result<()>;
 
     /// Writes each row's `log Z`, and gives the chart. Unless it `keeps` that, memory does not grow with the steps.
     fn sweep(&self, totals: &Tensor, keeps: bool) -> Result<Tensor>;
@@ -29,9 +30,6 @@ pub trait KernelSet {
 
     /// Writes the best scores, and over -1s the indices of those that are finite.
     fn best(&self, scores: &Tensor, indices: &Tensor) -> Result<()>;
-
-    /// Writes the scores and the u8 [`Verdict`]s of indices `[B, k, T]`. What is no structure scores -inf.
-    fn score(&self, indices: &Tensor, scores: &Tensor, verdicts: &Tensor) -> Result<()>;
 
     /// Adds each structure's weight to the parts that it uses. What is no structure has a weight of 0.
     fn add_uses(&self, indices: &Tensor, to: Addition<'_>) -> Result<()>;
@@ -48,7 +46,7 @@ pub enum Opened {
 /// The kernels' `Structures`.
 pub fn structures(indices: &Tensor) -> Result<[u64; 3]> {
     let [_, count, steps] = indices.dims()?;
-    Ok([cuda::address(indices)?, count as u64, steps as u64])
+    Ok([address(indices)?, count as u64, steps as u64])
 }
 
 /// A set of kernels as a backend.
@@ -71,10 +69,8 @@ impl<'a, 'cx> OnDevice<'a, 'cx> {
         let (mut gradients, inputs) = (vec![None; query.axes.len()], cx.all_inputs());
         match &query.answer {
             Answer::Results => {
-                let first_residual = 1 + query.found_output().unwrap_or(0);
-                for (gradient, output) in
-                    gradients.iter_mut().zip(first_residual..cx.declared().len())
-                {
+                let residuals = 1 + query.found_output().unwrap_or(0)..cx.declared().len();
+                for (gradient, output) in gradients.iter_mut().zip(residuals) {
                     *gradient = Some(cx.zeroed_output(output)?);
                 }
             }
@@ -103,7 +99,8 @@ impl<'a, 'cx> OnDevice<'a, 'cx> {
         cuda::dense(&self.cx.all_inputs()[self.query.given_input()].reshape(shape)?)
     }
 
-    /// The scores of the given structures. It is an error if `is_refused` holds for any of their verdicts.
+    /// The scores and the u8 [`Verdict`]s of the given structures. What is no structure scores -inf. It is an
+    /// error if `is_refused` holds for any verdict.
     fn checked_scores(
         &self,
         is_refused: &dyn Fn(&Tensor) -> Result<Tensor>,
@@ -111,7 +108,9 @@ impl<'a, 'cx> OnDevice<'a, 'cx> {
         let count = self.query.count();
         let (scores, verdicts) =
             (self.per_row(count, DType::F64)?, self.per_row(count, DType::U8)?);
-        self.kernels.score(&self.given()?, &scores, &verdicts)?;
+        let given = self.given()?;
+        let arguments = arguments![structures(&given)?, address(&scores)?, address(&verdicts)?];
+        self.kernels.launch("scores", Grid::over(scores.len()), arguments)?;
         let refused = is_refused(&verdicts)?.or(verdicts.eq(Verdict::Malformed as i64))?;
         if cuda::any(&refused, |flags| Ok(flags.clone()))? {
             return Err((self.refusal)());
@@ -135,11 +134,8 @@ impl Backend for OnDevice<'_, '_> {
         let totals = self.per_row(1, DType::F64)?;
         let chart = self.kernels.sweep(&totals, true)?;
         let weights = cuda::dense(&totals.is_finite()?.select(weights, 0)?)?;
-        self.kernels.add_marginals(
-            &chart,
-            &totals,
-            Addition { gradients: &self.gradients, weights: &weights },
-        )?;
+        let to = Addition { gradients: &self.gradients, weights: &weights };
+        self.kernels.add_marginals(&chart, &totals, to)?;
         Ok(totals)
     }
 
@@ -159,7 +155,8 @@ impl Backend for OnDevice<'_, '_> {
 
     fn offsets(&mut self) -> Result<Option<Tensor>> {
         let offsets = self.per_row(1, DType::F64)?;
-        self.kernels.offsets(&offsets)?;
+        let arguments = arguments![address(&offsets)?];
+        self.kernels.launch("offsets", Grid::over(offsets.len()), arguments)?;
         Ok(Some(offsets))
     }
 
@@ -178,9 +175,8 @@ impl Backend for OnDevice<'_, '_> {
                 self.checked_scores(&|verdicts| verdicts.eq(Verdict::Impossible as i64))?;
             weights = verdicts.eq(0)?.select(weights, 0)?;
         }
-        let weights = cuda::dense(&weights)?;
-        self.kernels
-            .add_uses(&self.given()?, Addition { gradients: &self.gradients, weights: &weights })
+        let to = Addition { gradients: &self.gradients, weights: &cuda::dense(&weights)? };
+        self.kernels.add_uses(&self.given()?, to)
     }
 
     fn finish(&mut self) -> Result<()> {

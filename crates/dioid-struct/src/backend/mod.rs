@@ -116,7 +116,7 @@ pub enum Answer {
     Gradients(Vec<usize>),
 }
 
-/// What the forward pass leaves for the backward one, as extra outputs.
+/// What the forward pass leaves for the backward one.
 #[derive(Clone, PartialEq)]
 pub enum Residuals {
     /// Nothing, so the backward pass sweeps again.

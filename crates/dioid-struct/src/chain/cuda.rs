@@ -7,7 +7,7 @@ use dioid_tensor::cuda::{
 };
 use dioid_tensor::{DType, Result, Tensor};
 
-use super::row::TransitionForm::{self, Banded, Shared, Stepwise};
+use super::row::TransitionForm::{Banded, Shared, Stepwise};
 use super::row::{ChainRow, EMISSIONS, END, START, TRANSITIONS};
 use crate::backend::cuda::{Addition, KernelSet, Opened, structures};
 
@@ -15,9 +15,7 @@ const CHAIN: Module = module!("chain");
 
 struct ChainKernels {
     rows: usize,
-    steps: usize,
-    tags: usize,
-    form: TransitionForm,
+    full: ChainRow,
     /// The values of `from - to` that have transitions.
     diagonals: Range<isize>,
     lengths: Option<Tensor>,
@@ -50,9 +48,7 @@ pub fn open(full: ChainRow, scores: &[Tensor], lengths: Option<&Tensor>) -> Resu
     };
     Ok(Opened::Ready(Box::new(ChainKernels {
         rows: emissions.shape()[0],
-        steps: full.len,
-        tags: full.tags,
-        form: full.form,
+        full,
         diagonals,
         lengths: lengths.map(cuda::dense).transpose()?,
         emissions,
@@ -72,20 +68,21 @@ fn transitions_in(x: &Tensor, skipped: isize, strides: [isize; 4]) -> Result<[i6
 
 impl ChainKernels {
     fn is_banded(&self) -> bool {
-        matches!(self.form, Banded { .. })
+        matches!(self.full.form, Banded { .. })
     }
 
     /// The kernels' `Chain` as one argument, with its transitions read from `scores`.
     fn chain(&self, scores: &Tensor) -> Result<Arguments> {
-        let (Range { start: low, end: high }, tags) = (self.diagonals.clone(), self.tags as isize);
-        let transitions = match (self.form, cuda::strides(scores)) {
+        let Range { start: low, end: high } = self.diagonals;
+        let tags = self.full.tags as isize;
+        let transitions = match (self.full.form, cuda::strides(scores)) {
             (Banded { .. }, _) => transitions_in(scores, -low * tags, [0, 0, tags, 1 - tags])?,
             (Shared, strides) => transitions_in(scores, 0, [0, 0, strides[2], strides[3]])?,
             (Stepwise, _) => cuda::view(scores)?,
         };
         let fields = arguments![
-            [self.rows, self.steps, self.tags],
-            [low, high, isize::from(self.is_banded()), isize::from(self.form == Stepwise)],
+            [self.rows, self.full.len, self.full.tags],
+            [low, high, isize::from(self.is_banded()), isize::from(self.full.form == Stepwise)],
             address_or_null(self.lengths.as_ref())?,
             cuda::view(&self.emissions.unsqueeze(0)?)?,
             address(&self.start)?,
@@ -95,21 +92,15 @@ impl ChainKernels {
         Ok(fields.into_struct())
     }
 
-    /// Launches a kernel whose first argument is the chain.
-    fn launch(&self, family: &str, grid: Grid, rest: Arguments) -> Result<()> {
-        let arguments = self.chain(&self.transitions)?.then(rest);
-        cuda::launch(&CHAIN, family, &self.emissions, grid, arguments)
-    }
-
     /// A block for each row.
     fn grid(&self) -> Grid {
-        Grid { blocks: self.rows, ..Grid::over(self.tags) }
+        Grid { blocks: self.rows, ..Grid::over(self.full.tags) }
     }
 
     /// The kernels' `Gradients`, as one argument.
     fn gradients(&self, gradients: &[Option<Tensor>]) -> Result<Arguments> {
-        let (tags, none) = (self.tags as isize, [0; 5]);
-        let [stepwise, shared] = match (&gradients[TRANSITIONS], self.form) {
+        let (tags, none) = (self.full.tags as isize, [0; 5]);
+        let [stepwise, shared] = match (&gradients[TRANSITIONS], self.full.form) {
             (None, _) => [none, none],
             (Some(all), Stepwise) => [cuda::view(all)?, none],
             (Some(all), Shared) => [none, transitions_in(all, 0, [tags * tags, 0, tags, 1])?],
@@ -129,12 +120,13 @@ fn trellis(chart: &Tensor) -> Result<[u64; 3]> {
 }
 
 impl KernelSet for ChainKernels {
-    fn offsets(&self, offsets: &Tensor) -> Result<()> {
-        self.launch("offsets", Grid::over(offsets.len()), arguments![address(offsets)?])
+    fn launch(&self, family: &str, grid: Grid, rest: Arguments) -> Result<()> {
+        let arguments = self.chain(&self.transitions)?.then(rest);
+        cuda::launch(&CHAIN, family, &self.emissions, grid, arguments)
     }
 
     fn sweep(&self, totals: &Tensor, keeps: bool) -> Result<Tensor> {
-        let Self { rows, steps, tags, .. } = *self;
+        let Self { rows, full: ChainRow { len: steps, tags, .. }, .. } = *self;
         let kept = if keeps { steps } else { steps.min(2) };
         let chart = cuda::unwritten_like(totals, &[rows, kept, 3 * tags + 1])?;
         self.launch("totals", self.grid(), arguments![trellis(&chart)?, address(totals)?])?;
@@ -156,17 +148,12 @@ impl KernelSet for ChainKernels {
     }
 
     fn best(&self, scores: &Tensor, indices: &Tensor) -> Result<()> {
-        let Self { rows, steps, tags, .. } = *self;
+        let Self { rows, full: ChainRow { len: steps, tags, .. }, .. } = *self;
         let reached = cuda::unwritten_like(scores, &[rows, 2 * steps.min(1), tags])?;
         let sources = cuda::unwritten(scores.device(), &[rows, steps, tags], DType::I32)?;
         let arguments =
             arguments![address(&reached)?, address(&sources)?, address(scores)?, address(indices)?];
         self.launch("best", self.grid(), arguments)
-    }
-
-    fn score(&self, indices: &Tensor, scores: &Tensor, verdicts: &Tensor) -> Result<()> {
-        let arguments = arguments![structures(indices)?, address(scores)?, address(verdicts)?];
-        self.launch("scores", Grid::over(scores.len()), arguments)
     }
 
     fn add_uses(&self, indices: &Tensor, to: Addition<'_>) -> Result<()> {

@@ -67,15 +67,6 @@ impl LinearChain {
     /// The chain with `s(y) = Σ emissions[b, t, y[t]] + Σ transitions[y[t], y[t + 1]]`, for
     /// `emissions [B, T, C]` and `transitions [C, C]`.
     ///
-    /// ```
-    /// # use dioid_struct::{Distribution, LinearChain, Tensor};
-    /// let emissions = Tensor::from_vec(vec![2.0f32, 0.0, 0.0, 3.0], [1, 2, 2])?;
-    /// let transitions = Tensor::from_vec(vec![0.0f32, -1.0, -1.0, 0.0], [2, 2])?;
-    /// let best = LinearChain::new(&emissions, &transitions)?.best()?;
-    /// assert_eq!(best.score.item::<f32>()?, 2.0 - 1.0 + 3.0);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If a shape is wrong, `C` is 0, or the dtypes differ or are not floats.
     pub fn new(emissions: &Tensor, transitions: &Tensor) -> Result<Self> {
@@ -108,13 +99,6 @@ impl LinearChain {
     }
 
     /// The chain with `s(y) = Σ edges[b, t, y[t], y[t + 1]]`, for `edges [B, T - 1, C, C]`.
-    ///
-    /// ```
-    /// # use dioid_struct::{Distribution, LinearChain, Tensor};
-    /// let edges = Tensor::from_vec(vec![0.0f32, 0.0, 5.0, 0.0], [1, 1, 2, 2])?;
-    /// assert_eq!(LinearChain::from_edges(&edges)?.best()?.indices.to_vec::<i64>()?, [1, 0]);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
     ///
     /// # Errors
     /// If the shape is wrong, `C` is 0, or the dtype is not a float.

@@ -53,11 +53,6 @@ impl CtcKernels {
         Ok(fields.into_struct())
     }
 
-    fn launch(&self, family: &str, grid: Grid, rest: Arguments) -> Result<()> {
-        let arguments = self.targets()?.with(frames(&self.log_probs)?).then(rest);
-        cuda::launch(&CTC, family, &self.log_probs, grid, arguments)
-    }
-
     /// A block for each row.
     fn grid(&self) -> Grid {
         Grid { blocks: self.count, ..Grid::over(2 * self.size.usual_target + 1) }
@@ -71,8 +66,9 @@ impl CtcKernels {
 }
 
 impl KernelSet for CtcKernels {
-    fn offsets(&self, offsets: &Tensor) -> Result<()> {
-        self.launch("offsets", Grid::over(offsets.len()), arguments![address(offsets)?])
+    fn launch(&self, family: &str, grid: Grid, rest: Arguments) -> Result<()> {
+        let arguments = self.targets()?.with(frames(&self.log_probs)?).then(rest);
+        cuda::launch(&CTC, family, &self.log_probs, grid, arguments)
     }
 
     fn sweep(&self, totals: &Tensor, keeps: bool) -> Result<Tensor> {
@@ -96,11 +92,6 @@ impl KernelSet for CtcKernels {
         let chart = self.cells(self.size.frames + 1, DType::F64)?;
         let arguments = arguments![lines(&chart)?, address(scores)?, address(indices)?];
         self.launch("best", self.grid(), arguments)
-    }
-
-    fn score(&self, indices: &Tensor, scores: &Tensor, verdicts: &Tensor) -> Result<()> {
-        let arguments = arguments![structures(indices)?, address(scores)?, address(verdicts)?];
-        self.launch("scores", Grid::over(scores.len()), arguments)
     }
 
     fn add_uses(&self, indices: &Tensor, to: Addition<'_>) -> Result<()> {

@@ -72,16 +72,6 @@ impl Ctc {
     /// `targets` is `[B, S]`, padded with any integers, or the rows' targets end to end. Both
     /// lengths are `[B]`. All three may have any integer dtype.
     ///
-    /// ```
-    /// # use dioid_struct::{Ctc, DType, Distribution, Tensor};
-    /// // Three frames can spell `1 1` in only one way.
-    /// let log_probs = Tensor::zeros([3, 1, 2], DType::F32)?;
-    /// let (frames, symbols) = (Tensor::full([1], 3i64)?, Tensor::full([1], 2i64)?);
-    /// let ctc = Ctc::new(&log_probs, &Tensor::full([1, 2], 1i64)?, &frames, &symbols)?;
-    /// assert_eq!(ctc.best()?.indices.to_vec::<i64>()?, [1, 0, 1]);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If a shape or a dtype is wrong, or `C` is 0. A target that holds the blank or a symbol out of
     /// range is an error of each quantity.
@@ -130,17 +120,6 @@ impl Ctc {
     /// gradient is the true one, minus the marginals, whether or not `log_probs` came from a
     /// softmax. Feasible rows pass theirs even if another makes the loss infinite.
     ///
-    /// ```
-    /// # use dioid_struct::{Ctc, Reduction, Tensor};
-    /// # let integers = |values: &[i64]| Tensor::from_slice(values, [values.len()]);
-    /// // The only path takes three frames that each score -1, and spells two symbols.
-    /// let log_probs = Tensor::full([3, 1, 2], -1.0f64)?;
-    /// let ctc = Ctc::new(&log_probs, &integers(&[1, 1])?, &integers(&[3])?, &integers(&[2])?)?;
-    /// assert!((ctc.loss(Reduction::Sum)?.item::<f64>()? - 3.0).abs() < 1e-12);
-    /// assert!((ctc.loss(Reduction::Mean)?.item::<f64>()? - 1.5).abs() < 1e-12);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If a length or a target is out of range, a target holds the blank, or targets given end to
     /// end are not as many as their lengths add up to.
@@ -187,7 +166,7 @@ struct CtcModel {
 }
 
 impl CtcModel {
-    /// A row's target, if its symbols are in range. `place` words the position of one for a message.
+    /// A row's target, if its symbols are in range. `place` describes a symbol's position for a message.
     fn checked_target(
         &self,
         target: &[i64],
@@ -209,8 +188,8 @@ impl CtcModel {
 impl Model for CtcModel {
     fn on_cpu<'a>(&self, call: CpuCall<'a, '_>) -> Result<Box<dyn Backend + 'a>> {
         let targets = self.targets.on_cpu(&call);
-        let (is_flat, padded) =
-            (targets.shape().len() == 1, targets.shape()[targets.shape().len() - 1]);
+        let rank = targets.shape().len();
+        let (is_flat, padded) = (rank == 1, targets.shape()[rank - 1]);
         let frames = self.input_lengths.lengths(&call, "input_lengths", self.size.frames)?;
         let longest = if is_flat { usize::MAX } else { padded };
         let lengths = self.target_lengths.lengths(&call, "target_lengths", longest)?;

@@ -27,7 +27,7 @@ pub struct CtcSize {
     pub usual_target: usize,
 }
 
-/// It has no key, because its hypergraph depends on its target, which the next row will hardly share.
+/// One row. It has no key, because its hypergraph depends on its target, which the next row will hardly share.
 pub struct CtcRow {
     pub size: CtcSize,
     /// The number of frames.
@@ -87,11 +87,8 @@ impl Recurrence for CtcRow {
         for t in steps.clone() {
             let picked = within(t, len);
             graph.load(Leaves::adjacent(score(t, self.size.blank), 1))?;
-            graph.load(Leaves {
-                first: score(t, picked.start),
-                len: picked.len(),
-                stride: None,
-            })?;
+            let first = score(t, picked.start);
+            graph.load(Leaves { first, len: picked.len(), stride: None })?;
         }
 
         let mut before = initial;

@@ -254,8 +254,8 @@ fn unscale<T: Real>(level: Level, marginals: &mut [T], weight: T) {
         #[inline(always)]
         |marginal, []| {
             let counts = marginal.abs().gt(Vector::splat(isa, least_marginal()));
-            counts
-                .keep(counts.keep(marginal) * Vector::splat(isa, down) * Vector::splat(isa, weight))
+            let unscaled = counts.keep(marginal) * Vector::splat(isa, down);
+            counts.keep(unscaled * Vector::splat(isa, weight))
         },
     ));
 }

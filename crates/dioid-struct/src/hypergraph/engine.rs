@@ -88,7 +88,7 @@ enum Effort<'a> {
     Sweep(Option<&'a [f64]>),
 }
 
-/// Does one row's task, whose scores were centred so.
+/// Does one row's task, given its centred scores.
 type RunTask<'a, I> = dyn Fn(&mut RowTask<'_, '_, I>, &Centred<'_, I>) -> Result<()> + Sync + 'a;
 
 impl<'a, I: WideFloat> Engine<'a, I> {
@@ -174,27 +174,23 @@ impl<'a, I: WideFloat> Engine<'a, I> {
         let step = (0..query.rows).find_map(|row| rows.row(row).step_size());
         let step_bytes = step.map_or(0, |step| step.cells.saturating_mul(3 * size_of::<I>()));
         let scores = &self.scores;
-        sharing(self.schedule, len, step_bytes, |schedule| {
+        sharing(self.schedule, len, step_bytes, |schedule| -> Result<()> {
             Threads::ALL.rows(len, work, &mut outputs[..], |_, outputs, _| {
                 let cache = &mut CachedGraph::default();
-                outputs.iter_mut().try_for_each(
-                    |(index, ((results, offset), (gradients, found)))| {
-                        let (index, weight) = (*index, weights.map_or(0.0, |all| all[*index]));
-                        let mut cx = RowContext { row: rows.row(index), schedule, cache };
-                        let given = scores_of(query, inputs, scores, index);
-                        let centred =
-                            &Centred::new(&mut cx, &given, query.scores_each(), for_sweeps)?;
-                        **offset = centred.offset;
-                        if clears {
-                            gradients.iter_mut().for_each(RowGradient::clear);
-                        }
-                        let inputs = &centred.inputs();
-                        f(
-                            &mut RowTask { index, cx, inputs, gradients, weight, found, results },
-                            centred,
-                        )
-                    },
-                )
+                for (index, ((results, offset), (gradients, found))) in outputs {
+                    let (index, weight) = (*index, weights.map_or(0.0, |all| all[*index]));
+                    let mut cx = RowContext { row: rows.row(index), schedule, cache };
+                    let given = scores_of(query, inputs, scores, index);
+                    let centred = Centred::new(&mut cx, &given, query.scores_each(), for_sweeps)?;
+                    **offset = centred.offset;
+                    if clears {
+                        gradients.iter_mut().for_each(RowGradient::clear);
+                    }
+                    let inputs = &centred.inputs();
+                    let mut task = RowTask { index, cx, inputs, gradients, weight, found, results };
+                    f(&mut task, &centred)?;
+                }
+                Ok(())
             })
         })?;
         Tensor::from_vec(results, shape)

@@ -27,8 +27,8 @@ impl CellStrip {
 
     /// Loads them last to first, to be read by `j`.
     pub fn falling(graph: &mut Hypergraph, input: usize, len: usize) -> Result<Self> {
-        let first =
-            graph.load(Leaves::strided(Part::new(input, len.saturating_sub(1)), len, -1))?;
+        let last = Part::new(input, len.saturating_sub(1));
+        let first = graph.load(Leaves::strided(last, len, -1))?;
         Ok(Self { origin: (first + len) as isize - 1, direction: -1 })
     }
 

@@ -83,7 +83,7 @@ impl PartRun {
 /// Takes a row's choices.
 pub trait Choices {
     /// Takes the parts of a choice, of which every structure `uses` so many. A run may come more than once,
-    /// but runs do not overlap otherwise. Nearly always the first run is the only one that is asked for.
+    /// but runs do not overlap otherwise. The iterator is nearly always dropped after its first run.
     fn add(&mut self, uses: usize, runs: &mut dyn Iterator<Item = PartRun>) -> Result<()>;
 
     /// Takes a choice that is one run.

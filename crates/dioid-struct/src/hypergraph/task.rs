@@ -12,7 +12,8 @@ use dioid_cpu::simd::Real;
 use dioid_tensor::Result;
 
 use super::backtrace::{Backtrace, ChartIndex, Trail};
-use super::chart::{ChartTotal, OutsidePlane};
+use super::chart::ChartTotal;
+use super::chart::OutsidePlane::{self, Covariances, Marginals};
 use super::kernel::{MAX, MEAN, SUM};
 use super::leaves::LeafScores;
 use super::ranked::Ranked;
@@ -47,7 +48,7 @@ impl<I: Real> RowTask<'_, '_, I> {
     /// Writes `log Z` of the distribution that has these `own` inputs, and adds its weighted marginals.
     pub fn log_partition(&mut self, own: Range<usize>) -> Result<()> {
         let (weight, first_input) = (self.weight, own.start);
-        let marginals = [Contribution { plane: OutsidePlane::Marginals, weight, first_input }];
+        let marginals = [Contribution { plane: Marginals, weight, first_input }];
         let (is_divergence, leaves) =
             (own.len() < self.inputs.len(), LeafScores::Own(&self.inputs[own]));
         let first =
@@ -74,12 +75,8 @@ impl<I: Real> RowTask<'_, '_, I> {
             && RowSweep::<f64, MAX>::new(&mut self.cx, &forbidden)?.total()?.score > 0.0;
         let weight = if is_infinite { 0.0 } else { self.weight };
         let contributions = [
-            Contribution {
-                plane: OutsidePlane::Covariances,
-                weight: sign * weight,
-                first_input: 0,
-            },
-            Contribution { plane: OutsidePlane::Marginals, weight: -weight, first_input: p.len() },
+            Contribution { plane: Covariances, weight: sign * weight, first_input: 0 },
+            Contribution { plane: Marginals, weight: -weight, first_input: p.len() },
         ];
         let contributions = &contributions[..1 + usize::from(is_divergence)];
         let ChartTotal { score, mean, .. } = self.sweep::<f64, MEAN>(leaves, contributions)?;

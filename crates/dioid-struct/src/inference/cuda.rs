@@ -31,7 +31,7 @@ impl Inference {
         }
     }
 
-    /// The error for inputs that are known to be faulty. The CPU finds the place, and words the message.
+    /// The error for inputs that are known to be faulty. The CPU finds the fault and writes the message.
     fn refusal(&self, inputs: &[Tensor]) -> Error {
         let on_cpu = inputs.to_vec().to_device(&Device::CPU);
         let error = on_cpu.and_then(|inputs| self.clone().apply(&inputs)).err();

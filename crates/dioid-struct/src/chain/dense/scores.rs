@@ -166,8 +166,8 @@ fn centre_steps<T: Real>(
     (first..first + count).map(|step| centre(scores, step * len..(step + 1) * len)).sum()
 }
 
-/// Centres the scores of one choice, and gives what it takes out of them. The first scores to change make a
-/// copy of all.
+/// Centres the scores of one choice, and gives what it takes out of them. Borrowed scores are copied
+/// before the first change.
 fn centre<T: Real>(scores: &mut Elements<'_, T>, choice: Range<usize>) -> memory::Result<f64> {
     let shift = shift(scores[choice.clone()].iter().copied());
     if shift == T::zero() {

@@ -133,12 +133,8 @@ impl<'a, T: Real> ChainSums<'a, T> {
             })
         })?;
         if is_shared && !transitions.is_empty() {
-            reduce::fold_columns(
-                Level::current(),
-                &Sum,
-                shares.mat(later_groups, group_len),
-                transitions,
-            );
+            let shares = shares.mat(later_groups, group_len);
+            reduce::fold_columns(Level::current(), &Sum, shares, transitions);
             // The product for this gradient leaves out a weight of NaN, but that must show here too.
             let counts = |row: usize| lengths[row] > 0 && totals[row].is_finite();
             if (0..rows).any(|row| weights[row].is_nan() && counts(row)) {

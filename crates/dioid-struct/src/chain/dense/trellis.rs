@@ -82,8 +82,8 @@ pub fn group_size<T>(scores: &ChainScores<'_, T>) -> usize {
     scores.rows.div_ceil(scores.rows.div_ceil(most).max(1)).max(1)
 }
 
-/// What only guards against drift is done at one step in this many.
-pub const RARELY: usize = 8;
+/// Work that only guards against drift is done once in this many steps.
+pub const RESCALE_PERIOD: usize = 8;
 
 /// The largest size of a sum that is rounded finely enough. No transition and no `end` may be higher, so
 /// a state that trails by more than twice this adds nothing to the sums that are smaller.
@@ -197,9 +197,8 @@ impl<T: Real> RowGroup<'_, T> {
             let going_on = self.reaching(index + 1);
             for ending in incoming[going_on * tags..].chunks_exact_mut(tags) {
                 // The offsets come first, so that it changes no bit whether a stepper has added them.
-                for ((state, &offset), &end) in
-                    ending.iter_mut().zip(offsets).zip(&self.scores.end[..])
-                {
+                let ends = &self.scores.end[..];
+                for ((state, &offset), &end) in ending.iter_mut().zip(offsets).zip(ends) {
                     *state = if end > far() { T::nan() } else { (*state + offset) + end };
                 }
             }
@@ -275,7 +274,7 @@ impl<T: Real> RowGroup<'_, T> {
                     let state = arrived + (Vector::load(isa, &emissions[at..][..n]) - shift);
                     let is_far = arrived.abs().gt(Vector::splat(isa, far()));
                     let most =
-                        is_far.select(Vector::splat(isa, hopeless()), Vector::splat(isa, far()));
+                        is_far.select(Vector::splat(isa, negligible()), Vector::splat(isa, far()));
                     needs_care = needs_care | !state.le(most);
                     state.store(&mut states[at..][..n]);
                 },
@@ -326,7 +325,7 @@ impl<T: Real> RowGroup<'_, T> {
                             normalise(
                                 isa,
                                 &raw[at..][..tags],
-                                at >= going_on || index % RARELY == 0,
+                                at >= going_on || index % RESCALE_PERIOD == 0,
                                 weights[row],
                                 &mut marginals[at..][..tags],
                                 &mut out.row(row)[place * tags..][..tags],
@@ -360,7 +359,7 @@ fn sum_of<T: Real, S: Isa>(isa: S, a: &[T], b: &[T], at: usize, n: usize) -> Vec
 
 /// A state below this adds less than a rounding to any sum that is not [`far`].
 #[inline(always)]
-fn hopeless<T: Real>() -> T {
+fn negligible<T: Real>() -> T {
     -(far::<T>() + far::<T>() + T::of(40.0))
 }
 
@@ -377,7 +376,7 @@ fn centre_again<T: Real>(
     if is_clean && top.is_finite() {
         let rest = states.iter().fold(T::neg_infinity(), |rest, &state| rest.max(state));
         states.iter_mut().for_each(|state| *state -= rest);
-        if (0..states.len()).all(|tag| arrived(tag).abs() <= far() || states[tag] <= hopeless()) {
+        if (0..states.len()).all(|tag| arrived(tag).abs() <= far() || states[tag] <= negligible()) {
             return rest.as_f64();
         }
     }

@@ -2,7 +2,7 @@
 
 use dioid_cpu::simd::{Isa, Real, Vector};
 
-use crate::chain::dense::trellis::RARELY;
+use crate::chain::dense::trellis::RESCALE_PERIOD;
 
 /// Whether states are upper bounds, and not the engine's own sums.
 #[inline(always)]
@@ -28,7 +28,7 @@ pub fn state<T: Real, S: Isa>(incoming: Vector<T, S>, emission: Vector<T, S>) ->
 /// Whether a step's bounds have their maximum taken out, which keeps their roundings small.
 #[inline(always)]
 pub fn is_centred<T>(step: usize) -> bool {
-    is_bounded::<T>() && step.is_multiple_of(RARELY)
+    is_bounded::<T>() && step.is_multiple_of(RESCALE_PERIOD)
 }
 
 /// An upper bound on `state - top`, for a `top` that is no lower.

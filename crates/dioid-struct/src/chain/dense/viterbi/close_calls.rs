@@ -89,7 +89,7 @@ impl<'a, T: Real> CloseCalls<'a, T> {
         Ok(Self { onward, states, nodes: Vec::new(), layers: Vec::new(), slacks })
     }
 
-    /// Mends a row's traced path and gives its score, or NaN if the engine must find both. `taken` is
+    /// Corrects a row's traced path and gives its score, or NaN if the engine must find both. `taken` is
     /// what the sweep took out of the states.
     pub fn settle(
         &mut self,
@@ -171,11 +171,8 @@ impl<'a, T: Real> CloseCalls<'a, T> {
                     let column = &scores.transitions(row, step)[tag..];
                     first_best(nodes, earlier.clone(), column, scores.tags)
                 };
-                nodes[at] = LatticeNode {
-                    tag,
-                    value: score + scores.emissions(row, step)[tag].as_f64(),
-                    before,
-                };
+                let value = score + scores.emissions(row, step)[tag].as_f64();
+                nodes[at] = LatticeNode { tag, value, before };
             }
             earlier = layer.clone();
         }

@@ -27,7 +27,7 @@ pub struct BatchInLanes<'a, T> {
     columns: MatRef<'a, T>,
     /// The group's rows, rounded up to whole vectors.
     width: usize,
-    /// The longest row's.
+    /// The steps of the longest row.
     steps: usize,
 }
 
@@ -43,13 +43,9 @@ impl<'a, T: Real> BatchInLanes<'a, T> {
             (1.5 * (tags * tags.div_ceil(lanes)) as f64 + 60.0) * if is_pieced { 1.5 } else { 1.0 };
         let by_rows = (group.len() / tags) as f64 * by_row;
         let by_lanes = (steps * width / lanes) as f64 * (1.5 * tags as f64 + 40.0) * tags as f64;
-        // Steps are counted in floats.
-        (tags <= MOST_TAGS && steps < 1 << 24 && by_lanes < by_rows).then_some(Self {
-            group,
-            columns,
-            width,
-            steps,
-        })
+        // The traceback counts steps in floats, which are exact up to 2^24.
+        let is_better = tags <= MOST_TAGS && steps < 1 << 24 && by_lanes < by_rows;
+        is_better.then_some(Self { group, columns, width, steps })
     }
 
     /// Writes the group's best scores and paths.
@@ -241,7 +237,7 @@ struct Traced<T> {
     winners: Scratch<T>,
     /// How far each is surely ahead of the runner-up.
     margins: Scratch<T>,
-    /// Each lane's least.
+    /// Each lane's least margin.
     least_margins: Scratch<T>,
 }
 

@@ -56,13 +56,12 @@ fn sweep<T: Real>(
                 TrellisStep { index, rows, before: before..before + len, here: first..first + len };
             let before = &earlier[step.before.clone()];
             match packed {
-                Some(packed) => Contraction::prepacked(
-                    &Plain(MaxPlus),
-                    &MatRef::new(before, rows, tags),
-                    packed,
-                )
-                .threads(group.threads)
-                .write(MatMut::new(incoming, rows, tags))?,
+                Some(packed) => {
+                    let before = MatRef::new(before, rows, tags);
+                    Contraction::prepacked(&Plain(MaxPlus), &before, packed)
+                        .threads(group.threads)
+                        .write(MatMut::new(incoming, rows, tags))?
+                }
                 None => StepwiseForward::<T, true>(group).advance(&step, before, incoming)?,
             }
         }
