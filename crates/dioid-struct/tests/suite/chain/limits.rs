@@ -6,11 +6,7 @@ use testkit::{Rng, assert_error, values};
 
 use super::check::TOTALS;
 use super::model::{FORMS, Model, integers};
-
-/// One zero seen at every place of `shape`.
-fn blank(shape: &[usize], dtype: DType) -> Tensor {
-    Tensor::zeros([], dtype).unwrap().broadcast_to(shape).unwrap()
-}
+use crate::blank;
 
 fn factored(emissions: &[usize], transitions: &[usize]) -> Result<LinearChain> {
     LinearChain::new(&blank(emissions, F32), &blank(transitions, F32))

@@ -1,7 +1,7 @@
 //! Forbidden parts, infeasible rows, ties and NaN.
 
 use dioid_struct::DType::{BF16, F32, F64};
-use dioid_struct::Distribution;
+use dioid_struct::{Distribution, LinearChain, Result, Tensor, vjp};
 use testkit::{FLOATS, Rng, bits, each_level, values};
 
 use super::check::{check, everything};
@@ -126,9 +126,7 @@ fn rows_without_transitions_do_not_read_the_transitions() {
 }
 
 #[test]
-fn a_row_of_one_step_passes_the_transitions_nothing_of_an_infinite_cotangent()
--> dioid_struct::Result<()> {
-    use dioid_struct::{LinearChain, Tensor, vjp};
+fn a_row_of_one_step_passes_the_transitions_nothing_of_an_infinite_cotangent() -> Result<()> {
     let transitions = Tensor::zeros([2, 2], F64)?.tracked();
     let chain = LinearChain::new(&Tensor::zeros([2, 2, 2], F64)?, &transitions)?;
     let totals = chain.lengths(&Tensor::from_vec(vec![2i64, 1], [2])?)?.log_partition()?;
@@ -172,13 +170,11 @@ fn any_mixture_of_special_values_gives_tags_in_range() {
 }
 
 #[test]
-fn a_nan_cotangent_reaches_the_shared_gradients() -> dioid_struct::Result<()> {
+fn a_nan_cotangent_reaches_the_shared_gradients() -> Result<()> {
     let emissions = Rng::new(1).normal(&[2, 3, 4], 1.0, F32);
     let transitions = Rng::new(2).normal(&[4, 4], 1.0, F32).tracked();
-    let totals = dioid_struct::LinearChain::new(&emissions, &transitions)?.log_partition()?;
+    let totals = LinearChain::new(&emissions, &transitions)?.log_partition()?;
     let cotangent = testkit::tensor(&[1.0, NAN], &[2], F32);
-    assert!(
-        values(&dioid_struct::vjp(&totals, &cotangent, &transitions)?).iter().all(|g| g.is_nan())
-    );
+    assert!(values(&vjp(&totals, &cotangent, &transitions)?).iter().all(|g| g.is_nan()));
     Ok(())
 }

@@ -7,6 +7,7 @@ use testkit::{Rng, assert_close, bits, each_level, tensor, values};
 use super::case::{CHAINS, Case, Kind, kinds};
 use super::check::Naming;
 use super::forest::{INF, Part, Scores, add, mapped};
+use crate::assert_all_close;
 
 /// The bound that the manual gives for f32.
 const USUAL: f64 = 2e-4;
@@ -88,11 +89,7 @@ fn a_masked_position_changes_the_totals_and_nothing_else() {
             let kept = |score: f64| if mask.abs() < 1e5 { score } else { 0.0 };
             let (plain, counts) = at_positions(&case, &[1, 9], kept);
             let (masked, _) = at_positions(&case, &[1, 9], |score| kept(score) + mask);
-            for (got, want) in
-                probabilities(&masked, dtype).iter().zip(probabilities(&plain, dtype))
-            {
-                assert_close(got, &values(&want), 1e-5);
-            }
+            assert_all_close(&probabilities(&masked, dtype), &probabilities(&plain, dtype), 1e-5);
             let [plain, masked] = [plain, masked].map(|case| {
                 let model = case.model(&case.tensors(dtype)).unwrap();
                 [model.log_partition().unwrap(), model.best().unwrap().score]
@@ -120,9 +117,7 @@ fn an_offset_beside_a_mask_of_the_other_sign_changes_no_probability() {
         };
         for dtype in [F32, F64] {
             let (got, want) = (with(1e20), with(0.0));
-            for (got, want) in probabilities(&got, dtype).iter().zip(probabilities(&want, dtype)) {
-                assert_close(got, &values(&want), 1e-5);
-            }
+            assert_all_close(&probabilities(&got, dtype), &probabilities(&want, dtype), 1e-5);
         }
     }
 }
@@ -144,7 +139,7 @@ fn a_symbol_outside_the_target_does_not_keep_a_frame_from_being_masked() -> Resu
             Ok((all, ctc.log_partition()?))
         });
         let ((want, _), (got, log_z)) = (plain?, masked?);
-        got.iter().zip(&want).for_each(|(got, want)| assert_close(got, &values(want), 1e-5));
+        assert_all_close(&got, &want, 1e-5);
         assert_close(&log_z, &[-1e30], 1e-6);
     }
     Ok(())

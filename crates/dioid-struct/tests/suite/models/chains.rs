@@ -9,9 +9,10 @@ use testkit::{
 };
 
 use super::case::{CHAINS, Case, Kind};
-use super::check::{Naming, check, everything};
+use super::check::{Naming, assert_uses, check, everything};
 use super::enumerated::small;
 use super::forest::{INF, mapped};
+use crate::assert_all_close;
 
 fn for_small_chains(cases: u32, test: impl Fn(&Case, &mut Rng)) {
     for kind in CHAINS {
@@ -120,11 +121,7 @@ fn the_k_best_are_the_sorted_paths() {
             assert_eq!(top.indices.shape(), [case.size[0], k, case.size[1]]);
             assert_eq!(top.indices.to_vec::<i64>().unwrap(), paths);
             assert_close(&top.score, &scores, 0.0);
-            let gradients = grad(&top.score.sum_all().unwrap(), &inputs).unwrap();
-            gradients
-                .iter()
-                .zip(&uses[case.first_given()..])
-                .for_each(|(got, want)| assert_close(got, want, 0.0));
+            assert_uses(&case, &top.score, &inputs, &uses);
         });
     });
 }
@@ -201,7 +198,7 @@ fn a_schedule_changes_no_quantity() {
                     .map(Result::unwrap);
                 [&grad(&result.sum_all().unwrap(), &x).unwrap()[..], &[result], &others].concat()
             });
-            got.iter().zip(want).for_each(|(got, want)| assert_close(got, &values(&want), 1e-9));
+            assert_all_close(&got, &want, 1e-9);
         }
     }
 }

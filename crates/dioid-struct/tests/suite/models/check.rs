@@ -1,6 +1,6 @@
 //! Every quantity and gradient of a model, against a reference.
 
-use dioid_struct::{DType, Distribution, Key, Result, Tensor, vjp};
+use dioid_struct::{DType, Distribution, Key, Result, Tensor, grad, vjp};
 use testkit::{assert_close, bits, each_level, tensor, values};
 
 use super::case::Case;
@@ -66,6 +66,14 @@ impl Differentiated {
 
 fn assert_unused_are_zero(result: &Tensor, scores: &[f64]) {
     assert!(values(result).iter().zip(scores).all(|(&x, score)| score.is_finite() || x == 0.0));
+}
+
+/// Asserts that the gradient of some structures' `scores` counts their `uses` exactly.
+pub fn assert_uses(case: &Case, scores: &Tensor, inputs: &[Tensor], uses: &Scores) {
+    let gradients = grad(&scores.sum_all().unwrap(), &inputs.to_vec()).unwrap();
+    for (got, want) in gradients.iter().zip(&uses[case.first_given()..]) {
+        assert_close(got, want, 0.0);
+    }
 }
 
 /// Names the case if a test fails while it lives.

@@ -9,7 +9,7 @@ use proptest::sample::select;
 use testkit::{Rng, assert_close, bits, check_gradients, property, values};
 
 use super::case::{Case, Kind, integers, kinds};
-use super::check::{Naming, check_inputs, tolerance};
+use super::check::{Naming, assert_uses, check_inputs, tolerance};
 use super::forest::INF;
 use super::listing::{Structure, words};
 
@@ -159,11 +159,7 @@ fn a_tie_gives_one_whole_structure() {
             assert_eq!(found.score(&case.scores), score);
             found.parts.iter().for_each(|&(input, at)| uses[input][at] += 1.0);
         }
-        let gradients = dioid_struct::grad(&best.score.sum_all().unwrap(), &inputs).unwrap();
-        gradients
-            .iter()
-            .zip(&uses[case.first_given()..])
-            .for_each(|(got, want)| assert_close(got, want, 0.0));
+        assert_uses(&case, &best.score, &inputs, &uses);
     });
 }
 

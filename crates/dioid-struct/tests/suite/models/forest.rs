@@ -66,16 +66,17 @@ impl Forest {
     /// `log Z`, and each score's expected number of uses.
     pub fn expect(&self, scores: &Scores) -> (f64, Scores) {
         let (values, mut uses) = (self.values(scores, false), mapped(scores, |_| 0.0));
-        let (total, mut flows) = (values[values.len() - 1], vec![0.0; values.len()]);
-        flows[values.len() - 1] = f64::from(total > -INF);
+        let (total, mut marginals) = (values[values.len() - 1], vec![0.0; values.len()]);
+        marginals[values.len() - 1] = f64::from(total > -INF);
         for (here, node) in self.0.iter().enumerate().rev() {
-            let flow = flows[here];
+            let marginal = marginals[here];
             match node {
-                _ if flow == 0.0 => {}
-                Node::Leaf((input, at)) => uses[*input][*at] += flow,
-                Node::Product(nodes) => nodes.iter().for_each(|&node| flows[node] += flow),
+                _ if marginal == 0.0 => {}
+                Node::Leaf((input, at)) => uses[*input][*at] += marginal,
+                Node::Product(nodes) => nodes.iter().for_each(|&node| marginals[node] += marginal),
                 Node::Sum(nodes) => {
-                    nodes.iter().for_each(|&n| flows[n] += flow * (values[n] - values[here]).exp());
+                    let share = |node: usize| (values[node] - values[here]).exp();
+                    nodes.iter().for_each(|&node| marginals[node] += marginal * share(node));
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! Wrong arguments, stand-ins and sizes beyond memory.
 
-use dioid_struct::DType::{self, F32, F64, I64};
+use dioid_struct::DType::{F32, F64, I64};
 use dioid_struct::{
     Alignment, Banded, BinaryTree, DependencyTree, Distribution, ErrorKind, Key, LinearChain,
     Result, SemiMarkov, Tensor, grad, vjp,
@@ -8,10 +8,7 @@ use dioid_struct::{
 use testkit::{Rng, assert_error};
 
 use super::case::{Case, Kind, integers, kinds};
-
-fn blank(shape: &[usize], dtype: DType) -> Tensor {
-    Tensor::zeros([], dtype).unwrap().broadcast_to(shape).unwrap()
-}
+use crate::blank;
 
 fn quantities(model: &dyn Distribution, indices: &Tensor) -> [Result<Tensor>; 7] {
     [

@@ -2,10 +2,11 @@
 
 use dioid_struct::DType::{BF16, F16, F32, F64};
 use dioid_struct::{Axis, BinaryTree, Distribution, Tensor, grad};
-use testkit::{Rng, assert_close, bits, check_gradients, each_level, values, views, with_threads};
+use testkit::{Rng, assert_close, bits, check_gradients, each_level, views, with_threads};
 
 use super::case::{Case, Kind, kinds};
 use super::check::{check, check_inputs, everything, tolerance};
+use crate::assert_all_close;
 
 #[test]
 fn sizes_around_vector_edges() {
@@ -121,15 +122,11 @@ fn many_labels_count_as_their_sum() {
             let spans = Rng::new(3).normal(&[5, 17, 17, labels], 1.0, F64).tracked();
             let [got, want] =
                 [spans.clone(), spans.logsumexp(Axis::keepdim(3)).unwrap()].map(|x| {
-                    let log_z = BinaryTree::new(&x)
-                        .unwrap()
-                        .lengths(&lengths)
-                        .unwrap()
-                        .log_partition()
-                        .unwrap();
+                    let trees = BinaryTree::new(&x).unwrap().lengths(&lengths).unwrap();
+                    let log_z = trees.log_partition().unwrap();
                     [grad(&log_z.sum_all().unwrap(), &spans).unwrap(), log_z]
                 });
-            got.iter().zip(&want).for_each(|(got, want)| assert_close(got, &values(want), 1e-12));
+            assert_all_close(&got, &want, 1e-12);
         }
     });
 }
