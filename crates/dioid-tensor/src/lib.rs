@@ -64,7 +64,7 @@ pub use tree::{DynTree, Tree};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::autograd::{
-        DrawKey, Moment, Truncation, check_distinct_keys, draw_key, partial_vjp,
+        DrawKey, Moment, Truncation, check_distinct_keys, draw_key, partial_vjp, visited_nodes,
     };
     pub use crate::cpu::matrices::Matrices;
     pub use crate::cpu::products::{Operands, by_item};
@@ -80,7 +80,7 @@ pub mod internal {
     pub use crate::ops::{
         ProductPlan, broadcast, checked_length, real_product, same_dtype, unsuited,
     };
-    pub use crate::random::uniform_at;
+    pub use crate::random::{philox, uniform_at};
     pub use crate::record::{Record, Recorder, Step};
     pub use crate::tree::{Comparable, Incomparable, Settings, describe, of_fields, take_field};
 }

@@ -11,6 +11,7 @@ mod walk;
 pub use draws::{DrawKey, Moment, check_distinct_keys, draw_key};
 pub use node::{Edge, Node, Slot};
 pub use truncation::Truncation;
+pub use walk::visited_nodes;
 
 use self::tie::tie;
 use self::walk::Pass;

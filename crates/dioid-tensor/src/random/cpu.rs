@@ -17,7 +17,7 @@ pub enum Stream {
 }
 
 /// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), with its output as two words.
-fn philox(key: u64, counter: [u64; 2]) -> [u64; 2] {
+pub fn philox(key: u64, counter: [u64; 2]) -> [u64; 2] {
     let halves = |word: u64| [word as u32, (word >> 32) as u32];
     let ([mut k0, mut k1], [mut c0, mut c1], [mut c2, mut c3]) =
         (halves(key), halves(counter[0]), halves(counter[1]));
@@ -96,18 +96,5 @@ fn shuffle(words: &mut [i64]) {
         let j = ((u128::from(words[i] as u64) * (i as u128 + 1)) >> 64) as usize;
         words[i] = words[j];
         words[j] = i as i64;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    /// The known answers that Random123 publishes.
-    #[test]
-    fn philox_matches_its_authors() {
-        assert_eq!(super::philox(0, [0, 0]), [0xe169c58d_6627e8d5, 0x9b00dbd8_bc57ac4c]);
-        assert_eq!(
-            super::philox(u64::MAX, [u64::MAX; 2]),
-            [0x41c83b0e_408f276d, 0x6d5451fd_a20bc7c6]
-        );
     }
 }

@@ -7,7 +7,7 @@ pub(crate) mod cuda;
 use std::ops::Range;
 
 use self::cpu::Stream;
-pub use self::cpu::uniform_at;
+pub use self::cpu::{philox, uniform_at};
 use crate::layout::Dims;
 use crate::op::batch::{BatchContext, Batched, move_axis};
 use crate::op::{ForwardContext, Planning, ShapeContext, hooks};

@@ -14,6 +14,7 @@ mod matmul;
 #[cfg(feature = "npy")]
 mod npy;
 mod numbers;
+mod pruning;
 mod random;
 mod records;
 mod reductions;

@@ -123,3 +123,16 @@ fn integers_fill_their_range_evenly() {
         );
     }
 }
+
+/// The known answers that Random123 publishes.
+#[test]
+fn philox_matches_its_authors() {
+    assert_eq!(
+        dioid_tensor::internal::philox(0, [0, 0]),
+        [0xe169c58d_6627e8d5, 0x9b00dbd8_bc57ac4c]
+    );
+    assert_eq!(
+        dioid_tensor::internal::philox(u64::MAX, [u64::MAX; 2]),
+        [0x41c83b0e_408f276d, 0x6d5451fd_a20bc7c6]
+    );
+}
