@@ -3,6 +3,8 @@
 //! Those elements are replaced, once by NaN and once by ordinary numbers, and the results must stay as
 //! they are. NaN shows a dependence however weak, even through a factor of zero. The ordinary numbers
 //! show it where NaN is dropped or refused, and they are what the gradient is then computed on.
+//!
+//! A result that is NaN already would stay so whatever it depends on, so it proves nothing.
 
 use dioid_tensor::{DType, Key, Result, Tensor, Tree};
 
@@ -60,6 +62,10 @@ fn agree(a: &Tensor, b: &Tensor) -> Result<bool> {
     let bound = ((a.abs()?.minimum(b.abs())? + 1.0)? * tolerance)?;
     let both_nan = a.ne(&a)?.and(b.ne(&b))?;
     Ok(count(&(&a - &b)?.abs()?.lt(bound)?.or(a.eq(&b))?.or(both_nan)?)? == a.len())
+}
+
+pub fn has_nan(x: &Tensor) -> Result<bool> {
+    Ok(count(&x.ne(x)?)? > 0)
 }
 
 /// The number of bools that are set.

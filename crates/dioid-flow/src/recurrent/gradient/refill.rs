@@ -3,11 +3,11 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use dioid_graph::internal::{Loop, borrowed, dependents, picked, rewrite};
+use dioid_graph::internal::{Loop, TryVec, borrowed, dependents, picked, rewrite};
 use dioid_tensor::internal::{Record, apply_shared};
 use dioid_tensor::{Op, Result, Tensor};
 
-use super::probe::{Filler, is_unaffected};
+use super::probe::{Filler, has_nan, is_unaffected};
 use crate::recurrent::live::{marked_values, with_rank};
 
 /// `masked` with its padding replaced, if it is a planned loop and that changes none of its `seeded`
@@ -24,8 +24,12 @@ pub fn refilled(
     let refill = |filler| -> Result<Arc<dyn Op>> {
         Ok(Arc::new(steps.with_body(refilled_body(steps, live, filler)?)))
     };
-    let run = |op| Ok(picked(&apply_shared(op, &borrowed(inputs), false)?, seeded));
-    let is_same = is_unaffected(&run(Arc::clone(masked))?, &|filler| run(refill(filler)?))?;
+    let run = |op| apply_shared(op, &borrowed(inputs), false).map(|all| picked(&all, seeded));
+    let expected = run(Arc::clone(masked))?;
+    if expected.iter().map(has_nan).try_vec()?.contains(&true) {
+        return Ok(None);
+    }
+    let is_same = is_unaffected(&expected, &|filler| run(refill(filler)?))?;
     is_same.then(|| refill(Filler::Fractions)).transpose()
 }
 

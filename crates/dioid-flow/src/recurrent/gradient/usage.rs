@@ -23,7 +23,7 @@ use dioid_graph::internal::{TryVec, Values, borrowed, is_linear};
 use dioid_tensor::internal::{Record, Step, apply_shared, partial_vjp};
 use dioid_tensor::{Axis, Result, Tensor, Tree};
 
-use super::probe::{Filler, count, is_unaffected};
+use super::probe::{Filler, count, has_nan, is_unaffected};
 use crate::recurrent::live::marked_values;
 
 /// The usage of a value, or `None` if no element of it is used.
@@ -156,40 +156,58 @@ impl UsageSweep<'_> {
             return Ok(Treatment::Unchanged);
         }
 
-        let mut masks = Vec::new();
-        for (input, x) in inputs.iter().enumerate() {
-            let mut keep = None;
-            for (output, mask) in used.iter().enumerate() {
-                let Some(mask) = mask else { continue };
-                let expected = mask.select(self.values[step.outputs.start + output].bare(), 0)?;
-                let link = Link { step, inputs: &inputs, input, output, mask, expected };
-                keep = Some(union(keep, link.used_slices()?)?);
+        let mut kept = vec![None; inputs.len()];
+        for (output, mask) in used.iter().enumerate() {
+            let Some(mask) = mask else { continue };
+            let expected = mask.select(self.values[step.outputs.start + output].bare(), 0)?;
+            let probe = OutputProbe { step, inputs: inputs.clone(), output, mask, expected };
+            let probe = probe.without_nan()?;
+            for (input, keep) in kept.iter_mut().enumerate() {
+                *keep = Some(union(keep.take(), probe.used_slices(input)?)?);
             }
-            let keep = keep.map_or_else(|| everywhere(true, x), Ok)?;
+        }
+        let mut masks = Vec::new();
+        for (&value, keep) in step.inputs.iter().zip(kept.into_iter().flatten()) {
             masks.push((count(&keep)? < keep.len()).then(|| keep.clone()));
-            self.include(step.inputs[input], keep)?;
+            self.include(value, keep)?;
         }
         Ok(Treatment::Filled(masks))
     }
 }
 
-/// One input and one output of an operation about which nothing is known.
-struct Link<'a> {
+/// One output of an operation about which nothing is known.
+struct OutputProbe<'a> {
     step: &'a Step,
-    inputs: &'a [Tensor],
-    input: usize,
+    inputs: Vec<Tensor>,
     output: usize,
     /// The output's usage, [compressed].
     mask: &'a Tensor,
-    /// The output's true values where it is used, and zeros elsewhere.
+    /// The output's values where it is used, and zeros elsewhere.
     expected: Tensor,
 }
 
-impl Link<'_> {
-    /// The input's usage. Each run of the output's axes is tried on each run of the input's axes with
+impl OutputProbe<'_> {
+    /// If the output has NaN where it is used, the same probe on inputs with numbers in place of theirs.
+    fn without_nan(self) -> Result<Self> {
+        if !has_nan(&self.expected)? {
+            return Ok(self);
+        }
+        let inputs = self.inputs.map_leaves(|x| match has_nan(x)? {
+            true => Filler::Fractions.outside(&x.eq(x)?, x),
+            false => Ok(x.clone()),
+        })?;
+        let Ok(expected) = self.run(&inputs) else { return Ok(self) };
+        Ok(Self { inputs, expected, ..self })
+    }
+
+    fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        self.mask.select(&apply(self.step, inputs)?[self.output], 0)
+    }
+
+    /// An input's usage. Each run of the output's axes is tried on each run of the input's axes with
     /// the same sizes, so the rows are found wherever the operation has them.
-    fn used_slices(&self) -> Result<Tensor> {
-        let (x, sizes) = (&self.inputs[self.input], self.mask.shape());
+    fn used_slices(&self, input: usize) -> Result<Tensor> {
+        let (x, sizes) = (&self.inputs[input], self.mask.shape());
         let (mut keep, mut is_narrowed) = (everywhere(true, x)?, false);
         let varying = || (0..sizes.len()).filter(|&axis| x.dtype().is_float() && sizes[axis] > 1);
         for (first, last) in varying().flat_map(|first| varying().map(move |last| (first, last))) {
@@ -201,7 +219,7 @@ impl Link<'_> {
             for (offset, own) in x.shape().windows(run.len()).enumerate() {
                 if run.iter().zip(own).all(|(&size, &own)| size == 1 || size == own) {
                     let candidate = slices.reshape(padded(run, offset, x.rank()))?;
-                    if self.depends_only_on(&candidate)? {
+                    if self.depends_only_on(input, &candidate)? {
                         (keep, is_narrowed) = (keep.and(candidate)?, true);
                     }
                 }
@@ -209,17 +227,17 @@ impl Link<'_> {
         }
         // If the output ignores the whole input, every candidate passes. But the gradient may still
         // read that input, as a straight-through estimator's does.
-        if is_narrowed && self.depends_only_on(&everywhere(false, x)?)? {
+        if is_narrowed && self.depends_only_on(input, &everywhere(false, x)?)? {
             return everywhere(true, x);
         }
         Ok(keep)
     }
 
-    fn depends_only_on(&self, keep: &Tensor) -> Result<bool> {
+    fn depends_only_on(&self, input: usize, keep: &Tensor) -> Result<bool> {
         is_unaffected(std::slice::from_ref(&self.expected), &|filler| {
-            let mut inputs = self.inputs.to_vec();
-            inputs[self.input] = filler.outside(keep, &inputs[self.input])?;
-            Ok(vec![self.mask.select(&apply(self.step, &inputs)?[self.output], 0)?])
+            let mut inputs = self.inputs.clone();
+            inputs[input] = filler.outside(keep, &inputs[input])?;
+            Ok(vec![self.run(&inputs)?])
         })
     }
 }

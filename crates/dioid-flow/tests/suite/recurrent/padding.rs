@@ -428,6 +428,28 @@ fn nan_stays_where_the_plain_loop_has_it() -> Result<()> {
 }
 
 #[test]
+fn a_result_that_is_nan_does_not_hide_what_it_uses() -> Result<()> {
+    const NAN: f64 = f64::NAN;
+    for unroll in [false, true] {
+        let options =
+            |lengths| Recurrent::new().lengths(&tensor(lengths, &[2], I64)).unroll(unroll);
+        // The first row of `w` makes the product NaN, but the second row is used too.
+        let x = tensor(&[1., 2., NAN, NAN], &[2, 1, 2], F64);
+        let w = tensor(&[NAN, NAN, 3., 4.], &[2, 2], F64).tracked();
+        let step = |x: Tensor, sum: Tensor| Ok(((), (sum + x.matmul(&w))?));
+        let y = options(&[1.0, 0.0]).run(&x, Tensor::zeros([2, 2], F64)?, step)?.states;
+        assert_close(&grad(&y.sum_all()?, &w)?, &[1.0, 1.0, 2.0, 2.0], 0.0);
+
+        // The states are NaN from the start, and the mean uses the padding.
+        let (x, w) = (tensor(&[1., 2., 3., NAN], &[2, 2], F64), Tensor::scalar(1.0f64).tracked());
+        let step = |x: Tensor, sum: Tensor| Ok(((), (sum + (x * &w)?.mean_all())?));
+        let y = options(&[2.0, 1.0]).run(&x, Tensor::full([2], NAN)?, step)?.states;
+        assert!(grad(&y.sum_all()?, &w)?.item::<f64>()?.is_nan());
+    }
+    Ok(())
+}
+
+#[test]
 fn a_long_loop_is_repaired_without_unrolling_or_is_refused() -> Result<()> {
     const STEPS: usize = 1 << 19;
     let within = Tensor::arange(STEPS)?.lt(2)?.unsqueeze(0)?;
