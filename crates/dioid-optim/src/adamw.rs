@@ -1,10 +1,12 @@
 //! Adam with decoupled weight decay.
 
+use std::sync::Arc;
+
 use dioid_cpu::simd::{Isa, Real, Vector};
 use dioid_tensor::{Result, Tensor, Tree};
 
-use crate::optimiser::{Algorithm, StepSettings};
-use crate::update::{Formula, Updated, update};
+use crate::optimiser::Algorithm;
+use crate::update::{Formula, ParameterStep};
 use crate::{Optimiser, check};
 
 /// Adam with decoupled weight decay, as `torch.optim.AdamW`. With no decay it is plain Adam.
@@ -83,7 +85,7 @@ impl AdamW {
         check::decay_rate(NAME, "beta2", self.betas[1])?;
         check::positive(NAME, "epsilon", self.epsilon)?;
         check::non_negative(NAME, "weight_decay", self.weight_decay)?;
-        Optimiser::new(self.clone(), self.learning_rate, parameters.to_dyn())
+        Optimiser::new(Arc::new(self.clone()), self.learning_rate, parameters.to_dyn())
     }
 }
 
@@ -98,22 +100,15 @@ impl Algorithm for AdamW {
         &["first_moment", "second_moment"]
     }
 
-    fn update(
-        &self,
-        at: StepSettings,
-        p: &Tensor,
-        g: &Tensor,
-        moments: &[Tensor],
-    ) -> Result<Updated> {
+    fn update(&self, at: &ParameterStep<'_>) -> Result<Vec<Tensor>> {
         let [first_bias, second_bias] = self.betas.map(|beta| 1.0 - beta.powf(at.steps as f64));
-        let step = AdamWStep {
+        at.apply(AdamWStep {
             betas: self.betas,
             epsilon: self.epsilon,
             shrink: 1.0 - at.learning_rate * self.weight_decay,
             size: at.learning_rate / first_bias,
             root_scale: second_bias.sqrt().recip(),
-        };
-        update(step, at.dither, p, g, moments)
+        })
     }
 }
 

@@ -51,12 +51,8 @@ pub fn not_swapped(parameters: &[(String, Tensor)], gradients: &[(String, Tensor
         } else {
             continue;
         };
-        bail!(
-            Value,
-            "step",
-            "{} is {role}, so the arguments are swapped; call `step(&parameters, &gradients)`",
-            describe(name, path)
-        );
+        let (leaf, call) = (describe(name, path), "step(&parameters, &gradients)");
+        bail!(Value, "step", "{leaf} is {role}, so the arguments are swapped; call `{call}`");
     }
     Ok(())
 }
@@ -66,13 +62,9 @@ pub fn not_shared(parameters: &[(String, Tensor)]) -> Result<()> {
     let mut paths = HashMap::new();
     for (path, leaf) in parameters {
         if let Some(first) = leaf.variable().and_then(|variable| paths.insert(variable, path)) {
-            bail!(
-                Structure,
-                "step",
-                "{} and {} are one variable; keep a shared weight in the tree once",
-                describe("parameters", first),
-                describe("parameters", path)
-            );
+            let [first, second] = [first, path].map(|path| describe("parameters", path));
+            let advice = "keep a shared weight in the tree once";
+            bail!(Structure, "step", "{first} and {second} are one variable; {advice}");
         }
     }
     Ok(())

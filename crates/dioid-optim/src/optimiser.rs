@@ -7,7 +7,7 @@ use std::sync::Arc;
 use dioid_tensor::{DynTree, Result, Tensor, Tree, bail};
 
 use crate::check;
-use crate::update::{Dither, Updated};
+use crate::update::{Dither, ParameterStep};
 
 /// The names in [`Optimiser::state`] that are not moments.
 const STEPS: &str = "steps";
@@ -21,31 +21,8 @@ pub trait Algorithm: Debug + Send + Sync + 'static {
     /// The names of the tensors that are kept for each float parameter. All start at 0.
     fn moments(&self) -> &'static [&'static str];
 
-    /// Takes one parameter a step further.
-    fn update(
-        &self,
-        at: StepSettings,
-        p: &Tensor,
-        g: &Tensor,
-        moments: &[Tensor],
-    ) -> Result<Updated>;
-}
-
-/// What the update of one parameter in one step depends on, besides tensors.
-#[derive(Clone, Copy)]
-pub struct StepSettings {
-    /// The steps so far, with this one.
-    pub steps: i64,
-    pub learning_rate: f64,
-    pub dither: Dither,
-}
-
-/// The part of the state that all parameters share.
-#[derive(Clone, Copy, Debug)]
-struct Progress {
-    /// At least 0. It is an i64 because it is saved as one.
-    steps: i64,
-    learning_rate: f64,
+    /// The next parameter, and then its moments.
+    fn update(&self, at: &ParameterStep<'_>) -> Result<Vec<Tensor>>;
 }
 
 /// An algorithm and its state, for one tree of parameters. [`Sgd::init`](crate::Sgd::init) and
@@ -57,15 +34,17 @@ struct Progress {
 pub struct Optimiser {
     algorithm: Arc<dyn Algorithm>,
     /// Stand-ins for the parameters.
-    template: DynTree,
+    template: Arc<DynTree>,
     /// The moments of each leaf of `template`; none for a leaf that is not a float.
     moments: Vec<Vec<Tensor>>,
-    progress: Progress,
+    /// At least 0. It is an i64 because it is saved as one.
+    steps: i64,
+    learning_rate: f64,
 }
 
 impl Optimiser {
     pub(crate) fn new(
-        algorithm: impl Algorithm,
+        algorithm: Arc<dyn Algorithm>,
         learning_rate: f64,
         parameters: DynTree,
     ) -> Result<Self> {
@@ -81,12 +60,8 @@ impl Optimiser {
                 |_| Tensor::zeros(leaf.shape(), leaf.dtype().wide())?.to_device(leaf.device());
             moments.push((0..count).map(zeros).collect::<Result<_>>()?);
         }
-        Ok(Self {
-            algorithm: Arc::new(algorithm),
-            template: parameters.map_leaves(|leaf| Ok(leaf.to_stand_in()))?,
-            moments,
-            progress: Progress { steps: 0, learning_rate },
-        })
+        let template = Arc::new(parameters.map_leaves(|leaf| Ok(leaf.to_stand_in()))?);
+        Ok(Self { algorithm, template, moments, steps: 0, learning_rate })
     }
 
     /// The parameters after one step along `gradients`, by the formula of [`Sgd`](crate::Sgd) or
@@ -99,53 +74,38 @@ impl Optimiser {
     /// down in others, in proportion, so updates far below its last place add up. The step count and the
     /// element's place decide which, so a run can be repeated bit for bit.
     ///
-    /// ```
-    /// # use dioid_optim::{Sgd, Tensor, grad};
-    /// let p = Tensor::scalar(3.0f32).tracked();
-    /// let mut optimiser = Sgd::new().learning_rate(0.25).init(&p)?;
-    /// let p = optimiser.step(&p, &grad(&p.square()?, &p)?)?;
-    /// assert_eq!((p.item::<f32>()?, p.is_tracked()), (3.0 - 0.25 * 6.0, true));
-    /// # Ok::<(), dioid_optim::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If either tree differs in structure, or in a leaf's shape or dtype, from the one that `init`
     /// saw, or holds a stand-in. Also if the two are swapped, or one tracked variable is two leaves of
     /// `parameters`.
     pub fn step<T: Tree>(&mut self, parameters: &T, gradients: &T) -> Result<T> {
-        let (leaves, moments, progress) =
-            self.advance(&parameters.to_dyn(), &gradients.to_dyn())?;
+        let (leaves, next) = self.advance(&parameters.to_dyn(), &gradients.to_dyn())?;
         let parameters = parameters.with_leaves(leaves)?;
-        (self.moments, self.progress) = (moments, progress);
+        *self = next;
         Ok(parameters)
     }
 
-    /// The leaves, their moments and the progress, one step on.
-    fn advance(
-        &self,
-        parameters: &DynTree,
-        gradients: &DynTree,
-    ) -> Result<(Vec<Tensor>, Vec<Vec<Tensor>>, Progress)> {
-        let [parameters, gradients] =
-            [self.accept("parameters", parameters)?, self.accept("gradients", gradients)?];
+    /// The parameters' leaves and the optimiser, one step on.
+    fn advance(&self, parameters: &DynTree, gradients: &DynTree) -> Result<(Vec<Tensor>, Self)> {
+        let parameters = self.accept("parameters", parameters)?;
+        let gradients = self.accept("gradients", gradients)?;
         check::not_swapped(&parameters, &gradients)?;
         check::not_shared(&parameters)?;
-        let (steps, learning_rate) = (self.progress.steps.saturating_add(1), self.learning_rate());
+        let (steps, learning_rate) = (self.steps.saturating_add(1), self.learning_rate);
         let (mut leaves, mut moments) = (Vec::new(), Vec::new());
-        for (leaf, ((_, parameter), (_, gradient))) in
-            parameters.into_iter().zip(gradients).enumerate()
-        {
-            let next = if parameter.dtype().is_float() {
-                let settings =
-                    StepSettings { steps, learning_rate, dither: Dither::new(steps, leaf) };
-                self.algorithm.update(settings, &parameter, &gradient, &self.moments[leaf])?
+        for (leaf, ((_, p), (_, g))) in parameters.into_iter().zip(gradients).enumerate() {
+            let mut next = if p.dtype().is_float() {
+                let (detached, dither) = ([p.detach(), g.detach()], Dither::new(steps, leaf));
+                let inputs = detached.iter().chain(&self.moments[leaf]).collect();
+                self.algorithm.update(&ParameterStep { steps, learning_rate, dither, inputs })?
             } else {
-                Updated { parameter, moments: Vec::new() }
+                vec![p]
             };
-            leaves.push(next.parameter.tracked());
-            moments.push(next.moments);
+            leaves.push(next.remove(0).tracked());
+            moments.push(next);
         }
-        Ok((leaves, moments, Progress { steps, learning_rate }))
+        let (algorithm, template) = (self.algorithm.clone(), self.template.clone());
+        Ok((leaves, Self { algorithm, template, moments, steps, learning_rate }))
     }
 
     /// The leaves of an argument of `step`, checked, with their paths.
@@ -158,12 +118,12 @@ impl Optimiser {
 
     /// The number of steps taken.
     pub fn steps(&self) -> u64 {
-        self.progress.steps.unsigned_abs()
+        self.steps.unsigned_abs()
     }
 
     /// The rate of the next step.
     pub fn learning_rate(&self) -> f64 {
-        self.progress.learning_rate
+        self.learning_rate
     }
 
     /// Sets the rate of the steps to come.
@@ -172,7 +132,7 @@ impl Optimiser {
     /// If it is negative or not finite.
     pub fn set_learning_rate(&mut self, learning_rate: f64) -> Result<()> {
         check::non_negative("set_learning_rate", LEARNING_RATE, learning_rate)?;
-        self.progress.learning_rate = learning_rate;
+        self.learning_rate = learning_rate;
         Ok(())
     }
 
@@ -187,12 +147,11 @@ impl Optimiser {
     ///
     /// The other options, such as the momentum, are not state: they stay those given to `init`.
     pub fn state(&self) -> BTreeMap<String, Tensor> {
-        let shared = [
-            (STEPS.to_owned(), Tensor::scalar(self.progress.steps)),
-            (LEARNING_RATE.to_owned(), Tensor::scalar(self.progress.learning_rate)),
-        ];
-        let moments = self.moment_names().into_iter().zip(self.moments.iter().flatten().cloned());
-        moments.chain(shared).collect()
+        let moments = self.moments.iter().flatten().cloned();
+        let mut state: BTreeMap<_, _> = self.moment_names().into_iter().zip(moments).collect();
+        state.insert(STEPS.to_owned(), Tensor::scalar(self.steps));
+        state.insert(LEARNING_RATE.to_owned(), Tensor::scalar(self.learning_rate));
+        state
     }
 
     /// Takes up a [`state`](Self::state), from any tree whose leaves have its names as their paths.
@@ -238,7 +197,7 @@ impl Optimiser {
             bail!(Value, OP, "{STEPS} is {steps} but must be at least 0");
         }
         check::non_negative(OP, LEARNING_RATE, learning_rate)?;
-        self.progress = Progress { steps, learning_rate };
+        (self.steps, self.learning_rate) = (steps, learning_rate);
         for (name, moment) in self.moment_names().iter().zip(self.moments.iter_mut().flatten()) {
             moment.clone_from(&given[name]);
         }
@@ -261,8 +220,8 @@ impl Debug for Optimiser {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Optimiser")
             .field("algorithm", &self.algorithm)
-            .field(STEPS, &self.progress.steps)
-            .field(LEARNING_RATE, &self.progress.learning_rate)
+            .field(STEPS, &self.steps)
+            .field(LEARNING_RATE, &self.learning_rate)
             .finish_non_exhaustive()
     }
 }

@@ -1,10 +1,12 @@
 //! Stochastic gradient descent.
 
+use std::sync::Arc;
+
 use dioid_cpu::simd::{Isa, Real, Vector};
 use dioid_tensor::{Result, Tensor, Tree, bail};
 
-use crate::optimiser::{Algorithm, StepSettings};
-use crate::update::{Formula, Updated, update};
+use crate::optimiser::Algorithm;
+use crate::update::{Formula, ParameterStep};
 use crate::{Optimiser, check};
 
 /// Stochastic gradient descent, as `torch.optim.SGD` without dampening.
@@ -83,7 +85,7 @@ impl Sgd {
         if self.nesterov && self.momentum == 0.0 {
             bail!(Value, NAME, "momentum is 0 but must be above 0 when nesterov is set");
         }
-        Optimiser::new(self.clone(), self.learning_rate, parameters.to_dyn())
+        Optimiser::new(Arc::new(self.clone()), self.learning_rate, parameters.to_dyn())
     }
 }
 
@@ -98,19 +100,10 @@ impl Algorithm for Sgd {
         if self.momentum == 0.0 { &[] } else { &["velocity"] }
     }
 
-    fn update(
-        &self,
-        at: StepSettings,
-        p: &Tensor,
-        g: &Tensor,
-        moments: &[Tensor],
-    ) -> Result<Updated> {
+    fn update(&self, at: &ParameterStep<'_>) -> Result<Vec<Tensor>> {
         let Self { momentum, nesterov, weight_decay, .. } = *self;
         let step = SgdStep { learning_rate: at.learning_rate, momentum, nesterov, weight_decay };
-        match moments {
-            [] => update::<0>(step, at.dither, p, g, moments),
-            _ => update::<1>(step, at.dither, p, g, moments),
-        }
+        if momentum == 0.0 { at.apply::<0>(step) } else { at.apply::<1>(step) }
     }
 }
 

@@ -9,7 +9,7 @@ mod cuda;
 use dioid_cpu::simd::Level;
 use dioid_tensor::internal::hooks;
 use dioid_tensor::op::{ForwardContext, ShapeContext};
-use dioid_tensor::{DType, Op, Result, Tensor, bail, with_float};
+use dioid_tensor::{DType, Op, Result, Tensor, try_float};
 
 /// The norm of all the elements of the float tensors among `leaves`. It is NaN if any of them is.
 pub fn global_norm(leaves: &[Tensor]) -> Result<f64> {
@@ -34,9 +34,7 @@ impl Op for Norm {
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
         let [x] = cx.inputs()?;
-        cx.output(0)?[0] = with_float!(x.dtype(), F => cpu::in_blocks::<F>(x)?, else => {
-            bail!(DType, self.name(), "the tensor is {}, not a float", x.dtype())
-        });
+        cx.output(0)?[0] = try_float!(x.dtype(), F => cpu::in_blocks::<F>(x))?;
         Ok(())
     }
 }

@@ -68,9 +68,7 @@ struct Next<'a, F, W, const N: usize> {
 impl<F: Send, W: Send, const N: usize> Split for Next<'_, F, W, N> {
     fn split(self, cut: Cut) -> (Self, Self) {
         let (head, tail) = Split::split(self.parameter, cut);
-        let mut halves = self.moments.map(|moment| Split::split(moment, cut));
-        let heads = halves.each_mut().map(|(head, _)| std::mem::take(head));
-        let tails = halves.map(|(_, tail)| tail);
+        let (heads, tails) = Split::split(self.moments, cut);
         (Self { parameter: head, moments: heads }, Self { parameter: tail, moments: tails })
     }
 }

@@ -11,22 +11,17 @@ pub trait Formula<const N: usize>: Copy + Send + Sync + 'static {
     /// The operation's name.
     const NAME: &'static str;
 
-    /// The next parameter and moments. Implementations are `#[inline(always)]`.
+    /// The next parameter `p` and moments, for the gradient `g`. Implementations are `#[inline(always)]`.
     fn next<T: Real, S: Isa>(
         self,
-        parameter: Vector<T, S>,
-        gradient: Vector<T, S>,
+        p: Vector<T, S>,
+        g: Vector<T, S>,
         moments: [Vector<T, S>; N],
     ) -> (Vector<T, S>, [Vector<T, S>; N]);
 
     /// The same by basic operations on wide tensors, for a device: the parameter, then the moments.
     #[cfg(feature = "cuda")]
-    fn of_tensors(
-        self,
-        parameter: Tensor,
-        gradient: Tensor,
-        moments: &[Tensor],
-    ) -> Result<Vec<Tensor>>;
+    fn of_tensors(self, p: Tensor, g: Tensor, moments: &[Tensor]) -> Result<Vec<Tensor>>;
 }
 
 /// Takes a parameter, its gradient and its moments, and gives the next parameter and moments.

@@ -8,30 +8,27 @@ mod rounding;
 
 use dioid_tensor::internal::hooks;
 use dioid_tensor::op::{ForwardContext, ShapeContext};
-use dioid_tensor::{Op, Result, Tensor, bail, with_float};
+use dioid_tensor::{Op, Result, Tensor, try_float};
 
 pub use self::formula::Formula;
 use self::formula::Update;
 pub use self::rounding::Dither;
 
-/// A float parameter and its moments, which have its shape and its wide dtype.
-pub struct Updated {
-    pub parameter: Tensor,
-    pub moments: Vec<Tensor>,
+/// What the update of one float parameter in one step depends on, besides the algorithm's options.
+pub struct ParameterStep<'a> {
+    /// The steps so far, with this one.
+    pub steps: i64,
+    pub learning_rate: f64,
+    pub dither: Dither,
+    /// The parameter, its gradient and its moments, which have the wide dtype. All are untracked.
+    pub inputs: Vec<&'a Tensor>,
 }
 
-/// Applies `formula` in one pass over memory. The results are untracked.
-pub fn update<const N: usize>(
-    formula: impl Formula<N>,
-    dither: Dither,
-    parameter: &Tensor,
-    gradient: &Tensor,
-    moments: &[Tensor],
-) -> Result<Updated> {
-    let detached = [parameter.detach(), gradient.detach()];
-    let inputs: Vec<_> = detached.iter().chain(moments).collect();
-    let mut outputs = Tensor::apply_many(Update { formula, dither }, &inputs)?;
-    Ok(Updated { parameter: outputs.remove(0), moments: outputs })
+impl ParameterStep<'_> {
+    /// The next parameter and then its moments, by `formula` in one pass over memory.
+    pub fn apply<const N: usize>(&self, formula: impl Formula<N>) -> Result<Vec<Tensor>> {
+        Tensor::apply_many(Update { formula, dither: self.dither }, &self.inputs)
+    }
 }
 
 impl<R: Formula<N>, const N: usize> Op for Update<R, N> {
@@ -49,9 +46,6 @@ impl<R: Formula<N>, const N: usize> Op for Update<R, N> {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let dtype = cx.input(0)?.dtype();
-        with_float!(dtype, F => cpu::run::<F, N>(self.formula, self.dither, cx), else => {
-            bail!(DType, R::NAME, "the parameter is {dtype}, not a float")
-        })
+        try_float!(cx.input(0)?.dtype(), F => cpu::run::<F, N>(self.formula, self.dither, cx))
     }
 }
