@@ -108,12 +108,8 @@ impl AssociativeScan {
             };
             let (size, due) = (leaf.shape()[axis], first.shape()[axis]);
             if size != due {
-                let [name, first] = [path, first_path].map(|path| describe("xs", path));
-                bail!(
-                    Shape,
-                    OP,
-                    "{name} has size {size} on axis {axis} but {first} has size {due}"
-                );
+                let [own, first] = [path, first_path].map(|path| describe("xs", path));
+                bail!(Shape, OP, "{own} has size {size} on axis {axis} but {first} has size {due}");
             }
         }
         Ok(axis.unwrap_or_default() as isize)

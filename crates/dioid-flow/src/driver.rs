@@ -69,6 +69,9 @@ impl LoopLeaves {
 /// A body on leaves, which gives the new carry and `y`.
 pub type BodyFn<'a, Y> = dyn Fn(LoopLeaves) -> Result<(Vec<Tensor>, Y)> + Sync + 'a;
 
+/// The same with any `y`, so that the loop is compiled once.
+pub type DynBodyFn<'a> = BodyFn<'a, DynTree>;
+
 /// A loop over leaves.
 #[derive(Default)]
 pub struct Driver<'a> {
@@ -87,35 +90,27 @@ pub struct Driver<'a> {
 impl Driver<'_> {
     /// The last carry's leaves, and the stacked `y`.
     pub fn run<Y: Tree>(&self, f: &BodyFn<'_, Y>) -> Result<(Vec<Tensor>, Y)> {
-        let (first, y) = self.record_first(f)?;
+        let (first, y) = self.record(0, &self.leaves.carry, f)?;
         let erased = |leaves| f(leaves).map(|(carry, y)| (carry, y.to_dyn()));
         let mut carry = self.run_from(first, y.to_dyn(), &erased)?;
         let ys = y.with_leaves(carry.split_off(self.leaves.carry.len()))?;
         Ok((carry, ys))
     }
 
-    /// The first step's record, and its `y`.
-    pub fn record_first<Y: Tree>(&self, f: &BodyFn<'_, Y>) -> Result<(Body, Y)> {
-        self.record(&self.leaves.carry, 0, f)
-    }
-
     /// The last carry's leaves and then those of the stacked `y`, given the first step's record and `y`.
-    fn run_from(
-        &self,
-        mut first: Body,
-        y: DynTree,
-        f: &BodyFn<'_, DynTree>,
-    ) -> Result<Vec<Tensor>> {
+    fn run_from(&self, mut first: Body, y: DynTree, f: &DynBodyFn<'_>) -> Result<Vec<Tensor>> {
         let (LoopLeaves { carry, xs, .. }, inputs) = (&self.leaves, self.leaves.concat());
-        let stepwise = first.read_values() || (self.stepwise && !first.meets_stand_ins(&inputs));
+        let reads_values = first.record.read_values;
+        let mut operands = inputs.iter().chain(&first.captures);
+        let stepwise = reads_values || (self.stepwise && !operands.any(Tensor::is_stand_in));
         if self.length == 0 || !stepwise {
             first.repair = self.repair;
-            let roles = Roles::stacking(carry.len(), xs.len(), first.outputs().count());
+            let roles = Roles::stacking(carry.len(), xs.len(), first.record.results.len());
             let order = (self.length, self.reverse);
             return Loop::over(self.op, first, roles, order, &inputs, self.scheduler);
         }
         if self.scheduler.is_some() {
-            let reason = if first.read_values() { "reads a value" } else { "is stepwise" };
+            let reason = if reads_values { "reads a value" } else { "is stepwise" };
             bail!(
                 Value,
                 self.op,
@@ -130,10 +125,11 @@ impl Driver<'_> {
         if self.reverse { self.length.saturating_sub(visit + 1) } else { visit }
     }
 
-    fn record<Y: Tree>(
+    /// The record and the `y` of the step that follows `visit` others.
+    pub fn record<Y: Tree>(
         &self,
-        carry: &[Tensor],
         visit: usize,
+        carry: &[Tensor],
         f: &BodyFn<'_, Y>,
     ) -> Result<(Body, Y)> {
         Body::record(self.op, self.arguments(carry, visit)?, |all| {
@@ -176,15 +172,10 @@ impl Driver<'_> {
     }
 
     /// Calls the body for every step after the `first`, whose output was `y`.
-    fn run_stepwise(
-        &self,
-        first: Body,
-        y: &DynTree,
-        f: &BodyFn<'_, DynTree>,
-    ) -> Result<Vec<Tensor>> {
+    fn run_stepwise(&self, first: Body, y: &DynTree, f: &DynBodyFn<'_>) -> Result<Vec<Tensor>> {
         let name = |visit| format!("the result for slice {}", self.index(visit));
         let step = |carry: &[Tensor], visit: usize| {
-            let (body, own) = self.record(carry, visit, f)?;
+            let (body, own) = self.record(visit, carry, f)?;
             y.check_like(self.op, &name(0), &own, &name(visit))?;
             self.apply_step(body, carry, visit)
         };

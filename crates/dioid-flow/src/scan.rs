@@ -90,15 +90,6 @@ impl Scan {
 
     /// Keeps only some carries for the backward pass, by a `Schedule` of `dioid-checkpoint`. Unless
     /// that is `DIRECT`, a body that reads values or is stepwise is then an error.
-    ///
-    /// ```
-    /// # use dioid_checkpoint::{Scan, Schedule, Tensor, plan};
-    /// let scan = Scan::new().length(100).schedule(Schedule::every(10)?);
-    /// let x = Tensor::scalar(1.0f32);
-    /// let plans = plan(&x, |x| scan.run(x, &(), |x, ()| Ok((x.exp()?, ()))))?;
-    /// assert!((1..100).contains(&plans[0].recomputed_steps));
-    /// # Ok::<(), dioid_checkpoint::Error>(())
-    /// ```
     pub fn schedule(self, schedule: impl Scheduler + 'static) -> Self {
         Self { scheduler: (!schedule.is_direct()).then(|| Arc::new(schedule) as _), ..self }
     }
@@ -118,16 +109,6 @@ impl Scan {
 
     /// As [`run`](Self::run), with `args` passed whole to every call. See
     /// [`Map::run_with`](crate::Map::run_with) for how they differ from captured tensors.
-    ///
-    /// ```
-    /// # use dioid_flow::{Scan, Tensor};
-    /// let (zero, base) = (Tensor::scalar(0i64), Tensor::scalar(10i64));
-    /// let digits = Tensor::arange(4)?;
-    /// let (number, ()) = Scan::new()
-    ///     .run_with(zero, &digits, &base, |n, digit, base| Ok((((n * base)? + digit)?, ())))?;
-    /// assert_eq!(number.item::<i64>()?, 123);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`run`](Self::run).

@@ -7,14 +7,13 @@
 //!
 //! The analyses of a record and of a loop call each other, because a record may hold loops.
 
-use std::any::Any;
 use std::collections::HashMap;
 
 use dioid_cpu::pointwise::Function;
 use dioid_tensor::internal::{Record, Step};
 
 use crate::operations::{Call, Loop};
-use crate::records::{chosen, is_linear};
+use crate::records::{chosen, downcast, is_linear, picked};
 
 /// The active values of a record. They are all floats.
 pub struct Activity<'a> {
@@ -43,8 +42,8 @@ impl<'a> Activity<'a> {
         self.active[self.record.results[result]]
     }
 
-    /// The paths from the `seeded` results, which are those with cotangents.
-    pub fn paths(&self, seeded: &dyn Fn(usize) -> bool) -> Paths<'a> {
+    /// Whether each value is useful. The `seeded` results are those with cotangents.
+    pub fn useful(&self, seeded: &dyn Fn(usize) -> bool) -> Vec<bool> {
         let Self { record, active } = self;
         let mut useful = vec![false; active.len()];
         for (result, &value) in record.results.iter().enumerate() {
@@ -52,40 +51,30 @@ impl<'a> Activity<'a> {
         }
         for step in record.steps.iter().rev() {
             if useful[step.made()].contains(&true) {
-                let wanted = step.inputs.iter().map(|&value| active[value]).collect();
-                let reached = reached_inputs(step, wanted, &useful[step.made()]);
+                let reached =
+                    reached_inputs(step, picked(active, &step.inputs), &useful[step.made()]);
                 step.inputs.iter().zip(reached).for_each(|(&value, hit)| useful[value] |= hit);
             }
         }
-        Paths { record, useful }
+        useful
+    }
+
+    /// Whether each argument gets a gradient from the `seeded` results.
+    pub fn reached(&self, seeded: &dyn Fn(usize) -> bool) -> Vec<bool> {
+        picked(&self.useful(seeded), &self.record.arguments)
     }
 }
 
 /// The `wanted` inputs of a step that get gradients. A call or a loop may pass none to some of them.
 fn reached_inputs(step: &Step, wanted: Vec<bool>, seeded: &[bool]) -> Vec<bool> {
-    let op: &dyn Any = &*step.op;
-    let reached = if let Some(Call { body, .. }) = op.downcast_ref() {
-        Activity::new(body, &wanted).paths(&|result| seeded[result]).arguments()
-    } else if let Some(steps) = op.downcast_ref::<Loop>() {
+    let reached = if let Some(Call { body, .. }) = downcast(&*step.op) {
+        Activity::new(body, &wanted).reached(&|result| seeded[result])
+    } else if let Some(steps) = downcast::<Loop>(&*step.op) {
         Liveness::new(steps, &wanted, seeded).reached
     } else {
         return wanted;
     };
     wanted.into_iter().zip(reached).map(|(wanted, reached)| wanted && reached).collect()
-}
-
-/// The useful values of a record.
-pub struct Paths<'a> {
-    record: &'a Record,
-    /// A flag for each value.
-    pub useful: Vec<bool>,
-}
-
-impl Paths<'_> {
-    /// Whether each argument gets a gradient.
-    pub fn arguments(&self) -> Vec<bool> {
-        self.record.arguments.iter().map(|&value| self.useful[value]).collect()
-    }
 }
 
 /// What a loop's backward pass must compute.
@@ -121,10 +110,9 @@ impl Liveness {
             new.into_iter().for_each(|carry| wanted[carry] = true);
         };
         let given = |result: usize| seeded.get(result) == Some(&true);
-        let reach: Vec<_> = (0..carries)
-            .map(|carry| activity.paths(&|result| result == carry).arguments())
-            .collect();
-        let of_others = activity.paths(&|result| result >= carries && given(result)).arguments();
+        let reach: Vec<_> =
+            (0..carries).map(|carry| activity.reached(&|result| result == carry)).collect();
+        let of_others = activity.reached(&|result| result >= carries && given(result));
         let live_before = |live: &[bool]| -> Vec<bool> {
             let fed = |to: usize| (0..carries).any(|from| live[from] && reach[from][to]);
             (0..carries).map(|carry| of_others[carry] || fed(carry)).collect()
@@ -139,18 +127,19 @@ impl Liveness {
                 false => given(result) && activity.is_active(result),
             })
             .collect();
-        let mut reached = activity.paths(&|result| seeded[result]).arguments();
+        let mut reached = activity.reached(&|result| seeded[result]);
         reached[..carries].copy_from_slice(&first);
 
         let intermittent = chosen(carries, &|carry| seeded[carry] && !is_always_live(carry));
-        let steady = activity.paths(&|result| seeded[result] && !intermittent.contains(&result));
+        let steady = activity.useful(&|result| seeded[result] && !intermittent.contains(&result));
         let needs_gate = |&carry: &usize| {
-            let own = activity.paths(&|result| result == carry);
-            let gets_zeros = |value: usize| own.useful[value] && !steady.useful[value];
+            let own = activity.useful(&|result| result == carry);
+            let gets_zeros = |value: usize| own[value] && !steady[value];
             body.steps.iter().any(|step| step.made().any(gets_zeros) && !keeps_zeros(&body, step))
         };
         let gated = intermittent.iter().copied().filter(needs_gate).collect();
-        Self { wanted, seeded, reached, intermittent, gated, reach, steady: steady.arguments() }
+        let steady = picked(&steady, &body.arguments);
+        Self { wanted, seeded, reached, intermittent, gated, reach, steady }
     }
 }
 

@@ -8,7 +8,7 @@ use dioid_tensor::{Result, Tensor, bail};
 
 use crate::keys::fold_step;
 use crate::operations::{Call, Repair};
-use crate::records::{TryVec, borrowed, close, like};
+use crate::records::{TryVec, borrowed, close};
 
 /// What a closure gets in place of one of the caller's tensors.
 pub struct Argument<'a> {
@@ -85,21 +85,6 @@ impl Body {
         Ok(Self { record, captures, repair: None, results: Some(results), began })
     }
 
-    /// Whether the closure read a value, so that other arguments might give another record.
-    pub fn read_values(&self) -> bool {
-        self.record.read_values
-    }
-
-    /// Whether some operand has no values.
-    pub fn meets_stand_ins(&self, inputs: &[Tensor]) -> bool {
-        inputs.iter().chain(&self.captures).any(Tensor::is_stand_in)
-    }
-
-    /// Stand-ins for the results.
-    pub fn outputs(&self) -> impl Iterator<Item = &Tensor> {
-        like(&self.record, &self.record.results)
-    }
-
     /// About how much work one such call is, in the unit of [`dioid_cpu::parallel`].
     pub fn work(&self) -> usize {
         /// The work of applying and recording an operation.
@@ -108,7 +93,7 @@ impl Body {
         self.record.values.iter().map(work).fold(0, usize::saturating_add)
     }
 
-    /// Refuses a record that will serve so many `steps`, if the closure applied a sampled product to captured
+    /// Refuses a record that will serve several `steps`, if the closure applied a sampled product to captured
     /// tensors alone. That lies outside the record, so all steps would share its one draw.
     pub(crate) fn refuse_shared_draws(&self, op: &str, steps: usize) -> Result<()> {
         if steps > 1 && self.began.has_draws_since(&self.captures) {

@@ -9,7 +9,7 @@ use dioid_tensor::{Op, Result, Tensor};
 use crate::activity::Activity;
 use crate::keys;
 use crate::operations::{Call, Gradients};
-use crate::pullback::{Seed, pull, set_gradients, wanted_inputs};
+use crate::pullback::{pull, set_gradients, wanted_inputs};
 use crate::records::{TryVec, borrowed, chosen, close, like, record};
 
 /// The name of a call that repeats another operation's work, for its gradient.
@@ -49,7 +49,7 @@ pub fn gradients_of(
 fn gradients(body: &Record, cx: &BackwardContext<'_>) -> Result<Gradients> {
     let (mut inputs, cotangents, count) = (cx.all_inputs()?, cx.cotangents(), cx.input_count());
     let activity = Activity::new(body, &wanted_inputs(cx));
-    let reached = activity.paths(&|output| cotangents[output].is_some()).arguments();
+    let reached = activity.reached(&|output| cotangents[output].is_some());
     let (targets, mut gradients) = (chosen(count, &|input| reached[input]), vec![None; count]);
     if targets.is_empty() {
         return Ok(gradients);
@@ -59,8 +59,7 @@ fn gradients(body: &Record, cx: &BackwardContext<'_>) -> Result<Gradients> {
 
     let mut backward = record(&inputs, |arguments| {
         let (arguments, cotangents) = arguments.split_at(count);
-        let mut seeds = seeded.iter().copied().zip(cotangents.iter().cloned()).map(Seed::from);
-        pull(body, arguments, &targets, &mut seeds)
+        pull(body, arguments, &targets, &seeded, cotangents, &|_| None)
     })?;
     inputs.extend(close(&mut backward).iter().map(Tensor::bare));
     for (input, gradient) in targets.into_iter().zip(call(RECOMPUTE, backward, &inputs)?) {

@@ -5,7 +5,7 @@ use std::fmt;
 use dioid_tensor::internal::{KeyContext, Record, Recorder, check_distinct_keys};
 use dioid_tensor::{Result, Tensor, Tree, bail};
 
-use crate::pullback::{Seed, pull};
+use crate::pullback::pull;
 use crate::records::record;
 use crate::{Graph, keys};
 
@@ -49,8 +49,8 @@ fn vjp_record(forward: &Record, inputs: &[Tensor]) -> Result<Record> {
     check_distinct_keys("vjp", &keys::of_record(forward, &cx)?)?;
     record(inputs, |inputs| {
         let (arguments, cotangents) = inputs.split_at(count);
-        let mut seeds = cotangents.iter().cloned().enumerate().map(Seed::from);
-        pull(forward, arguments, &Vec::from_iter(0..count), &mut seeds)
+        let seeded = Vec::from_iter(0..cotangents.len());
+        pull(forward, arguments, &Vec::from_iter(0..count), &seeded, cotangents, &|_| None)
     })
 }
 

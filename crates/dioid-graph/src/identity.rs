@@ -1,6 +1,6 @@
 //! Operations that give their first input as it is. The planner drops them.
 
-use dioid_tensor::internal::{Layout, Planning, Step, hooks};
+use dioid_tensor::internal::{Layout, Planning, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
 
@@ -13,13 +13,6 @@ pub enum Identity {
     Live,
     /// Its `forward` writes a result to its place.
     Copy,
-}
-
-impl Identity {
-    /// Which identity a step is, if it is one.
-    pub fn of(step: &Step) -> Option<Self> {
-        (&*step.op as &dyn std::any::Any).downcast_ref().copied()
-    }
 }
 
 /// `x`, whose gradient is zero where the bool `open`, which broadcasts to it, is false.

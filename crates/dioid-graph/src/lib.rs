@@ -56,9 +56,10 @@ pub mod internal {
     pub use crate::loops::Replay;
     pub use crate::loops::Reversal;
     pub use crate::operations::{Call, Collect, Gradients, Loop, Repair, Roles, Scheduler};
-    pub use crate::pullback::{pull_back, set_gradients};
+    pub use crate::pullback::{pull_back, set_gradients, tracking};
     pub use crate::records::{
-        TryVec, Values, borrowed, chosen, dependents, is_linear, picked, record, rewrite,
+        TryVec, Values, borrowed, chosen, dependents, downcast, is_linear, picked, reapply, record,
+        rewrite,
     };
     pub use crate::run::Runner;
 }

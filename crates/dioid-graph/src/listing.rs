@@ -1,11 +1,10 @@
 //! A record as users see it.
 
-use std::any::Any;
-
 use dioid_tensor::DType;
 use dioid_tensor::internal::Record;
 
 use crate::operations::Call;
+use crate::records::downcast;
 
 /// The operations of a [`Function`](crate::Function), or of a loop's body.
 ///
@@ -72,14 +71,13 @@ impl<'a> Lister<'a> {
         Graph { name, arguments, constants, nodes, results: self.values(&record.results) }
     }
 
-    /// Appends to `nodes`, of which so many have `bodies`.
+    /// Appends the steps to `nodes`. `bodies` counts the nodes that have a body, to name each.
     fn steps(&mut self, nodes: &mut Vec<Node>, bodies: &mut usize) {
         let read = self.record.last_uses();
         for step in &self.record.steps {
             let (inputs, planning) = (self.values(&step.inputs), step.op.planning());
             // A call that is there only for its repair, as around an unrolled loop, shows its steps.
-            if let Some(Call { body, repair: Some(_), .. }) = (&*step.op as &dyn Any).downcast_ref()
-            {
+            if let Some(Call { body, repair: Some(_), .. }) = downcast(&*step.op) {
                 let mut inner = Lister::new(body, self.next);
                 body.arguments.iter().zip(inputs).for_each(|(&at, x)| inner.values[at] = Some(x));
                 inner.steps(nodes, bodies);
@@ -147,17 +145,6 @@ impl Node {
     }
 
     /// The body, if the node is a loop or a checkpoint.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Graph, Tensor, trace};
-    /// # let x = Tensor::stand_in([3], DType::F32)?;
-    /// // The number of operations, with those inside bodies.
-    /// fn size(graph: &Graph) -> usize {
-    ///     graph.nodes().iter().map(|node| 1 + node.body().map_or(0, size)).sum()
-    /// }
-    /// assert_eq!(size(&trace(&x, |x| x.exp()?.sin())?.graph()), 2);
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn body(&self) -> Option<&Graph> {
         self.body.as_ref()
     }

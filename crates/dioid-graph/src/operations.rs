@@ -9,7 +9,7 @@ use dioid_tensor::internal::Record;
 use dioid_tensor::op::BackwardContext;
 use dioid_tensor::{Op, Result, Tensor};
 
-use crate::records::{bytes, like};
+use crate::records::{like, total_bytes};
 
 /// The gradient of each of an operation's inputs, where it has one.
 pub type Gradients = Vec<Option<Tensor>>;
@@ -109,7 +109,6 @@ impl Loop {
         Self::new(self.name, body, self.roles.clone(), self.length, self.reverse)
     }
 
-    /// The same loop over so many steps.
     pub(crate) fn with_length(&self, length: usize) -> Self {
         Self { length, ..self.with_body(self.body.clone()) }
     }
@@ -140,9 +139,12 @@ impl Loop {
 
     /// The bytes of one step's carries.
     pub fn carry_bytes(&self) -> usize {
+        total_bytes(self.carries())
+    }
+
+    /// Stand-ins for one step's carries.
+    pub(crate) fn carries(&self) -> impl Iterator<Item = &Tensor> {
         like(&self.body, &self.body.arguments[..self.roles.carries])
-            .map(bytes)
-            .fold(0, usize::saturating_add)
     }
 }
 
@@ -171,7 +173,6 @@ pub struct LoopPlan {
     pub chunks: Vec<ChunkGraph>,
 }
 
-/// The graph of a chunk.
 pub struct ChunkGraph {
     /// The steps, which its sequences and stacked results have as a first axis. `None` is one step
     /// without that axis.

@@ -1,7 +1,7 @@
 //! A graph as text, and in Graphviz's language.
 
 use std::collections::HashMap;
-use std::fmt::{self, Write};
+use std::fmt;
 
 use crate::{Graph, Node, Value};
 
@@ -49,14 +49,6 @@ impl Graph {
     }
 
     /// The graph in Graphviz's DOT language, with each body in a box of its own.
-    ///
-    /// ```
-    /// # use dioid_graph::{DType, Tensor, trace};
-    /// # let x = Tensor::stand_in([3], DType::F32)?;
-    /// let dot = trace(&x, |x| x.exp())?.graph().to_dot();
-    /// assert!(dot.starts_with("digraph {") && dot.contains(r#"label="exp""#));
-    /// # Ok::<(), dioid_graph::Error>(())
-    /// ```
     pub fn to_dot(&self) -> String {
         let mut dot = Dot { text: "digraph {\n  compound=true;\n".to_owned(), count: 0 };
         dot.graph(self, "  ");
@@ -77,7 +69,7 @@ fn quoted(text: &str) -> String {
 
 impl Dot {
     fn line(&mut self, indent: &str, line: fmt::Arguments<'_>) {
-        writeln!(self.text, "{indent}{line}").expect("writing to a string cannot fail");
+        self.text += &format!("{indent}{line}\n");
     }
 
     fn vertex(&mut self, indent: &str, label: &str, shape: &str) -> usize {

@@ -8,40 +8,28 @@ use crate::identity::gate;
 use crate::operations::Gradients;
 use crate::records::{TryVec, picked, record};
 
-/// The cotangent of one of a record's results.
-pub struct Seed {
-    pub result: usize,
-    pub cotangent: Tensor,
-    /// A bool that tells whether the result is used, if that is known only when the record runs.
-    pub used: Option<Tensor>,
-}
-
-impl From<(usize, Tensor)> for Seed {
-    fn from((result, cotangent): (usize, Tensor)) -> Self {
-        Self { result, cotangent, used: None }
-    }
-}
-
-/// Replays `record` and pulls cotangents back through it, inside another record. It gives the
-/// gradient of each argument in `targets`.
+/// Replays `record` inside another record, and pulls the `cotangents` of its `seeded` results back to
+/// the arguments in `targets`. If only a run can tell whether a result is `used`, that gives a bool for it.
 pub fn pull(
     record: &Record,
     arguments: &[Tensor],
     targets: &[usize],
-    seeds: &mut dyn Iterator<Item = Seed>,
+    seeded: &[usize],
+    cotangents: &[Tensor],
+    used: &dyn Fn(usize) -> Option<Tensor>,
 ) -> Result<Vec<Tensor>> {
-    let mut arguments = arguments.to_vec();
-    targets.iter().for_each(|&target| arguments[target] = arguments[target].tracked());
+    let arguments = tracking(arguments, targets);
     let results = record.replay("vjp", &arguments)?;
-    let root = |Seed { result, cotangent, used }| {
-        let Some(used) = used else { return Ok((results[result].clone(), cotangent)) };
+    let root = |(&result, cotangent): (&usize, &Tensor)| {
+        let Some(used) = used(result) else {
+            return Ok((results[result].clone(), cotangent.clone()));
+        };
         // A replay of its own lies wholly behind gates, so an unused result passes nothing to a
         // derivative of any order.
         let gated = arguments.map_leaves(|argument| gate(argument, &used))?;
-        Ok((record.replay("vjp", &gated)?.swap_remove(result), gate(&cotangent, &used)?))
+        Ok((record.replay("vjp", &gated)?.swap_remove(result), gate(cotangent, &used)?))
     };
-    let roots = seeds.map(root).try_vec()?;
-    partial_vjp(roots, &picked(&arguments, targets))
+    partial_vjp(seeded.iter().zip(cotangents).map(root).try_vec()?, &picked(&arguments, targets))
 }
 
 /// The gradients of the `targets` among the inputs of `f`, for a cotangent of its result. What they do
@@ -54,14 +42,19 @@ pub fn pull_back(
 ) -> Result<Vec<Tensor>> {
     let all = [inputs, std::slice::from_ref(cotangent)].concat();
     let gradient = record(&all, |all| {
-        let mut inputs = all[..inputs.len()].to_vec();
-        targets.iter().for_each(|&target| inputs[target] = inputs[target].tracked());
+        let inputs = tracking(&all[..inputs.len()], targets);
         partial_vjp(vec![(f(&inputs)?, all[inputs.len()].clone())], &picked(&inputs, targets))
     })?;
     gradient.replay("vjp", &all)
 }
 
-/// Whether each input's gradient is wanted.
+/// `tensors`, with the `targets` among them tracked.
+pub fn tracking(tensors: &[Tensor], targets: &[usize]) -> Vec<Tensor> {
+    let mut tensors = tensors.to_vec();
+    targets.iter().for_each(|&target| tensors[target] = tensors[target].tracked());
+    tensors
+}
+
 pub fn wanted_inputs(cx: &BackwardContext<'_>) -> Vec<bool> {
     (0..cx.input_count()).map(|input| cx.wants(input)).collect()
 }

@@ -1,10 +1,11 @@
 //! Making records from other records.
 
+use std::any::Any;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use dioid_tensor::internal::{Record, Recorder, Step, apply_shared};
-use dioid_tensor::{Result, Tensor};
+use dioid_tensor::{Op, Result, Tensor};
 
 /// What `f` does to stand-ins for `arguments`, without the steps that no result needs.
 pub fn record(
@@ -53,11 +54,23 @@ pub fn close(record: &mut Record) -> Vec<Tensor> {
 }
 
 /// Stand-ins for some of a record's values.
-pub fn like<'a>(
-    record: &'a Record,
-    values: &'a [usize],
-) -> impl Iterator<Item = &'a Tensor> + Clone {
+pub fn like<'a>(record: &'a Record, values: &'a [usize]) -> impl Iterator<Item = &'a Tensor> {
     values.iter().map(|&value| &record.values[value])
+}
+
+/// A stand-in for a step's first output.
+pub fn output<'a>(record: &'a Record, step: &Step) -> &'a Tensor {
+    &record.values[step.outputs.start]
+}
+
+/// The operation as a `T`, if it is one.
+pub fn downcast<T: Op>(op: &dyn Op) -> Option<&T> {
+    (op as &dyn Any).downcast_ref()
+}
+
+/// Applies an operation of a record again, and gives its outputs and then its residuals.
+pub fn reapply(op: &Arc<dyn Op>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    apply_shared(Arc::clone(op), &borrowed(inputs), true)
 }
 
 /// A stand-in for `steps` tensors like this one, stacked.
@@ -65,12 +78,12 @@ pub fn stacked(like: &Tensor, steps: usize) -> Result<Tensor> {
     like.stand_in_like(&[&[steps], like.shape()].concat())
 }
 
-/// The memory that a contiguous tensor like this one takes.
-pub fn bytes(like: &Tensor) -> usize {
-    like.len().saturating_mul(like.dtype().size())
+/// The memory that contiguous tensors like these take.
+pub fn total_bytes<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> usize {
+    let bytes = |like: &Tensor| like.len().saturating_mul(like.dtype().size());
+    tensors.into_iter().map(bytes).fold(0, usize::saturating_add)
 }
 
-/// Sets the flags of `values`.
 pub fn mark(flags: &mut [bool], values: &[usize]) {
     values.iter().for_each(|&value| flags[value] = true);
 }
@@ -93,7 +106,7 @@ impl Values {
     /// With the arguments and the captures in place.
     pub fn new(record: &Record, arguments: &[Tensor]) -> Self {
         let mut values = Self(record.values.clone());
-        values.set(record.arguments.iter().copied(), arguments.iter().cloned());
+        values.set(record.arguments.iter().copied(), arguments.to_vec());
         record.captures.iter().for_each(|(value, capture)| values[*value] = capture.clone());
         values
     }
@@ -104,11 +117,7 @@ impl Values {
     }
 
     /// Gives some values their tensors.
-    pub fn set(
-        &mut self,
-        values: impl IntoIterator<Item = usize>,
-        tensors: impl IntoIterator<Item = Tensor>,
-    ) {
+    pub fn set(&mut self, values: impl IntoIterator<Item = usize>, tensors: Vec<Tensor>) {
         values.into_iter().zip(tensors).for_each(|(value, tensor)| self[value] = tensor);
     }
 
@@ -119,8 +128,7 @@ impl Values {
 
     /// Applies a step to other inputs.
     pub fn apply_to(&mut self, step: &Step, inputs: &[Tensor]) -> Result<()> {
-        let outputs = apply_shared(Arc::clone(&step.op), &borrowed(inputs), true)?;
-        self.set(step.made(), outputs);
+        self.set(step.made(), reapply(&step.op, inputs)?);
         Ok(())
     }
 }
@@ -160,8 +168,8 @@ pub fn is_linear(record: &Record, step: &Step) -> bool {
     step.op.planning().is_linear(&step.inputs.iter().map(is_float).collect::<Vec<_>>())
 }
 
-/// `collect` for an iterator of results, whose loop is compiled once for each type of item. The standard
-/// one is compiled at each of its many calls, and none of those is in a loop's steps.
+/// `collect` for an iterator of results. Its loop is compiled once for each type of item, where the standard
+/// one is compiled at every call. That costs an indirect call an item, so it is not for a loop's steps.
 pub trait TryVec<T>: Iterator<Item = Result<T>> + Sized {
     /// All the items, or the first error.
     fn try_vec(mut self) -> Result<Vec<T>> {

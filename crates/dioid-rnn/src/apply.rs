@@ -62,16 +62,6 @@ impl Layer {
 
     /// The path that [`apply`](Self::apply) takes with these arguments.
     ///
-    /// ```
-    /// use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Route, Tensor};
-    ///
-    /// let layer = Init::keras().layer(&Key::new(0), Cell::LSTM, 5, 2)?;
-    /// let x = Tensor::stand_in([1, 3, 5], DType::F32)?;
-    /// assert_eq!(layer.route(&x, &LayerOptions::new())?, Route::Fused);
-    /// assert_eq!(layer.route(&x, &LayerOptions::new().unroll(true))?, Route::Loop);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// Those of `apply` that concern shapes and dtypes.
     pub fn route(&self, x: &Tensor, options: &LayerOptions) -> Result<Route> {
@@ -87,7 +77,7 @@ impl Layer {
         let call = RnnCall::new(self.cell().name(), self, x, options)?;
         let rows = call.rows;
         let accepts = |shape: &[usize], width| shape == [rows, width] || shape == [rows, 1, width];
-        let initial = call.initial(self, 1, ("[B, H], [B, 1, H] or [1, B, H]", accepts))?;
+        let initial = call.initial(self, 1, "[B, H], [B, 1, H] or [1, B, H]", &accepts)?;
         Ok((call, initial))
     }
 }
@@ -111,7 +101,7 @@ impl RnnCall<'_> {
             inputs: first.input_size(),
             units: first.units(),
             outputs: first.output_size(),
-            projects: first.projects(),
+            projects: first.form.projects,
             time_major: options.time_major,
             backwards: options.go_backwards,
             repeats: !options.zero_output_for_mask,

@@ -34,13 +34,8 @@ impl<'a> RnnCall<'a> {
     ) -> Result<Self> {
         let axes = if options.time_major { "T, B" } else { "B, T" };
         let &[outer, inner, width] = x.shape() else {
-            bail!(
-                Shape,
-                op,
-                "x has shape {:?}, of rank {}, but must be [{axes}, I]",
-                x.shape(),
-                x.rank()
-            );
+            let (shape, rank) = (x.shape(), x.rank());
+            bail!(Shape, op, "x has shape {shape:?}, of rank {rank}, but must be [{axes}, I]");
         };
         let kernel = first.layout().names()[0];
         if width != first.input_size() {
@@ -61,16 +56,12 @@ impl<'a> RnnCall<'a> {
             ),
         });
         let lengths = options.lengths.as_ref().map(|lengths| {
-            if lengths.shape() != [rows] {
-                bail!(
-                    Shape,
-                    op,
-                    "lengths has shape {:?}, but must be [B] = [{rows}]",
-                    lengths.shape()
-                );
+            let (shape, dtype) = (lengths.shape(), lengths.dtype());
+            if shape != [rows] {
+                bail!(Shape, op, "lengths has shape {shape:?}, but must be [B] = [{rows}]");
             }
-            if !lengths.dtype().is_integer() {
-                bail!(DType, op, "lengths has dtype {}, but must hold integers", lengths.dtype());
+            if !dtype.is_integer() {
+                bail!(DType, op, "lengths has dtype {dtype}, but must hold integers");
             }
             lengths.to_dtype(DType::I64)
         });
@@ -86,7 +77,8 @@ impl<'a> RnnCall<'a> {
         &self,
         layer: &Layer,
         count: usize,
-        (shapes, accepts): (&str, impl Fn(&[usize], usize) -> bool),
+        shapes: &str,
+        accepts: &dyn Fn(&[usize], usize) -> bool,
     ) -> Result<States> {
         let (op, rows, LayerOptions { h0, c0, .. }) = (self.op, self.rows, self.options);
         let states = [("h0", h0, layer.output_size()), ("c0", c0, layer.units())];

@@ -68,13 +68,11 @@ impl fmt::Display for Activation {
 
 /// The value that has a name.
 pub fn parse<T: Copy>(what: &str, names: &[(T, &str)], name: &str) -> Result<T> {
-    match names.iter().find(|(_, known)| *known == name) {
-        Some(&(value, _)) => Ok(value),
-        None => {
-            let known: Vec<_> = names.iter().map(|(_, name)| *name).collect();
-            bail!(Value, "", "there is no {what} {name:?}; the choices are {}", known.join(", "))
-        }
-    }
+    let Some(&(value, _)) = names.iter().find(|(_, known)| *known == name) else {
+        let known: Vec<_> = names.iter().map(|(_, name)| *name).collect();
+        bail!(Value, "", "there is no {what} {name:?}; the choices are {}", known.join(", "));
+    };
+    Ok(value)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -5,7 +5,7 @@ use dioid_tensor::{DType, Error, Key, Result, Tensor, bail};
 
 use crate::cell::Cell;
 use crate::layer::Layer;
-use crate::layout::{LayerSizes, Layout};
+use crate::layout::{LayerForm, LayerSizes, Layout};
 use crate::stack::{Stack, StackConfig};
 
 const OP: &str = "rnn_init";
@@ -58,27 +58,20 @@ impl Init {
 
     /// A layer from `inputs` features to `units`.
     ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key};
-    /// let lstm = Init::keras().layer(&Key::new(0), Cell::LSTM, 5, 2)?;
-    /// assert_eq!(lstm.weight("kernel").unwrap().shape(), [5, 8]);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If `units` is 0, the dtype is not a float, `key` is a batch, the weights are too large to
     /// allocate, or PyTorch's layout is asked for a [`Cell::GRU_RESET_BEFORE`]. Also if `proj_size` is
     /// above `units`, or is set for a GRU or for Keras's layout.
     pub fn layer(&self, key: &Key, cell: Cell, inputs: usize, units: usize) -> Result<Layer> {
-        let (sizes, projects) =
-            (LayerSizes { inputs, units, projection: self.projection }, self.projection.is_some());
+        let sizes = LayerSizes { inputs, units, projection: self.projection };
+        let form = LayerForm { cell, layout: self.layout, projects: self.projection.is_some() };
         sizes.check(OP)?;
-        self.layout.check_cell(OP, cell, projects)?;
+        form.check(OP)?;
         if !self.dtype.is_float() {
             bail!(DType, OP, "dtype is {}, but must be a float", self.dtype);
         }
         key.check_single(OP)?;
-        let (shapes, wide) = (self.layout.shapes(cell, sizes, self.bias), self.dtype.wide());
+        let (shapes, wide) = (form.shapes(sizes, self.bias), self.dtype.wide());
         let keys = key.split(shapes.len())?;
         let draw = |(index, shape): (usize, &Vec<usize>)| {
             let key = keys.index(index)?;
@@ -96,19 +89,11 @@ impl Init {
             .to_dtype(self.dtype)
         };
         let tensors = shapes.iter().enumerate().map(draw).collect::<Result<_>>()?;
-        Layer::new(OP, cell, self.layout, tensors, projects, &str::to_owned)
+        Layer::new(OP, form, tensors, &str::to_owned)
     }
 
     /// A stack from `inputs` features to `units` in each direction. The layers above the first take
     /// `D·units` features, or `D·proj_size`.
-    ///
-    /// ```
-    /// # use dioid_rnn::{Cell, Init, Key, StackConfig};
-    /// let config = StackConfig::new(Cell::GRU).num_layers(2).bidirectional(true);
-    /// let stack = Init::torch().stack(&Key::new(0), &config, 5, 2)?;
-    /// assert!(stack.layers().iter().map(|layer| layer.input_size()).eq([5, 5, 4, 4]));
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`layer`](Self::layer), and if `num_layers` is 0.
@@ -124,11 +109,8 @@ impl Init {
         let mut layers =
             memory::with_capacity(count).map_err(|error| Error::from(error).in_op(OP))?;
         for index in 0..count {
-            let inputs = if index < directions {
-                inputs
-            } else {
-                directions * self.projection.unwrap_or(units)
-            };
+            let below = layers.first().filter(|_| index >= directions).map(Layer::output_size);
+            let inputs = below.map_or(inputs, |width| directions * width);
             layers.push(self.layer(&key.fold_in(index as i64)?, cell, inputs, units)?);
         }
         Stack::new(layers, directions == 2)

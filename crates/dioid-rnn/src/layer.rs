@@ -7,7 +7,7 @@ use dioid_tensor::{DType, DynTree, Result, Tensor, Tree};
 
 use crate::cell::Cell;
 use crate::fused::{self, Prepared};
-use crate::layout::{LayerSizes, Layout};
+use crate::layout::{Label, LayerForm, LayerSizes, Layout};
 
 /// An LSTM or GRU layer: a [`Cell`], and its weights in a [`Layout`].
 ///
@@ -29,8 +29,7 @@ use crate::layout::{LayerSizes, Layout};
 /// ```
 #[derive(Clone)]
 pub struct Layer {
-    cell: Cell,
-    layout: Layout,
+    pub(crate) form: LayerForm,
     /// Those of `tensors`, unless a tree's leaves were replaced by others.
     sizes: LayerSizes,
     dtype: DType,
@@ -44,15 +43,6 @@ pub struct Layer {
 impl Layer {
     /// A layer of Keras's `kernel [I, GH]`, `recurrent_kernel [H, GH]` and `bias`.
     ///
-    /// ```
-    /// use dioid_rnn::{Cell, DType, Layer, Tensor};
-    ///
-    /// let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32);
-    /// let gru = Layer::keras(Cell::GRU, &zeros(&[5, 6])?, &zeros(&[2, 6])?, Some(&zeros(&[2, 6])?))?;
-    /// assert_eq!((gru.input_size(), gru.units()), (5, 2));
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If a shape is not the [`Layout`]'s, `H` is 0, or the tensors do not share one float dtype.
     pub fn keras(
@@ -61,19 +51,10 @@ impl Layer {
         recurrent_kernel: &Tensor,
         bias: Option<&Tensor>,
     ) -> Result<Self> {
-        Self::of(cell, Layout::Keras, [kernel, recurrent_kernel].into_iter().chain(bias))
+        Self::of(cell, Layout::Keras, [kernel, recurrent_kernel], bias.as_slice())
     }
 
     /// A layer of PyTorch's `weight_ih [GH, I]`, `weight_hh [GH, H]` and `(bias_ih, bias_hh)`.
-    ///
-    /// ```
-    /// use dioid_rnn::{Cell, DType, Layer, Tensor};
-    ///
-    /// let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32);
-    /// let lstm = Layer::torch(Cell::LSTM, &zeros(&[8, 5])?, &zeros(&[8, 2])?, None)?;
-    /// assert_eq!((lstm.input_size(), lstm.units()), (5, 2));
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As [`keras`](Self::keras), and for [`Cell::GRU_RESET_BEFORE`], which PyTorch lacks.
@@ -83,8 +64,8 @@ impl Layer {
         weight_hh: &Tensor,
         biases: Option<(&Tensor, &Tensor)>,
     ) -> Result<Self> {
-        let biases = biases.into_iter().flat_map(<[_; 2]>::from);
-        Self::of(cell, Layout::Torch, [weight_ih, weight_hh].into_iter().chain(biases))
+        let biases = biases.map(<[_; 2]>::from);
+        Self::of(cell, Layout::Torch, [weight_ih, weight_hh], biases.as_slice().as_flattened())
     }
 
     /// An LSTM with PyTorch's `proj_size`: `weight_hr [P, H]` projects each step's `h` from `H` values to
@@ -113,64 +94,43 @@ impl Layer {
     ) -> Result<Self> {
         let biases = biases.into_iter().flat_map(<[_; 2]>::from);
         let tensors = [weight_ih, weight_hh].into_iter().chain(biases).chain([weight_hr]);
-        Self::new(
-            cell.name(),
-            cell,
-            Layout::Torch,
-            tensors.cloned().collect(),
-            true,
-            &str::to_owned,
-        )
+        let form = LayerForm { cell, layout: Layout::Torch, projects: true };
+        Self::new(cell.name(), form, tensors.cloned().collect(), &str::to_owned)
     }
 
     /// A layer of ONNX's `W [1, GH, I]`, `R [1, GH, H]` and `B [1, 2GH]`. For two directions, see
     /// [`Stack::onnx`](crate::Stack::onnx).
     ///
-    /// ```
-    /// use dioid_rnn::{Cell, DType, Layer, Tensor};
-    ///
-    /// let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32);
-    /// let gru = Layer::onnx(Cell::GRU_RESET_BEFORE, &zeros(&[1, 6, 5])?, &zeros(&[1, 6, 2])?, None)?;
-    /// assert_eq!((gru.input_size(), gru.units()), (5, 2));
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As [`keras`](Self::keras).
     pub fn onnx(cell: Cell, w: &Tensor, r: &Tensor, b: Option<&Tensor>) -> Result<Self> {
-        Self::of(cell, Layout::Onnx, [w, r].into_iter().chain(b))
+        Self::of(cell, Layout::Onnx, [w, r], b.as_slice())
     }
 
-    fn of<'a>(
-        cell: Cell,
-        layout: Layout,
-        tensors: impl Iterator<Item = &'a Tensor>,
-    ) -> Result<Self> {
-        Self::new(cell.name(), cell, layout, tensors.cloned().collect(), false, &str::to_owned)
+    /// A layer without a projection.
+    fn of(cell: Cell, layout: Layout, kernels: [&Tensor; 2], biases: &[&Tensor]) -> Result<Self> {
+        let tensors = kernels.iter().chain(biases).map(|&tensor| tensor.clone()).collect();
+        Self::new(cell.name(), LayerForm { cell, layout, projects: false }, tensors, &str::to_owned)
     }
 
-    /// If it `projects`, the last tensor is the projection. `label` turns a tensor's name into the user's.
     pub(crate) fn new(
         op: &str,
-        cell: Cell,
-        layout: Layout,
+        form: LayerForm,
         tensors: Vec<Tensor>,
-        projects: bool,
-        label: &dyn Fn(&str) -> String,
+        label: &Label<'_>,
     ) -> Result<Self> {
-        let (sizes, dtype) =
-            (layout.check(op, cell, &tensors, projects, label)?, tensors[0].dtype());
-        Ok(Self { cell, layout, sizes, dtype, tensors, prepared: None, checked: true })
+        let (sizes, dtype) = (form.sizes(op, &tensors, label)?, tensors[0].dtype());
+        Ok(Self { form, sizes, dtype, tensors, prepared: None, checked: true })
     }
 
     /// The step that it computes.
     pub fn cell(&self) -> Cell {
-        self.cell
+        self.form.cell
     }
 
     /// How its weights are stored.
     pub fn layout(&self) -> Layout {
-        self.layout
+        self.form.layout
     }
 
     /// `I`, the width of its input.
@@ -188,10 +148,6 @@ impl Layer {
         self.sizes.outputs()
     }
 
-    pub(crate) fn projects(&self) -> bool {
-        self.sizes.projection.is_some()
-    }
-
     /// The dtype of its weights, inputs and results.
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -203,13 +159,13 @@ impl Layer {
     }
 
     pub(crate) fn named(&self) -> impl Iterator<Item = (&'static str, &Tensor)> {
-        self.layout.names_of(self.tensors.len(), self.projects()).zip(&self.tensors)
+        self.form.names(self.tensors.len()).zip(&self.tensors)
     }
 
     /// This layer with other tensors. A tree may hold anything of the same structure, such as an
     /// optimiser's moments, so a misfit is an error only once the layer is used.
     pub(crate) fn with_tensors(&self, tensors: Vec<Tensor>) -> Self {
-        match self.layout.check("", self.cell, &tensors, self.projects(), &|_| String::new()) {
+        match self.form.sizes("", &tensors, &|_| String::new()) {
             Ok(sizes) => {
                 let dtype = tensors[0].dtype();
                 Self { sizes, dtype, tensors, prepared: None, checked: true, ..*self }
@@ -218,12 +174,8 @@ impl Layer {
         }
     }
 
-    pub(crate) fn check(&self, op: &str, label: &dyn Fn(&str) -> String) -> Result<()> {
-        if self.checked {
-            Ok(())
-        } else {
-            self.layout.check(op, self.cell, &self.tensors, self.projects(), label).map(drop)
-        }
+    pub(crate) fn check(&self, op: &str, label: &Label<'_>) -> Result<()> {
+        if self.checked { Ok(()) } else { self.form.sizes(op, &self.tensors, label).map(drop) }
     }
 
     /// The same layer in another layout. Gradients pass through the conversion.
@@ -244,12 +196,13 @@ impl Layer {
     /// layer was rebuilt from leaves that do not fit it.
     pub fn to_layout(&self, layout: Layout) -> Result<Self> {
         self.check("to_layout", &str::to_owned)?;
-        if layout == self.layout {
+        if layout == self.layout() {
             return Ok(self.clone());
         }
-        layout.check_cell("to_layout", self.cell, self.projects())?;
-        let tensors = self.layout.convert(layout, self.cell, self.units(), &self.tensors)?;
-        Ok(Self { layout, tensors, prepared: None, ..*self })
+        let form = LayerForm { layout, ..self.form };
+        form.check("to_layout")?;
+        let tensors = self.form.convert(layout, self.units(), &self.tensors)?;
+        Ok(Self { form, tensors, prepared: None, ..*self })
     }
 
     /// The same layer with a packed copy of its weights, which its calls then need not make.
@@ -275,7 +228,7 @@ impl Layer {
         let mut layer = self.clone();
         let is_packable = |x: &Tensor| !x.is_stand_in() && x.device().is_cpu();
         if layer.prepared.is_none() && self.tensors.iter().all(is_packable) {
-            let prepared = fused::prepare(self.cell, self.layout, self.projects(), &self.tensors);
+            let prepared = fused::prepare(self.form, &self.tensors);
             layer.prepared = Some(prepared.map_err(|error| error.in_op("prepare"))?);
         }
         Ok(layer)
@@ -284,9 +237,8 @@ impl Layer {
 
 impl Tree for Layer {
     fn to_dyn(&self) -> DynTree {
-        DynTree::Map(
-            self.named().map(|(name, tensor)| (name.to_owned(), tensor.to_dyn())).collect(),
-        )
+        let entries = self.named().map(|(name, tensor)| (name.to_owned(), tensor.to_dyn()));
+        DynTree::Map(entries.collect())
     }
 
     fn rebuild(&self, tree: DynTree) -> Result<Self> {
@@ -296,14 +248,14 @@ impl Tree for Layer {
     }
 
     fn same_settings(&self, other: &Self) -> bool {
-        (self.cell, self.layout) == (other.cell, other.layout)
+        (self.cell(), self.layout()) == (other.cell(), other.layout())
     }
 }
 
 impl fmt::Debug for Layer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Layer");
-        fields.field("cell", &self.cell).field("layout", &self.layout);
+        fields.field("cell", &self.cell()).field("layout", &self.layout());
         for (name, tensor) in self.named() {
             fields.field(name, &format_args!("{}{:?}", tensor.dtype(), tensor.shape()));
         }

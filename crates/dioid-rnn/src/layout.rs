@@ -36,11 +36,8 @@ impl LayerSizes {
             bail!(Shape, op, "the number of units is 0, but must be at least 1");
         }
         if inputs.saturating_add(units).saturating_mul(units) > MOST_WEIGHTS {
-            bail!(
-                OutOfMemory,
-                op,
-                "{inputs} inputs and {units} units are too many weights to hold"
-            );
+            let sizes = format!("{inputs} inputs and {units} units");
+            bail!(OutOfMemory, op, "{sizes} are too many weights to hold");
         }
         if let Some(size) = self.projection.filter(|size| !(1..=units).contains(size)) {
             bail!(Shape, op, "proj_size is {size}, but must be from 1 to the {units} units");
@@ -98,16 +95,6 @@ impl Layout {
         }
     }
 
-    /// The names of a layer's `count` tensors. A projection comes last, as in PyTorch.
-    pub(crate) fn names_of(
-        self,
-        count: usize,
-        projects: bool,
-    ) -> impl Iterator<Item = &'static str> + Clone {
-        let own = &self.names()[..count - usize::from(projects)];
-        own.iter().copied().chain(projects.then_some(PROJECTION))
-    }
-
     /// For each gate in Keras's order, its place in this layout's.
     pub(crate) fn blocks(self, cell: Cell) -> &'static [usize] {
         match (self, cell.is_lstm()) {
@@ -122,110 +109,111 @@ impl Layout {
     pub(crate) fn has_gates_first(self) -> bool {
         self != Self::Keras
     }
+}
 
-    /// The shape of each tensor of a layer.
-    pub(crate) fn shapes(self, cell: Cell, sizes: LayerSizes, biased: bool) -> Vec<Vec<usize>> {
-        let LayerSizes { inputs, units, projection } = sizes;
-        let width = cell.gates().saturating_mul(units);
-        let mut shapes = match self {
-            Self::Keras if cell.kind == CellKind::ResetAfter => {
-                vec![vec![inputs, width], vec![units, width], vec![2, width]]
-            }
-            Self::Keras => vec![vec![inputs, width], vec![units, width], vec![width]],
-            Self::Torch => {
-                vec![vec![width, inputs], vec![width, sizes.outputs()], vec![width], vec![width]]
-            }
-            Self::Onnx => {
-                vec![
-                    vec![1, width, inputs],
-                    vec![1, width, units],
-                    vec![1, width.saturating_mul(2)],
-                ]
-            }
+/// Turns a tensor's name in its layout into the name that the user knows it by.
+pub type Label<'a> = dyn Fn(&str) -> String + 'a;
+
+/// What a layer computes and how it stores its weights, whatever their sizes.
+#[derive(Clone, Copy, PartialEq)]
+pub struct LayerForm {
+    pub cell: Cell,
+    pub layout: Layout,
+    /// Whether the last tensor is a projection, as it is in PyTorch.
+    pub projects: bool,
+}
+
+impl LayerForm {
+    /// The names of a layer's `count` tensors.
+    pub fn names(self, count: usize) -> impl Iterator<Item = &'static str> + Clone {
+        let own = &self.layout.names()[..count - usize::from(self.projects)];
+        own.iter().copied().chain(self.projects.then_some(PROJECTION))
+    }
+
+    /// The shape of each tensor.
+    pub fn shapes(self, sizes: LayerSizes, biased: bool) -> Vec<Vec<usize>> {
+        let (LayerSizes { inputs, units, projection }, outputs) = (sizes, sizes.outputs());
+        let width = self.cell.gates().saturating_mul(units);
+        let kernel = |len| match self.layout {
+            Layout::Keras => vec![len, width],
+            Layout::Torch => vec![width, len],
+            Layout::Onnx => vec![1, width, len],
         };
-        if !biased {
-            shapes.truncate(2);
+        let mut shapes = vec![kernel(inputs), kernel(outputs)];
+        match self.layout {
+            _ if !biased => {}
+            Layout::Keras if self.cell.kind == CellKind::ResetAfter => shapes.push(vec![2, width]),
+            Layout::Keras => shapes.push(vec![width]),
+            Layout::Torch => shapes.extend([vec![width], vec![width]]),
+            Layout::Onnx => shapes.push(vec![1, width.saturating_mul(2)]),
         }
         shapes.extend(projection.map(|size| vec![size, units]));
         shapes
     }
 
-    /// Checks that this layout can hold a cell, with a projection if it `projects`.
-    pub(crate) fn check_cell(self, op: &str, cell: Cell, projects: bool) -> Result<()> {
+    /// Checks that the layout can hold the cell and the projection.
+    pub fn check(self, op: &str) -> Result<()> {
+        let Self { cell, layout, projects } = self;
         if projects && !cell.is_lstm() {
             bail!(Value, op, "only an LSTM has a projection ({PROJECTION}), and the cell is a GRU");
         }
-        if projects && self != Self::Torch {
-            bail!(Value, op, "only PyTorch's layout holds a projection ({PROJECTION}), not {self}");
+        if projects && layout != Layout::Torch {
+            bail!(
+                Value,
+                op,
+                "only PyTorch's layout holds a projection ({PROJECTION}), not {layout}"
+            );
         }
-        if self == Self::Torch && cell.kind == CellKind::ResetBefore {
+        if layout == Layout::Torch && cell.kind == CellKind::ResetBefore {
             bail!(Value, op, "PyTorch's layout holds only the GRU with reset_after");
         }
         Ok(())
     }
 
-    /// Checks a layer's tensors, and gives its sizes. `label` turns a tensor's name into the user's.
-    pub(crate) fn check(
-        self,
-        op: &str,
-        cell: Cell,
-        tensors: &[Tensor],
-        projects: bool,
-        label: &dyn Fn(&str) -> String,
-    ) -> Result<LayerSizes> {
-        self.check_cell(op, cell, projects)?;
-        let names: Vec<_> = self.names_of(tensors.len(), projects).collect();
-        let rank = if self == Self::Onnx { 3 } else { 2 };
-        let size = |index: usize| match tensors[index].shape() {
-            shape if shape.len() == rank => {
-                Ok(shape[if self == Self::Keras { 0 } else { rank - 1 }])
+    /// Checks a layer's tensors, and gives its sizes.
+    pub fn sizes(self, op: &str, tensors: &[Tensor], label: &Label<'_>) -> Result<LayerSizes> {
+        self.check(op)?;
+        let Self { cell, layout, projects } = self;
+        let names: Vec<_> = self.names(tensors.len()).map(label).collect();
+        let due = if layout == Layout::Onnx { 3 } else { 2 };
+        let size = |index: usize| {
+            let (name, shape, rank) =
+                (&names[index], tensors[index].shape(), tensors[index].rank());
+            if rank != due {
+                bail!(
+                    Shape,
+                    op,
+                    "{name} has shape {shape:?}, of rank {rank}, but must have rank {due}"
+                );
             }
-            shape => bail!(
-                Shape,
-                op,
-                "{} has shape {shape:?}, of rank {}, but must have rank {rank}",
-                label(names[index]),
-                shape.len()
-            ),
+            Ok(shape[if layout.has_gates_first() { rank - 1 } else { 0 }])
         };
         // The projection sets `H`, or else the recurrent kernel, whose own fault is reported first.
         let source = if projects { tensors.len() - 1 } else { 1 };
         let (inputs, units, dtype) = (size(0)?, size(source)?, tensors[source].dtype());
         let projection = projects.then(|| tensors[source].shape()[0]);
         let sizes = LayerSizes { inputs, units, projection };
-        let shapes = self.shapes(cell, sizes, tensors.len() > 2 + usize::from(projects));
-        let source = label(names[source]);
+        let shapes = self.shapes(sizes, tensors.len() > 2 + usize::from(projects));
+        let source = &names[source];
         if !dtype.is_float() {
             bail!(DType, op, "{source} has dtype {dtype}, but must be a float");
         }
         for index in [1, 0].into_iter().chain(2..tensors.len()) {
-            let (name, tensor) = (label(names[index]), &tensors[index]);
-            if tensor.shape() != shapes[index] {
-                bail!(
-                    Shape,
-                    op,
-                    "{name} has shape {:?}, but must be {:?} for {} gates of \
-                     {source}'s {units} units",
-                    tensor.shape(),
-                    shapes[index],
-                    cell.gates()
-                );
+            let (name, shape, due) = (&names[index], tensors[index].shape(), &shapes[index]);
+            if shape != due {
+                let reason = format!("for {} gates of {source}'s {units} units", cell.gates());
+                bail!(Shape, op, "{name} has shape {shape:?}, but must be {due:?} {reason}");
             }
-            same_dtype(op, (&name, tensor.dtype()), (&source, dtype))?;
+            same_dtype(op, (name, tensors[index].dtype()), (source, dtype))?;
         }
         sizes.check(op)?;
         Ok(sizes)
     }
 
     /// A layer's checked kernels and biases in another layout, which can hold the cell.
-    pub(crate) fn convert(
-        self,
-        to: Self,
-        cell: Cell,
-        units: usize,
-        tensors: &[Tensor],
-    ) -> Result<Vec<Tensor>> {
-        let (width, from) = (cell.gates() * units, self.blocks(cell));
+    pub fn convert(self, to: Layout, units: usize, tensors: &[Tensor]) -> Result<Vec<Tensor>> {
+        let Self { cell, layout, .. } = self;
+        let (width, from) = (cell.gates() * units, layout.blocks(cell));
         let mut sources = vec![0; cell.gates()];
         to.blocks(cell).iter().zip(from).for_each(|(&to, &from)| sources[to] = from);
         let reorder = |tensor: &Tensor, axis| {
@@ -235,12 +223,13 @@ impl Layout {
 
         let mut converted = Vec::new();
         for kernel in &tensors[..2] {
-            let mut kernel = if self == Self::Onnx { kernel.squeeze(0)? } else { kernel.clone() };
-            if self.has_gates_first() != to.has_gates_first() {
+            let mut kernel =
+                if layout == Layout::Onnx { kernel.squeeze(0)? } else { kernel.clone() };
+            if layout.has_gates_first() != to.has_gates_first() {
                 kernel = kernel.transpose(0, 1)?;
             }
             let kernel = reorder(&kernel, if to.has_gates_first() { 0 } else { 1 })?;
-            converted.push(if to == Self::Onnx { kernel.unsqueeze(0)? } else { kernel });
+            converted.push(if to == Layout::Onnx { kernel.unsqueeze(0)? } else { kernel });
         }
         let mut sides = Vec::new();
         for bias in &tensors[2..] {
@@ -252,12 +241,12 @@ impl Layout {
             [input, recurrent, ..] => (input.clone(), recurrent.clone()),
         };
         converted.extend(match to {
-            Self::Keras if cell.kind == CellKind::ResetAfter => {
+            Layout::Keras if cell.kind == CellKind::ResetAfter => {
                 vec![Tensor::stack(&[input, recurrent], 0)?]
             }
-            Self::Keras => vec![input.add(recurrent)?],
-            Self::Torch => vec![input, recurrent],
-            Self::Onnx => vec![Tensor::concat(&[input, recurrent], 0)?.unsqueeze(0)?],
+            Layout::Keras => vec![input.add(recurrent)?],
+            Layout::Torch => vec![input, recurrent],
+            Layout::Onnx => vec![Tensor::concat(&[input, recurrent], 0)?.unsqueeze(0)?],
         });
         Ok(converted)
     }

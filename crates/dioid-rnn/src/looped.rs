@@ -19,14 +19,14 @@ pub fn run(
     let mut general = Recurrent::new()
         .time_major(options.time_major)
         .zero_output_for_mask(options.zero_output_for_mask)
-        .zero_input_for_mask()
+        .for_layer(call.op)
         .return_sequences(options.return_sequences)
         .unroll(options.unroll);
     if let Some(mask) = &call.mask {
         general = general.mask(mask);
     }
     if let Some(lengths) = &call.lengths {
-        general = general.lengths_of(call.op, lengths);
+        general = general.lengths(lengths);
     }
 
     let (mut outputs, mut finals) = (Vec::new(), Vec::new());
@@ -70,9 +70,9 @@ impl LoopStep {
         let (cell, units) = (layer.cell(), layer.units());
         let mut tensors = layer.tensors.map_leaves(|leaf| leaf.widened())?;
         let projection =
-            tensors.pop_if(|_| layer.projects()).map(|w| w.transpose(0, 1)).transpose()?;
+            tensors.pop_if(|_| layer.form.projects).map(|w| w.transpose(0, 1)).transpose()?;
         if layer.layout() != Layout::Keras {
-            tensors = layer.layout().convert(Layout::Keras, cell, units, &tensors)?;
+            tensors = layer.form.convert(Layout::Keras, units, &tensors)?;
         }
         let biases = match tensors.get(2) {
             Some(both) if both.rank() == 2 => [Some(both.index(0, 0)?), Some(both.index(0, 1)?)],

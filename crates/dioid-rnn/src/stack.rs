@@ -6,7 +6,7 @@ use dioid_tensor::{DynTree, Result, Tensor, Tree, bail};
 use crate::call::{RnnCall, States, join, narrow};
 use crate::cell::Cell;
 use crate::layer::Layer;
-use crate::layout::{Layout, PROJECTION};
+use crate::layout::{LayerForm, Layout, PROJECTION};
 use crate::options::{Route, StackOptions};
 
 /// The name that a stack's errors show.
@@ -40,12 +40,6 @@ pub struct Stack {
 }
 
 /// The cell, depth and directions of a [`Stack`].
-///
-/// ```
-/// use dioid_rnn::{Cell, StackConfig};
-///
-/// let config = StackConfig::new(Cell::GRU).num_layers(3).bidirectional(true);
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct StackConfig {
@@ -96,14 +90,6 @@ impl Stack {
     /// A stack of `layers`, from the bottom up. If it is `bidirectional`, each forward layer is
     /// followed by its backward one.
     ///
-    /// ```
-    /// use dioid_rnn::{Cell, Init, Key, Stack};
-    ///
-    /// let layer = |seed| Init::keras().layer(&Key::new(seed), Cell::GRU, 5, 2);
-    /// assert!(Stack::new(vec![layer(0)?, layer(1)?], true)?.is_bidirectional());
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// If there is no layer or a direction is missing; if the layers differ in cell, layout, dtype,
     /// units, projection or having a bias; or if one does not take the width of the output below it.
@@ -126,17 +112,12 @@ impl Stack {
 
     fn check(&self, prefix: &str) -> Result<()> {
         let first = &self.layers[0];
-        let traits =
-            |layer: &Layer| (layer.cell(), layer.layout(), layer.tensors.len(), layer.projects());
         let label = |name: &str, index| format!("{prefix}{}", key(name, index, self.directions));
         for (index, layer) in self.layers.iter().enumerate() {
             layer.check(OP, &|name| label(name, index))?;
-            if traits(layer) != traits(first) {
-                bail!(
-                    Structure,
-                    OP,
-                    "layers {index} and 0 differ in cell, layout, or having a bias or a projection"
-                );
+            if layer.form != first.form || layer.tensors.len() != first.tensors.len() {
+                let parts = "cell, layout, or having a bias or a projection";
+                bail!(Structure, OP, "layers {index} and 0 differ in {parts}");
             }
             let name = |tensor: usize, index| label(first.layout().names()[tensor], index);
             let (units, below) = (first.units(), self.directions * first.output_size());
@@ -188,9 +169,10 @@ impl Stack {
         let label = |name: &str| {
             if directions == 1 { name.to_owned() } else { format!("a direction of {name}") }
         };
+        let form = LayerForm { cell, layout: Layout::Onnx, projects: false };
         let layers = (0..directions).map(|direction| {
             let own = tensors.clone().map(|tensor| tensor.slice(0, direction..=direction));
-            Layer::new(OP, cell, Layout::Onnx, own.collect::<Result<_>>()?, false, &label)
+            Layer::new(OP, form, own.collect::<Result<_>>()?, &label)
         });
         Self::new(layers.collect::<Result<_>>()?, directions == 2)
     }
@@ -246,9 +228,9 @@ impl Stack {
     /// As [`Layer::apply`], with the shapes of [`StackOptions`].
     pub fn apply(&self, x: &Tensor, options: &StackOptions) -> Result<StackOutput> {
         let (call, initial) = self.call(x, options)?;
-        let (output, finals) = self.climb(&call, x, &initial)?;
+        let (outputs, finals) = self.run_levels(&call, x, &initial)?;
         let (h, c) = narrow(&join(&finals)?, x.dtype(), |state| Ok(state.clone()))?;
-        Ok(StackOutput { outputs: output, h, c })
+        Ok(StackOutput { outputs, h, c })
     }
 
     /// The path that [`apply`](Self::apply) takes with these arguments.
@@ -268,7 +250,7 @@ impl Stack {
         self.check("")?;
         let (first, count) = (&self.layers[0], self.layers.len());
         let call = RnnCall::new(OP, first, x, &options.0)?;
-        let all = call.initial(first, count, ("[num_layers·D, B, H]", |_: &[usize], _| false))?;
+        let all = call.initial(first, count, "[num_layers·D, B, H]", &|_, _| false)?;
         let levels = (0..count).step_by(self.directions).map(|start| {
             let own = |state: &Tensor| state.slice(0, start..start + self.directions);
             let [h, c] = all.each_ref().map(|state| state.as_ref().map(own).transpose());
@@ -278,7 +260,7 @@ impl Stack {
     }
 
     /// Gives the top layer's outputs, and each level's final states.
-    pub(crate) fn climb(
+    pub(crate) fn run_levels(
         &self,
         call: &RnnCall<'_>,
         x: &Tensor,

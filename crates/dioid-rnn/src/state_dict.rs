@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use dioid_tensor::{Result, Tensor, bail};
 
 use crate::layer::Layer;
-use crate::layout::{Layout, PROJECTION};
+use crate::layout::{LayerForm, Layout, PROJECTION};
 use crate::stack::{OP, Stack, StackConfig, key};
 
 impl Stack {
@@ -37,16 +37,14 @@ impl Stack {
         dict: &BTreeMap<String, Tensor>,
         prefix: &str,
     ) -> Result<Self> {
-        let mut unused: BTreeMap<_, _> = dict
-            .iter()
-            .filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value)))
-            .collect();
+        let own = dict.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value)));
+        let mut unused: BTreeMap<_, _> = own.collect();
         let biased =
             unused.keys().any(|key| key.starts_with("bias_ih_l") || key.starts_with("bias_hh_l"));
         let StackConfig { cell, num_layers, directions } = *config;
         let projects = cell.is_lstm() && unused.contains_key(key(PROJECTION, 0, 1).as_str());
-        let names =
-            Layout::Torch.names_of(if biased { 4 } else { 2 } + usize::from(projects), projects);
+        let form = LayerForm { cell, layout: Layout::Torch, projects };
+        let names = form.names(if biased { 4 } else { 2 } + usize::from(projects));
 
         let mut found = Vec::new();
         for index in 0..num_layers.saturating_mul(directions) {
@@ -80,7 +78,7 @@ impl Stack {
         }
         let layers = found.into_iter().enumerate().map(|(index, tensors)| {
             let label = |name: &str| format!("{prefix}{}", key(name, index, directions));
-            Layer::new(OP, cell, Layout::Torch, tensors, projects, &label)
+            Layer::new(OP, form, tensors, &label)
         });
         Self::with_prefix(layers.collect::<Result<_>>()?, directions, prefix)
     }

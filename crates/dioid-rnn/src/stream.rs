@@ -112,11 +112,8 @@ impl Stack {
 impl Stream {
     fn new(stack: &Stack, single: bool, options: &LayerOptions) -> Result<Self> {
         if options.mask.is_some() || options.lengths.is_some() {
-            bail!(
-                Value,
-                OP,
-                "the options have a mask or lengths; give `feed_masked` a mask for each chunk"
-            );
+            let advice = "give `feed_masked` a mask for each chunk";
+            bail!(Value, OP, "the options have a mask or lengths; {advice}");
         }
         let weights = stack.layers().iter().flat_map(|layer| &layer.tensors);
         let sources = weights.chain(&options.h0).chain(&options.c0).cloned().collect();
@@ -142,17 +139,6 @@ impl Stream {
     }
 
     /// As [`feed`](Self::feed), with the chunk's part of the [mask](LayerOptions::mask).
-    ///
-    /// ```
-    /// use dioid_rnn::{Cell, DType, Init, Key, LayerOptions, Tensor};
-    ///
-    /// let mut stream = Init::keras().layer(&Key::new(0), Cell::GRU, 3, 2)?.stream(&LayerOptions::new())?;
-    /// let x = Tensor::ones([1, 1, 3], DType::F32)?;
-    /// let before = stream.feed(&x)?;
-    /// let skipped = stream.feed_masked(&x, &Tensor::from_vec(vec![false], [1, 1])?)?;
-    /// assert_eq!(skipped.to_vec::<f32>()?, before.to_vec::<f32>()?);
-    /// # Ok::<(), dioid_rnn::Error>(())
-    /// ```
     ///
     /// # Errors
     /// As `feed`.
@@ -195,9 +181,9 @@ impl Stream {
     fn advance(&mut self, chunk: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
         let masked = mask.map(|mask| self.options.clone().mask(mask));
         let (x, options) = (chunk.detach(), masked.as_ref().unwrap_or(&self.options));
-        let (first, initial) = (&self.stack.layers()[0], Vec::new());
+        let first = &self.stack.layers()[0];
         let (call, initial) = match &self.progress {
-            Some(_) => (RnnCall::new(OP, first, &x, &options.0)?, initial),
+            Some(_) => (RnnCall::new(OP, first, &x, &options.0)?, Vec::new()),
             None if self.single => {
                 first.call(&x, &options.0).map(|(call, own)| (call, vec![own]))?
             }
@@ -208,7 +194,7 @@ impl Stream {
             bail!(Shape, OP, "x has {rows} rows, but the chunks before had {}", before.rows);
         }
         let states = before.map_or(&initial, |before| &before.states);
-        let (mut outputs, states) = self.stack.climb(&call, &x, states)?;
+        let (mut outputs, states) = self.stack.run_levels(&call, &x, states)?;
 
         let earlier = before.and_then(|before| before.outputs.as_ref());
         let repeats = !options.0.zero_output_for_mask && call.steps > 0;

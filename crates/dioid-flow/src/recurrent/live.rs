@@ -3,7 +3,7 @@
 //! Its mask is marked in the record, where the loop's own selections must be told from the step's. What
 //! the loop does not select is not used at all, while a step's `select` passes it a cotangent of zero.
 
-use dioid_graph::internal::{Identity, TryVec};
+use dioid_graph::internal::{Identity, TryVec, downcast};
 use dioid_tensor::internal::Record;
 use dioid_tensor::{Result, Tensor};
 
@@ -12,7 +12,7 @@ pub fn marked_values(record: &Record) -> Vec<bool> {
     let mut marked = vec![false; record.values.len()];
     for step in &record.steps {
         let is_view = matches!(step.inputs[..], [input] if marked[input]);
-        marked[step.made()].fill(Identity::of(step) == Some(Identity::Live) || is_view);
+        marked[step.made()].fill(downcast(&*step.op) == Some(&Identity::Live) || is_view);
     }
     marked
 }

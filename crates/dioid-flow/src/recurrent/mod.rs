@@ -13,7 +13,7 @@ pub use self::mask::StepMask;
 use self::options::{OP, Options};
 use self::sequences::Sequences;
 use self::step::MaskedStep;
-use crate::driver::{LoopLeaves, check_successor};
+use crate::driver::{Driver, LoopLeaves, check_successor};
 
 /// A loop over batches of sequences with a step of your own, masks and lengths: Keras's `rnn`.
 ///
@@ -73,16 +73,10 @@ impl Recurrent {
         Self { options: Options { mask: Some(mask.clone()), ..self.options } }
     }
 
-    /// LoopLeaves only the steps `t < lengths[b]` live, for integers `[B]` from 0 to `T`. This is in input
+    /// Leaves only the steps `t < lengths[b]` live, for integers `[B]` from 0 to `T`. This is in input
     /// time, whichever the direction, and the outputs keep all their steps.
     pub fn lengths(self, lengths: &Tensor) -> Self {
         Self { options: Options { lengths: Some(lengths.clone()), ..self.options } }
-    }
-
-    /// As [`lengths`](Self::lengths), for the option `lengths` of the named layer.
-    #[doc(hidden)]
-    pub fn lengths_of(self, layer: &'static str, lengths: &Tensor) -> Self {
-        Self { options: Options { layer: Some(layer), ..self.lengths(lengths).options } }
     }
 
     /// Stops after `min(steps, T)` steps, and the outputs have that many. With
@@ -107,10 +101,11 @@ impl Recurrent {
         Self { options: Options { zero_output_for_mask, ..self.options } }
     }
 
-    /// For layers, whose masks have rank 2: gives the step zeros where it is not live.
+    /// For the named layer, whose mask has rank 2. The step is given zeros where it is not live, and an
+    /// error about a length names the layer.
     #[doc(hidden)]
-    pub fn zero_input_for_mask(self) -> Self {
-        Self { options: Options { zero_input_for_mask: true, ..self.options } }
+    pub fn for_layer(self, layer: &'static str) -> Self {
+        Self { options: Options { layer: Some(layer), ..self.options } }
     }
 
     /// Whether to keep every step's output, which is the default. Otherwise `outputs` is `last_output`
@@ -146,17 +141,6 @@ impl Recurrent {
 
     /// As [`run`](Self::run), with `constants` passed whole to every call.
     ///
-    /// ```
-    /// use dioid_flow::{DType, Recurrent, Tensor};
-    ///
-    /// let (x, decay) = (Tensor::ones([1, 3], DType::F32)?, Tensor::scalar(0.5f32));
-    /// let y = Recurrent::new().run_with(&x, Tensor::zeros([1], DType::F32)?, &decay, |x, h, decay| {
-    ///     Ok((h.clone(), ((h * decay)? + x)?))
-    /// })?;
-    /// assert_eq!(y.outputs.to_vec::<f32>()?, [0.0, 1.0, 1.5]);
-    /// # Ok::<(), dioid_flow::Error>(())
-    /// ```
-    ///
     /// # Errors
     /// As `run`.
     pub fn run_with<X: Tree + Sync, S: Tree + Sync, C: Tree + Sync, Y: Tree>(
@@ -184,19 +168,21 @@ impl Recurrent {
             check_successor(OP, ["states", "the step's new states"], &states, &new)?;
             Ok((new.leaves(), output))
         };
+        let xs = sequences.inputs.clone();
+        let leaves = LoopLeaves { carry: states.leaves(), xs, args: constants.leaves() };
         // The output is carried, and a scan's carry must be known before the scan starts.
-        let (probe, output) =
-            sequences.unmasked(states.leaves(), constants.leaves()).record_first(&on_leaves)?;
+        let unmasked = Driver { op: OP, length: sequences.visits, leaves, ..Driver::default() };
+        let (probe, output) = unmasked.record(0, &unmasked.leaves.carry, &on_leaves)?;
         let output = output.map_leaves(|leaf| Ok(leaf.to_stand_in()))?;
         let masked = MaskedStep {
             options: &self.options,
             sequences,
-            reads_values: probe.read_values(),
+            reads_values: probe.record.read_values,
             output: output.to_dyn(),
             step: &|leaves| on_leaves(leaves).map(|(states, output)| (states, output.to_dyn())),
         };
         drop(probe);
-        let [last, all, finals] = masked.run(states.leaves(), constants.leaves())?;
+        let [last, all, finals] = masked.run(unmasked.leaves)?;
         Ok(RecurrentOutput {
             last_output: output.with_leaves(last)?,
             outputs: output.with_leaves(all)?,

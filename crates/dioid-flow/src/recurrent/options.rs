@@ -10,13 +10,11 @@ pub const OP: &str = "rnn";
 pub struct Options {
     pub mask: Option<Tensor>,
     pub lengths: Option<Tensor>,
-    /// The layer whose option the lengths are, if they are not the loop's own.
     pub layer: Option<&'static str>,
     pub max_steps: Option<usize>,
     pub go_backwards: bool,
     pub time_major: bool,
     pub zero_output_for_mask: bool,
-    pub zero_input_for_mask: bool,
     /// The opposite of `return_sequences`.
     pub last_only: bool,
     pub unroll: bool,

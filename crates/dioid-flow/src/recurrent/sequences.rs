@@ -6,7 +6,6 @@ use dioid_tensor::{DType, DynTree, Result, Tensor, Tree, bail};
 
 use super::mask::checked_lengths;
 use super::options::{OP, Options};
-use crate::driver::{Driver, LoopLeaves};
 
 /// Unrolled steps leave their records in small blocks, and running out of those would abort.
 const MOST_UNROLLED: usize = 1 << 20;
@@ -33,11 +32,8 @@ impl Sequences {
         for (path, leaf) in inputs {
             let (name, shape, rank) = (describe("inputs", path), leaf.shape(), leaf.rank());
             if rank < 2 {
-                bail!(
-                    Shape,
-                    OP,
-                    "{name} has shape {shape:?}, of rank {rank}, but must be [{axes}, ...]"
-                );
+                let due = format!("[{axes}, ...]");
+                bail!(Shape, OP, "{name} has shape {shape:?}, of rank {rank}, but must be {due}");
             }
             if shape[..2] != first.shape()[..2] {
                 let (other, due) = (describe("inputs", first_path), first.shape());
@@ -90,28 +86,18 @@ impl Sequences {
     pub fn check_rows(&self, name: &str, tree: &DynTree) -> Result<()> {
         let (rows, width) = (self.rows, self.mask.as_ref().and_then(|mask| mask.shape().get(2)));
         for (path, leaf) in tree.named_leaves() {
-            let (name, shape) = (describe(name, &path), leaf.shape());
+            let (leaf, shape) = (describe(name, &path), leaf.shape());
             if shape.first() != Some(&rows) {
                 bail!(
                     Shape,
                     OP,
-                    "{name} has shape {shape:?}, but must be [B, ...] with B = {rows}"
+                    "{leaf} has shape {shape:?}, but must be [B, ...] with B = {rows}"
                 );
             }
-            if let Some(width) = width.filter(|&width| shape.get(1) != Some(width)) {
-                bail!(
-                    Shape,
-                    OP,
-                    "mask has width {width}, which axis 1 of {name} {shape:?} must match"
-                );
+            if let Some(w) = width.filter(|&width| shape.get(1) != Some(width)) {
+                bail!(Shape, OP, "mask has width {w}, which axis 1 of {leaf} {shape:?} must match");
             }
         }
         Ok(())
-    }
-
-    /// The loop over the inputs alone.
-    pub fn unmasked(&self, states: Vec<Tensor>, constants: Vec<Tensor>) -> Driver<'static> {
-        let leaves = LoopLeaves { carry: states, xs: self.inputs.clone(), args: constants };
-        Driver { op: OP, length: self.visits, leaves, ..Driver::default() }
     }
 }

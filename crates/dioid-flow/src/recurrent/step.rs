@@ -19,7 +19,7 @@ use super::gradient::repair;
 use super::live::{choose, with_rank};
 use super::options::{OP, Options};
 use super::sequences::Sequences;
-use crate::driver::{BodyFn, Driver, LoopLeaves, stack_steps};
+use crate::driver::{BodyFn, Driver, DynBodyFn, LoopLeaves, stack_steps};
 
 /// The user's step, and what masks it.
 pub struct MaskedStep<'a> {
@@ -29,14 +29,14 @@ pub struct MaskedStep<'a> {
     pub reads_values: bool,
     /// Stand-ins for one step's output.
     pub output: DynTree,
-    pub step: &'a BodyFn<'a, DynTree>,
+    pub step: &'a DynBodyFn<'a>,
 }
 
 impl MaskedStep<'_> {
     /// Gives the leaves of the last output, of all outputs and of the final states.
-    pub fn run(&self, states: Vec<Tensor>, args: Vec<Tensor>) -> Result<[Vec<Tensor>; 3]> {
-        let (options, Sequences { steps, inputs, mask, lengths, .. }) =
-            (self.options, self.sequences);
+    pub fn run(&self, unmasked: LoopLeaves) -> Result<[Vec<Tensor>; 3]> {
+        let (options, Sequences { steps, mask, lengths, .. }) = (self.options, self.sequences);
+        let LoopLeaves { carry: states, xs, args } = unmasked;
         self.sequences.check_rows("the step's output", &self.output)?;
         let zero_output = self.output.leaves().map_leaves(zeros)?;
         let mut carry = [&states[..], &zero_output].concat();
@@ -44,7 +44,7 @@ impl MaskedStep<'_> {
             let first_time = if options.go_backwards { *steps as i64 - 1 } else { 0 };
             carry.push(Tensor::scalar(first_time).to_device(lengths.device())?);
         }
-        let (carries, xs) = (carry.len(), [inputs, mask.as_slice()].concat());
+        let (carries, xs) = (carry.len(), [&xs, mask.as_slice()].concat());
         let step = |leaves| self.call(leaves, &zero_output);
         let mut results = self.repeat(LoopLeaves { carry, xs, args }, &step)?;
 
@@ -63,7 +63,7 @@ impl MaskedStep<'_> {
     /// is given zeros for padding and has finite derivatives there.
     fn is_repaired(&self) -> bool {
         let Sequences { mask, lengths, .. } = self.sequences;
-        (mask.is_some() || lengths.is_some()) && !self.options.zero_input_for_mask
+        (mask.is_some() || lengths.is_some()) && self.options.layer.is_none()
     }
 
     /// The last carry, and then the stacked outputs.
@@ -105,7 +105,7 @@ impl MaskedStep<'_> {
         let last = states.split_off(states.len() - zero_output.len());
         let live = live(xs.pop_if(|_| mask.is_some()), time.as_ref().zip(lengths.as_ref()))?;
         let live = live.as_ref();
-        if options.zero_input_for_mask {
+        if options.layer.is_some() {
             xs = choose(live, xs.clone(), &xs.map_leaves(zeros)?)?;
         }
 

@@ -1,10 +1,9 @@
 //! Folding a loop's step into keys.
 
-use dioid_tensor::internal::{Record, Recorder};
+use dioid_tensor::internal::{DrawKey, Record, Recorder};
 use dioid_tensor::{DType, Key, Op, Result, Tensor, Tree, bail};
 
-use super::is_draw_key;
-use crate::records::{Values, chosen, close, mark, picked, record};
+use crate::records::{Values, chosen, close, downcast, mark, picked, record};
 
 /// `body`, with the step folded into each key that does not depend on the first `varying` arguments.
 /// The step, an i64, is a new argument after those. It is `None` if there is no such key.
@@ -49,7 +48,7 @@ pub fn fold_step(op: &str, body: &Record, varying: usize) -> Result<Option<Recor
 
 /// The inputs that are keys of sampled products and nothing else, so that folding changes only draws.
 fn key_inputs(op: &dyn Op) -> Vec<usize> {
-    if is_draw_key(op) {
+    if downcast::<DrawKey>(op).is_some() {
         return vec![0];
     }
     let Some(body) = op.planning().body().filter(|body| body.draws()) else { return Vec::new() };
@@ -59,11 +58,8 @@ fn key_inputs(op: &dyn Op) -> Vec<usize> {
     for step in body.steps.iter().rev() {
         let (mut keys, made) = (key_inputs(&*step.op), step.outputs.start);
         // `fold_in`, `split` and views make a key from their first input.
-        if step.made().len() == 1
-            && step.op.planning().body().is_none()
-            && is_key[made]
-            && !has_other_use[made]
-        {
+        let is_simple = step.made().len() == 1 && step.op.planning().body().is_none();
+        if is_simple && is_key[made] && !has_other_use[made] {
             keys.push(0);
         }
         for (at, &value) in step.inputs.iter().enumerate() {
@@ -72,9 +68,8 @@ fn key_inputs(op: &dyn Op) -> Vec<usize> {
             has_other_use[value] |= !as_key;
         }
     }
-    chosen(body.arguments.len(), &|at| {
-        is_key[body.arguments[at]] && !has_other_use[body.arguments[at]]
-    })
+    let is_only_key = |value: usize| is_key[value] && !has_other_use[value];
+    chosen(body.arguments.len(), &|at| is_only_key(body.arguments[at]))
 }
 
 /// The steps of a loop that applies its body's operations as they come. If the first step has a

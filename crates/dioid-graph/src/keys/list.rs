@@ -1,12 +1,11 @@
 //! Listing the keys that a backward pass draws from, without computing anything else.
 
-use dioid_tensor::internal::{KeyContext, Record};
+use dioid_tensor::internal::{DrawKey, KeyContext, Record};
 use dioid_tensor::{Result, Tensor};
 
-use super::is_draw_key;
 use crate::activity::{Activity, Liveness};
 use crate::operations::{Loop, Roles};
-use crate::records::{Values, chosen, close, mark, picked, record, rewrite};
+use crate::records::{Values, chosen, close, downcast, mark, picked, record, rewrite};
 
 /// The keys that the backward pass of `body` draws from.
 pub fn of_record(body: &Record, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
@@ -42,14 +41,13 @@ pub fn of_loop(steps: &Loop, cx: &KeyContext<'_>) -> Result<Vec<Tensor>> {
     let inputs = [picked(&inputs, &kept), close(&mut pruned)].concat();
     let (carries, varying) = (below(carries), below(steps.roles.varying()));
     let roles = Roles::stacking(carries, varying - carries, results.len());
-    Ok(Loop::new("keys", pruned, roles, steps.length, steps.reverse)
-        .apply(&inputs)?
-        .split_off(carries))
+    let stacking = Loop::new("keys", pruned, roles, steps.length, steps.reverse);
+    Ok(stacking.apply(&inputs)?.split_off(carries))
 }
 
 /// Applies `body` to `cx.inputs`, and gives its results and the keys.
 fn replay(body: &Record, cx: &KeyContext<'_>) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
-    let useful = Activity::new(body, cx.wanted).paths(&|result| cx.seeded[result]).useful;
+    let useful = Activity::new(body, cx.wanted).useful(&|result| cx.seeded[result]);
     let (mut values, mut keys) = (Values::new(body, cx.inputs), Vec::new());
     for step in &body.steps {
         let (inputs, seeded) = (values.get(&step.inputs), &useful[step.made()]);
@@ -58,7 +56,7 @@ fn replay(body: &Record, cx: &KeyContext<'_>) -> Result<(Vec<Tensor>, Vec<Tensor
             let cx = KeyContext { inputs: &inputs, wanted: &wanted, seeded };
             keys.extend(step.op.planning().keys(&cx)?);
         }
-        if is_draw_key(&*step.op) {
+        if downcast::<DrawKey>(&*step.op).is_some() {
             // Bypassed, so that a key does not wait for its product's operands.
             values.set(step.made(), inputs);
         } else {

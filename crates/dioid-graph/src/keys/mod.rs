@@ -4,14 +4,5 @@
 mod fold;
 mod list;
 
-use std::any::Any;
-
-use dioid_tensor::Op;
-use dioid_tensor::internal::DrawKey;
-
 pub use self::fold::{Unrolled, fold_step};
 pub use self::list::{of_loop, of_record};
-
-fn is_draw_key(op: &dyn Op) -> bool {
-    (op as &dyn Any).is::<DrawKey>()
-}

@@ -17,7 +17,7 @@ use dioid_tensor::{Result, Tensor};
 
 use crate::activity::Liveness;
 use crate::operations::{Collect, Gradients, History, Loop, Roles};
-use crate::pullback::{Seed, pull, set_gradients, wanted_inputs};
+use crate::pullback::{pull, set_gradients, wanted_inputs};
 use crate::records::{TryVec, borrowed, chosen, close, picked, record};
 
 /// The backward loop of a loop, and where its inputs and outputs belong.
@@ -62,19 +62,16 @@ impl Reversal {
         let mut step = record(&groups.concat(), |mut rest| {
             let [of_carries, flags, varying, of_stacks, shared, of_sums] =
                 groups.each_ref().map(|group| rest.split_off(..group.len()).unwrap_or_default());
-            let seed = |(result, cotangent)| {
+            let used = |result| {
                 let own = flagged.iter().position(|&carry| carry == result);
-                let used = own.filter(|_| gated.contains(&result)).map(|at| flags[at].clone());
-                Seed { result, cotangent, used }
+                own.filter(|_| gated.contains(&result)).map(|at| flags[at].clone())
             };
-            let mut seeds = [&carried[..], &stacked, &summed]
-                .concat()
-                .into_iter()
-                .zip([of_carries, of_stacks, of_sums].concat())
-                .filter(|&(result, _)| seeded[result])
-                .map(seed);
-            let targets = [&carried[..], &others].concat();
-            let mut results = pull(&body, &[varying, shared].concat(), &targets, &mut seeds)?;
+            let all = [&carried[..], &stacked, &summed].concat();
+            let seeds = all.into_iter().zip([of_carries, of_stacks, of_sums].concat());
+            let (roots, cotangents): (Vec<_>, Vec<_>) = seeds.filter(|&(at, _)| seeded[at]).unzip();
+            let (arguments, targets) =
+                ([varying, shared].concat(), [&carried[..], &others].concat());
+            let mut results = pull(&body, &arguments, &targets, &roots, &cotangents, &used)?;
             for (gradient, &input) in results.iter_mut().zip(&targets) {
                 if input >= varying.len() {
                     *gradient = gradient.widened()?;
@@ -151,7 +148,6 @@ impl Reversal {
     }
 }
 
-/// A flag on the device of `carry`.
 fn flag(value: bool, carry: &Tensor) -> Result<Tensor> {
     Tensor::scalar(value).to_device(carry.device())
 }

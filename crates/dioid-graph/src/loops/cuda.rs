@@ -1,7 +1,6 @@
 //! A loop on a device: the chunks' graphs are applied as they are, one launch an operation.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use dioid_tensor::internal::Record;
@@ -59,12 +58,11 @@ impl Replay {
     }
 
     fn graph(&mut self, steps: usize) -> Result<&Record> {
-        Ok(match self.chunks.entry(steps) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                entry.insert(chunk(&Phases::new(&self.body, &self.roles), steps, self.reverse)?)
-            }
-        })
+        if !self.chunks.contains_key(&steps) {
+            let graph = chunk(&Phases::new(&self.body, &self.roles), steps, self.reverse)?;
+            self.chunks.insert(steps, graph);
+        }
+        Ok(&self.chunks[&steps])
     }
 
     /// Takes `outputs` through some steps. `rest` is the inputs after the carries. Its first `local`

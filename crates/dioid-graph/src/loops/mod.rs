@@ -47,15 +47,14 @@ impl Loop {
         Tensor::apply_many(self, &borrowed(inputs))
     }
 
-    /// Declares the outputs, and a history of so many rows.
+    /// Declares the outputs, and the history if it is given a number of rows.
     pub fn declare(&self, cx: &mut ShapeContext<'_>, history: Option<usize>) -> Result<()> {
         for (result, role) in like(&self.body, &self.body.results).zip(&self.roles.results) {
             let steps = &[self.length][..usize::from(*role == Collect::Stack)];
             cx.output(&[steps, result.shape()].concat(), result.dtype())?;
         }
         let Some(rows) = history else { return Ok(()) };
-        like(&self.body, &self.body.arguments[..self.roles.carries])
-            .try_for_each(|carry| cx.extra(&[&[rows], carry.shape()].concat(), carry.dtype()))
+        self.carries().try_for_each(|one| cx.extra(&[&[rows], one.shape()].concat(), one.dtype()))
     }
 
     /// A runner for any range of steps, which holds little. The first `local` sequences start at the
@@ -71,9 +70,8 @@ impl Loop {
     }
 
     fn runner(&self, inputs: &[Input<'_>], history: bool) -> Result<Runner> {
-        let plan =
-            self.plans.whole[usize::from(history)].get(&|| plan::for_whole(self, history))?;
-        Runner::new(&plan, inputs, 0)
+        let plan = || plan::for_whole(self, history);
+        Runner::new(&*self.plans.whole[usize::from(history)].get(&plan)?, inputs, 0)
     }
 }
 

@@ -44,7 +44,7 @@ impl Loop {
             (None, Some(first)) => {
                 let steps = Arc::new(steps);
                 adopt(steps.clone(), &borrowed(&inputs), |history| {
-                    steps.resume(&inputs, first, history)
+                    steps.resume(&inputs, &first, history)
                 })
             }
             (None, None) => steps.apply(&inputs),
@@ -52,12 +52,7 @@ impl Loop {
     }
 
     /// The outputs, given the results of the first step.
-    fn resume(
-        &self,
-        inputs: &[Tensor],
-        mut first: Vec<Tensor>,
-        history: bool,
-    ) -> Result<Vec<Tensor>> {
+    fn resume(&self, inputs: &[Tensor], first: &[Tensor], history: bool) -> Result<Vec<Tensor>> {
         let (carries, later) = (self.roles.carries, self.length - 1);
         let input = |(index, input): (usize, &Tensor)| match index {
             _ if index < carries => Ok(first[index].clone()),
@@ -67,7 +62,7 @@ impl Loop {
             _ => Ok(input.bare()),
         };
         let rest = inputs.iter().enumerate().map(input).try_vec()?;
-        first.extend(inputs[..carries].iter().filter(|_| history).cloned());
+        let first = [first, if history { &inputs[..carries] } else { &[] }].concat();
 
         let (mut shapes, mut buffers) = (Vec::new(), Vec::new());
         for (index, one) in first.iter().enumerate() {
@@ -86,10 +81,7 @@ impl Loop {
         }
         let rest: Vec<_> = rest.iter().map(Tensor::as_input).collect();
         self.with_length(later).run(&rest, outputs)?;
-        buffers
-            .into_iter()
-            .zip(&shapes)
-            .map(|(all, shape)| Tensor::from_buffer(all, shape))
-            .try_vec()
+        let outputs = buffers.into_iter().zip(&shapes);
+        outputs.map(|(all, shape)| Tensor::from_buffer(all, shape)).try_vec()
     }
 }

@@ -7,7 +7,7 @@ use dioid_tensor::DType;
 use dioid_tensor::internal::{Record, Step};
 use smallvec::SmallVec;
 
-use crate::records::like;
+use crate::records::{like, output};
 
 /// The most inputs of a fused run. Lists of this many stay off the heap.
 const MOST_INPUTS: usize = 16;
@@ -24,10 +24,9 @@ pub fn is_fusable(dtype: DType) -> bool {
 
 /// A step's function, if it is elementwise on floats that are all computed in one dtype.
 pub fn function_of(graph: &Record, step: &Step) -> Option<Function> {
-    let (function, wide) =
-        (step.op.planning().pointwise()?, graph.values[step.outputs.start].dtype().wide());
-    (is_fusable(wide) && like(graph, &step.inputs).all(|input| input.dtype().wide() == wide))
-        .then_some(function)
+    let wide = output(graph, step).dtype().wide();
+    let is_uniform = like(graph, &step.inputs).all(|input| input.dtype().wide() == wide);
+    step.op.planning().pointwise().filter(|_| is_fusable(wide) && is_uniform)
 }
 
 /// By name, since another crate's feature may have brought these dtypes in.
@@ -61,13 +60,12 @@ impl Assembly {
     pub fn new(graph: &Record, steps: &[&Step], places: HashMap<usize, Place>) -> Self {
         let mut assembly = Self { code: Code::default(), inputs: Vec::new(), places };
         for (index, step) in steps.iter().enumerate() {
-            let arguments: Vec<_> =
-                step.inputs.iter().map(|&value| assembly.place(value)).collect();
-            let result =
-                *assembly.places.entry(step.outputs.start).or_insert(Place::Register(index));
+            let arguments = Vec::from_iter(step.inputs.iter().map(|&value| assembly.place(value)));
+            let made = step.outputs.start;
+            let result = *assembly.places.entry(made).or_insert(Place::Register(index));
             let function = function_of(graph, step).expect("the steps are fusable");
             assembly.code.push(function, &arguments, result);
-            assembly.code.round(rounding_of(graph.values[step.outputs.start].dtype()));
+            assembly.code.round(rounding_of(output(graph, step).dtype()));
         }
         assembly
     }

@@ -71,7 +71,7 @@ struct ChunkBuilder<'a> {
     steps: usize,
     /// Each value for all steps, or just once if it does not vary.
     values: Values,
-    /// Its sum over the steps, in the wide dtype.
+    /// Each value's sum over the steps, in the wide dtype.
     sums: Values,
 }
 
@@ -96,7 +96,7 @@ impl ChunkBuilder<'_> {
     /// Applies the steps of these phases.
     fn batch(&mut self, which: &[Phase]) -> Result<()> {
         let phases = self.phases;
-        for step in phases.body.steps.iter().filter(|step| which.contains(&phases.of(step))) {
+        for step in phases.steps_in(which) {
             if phases.of(step) == Phase::Once {
                 self.values.apply(step)?;
             } else if phases.stack[step.made()].contains(&true) {
@@ -110,9 +110,7 @@ impl ChunkBuilder<'_> {
     /// Finds the sums that the inner loop did not.
     fn sum(&mut self) -> Result<()> {
         let phases = self.phases;
-        for value in
-            chosen(phases.sum.len(), &|value| phases.sum[value] == Some(SumMethod::OfStack))
-        {
+        for value in chosen(phases.sum.len(), &|at| phases.sum[at] == Some(SumMethod::OfStack)) {
             self.sums[value] = self.stacked(value)?.widened()?.sum(0)?;
         }
         for step in &phases.body.steps {
@@ -125,8 +123,7 @@ impl ChunkBuilder<'_> {
                     self.sums[step.inputs[0]].to_dtype(phases.body.values[value].dtype().wide())?
                 }
                 Some(SumMethod::Linear) => {
-                    for &input in
-                        step.inputs.iter().filter(|&&input| phases.phase[input] == Phase::Once)
+                    for &input in step.inputs.iter().filter(|&&at| phases.phase[at] == Phase::Once)
                     {
                         self.sums[input] = self.values[input].widened()?;
                     }
@@ -142,8 +139,7 @@ impl ChunkBuilder<'_> {
     /// Applies the steps that run one by one, and gives the last carries.
     fn inner_loop(&mut self, reverse: bool) -> Result<Vec<Tensor>> {
         let Phases { body, roles, phase, stack, sum } = self.phases;
-        let mut steps = body.steps.clone();
-        steps.retain(|step| self.phases.of(step) == Phase::Inner);
+        let steps: Vec<_> = self.phases.steps_in(&[Phase::Inner]).cloned().collect();
         if steps.is_empty() && roles.carries == 0 {
             return Ok(Vec::new());
         }

@@ -11,7 +11,7 @@ use dioid_tensor::{Result, Tensor};
 
 use super::assembly::{Assembly, fits, function_of, is_fusable};
 use super::elementwise::Fused;
-use crate::records::{Values, borrowed, dependents, like, rewrite};
+use crate::records::{Values, borrowed, dependents, like, output, rewrite};
 
 /// `graph` with its elementwise operations fused. The arguments from `varying` on are the same in
 /// every step; what depends on those alone stays as it is, to be hoisted.
@@ -26,16 +26,12 @@ pub fn fuse(graph: &Record, varying: usize) -> Result<Record> {
             Fuser { graph, readers, values: Values::new(graph, arguments), open: Vec::new() };
         for step in &graph.steps {
             let fuses = varies[step.outputs.start]
-                && is_fusable(graph.values[step.outputs.start].dtype())
+                && is_fusable(output(graph, step).dtype())
                 && like(graph, &step.inputs).all(|input| is_fusable(input.dtype()))
                 && function_of(graph, step).is_some();
-            let form = |step: &Step| {
-                (graph.values[step.outputs.start].shape(), graph.values[step.outputs.start].dtype())
-            };
+            let form = |step: &Step| (output(graph, step).shape(), output(graph, step).dtype());
             let joins = |run: &[&Step]| fuses && form(run[0]) == form(step);
-            let feeds = |run: &[&Step]| {
-                run.iter().any(|member| step.inputs.contains(&member.outputs.start))
-            };
+            let feeds = |run: &[&Step]| run.iter().any(|s| step.inputs.contains(&s.outputs.start));
             fuser.close(&|run| {
                 if joins(run) { !fits(&[run, &[step]].concat(), 0) } else { feeds(run) }
             })?;
@@ -75,8 +71,7 @@ impl Fuser<'_> {
                 }
             }
             let Assembly { code, inputs, .. } = Assembly::new(self.graph, &run, places);
-            let fused =
-                Fused::new(code, self.graph.values[run[0].outputs.start].shape(), outputs.len());
+            let fused = Fused::new(code, output(self.graph, run[0]).shape(), outputs.len());
             let results = Tensor::apply_many(fused, &borrowed(&self.values.get(&inputs)))?;
             self.values.set(outputs, results);
         }

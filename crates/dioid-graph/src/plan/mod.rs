@@ -31,12 +31,12 @@ use self::fuse::fuse;
 pub use self::phases::Phases;
 pub use self::simplify::simplify;
 use crate::operations::{ChunkGraph, Collect, Loop, LoopPlan, Roles};
-use crate::records::{bytes, like};
+use crate::records::{like, total_bytes};
 
 /// Every chunk streams the weights and their gradients, so it may be as large as they are, up to this.
 const LARGEST_CHUNK_BYTES: usize = 8 << 20;
 
-/// The memory that they may take under a schedule, which is there to save memory.
+/// The memory that a chunk's values may take under a schedule, which is there to save memory.
 const SEGMENT_BYTES: usize = 32 << 10;
 
 /// With this many steps, a chunk's fixed costs are already negligible.
@@ -94,8 +94,7 @@ fn with_chunks(
 fn streamed(body: &Record, roles: &Roles) -> usize {
     let sums =
         like(body, &body.results).zip(&roles.results).filter(|(_, role)| **role == Collect::Sum);
-    let all = like(body, &body.arguments[roles.varying()..]).chain(sums.map(|(sum, _)| sum));
-    all.map(bytes).fold(0, usize::saturating_add)
+    total_bytes(like(body, &body.arguments[roles.varying()..]).chain(sums.map(|(sum, _)| sum)))
 }
 
 /// The steps of a chunk: at most `most`, and a divisor of `length` if one is near.

@@ -4,7 +4,7 @@ use dioid_cpu::pointwise::Function;
 use dioid_tensor::internal::{BatchContext, Record, Step};
 
 use crate::operations::{Collect, Roles};
-use crate::records::{TryVec, bytes, dependents, like, mark, stacked};
+use crate::records::{TryVec, dependents, like, mark, stacked, total_bytes};
 
 /// A value of the inner loop that is only summed is stacked first if it has at most this many bytes.
 const SMALL_BYTES: usize = 16 << 10;
@@ -61,6 +61,11 @@ impl<'a> Phases<'a> {
         self.phase[step.outputs.start]
     }
 
+    /// The steps that have one of these phases, in order.
+    pub fn steps_in(&self, phases: &[Phase]) -> impl Iterator<Item = &'a Step> {
+        self.body.steps.iter().filter(|step| phases.contains(&self.of(step)))
+    }
+
     /// Which of a step's inputs differ from step to step.
     pub fn varies(&self, step: &Step) -> Vec<bool> {
         step.inputs.iter().map(|&value| self.phase[value] != Phase::Once).collect()
@@ -92,16 +97,11 @@ impl<'a> Phases<'a> {
         for step in body.steps.iter().filter(|step| varies[step.outputs.start]) {
             let needed =
                 step.made().rposition(|value| read[value].is_some()).map_or(0, |last| last + 1);
-            if self
-                .probe(step, |cx| step.op.planning().batch(cx))
-                .is_none_or(|outputs| outputs.len() < needed)
-            {
+            let batched = self.probe(step, |cx| step.op.planning().batch(cx));
+            let is_late = |&value: &usize| matches!(self.phase[value], Phase::Inner | Phase::After);
+            if batched.is_none_or(|outputs| outputs.len() < needed) {
                 self.phase[step.made()].fill(Phase::Inner);
-            } else if step
-                .inputs
-                .iter()
-                .any(|&value| matches!(self.phase[value], Phase::Inner | Phase::After))
-            {
+            } else if step.inputs.iter().any(is_late) {
                 self.phase[step.made()].fill(Phase::After);
             }
         }
@@ -156,7 +156,9 @@ impl<'a> Phases<'a> {
         let varies = self.varies(step);
         let floats = like(self.body, &step.inputs).all(|input| input.dtype().is_float());
         match self.of(step) {
-            Phase::Inner if bytes(&self.body.values[value]) > SMALL_BYTES => SumMethod::Inner,
+            Phase::Inner if total_bytes([&self.body.values[value]]) > SMALL_BYTES => {
+                SumMethod::Inner
+            }
             Phase::Once | Phase::Inner => SumMethod::OfStack,
             _ if step.made().len() > 1 => SumMethod::OfStack,
             _ if floats && (is_cast(step) || step.op.planning().is_linear(&varies)) => {
@@ -173,9 +175,7 @@ impl<'a> Phases<'a> {
     pub fn bytes_per_step(&self) -> usize {
         let (body, mut counted) = (self.body, self.stack.clone());
         let mut nested = 0usize;
-        for step in
-            body.steps.iter().filter(|step| matches!(self.of(step), Phase::Before | Phase::After))
-        {
+        for step in self.steps_in(&[Phase::Before, Phase::After]) {
             let layout = |value: usize| body.values[value].as_input().layout();
             // An operation makes all of its outputs, and its residuals too if any of those is read.
             let (outputs, residuals) = (step.outputs.clone(), step.outputs.end..step.made().end);
@@ -184,15 +184,12 @@ impl<'a> Phases<'a> {
                     counted[made].fill(true);
                 }
             }
-            counted[step.outputs.start] &= step
-                .op
-                .planning()
-                .view(layout(step.inputs[0]), layout(step.outputs.start))
-                .is_none();
-            nested = nested.saturating_add(step.op.planning().body().map_or(0, all_bytes));
+            let (planning, made) = (step.op.planning(), step.outputs.start);
+            counted[made] &= planning.view(layout(step.inputs[0]), layout(made)).is_none();
+            nested = nested.saturating_add(planning.body().map_or(0, all_bytes));
         }
         let values = body.values.iter().zip(counted).filter(|(_, counted)| *counted);
-        values.map(|(value, _)| bytes(value)).fold(nested, usize::saturating_add)
+        total_bytes(values.map(|(value, _)| value)).saturating_add(nested)
     }
 }
 
@@ -202,7 +199,7 @@ pub fn is_cast(step: &Step) -> bool {
 
 /// The bytes of everything that a record's steps make, in their own bodies too.
 fn all_bytes(record: &Record) -> usize {
-    let made = record.steps.iter().flat_map(|step| &record.values[step.made()]).map(bytes);
-    made.chain(record.steps.iter().filter_map(|step| step.op.planning().body()).map(all_bytes))
-        .fold(0, usize::saturating_add)
+    let made = total_bytes(record.steps.iter().flat_map(|step| &record.values[step.made()]));
+    let bodies = record.steps.iter().filter_map(|step| step.op.planning().body());
+    bodies.map(all_bytes).fold(made, usize::saturating_add)
 }

@@ -10,7 +10,7 @@ use dioid_tensor::{DType, Element, Op, Result, Tensor};
 
 use super::assembly::{Assembly, List, SMALL, fits, function_of};
 use crate::operations::{Collect, Roles};
-use crate::records::{TryVec, borrowed, like};
+use crate::records::{TryVec, borrowed, like, output};
 
 /// A whole inner loop that is elementwise, run by one kernel.
 ///
@@ -37,24 +37,24 @@ impl Recurrence {
         let (carries, all) = (roles.carries, body.steps.iter().collect::<Vec<_>>());
         let (before, after) = (&body.arguments[..carries], &body.results[..carries]);
         let Some(form) = like(body, before).next() else { return Ok(None) };
-        let mut made =
-            like(body, before).chain(all.iter().map(|step| &body.values[step.outputs.start]));
+        let is_alike = |value: &Tensor| {
+            value.shape() == form.shape() && value.dtype().wide() == form.dtype().wide()
+        };
         if form.len() > SMALL
             || !form.dtype().is_float()
             || !form.device().is_cpu()
             || roles.results.contains(&Collect::Sum)
-            || made.any(|value| {
-                value.shape() != form.shape() || value.dtype().wide() != form.dtype().wide()
-            })
-            || all.iter().any(|step| function_of(body, step).is_none())
+            || !like(body, before).all(is_alike)
+            || !all
+                .iter()
+                .all(|step| is_alike(output(body, step)) && function_of(body, step).is_some())
             || !fits(&all, 3 * carries)
         {
             return Ok(None);
         }
 
-        let mut places = HashMap::new();
-        places
-            .extend(before.iter().enumerate().map(|(carry, &value)| (value, Place::Before(carry))));
+        let mut places: HashMap<_, _> =
+            before.iter().copied().zip((0..).map(Place::Before)).collect();
         let mut outputs = carries;
         for (index, &value) in body.results.iter().enumerate() {
             if !body.arguments.contains(&value) {
@@ -88,17 +88,17 @@ impl Recurrence {
         let made = Tensor::apply_many(op, &borrowed(&operands))?;
 
         let [given, taken] = if reverse { [1, 0] } else { [0, 1] };
-        let result = |(index, value): (usize, &usize)| match assembly.places[value] {
-            _ if index < carries => made[index].index(0, taken * steps),
-            Place::Before(carry) => made[carry].slice(0, given..given + steps),
-            Place::Output(carry) if carry < carries => made[carry].slice(0, taken..taken + steps),
-            Place::Output(output) => Ok(made[output].clone()),
-            _ => unreachable!("the inner loop stacks only its own values"),
+        let result = |(index, &value): (usize, &usize)| {
+            let wide = match assembly.places[&value] {
+                _ if index < carries => made[index].index(0, taken * steps),
+                Place::Before(carry) => made[carry].slice(0, given..given + steps),
+                Place::Output(at) if at < carries => made[at].slice(0, taken..taken + steps),
+                Place::Output(at) => Ok(made[at].clone()),
+                _ => unreachable!("the inner loop stacks only its own values"),
+            };
+            wide?.to_dtype(body.values[value].dtype())
         };
-        let narrow = |(index, value): (usize, &usize)| {
-            result((index, value))?.to_dtype(body.values[*value].dtype())
-        };
-        body.results.iter().enumerate().map(narrow).try_vec().map(Some)
+        body.results.iter().enumerate().map(result).try_vec().map(Some)
     }
 
     fn run<T: Real + Element>(&self, cx: &mut ForwardContext<'_>) -> Result<()> {

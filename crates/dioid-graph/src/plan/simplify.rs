@@ -1,8 +1,6 @@
 //! Rewriting a body into the form that the other passes expect. A plan is never differentiated, so
 //! whatever matters only to gradients can go.
 
-use std::any::Any;
-
 use dioid_cpu::pointwise::Function;
 use dioid_tensor::internal::{Record, Step};
 use dioid_tensor::{Result, Tensor};
@@ -11,7 +9,7 @@ use super::assembly::is_fusable;
 use super::elementwise::Pointwise;
 use crate::identity::Identity;
 use crate::operations::{Call, History};
-use crate::records::{Values, borrowed, rewrite};
+use crate::records::{Values, borrowed, downcast, rewrite};
 
 /// `body` with calls inlined, without detaching or dead steps, and with masks as numbers.
 pub fn simplify(body: &Record) -> Result<Record> {
@@ -24,9 +22,9 @@ fn inline(body: &Record, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
     for step in &body.steps {
         makers[step.made()].fill(Some(step));
         let inputs = values.get(&step.inputs);
-        if let Some(call) = (&*step.op as &dyn Any).downcast_ref::<Call>() {
+        if let Some(call) = downcast::<Call>(&*step.op) {
             values.set(step.made(), inline(&call.body, &inputs)?);
-        } else if let Some(history) = (&*step.op as &dyn Any).downcast_ref::<History>() {
+        } else if let Some(history) = downcast::<History>(&*step.op) {
             values.set(step.made(), history.among(&inputs).to_vec());
         } else if step.op.planning().detaches() || changes_nothing(body, step) {
             values.set(step.made(), inputs);
@@ -36,19 +34,14 @@ fn inline(body: &Record, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
         {
             // A mask of ones and zeros can stay in a register with the values that it picks from.
             let dtype = inputs[1].dtype();
-            let comparison = makers[step.inputs[0]].and_then(|maker| {
-                let function = maker
-                    .op
-                    .planning()
-                    .pointwise()
-                    .filter(|function| *function != Function::Copy)?;
-                (body.values[maker.inputs[0]].dtype() == dtype).then_some((function, maker))
-            });
-            let mask = match comparison {
-                Some((function, maker)) => {
-                    Tensor::apply(Pointwise(function), &borrowed(&values.get(&maker.inputs)))?
-                }
-                None => inputs[0].to_dtype(dtype)?,
+            let mask = if let Some(maker) = makers[step.inputs[0]]
+                && let Some(comparison) = maker.op.planning().pointwise()
+                && comparison != Function::Copy
+                && body.values[maker.inputs[0]].dtype() == dtype
+            {
+                Tensor::apply(Pointwise(comparison), &borrowed(&values.get(&maker.inputs)))?
+            } else {
+                inputs[0].to_dtype(dtype)?
             };
             values[step.outputs.start] =
                 Tensor::apply(Pointwise(Function::Select), &[&mask, &inputs[1], &inputs[2]])?;
@@ -62,10 +55,10 @@ fn inline(body: &Record, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
 /// Whether a step is a gate, or a view of its one input as it is, which a tracked tensor's `sum_to` may
 /// leave. A view with more inputs stays, because it keeps alive the checks that give them.
 fn changes_nothing(body: &Record, step: &Step) -> bool {
-    let [input] = step.inputs[..] else { return Identity::of(step).is_some() };
-    let [from, to] =
-        [input, step.outputs.start].map(|value| body.values[value].as_input().layout());
-    step.op.planning().view(from, to).as_ref() == Some(from)
+    let [input] = step.inputs[..] else { return downcast::<Identity>(&*step.op).is_some() };
+    let layout = |value: usize| body.values[value].as_input().layout();
+    let from = layout(input);
+    step.op.planning().view(from, layout(step.outputs.start)).as_ref() == Some(from)
 }
 
 #[cfg(test)]

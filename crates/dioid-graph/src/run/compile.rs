@@ -23,10 +23,11 @@ pub struct Compiler<'a> {
     inputs: Vec<Input<'a>>,
     /// The number of sequences that start where the stacked outputs do.
     local: usize,
-    constants: Vec<Tensor>,
+    pub constants: Vec<Tensor>,
     /// The first constant that each hoisted step made.
     hoisted: HashMap<(*const (), bool, Vec<MemoryView>), usize>,
-    buffers: Vec<(DType, usize)>,
+    /// The dtype and length of each slot's buffer.
+    pub buffers: Vec<(DType, usize)>,
 }
 
 fn declared(like: &Tensor) -> (Layout, DType) {
@@ -41,20 +42,15 @@ impl<'a> Compiler<'a> {
     pub fn new(plan: &'a LoopPlan, inputs: &[Input<'a>], local: usize) -> Self {
         let (roles, graph) = (&plan.roles, &plan.chunks[0].graph);
         let mut inputs = inputs.to_vec();
-        inputs[..roles.varying()]
-            .iter_mut()
-            .for_each(|input| *input = Input::new(None, input.layout(), input.dtype()));
+        for input in &mut inputs[..roles.varying()] {
+            *input = Input::new(None, input.layout(), input.dtype());
+        }
         let mut buffers = Vec::new();
         for (like, &role) in like(graph, &graph.results).zip(&roles.results) {
             buffers.push((like.dtype(), if role == Collect::Stack { 0 } else { like.len() }));
         }
         buffers.extend_from_within(..roles.carries);
         Self { plan, inputs, local, constants: Vec::new(), hoisted: HashMap::new(), buffers }
-    }
-
-    /// The constants, and the dtype and length of each slot's buffer.
-    pub fn finish(self) -> (Vec<Tensor>, Vec<(DType, usize)>) {
-        (self.constants, self.buffers)
     }
 
     /// The slots before the temporaries.
@@ -112,23 +108,17 @@ impl<'a> Compiler<'a> {
         for (index, operand) in get(&operands, &graph.results).into_iter().enumerate() {
             let stacked = self.plan.roles.results[index] == Collect::Stack;
             let slot = SlotRef { index, stride: if stacked { self.plan.sizes[index] } else { 0 } };
-            match operand.base {
-                Base::Slot(SlotRef { index: made, .. })
-                    if made >= reserved
-                        && !slots.contains_key(&made)
-                        && operand.layout.range()
-                            == Some(0..graph.values[made - reserved].len()) =>
-                {
-                    slots.insert(made, slot);
-                }
-                _ => {
-                    let declared = vec![declared(&graph.values[graph.results[index]])];
-                    let (op, outputs) =
-                        (Arc::new(Identity::Copy), vec![(slot, operand.layout.len())]);
-                    let inputs = vec![operand];
-                    code.push(Instruction { op, inputs, declared, residuals: 0, outputs });
-                }
+            if let Base::Slot(SlotRef { index: made, .. }) = operand.base
+                && made >= reserved
+                && !slots.contains_key(&made)
+                && operand.layout.range() == Some(0..graph.values[made - reserved].len())
+            {
+                slots.insert(made, slot);
+                continue;
             }
+            let declared = vec![declared(&graph.values[graph.results[index]])];
+            let (op, outputs) = (Arc::new(Identity::Copy), vec![(slot, operand.layout.len())]);
+            code.push(Instruction { op, inputs: vec![operand], declared, residuals: 0, outputs });
         }
         self.assign(&mut code, slots);
 
@@ -186,9 +176,8 @@ impl<'a> Compiler<'a> {
         let prepared = step.op.planning().prepare(&views, with_residuals).map_err(name)?;
         let op = prepared.unwrap_or_else(|| Arc::clone(&step.op));
         let (mut outputs, mut operands) = (Vec::new(), Vec::new());
-        for ((layout, dtype), index) in
-            made.iter().cloned().zip(self.reserved() + step.outputs.start..)
-        {
+        let first = self.reserved() + step.outputs.start;
+        for ((layout, dtype), index) in made.iter().cloned().zip(first..) {
             outputs.push((buffer(index), layout.len()));
             operands.push(MemoryView { base: Base::Slot(buffer(index)), layout, dtype });
         }
@@ -218,20 +207,16 @@ impl<'a> Compiler<'a> {
                     input.base = Base::Slot(slots[&index]);
                 }
             }
-            for ((slot, len), &(_, dtype)) in
-                instruction.outputs.iter_mut().zip(&instruction.declared)
-            {
+            let outputs = instruction.outputs.iter_mut().zip(&instruction.declared);
+            for ((slot, len), &(_, dtype)) in outputs {
                 if let Some(index) = made(Base::Slot(*slot)) {
                     touched.push(index);
-                    *slot = *slots
-                        .entry(index)
-                        .or_insert_with(|| buffer(self.temporary(&mut free, dtype, *len)));
+                    let temporary = || buffer(self.temporary(&mut free, dtype, *len));
+                    *slot = *slots.entry(index).or_insert_with(temporary);
                 }
             }
-            let ended = touched
-                .into_iter()
-                .filter(|index| last[index] == at)
-                .filter_map(|index| slots.remove(&index));
+            touched.retain(|index| last[index] == at);
+            let ended = touched.iter().filter_map(|index| slots.remove(index));
             free.extend(ended.map(|slot| slot.index).filter(|&index| index >= reserved));
         }
     }

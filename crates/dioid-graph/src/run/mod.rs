@@ -52,7 +52,7 @@ impl Runner {
     pub(crate) fn new(plan: &LoopPlan, inputs: &[Input<'_>], local: usize) -> Result<Self> {
         let mut compiler = Compiler::new(plan, inputs, local);
         let programs = plan.chunks.iter().map(|chunk| compiler.program(chunk)).try_vec()?;
-        let (constants, buffers) = compiler.finish();
+        let Compiler { constants, buffers, .. } = compiler;
         let (roles, reverse, sizes) = (plan.roles.clone(), plan.reverse, plan.sizes.clone());
         Ok(Self { roles, reverse, sizes, programs, constants, buffers, idle: Mutex::default() })
     }

@@ -63,7 +63,7 @@ pub struct RunMemory<'a, 'b> {
 }
 
 impl RunMemory<'_, '_> {
-    /// An operand, with its values if the frame has them.
+    /// An operand, with its values unless its memory is absent, as it is while a program is compiled.
     #[inline]
     pub fn read<'a>(&'a self, operand: &'a MemoryView) -> Input<'a> {
         let memory: Option<Slice<'_>> = match operand.base {

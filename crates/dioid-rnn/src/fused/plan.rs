@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use dioid_tensor::internal::checked_length;
 use dioid_tensor::{Result, bail};
 
 use crate::cell::Cell;
@@ -58,10 +57,6 @@ impl RnnPlan {
             bail!(OutOfMemory, "", "x has {rows} rows of {steps} steps; the limit is 2^44 in all");
         }
         Ok(())
-    }
-
-    pub fn checked_length(&self, row: usize, length: i64) -> Result<usize> {
-        checked_length("", "lengths", row, length, self.steps)
     }
 
     /// The index of a direction's input kernel, which its other tensors follow.

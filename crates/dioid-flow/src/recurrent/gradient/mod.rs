@@ -22,9 +22,9 @@ mod usage;
 use std::sync::Arc;
 
 use dioid_graph::internal::{
-    Gradients, TryVec, borrowed, chosen, gradients_of, picked, set_gradients,
+    Gradients, TryVec, borrowed, chosen, gradients_of, picked, reapply, set_gradients, tracking,
 };
-use dioid_tensor::internal::{Planning, Record, apply_shared, hooks, partial_vjp};
+use dioid_tensor::internal::{Planning, Record, hooks, partial_vjp};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor};
 
@@ -89,7 +89,7 @@ impl Derivative {
         let cotangents: usize = self.passes.iter().map(|pass| pass.seeded.len()).sum();
         let (of_loop, seeded) = (&inputs[..inputs.len() - cotangents], &self.passes[0].seeded);
         if let Some(refilled) = refill::refilled(&self.masked, of_loop, seeded)? {
-            let gradients = derive(&self.passes, inputs, &|inputs| apply(&refilled, inputs))?;
+            let gradients = derive(&self.passes, inputs, &|inputs| reapply(&refilled, inputs))?;
             if are_finite(&gradients)? {
                 return Ok(gradients);
             }
@@ -99,23 +99,14 @@ impl Derivative {
     }
 }
 
-fn apply(op: &Arc<dyn Op>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    apply_shared(Arc::clone(op), &borrowed(inputs), false)
-}
-
-/// The outputs of the last of `passes` over `forward`.
-fn derive(
-    passes: &[BackwardPass],
-    inputs: &[Tensor],
-    forward: &Forward<'_>,
-) -> Result<Vec<Tensor>> {
+/// The outputs of the last of `passes` over `f`.
+fn derive(passes: &[BackwardPass], inputs: &[Tensor], f: &Forward<'_>) -> Result<Vec<Tensor>> {
     let Some((BackwardPass { seeded, targets }, earlier)) = passes.split_last() else {
-        return forward(inputs);
+        return f(inputs);
     };
     let (inputs, cotangents) = inputs.split_at(inputs.len() - seeded.len());
-    let mut inputs = inputs.to_vec();
-    targets.iter().for_each(|&target| inputs[target] = inputs[target].tracked());
-    let outputs = picked(&derive(earlier, &inputs, forward)?, seeded);
+    let inputs = tracking(inputs, targets);
+    let outputs = picked(&derive(earlier, &inputs, f)?, seeded);
     let roots = outputs.into_iter().zip(cotangents.iter().cloned()).collect();
     partial_vjp(roots, &picked(&inputs, targets))
 }
@@ -149,10 +140,7 @@ impl Op for Derivative {
         if !are_finite(&gradients)? {
             gradients = self.recompute(&tensors(inputs)?)?;
         }
-        gradients
-            .iter()
-            .zip(cx.all_outputs())
-            .try_for_each(|(from, to)| from.as_input().copy_to(to))
+        gradients.iter().zip(cx.all_outputs()).try_for_each(|(own, to)| own.as_input().copy_to(to))
     }
 
     fn save(&self, cx: &mut SaveContext<'_>) {
@@ -162,7 +150,7 @@ impl Op for Derivative {
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let batched = gradients_of(cx, |all| {
             let inputs = &all[..all.len() - self.outputs()];
-            derive(&self.passes, inputs, &|inputs| apply(&self.masked, inputs))
+            derive(&self.passes, inputs, &|inputs| reapply(&self.masked, inputs))
         })?;
         set_gradients(self.next(cx, batched)?, cx)
     }

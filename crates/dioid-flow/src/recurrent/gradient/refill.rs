@@ -1,9 +1,8 @@
 //! The same planned loop, with ordinary numbers in place of its inputs' padding.
 
-use std::any::Any;
 use std::sync::Arc;
 
-use dioid_graph::internal::{Loop, TryVec, borrowed, dependents, picked, rewrite};
+use dioid_graph::internal::{Loop, TryVec, borrowed, dependents, downcast, picked, rewrite};
 use dioid_tensor::internal::{Record, apply_shared};
 use dioid_tensor::{Op, Result, Tensor};
 
@@ -17,7 +16,7 @@ pub fn refilled(
     inputs: &[Tensor],
     seeded: &[usize],
 ) -> Result<Option<Arc<dyn Op>>> {
-    let Some(steps) = (&**masked as &dyn Any).downcast_ref::<Loop>() else { return Ok(None) };
+    let Some(steps) = downcast::<Loop>(&**masked) else { return Ok(None) };
     let Some(live) = marked_values(&steps.body).iter().position(|&marked| marked) else {
         return Ok(None);
     };

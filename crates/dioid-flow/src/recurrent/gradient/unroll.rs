@@ -1,10 +1,9 @@
 //! An operation as one flat record, with the loops in it unrolled and the calls inlined.
 
-use std::any::Any;
 use std::sync::Arc;
 
-use dioid_graph::internal::{Call, Collect, Loop, TryVec, Values, borrowed, record};
-use dioid_tensor::internal::{Record, apply_shared};
+use dioid_graph::internal::{Call, Collect, Loop, TryVec, Values, downcast, reapply, record};
+use dioid_tensor::internal::Record;
 use dioid_tensor::{Op, Result, Tensor, bail};
 
 use crate::recurrent::options::OP;
@@ -30,15 +29,14 @@ pub fn unrolled(op: &Arc<dyn Op>, inputs: &[Tensor]) -> Result<Record> {
 fn operations(op: &dyn Op) -> usize {
     let Some(body) = op.planning().body() else { return 1 };
     let once = body.steps.iter().map(|step| operations(&*step.op)).fold(1, usize::saturating_add);
-    once.saturating_mul((op as &dyn Any).downcast_ref::<Loop>().map_or(1, |steps| steps.length))
+    once.saturating_mul(downcast::<Loop>(op).map_or(1, |steps| steps.length))
 }
 
 fn apply(op: &Arc<dyn Op>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let any: &dyn Any = &**op;
-    match (any.downcast_ref::<Call>(), any.downcast_ref::<Loop>()) {
+    match (downcast::<Call>(&**op), downcast::<Loop>(&**op)) {
         (Some(call), _) => inline(&call.body, inputs),
         (_, Some(steps)) if steps.length > 0 => unroll(&steps.stacking_history(), inputs),
-        _ => apply_shared(Arc::clone(op), &borrowed(inputs), true),
+        _ => reapply(op, inputs),
     }
 }
 

@@ -17,10 +17,8 @@
 //!
 //! Counting too much as used can leave a NaN in the gradient, but cannot make a finite number wrong.
 
-use std::sync::Arc;
-
-use dioid_graph::internal::{TryVec, Values, borrowed, is_linear};
-use dioid_tensor::internal::{Record, Step, apply_shared, partial_vjp};
+use dioid_graph::internal::{TryVec, Values, is_linear, reapply};
+use dioid_tensor::internal::{Record, Step, partial_vjp};
 use dioid_tensor::{Axis, Result, Tensor, Tree};
 
 use super::probe::{Filler, count, has_nan, is_unaffected};
@@ -93,7 +91,7 @@ impl Treatment {
                 }
             }
         }
-        apply(step, &inputs)
+        reapply(&step.op, &inputs)
     }
 }
 
@@ -136,18 +134,16 @@ impl UsageSweep<'_> {
             for (&value, x) in step.inputs.iter().zip(&inputs) {
                 self.include(value, any_to(mask.clone(), x.shape())?)?;
             }
-            let is_whole = mask.len() == 1;
-            return Ok(if is_whole {
-                Treatment::Unchanged
-            } else {
-                Treatment::Elementwise(mask.clone())
+            return Ok(match mask.len() {
+                1 => Treatment::Unchanged,
+                _ => Treatment::Elementwise(mask.clone()),
             });
         }
 
         if is_linear(self.record, step) {
             // Views, joins and sums have no negative coefficients, so nothing cancels.
             let inputs = inputs.tracked();
-            let output = apply(step, &inputs)?.swap_remove(0);
+            let output = reapply(&step.op, &inputs)?.swap_remove(0);
             let cotangent = mask.to_dtype(output.dtype())?.broadcast_to(output.shape())?;
             let gradients = partial_vjp(vec![(output, cotangent)], &inputs)?;
             for (&value, gradient) in step.inputs.iter().zip(gradients) {
@@ -187,7 +183,7 @@ struct OutputProbe<'a> {
 }
 
 impl OutputProbe<'_> {
-    /// If the output has NaN where it is used, the same probe on inputs with numbers in place of theirs.
+    /// If the output is NaN anywhere that it is used, this replaces the NaN in the inputs by numbers.
     fn without_nan(self) -> Result<Self> {
         if !has_nan(&self.expected)? {
             return Ok(self);
@@ -201,7 +197,7 @@ impl OutputProbe<'_> {
     }
 
     fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
-        self.mask.select(&apply(self.step, inputs)?[self.output], 0)
+        self.mask.select(&reapply(&self.step.op, inputs)?[self.output], 0)
     }
 
     /// An input's usage. Each run of the output's axes is tried on each run of the input's axes with
@@ -240,10 +236,6 @@ impl OutputProbe<'_> {
             Ok(vec![self.run(&inputs)?])
         })
     }
-}
-
-fn apply(step: &Step, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    apply_shared(Arc::clone(&step.op), &borrowed(inputs), true)
 }
 
 /// One bool, with the rank and the device of `like`.

@@ -122,11 +122,8 @@ impl Op for Question {
                 for (index, length) in cx.output::<i64>(0)?.iter_mut().enumerate() {
                     *length = count(index) as i64;
                     if *self == Self::PackedLengths && (*length == 0 || has_gap(index)) {
-                        let fault = if *length == 0 {
-                            "no live step"
-                        } else {
-                            "a live step after one that is not"
-                        };
+                        let gap = "a live step after one that is not";
+                        let fault = if *length == 0 { "no live step" } else { gap };
                         let message = format!("row {index} of mask has {fault}");
                         return Err(Error::new(ErrorKind::Value, "", message).with_index(index));
                     }

@@ -6,7 +6,6 @@ use dioid_cpu::simd::{Isa, Real, Vector};
 
 use crate::cell::Activation;
 
-/// The activation of `v`.
 #[inline(always)]
 pub fn activate<T: Real, S: Isa>(activation: Activation, v: Vector<T, S>) -> Vector<T, S> {
     let (zero, one) = (Vector::of(v.isa(), 0.0), Vector::of(v.isa(), 1.0));

@@ -118,7 +118,7 @@ struct DeltaSweep<'a, T> {
     plan: &'a RnnPlan,
     direction: usize,
     level: Level,
-    /// That of the outputs.
+    /// The cotangent of the outputs.
     cotangent: &'a Sequence<'a, T>,
     /// The transposed recurrent kernel: the gates that read `h`, and the one that reads `r * h`.
     recurrent: Packed<T>,
@@ -208,14 +208,8 @@ impl<T: Real> DeltaSweep<'_, T> {
             if self.wants_h0 || !is_first || index > 0 {
                 let deltas = round.deltas.as_ref().block(rows.clone(), columns.direct.clone());
                 let accum = if cell.is_lstm() { Accum::Replace } else { Accum::Add };
-                multiply(
-                    deltas,
-                    &self.recurrent,
-                    0,
-                    round.dh.block(rows, 0..outputs),
-                    accum,
-                    threads,
-                );
+                let dh = round.dh.block(rows, 0..outputs);
+                multiply(deltas, &self.recurrent, 0, dh, accum, threads);
             }
         }
         Ok(())

@@ -35,20 +35,19 @@ use self::schedule::LiveMask;
 use self::stored::{Sequence, writers};
 use self::weights::{PackedWeights, kernel};
 use super::plan::RnnPlan;
-use crate::cell::Cell;
-use crate::layout::Layout;
+use crate::layout::LayerForm;
 
 /// [`PackedWeights`] of either wide type.
 pub type Prepared = Arc<dyn Any + Send + Sync>;
 
 /// Packs the checked tensors of a layer, which have values.
-pub fn prepare(cell: Cell, layout: Layout, projects: bool, tensors: &[Tensor]) -> Result<Prepared> {
+pub fn prepare(form: LayerForm, tensors: &[Tensor]) -> Result<Prepared> {
     let tensors: Vec<_> = tensors.iter().map(|t| t.detach().contiguous()).collect::<Result<_>>()?;
     let inputs: Vec<_> = tensors.iter().map(Tensor::as_input).collect();
     try_float!(tensors[0].dtype(), F => {
         // Borrowing the values tells a loop's record that its body has read them.
         tensors.iter().try_for_each(|tensor| tensor.as_slice::<F>().map(drop))?;
-        Ok(Arc::new(PackedWeights::new::<F>(cell, layout, projects, &inputs)?) as Prepared)
+        Ok(Arc::new(PackedWeights::new::<F>(form, &inputs)?) as Prepared)
     })
 }
 
@@ -62,12 +61,13 @@ pub fn forward<F: FloatElement>(
         return Ok(());
     }
     let (live, x) = (LiveMask::read(plan, cx)?, Sequence::new::<F>(cx.input(0)?, plan.time_major)?);
+    let form = LayerForm { cell, layout, projects };
     let mut weights = Vec::with_capacity(plan.directions);
     for (direction, prepared) in prepared.iter().enumerate() {
         let tensors = &cx.all_inputs()[plan.weights(direction)..][..plan.tensors];
         weights.push(match prepared.clone().and_then(|prepared| prepared.downcast().ok()) {
             Some(prepared) => prepared,
-            None => Arc::new(PackedWeights::new::<F>(cell, layout, projects, tensors)?),
+            None => Arc::new(PackedWeights::new::<F>(form, tensors)?),
         });
     }
     let writes_all = live.count(0..rows) == rows * steps && steps > 0;

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use dioid_cpu::memory;
 use dioid_cpu::parallel::pieces;
+use dioid_tensor::internal::checked_length;
 use dioid_tensor::op::{ForwardContext, Input};
 use dioid_tensor::{Element, Result, with_element};
 
@@ -30,7 +31,7 @@ impl<'a> LiveMask<'a> {
             None => lengths.resize(rows, steps),
             Some(input) => {
                 for (row, &length) in cx.input(input)?.values::<i64>()?.iter().enumerate() {
-                    lengths.push(plan.checked_length(row, length)?);
+                    lengths.push(checked_length("", "lengths", row, length, steps)?);
                 }
             }
         }

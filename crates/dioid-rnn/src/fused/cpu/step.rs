@@ -14,6 +14,7 @@ use crate::fused::plan::{GateStage, RnnPlan};
 /// A block of units is a multiple of this many vectors, so that its columns are whole register tiles
 /// whatever the number of gates.
 const BLOCK_STEP: usize = 8;
+
 /// The products of a round, in blocks of units whose gates are finished while their sums are in cache.
 pub struct RoundProduct<'a, T> {
     plan: &'a RnnPlan,
@@ -58,12 +59,8 @@ impl<'a, T: Real> RoundProduct<'a, T> {
     /// With `from_zero`, every row of `h` is zero, and one row's product serves them all.
     pub fn run(&mut self, round: &mut GateRound<'_, T>, from_zero: bool) {
         let rows = round.live_steps.len();
-        self.stage(
-            round,
-            GateStage::Direct,
-            &self.weights.recurrent,
-            if from_zero { 1 } else { rows },
-        );
+        let distinct = if from_zero { 1 } else { rows };
+        self.stage(round, GateStage::Direct, &self.weights.recurrent, distinct);
         if let Some(candidate) = &self.weights.candidate {
             self.stage(round, GateStage::Candidate, candidate, rows);
         }

@@ -20,7 +20,7 @@ use dioid_tensor::op::Input;
 
 use crate::cell::{Cell, CellKind};
 use crate::fused::plan::RnnPlan;
-use crate::layout::Layout;
+use crate::layout::{LayerForm, Layout};
 
 /// The vectors of bias for each vector of units. A GRU's fourth is `b_h,n`, if the reset scales it.
 pub const BIASES: usize = 4;
@@ -39,12 +39,8 @@ pub struct PackedWeights<T> {
 
 impl<T: Real> PackedWeights<T> {
     /// Packs the `tensors` of one direction.
-    pub fn new<F: FloatElement<Wide = T>>(
-        cell: Cell,
-        layout: Layout,
-        projects: bool,
-        tensors: &[Input<'_>],
-    ) -> Result<Self> {
+    pub fn new<F: FloatElement<Wide = T>>(form: LayerForm, tensors: &[Input<'_>]) -> Result<Self> {
+        let LayerForm { cell, layout, projects } = form;
         let (end, mut biases) = (tensors.len() - usize::from(projects), Vec::new());
         for bias in &tensors[2..end] {
             biases.extend(bias.values::<F>()?.iter().map(|value| value.widen()));

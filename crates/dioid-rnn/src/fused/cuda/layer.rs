@@ -107,26 +107,16 @@ impl<'a> DeviceLayer<'a> {
         Ok(pieces(0..steps, most))
     }
 
-    /// The steps of a time-first tensor at some of a direction's positions.
-    pub fn visited(
-        &self,
-        x: &Tensor,
-        direction: usize,
-        positions: &Range<usize>,
-    ) -> Result<Tensor> {
+    /// The steps of a time-first tensor that a direction visits `at` some positions.
+    pub fn visited(&self, x: &Tensor, direction: usize, at: &Range<usize>) -> Result<Tensor> {
         let backwards = self.plan.backwards || direction == 1;
-        if backwards { x.flip(0)? } else { x.clone() }.slice(0, positions.clone())
+        if backwards { x.flip(0)? } else { x.clone() }.slice(0, at.clone())
     }
 
     /// `values [positions, B, _]`, with zeros at the steps that are not live.
-    pub fn masked(
-        &self,
-        values: Tensor,
-        direction: usize,
-        positions: &Range<usize>,
-    ) -> Result<Tensor> {
+    pub fn masked(&self, values: Tensor, direction: usize, at: &Range<usize>) -> Result<Tensor> {
         let Some(live) = &self.live else { return Ok(values) };
-        self.visited(live, direction, positions)?.unsqueeze(2)?.select(values, 0)
+        self.visited(live, direction, at)?.unsqueeze(2)?.select(values, 0)
     }
 
     /// A chunk's inputs, as `[D, positions · B, I]`.

@@ -10,6 +10,7 @@ mod layer;
 
 use dioid_tensor::Result;
 use dioid_tensor::cuda::{self, Context, CudaOp};
+use dioid_tensor::internal::checked_length;
 
 use super::plan::Optional;
 use super::{Recurrence, RecurrenceGradient};
@@ -23,7 +24,7 @@ impl CudaOp for Recurrence {
             && cuda::any(lengths, |lengths| lengths.lt(0)?.or(lengths.gt(plan.steps)))?
         {
             for (row, length) in lengths.to_vec::<i64>()?.into_iter().enumerate() {
-                plan.checked_length(row, length)?;
+                checked_length("", "lengths", row, length, plan.steps)?;
             }
         }
         Ok(())
