@@ -209,7 +209,7 @@ fn misuse_is_an_error_that_names_the_operation() {
         (shapes(|cx| cx.input(1).map(drop)), "no input 1 among 1"),
         (shapes(|cx| cx.inputs::<2>().map(drop)), "takes 2 inputs, not 1"),
         (shapes(|cx| cx.input(0)?.values::<f64>().map(drop)), "no values"),
-        (shapes(|cx| cx.extra(&[], F64).and_then(|()| cx.output(&[], F64))), "before extra"),
+        (shapes(|cx| cx.extra(&[], F64).and_then(|()| cx.output(&[], F64))), "before residuals"),
         (shapes(|cx| cx.output(&[FAR, 2], F64)), "overflows"),
         (shapes(|cx| cx.output(&[1 << 58], F64)), "cannot allocate"),
         (forward(|cx| cx.output::<f32>(0).map(drop)), "output 0 is f64, not f32"),
