@@ -95,10 +95,14 @@ pub trait MaskRegister<S>: Copy + Send + Sync {
     fn not(self) -> Self;
 }
 
-/// Writes methods that are always inlined, each as `name(arguments) -> Type = expression;`.
+/// Writes methods of a few instructions, each as `name(arguments) -> Type = expression;`.
+///
+/// An optimised build always inlines them. The tests' build leaves that to the optimiser, which then strips
+/// their layers of wrappers once and not at each use, and so compiles a kernel in much less time.
 macro_rules! inlined {
     ($($name:ident($($arguments:tt)*) -> $output:ty = $body:expr;)+) => {$(
-        #[inline(always)]
+        #[cfg_attr(debug_assertions, inline)]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         fn $name($($arguments)*) -> $output {
             $body
         }
