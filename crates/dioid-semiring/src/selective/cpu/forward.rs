@@ -3,7 +3,7 @@
 //! | Products | Route |
 //! | --- | --- |
 //! | many tiny ones | one to a SIMD lane |
-//! | long max-plus or min-plus sums with witnesses | tiles note the best run of terms, and the epilogue searches it |
+//! | long sums with witnesses | tiles note the best run of terms, and the epilogue searches it |
 //! | any other | the contraction driver, which notes the witnesses term by term if they are wanted |
 //!
 //! The kernels drop NaN terms, which makes the zero absorb an opposite infinity at no cost. So the
@@ -12,8 +12,8 @@
 use std::ops::Range;
 
 use dioid_cpu::contract::{
-    self, ByRuns, Contraction, Epilogue, Kernel, LaneBatch, MaxMin, MaxPlus, MaxTimes, MinPlus,
-    Plain, Search, Source, Sums, Transposed, Witnessed, for_products, gather_rows, lane_groups,
+    ByRuns, Contraction, Epilogue, Kernel, LaneBatch, MaxMin, MaxPlus, MaxTimes, MinPlus, Plain,
+    Search, Source, Sums, Transposed, Witnessed, for_products, gather_rows, lane_groups,
     suits_runs,
 };
 use dioid_cpu::matrix::MatMut;
@@ -54,8 +54,6 @@ pub fn products<T: Wide>(
     let WideOperands { lhs, rhs, count, size: size @ [m, _, n] } = operands;
     let (level, is_float) = (Level::current(), out.dtype.is_float());
     let kernel = kernel(semiring, out.has_witnesses());
-    // The search copies the operands, for which the bound on an integer product's memory has no room.
-    let takes_runs = is_float && out.has_witnesses() && suits_runs(size);
     for_products(count, size, out, |items, mut out, threads| {
         if operands.suit_lanes(1) {
             let mut lanes = LaneBatch::new(level, kernel, size)?;
@@ -83,10 +81,8 @@ pub fn products<T: Wide>(
             let product = Contraction::new(kernel, &a, &b).threads(threads);
             if let Some(sums) = one.in_place() {
                 product.write(sums)?;
-            } else if takes_runs && semiring == Selective::MaxPlus {
-                by_runs(MaxPlus, &a, &b, one, threads)?;
-            } else if takes_runs && semiring == Selective::MinPlus {
-                by_runs(MinPlus, &a, &b, one, threads)?;
+            } else if is_float && one.has_witnesses() && suits_runs(size) {
+                by_runs(semiring, &a, &b, one, threads)?;
             } else {
                 product.run(None, one)?;
             }
@@ -111,10 +107,10 @@ fn kernel<T: Real>(semiring: Selective, witnesses: bool) -> &'static dyn Kernel<
     }
 }
 
-/// One product with long sums, and its witnesses. Each algebra that takes this route needs one more set
-/// of tiles compiled, so only the two common ones do.
+/// One product with long sums, and its witnesses. It copies the operands, for which the bound on an
+/// integer product's memory has no room.
 fn by_runs<T: Wide>(
-    algebra: impl contract::Selective<T> + Copy + Send,
+    semiring: Selective,
     a: &dyn Source<T>,
     b: &dyn Source<T>,
     then: Selected<'_, T>,
@@ -123,8 +119,19 @@ fn by_runs<T: Wide>(
     let (transposed, mut stores) = (Transposed(b), (None, None));
     let rows = gather_rows(a, &mut stores.0, threads)?;
     let columns = gather_rows(&transposed, &mut stores.1, threads)?;
-    let search = Search { algebra, rows, columns, then };
-    Contraction::new(&ByRuns(algebra), &rows, b).threads(threads).run(None, search)
+    macro_rules! run {
+        ($algebra:ident) => {
+            Contraction::new(&ByRuns($algebra), &rows, b)
+                .threads(threads)
+                .run(None, Search { algebra: $algebra, rows, columns, then })
+        };
+    }
+    match semiring {
+        Selective::MaxPlus => run!(MaxPlus),
+        Selective::MinPlus => run!(MinPlus),
+        Selective::MaxTimes => run!(MaxTimes),
+        Selective::MaxMin => run!(MaxMin),
+    }
 }
 
 /// The outputs of selective products, and the epilogue that writes them.
