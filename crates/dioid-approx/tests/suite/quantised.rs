@@ -31,7 +31,7 @@ fn layers_sum_the_circuits_products_exactly() {
         let multiplier =
             Multiplier::quantised(&Table8::new(&table).unwrap(), input, weight).unwrap();
         let product = |x, w| units(&entries, signed, scales, x, w);
-        let scaled = |sums: Vec<reference::Sum>| -> Vec<_> {
+        let scaled = |sums: Vec<reference::ExactSum>| -> Vec<_> {
             let step = f64::from(scales[0].0) * f64::from(scales[1].0);
             sums.into_iter().map(|(sum, _)| (sum * step) as f32).collect()
         };

@@ -92,9 +92,9 @@ impl Model {
 }
 
 /// A sum of products, and the sum of their sizes.
-pub type Sum = (f64, f64);
+pub type ExactSum = (f64, f64);
 
-pub fn sum(terms: impl Iterator<Item = f32>) -> Sum {
+pub fn sum(terms: impl Iterator<Item = f32>) -> ExactSum {
     terms.map(f64::from).fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()))
 }
 
@@ -103,7 +103,7 @@ pub fn floats(x: &Tensor) -> Vec<f32> {
 }
 
 /// The sums of a linear layer on matrices.
-pub fn linear(x: &Tensor, w: &Tensor, product: impl Fn(f32, f32) -> f32) -> Vec<Sum> {
+pub fn linear(x: &Tensor, w: &Tensor, product: impl Fn(f32, f32) -> f32) -> Vec<ExactSum> {
     let ([m, k], [n, _]) = (x.dims().unwrap(), w.dims().unwrap());
     let (x, w) = (floats(x), floats(w));
     let dot = |at: usize| sum((0..k).map(|p| product(x[at / n * k + p], w[at % n * k + p])));
@@ -119,7 +119,7 @@ pub fn conv2d(
     w: &Tensor,
     ([stride, padding, dilation], groups): Options,
     product: impl Fn(f32, f32) -> f32,
-) -> ([usize; 4], Vec<Sum>) {
+) -> ([usize; 4], Vec<ExactSum>) {
     let ([batch, channels, height, width], [features, own, rows, cols]) =
         (x.dims().unwrap(), w.dims().unwrap());
     let [down, across] = [(0, height, rows), (1, width, cols)].map(|(axis, n, k)| {
@@ -145,7 +145,7 @@ pub fn conv2d(
 /// Asserts that each result is its sum, up to f32 rounding of the terms' sizes. Where finite terms
 /// could overflow on the way, the order of the sum decides, and nothing is asserted.
 #[track_caller]
-pub fn assert_sums(got: &Tensor, want: &[Sum], context: &dyn std::fmt::Debug) {
+pub fn assert_sums(got: &Tensor, want: &[ExactSum], context: &dyn std::fmt::Debug) {
     assert_eq!(got.len(), want.len());
     for (at, (got, &(sum, size))) in values(got).into_iter().zip(want).enumerate() {
         let close = match size {

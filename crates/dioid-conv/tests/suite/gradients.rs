@@ -3,12 +3,12 @@
 use dioid_conv::{Conv1d, ConvTranspose1d, DType, Tensor, Tree, grad, vjp};
 use testkit::{Rng, assert_close, check_gradients, check_second_derivatives, property};
 
-use crate::reference::{Case, Line, Operands, cases};
+use crate::reference::{Case, ConvInputs, Line, cases};
 
 #[test]
 fn first_derivatives() {
     property(12, cases([3, 4], 2), |case| {
-        let Operands { x, w, bias, .. } = case.normal(DType::F64);
+        let ConvInputs { x, w, bias, .. } = case.normal(DType::F64);
         check_gradients(&[x, w, bias], |t| case.options().apply_with_bias(&t[0], &t[1], &t[2]));
     });
 }
@@ -20,7 +20,7 @@ fn uneven() -> Case {
 
 #[test]
 fn second_derivatives() {
-    let (case, Operands { x, w, bias, .. }) = (uneven(), uneven().normal(DType::F64));
+    let (case, ConvInputs { x, w, bias, .. }) = (uneven(), uneven().normal(DType::F64));
     check_second_derivatives(&[x, w, bias], |t| {
         case.options().apply_with_bias(&t[0], &t[1], &t[2])
     });
@@ -28,7 +28,7 @@ fn second_derivatives() {
 
 #[test]
 fn derivatives_of_the_convolution() {
-    let (case, Operands { w, g, .. }) = (uneven(), uneven().normal(DType::F64));
+    let (case, ConvInputs { w, g, .. }) = (uneven(), uneven().normal(DType::F64));
     let inputs = [g, w, Rng::new(1).normal(&[4], 1.0, DType::F64)];
     let f = |t: &[Tensor]| case.adjoint().apply_with_bias(&t[0], &t[1], &t[2]);
     check_gradients(&inputs, f);
@@ -45,7 +45,7 @@ fn derivatives_of_unbatched_signals() {
 
 #[test]
 fn a_gradient_penalty() {
-    let (case, Operands { w, g, .. }) = (uneven(), uneven().normal(DType::F64));
+    let (case, ConvInputs { w, g, .. }) = (uneven(), uneven().normal(DType::F64));
     check_gradients(&[w], |t| {
         let image = g.tracked();
         let score = case.adjoint().apply(&image, &t[0])?.tanh()?.sum_all()?;

@@ -3,7 +3,7 @@
 use dioid_conv::{ConvTranspose1d, ConvTranspose2d, DType, Key, Tensor, Tree, vjp};
 use testkit::{FLOATS, assert_close, assert_error, bits, each_level, property, values};
 
-use crate::reference::{Case, Line, Operands, cases};
+use crate::reference::{Case, ConvInputs, Line, cases};
 
 #[test]
 fn parameters_start_uniform_within_the_bound() {
@@ -48,14 +48,14 @@ fn a_layer_is_a_tree_of_its_parameters() {
 fn a_prepared_layer_serves_every_size() {
     property(40, cases([4, 4], 20), |mut case| {
         case.lines.iter_mut().for_each(|line| line.padding = [0, 0]);
-        let Operands { w, bias, .. } = case.integers(DType::F32);
+        let ConvInputs { w, bias, .. } = case.integers(DType::F32);
         let layer = case.options().layer(w.clone(), Some(bias.clone())).unwrap().prepare().unwrap();
         // One pixel goes by another route, and with other strides, than many do.
         for size in [case.lines[0].size, 1, 9] {
             let case =
                 Case { batch: 1, lines: case.lines.map(|line| Line { size, ..line }), ..case };
             let operands =
-                Operands { w: w.clone(), bias: bias.clone(), ..case.integers(DType::F32) };
+                ConvInputs { w: w.clone(), bias: bias.clone(), ..case.integers(DType::F32) };
             assert_close(&layer.apply(&operands.x).unwrap(), &case.expected(&operands).y, 0.0);
         }
     });
@@ -75,7 +75,7 @@ fn a_prepared_layer_serves_every_level() {
 #[test]
 fn a_prepared_layer_has_gradients_and_never_a_stale_weight() {
     let case = Case::square(2, 1, [5, 4], Line::new(6, 4, 2, 1));
-    let operands @ Operands { x, w, bias, g } = &case.integers(DType::F32);
+    let operands @ ConvInputs { x, w, bias, g } = &case.integers(DType::F32);
     let layer =
         case.options().layer(w.clone(), Some(bias.clone())).unwrap().tracked().prepare().unwrap();
     let expected = case.expected(operands);

@@ -5,7 +5,7 @@ use dioid_conv::{
 };
 use testkit::{assert_close, assert_error, values};
 
-use crate::reference::{Case, Line, Operands};
+use crate::reference::{Case, ConvInputs, Line};
 
 fn ones(shape: &[usize], dtype: DType) -> Tensor {
     Tensor::ones([], dtype).unwrap().broadcast_to(shape).unwrap()
@@ -25,7 +25,7 @@ fn huge_steps_that_the_padding_cuts_down() {
         for (a, b) in lines.iter().flat_map(|&a| lines.map(|b| (a, b))) {
             let case = Case { batch: 2, groups: 1, channels: [2, 3], lines: [a, b] };
             for dtype in [DType::F32, DType::F16] {
-                let operands @ Operands { g, .. } = &case.integers(dtype);
+                let operands @ ConvInputs { g, .. } = &case.integers(dtype);
                 let targets @ [x, w] = &[operands.x.clone(), operands.w.clone()].tracked();
                 let y = case.options().apply_with_bias(x, w, &operands.bias).unwrap();
                 let ([dx, dw], expected) = (vjp(&y, g, targets).unwrap(), case.expected(operands));

@@ -4,7 +4,7 @@ use dioid_conv::{DType, Result, Tensor, Tree, vjp};
 use dioid_flow::{map, scan};
 use testkit::{Rng, assert_close, values};
 
-use crate::reference::{Case, Line, Operands};
+use crate::reference::{Case, ConvInputs, Line};
 
 const STEPS: usize = 5;
 
@@ -30,7 +30,7 @@ fn unrolled(xs: &Tensor, f: impl FnMut(Tensor) -> Result<Tensor>) -> Tensor {
 
 #[test]
 fn a_map_over_inputs() {
-    let Operands { x, w, bias, .. } = case().integers(DType::F64);
+    let ConvInputs { x, w, bias, .. } = case().integers(DType::F64);
     let targets @ [xs, w, bias] = &[steps_of(&x), w.tracked(), bias.tracked()];
     let body = |x: Tensor| case().options().apply_with_bias(&x, w, bias);
     assert_same(&map(xs, body).unwrap(), &unrolled(xs, body), targets);
@@ -38,7 +38,7 @@ fn a_map_over_inputs() {
 
 #[test]
 fn a_layer_prepared_in_each_step_uses_that_steps_weight() {
-    let Operands { x, w, .. } = case().integers(DType::F64);
+    let ConvInputs { x, w, .. } = case().integers(DType::F64);
     let targets @ [ws, x] = &[steps_of(&w), x.tracked()];
     let plain = |w: Tensor| case().options().apply(x, &w);
     let prepared = |w: Tensor| case().options().layer(w, None)?.prepare()?.apply(x);
@@ -48,7 +48,7 @@ fn a_layer_prepared_in_each_step_uses_that_steps_weight() {
 
 #[test]
 fn a_recurrence() {
-    let Operands { x, w, bias, .. } = case().normal(DType::F64);
+    let ConvInputs { x, w, bias, .. } = case().normal(DType::F64);
     let targets @ [xs, w, bias] = &[steps_of(&x), w.tracked(), bias.tracked()];
     let step = |state: &Tensor, x: Tensor| {
         let fine = case().options().apply_with_bias(&(state + x)?, w, bias)?;

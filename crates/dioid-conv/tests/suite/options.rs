@@ -3,7 +3,7 @@
 use dioid_conv::{Conv1d, ConvTranspose1d, ConvTranspose2d, DType, Tensor, Tree, vjp};
 use testkit::{Rng, assert_close, assert_error, bits, property, tensor, values};
 
-use crate::reference::{Case, Line, Operands, cases};
+use crate::reference::{Case, ConvInputs, Line, cases};
 
 fn signal(values: &[f64]) -> Tensor {
     tensor(values, &[1, 1, values.len()], DType::F32)
@@ -40,7 +40,7 @@ fn a_same_convolution_pads_the_odd_cell_at_its_own_end() {
 #[test]
 fn an_output_size_stands_for_its_output_padding() {
     property(60, cases([5, 5], 2), |case| {
-        let Operands { x, w, .. } = &case.integers(DType::F32);
+        let ConvInputs { x, w, .. } = &case.integers(DType::F32);
         let sized =
             case.options().output_padding(0).output_size(case.lines.map(|line| line.output()));
         assert_eq!(bits(&sized.apply(x, w).unwrap()), bits(&case.options().apply(x, w).unwrap()));
@@ -75,7 +75,7 @@ fn an_output_size_with_same_padding_undoes_a_same_convolution() {
 fn signals_and_single_samples_are_images_and_batches_of_one() {
     let line = Line { dilation: 2, extra: 1, padding: [3, 1], ..Line::new(9, 4, 3, 0) };
     let case = Case { batch: 1, groups: 2, channels: [3, 2], lines: [Line::UNIT, line] };
-    let operands @ Operands { x, w, bias, .. } = &case.integers(DType::F32);
+    let operands @ ConvInputs { x, w, bias, .. } = &case.integers(DType::F32);
     let want = case.expected(operands).y;
     let options = ConvTranspose1d::new()
         .stride(3)

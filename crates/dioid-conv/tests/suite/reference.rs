@@ -55,9 +55,9 @@ pub struct Case {
     pub lines: [Line; 2],
 }
 
-/// Operands of a case, and a cotangent.
+/// ConvInputs of a case, and a cotangent.
 #[derive(Clone)]
-pub struct Operands {
+pub struct ConvInputs {
     pub x: Tensor,
     pub w: Tensor,
     pub bias: Tensor,
@@ -100,7 +100,7 @@ impl Case {
             .groups(self.groups)
     }
 
-    pub fn geometry(&self, operands: &Operands, route: Option<Route>) -> Geometry {
+    pub fn geometry(&self, operands: &ConvInputs, route: Option<Route>) -> Geometry {
         Geometry { route, ..self.options().geometry(&operands.x, &operands.w).unwrap() }
     }
 
@@ -114,24 +114,24 @@ impl Case {
         ]
     }
 
-    fn operands(&self, mut draw: impl FnMut(&[usize]) -> Tensor) -> Operands {
+    fn operands(&self, mut draw: impl FnMut(&[usize]) -> Tensor) -> ConvInputs {
         let [x, w, y] = self.shapes();
-        Operands { x: draw(&x), w: draw(&w), bias: draw(&y[1..2]), g: draw(&y) }
+        ConvInputs { x: draw(&x), w: draw(&w), bias: draw(&y[1..2]), g: draw(&y) }
     }
 
     /// Small whole numbers, whose sums are exact in any order.
-    pub fn integers(&self, dtype: DType) -> Operands {
+    pub fn integers(&self, dtype: DType) -> ConvInputs {
         let mut rng = Rng::new(7);
         self.operands(|shape| rng.integers(shape, -3..=3, dtype))
     }
 
-    pub fn normal(&self, dtype: DType) -> Operands {
+    pub fn normal(&self, dtype: DType) -> ConvInputs {
         let mut rng = Rng::new(8);
         self.operands(|shape| rng.normal(shape, 1.0, dtype))
     }
 
     /// The naive scatter, and the gradients over the same terms.
-    pub fn expected(&self, operands: &Operands) -> Expected {
+    pub fn expected(&self, operands: &ConvInputs) -> Expected {
         let [x, w, bias, g] = [&operands.x, &operands.w, &operands.bias, &operands.g].map(values);
         let ([xs, ws, ys], [inputs, outputs]) = (self.shapes(), self.channels);
         let channel = |index: usize| index / (ys[2] * ys[3]) % ys[1];

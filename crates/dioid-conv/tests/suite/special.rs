@@ -3,7 +3,7 @@
 use dioid_conv::{DType, Tensor, Tree, vjp};
 use testkit::{FLOATS, Rng, assert_close, each_level, property, values};
 
-use crate::reference::{Case, Line, Operands, ROUTES, cases};
+use crate::reference::{Case, ConvInputs, Line, ROUTES, cases};
 
 const SPECIALS: [f64; 3] = [f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
 
@@ -12,7 +12,7 @@ fn a_special_input_reaches_only_the_cells_that_the_formula_names() {
     property(40, cases([6, 18], 3), |case| {
         let (plain, mut rng) = (case.integers(DType::F32), Rng::new(1));
         let [x, g] = [&plain.x, &plain.g].map(|x| rng.sprinkle(x, &SPECIALS, 0.02));
-        let operands @ Operands { x, w, bias, g } = &Operands { x, g, ..plain };
+        let operands @ ConvInputs { x, w, bias, g } = &ConvInputs { x, g, ..plain };
         let expected = case.expected(operands);
         each_level(|| {
             for route in ROUTES {
@@ -32,7 +32,7 @@ fn a_special_weight_stays_in_its_output_channel() {
     let plain = case.integers(DType::F32);
     let mut w = values(&plain.w);
     w[9 + 4] = f64::INFINITY;
-    let operands = Operands { w: testkit::tensor(&w, plain.w.shape(), DType::F32), ..plain };
+    let operands = ConvInputs { w: testkit::tensor(&w, plain.w.shape(), DType::F32), ..plain };
     let expected = case.expected(&operands).y;
     for route in ROUTES {
         let y =
@@ -62,7 +62,7 @@ fn what_an_earlier_call_left_in_scratch_does_not_show() {
 fn an_empty_batch_has_gradients_of_zero() {
     let case = Case::square(0, 2, [3, 2], Line::new(4, 3, 2, 1));
     for dtype in FLOATS {
-        let Operands { x, w, bias, g } = case.integers(dtype);
+        let ConvInputs { x, w, bias, g } = case.integers(dtype);
         let targets @ [x, w, bias] = &[x, w, bias].tracked();
         let y = case.options().apply_with_bias(x, w, bias).unwrap();
         assert_eq!(y.shape(), [0, 4, 7, 7]);

@@ -6,7 +6,7 @@ use testkit::{
     FLOATS, assert_close, bits, each_level, property, tensor, values, views, with_threads,
 };
 
-use crate::reference::{Case, Expected, Line, Operands, ROUTES, cases, channels_last};
+use crate::reference::{Case, ConvInputs, Expected, Line, ROUTES, cases, channels_last};
 
 /// Whole numbers sum exactly, so a result is the true one, rounded once.
 #[track_caller]
@@ -17,8 +17,8 @@ fn assert_exact(got: &Tensor, want: &[f64], what: impl Fn() -> String) {
     }
 }
 
-fn check(case: &Case, operands: &Operands, expected: &Expected) {
-    let Operands { x, w, bias, g } = operands;
+fn check(case: &Case, operands: &ConvInputs, expected: &Expected) {
+    let ConvInputs { x, w, bias, g } = operands;
     let what = |part, route| move || format!("{part} of {} {case:?} by {route:?}", x.dtype());
     for route in ROUTES {
         let geometry = case.geometry(operands, route);
@@ -37,7 +37,7 @@ fn check_everywhere(case: &Case, dtypes: &[DType]) {
     for &dtype in dtypes {
         let first = case.integers(dtype);
         let last =
-            Operands { x: channels_last(&first.x), g: channels_last(&first.g), ..first.clone() };
+            ConvInputs { x: channels_last(&first.x), g: channels_last(&first.g), ..first.clone() };
         each_level(|| {
             [&first, &last].into_iter().for_each(|operands| check(case, operands, &expected))
         });
@@ -65,7 +65,7 @@ fn every_view() {
                 for index in 0..x.len() {
                     let [x, w, bias, g] =
                         [&x, &w, &bias, &g].map(|all| all[index % all.len()].clone());
-                    check(&case, &Operands { x, w, bias, g }, &expected);
+                    check(&case, &ConvInputs { x, w, bias, g }, &expected);
                 }
             });
         }
@@ -79,8 +79,8 @@ fn broadcast_views() {
         [DType::F32, DType::F16].into_iter().flat_map(|dtype| (0..4).map(move |axis| (dtype, axis)))
     {
         let repeat = |x: &Tensor| x.slice(axis, ..1).unwrap().broadcast_to(x.shape()).unwrap();
-        let Operands { x, w, bias, g } = case.integers(dtype);
-        let operands = Operands { x: repeat(&x), w: repeat(&w), bias, g: repeat(&g) };
+        let ConvInputs { x, w, bias, g } = case.integers(dtype);
+        let operands = ConvInputs { x: repeat(&x), w: repeat(&w), bias, g: repeat(&g) };
         check(&case, &operands, &case.expected(&operands));
     }
 }
@@ -149,7 +149,7 @@ fn several_blocks_and_tiles_in_other_dtypes() {
 #[test]
 fn bits_do_not_depend_on_the_threads() {
     for case in large_cases() {
-        let operands @ Operands { x, w, bias, g } = &case.normal(DType::F32);
+        let operands @ ConvInputs { x, w, bias, g } = &case.normal(DType::F32);
         for route in ROUTES {
             let geometry = case.geometry(operands, route);
             let run = || {
@@ -172,7 +172,7 @@ fn the_convolution_is_the_adjoint() {
             (line.extra, line.padding) =
                 (line.extra - less, if less > 0 { [0, 0] } else { line.padding });
         });
-        let Operands { x, w, g, .. } = &case.normal(DType::F64);
+        let ConvInputs { x, w, g, .. } = &case.normal(DType::F64);
         let dot = |a: &Tensor, b: Tensor| {
             assert_eq!(a.shape(), b.shape());
             (a * b).unwrap().sum_all().unwrap()

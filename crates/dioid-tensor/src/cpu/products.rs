@@ -37,12 +37,6 @@ impl<'a, T: Element> Operands<'a, T> {
 }
 
 impl<F: FloatElement> Operands<'_, F> {
-    /// The level at which to run the products with the batch in the lanes, if they [suit](suits_lanes) that.
-    pub fn across_lanes(&self, passes: usize) -> Option<Level> {
-        Some(Level::current())
-            .filter(|&level| suits_lanes::<F::Wide>(level, self.count, self.size, passes))
-    }
-
     /// Writes the products `items` by `kernel` to the rows of `out`.
     #[inline(never)]
     pub fn multiply(
@@ -52,32 +46,24 @@ impl<F: FloatElement> Operands<'_, F> {
         mut out: MatMut<'_, F>,
         threads: Threads,
     ) -> memory::Result<()> {
-        let Some(level) = self.across_lanes(1) else {
+        let level = Level::current();
+        if !suits_lanes::<F::Wide>(level, self.count, self.size, 1) {
             return items.enumerate().try_for_each(|(slot, item)| {
                 let (a, b) = (Widened(self.lhs.get(item)), Widened(self.rhs.get(item)));
                 let out = out.item(slot, self.size[0], self.size[2]);
                 Contraction::new(kernel, &a, &b).threads(threads).write_rounded(out)
             });
-        };
+        }
         let mut batch = LaneBatch::new(level, kernel, self.size)?;
         for (slots, items) in lane_groups::<F::Wide>(level, items) {
-            self.interleave(items, &mut batch)?;
+            self.lhs.interleave(items.clone(), &mut batch.lhs)?;
+            self.rhs.interleave(items, &mut batch.rhs)?;
             match F::as_wide_mut(out.row_block(slots.clone())) {
                 Ok(sums) => batch.run(kernel, slots.len(), Some(sums), &mut ()),
                 Err(out) => batch.run(kernel, slots.len(), None, &mut Rounded(out)),
             }
         }
         Ok(())
-    }
-
-    /// Loads the operands of up to one vector's worth of products.
-    pub fn interleave(
-        &self,
-        items: Range<usize>,
-        batch: &mut LaneBatch<F::Wide>,
-    ) -> memory::Result<()> {
-        self.lhs.interleave(items.clone(), &mut batch.lhs)?;
-        self.rhs.interleave(items, &mut batch.rhs)
     }
 }
 

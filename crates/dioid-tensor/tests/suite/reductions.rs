@@ -225,11 +225,11 @@ fn an_overflow_spoils_its_own_line_and_only_the_semirings_sum_hides_it() -> Resu
     let x = tensor(&[0.0, 0.0, 2.0, INF, -INF, -INF], &[3, 2], F32).tracked();
     assert_close(&x.softmax(1)?, &[0.5, 0.5, NAN, NAN, 0.0, 0.0], 0.0);
     let ones = Tensor::ones([3], F32)?;
-    for (sums, spoiled) in [(x.logsumexp(1)?, NAN), (x.log_semiring_sum(1.into())?, 0.0)] {
+    for (sums, of_infinite) in [(x.logsumexp(1)?, NAN), (x.log_semiring_sum(1.into())?, 0.0)] {
         assert_close(&sums, &[2f64.ln(), INF, -INF], 1e-6);
         assert_close(
             &dioid_tensor::vjp(&sums, &ones, &x)?,
-            &[0.5, 0.5, spoiled, spoiled, 0.0, 0.0],
+            &[0.5, 0.5, of_infinite, of_infinite, 0.0, 0.0],
             0.0,
         );
     }

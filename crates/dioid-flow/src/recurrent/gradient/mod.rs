@@ -111,11 +111,11 @@ fn derive(passes: &[BackwardPass], inputs: &[Tensor], f: &Forward<'_>) -> Result
     partial_vjp(roots, &picked(&inputs, targets))
 }
 
-/// Tests one sum, so that a device is waited for once. An overflow only costs a needless recomputation.
+/// Tests one sum, so that a device is waited for once. Its terms are 0 or NaN, so it cannot overflow.
 fn are_finite(gradients: &[Tensor]) -> Result<bool> {
     let mut total = Tensor::scalar(0.0f64).to_device(gradients[0].device())?;
     for gradient in gradients {
-        total = (total + gradient.bare().widened()?.sum_all()?.to_dtype(DType::F64))?;
+        total = (total + (gradient.bare() * 0)?.sum_all()?.to_dtype(DType::F64))?;
     }
     Ok(total.item::<f64>()?.is_finite())
 }

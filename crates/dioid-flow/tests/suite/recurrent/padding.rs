@@ -13,7 +13,7 @@ use testkit::{Rng, assert_close, assert_error, check_gradients, property, tensor
 const PADDINGS: [f64; 4] = [0.0, f64::NAN, f64::INFINITY, -1.0];
 
 /// From the input, the state and two shared tensors, to the new state.
-type Step = fn(&Tensor, &Tensor, &[Tensor]) -> Result<Tensor>;
+type StepFn = fn(&Tensor, &Tensor, &[Tensor]) -> Result<Tensor>;
 
 /// Its derivative is infinite at an input of zeros, and it is NaN at a negative one.
 fn normalised(x: &Tensor, h: &Tensor, shared: &[Tensor]) -> Result<Tensor> {
@@ -86,7 +86,12 @@ fn assert_same_and_finite(got: &[Tensor], want: &[Tensor]) {
 
 /// The outputs of the live steps and the last states, with each row run alone on its live steps.
 /// `all` is `x`, `h0` and the shared tensors, and `live` is `[B, T]`.
-fn row_by_row(all: &[Tensor], live: &Tensor, visits: &[usize], step: Step) -> Result<Vec<Tensor>> {
+fn row_by_row(
+    all: &[Tensor],
+    live: &Tensor,
+    visits: &[usize],
+    step: StepFn,
+) -> Result<Vec<Tensor>> {
     let mut terms = Vec::new();
     for row in 0..live.shape()[0] {
         let (mut h, live) = (all[1].slice(0, row..row + 1)?, values(&live.index(0, row)?));
@@ -100,7 +105,7 @@ fn row_by_row(all: &[Tensor], live: &Tensor, visits: &[usize], step: Step) -> Re
 }
 
 /// The same from the loop. One shared tensor is a constant, and the other is captured.
-fn batched(all: &[Tensor], options: Recurrent, reads: bool, step: Step) -> Result<Vec<Tensor>> {
+fn batched(all: &[Tensor], options: Recurrent, reads: bool, step: StepFn) -> Result<Vec<Tensor>> {
     let options = options.zero_output_for_mask(true);
     let y = options.run_with(&all[0], all[1].clone(), &all[3], |x, h, constant| {
         if reads {
@@ -143,7 +148,7 @@ fn derivatives_are_those_of_each_row_alone() {
         visits.truncate(1 + rng.below(2 * steps));
         options = options.max_steps(visits.len());
 
-        let step = [normalised as Step, attending, with_own_op, in_a_checkpoint][rng.below(4)];
+        let step = [normalised as StepFn, attending, with_own_op, in_a_checkpoint][rng.below(4)];
         let padding = PADDINGS[rng.below(4)];
         let all = arguments(&mut rng, &live, padding);
         assert_same_and_finite(
@@ -177,7 +182,7 @@ fn each_index_of_a_wide_mask_is_a_row_of_its_own() {
         let live = rng.integers(&[2, 4, 3], 0..2, I64).ne(0).unwrap();
         let all = arguments(&mut rng, &live, PADDINGS[padding]);
         let options = Recurrent::new().mask(&live).unroll(seed % 2 == 0);
-        let step = [normalised as Step, attending, with_own_op][rng.below(3)];
+        let step = [normalised as StepFn, attending, with_own_op][rng.below(3)];
         let lanes = |all: &[Tensor]| {
             let [x, h0] = [all[0].transpose(1, 2)?.reshape([6, 4, 2])?, all[1].reshape([6, 2])?];
             let live = live.transpose(1, 2)?.reshape([6, 4])?;
@@ -318,7 +323,7 @@ fn what_a_row_does_not_use_of_a_live_step_passes_nothing() -> Result<()> {
 }
 
 /// Steps whose operations the loop must probe for their rows. Each sees the state too.
-const PROBED: [Step; 6] = [
+const PROBED: [StepFn; 6] = [
     |x, h, shared| matmul(&(x + h)?, &shared[0], &Semiring::LOG)?.tanh(),
     |x, h, shared| matmul(&(x.log()? + h)?, &shared[0], &Semiring::MAX_PLUS)?.tanh(),
     |x, h, shared| (x.log()? + h)?.max(Axis::keepdim(1))? * &shared[1],

@@ -127,15 +127,15 @@ fn arithmetic_comparisons_and_selection() {
 
 #[test]
 fn numbers_beside_sixteen_bits_keep_f32_precision_in_loops_too() {
-    type Step = fn(&Tensor, &Tensor, &dyn Fn(Tensor) -> Result<Tensor>) -> Result<Tensor>;
+    type StepFn = fn(&Tensor, &Tensor, &dyn Fn(Tensor) -> Result<Tensor>) -> Result<Tensor>;
     // Each operation's result is rounded, and no number is a value of f16.
-    let steps: [Step; 3] = [
+    let steps: [StepFn; 3] = [
         |h, x, round| round((round((h * 0.9003)?)? + round((x / 7e4)?)?)?),
         |h, x, round| round((2049.0 - round(round((h + x)?)?.maximum(2040.3)?)?)?),
         |h, x, round| x.ge(2049)?.select(h, round((1e5 / x)?)?),
     ];
     each_device(|device| {
-        let check = |dtype, step: Step, width: usize| -> Result<()> {
+        let check = |dtype, step: StepFn, width: usize| -> Result<()> {
             let xs = (Rng::new(1).integers(&[5, width], -9..9, F32) + 2048)?.to_dtype(dtype)?;
             let (mut h, mut expected) = (Tensor::ones([width], F32)?, Vec::new());
             for x in xs.to_dtype(F32)?.unbind(0)? {
