@@ -95,17 +95,18 @@ pub trait MaskRegister<S>: Copy + Send + Sync {
     fn not(self) -> Self;
 }
 
-/// Writes methods of a few instructions, each as `name(arguments) -> Type = expression;`.
+/// Marks functions of a few instructions. Each is an ordinary item, or `name(arguments) -> Type = expression;`.
 ///
 /// An optimised build always inlines them. The tests' build leaves that to the optimiser, which then strips
 /// their layers of wrappers once and not at each use, and so compiles a kernel in much less time.
 macro_rules! inlined {
-    ($($name:ident($($arguments:tt)*) -> $output:ty = $body:expr;)+) => {$(
+    ($($name:ident($($arguments:tt)*) -> $output:ty = $body:expr;)+) => {
+        $crate::simd::isa::inlined!($(fn $name($($arguments)*) -> $output { $body })+);
+    };
+    ($($function:item)+) => {$(
         #[cfg_attr(debug_assertions, inline)]
         #[cfg_attr(not(debug_assertions), inline(always))]
-        fn $name($($arguments)*) -> $output {
-            $body
-        }
+        $function
     )+};
 }
 pub(super) use inlined;

@@ -51,7 +51,11 @@ impl<S: Portable> Isa for S {
     inlined! {
         load_words(self, words: &[u32]) -> Self::I32 = Wrapped(self.load_part(words).bitcast());
         store_words(self, vector: Self::I32, words: &mut [u32]) -> () = self.store_part(vector.0.bitcast(), words);
-        transpose_square(self, square: &mut [Self::I32]) -> bool = self.transpose_rows(square);
+    }
+
+    #[inline(always)]
+    fn transpose_square(self, square: &mut [Self::I32]) -> bool {
+        self.transpose_rows(square)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
-use super::isa::{FloatRegister, MaskRegister, Register};
+use super::isa::{FloatRegister, MaskRegister, Register, inlined};
 use super::{Isa, Lane, Real};
 
 /// The most lanes that any [`Vector`] has.
@@ -22,226 +22,196 @@ pub struct Mask<T: Lane, S: Isa>(<T::Native<S> as Register<T, S>>::Mask);
 impl<T: Lane, S: Isa> Vector<T, S> {
     pub const LANES: usize = <T::Native<S>>::LANES;
 
-    /// `value` in every lane.
-    #[inline(always)]
-    pub fn splat(isa: S, value: T) -> Self {
-        Self(Register::splat(isa, value))
-    }
-
-    #[inline(always)]
-    pub fn isa(self) -> S {
-        self.0.isa()
-    }
-
-    /// The first values of `from`, and zeros where it is too short.
-    #[inline(always)]
-    pub fn load(isa: S, from: &[T]) -> Self {
-        if from.len() >= Self::LANES {
-            Self(Register::load(isa, &from[..Self::LANES]))
-        } else {
-            Self(Register::from_words(isa.load_words(bytemuck::cast_slice(from))))
+    inlined! {
+        /// `value` in every lane.
+        pub fn splat(isa: S, value: T) -> Self {
+            Self(Register::splat(isa, value))
         }
-    }
 
-    /// The first values of `from`, and `fill` where it is too short.
-    #[inline(always)]
-    pub fn load_or(isa: S, from: &[T], fill: T) -> Self {
-        let loaded = Self::load(isa, from);
-        if from.len() >= Self::LANES {
-            loaded
-        } else {
-            Mask::first(isa, from.len()).select(loaded, Self::splat(isa, fill))
+        pub fn isa(self) -> S {
+            self.0.isa()
         }
-    }
 
-    /// Stores as many lanes as fit.
-    #[inline(always)]
-    pub fn store(self, to: &mut [T]) {
-        if to.len() >= Self::LANES {
-            self.0.store(&mut to[..Self::LANES]);
-        } else {
-            self.isa().store_words(self.0.to_words(), bytemuck::cast_slice_mut(to));
+        /// The first values of `from`, and zeros where it is too short.
+        pub fn load(isa: S, from: &[T]) -> Self {
+            if from.len() >= Self::LANES {
+                Self(Register::load(isa, &from[..Self::LANES]))
+            } else {
+                Self(Register::from_words(isa.load_words(bytemuck::cast_slice(from))))
+            }
         }
-    }
 
-    /// Loads a whole vector.
-    ///
-    /// # Safety
-    /// `from` is valid for reading [`Self::LANES`] values.
-    #[inline(always)]
-    pub unsafe fn read(isa: S, from: *const T) -> Self {
-        // SAFETY: the caller's promise.
-        Self::load(isa, unsafe { std::slice::from_raw_parts(from, Self::LANES) })
-    }
+        /// The first values of `from`, and `fill` where it is too short.
+        pub fn load_or(isa: S, from: &[T], fill: T) -> Self {
+            let loaded = Self::load(isa, from);
+            if from.len() >= Self::LANES {
+                loaded
+            } else {
+                Mask::first(isa, from.len()).select(loaded, Self::splat(isa, fill))
+            }
+        }
 
-    #[inline(always)]
-    pub fn lanes(&self) -> &[T] {
-        self.0.as_slice()
-    }
+        /// Stores as many lanes as fit.
+        pub fn store(self, to: &mut [T]) {
+            if to.len() >= Self::LANES {
+                self.0.store(&mut to[..Self::LANES]);
+            } else {
+                self.isa().store_words(self.0.to_words(), bytemuck::cast_slice_mut(to));
+            }
+        }
 
-    /// The same bits, as lanes of another type.
-    #[inline(always)]
-    pub fn cast<U: Lane>(self) -> Vector<U, S> {
-        Vector(Register::from_words(self.0.to_words()))
-    }
+        /// Loads a whole vector.
+        ///
+        /// # Safety
+        /// `from` is valid for reading [`Self::LANES`] values.
+        pub unsafe fn read(isa: S, from: *const T) -> Self {
+            // SAFETY: the caller's promise.
+            Self::load(isa, unsafe { std::slice::from_raw_parts(from, Self::LANES) })
+        }
 
-    #[inline(always)]
-    pub(crate) fn to_words(self) -> S::I32 {
-        self.0.to_words()
-    }
+        pub fn lanes(&self) -> &[T] {
+            self.0.as_slice()
+        }
 
-    #[inline(always)]
-    pub(crate) fn from_words(words: S::I32) -> Self {
-        Self(Register::from_words(words))
-    }
+        /// The same bits, as lanes of another type.
+        pub fn cast<U: Lane>(self) -> Vector<U, S> {
+            Vector(Register::from_words(self.0.to_words()))
+        }
 
-    /// `other` where it is greater, else `self`. So a NaN in `other` is dropped on every CPU.
-    #[inline(always)]
-    pub fn max(self, other: Self) -> Self {
-        // x86's instruction gives its second operand whenever the comparison fails.
-        if X86 { Self(other.0.max(self.0)) } else { other.gt(self).select(other, self) }
-    }
+        pub(crate) fn to_words(self) -> S::I32 {
+            self.0.to_words()
+        }
 
-    /// `other` where it is less, else `self`. So a NaN in `other` is dropped on every CPU.
-    #[inline(always)]
-    pub fn min(self, other: Self) -> Self {
-        if X86 { Self(other.0.min(self.0)) } else { other.lt(self).select(other, self) }
-    }
+        pub(crate) fn from_words(words: S::I32) -> Self {
+            Self(Register::from_words(words))
+        }
 
-    #[inline(always)]
-    pub fn reduce_sum(self) -> T {
-        self.0.reduce_sum()
-    }
+        /// `other` where it is greater, else `self`. So a NaN in `other` is dropped on every CPU.
+        pub fn max(self, other: Self) -> Self {
+            // x86's instruction gives its second operand whenever the comparison fails.
+            if X86 { Self(other.0.max(self.0)) } else { other.gt(self).select(other, self) }
+        }
 
-    /// The largest lane. Unspecified if one is NaN.
-    #[inline(always)]
-    pub fn reduce_max(self) -> T {
-        self.0.reduce_max()
-    }
+        /// `other` where it is less, else `self`. So a NaN in `other` is dropped on every CPU.
+        pub fn min(self, other: Self) -> Self {
+            if X86 { Self(other.0.min(self.0)) } else { other.lt(self).select(other, self) }
+        }
 
-    /// The smallest lane. Unspecified if one is NaN.
-    #[inline(always)]
-    pub fn reduce_min(self) -> T {
-        self.0.reduce_min()
-    }
+        pub fn reduce_sum(self) -> T {
+            self.0.reduce_sum()
+        }
 
-    /// `[self[0], other[0], self[1], other[1], ...]`, in two vectors.
-    #[inline(always)]
-    pub fn interleave(self, other: Self) -> (Self, Self) {
-        let (low, high) = self.0.interleave(other.0);
-        (Self(low), Self(high))
-    }
+        /// The largest lane. Unspecified if one is NaN.
+        pub fn reduce_max(self) -> T {
+            self.0.reduce_max()
+        }
 
-    /// The inverse of [`interleave`](Self::interleave): the even lanes of both, and the odd ones.
-    #[inline(always)]
-    pub fn deinterleave(self, other: Self) -> (Self, Self) {
-        let (even, odd) = self.0.deinterleave(other.0);
-        (Self(even), Self(odd))
-    }
+        /// The smallest lane. Unspecified if one is NaN.
+        pub fn reduce_min(self) -> T {
+            self.0.reduce_min()
+        }
 
-    #[inline(always)]
-    pub fn eq(self, other: Self) -> Mask<T, S> {
-        Mask(self.0.eq(other.0))
-    }
+        /// `[self[0], other[0], self[1], other[1], ...]`, in two vectors.
+        pub fn interleave(self, other: Self) -> (Self, Self) {
+            let (low, high) = self.0.interleave(other.0);
+            (Self(low), Self(high))
+        }
 
-    #[inline(always)]
-    pub fn lt(self, other: Self) -> Mask<T, S> {
-        Mask(self.0.lt(other.0))
-    }
+        /// The inverse of [`interleave`](Self::interleave): the even lanes of both, and the odd ones.
+        pub fn deinterleave(self, other: Self) -> (Self, Self) {
+            let (even, odd) = self.0.deinterleave(other.0);
+            (Self(even), Self(odd))
+        }
 
-    #[inline(always)]
-    pub fn le(self, other: Self) -> Mask<T, S> {
-        Mask(self.0.le(other.0))
-    }
+        pub fn eq(self, other: Self) -> Mask<T, S> {
+            Mask(self.0.eq(other.0))
+        }
 
-    #[inline(always)]
-    pub fn gt(self, other: Self) -> Mask<T, S> {
-        other.lt(self)
-    }
+        pub fn lt(self, other: Self) -> Mask<T, S> {
+            Mask(self.0.lt(other.0))
+        }
 
-    #[inline(always)]
-    pub fn ge(self, other: Self) -> Mask<T, S> {
-        other.le(self)
-    }
+        pub fn le(self, other: Self) -> Mask<T, S> {
+            Mask(self.0.le(other.0))
+        }
 
-    #[inline(always)]
-    pub fn is_nan(self) -> Mask<T, S> {
-        !self.eq(self)
+        pub fn gt(self, other: Self) -> Mask<T, S> {
+            other.lt(self)
+        }
+
+        pub fn ge(self, other: Self) -> Mask<T, S> {
+            other.le(self)
+        }
+
+        pub fn is_nan(self) -> Mask<T, S> {
+            !self.eq(self)
+        }
     }
 }
 
 impl<T: Real, S: Isa> Vector<T, S> {
-    #[inline(always)]
-    fn float(self) -> T::Float<S> {
-        Register::from_words(self.0.to_words())
-    }
-
-    #[inline(always)]
-    fn from_float(float: T::Float<S>) -> Self {
-        Self(Register::from_words(float.to_words()))
-    }
-
-    /// The integers behind the floats.
-    #[inline(always)]
-    pub fn to_bits(self) -> Vector<T::Bits, S> {
-        self.cast()
-    }
-
-    #[inline(always)]
-    pub fn from_bits(bits: Vector<T::Bits, S>) -> Self {
-        bits.cast()
-    }
-
-    /// The nearest `T` to `value`, in every lane.
-    #[inline(always)]
-    pub fn of(isa: S, value: f64) -> Self {
-        Self::splat(isa, T::of(value))
-    }
-
-    /// `self * a + b`, rounded once where the CPU can.
-    #[inline(always)]
-    pub fn mul_add(self, a: Self, b: Self) -> Self {
-        Self::from_float(self.float().mul_add(a.float(), b.float()))
-    }
-
-    /// `self + other`, to the bit, for a loop that also takes a maximum of each sum.
-    ///
-    /// AMD's cores run `add` and `max` on the same two pipes and leave the two multipliers idle, so
-    /// `self * 1 + other` nearly doubles such a loop's speed. The 1 takes a register.
-    #[inline(always)]
-    pub fn add_beside_max(self, other: Self) -> Self {
-        #[cfg(target_arch = "x86_64")]
-        if self.isa().lanes::<u8>() >= 32 {
-            let mut one = T::one().to_index();
-            // SAFETY: the template is a comment. It only hides the value from the optimiser.
-            unsafe {
-                std::arch::asm!("/* {0} */", inout(reg) one, options(pure, nomem, nostack, preserves_flags));
-            }
-            return self.mul_add(Self::splat(self.isa(), T::from_index(one)), other);
+    inlined! {
+        fn float(self) -> T::Float<S> {
+            Register::from_words(self.0.to_words())
         }
-        self + other
-    }
 
-    #[inline(always)]
-    pub fn sqrt(self) -> Self {
-        Self::from_float(self.float().sqrt())
-    }
+        fn from_float(float: T::Float<S>) -> Self {
+            Self(Register::from_words(float.to_words()))
+        }
 
-    #[inline(always)]
-    pub fn abs(self) -> Self {
-        Self::from_float(self.float().abs())
-    }
+        /// The integers behind the floats.
+        pub fn to_bits(self) -> Vector<T::Bits, S> {
+            self.cast()
+        }
 
-    /// The size of `self` with the sign of `sign`.
-    #[inline(always)]
-    pub fn copysign(self, sign: Self) -> Self {
-        Self::from_float(self.float().copysign(sign.float()))
-    }
+        pub fn from_bits(bits: Vector<T::Bits, S>) -> Self {
+            bits.cast()
+        }
 
-    /// The lanes that are neither infinite nor NaN.
-    #[inline(always)]
-    pub fn is_finite(self) -> Mask<T, S> {
-        self.abs().lt(Self::splat(self.isa(), T::infinity()))
+        /// The nearest `T` to `value`, in every lane.
+        pub fn of(isa: S, value: f64) -> Self {
+            Self::splat(isa, T::of(value))
+        }
+
+        /// `self * a + b`, rounded once where the CPU can.
+        pub fn mul_add(self, a: Self, b: Self) -> Self {
+            Self::from_float(self.float().mul_add(a.float(), b.float()))
+        }
+
+        /// `self + other`, to the bit, for a loop that also takes a maximum of each sum.
+        ///
+        /// AMD's cores run `add` and `max` on the same two pipes and leave the two multipliers idle, so
+        /// `self * 1 + other` nearly doubles such a loop's speed. The 1 takes a register.
+        pub fn add_beside_max(self, other: Self) -> Self {
+            #[cfg(target_arch = "x86_64")]
+            if self.isa().lanes::<u8>() >= 32 {
+                let mut one = T::one().to_index();
+                // SAFETY: the template is a comment. It only hides the value from the optimiser.
+                unsafe {
+                    std::arch::asm!("/* {0} */", inout(reg) one, options(pure, nomem, nostack, preserves_flags));
+                }
+                return self.mul_add(Self::splat(self.isa(), T::from_index(one)), other);
+            }
+            self + other
+        }
+
+        pub fn sqrt(self) -> Self {
+            Self::from_float(self.float().sqrt())
+        }
+
+        pub fn abs(self) -> Self {
+            Self::from_float(self.float().abs())
+        }
+
+        /// The size of `self` with the sign of `sign`.
+        pub fn copysign(self, sign: Self) -> Self {
+            Self::from_float(self.float().copysign(sign.float()))
+        }
+
+        /// The lanes that are neither infinite nor NaN.
+        pub fn is_finite(self) -> Mask<T, S> {
+            self.abs().lt(Self::splat(self.isa(), T::infinity()))
+        }
     }
 }
 
@@ -250,9 +220,10 @@ macro_rules! operator {
         impl<T: Lane, S: Isa> $name for $wrapper<T, S> {
             type Output = Self;
 
-            #[inline(always)]
-            fn $method(self, other: Self) -> Self {
-                Self(self.0.$method(other.0))
+            inlined! {
+                fn $method(self, other: Self) -> Self {
+                    Self(self.0.$method(other.0))
+                }
             }
         }
     };
@@ -272,9 +243,10 @@ macro_rules! shift {
         impl<T: Lane, S: Isa> $name<u32> for Vector<T, S> {
             type Output = Self;
 
-            #[inline(always)]
-            fn $method(self, bits: u32) -> Self {
-                Self(self.0.$method(bits))
+            inlined! {
+                fn $method(self, bits: u32) -> Self {
+                    Self(self.0.$method(bits))
+                }
             }
         }
     };
@@ -286,74 +258,72 @@ shift!(Shr, shr);
 impl<T: Real, S: Isa> Div for Vector<T, S> {
     type Output = Self;
 
-    #[inline(always)]
-    fn div(self, other: Self) -> Self {
-        Self::from_float(self.float().div(other.float()))
+    inlined! {
+        fn div(self, other: Self) -> Self {
+            Self::from_float(self.float().div(other.float()))
+        }
     }
 }
 
 impl<T: Real, S: Isa> Neg for Vector<T, S> {
     type Output = Self;
 
-    #[inline(always)]
-    fn neg(self) -> Self {
-        Self::from_float(self.float().neg())
+    inlined! {
+        fn neg(self) -> Self {
+            Self::from_float(self.float().neg())
+        }
     }
 }
 
 impl<T: Lane, S: Isa> Not for Mask<T, S> {
     type Output = Self;
 
-    #[inline(always)]
-    fn not(self) -> Self {
-        Self(self.0.not())
+    inlined! {
+        fn not(self) -> Self {
+            Self(self.0.not())
+        }
     }
 }
 
 impl<T: Lane, S: Isa> Mask<T, S> {
-    /// False in every lane.
-    #[inline(always)]
-    pub fn none(isa: S) -> Self {
-        Self(MaskRegister::from_bits(isa, 0))
-    }
+    inlined! {
+        /// False in every lane.
+        pub fn none(isa: S) -> Self {
+            Self(MaskRegister::from_bits(isa, 0))
+        }
 
-    /// True in the first `count` lanes.
-    #[inline(always)]
-    pub fn first(isa: S, count: usize) -> Self {
-        Self(MaskRegister::from_bits(isa, (1 << count.min(MAX_LANES)) - 1))
-    }
+        /// True in the first `count` lanes.
+        pub fn first(isa: S, count: usize) -> Self {
+            Self(MaskRegister::from_bits(isa, (1 << count.min(MAX_LANES)) - 1))
+        }
 
-    /// `yes` in the true lanes and `no` in the others.
-    #[inline(always)]
-    pub fn select(self, yes: Vector<T, S>, no: Vector<T, S>) -> Vector<T, S> {
-        Vector(Register::select(self.0, yes.0, no.0))
-    }
+        /// `yes` in the true lanes and `no` in the others.
+        pub fn select(self, yes: Vector<T, S>, no: Vector<T, S>) -> Vector<T, S> {
+            Vector(Register::select(self.0, yes.0, no.0))
+        }
 
-    /// `values` in the true lanes and 0 in the others.
-    #[inline(always)]
-    pub fn keep(self, values: Vector<T, S>) -> Vector<T, S> {
-        self.select(values, Vector::splat(values.isa(), T::default()))
-    }
+        /// `values` in the true lanes and 0 in the others.
+        pub fn keep(self, values: Vector<T, S>) -> Vector<T, S> {
+            self.select(values, Vector::splat(values.isa(), T::default()))
+        }
 
-    #[inline(always)]
-    pub fn any(self) -> bool {
-        self.0.any()
-    }
+        pub fn any(self) -> bool {
+            self.0.any()
+        }
 
-    /// The indices of the true lanes, in order.
-    #[inline(always)]
-    pub fn lanes(self) -> impl Iterator<Item = usize> {
-        let mut bits = self.bits();
-        std::iter::from_fn(move || {
-            let lane = (bits != 0).then(|| bits.trailing_zeros() as usize);
-            bits &= bits.wrapping_sub(1);
-            lane
-        })
-    }
+        /// The indices of the true lanes, in order.
+        pub fn lanes(self) -> impl Iterator<Item = usize> {
+            let mut bits = self.bits();
+            std::iter::from_fn(move || {
+                let lane = (bits != 0).then(|| bits.trailing_zeros() as usize);
+                bits &= bits.wrapping_sub(1);
+                lane
+            })
+        }
 
-    /// Bit `i` is lane `i`.
-    #[inline(always)]
-    pub fn bits(self) -> u64 {
-        self.0.bits()
+        /// Bit `i` is lane `i`.
+        pub fn bits(self) -> u64 {
+            self.0.bits()
+        }
     }
 }

@@ -70,7 +70,7 @@ pub struct Engine<'a, I> {
     pub inputs: &'a [Input<'a>],
     pub schedule: Kind,
     pub gradients: ScoreGradients<'a, I>,
-    /// The indices that a search writes. They start as -1.
+    /// The indices that a search writes. Their contents start unspecified.
     pub found: &'a mut [i64],
     rows: Box<dyn ModelRows>,
     /// The values of the inputs of scores, once a row has needed them.
@@ -96,7 +96,6 @@ impl<'a, I: WideFloat> Engine<'a, I> {
         let (query, inputs) = (call.query, call.cx.all_inputs());
         let found = query.found_output().map(|output| call.cx.output(output)).transpose()?;
         let (found, gradients) = (found.unwrap_or_default(), ScoreGradients::take(call)?);
-        found.fill(-1);
         let (schedule, scores, offsets) = (query.schedule, Vec::new(), zeroed(query.rows)?);
         Ok(Self { query, inputs, schedule, gradients, found, rows, scores, offsets })
     }

@@ -133,7 +133,12 @@ impl<I: Real> RowTask<'_, '_, I> {
             (self.cx.row, LeafScores::Own(self.inputs), self.found.len() / keys.len());
         let mut backtraces = collected(keys.len(), keys.iter().map(|&key| Backtrace::new(key)))?;
         let sweep = RowSweep::<T, P>::new(&mut self.cx, &leaves)?;
+        // The indices are blanked only once a chart exists, so a row that is too large is refused quickly.
+        let mut is_blanked = false;
         let total = sweep.reverse(false, &mut |chart, graph, total| {
+            if !std::mem::replace(&mut is_blanked, true) {
+                self.found.fill(-1);
+            }
             if I::of(total.score).is_finite() && !total.needs_f64 {
                 let (index, mut trail) = (ChartIndex::new(chart, graph)?, Trail::new(graph)?);
                 for (backtrace, indices) in backtraces.iter_mut().zip(chunks(self.found, len)) {
@@ -143,6 +148,9 @@ impl<I: Real> RowTask<'_, '_, I> {
             }
             Ok(())
         })?;
+        if !is_blanked {
+            self.found.fill(-1);
+        }
         chunks(self.found, len).take(keys.len()).for_each(|indices| row.tidy(indices));
         Ok(total)
     }
@@ -151,6 +159,7 @@ impl<I: Real> RowTask<'_, '_, I> {
     pub fn rank(&mut self) -> Result<()> {
         let (row, leaves) = (self.cx.row, LeafScores::Own(self.inputs));
         let (total, chart, graph) = RowSweep::<f64, MAX>::new(&mut self.cx, &leaves)?.whole()?;
+        self.found.fill(-1);
         if total.score.is_nan() {
             self.results.fill(f64::NAN);
             return Ok(());

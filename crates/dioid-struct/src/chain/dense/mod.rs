@@ -114,6 +114,7 @@ impl<T: WideFloat> Backend for DenseChain<'_, T> {
 
     fn search(&mut self, goal: Goal) -> Result<Tensor> {
         let mut best = zeroed(self.scores.rows)?;
+        self.engine.found.fill(-1);
         if !self.scores.is_empty() {
             viterbi::best_paths(&self.scores, &mut best, self.engine.found)?;
         }
