@@ -15,7 +15,9 @@ mod program;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use dioid_cpu::dispatch;
 use dioid_cpu::parallel::{self, Threads, WORK_PER_THREAD};
+use dioid_cpu::simd::{self, Level, Real};
 use dioid_tensor::internal::{Buffer, Slice, SliceMut};
 use dioid_tensor::op::Input;
 use dioid_tensor::{DType, Result, Tensor};
@@ -220,8 +222,16 @@ impl Runner {
 
 /// `sum += term`, for f32 or f64.
 fn accumulate(sum: &mut SliceMut<'_>, term: Slice<'_>) {
-    fn add<T: std::ops::AddAssign + Copy>(sum: &mut [T], term: &[T]) {
-        sum.iter_mut().zip(term).for_each(|(sum, &term)| *sum += term);
+    fn add<T: Real>(sum: &mut [T], term: &[T]) {
+        dispatch!(Level::current(), |isa| {
+            simd::update(
+                isa,
+                [term],
+                sum,
+                #[inline(always)]
+                |sum, [term]| sum + term,
+            );
+        });
     }
     match (sum, term) {
         (SliceMut::F32(sum), Slice::F32(term)) => add(sum, term),

@@ -189,6 +189,8 @@ impl<'a, T: Real> SharedBackward<'a, T> {
     ) -> Result<Self> {
         /// Rows of `x` and `w` that one product for the gradient takes: enough to outweigh its epilogue.
         const ROWS: usize = 512;
+        /// Half as many rows of up to this many tags stay in L1, where the product reads them in place.
+        const FEW_TAGS: usize = 24;
 
         let gradient = gradient.map(|(total, weights)| {
             // A row without transitions must not set the scale of the others: its weight may well be 1 / 0.
@@ -201,7 +203,11 @@ impl<'a, T: Real> SharedBackward<'a, T> {
             let weights = group.order.iter().map(|&row| of(row) / largest).collect();
             TransitionGradient { total, exact: None, weights, largest }
         });
-        let rows = if gradient.is_some() { ROWS } else { group.rows.len() };
+        let rows = match gradient {
+            Some(_) if group.tags() <= FEW_TAGS => ROWS / 2,
+            Some(_) => ROWS,
+            None => group.rows.len(),
+        };
         let len = group.len().min(rows * group.tags());
         // The spare vector lets a small product read `w` as it lies.
         let (x, w) = (Scratch::new(len)?, Scratch::new(len + MAX_LANES)?);
