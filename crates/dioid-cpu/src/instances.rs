@@ -5,7 +5,12 @@
 //! optimisation level. So each entry of a kernel bears that mark and is listed here, and the callers
 //! stay generic at no cost.
 
-use crate::contract::{self, Arithmetic, Contraction, Interleaved, Kernel, MaxPlus, Packed, Plain};
+use std::hint::black_box;
+
+use crate::contract::{
+    self, Arithmetic, ByRuns, Contraction, Interleaved, Kernel, MaxMin, MaxPlus, MaxTimes, MinPlus,
+    Packed, Plain, Selective, Witnessed,
+};
 use crate::logspace::Exponentials;
 use crate::pointwise::{Code, Function};
 use crate::reduce::{self, Extreme, Sum};
@@ -18,7 +23,11 @@ static INSTANCES: [fn() -> Vec<*const ()>; 2] = [entries::<f32>, entries::<f64>]
 
 fn entries<T: Real>() -> Vec<*const ()> {
     let real: &dyn Kernel<T> = &Plain(Arithmetic);
-    std::hint::black_box(real);
+    black_box(real);
+    selective::<T>(MaxPlus);
+    selective::<T>(MinPlus);
+    selective::<T>(MaxTimes);
+    selective::<T>(MaxMin);
     vec![
         Contraction::<T>::new as _,
         Contraction::<T>::run::<()> as _,
@@ -37,4 +46,9 @@ fn entries<T: Real>() -> Vec<*const ()> {
         Function::apply::<T> as _,
         Code::run::<T> as _,
     ]
+}
+
+fn selective<T: Real>(algebra: impl Selective<T> + Copy) {
+    let kernels: [&dyn Kernel<T>; 3] = [&Plain(algebra), &Witnessed(algebra), &ByRuns(algebra)];
+    black_box(kernels);
 }

@@ -2,7 +2,8 @@
 
 use crate::dispatch;
 use crate::matrix::{MatMut, MatRef};
-use crate::simd::{Isa, Lane, Level, MAX_LANES, Vector};
+use crate::simd::{Isa, Lane, Level, MAX_LANES, Vector, prefetch_far};
+use crate::tuning::LINE_BYTES;
 
 /// `to[j][i] = from[i][j]`. `from` has rows.
 #[inline(never)]
@@ -25,10 +26,22 @@ fn scalar<T: Lane>(from: MatRef<'_, T>, mut to: MatMut<'_, T>) {
 #[inline(always)]
 fn blocks<T: Lane, S: Isa>(isa: S, from: MatRef<'_, T>, to: &mut MatMut<'_, T>) {
     let lanes = Vector::<T, S>::LANES;
+    // A contiguous matrix with a row for each lane is one group of a batch in lanes, and the next group
+    // follows it in memory. Its rows are too short for the hardware's prefetcher, so each square fetches
+    // as many bytes of that group as it moves itself.
+    let group = [from, to.as_ref()].into_iter().filter(|matrix| matrix.rows() == lanes);
+    let mut ahead =
+        group.filter_map(|matrix| matrix.as_slice()).next().map(|all| all.as_ptr_range().end);
     for i in (0..from.rows()).step_by(lanes) {
         for j in (0..from.cols()).step_by(lanes) {
             let (rows, cols) = (i..from.rows().min(i + lanes), j..from.cols().min(j + lanes));
             if rows.len() == lanes && cols.len() == lanes {
+                if let Some(next) = &mut ahead {
+                    for line in 0..(lanes * lanes * size_of::<T>()).div_ceil(LINE_BYTES) {
+                        prefetch_far(next.wrapping_byte_add(line * LINE_BYTES));
+                    }
+                    *next = next.wrapping_add(lanes * lanes);
+                }
                 block(
                     isa,
                     from.block(i..i + lanes, j..j + lanes),
