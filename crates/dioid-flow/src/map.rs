@@ -32,6 +32,13 @@ pub fn map<X: Tree + Sync, Y: Tree>(xs: &X, f: impl Fn(X) -> Result<Y> + Sync) -
 }
 
 /// A [`map`] with options.
+///
+/// ```
+/// # use dioid_flow::{Map, Tensor};
+/// let ys = Map::new().stepwise(true).run(&Tensor::arange(3)?, |x| x * 2)?;
+/// assert_eq!(ys.to_vec::<i64>()?, [0, 2, 4]);
+/// # Ok::<(), dioid_flow::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Map {

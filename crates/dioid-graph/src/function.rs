@@ -59,6 +59,13 @@ fn stand_ins<T: Tree>(tree: &T) -> Result<T> {
 }
 
 /// A function from the tree `X` to the tree `Y`, at fixed shapes and dtypes. [`trace`] makes one.
+///
+/// ```
+/// # use dioid_graph::{DType, Tensor, trace};
+/// let f = trace(&Tensor::stand_in([3], DType::I64)?, |x| x * 2)?;
+/// assert_eq!(f.run(&Tensor::arange(3)?)?.to_vec::<i64>()?, [0, 2, 4]);
+/// # Ok::<(), dioid_graph::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Function<X, Y> {
     record: Record,

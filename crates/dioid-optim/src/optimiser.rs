@@ -29,6 +29,15 @@ pub trait Algorithm: Debug + Send + Sync + 'static {
 /// [`AdamW::init`](crate::AdamW::init) make one.
 ///
 /// A method that fails changes nothing. A clone is cheap, and is independent of the original.
+///
+/// ```
+/// # use dioid_optim::{Sgd, Tensor, grad};
+/// let p = Tensor::scalar(3.0f32).tracked();
+/// let mut optimiser = Sgd::new().learning_rate(0.25).init(&p)?;
+/// let p = optimiser.step(&p, &grad(&p.square()?, &p)?)?;
+/// assert_eq!(p.item::<f32>()?, 3.0 - 0.25 * 6.0);
+/// # Ok::<(), dioid_optim::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "Optimizer")]
 pub struct Optimiser {

@@ -50,6 +50,11 @@ pub struct StackConfig {
 
 impl StackConfig {
     /// One layer in one direction.
+    ///
+    /// ```
+    /// # use dioid_rnn::{Cell, StackConfig};
+    /// let config = StackConfig::new(Cell::GRU).num_layers(3).bidirectional(true);
+    /// ```
     pub fn new(cell: Cell) -> Self {
         Self { cell, num_layers: 1, directions: 1 }
     }

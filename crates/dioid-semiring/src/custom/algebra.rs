@@ -92,6 +92,14 @@ pub trait Algebra: Send + Sync + 'static {
 /// `f32`, `f64`, `i32` or `i64`: what an [`Algebra`] can compute on.
 ///
 /// Generic code may count on no more than [`Element`] gives; the sealed supertrait can change.
+///
+/// ```
+/// # use dioid_semiring::{DType, Value};
+/// fn dtype_of<T: Value>(_: T) -> DType {
+///     T::DTYPE
+/// }
+/// assert_eq!(dtype_of(1i64), DType::I64);
+/// ```
 pub trait Value: Element + Sealed {}
 
 pub trait Sealed: dioid_cpu::simd::Lane + num_traits::NumAssign {}

@@ -1,7 +1,7 @@
 //! Writing your own operations.
 //!
-//! An operation that implements [`Op`] and is run with [`Tensor::apply`] works like a built-in one:
-//! on views, on stand-ins, and under [`grad`](crate::grad).
+//! An operation that implements [`Op`] and is run with [`Tensor::apply`](crate::Tensor::apply) works like a
+//! built-in one: on views, on stand-ins, and under [`grad`](crate::grad).
 //!
 //! ```
 //! use dioid_tensor::op::{BackwardContext, ForwardContext, ShapeContext};

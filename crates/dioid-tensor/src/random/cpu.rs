@@ -41,7 +41,7 @@ fn fraction(word: u64, digits: u32) -> f64 {
     (word >> (64 - digits)) as f64 / (1u64 << digits) as f64
 }
 
-/// Element `index` of what [`Key::uniform`] gives in f64, for the key whose leaf holds `key`.
+/// Element `index` of what `Key::uniform` gives in f64, for the key whose leaf holds `key`.
 pub fn uniform_at(key: i64, index: usize) -> f64 {
     fraction(Stream::Uniform.words(key, index as u64 / 2)[index % 2], f64::MANTISSA_DIGITS)
 }
