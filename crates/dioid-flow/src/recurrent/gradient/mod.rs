@@ -14,6 +14,8 @@
 //! checkpoints and outer loops too. That operation's own gradient is repaired in the same way, and so
 //! are derivatives of every order.
 
+mod masks;
+mod opaque;
 mod probe;
 mod refill;
 mod unroll;

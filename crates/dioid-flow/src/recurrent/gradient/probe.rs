@@ -8,6 +8,8 @@
 
 use dioid_tensor::{DType, Key, Result, Tensor, Tree};
 
+use super::masks::count;
+
 /// What takes the place of elements that are not used.
 #[derive(Clone, Copy)]
 pub enum Filler {
@@ -52,7 +54,7 @@ pub fn is_unaffected(
 
 /// Whether two float tensors are equal but for rounding: NaN anywhere in an operand can send a whole
 /// product down another route.
-fn agree(a: &Tensor, b: &Tensor) -> Result<bool> {
+pub fn agree(a: &Tensor, b: &Tensor) -> Result<bool> {
     let tolerance = match a.dtype() {
         DType::F64 => 1e-12,
         DType::F32 => 1e-5,
@@ -66,9 +68,4 @@ fn agree(a: &Tensor, b: &Tensor) -> Result<bool> {
 
 pub fn has_nan(x: &Tensor) -> Result<bool> {
     Ok(count(&x.ne(x)?)? > 0)
-}
-
-/// The number of bools that are set.
-pub fn count(mask: &Tensor) -> Result<usize> {
-    Ok(mask.to_dtype(DType::F64)?.sum_all()?.item::<f64>()? as usize)
 }

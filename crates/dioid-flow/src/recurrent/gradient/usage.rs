@@ -13,15 +13,17 @@
 //! | the loop's own selection | what it selects, where its output is used |
 //! | elementwise | what lies under the used elements of its output |
 //! | linear, as views and sums are | what its gradient reaches from those elements |
-//! | any other | the slices that line up with those elements, if a [probe](super::probe) confirms it; else all |
+//! | any other | all but what [experiments](super::opaque) show to be unused |
 //!
 //! Counting too much as used can leave a NaN in the gradient, but cannot make a finite number wrong.
 
 use dioid_graph::internal::{TryVec, Values, is_linear, reapply};
 use dioid_tensor::internal::{Record, Step, partial_vjp};
-use dioid_tensor::{Axis, Result, Tensor, Tree};
+use dioid_tensor::{Result, Tensor, Tree};
 
-use super::probe::{Filler, count, has_nan, is_unaffected};
+use super::masks::{any_to, compressed, count, everywhere};
+use super::opaque::UsedOutput;
+use super::probe::Filler;
 use crate::recurrent::live::marked_values;
 
 /// The usage of a value, or `None` if no element of it is used.
@@ -155,11 +157,10 @@ impl UsageSweep<'_> {
         let mut kept = vec![None; inputs.len()];
         for (output, mask) in used.iter().enumerate() {
             let Some(mask) = mask else { continue };
-            let expected = mask.select(self.values[step.outputs.start + output].bare(), 0)?;
-            let probe = OutputProbe { step, inputs: inputs.clone(), output, mask, expected };
-            let probe = probe.without_nan()?;
-            for (input, keep) in kept.iter_mut().enumerate() {
-                *keep = Some(union(keep.take(), probe.used_slices(input)?)?);
+            let value = self.values[step.outputs.start + output].bare();
+            let usages = UsedOutput::new(step, inputs.clone(), (output, value), mask)?.of_inputs()?;
+            for (keep, usage) in kept.iter_mut().zip(usages) {
+                *keep = Some(union(keep.take(), usage)?);
             }
         }
         let mut masks = Vec::new();
@@ -171,114 +172,6 @@ impl UsageSweep<'_> {
     }
 }
 
-/// One output of an operation about which nothing is known.
-struct OutputProbe<'a> {
-    step: &'a Step,
-    inputs: Vec<Tensor>,
-    output: usize,
-    /// The output's usage, [compressed].
-    mask: &'a Tensor,
-    /// The output's values where it is used, and zeros elsewhere.
-    expected: Tensor,
-}
-
-impl OutputProbe<'_> {
-    /// If the output is NaN anywhere that it is used, this replaces the NaN in the inputs by numbers.
-    fn without_nan(self) -> Result<Self> {
-        if !has_nan(&self.expected)? {
-            return Ok(self);
-        }
-        let inputs = self.inputs.map_leaves(|x| match has_nan(x)? {
-            true => Filler::Fractions.outside(&x.eq(x)?, x),
-            false => Ok(x.clone()),
-        })?;
-        let Ok(expected) = self.run(&inputs) else { return Ok(self) };
-        Ok(Self { inputs, expected, ..self })
-    }
-
-    fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
-        self.mask.select(&reapply(&self.step.op, inputs)?[self.output], 0)
-    }
-
-    /// An input's usage. Each run of the output's axes is tried on each run of the input's axes with
-    /// the same sizes, so the rows are found wherever the operation has them.
-    fn used_slices(&self, input: usize) -> Result<Tensor> {
-        let (x, sizes) = (&self.inputs[input], self.mask.shape());
-        let (mut keep, mut is_narrowed) = (everywhere(true, x)?, false);
-        let varying = || (0..sizes.len()).filter(|&axis| x.dtype().is_float() && sizes[axis] > 1);
-        for (first, last) in varying().flat_map(|first| varying().map(move |last| (first, last))) {
-            let Some(run) = sizes.get(first..=last).filter(|run| !run.is_empty()) else { continue };
-            let slices = any_to(self.mask.clone(), &padded(run, first, sizes.len()))?;
-            if count(&slices)? == slices.len() {
-                continue;
-            }
-            for (offset, own) in x.shape().windows(run.len()).enumerate() {
-                if run.iter().zip(own).all(|(&size, &own)| size == 1 || size == own) {
-                    let candidate = slices.reshape(padded(run, offset, x.rank()))?;
-                    if self.depends_only_on(input, &candidate)? {
-                        (keep, is_narrowed) = (keep.and(candidate)?, true);
-                    }
-                }
-            }
-        }
-        // If the output ignores the whole input, every candidate passes. But the gradient may still
-        // read that input, as a straight-through estimator's does.
-        if is_narrowed && self.depends_only_on(input, &everywhere(false, x)?)? {
-            return everywhere(true, x);
-        }
-        Ok(keep)
-    }
-
-    fn depends_only_on(&self, input: usize, keep: &Tensor) -> Result<bool> {
-        is_unaffected(std::slice::from_ref(&self.expected), &|filler| {
-            let mut inputs = self.inputs.clone();
-            inputs[input] = filler.outside(keep, &inputs[input])?;
-            Ok(vec![self.run(&inputs)?])
-        })
-    }
-}
-
-/// One bool, with the rank and the device of `like`.
-fn everywhere(value: bool, like: &Tensor) -> Result<Tensor> {
-    Tensor::scalar(value).to_device(like.device())?.reshape(vec![1; like.rank()])
-}
-
 fn union(usage: Usage, more: Tensor) -> Result<Tensor> {
     usage.map_or(Ok(more.clone()), |mask| mask.or(more))
-}
-
-/// A shape of `rank` axes that has `sizes` from axis `offset` on, and ones around them.
-fn padded(sizes: &[usize], offset: usize, rank: usize) -> Vec<usize> {
-    let mut shape = vec![1; rank];
-    shape[offset..][..sizes.len()].copy_from_slice(sizes);
-    shape
-}
-
-/// For each element of a tensor of `shape`, whether `mask` holds anywhere that it is broadcast to.
-fn any_to(mut mask: Tensor, shape: &[usize]) -> Result<Tensor> {
-    let extra = mask.rank() - shape.len();
-    for (axis, size) in padded(shape, extra, mask.rank()).into_iter().enumerate() {
-        if size < mask.shape()[axis] {
-            mask = mask.max(Axis::keepdim(axis as isize))?;
-        }
-    }
-    mask.reshape(&mask.shape()[extra..])
-}
-
-/// The same usage, with size 1 on each axis along which it is constant.
-fn compressed(mut mask: Tensor) -> Result<Usage> {
-    let mut set = count(&mask)?;
-    if set == 0 {
-        return Ok(None);
-    }
-    for axis in 0..mask.rank() {
-        let size = mask.shape()[axis];
-        if size > 1 && set.is_multiple_of(size) {
-            let any = mask.max(Axis::keepdim(axis as isize))?;
-            if count(&any)? == set / size {
-                (mask, set) = (any, set / size);
-            }
-        }
-    }
-    Ok(Some(mask))
 }

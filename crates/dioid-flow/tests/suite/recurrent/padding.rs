@@ -2,7 +2,7 @@
 
 use dioid_checkpoint::checkpoint;
 use dioid_flow::DType::{F64, I8, I16, I32, I64, U8, U16};
-use dioid_flow::{Axis, Recurrent, Result, Tensor, Tree, grad, map, scan};
+use dioid_flow::{Axis, Recurrent, Result, Tensor, Tree, grad, map, scan, vjp};
 use dioid_graph::trace;
 use dioid_semiring::{Semiring, matmul};
 use dioid_struct::{Distribution, LinearChain};
@@ -338,11 +338,59 @@ const PROBED: [StepFn; 6] = [
     },
 ];
 
+/// An operation of two inputs that hides its rows from the loop. The first function gives its values, and
+/// the second its gradients.
+struct Hidden([fn(&Tensor, &Tensor) -> Result<Tensor>; 2]);
+
+impl Op for Hidden {
+    fn name(&self) -> &str {
+        "hidden"
+    }
+
+    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
+        let [a, b] = cx.inputs()?.map(|x| Tensor::stand_in(x.shape(), F64));
+        cx.output(self.0[0](&a?, &b?)?.shape(), F64)
+    }
+
+    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        let [a, b] = cx.inputs()?.map(|x| Tensor::from_slice(&x.values::<f64>()?, x.shape()));
+        cx.output(0)?.copy_from_slice(&values(&self.0[0](&a?, &b?)?));
+        Ok(())
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        let inputs = [cx.input(0)?, cx.input(1)?].tracked();
+        let [a, b] = vjp(&self.0[1](&inputs[0], &inputs[1])?, &cx.cotangent(0)?, &inputs)?;
+        cx.set_gradient(0, a)?;
+        cx.set_gradient(1, b)
+    }
+}
+
+/// Steps with an operation whose rows lie on no axis of their own, or that only its gradient reads.
+const HIDDEN: [StepFn; 3] = [
+    |x, h, shared| {
+        let pool = |flat: &Tensor, gain: &Tensor| {
+            flat.reshape([flat.len() / 2, 2])?.max(Axis::keepdim(1))? * gain
+        };
+        let flat = (x + h)?.sin()?.reshape([x.len()])?;
+        Tensor::apply(Hidden([pool; 2]), &[&flat, &shared[1]])
+    },
+    |x, h, shared| {
+        let backwards = |flipped: &Tensor, gain: &Tensor| flipped.flip(0)?.sin()? * gain;
+        Tensor::apply(Hidden([backwards; 2]), &[&(x + h)?.sin()?.flip(0)?, &shared[1]])
+    },
+    |x, h, shared| {
+        let straight_through = Hidden([|y, _| Ok(y.clone()), |y, slope| y * slope.sin()]);
+        Tensor::apply(straight_through, &[&(h * &shared[1])?, &(x + h)?])
+    },
+];
+
 #[test]
 fn an_empty_row_may_have_any_state_under_any_operation() {
     // With two rows, the weights have the batch's size too.
+    let steps = PROBED.into_iter().chain(HIDDEN);
     for (step, lengths) in
-        PROBED.iter().flat_map(|&step| [(step, &[0.0, 2.0][..]), (step, &[3.0, 0.0, 1.0])])
+        steps.flat_map(|step| [(step, &[0.0, 2.0][..]), (step, &[3.0, 0.0, 1.0])])
     {
         let lengths = tensor(lengths, &[lengths.len()], I64);
         let live = Tensor::arange(3).unwrap().lt(lengths.unsqueeze(1)).unwrap();
