@@ -20,7 +20,7 @@ pub enum LeafScores<'a, I> {
     Costed(RowScores<'a, I>, RowScores<'a, I>),
     /// The scores of `p`, with their excess over those of `q` as their costs.
     Compared(RowScores<'a, I>, RowScores<'a, I>),
-    /// Where `p` allows a part: 1 if `q` forbids it, and otherwise 0.
+    /// Where `p` allows a part: 1 if `q` forbids it, NaN if `q` has NaN or +inf, and otherwise 0.
     Forbidden(RowScores<'a, I>, RowScores<'a, I>),
 }
 
@@ -124,6 +124,7 @@ impl<I: Real, T: Real> ReadLeaves<T> for LeafScores<'_, I> {
             Self::Forbidden(_, q) => update(level, graph, q, scores, |own, score| match own {
                 _ if own == T::neg_infinity() => own,
                 _ if score == T::neg_infinity() => T::one(),
+                _ if !score.is_finite() => T::nan(),
                 _ => T::zero(),
             }),
         }

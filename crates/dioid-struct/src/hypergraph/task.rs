@@ -51,11 +51,12 @@ impl<I: Real> RowTask<'_, '_, I> {
         let marginals = [Contribution { plane: Marginals, weight, first_input }];
         let (is_divergence, leaves) =
             (own.len() < self.inputs.len(), LeafScores::Own(&self.inputs[own]));
-        let first =
-            (!is_divergence).then(|| self.sweep::<I, SUM>(leaves, &marginals)).transpose()?;
+        let first = (!is_divergence)
+            .then(|| self.sweep::<I, SUM>(leaves, &marginals, false))
+            .transpose()?;
         self.results[0] = match first {
             Some(total) if !total.needs_f64 => total.score,
-            _ => self.sweep::<f64, SUM>(leaves, &marginals)?.score,
+            _ => self.sweep::<f64, SUM>(leaves, &marginals, false)?.score,
         };
         Ok(())
     }
@@ -71,17 +72,24 @@ impl<I: Real> RowTask<'_, '_, I> {
         };
         // A structure that `q` forbids may be too unlikely to have any weight, so a search must find it.
         let (is_divergence, forbidden) = (cost != Cost::Entropy, LeafScores::Forbidden(p, q));
-        let is_infinite = is_divergence
-            && RowSweep::<f64, MAX>::new(&mut self.cx, &forbidden)?.total()?.score > 0.0;
-        let weight = if is_infinite { 0.0 } else { self.weight };
+        let search = is_divergence
+            .then(|| RowSweep::<f64, MAX>::new(&mut self.cx, &forbidden)?.total())
+            .transpose()?
+            .unwrap_or_default();
+        let (is_infinite, has_nan_cost) = (search.score > 0.0, search.score.is_nan());
+        let weight = if is_infinite || has_nan_cost { 0.0 } else { self.weight };
         let contributions = [
             Contribution { plane: Covariances, weight: sign * weight, first_input: 0 },
             Contribution { plane: Marginals, weight: -weight, first_input: p.len() },
         ];
         let contributions = &contributions[..1 + usize::from(is_divergence)];
-        let ChartTotal { score, mean, .. } = self.sweep::<f64, MEAN>(leaves, contributions)?;
+        let ChartTotal { score, mean, .. } =
+            self.sweep::<f64, MEAN>(leaves, contributions, has_nan_cost)?;
         let mean = if is_infinite { f64::INFINITY } else { sign * mean };
-        self.results.copy_from_slice(&[score, if score.is_nan() { score } else { mean }]);
+        self.results.copy_from_slice(&[
+            score,
+            if score.is_nan() || has_nan_cost { f64::NAN } else { mean },
+        ]);
         Ok(())
     }
 
@@ -90,6 +98,7 @@ impl<I: Real> RowTask<'_, '_, I> {
         &mut self,
         leaves: LeafScores<'_, I>,
         contributions: &[Contribution],
+        has_nan_cost: bool,
     ) -> Result<ChartTotal> {
         let (sweep, gradients) =
             (RowSweep::<T, P>::new(&mut self.cx, &leaves)?, &mut *self.gradients);
@@ -105,7 +114,7 @@ impl<I: Real> RowTask<'_, '_, I> {
             for &Contribution { plane, weight, first_input } in contributions {
                 if has_weight && is_sound {
                     chart.scatter(graph, plane, weight, &mut gradients[first_input..]);
-                } else if total.score.is_nan() {
+                } else if total.score.is_nan() || (has_nan_cost && total.score.is_finite()) {
                     chart.poison(graph, &mut gradients[first_input..]);
                 }
             }

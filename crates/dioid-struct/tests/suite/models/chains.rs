@@ -92,6 +92,19 @@ fn a_path_that_q_forbids_counts_however_unlikely_it_is() -> Result<()> {
 }
 
 #[test]
+fn nan_in_q_alone_reaches_the_gradient_of_p() -> Result<()> {
+    let own = Rng::new(1).normal(&[2, 1, 2, 2], 1.0, F32).tracked();
+    let other = Tensor::from_vec(vec![0.0, f32::NAN, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0], [2, 1, 2, 2])?;
+    let (p, q) = (LinearChain::from_edges(&own)?, LinearChain::from_edges(&other)?);
+    for divergence in [p.kl(&q)?, p.cross_entropy(&q)?] {
+        let gradient = values(&grad(&divergence.sum_all()?, &own)?);
+        assert!(gradient[..4].iter().all(|g| g.is_nan()), "{gradient:?}");
+        assert!(gradient[4..].iter().all(|g| g.is_finite() && *g != 0.0), "{gradient:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_long_chain_is_no_distance_from_itself() {
     let case = Case::new(&mut Rng::new(1), Kind::Chain, [2, 3000, 5]);
     let p = case.chain(&case.tensors(F32)).unwrap();
