@@ -24,8 +24,8 @@ fn scratch(batch: usize, [channels, size, groups]: [usize; 3], dtype: DType, las
 
 #[test]
 fn scratch_does_not_grow_with_the_batch() {
-    // Each smaller batch already fills several tiles.
-    for (shape, few) in [([16, 32, 1], 16), ([32, 32, 32], 16), ([96, 2, 1], 384)] {
+    // Each smaller batch already fills several tiles, and the packed blocks of the largest cache.
+    for (shape, few) in [([16, 32, 1], 16), ([32, 32, 32], 16), ([96, 2, 1], 1536)] {
         for (dtype, last) in [(DType::F32, false), (DType::F32, true), (DType::BF16, false)] {
             let [small, large] = [few, 4 * few].map(|batch| scratch(batch, shape, dtype, last));
             assert!(

@@ -21,5 +21,7 @@ fn the_allocator_counts_one_thread_or_a_whole_pool() {
     assert_eq!((usage.count, usage.peak), (1, 100));
     let on_each_thread =
         || CountingAllocator::measure_pool(|| rayon::broadcast(|_| vec![1u8; 1 << 20]));
-    assert_eq!(testkit::with_threads(3, on_each_thread).1.peak >> 20, 3);
+    // Meanwhile the pool makes a few small blocks, and may free some that are older than the count.
+    let peak = testkit::with_threads(3, on_each_thread).1.peak;
+    assert!(peak.abs_diff(3 << 20) < 16 << 10, "{peak}");
 }
