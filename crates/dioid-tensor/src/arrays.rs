@@ -6,7 +6,7 @@ use ndarray::{Array, ArrayView, Dimension, ShapeBuilder, ShapeError, StrideShape
 
 use crate::dtype::{Stored, Values};
 use crate::layout::Layout;
-use crate::{Device, Element, Error, ErrorKind, Result, Tensor, bail};
+use crate::{Device, Element, Error, ErrorKind, Result, Scope, Tensor, bail};
 
 const OP: &str = "try_from";
 
@@ -36,7 +36,34 @@ impl<T: Element, D: Dimension> TryFrom<Array<T, D>> for Tensor {
     }
 }
 
-/// Copies the view's elements.
+impl<'env> Scope<'env> {
+    /// A view of ndarray as a tensor. It needs the `ndarray-0_17` feature.
+    ///
+    /// The elements are borrowed if they lie side by side, in any order of axes and directions. A view with
+    /// gaps is copied, because another view may be writing in those.
+    ///
+    /// ```
+    /// let matrix = ndarray::array![[1.0f32, 2.0], [3.0, 4.0]];
+    /// let sums = dioid_tensor::borrowing(|scope| scope.array(matrix.t())?.sum(1))?;
+    /// assert_eq!(sums.to_vec::<f32>()?, [4.0, 6.0]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the rank is above 64, or a copy is too large to allocate.
+    pub fn array<T: Element, D: Dimension>(&self, view: ArrayView<'env, T, D>) -> Result<Tensor> {
+        let mut stored = view.clone();
+        for axis in (0..view.ndim()).filter(|&axis| view.strides()[axis] == 0 && !view.is_empty()) {
+            stored.collapse_axis(ndarray::Axis(axis), 0);
+        }
+        match stored.to_slice_memory_order() {
+            Some(values) => self.strided(values, view.shape(), view.strides()),
+            None => Tensor::try_from(view),
+        }
+    }
+}
+
+/// Copies the view's elements. [`Scope::array`] borrows them.
 ///
 /// # Errors
 /// If the rank is above 64, or the copy is too large to allocate.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use dioid_cpu::memory;
 
 use crate::dtype::{Buffer, Slice, SliceMut, Stored, Values};
+use crate::foreign::{Foreign, Loan};
 use crate::{DType, Element, Result, bail, with_element, with_float};
 
 /// What a tensor's views share.
@@ -13,15 +14,22 @@ pub enum Storage {
     /// On a device, this is a single element, which kernels take as an argument. So a number needs no
     /// allocation there, and no copy.
     Host(Buffer),
+    /// Main memory that another library owns.
+    Foreign(Box<Foreign>),
+    /// Main memory that a scope borrows.
+    Lent(Box<Loan>),
     #[cfg(feature = "cuda")]
     Device(dioid_cuda::Memory),
 }
 
 impl Storage {
+    /// The values, if they are in main memory. Borrowed ones are copied for this; a hold avoids that.
     #[inline]
-    pub fn host(&self) -> Option<&Buffer> {
+    pub fn host(&self) -> Option<Slice<'_>> {
         match self {
-            Self::Host(buffer) => Some(buffer),
+            Self::Host(buffer) => Some(buffer.slice()),
+            Self::Foreign(foreign) => Some(foreign.slice()),
+            Self::Lent(loan) => loan.copy(),
             #[cfg(feature = "cuda")]
             Self::Device(_) => None,
         }
@@ -80,6 +88,11 @@ impl<'a> SliceMut<'a> {
             Ok(values) => Ok(values),
             Err(dtype) => bail!(DType, "", "the output is {dtype}, not {}", T::DTYPE),
         }
+    }
+
+    /// The same memory, for reading only.
+    pub(crate) fn into_shared(self) -> Result<Slice<'a>> {
+        with_element!(self.shared().dtype(), T => Ok(T::wrap_slice(self.typed()?)))
     }
 
     /// Some of the elements.

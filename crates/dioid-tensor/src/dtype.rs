@@ -44,6 +44,8 @@ pub trait Stored:
     Sized + bytemuck::Zeroable + bytemuck::NoUninit + bytemuck::CheckedBitPattern
 {
     fn wrap(values: Values<Self>) -> Buffer;
+    fn wrap_slice(values: &[Self]) -> Slice<'_>;
+    fn wrap_slice_mut(values: &mut [Self]) -> SliceMut<'_>;
     /// The elements, or else their dtype.
     fn of_slice(slice: Slice<'_>) -> Result<&[Self], DType>;
     fn of_slice_mut(slice: SliceMut<'_>) -> Result<&mut [Self], DType>;
@@ -141,6 +143,12 @@ macro_rules! dtypes {
                 }
             }
 
+            pub(crate) fn len(self) -> usize {
+                match self {
+                    $($(#[$cfg])* Self::$variant(values) => values.len(),)+
+                }
+            }
+
             /// The elements from `start` on.
             #[inline]
             pub fn skip(self, start: usize) -> Self {
@@ -206,6 +214,16 @@ macro_rules! dtypes {
                 #[inline]
                 fn wrap(values: Values<Self>) -> Buffer {
                     Buffer::$variant(values)
+                }
+
+                #[inline]
+                fn wrap_slice(values: &[Self]) -> Slice<'_> {
+                    Slice::$variant(values)
+                }
+
+                #[inline]
+                fn wrap_slice_mut(values: &mut [Self]) -> SliceMut<'_> {
+                    SliceMut::$variant(values)
                 }
 
                 #[inline]

@@ -1,12 +1,12 @@
 //! Shapes and strides.
 //!
-//! A layout starts out contiguous, with its element count checked against overflow and against its
-//! buffer. Every other layout is derived here and reaches only elements that its parent does, so
+//! A layout starts out contiguous or with given strides, and is then checked against overflow and against
+//! its buffer. Every other layout is derived here and reaches only elements that its parent does, so
 //! offsets computed from one cannot overflow or leave the buffer.
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Result, bail};
+use crate::{DType, Result, bail};
 
 /// The most axes that a tensor may have.
 pub const MAX_RANK: usize = 64;
@@ -15,11 +15,23 @@ pub const MAX_RANK: usize = 64;
 pub type Dims = SmallVec<[usize; 6]>;
 
 /// Where each element of a tensor lies in its buffer.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     shape: Dims,
     strides: SmallVec<[isize; 6]>,
     offset: usize,
+}
+
+// A `SmallVec` clones element by element, which would be most of the cost of cloning a tensor.
+impl Clone for Layout {
+    fn clone(&self) -> Self {
+        let Self { shape, strides, offset } = self;
+        Self {
+            shape: Dims::from_slice(shape),
+            strides: SmallVec::from_slice(strides),
+            offset: *offset,
+        }
+    }
 }
 
 /// Evenly spaced indices along one axis.
@@ -49,6 +61,31 @@ impl Layout {
             stride = next;
         }
         Ok(Self { shape: Dims::from_slice(shape), strides, offset: 0 })
+    }
+
+    /// The view with these strides of a buffer that starts at its lowest element, and the number of elements
+    /// from there to its highest. Their bytes are known to fit an `isize`.
+    pub(crate) fn spanning(
+        op: &str,
+        shape: &[usize],
+        strides: &[isize],
+        dtype: DType,
+    ) -> Result<(Self, usize)> {
+        let contiguous = Self::contiguous(op, shape)?;
+        if strides.len() != shape.len() {
+            bail!(Shape, op, "shape {shape:?} and strides {strides:?} differ in length");
+        }
+        if contiguous.len() == 0 {
+            return Ok((contiguous, 0));
+        }
+        let mut axes = shape.iter().zip(strides);
+        let span = axes.try_fold(1usize, |span, (size, stride)| {
+            span.checked_add((size - 1).checked_mul(stride.unsigned_abs())?)
+        });
+        let Some(span) = span.filter(|&span| span <= isize::MAX as usize / dtype.size()) else {
+            bail!(Shape, op, "the extent of shape {shape:?} with strides {strides:?} overflows");
+        };
+        Ok((contiguous.strided(strides, 0).rebased(), span))
     }
 
     /// The size of each axis.
@@ -111,12 +148,11 @@ impl Layout {
         })
     }
 
-    /// This shape, at other places, all of which the caller knows to lie in the buffer.
-    #[cfg(feature = "ndarray-0_17")]
+    /// This shape, at other places, all of which the caller knows to lie in the buffer. Other libraries allow
+    /// any stride where no step is taken, so those stay as they are.
     pub(crate) fn strided(&self, strides: &[isize], offset: usize) -> Self {
-        // ndarray allows any stride where no step is taken.
-        let strides =
-            strides.iter().zip(&self.shape).map(|(&by, &size)| if size > 1 { by } else { 0 });
+        let axes = self.shape.iter().zip(strides).zip(&self.strides);
+        let strides = axes.map(|((&size, &given), &own)| if size > 1 { given } else { own });
         Self { shape: self.shape.clone(), strides: strides.collect(), offset }
     }
 

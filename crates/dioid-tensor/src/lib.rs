@@ -7,6 +7,7 @@
 //! | [`Tree`] | nested collections of tensors: parameters, gradients, files |
 //! | [`Op`] | the trait behind every operation, and behind your own |
 //! | [`Key`] | random numbers that depend on nothing but the key |
+//! | [`borrowing`], [`Destination`] | reading and writing memory that others own |
 //!
 //! ```
 //! use dioid_tensor::{Tensor, grad};
@@ -18,7 +19,7 @@
 //! # Ok::<(), dioid_tensor::Error>(())
 //! ```
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[cfg(feature = "ndarray-0_17")]
 mod arrays;
@@ -35,6 +36,7 @@ mod dtype;
 mod error;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 mod files;
+mod foreign;
 mod layout;
 pub mod op;
 mod ops;
@@ -51,6 +53,7 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "safetensors")]
 pub use files::TensorFile;
+pub use foreign::{Destination, Scope, borrowing};
 #[cfg(feature = "f16")]
 pub use half::{bf16, f16};
 pub use op::Op;
@@ -74,7 +77,7 @@ pub mod internal {
     pub use crate::hooks;
     pub use crate::layout::{Dims, Layout, broadcast_shapes, resolve_axis};
     pub use crate::op::Planning;
-    pub use crate::op::apply::{adopt, apply_shared};
+    pub use crate::op::apply::{adopt, apply_into, apply_shared};
     pub use crate::op::backward::KeyContext;
     pub use crate::op::batch::{BatchContext, Batched, move_axis};
     pub use crate::ops::{

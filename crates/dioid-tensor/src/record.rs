@@ -45,6 +45,9 @@ pub struct Step {
     pub residuals: Range<usize>,
 }
 
+/// Gives a step's outputs and residuals for some inputs. The flag tells whether the residuals will be read.
+type ApplyStep<'a> = dyn FnMut(&Step, &[&Tensor], bool) -> Result<Vec<Tensor>> + 'a;
+
 /// What tells one captured tensor from another: buffer, layout, history and tag.
 #[derive(PartialEq, Eq, Hash)]
 struct Identity {
@@ -269,36 +272,52 @@ impl Record {
 
     /// Applies the recorded operations to other arguments of the same shapes and dtypes.
     pub fn replay(&self, op: &str, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.replay_with(op, arguments, &mut |step, inputs, with_residuals| {
+            apply_shared(Arc::clone(&step.op), inputs, with_residuals)
+        })
+    }
+
+    /// As [`replay`](Self::replay), where `apply` runs each step.
+    pub fn replay_with(
+        &self,
+        op: &str,
+        arguments: &[Tensor],
+        apply: &mut ApplyStep<'_>,
+    ) -> Result<Vec<Tensor>> {
         let (needed, given) = (self.arguments.len(), arguments.len());
         if needed != given {
             bail!(Structure, op, "the record takes {needed} arguments, not {given}");
         }
-        let mut values = self.values.clone();
+        // A value that is not live is absent here, and reads as its stand-in.
+        let mut live: Vec<Option<Tensor>> = vec![None; self.values.len()];
         for (index, (&value, given)) in self.arguments.iter().zip(arguments).enumerate() {
-            let name = format!("argument {index}");
-            values[value].check_like(op, "the recorded one", given, &name)?;
-            values[value] = given.clone();
+            let name = format_args!("argument {index}");
+            self.values[value].check_like(op, "the recorded one", given, name)?;
+            live[value] = Some(given.clone());
         }
         for (value, capture) in &self.captures {
-            values[*value] = capture.clone();
+            live[*value] = Some(capture.clone());
         }
         let last_use = self.last_uses();
         for (index, step) in self.steps.iter().enumerate() {
-            let inputs: Vec<_> = step.inputs.iter().map(|&value| &values[value]).collect();
+            let inputs: Vec<_> = step.inputs.iter().map(|&value| self.read(&live, value)).collect();
             let with_residuals = last_use[step.residuals.clone()].iter().any(Option::is_some);
-            let outputs = apply_shared(Arc::clone(&step.op), &inputs, with_residuals)?;
-            let made = &mut values[step.made()];
-            let (before, now) = (made.len(), outputs.len());
+            let outputs = apply(step, &inputs, with_residuals)?;
+            let (before, now) = (step.made().len(), outputs.len());
             if before != now {
                 bail!(Op, step.op.name(), "declared {before} outputs, and now {now}");
             }
-            made.clone_from_slice(&outputs);
+            step.made().zip(outputs).for_each(|(value, output)| live[value] = Some(output));
             for value in step.inputs.iter().copied().chain(step.made()) {
                 if last_use[value].is_none_or(|last| last == index) {
-                    values[value] = self.values[value].clone();
+                    live[value] = None;
                 }
             }
         }
-        Ok(self.results.iter().map(|&value| values[value].clone()).collect())
+        Ok(self.results.iter().map(|&value| self.read(&live, value).clone()).collect())
+    }
+
+    fn read<'a>(&'a self, live: &'a [Option<Tensor>], value: usize) -> &'a Tensor {
+        live[value].as_ref().unwrap_or(&self.values[value])
     }
 }

@@ -164,12 +164,14 @@ impl Tensor {
         Input::owned(self.buffer.as_ref(), &self.layout, self.dtype)
     }
 
-    /// The data, for a caller who reads it. Inside a loop's body, the record notes the read.
+    /// Inside a loop's body, tells the record that a caller reads the values.
+    pub(crate) fn note_read(&self, op: &str) -> Result<()> {
+        self.tag.as_ref().map_or(Ok(()), |tag| tag.note_read(op))
+    }
+
+    /// The data, for a caller who keeps a borrow of it.
     pub(crate) fn read(&self, op: &str) -> Result<Input<'_>> {
-        if let Some(tag) = &self.tag {
-            tag.note_read(op)?;
-        }
-        Ok(self.as_input())
+        self.note_read(op).map(|()| self.as_input())
     }
 
     /// A copy of the elements, in row-major order, from any device.
@@ -177,9 +179,9 @@ impl Tensor {
     /// # Errors
     /// If `T` is not the tensor's dtype, or the tensor is a stand-in.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.read("to_vec")?;
+        self.note_read("to_vec")?;
         self.on_host()
-            .and_then(|host| host.as_input().to_vec())
+            .and_then(|host| host.hold().input().to_vec())
             .map_err(|error| error.in_op("to_vec"))
     }
 
@@ -198,7 +200,7 @@ impl Tensor {
     /// # Errors
     /// As [`Tensor::to_vec`].
     pub fn into_vec<T: Element>(mut self) -> Result<Vec<T>> {
-        self.read("into_vec")?;
+        self.note_read("into_vec")?;
         // The tensor's own history may hold the buffer too.
         self.edge = None;
         if let Cow::Owned(host) = self.on_host().map_err(|error| error.in_op("into_vec"))? {
@@ -210,7 +212,7 @@ impl Tensor {
         {
             return Ok(std::mem::take(values).into_vec());
         }
-        self.as_input().to_vec().map_err(|error| error.in_op("into_vec"))
+        self.hold().input().to_vec().map_err(|error| error.in_op("into_vec"))
     }
 
     /// The elements of a contiguous tensor, borrowed.
@@ -243,8 +245,8 @@ impl Tensor {
         if self.len() != 1 {
             bail!(Shape, "item", "shape {:?} has {} elements, not 1", self.shape(), self.len());
         }
-        self.read("item")?;
-        let element = |host: Cow<'_, Self>| Ok(host.as_input().data()?[host.layout.offset()]);
+        self.note_read("item")?;
+        let element = |host: Cow<'_, Self>| Ok(host.hold().input().data()?[host.layout.offset()]);
         self.on_host().and_then(element).map_err(|error| error.in_op("item"))
     }
 

@@ -54,7 +54,7 @@ impl Operand {
             return Ok(Self { data: address(x)?, kind: kind(dtype), ..Self::zeroed() });
         };
         let mut bits = [0; 8];
-        with_element!(x.dtype, T => bits[..size_of::<T>()].copy_from_slice(bytemuck::cast_slice(buffer.slice().typed::<T>()?)));
+        with_element!(x.dtype, T => bits[..size_of::<T>()].copy_from_slice(bytemuck::cast_slice(buffer.typed::<T>()?)));
         let data = u64::from_le_bytes(bits);
         Ok(Self { data, kind: kind(dtype), is_constant: 1, ..Self::zeroed() })
     }

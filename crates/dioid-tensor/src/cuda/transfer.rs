@@ -23,7 +23,7 @@ pub fn transfer(x: &Tensor, to: &Device) -> Result<Tensor> {
     let start = x.layout.offset() - layout.offset();
     let flat = match x.buffer.as_deref().and_then(Storage::host) {
         Some(buffer) => {
-            with_element!(x.dtype, T => uploaded(&buffer.slice().typed::<T>()?[start..][..span], to)?)
+            with_element!(x.dtype, T => uploaded(&buffer.typed::<T>()?[start..][..span], to)?)
         }
         None => download(x, start, span)?.to_device(to)?,
     };

@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 use super::{ForwardContext, Input, Op, ShapeContext};
 use crate::autograd::Node;
 use crate::dtype::Buffer;
+use crate::foreign::Hold;
 use crate::record::Tag;
-use crate::{Device, Result, Tensor, bail};
+use crate::{Destination, Device, Result, Scope, Tensor, bail};
 
 /// An operation's outputs, followed by its residuals.
 struct Outputs {
@@ -73,11 +74,11 @@ fn is_remembered(inputs: &[&Tensor]) -> bool {
 }
 
 fn run_remembered(op: Arc<dyn Op>, inputs: &[&Tensor], single: bool) -> Result<Outputs> {
-    remember(&op, inputs, |tracked| run(&*op, inputs, single, tracked))
+    remember(&op, inputs, |tracked| run(&*op, inputs, single, tracked, &mut []))
 }
 
 fn run_once(op: &dyn Op, inputs: &[&Tensor], single: bool) -> Result<Outputs> {
-    run(op, inputs, single, false).map_err(|error| error.in_op(op.name()))
+    run(op, inputs, single, false, &mut []).map_err(|error| error.in_op(op.name()))
 }
 
 /// Runs an operation that a record holds, and gives its outputs and then its residuals. Those
@@ -87,9 +88,31 @@ pub fn apply_shared(
     inputs: &[&Tensor],
     with_residuals: bool,
 ) -> Result<Vec<Tensor>> {
-    let outputs =
-        remember(&op, inputs, |tracked| run(&*op, inputs, false, tracked || with_residuals));
+    let outputs = remember(&op, inputs, |tracked| {
+        run(&*op, inputs, false, tracked || with_residuals, &mut [])
+    });
     Ok(outputs?.tensors.into_vec())
+}
+
+/// As [`apply_shared`], outside any history and any record, on inputs that have values.
+///
+/// An output that is computed on the CPU goes into its destination, if it has one. That is then taken, and
+/// the output borrows it from `scope`. The destinations have the outputs' dtypes and sizes.
+pub fn apply_into<'env>(
+    op: &dyn Op,
+    inputs: &[&Tensor],
+    with_residuals: bool,
+    destinations: &mut [Option<Destination<'env>>],
+    scope: &Scope<'env>,
+) -> Result<Vec<Tensor>> {
+    let outputs = run(op, inputs, false, with_residuals, destinations);
+    let mut outputs = outputs.map_err(|error| error.in_op(op.name()))?.tensors.into_vec();
+    for (output, destination) in outputs.iter_mut().zip(destinations) {
+        if let Some(written) = destination.take_if(|_| output.is_stand_in()) {
+            *output = scope.lend(written.0.into_shared()?, output.layout.clone());
+        }
+    }
+    Ok(outputs)
 }
 
 /// As [`Tensor::apply_many`], where the outputs are known already. `known` is told whether the
@@ -100,7 +123,9 @@ pub fn adopt(
     known: impl FnOnce(bool) -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
     let outputs = remember(&op, inputs, |tracked| {
-        let mut outputs = declare(&*op, &views(inputs), &device(inputs)?)?;
+        let shapes: SmallVec<[_; 4]> =
+            inputs.iter().map(|input| Input::new(None, &input.layout, input.dtype)).collect();
+        let mut outputs = declare(&*op, &shapes, &device(inputs)?)?;
         if !inputs.iter().any(|input| input.is_stand_in()) {
             outputs.replace(known(tracked)?);
         }
@@ -135,11 +160,6 @@ fn device(inputs: &[&Tensor]) -> Result<Device> {
     Ok(device)
 }
 
-#[inline]
-fn views<'a>(inputs: &[&'a Tensor]) -> SmallVec<[Input<'a>; 4]> {
-    inputs.iter().map(|input| input.as_input()).collect()
-}
-
 /// The outputs, as stand-ins.
 fn declare(op: &dyn Op, inputs: &[Input<'_>], device: &Device) -> Result<Outputs> {
     let mut cx = ShapeContext { inputs, outputs: SmallVec::new(), residuals: 0 };
@@ -149,9 +169,16 @@ fn declare(op: &dyn Op, inputs: &[Input<'_>], device: &Device) -> Result<Outputs
     Ok(Outputs { tensors: cx.outputs.into_iter().map(stand_in).collect(), visible })
 }
 
-/// Whatever is not computed stays a stand-in.
-fn run(op: &dyn Op, tensors: &[&Tensor], single: bool, with_residuals: bool) -> Result<Outputs> {
-    let inputs = views(tensors);
+/// Whatever is not computed, or is computed in its destination, stays a stand-in.
+fn run(
+    op: &dyn Op,
+    tensors: &[&Tensor],
+    single: bool,
+    with_residuals: bool,
+    destinations: &mut [Option<Destination<'_>>],
+) -> Result<Outputs> {
+    let holds: SmallVec<[_; 4]> = tensors.iter().map(|tensor| tensor.hold()).collect();
+    let inputs: SmallVec<[_; 4]> = holds.iter().map(Hold::input).collect();
     let device = device(tensors)?;
     let mut outputs = declare(op, &inputs, op.planning().destination().unwrap_or(&device))?;
     let (all, visible) = (outputs.tensors.len(), outputs.visible);
@@ -176,17 +203,23 @@ fn run(op: &dyn Op, tensors: &[&Tensor], single: bool, with_residuals: bool) -> 
     } else {
         let declared: SmallVec<[_; 2]> =
             outputs.tensors.iter().map(|output| (output.layout.clone(), output.dtype)).collect();
-        let mut fresh = SmallVec::<[Buffer; 2]>::new();
+        let mut fresh = SmallVec::<[Option<Buffer>; 2]>::new();
         for (layout, dtype) in &declared[..if with_residuals { all } else { visible }] {
-            fresh.push(Buffer::unspecified(*dtype, layout.len())?);
+            let is_given = matches!(destinations.get(fresh.len()), Some(Some(_)));
+            fresh.push((!is_given).then(|| Buffer::unspecified(*dtype, layout.len())).transpose()?);
         }
         let mut cx = ForwardContext::new(&inputs, &declared, all - visible);
-        fresh.iter_mut().for_each(|buffer| cx.lend(buffer.slice_mut()));
-        cx.fresh = true;
+        cx.fresh = fresh.iter().all(Option::is_some);
+        let mut given = destinations.iter_mut().flatten().map(|own| own.0.reborrow());
+        for buffer in &mut fresh {
+            cx.lend(
+                buffer.as_mut().map(Buffer::slice_mut).or_else(|| given.next()).unwrap_or_default(),
+            );
+        }
         op.forward(&mut cx)?;
         drop(cx);
         for (output, buffer) in outputs.tensors.iter_mut().zip(fresh) {
-            output.buffer = buffer.shared();
+            output.buffer = buffer.and_then(Buffer::shared);
         }
     }
     Ok(outputs)

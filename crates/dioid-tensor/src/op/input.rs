@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::buffer::Storage;
-use crate::dtype::{Buffer, Slice};
+use crate::dtype::Slice;
 use crate::layout::Layout;
 use crate::{DType, Element, Result, bail};
 
@@ -27,7 +27,7 @@ impl<'a> Input<'a> {
 
     #[inline]
     pub(crate) fn owned(owner: Option<&'a Arc<Storage>>, layout: &'a Layout, dtype: DType) -> Self {
-        let data = owner.and_then(|storage| storage.host()).map(Buffer::slice);
+        let data = owner.and_then(|storage| storage.host());
         Self { data, layout, dtype, owner }
     }
 

@@ -205,7 +205,7 @@ impl Tensor {
         op: &str,
         name: &str,
         other: &Self,
-        other_name: &str,
+        other_name: impl std::fmt::Display,
     ) -> Result<()> {
         if self.shape() != other.shape() {
             let (found, due) = (other.shape(), self.shape());

@@ -7,6 +7,7 @@ mod display;
 mod elementwise;
 mod errors;
 mod files;
+mod foreign;
 mod gradients;
 mod indexing;
 mod limits;

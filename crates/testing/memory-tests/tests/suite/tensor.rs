@@ -1,7 +1,8 @@
 //! What operations and gradient graphs allocate and keep.
 
+use dioid_graph::trace;
 use dioid_tensor::DType::F32;
-use dioid_tensor::{Result, Tensor, grad, grad_detached};
+use dioid_tensor::{Destination, Result, Tensor, borrowing, grad, grad_detached};
 use testkit::{CountingAllocator, values, with_threads};
 
 type Operation = fn(&Tensor) -> Result<Tensor>;
@@ -114,4 +115,19 @@ fn a_graph_keeps_only_what_its_operations_saved() {
             assert_eq!(CountingAllocator::measure(|| drop(loss)).1.held, -kept.held);
         });
     }
+}
+
+#[test]
+fn borrowed_inputs_and_given_outputs_are_not_copied() {
+    const SIDE: usize = 512;
+    let (input, mut first, mut second) =
+        (vec![1f32; SIDE * SIDE], vec![0f32; SIDE * SIDE], vec![0f32; SIDE * SIDE]);
+    let both = |x: Tensor| x.square().and_then(|y| Ok((y.reshape([SIDE * SIDE])?, (y + x)?)));
+    let f = trace(&Tensor::stand_in([SIDE, SIDE], F32).unwrap(), both).unwrap();
+    let ((), usage) = CountingAllocator::measure(|| {
+        let destinations = vec![Destination::new(&mut first), Destination::new(&mut second)];
+        borrowing(|scope| f.run_into(&scope.slice(&input, [SIDE, SIDE])?, destinations)).unwrap();
+    });
+    assert!(usage.total < SIDE * SIDE, "{usage:?}");
+    assert!(first.iter().zip(second).all(|(&y, z)| (y, z) == (1.0, 2.0)));
 }
