@@ -6,7 +6,7 @@ use dioid_tensor::internal::{KeyContext, Record, Recorder, check_distinct_keys};
 use dioid_tensor::{Result, Tensor, Tree, bail};
 
 use crate::pullback::pull;
-use crate::records::record;
+use crate::records::{mark, record};
 use crate::{Graph, keys};
 
 /// Calls `f` on `inputs`, and keeps the operations that it applies to them.
@@ -44,9 +44,7 @@ pub fn trace<X: Tree, Y: Tree>(
 /// The gradients of all of `forward`'s arguments, from those and a cotangent for each result.
 fn vjp_record(forward: &Record, inputs: &[Tensor]) -> Result<Record> {
     let count = forward.arguments.len();
-    let (wanted, seeded) = (vec![true; count], vec![true; forward.results.len()]);
-    let cx = KeyContext { inputs: &inputs[..count], wanted: &wanted, seeded: &seeded };
-    check_distinct_keys("vjp", &keys::of_record(forward, &cx)?)?;
+    check_keys("vjp", forward, &inputs[..count], &Vec::from_iter(0..count))?;
     record(inputs, |inputs| {
         let (arguments, cotangents) = inputs.split_at(count);
         let seeded = Vec::from_iter(0..cotangents.len());
@@ -54,7 +52,15 @@ fn vjp_record(forward: &Record, inputs: &[Tensor]) -> Result<Record> {
     })
 }
 
-fn stand_ins<T: Tree>(tree: &T) -> Result<T> {
+/// Refuses two draws with one key, in the backward pass from all results to the `wanted` arguments.
+pub fn check_keys(op: &str, forward: &Record, inputs: &[Tensor], wanted: &[usize]) -> Result<()> {
+    let (mut is_wanted, seeded) = (vec![false; inputs.len()], vec![true; forward.results.len()]);
+    mark(&mut is_wanted, wanted);
+    let cx = KeyContext { inputs, wanted: &is_wanted, seeded: &seeded };
+    check_distinct_keys(op, &keys::of_record(forward, &cx)?)
+}
+
+pub fn stand_ins<T: Tree>(tree: &T) -> Result<T> {
     tree.map_leaves(|leaf| Ok(leaf.to_stand_in()))
 }
 
@@ -68,9 +74,9 @@ fn stand_ins<T: Tree>(tree: &T) -> Result<T> {
 /// ```
 #[derive(Clone)]
 pub struct Function<X, Y> {
-    record: Record,
-    inputs: X,
-    outputs: Y,
+    pub(crate) record: Record,
+    pub(crate) inputs: X,
+    pub(crate) outputs: Y,
 }
 
 impl<X: Tree, Y: Tree> Function<X, Y> {
@@ -95,16 +101,20 @@ impl<X: Tree, Y: Tree> Function<X, Y> {
     /// If `inputs` differ from the traced ones in structure, shape, dtype or settings, such as a
     /// layer's activation, or an operation fails.
     pub fn run(&self, inputs: &X) -> Result<Y> {
-        let traced = self.inputs.to_dyn();
-        traced.check_like("run", "the traced input", &inputs.to_dyn(), "the input")?;
+        self.check_inputs("run", inputs)?;
+        self.outputs.with_leaves(self.record.replay("run", &inputs.leaves())?)
+    }
+
+    pub(crate) fn check_inputs(&self, op: &str, inputs: &X) -> Result<()> {
+        self.inputs.to_dyn().check_like(op, "the traced input", &inputs.to_dyn(), "the input")?;
         if !self.inputs.same_settings(inputs) {
             bail!(
                 Structure,
-                "run",
+                op,
                 "the input differs from the traced one in something that is not a tensor"
             );
         }
-        self.outputs.with_leaves(self.record.replay("run", &inputs.leaves())?)
+        Ok(())
     }
 
     /// The function from the inputs and the outputs' cotangents to the inputs' gradients.

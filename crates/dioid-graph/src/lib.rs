@@ -22,6 +22,7 @@
 mod activity;
 mod body;
 mod call;
+mod destinations;
 mod function;
 mod identity;
 mod keys;
@@ -33,17 +34,19 @@ mod print;
 mod pullback;
 mod records;
 mod run;
+mod split;
 
 #[doc(no_inline)]
 pub use dioid_tensor::{
-    Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,
-    grad_detached, impl_tree, vjp, vjp_detached,
+    Axis, DType, Destination, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor,
+    Tree, grad, grad_detached, impl_tree, vjp, vjp_detached,
 };
 #[cfg(feature = "f16")]
 #[doc(no_inline)]
 pub use dioid_tensor::{bf16, f16};
 pub use function::{Function, trace};
 pub use listing::{Graph, Node, Value};
+pub use split::Split;
 
 /// What dioid's other crates need and users do not. It is outside the compatibility promise.
 #[doc(hidden)]

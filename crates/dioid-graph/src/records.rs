@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use dioid_tensor::internal::{Record, Recorder, Step, apply_shared};
+use dioid_tensor::internal::{Layout, Record, Recorder, Step, apply_shared};
 use dioid_tensor::{Op, Result, Tensor};
 
 /// What `f` does to stand-ins for `arguments`, without the steps that no result needs.
@@ -14,7 +14,7 @@ pub fn record(
 ) -> Result<Record> {
     let recorder = Recorder::default();
     let results = f(&tagged_stand_ins(&recorder, arguments)?)?;
-    pruned(recorder, &results)
+    Ok(prune(recorder.finish("", &results)?.0))
 }
 
 /// What `f` does to stand-ins for the arguments of `original`.
@@ -29,13 +29,15 @@ fn tagged_stand_ins(recorder: &Recorder, arguments: &[Tensor]) -> Result<Vec<Ten
     arguments.iter().map(|like| recorder.argument("", &like.to_stand_in())).try_vec()
 }
 
-fn pruned(recorder: Recorder, results: &[Tensor]) -> Result<Record> {
-    let mut record = recorder.finish("", results)?.0;
-    let mut needed = vec![false; record.values.len()];
+/// Drops the steps and the captures that no result needs. A step is not needed for a value that is an argument.
+pub fn prune(mut record: Record) -> Record {
+    let (mut needed, mut given) =
+        (vec![false; record.values.len()], vec![false; record.values.len()]);
     mark(&mut needed, &record.results);
+    mark(&mut given, &record.arguments);
     record.steps.reverse();
     record.steps.retain(|step| {
-        let keep = needed[step.made()].contains(&true);
+        let keep = step.made().any(|value| needed[value] && !given[value]);
         if keep {
             mark(&mut needed, &step.inputs);
         }
@@ -43,7 +45,7 @@ fn pruned(recorder: Recorder, results: &[Tensor]) -> Result<Record> {
     });
     record.steps.reverse();
     record.captures.retain(|(value, _)| needed[*value]);
-    Ok(record)
+    record
 }
 
 /// Makes the captures the last arguments, and gives them.
@@ -61,6 +63,12 @@ pub fn like<'a>(record: &'a Record, values: &'a [usize]) -> impl Iterator<Item =
 /// A stand-in for a step's first output.
 pub fn output<'a>(record: &'a Record, step: &Step) -> &'a Tensor {
     &record.values[step.outputs.start]
+}
+
+/// The step's output as a view of its first input, if it is one when that is contiguous.
+pub fn viewed(record: &Record, step: &Step) -> Option<Layout> {
+    let [input, output] = [*step.inputs.first()?, step.made().next()?].map(|at| &record.values[at]);
+    step.op.planning().view(input.as_input().layout(), output.as_input().layout())
 }
 
 /// The operation as a `T`, if it is one.

@@ -68,8 +68,9 @@ pub use dioid_tensor::TensorFile;
 // A glob would also bring in the hidden macros, and `bail!` would then clash with a user's own.
 #[doc(inline)]
 pub use dioid_tensor::{
-    Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Op, Operand, Result, Tensor,
-    Tree, grad, grad_detached, impl_tree, num_threads, op, set_num_threads, vjp, vjp_detached,
+    Axis, DType, Destination, Device, DynTree, Element, Error, ErrorKind, Key, Op, Operand, Result,
+    Scope, Tensor, Tree, borrowing, grad, grad_detached, impl_tree, num_threads, op,
+    set_num_threads, vjp, vjp_detached,
 };
 #[cfg(feature = "f16")]
 pub use dioid_tensor::{bf16, f16};

@@ -1,5 +1,7 @@
 //! Tracing, listing, printing and running functions without loops. `dioid-flow` tests those with.
 
+mod split;
+
 use dioid_graph::DType::{F32, F64, I64};
 use dioid_graph::{Result, Tensor, grad, trace};
 use dioid_tensor::Op;

@@ -158,7 +158,8 @@ impl UsageSweep<'_> {
         for (output, mask) in used.iter().enumerate() {
             let Some(mask) = mask else { continue };
             let value = self.values[step.outputs.start + output].bare();
-            let usages = UsedOutput::new(step, inputs.clone(), (output, value), mask)?.of_inputs()?;
+            let usages =
+                UsedOutput::new(step, inputs.clone(), (output, value), mask)?.of_inputs()?;
             for (keep, usage) in kept.iter_mut().zip(usages) {
                 *keep = Some(union(keep.take(), usage)?);
             }
