@@ -32,6 +32,7 @@ mod dependency_tree;
 mod distribution;
 mod hypergraph;
 mod inference;
+mod live;
 mod model;
 mod pieces;
 mod problem;
@@ -40,7 +41,7 @@ mod semi_markov;
 pub use alignment::Alignment;
 pub use binary_tree::BinaryTree;
 pub use chain::LinearChain;
-pub use ctc::{Ctc, Reduction};
+pub use ctc::{Ctc, Reduction, Spans};
 pub use dependency_tree::DependencyTree;
 #[doc(no_inline)]
 pub use dioid_banded::Banded;

@@ -54,17 +54,13 @@ impl Integers {
 pub struct IntegerInput(usize);
 
 impl IntegerInput {
-    pub fn on_cpu<'cx>(self, call: &CpuCall<'_, 'cx>) -> Input<'cx> {
-        call.cx.all_inputs()[call.query.axes.len() + self.0]
+    /// Its place among the operation's inputs.
+    pub fn index(self, query: &Query) -> usize {
+        query.axes.len() + self.0
     }
 
-    /// Its values as lengths that are called `name`, if each is from 0 to `padded`.
-    pub fn lengths(self, call: &CpuCall<'_, '_>, name: &str, padded: usize) -> Result<Vec<usize>> {
-        let lengths = self.on_cpu(call).values::<i64>()?;
-        for (row, &length) in lengths.iter().enumerate() {
-            checked_length("", name, row, length, padded)?;
-        }
-        Ok(collected(lengths.len(), lengths.iter().map(|&length| length as usize))?)
+    pub fn on_cpu<'cx>(self, call: &CpuCall<'_, 'cx>) -> Input<'cx> {
+        call.cx.all_inputs()[self.index(call.query)]
     }
 
     #[cfg(feature = "cuda")]
@@ -85,8 +81,17 @@ impl Lengths {
     /// Checks and gives each row's length, which is the padded one if none were given.
     pub fn read(&self, call: &CpuCall<'_, '_>) -> Result<Vec<usize>> {
         match self.input {
-            Some(input) => input.lengths(call, self.name, self.padded),
+            Some(input) => checked_lengths(input.on_cpu(call), self.name, self.padded),
             None => Ok(collected(call.query.rows, std::iter::repeat(self.padded))?),
         }
     }
+}
+
+/// The values of an input as lengths that are called `name`, if each is from 0 to `padded`.
+pub fn checked_lengths(input: Input<'_>, name: &str, padded: usize) -> Result<Vec<usize>> {
+    let lengths = input.values::<i64>()?;
+    for (row, &length) in lengths.iter().enumerate() {
+        checked_length("", name, row, length, padded)?;
+    }
+    Ok(collected(lengths.len(), lengths.iter().map(|&length| length as usize))?)
 }

@@ -11,7 +11,8 @@ use dioid_tensor::{DType, Error, Key, Result, Tensor, Tree};
 use crate::arguments::Named;
 use crate::backend::{Answer, BatchAxis, Goal, Indices, Quantity, Query, Residuals};
 use crate::inference::Inference;
-use crate::model::{Integers, Model};
+use crate::live;
+use crate::model::{IntegerInput, Integers, Model};
 
 /// The result of [`Distribution::best`](crate::Distribution::best), and with an axis of `k` after the
 /// batch that of [`LinearChain::topk`](crate::LinearChain::topk).
@@ -62,6 +63,7 @@ impl Problem {
             per_row: None,
             axes: scores.iter().map(|&(_, axis)| axis).collect(),
             integers: integers.len(),
+            live: None,
             indices,
             terms,
         };
@@ -76,6 +78,21 @@ impl Problem {
     pub fn under(mut self, schedule: Schedule) -> Self {
         self.query.schedule = kind_of(schedule);
         self
+    }
+
+    /// Leaves out the steps that are not `live`. They lie along axis 1 of the `scores` with these numbers and
+    /// of any marginals, and along the last axis of indices.
+    pub fn masked(
+        mut self,
+        live: IntegerInput,
+        scores: impl Iterator<Item = usize>,
+    ) -> Result<Self> {
+        let live = live.index(&self.query);
+        for input in scores {
+            self.inputs[input] = live::close(&self.inputs[input], 1, &self.inputs[live])?;
+        }
+        self.query.live = Some(live);
+        Ok(self)
     }
 
     /// A quantity, before it is [`rounded`].
@@ -153,12 +170,25 @@ impl Problem {
         let Query { rows, per_row, indices: Indices { name, layout, shape }, .. } = &self.query;
         let layout = format!("[B, {}{layout}]", if per_row.is_some() { "k, " } else { "" });
         let shape = [&[*rows], per_row.as_slice(), shape].concat();
-        self.inputs.push(Named::new(op, name, indices).integers(&layout, &shape)?);
+        let mut indices = Named::new(op, name, indices).integers(&layout, &shape)?;
+        if let Some(live) = self.query.live {
+            indices = live::close(&indices, shape.len() - 1, &self.inputs[live])?;
+        }
+        self.inputs.push(indices);
         Ok(())
     }
 
     fn apply(self, name: &'static str, quantity: Quantity, answer: Answer) -> Result<Vec<Tensor>> {
         let query = Query { quantity, answer, ..self.query };
-        Inference::new(name, self.model, query, &self.inputs).apply(&self.inputs)
+        let (live, found, has_results) = (query.live, query.found_output(), query.has_results());
+        let mut outputs =
+            Inference::new(name, self.model, query, &self.inputs).apply(&self.inputs)?;
+        if let Some(live) = live {
+            for (index, output) in outputs.iter_mut().enumerate().skip(usize::from(has_results)) {
+                let axis = if found == Some(index) { output.rank() - 1 } else { 1 };
+                *output = live::open(output, axis, &self.inputs[live])?;
+            }
+        }
+        Ok(outputs)
     }
 }

@@ -166,6 +166,8 @@ pub struct Query {
     pub axes: Vec<BatchAxis>,
     /// The number of inputs that hold the model's integers.
     pub integers: usize,
+    /// The one among all inputs that marks the live steps, if the rows are [closed up](crate::live).
+    pub live: Option<usize>,
     pub indices: Indices,
     /// About how many terms the sums of a full row have.
     pub terms: usize,

@@ -7,6 +7,7 @@ use dioid_tensor::op::Input;
 use dioid_tensor::{Error, ErrorKind, Result};
 
 use super::{Query, product};
+use crate::live;
 
 /// One score of a row. An input has several lines only if the batch is its second axis.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,11 +72,13 @@ impl Fault {
 pub struct Structures<'a> {
     query: &'a Query,
     indices: Cow<'a, [i64]>,
+    live: Option<Input<'a>>,
 }
 
 impl<'a> Structures<'a> {
     pub fn read(query: &'a Query, inputs: &[Input<'a>]) -> Result<Self> {
-        Ok(Self { query, indices: inputs[query.given_input()].values()? })
+        let live = query.live.map(|live| inputs[live]);
+        Ok(Self { query, indices: inputs[query.given_input()].values()?, live })
     }
 
     /// The indices of structure `index` of a row.
@@ -135,6 +138,7 @@ impl<'a> Structures<'a> {
     fn error(&self, row: usize, index: usize, Fault { at, text, .. }: Fault) -> Error {
         let index = self.query.per_row.map_or(String::new(), |_| format!("{index}, "));
         let name = self.query.indices.name;
+        let at = self.live.and_then(|live| live::position(live, row, at)).unwrap_or(at);
         Error::new(ErrorKind::Value, "", format!("{name}[{row}, {index}{at}] {text}"))
     }
 }

@@ -17,10 +17,10 @@ use std::sync::Arc;
 
 use dioid_banded::{Banded, Semiring};
 use dioid_checkpoint::Schedule;
-use dioid_tensor::{Result, Tensor, bail};
+use dioid_tensor::{DType, Result, Tensor, bail};
 
-use self::model::ChainModel;
-use self::row::{ChainRow, TRANSITIONS, TransitionForm};
+use self::model::{ChainModel, LiveSteps};
+use self::row::{ChainRow, EMISSIONS, END, TRANSITIONS, TransitionForm};
 use crate::arguments::{Named, or_zeros};
 use crate::backend::{BatchAxis, Cost, Indices, Quantity};
 use crate::distribution::{Distribution, Sealed};
@@ -58,6 +58,7 @@ pub struct LinearChain {
     start: Option<Tensor>,
     end: Option<Tensor>,
     lengths: Option<Tensor>,
+    mask: Option<Tensor>,
     schedule: Schedule,
 }
 
@@ -118,7 +119,8 @@ impl LinearChain {
     ) -> Self {
         let (transitions, emissions, schedule) =
             (transitions.clone(), emissions.cloned(), Schedule::DIRECT);
-        Self { size, form, transitions, emissions, start: None, end: None, lengths: None, schedule }
+        let (start, end, lengths, mask) = (None, None, None, None);
+        Self { size, form, transitions, emissions, start, end, lengths, mask, schedule }
     }
 
     /// Adds `start[y[0]]` to each score, for `start [C]`.
@@ -148,6 +150,37 @@ impl LinearChain {
         Ok(Self { lengths: Some(lengths), ..self })
     }
 
+    /// Leaves out the steps where `mask [B, T]` is false or 0, as if each row were closed up.
+    ///
+    /// A transition joins neighbouring live steps, and `start` and `end` score the first and the last one.
+    /// The other steps are padding. With [`lengths`](Self::lengths) too, a step must be live in both.
+    ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
+    /// let emissions = Tensor::from_vec(vec![0.0, 1.0, f32::NAN, f32::NAN, 1.0, 0.0], [1, 3, 2])?;
+    /// let chain = LinearChain::new(&emissions, &Tensor::zeros([2, 2], DType::F32)?)?;
+    /// let chain = chain.mask(&Tensor::from_vec(vec![true, false, true], [1, 3])?)?;
+    /// assert_eq!(chain.best()?.indices.to_vec::<i64>()?, [1, -1, 0]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the shape is wrong, the dtype is a float, or the chain is [of edges](Self::from_edges).
+    pub fn mask(self, mask: &Tensor) -> Result<Self> {
+        if self.form == TransitionForm::Stepwise {
+            bail!(
+                Value,
+                OP,
+                "a chain of edges takes no mask, as no edge joins the steps around a gap"
+            );
+        }
+        Named::new(OP, "mask", mask).check_shape("[B, T]", &self.size[..2])?;
+        if mask.dtype().is_float() {
+            bail!(DType, OP, "mask has dtype {}, but must be bool or an integer", mask.dtype());
+        }
+        Ok(Self { mask: Some(mask.to_dtype(DType::Bool)?), ..self })
+    }
+
     /// Holds only the states that `schedule` allows, and recomputes the others. Under a budget, memory
     /// besides the scores, the results and the gradients does not grow with `T`.
     /// [`topk`](Self::topk) does not follow it.
@@ -157,7 +190,7 @@ impl LinearChain {
     }
 
     /// `P(y[t] = i and y[t + 1] = j)`, of shape `[B, max(T - 1, 0), C, C]`. Otherwise it is as
-    /// [`marginals`](Distribution::marginals).
+    /// [`marginals`](Distribution::marginals). Under a [mask](Self::mask), `t + 1` is the next live step.
     ///
     /// ```
     /// # use dioid_struct::{LinearChain, Tensor};
@@ -222,7 +255,7 @@ impl LinearChain {
     /// ```
     ///
     /// # Errors
-    /// If the chains differ in form, band, sizes, dtype or lengths, or a length is out of range.
+    /// If the chains differ in form, band, sizes, dtype or live steps, or a length is out of range.
     pub fn cross_entropy(&self, q: &Self) -> Result<Tensor> {
         self.against("cross_entropy", Cost::CrossEntropy, q)
     }
@@ -280,15 +313,35 @@ impl LinearChain {
             }
         }
         let mut integers = Integers::default();
+        let is_masked = self.mask.is_some() || q.is_some_and(|q| q.mask.is_some());
+        let mut steps_of = |chain: &Self, name| -> Result<LiveSteps> {
+            let live = is_masked.then(|| chain.live()).transpose()?;
+            let lengths = integers.lengths(name, &chain.lengths, steps);
+            Ok(LiveSteps { lengths, live: live.map(|live| integers.add(&live)) })
+        };
         let model = ChainModel {
             full: ChainRow { len: steps, tags, form, has_emissions: self.emissions.is_some() },
             is_on_cpu: transitions.device().is_cpu(),
-            lengths: integers.lengths("lengths", &self.lengths, steps),
-            lengths_of_q: q.map(|q| integers.lengths("q's lengths", &q.lengths, steps)),
+            steps: steps_of(self, "lengths")?,
+            steps_of_q: q.map(|q| steps_of(q, "q's lengths")).transpose()?,
         };
-        let (indices, terms) =
-            (Indices { name: "tags", layout: "T", shape: vec![steps] }, model.full.terms());
-        Ok(Problem::new(Arc::new(model), indices, terms, &scores, integers)?.under(self.schedule))
+        let (live, terms) = (model.steps.live, model.full.terms());
+        let indices = Indices { name: "tags", layout: "T", shape: vec![steps] };
+        let problem =
+            Problem::new(Arc::new(model), indices, terms, &scores, integers)?.under(self.schedule);
+        match live {
+            Some(live) => problem.masked(live, (EMISSIONS..scores.len()).step_by(END + 1)),
+            None => Ok(problem),
+        }
+    }
+
+    /// Whether each step is live, by the mask and the lengths together.
+    fn live(&self) -> Result<Tensor> {
+        let ([rows, steps, _], device) = (self.size, self.transitions.device());
+        let all = || Tensor::scalar(true).to_device(device)?.broadcast_to([rows, steps]);
+        let mask = self.mask.clone().map_or_else(all, Ok)?;
+        let Some(lengths) = &self.lengths else { return Ok(mask) };
+        mask.and(Tensor::arange(steps)?.to_device(device)?.lt(lengths.unsqueeze(1))?)
     }
 }
 

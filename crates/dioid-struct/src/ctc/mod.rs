@@ -3,18 +3,20 @@
 #[cfg(feature = "cuda")]
 mod cuda;
 mod row;
+mod spans;
+mod targets;
 
 use std::sync::Arc;
 
-use dioid_cpu::memory::{self, collected};
 use dioid_tensor::{Result, Tensor, bail};
 
-use self::row::{CtcRow, CtcSize};
+use self::row::CtcSize;
+use self::spans::FindSpans;
+pub use self::spans::Spans;
 use crate::arguments::Named;
 use crate::backend::cpu::CpuCall;
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::Opened;
-use crate::backend::structures::Fault;
 use crate::backend::{Backend, BatchAxis, Indices, Quantity, product};
 use crate::distribution::{Distribution, Sealed};
 use crate::hypergraph;
@@ -138,6 +140,34 @@ impl Ctc {
             Reduction::Sum | Reduction::Mean => losses.sum_all()?.to_dtype(dtype),
         }
     }
+
+    /// The frames that each symbol of the targets has in the alignments `indices [B, T]`, which may come from
+    /// [`best`](Distribution::best) or from a sample.
+    ///
+    /// ```
+    /// use dioid_struct::{Ctc, DType, Tensor};
+    ///
+    /// let integers = |values: &[i64]| Tensor::from_slice(values, [values.len()]);
+    /// let log_probs = Tensor::zeros([5, 1, 3], DType::F32)?;
+    /// let ctc = Ctc::new(&log_probs, &integers(&[2, 1])?, &integers(&[5])?, &integers(&[2])?)?;
+    /// let spans = ctc.spans(&integers(&[0, 2, 2, 0, 1])?.unsqueeze(0)?)?;
+    /// assert_eq!([spans.first.to_vec::<i64>()?, spans.last.to_vec()?], [[1, 4], [2, 4]]);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`loss`](Self::loss), and if the shape or the dtype is wrong, or a row's frames neither spell its
+    /// target nor are all -1.
+    #[doc(alias = "merge_tokens")]
+    pub fn spans(&self, indices: &Tensor) -> Result<Spans> {
+        let shape = [self.input_lengths.len(), self.size.frames];
+        let symbols = Named::new("spans", "symbols", indices).integers("[B, T]", &shape)?;
+        let scores = self.log_probs.widened()?;
+        let inputs = [&scores, &self.targets, &self.input_lengths, &self.target_lengths, &symbols];
+        let mut found = Tensor::apply_many(FindSpans(self.size), &inputs)?;
+        let probability = found.remove(2).to_dtype(self.log_probs.dtype())?;
+        Ok(Spans { probability, last: found.remove(1), first: found.remove(0) })
+    }
 }
 
 impl Distribution for Ctc {}
@@ -145,12 +175,8 @@ impl Distribution for Ctc {}
 impl Sealed for Ctc {
     fn problem(&self) -> Result<Problem> {
         let mut integers = Integers::default();
-        let model = CtcModel {
-            size: self.size,
-            targets: integers.add(&self.targets),
-            input_lengths: integers.add(&self.input_lengths),
-            target_lengths: integers.add(&self.target_lengths),
-        };
+        let all = [&self.targets, &self.input_lengths, &self.target_lengths];
+        let model = CtcModel { size: self.size, integers: all.map(|input| integers.add(input)) };
         let indices = Indices { name: "symbols", layout: "T", shape: vec![self.size.frames] };
         let terms = product(&[self.size.frames, self.size.usual_target.max(4), 6]);
         let scores = [(self.log_probs.clone(), BatchAxis::Second)];
@@ -160,62 +186,18 @@ impl Sealed for Ctc {
 
 struct CtcModel {
     size: CtcSize,
-    targets: IntegerInput,
-    input_lengths: IntegerInput,
-    target_lengths: IntegerInput,
-}
-
-impl CtcModel {
-    /// A row's target, if its symbols are in range. `place` describes a symbol's position for a message.
-    fn checked_target(
-        &self,
-        target: &[i64],
-        place: &dyn Fn(usize) -> String,
-    ) -> Result<Vec<usize>> {
-        for (at, &symbol) in target.iter().enumerate() {
-            match Fault::unless_below(at, symbol, "C", self.size.symbols) {
-                Err(fault) => bail!(Value, "", "targets[{}] {}", place(at), fault.text),
-                Ok(symbol) if symbol == self.size.blank => {
-                    bail!(Value, "", "targets[{}] is {symbol}, which is the blank", place(at))
-                }
-                Ok(_) => {}
-            }
-        }
-        Ok(collected(target.len(), target.iter().map(|&symbol| symbol as usize))?)
-    }
+    /// The targets, the frames' lengths and the targets' lengths.
+    integers: [IntegerInput; 3],
 }
 
 impl Model for CtcModel {
     fn on_cpu<'a>(&self, call: CpuCall<'a, '_>) -> Result<Box<dyn Backend + 'a>> {
-        let targets = self.targets.on_cpu(&call);
-        let rank = targets.shape().len();
-        let (is_flat, padded) = (rank == 1, targets.shape()[rank - 1]);
-        let frames = self.input_lengths.lengths(&call, "input_lengths", self.size.frames)?;
-        let longest = if is_flat { usize::MAX } else { padded };
-        let lengths = self.target_lengths.lengths(&call, "target_lengths", longest)?;
-        let sum: u128 = lengths.iter().map(|&length| length as u128).sum();
-        if is_flat && sum != padded as u128 {
-            bail!(
-                Value,
-                "",
-                "targets has {padded} symbols end to end, but target_lengths add up to {sum}"
-            );
-        }
-        let (targets, mut rows) = (targets.values::<i64>()?, memory::with_capacity(frames.len())?);
-        let mut first = 0;
-        for (row, (len, symbols)) in frames.into_iter().zip(lengths).enumerate() {
-            let place =
-                |at| if is_flat { format!("{}", first + at) } else { format!("{row}, {at}") };
-            let target = self.checked_target(&targets[first..][..symbols], &place)?;
-            rows.push(CtcRow { size: self.size, len, target });
-            first += if is_flat { symbols } else { padded };
-        }
+        let rows = self.size.rows(self.integers.map(|input| input.on_cpu(&call)))?;
         hypergraph::open(call, rows.into_iter())
     }
 
     #[cfg(feature = "cuda")]
     fn on_device(&self, scores: &[Tensor], integers: &[Tensor]) -> Result<Opened> {
-        let all = [self.targets, self.input_lengths, self.target_lengths];
-        cuda::open(self.size, &scores[0], all.map(|input| input.on_device(integers)))
+        cuda::open(self.size, &scores[0], self.integers.map(|input| input.on_device(integers)))
     }
 }

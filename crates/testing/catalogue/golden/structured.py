@@ -9,6 +9,7 @@ import torch_struct
 from cases import Cases
 from products import LOG
 from torch import Tensor
+from torchaudio.functional import forced_align, merge_tokens
 
 # Takes whether it is to maximise, and the arguments. Gives a total for each row.
 Total = Callable[..., Tensor]
@@ -165,9 +166,36 @@ def add(cases: Cases) -> None:
     cases.add("chain topk", CHAIN, lambda *x: as_edges(*x).kmax(3).T)
     cases.add("chain cross_entropy", CHAIN * 2, lambda *x: as_edges(*x[:4]).cross_entropy(as_edges(*x[4:])))
     cases.add("chain kl", CHAIN * 2, lambda *x: as_edges(*x[:4]).kl(as_edges(*x[4:])))
+    cases.add("masked chain", [*CHAIN, "b t:bool"], masked_quantities)
+    cases.add("ctc spans", frames, spans)
     # The gradient of PyTorch's own loss holds only after a softmax.
     cases.add("ctc loss", frames, lambda *x: torch.nn.functional.ctc_loss(*x).detach() + loss_change(*x))
     cases.add("alignment gaps", ["b t n", "b t", "b n"], lambda *x: uses(alignment, False, *x)[1:] + uses(alignment, True, *x)[1:])
+
+
+def masked(is_max: bool, emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> Tensor:
+    """Return the totals over all tags of each row's live steps, of which there is at least one."""
+
+    def total(row: Tensor) -> Tensor:
+        paths = map(list, itertools.product(range(len(start)), repeat=len(row)))
+        return summed(is_max, [start[y[0]] + row[range(len(y)), y].sum() + transitions[y[:-1], y[1:]].sum() + end[y[-1]] for y in paths])
+
+    return torch.stack([total(row[live]) for row, live in zip(emissions, mask, strict=True)])
+
+
+def masked_quantities(*inputs: Tensor) -> list[Tensor]:
+    """Return log Z, the best path's log-probability, and the marginals."""
+    return [masked(False, *inputs), masked(True, *inputs) - masked(False, *inputs), uses(masked, False, *inputs)[0]]
+
+
+def spans(scores: Tensor, targets: Tensor, _: Tensor, lengths: Tensor) -> list[Tensor]:
+    """Return torchaudio's spans of its forced alignments, where every row has all the frames."""
+    first, last, means = torch.full_like(targets, -1), torch.full_like(targets, -1), scores.new_zeros(targets.shape)
+    for row, length in enumerate(lengths.tolist()):
+        symbols, picked = forced_align(scores.detach()[None, :, row].contiguous(), targets[None, row, :length])
+        for at, span in enumerate(merge_tokens(symbols[0], picked[0].exp())):
+            first[row, at], last[row, at], means[row, at] = span.start, span.end - 1, span.score
+    return [first, last, means]
 
 
 def loss_change(*inputs: Tensor) -> Tensor:

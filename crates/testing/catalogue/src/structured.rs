@@ -6,7 +6,7 @@ use dioid::structured::{
 };
 use dioid::{Key, Result};
 
-use crate::arguments::Arguments;
+use crate::arguments::{Arguments, Kind};
 use crate::operator::{Operator, operators};
 use crate::products::band;
 
@@ -48,6 +48,16 @@ pub fn all() -> Vec<Operator> {
             "chain topk" => chain(a)?.topk(a.count(3))?.score,
             "chain cross_entropy" => chain(a)?.cross_entropy(&chain(a)?)?,
             "chain kl" => chain(a)?.kl(&chain(a)?)?,
+            "masked chain" => {
+                let chain = chain(a)?.mask(&a.tensor("b t", Kind::Bool)?)?;
+                let best = a.indices(chain.best()?.indices)?;
+                (chain.log_partition()?, chain.log_prob(&best)?, chain.marginals()?.detach())
+            },
+            "ctc spans" => {
+                let ctc = ctc(a)?;
+                let spans = ctc.spans(&a.indices(ctc.best()?.indices)?)?;
+                (spans.first, spans.last, spans.probability.detach())
+            },
             "ctc loss" => ctc(a)?.loss(Reduction::Mean)?,
             "alignment gaps" => {
                 let model = Alignment::new(&a.real("b t n")?, &a.real("b t")?, &a.real("b n")?)?;

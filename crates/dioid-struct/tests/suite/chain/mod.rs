@@ -2,6 +2,7 @@
 
 mod check;
 mod limits;
+mod mask;
 mod model;
 mod range;
 mod reference;

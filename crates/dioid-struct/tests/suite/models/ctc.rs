@@ -96,3 +96,24 @@ fn wrong_targets_are_named() {
     assert_error(loss(integers([1; 3], &[3, 1]), [4, 4], [1, 1]), &["targets", "[3, 1]"]);
     assert_error(case().ctc(&case().tensors(F32)[0]).unwrap().blank(3), &["blank is 3", "C = 3"]);
 }
+
+#[test]
+fn spans_are_the_runs_of_an_alignment() -> Result<()> {
+    let probabilities: Vec<_> = (1..=36).map(|at| f64::from(at) / 64.0).collect();
+    let log_probs = Tensor::from_vec(probabilities, [3, 4, 3])?.log()?.transpose(0, 1)?;
+    let of = |values: &[i64], shape: &[usize]| Tensor::from_slice(values, shape);
+    let (frames, lengths) = (of(&[4, 1, 3], &[3])?, of(&[2, 2, 1], &[3])?);
+    let symbols = of(&[2, 2, 1, 2, -1, -1, -1, -1, 1, 0, 0, 9], &[3, 4])?;
+    for targets in [of(&[2, 2, 0, 2, 0, 7], &[3, 2])?, of(&[2, 2, 0, 2, 0], &[5])?] {
+        let ctc = Ctc::new(&log_probs, &targets, &frames, &lengths)?.blank(1)?;
+        let (spans, len) = (ctc.spans(&symbols)?, targets.len());
+        assert_eq!(spans.first.shape(), targets.shape());
+        assert_eq!(values(&spans.first), [0., 3., -1., -1., 1., -1.][..len]);
+        assert_eq!(values(&spans.last), [1., 3., -1., -1., 2., -1.][..len]);
+        let means = [4.5, 12.0, 0.0, 0.0, 29.5, 0.0].map(|sum| sum / 64.0);
+        assert_close(&spans.probability, &means[..len], 1e-12);
+        assert_error(ctc.spans(&symbols.zeros_like()), &["spans", "symbols[0, 0] is 0"]);
+        assert_error(ctc.spans(&symbols.slice(1, 1..)?), &["[3, 3]", "[3, 4]"]);
+    }
+    Ok(())
+}

@@ -32,6 +32,7 @@ fn read_chain(case: &Case, prefix: &str) -> Result<LinearChain> {
             (&name("start"), LinearChain::start),
             (&name("end"), LinearChain::end),
             ("lengths", LinearChain::lengths),
+            ("mask", LinearChain::mask),
         ],
     )
 }

@@ -168,15 +168,20 @@ fn calls(row: &str, ones: &Ones<'_>) -> Result<Vec<Result<Tensor>>> {
             ]
             .concat()
         }
-        "their entropies, `kl`, `sample`, `topk`, and chains under a schedule" => vec![
-            chains().and_then(|chain| chain.entropy()),
-            chains().and_then(|chain| chain.cross_entropy(&chain)),
-            chains().and_then(|chain| chain.kl(&chain)),
-            chains().and_then(|chain| chain.sample(&key, 1)),
-            chains().and_then(|chain| Ok(chain.topk(2)?.score)),
-            chains().and_then(|chain| chain.schedule(Schedule::every(1)?).log_partition()),
-            ctc().and_then(|ctc| ctc.entropy()),
-        ],
+        "their entropies, `kl`, `sample`, `topk`, `spans`, and chains under a mask or a schedule" =>
+        {
+            vec![
+                chains().and_then(|chain| chain.entropy()),
+                chains().and_then(|chain| chain.cross_entropy(&chain)),
+                chains().and_then(|chain| chain.kl(&chain)),
+                chains().and_then(|chain| chain.sample(&key, 1)),
+                chains().and_then(|chain| Ok(chain.topk(2)?.score)),
+                chains().and_then(|chain| chain.schedule(Schedule::every(1)?).log_partition()),
+                chains().and_then(|chain| chain.mask(&ones.integers(&[1, 2])?)?.log_partition()),
+                ctc().and_then(|ctc| ctc.entropy()),
+                ctc().and_then(|ctc| Ok(ctc.spans(&ctc.best()?.indices)?.first)),
+            ]
+        }
         "segments, trees, alignment" => [
             common(SemiMarkov::new(&images, &x).as_ref().map(|own| own as _)),
             common(BinaryTree::new(&cube.unsqueeze(3)?).as_ref().map(|own| own as _)),
