@@ -36,7 +36,7 @@ static CACHES: LazyLock<[usize; 2]> = LazyLock::new(|| {
 });
 
 /// The sizes to plan for, given those that the system reports, with 0 for an unknown one.
-fn usable_caches([l1, l2]: [usize; 2]) -> [usize; 2] {
+pub fn usable_caches([l1, l2]: [usize; 2]) -> [usize; 2] {
     [l1.clamp(32 << 10, 64 << 10), if l2 == 0 { 512 << 10 } else { l2.clamp(256 << 10, 1 << 20) }]
 }
 
@@ -59,8 +59,8 @@ pub fn panel_width_of<T, S: Isa>(isa: S) -> usize {
 }
 
 /// The terms in one turn of an unrolled microkernel. A term has so few instructions that those of the
-/// loop itself would otherwise crowd the core's front end.
-pub const UNROLL: usize = 4;
+/// loop itself would otherwise crowd the core's front end. A debug build has the same loop, with less to compile.
+pub const UNROLL: usize = if crate::simd::SPECIALISES { 4 } else { 2 };
 
 /// A tile prefetches its output if it has this many terms, which give the lines time to arrive.
 pub const PREFETCH_TERMS: usize = 64;
@@ -256,11 +256,3 @@ pub const KEPT_BUFFERS: usize = 16;
 /// The sizes of the outputs that are not cleared. Smaller ones cost little to clear, and larger ones
 /// come cleared from the operating system.
 pub const UNCLEARED_BYTES: std::ops::Range<usize> = 16 << 10..32 << 20;
-
-#[cfg(test)]
-#[test]
-fn unknown_and_extreme_caches_get_usable_sizes() {
-    assert_eq!(usable_caches([0, 0]), [32 << 10, 512 << 10]);
-    assert_eq!(usable_caches([1, 1]), [32 << 10, 256 << 10]);
-    assert_eq!(usable_caches([48 << 10, 1 << 30]), [48 << 10, 1 << 20]);
-}

@@ -41,12 +41,22 @@ macro_rules! dispatch {
     };
 }
 
+/// Whether loop bodies are compiled again for the cases that matter to speed. Every copy gets the
+/// arguments that a single one would, so a debug build saves the time that they take to compile.
+pub const SPECIALISES: bool = !cfg!(debug_assertions);
+
 /// Runs `body` for each vector's worth of `0..len`, with its start and its number of lanes.
 ///
 /// Whole vectors get their own copy of the body, in which partial loads and stores fold to plain ones.
 #[inline(always)]
 pub fn for_vectors<T: Lane, S: Isa>(_: S, len: usize, mut body: impl FnMut(usize, usize)) {
     let lanes = Vector::<T, S>::LANES;
+    if !SPECIALISES {
+        for vector in 0..len.div_ceil(lanes) {
+            body(vector * lanes, lanes.min(len - vector * lanes));
+        }
+        return;
+    }
     let at = len - len % lanes;
     for vector in 0..len / lanes {
         body(vector * lanes, lanes);
@@ -61,6 +71,12 @@ pub fn for_vectors<T: Lane, S: Isa>(_: S, len: usize, mut body: impl FnMut(usize
 #[inline(always)]
 pub fn cover_vectors<T: Lane, S: Isa>(_: S, len: usize, mut body: impl FnMut(usize, usize)) {
     let lanes = Vector::<T, S>::LANES;
+    if !SPECIALISES {
+        for vector in 0..len.div_ceil(lanes).max(1) {
+            body((vector * lanes).min(len.saturating_sub(lanes)), lanes.min(len));
+        }
+        return;
+    }
     if len < lanes {
         return body(0, len);
     }
@@ -77,6 +93,9 @@ pub fn cover_vectors<T: Lane, S: Isa>(_: S, len: usize, mut body: impl FnMut(usi
 /// Loops over short rows then unroll, and keep their values in registers from one pass to the next.
 #[inline(always)]
 pub fn specialised<T: Lane, S: Isa, R>(isa: S, len: usize, mut body: impl FnMut(usize) -> R) -> R {
+    if !SPECIALISES {
+        return body(len);
+    }
     let lanes = isa.lanes::<T>();
     match len / lanes {
         0 => body(len % lanes),

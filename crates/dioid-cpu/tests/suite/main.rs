@@ -6,3 +6,4 @@ mod math;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod pool;
 mod support;
+mod tuning;

@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use dioid_cpu::simd::Level;
 use proptest::strategy::{NewTree, Strategy, ValueTree};
-use proptest::test_runner::{Config, Reason, RngAlgorithm, TestRng, TestRunner};
+use proptest::test_runner::{Config, Reason, RngAlgorithm, TestCaseError, TestRng, TestRunner};
 
 /// Runs `f` on two threads at each SIMD level that this CPU has.
 pub fn each_level(f: impl Fn() + Sync) {
@@ -46,8 +46,9 @@ fn run_trials(cases: u32, trials: Trials<'_, '_>) {
     let config = Config { cases, failure_persistence: None, ..Config::default() };
     let rng = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
     let outcome = TestRunner::new_with_rng(config, rng).run(&trials, |trial| {
-        trial.run();
-        Ok(())
+        // The panic has printed its own message by the time that it is caught.
+        catch_unwind(AssertUnwindSafe(|| trial.run()))
+            .map_err(|_| TestCaseError::fail("it panicked"))
     });
     if let Err(failure) = outcome {
         panic!("{failure}");

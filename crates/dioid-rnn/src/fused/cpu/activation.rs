@@ -50,11 +50,11 @@ pub fn pull_back<T: Real, S: Isa>(
 macro_rules! specialise {
     ($activation:expr, |$name:ident| $body:expr) => {
         match $activation {
-            Activation::Tanh => {
+            Activation::Tanh if dioid_cpu::simd::SPECIALISES => {
                 let $name = Activation::Tanh;
                 $body
             }
-            Activation::Sigmoid => {
+            Activation::Sigmoid if dioid_cpu::simd::SPECIALISES => {
                 let $name = Activation::Sigmoid;
                 $body
             }
