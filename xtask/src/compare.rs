@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use crate::python::environment;
 use crate::{cargo, run_to_end};
 
 /// With `words`, it prints the jobs that they choose, and leaves the page as it is.
@@ -15,7 +16,7 @@ pub fn run(root: &Path, words: Vec<OsString>) -> Result<()> {
     let (scripts, target) = (root.join("benches/compare"), root.join("target"));
     let results = target.join("compare");
     fs::create_dir_all(&results)?;
-    let python = peers(&target.join("peers"), &scripts.join("requirements.txt"))?;
+    let python = environment(&target.join("peers"), &scripts.join("requirements.txt"))?;
     let script = |name: &str| {
         let mut command = Command::new(&python);
         command.arg("-B").arg(scripts.join(name));
@@ -37,23 +38,4 @@ pub fn run(root: &Path, words: Vec<OsString>) -> Result<()> {
     peak.args(["--quiet", "--package=benches", "--bench=peak"]);
     run_to_end(peak.stdout(File::create(results.join("peak.json"))?))?;
     run_to_end(script("report.py").arg(results).arg(root.join("docs/performance.md")))
-}
-
-/// The Python of an environment that has the peers.
-fn peers(folder: &Path, requirements: &Path) -> Result<PathBuf> {
-    let python = folder.join("bin/python");
-    if !python.exists() {
-        run_to_end(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
-    }
-    let mut install = Command::new(&python);
-    install.args([
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--disable-pip-version-check",
-        "--requirement",
-    ]);
-    run_to_end(install.arg(requirements))?;
-    Ok(python)
 }

@@ -7,6 +7,7 @@ mod compare;
 mod elsewhere;
 mod gpu_bundle;
 mod published;
+mod python;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -30,6 +31,8 @@ Commands:
       List the public API in api/, or with --check fail if it differs or a function has no example
   check-packages
       Lint each crate alone with each feature, package all, and run an outside project
+  test-python [ARGUMENT...]
+      Install the Python package into target/python and run its tests; arguments go to pytest
   test-aarch64 [ARGUMENT...]
       Run the tests for aarch64 under qemu-user; arguments go to cargo test
   test-valgrind [ARGUMENT...]
@@ -47,6 +50,7 @@ fn main() -> Result<ExitCode> {
         Some("gpu-bundle") => gpu_bundle::run(root, arguments.next().map(PathBuf::from)),
         Some("public-api") => api::run(root, arguments.any(|word| word == "--check")),
         Some("check-packages") => check_packages::run(root).map(|()| ExitCode::SUCCESS),
+        Some("test-python") => python::test(root, arguments.collect()).map(|()| ExitCode::SUCCESS),
         Some("test-aarch64") => {
             elsewhere::aarch64(root, arguments.collect()).map(|()| ExitCode::SUCCESS)
         }

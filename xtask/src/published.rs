@@ -32,9 +32,9 @@ pub fn published(root: &Path) -> Result<Vec<Crate>> {
             defaults: defaults.map(text).collect::<Option<_>>()?,
         })
     };
-    let published = packages
-        .iter()
-        .filter(|package| package["name"].as_str().is_some_and(|name| name.starts_with("dioid")));
+    // Cargo gives `publish = false` as an empty list of registries. The simulator cannot say that.
+    let published =
+        packages.iter().filter(|own| own["publish"].is_null() && own["name"] != "cuda-sim");
     published
         .map(describe)
         .collect::<Option<_>>()

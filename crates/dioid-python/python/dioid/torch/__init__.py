@@ -1,0 +1,40 @@
+"""Replacements for PyTorch modules and functions: change one import.
+
+Each has the signature, the defaults, the `state_dict` and the results of what it replaces. Tensors on another
+device than the CPU are computed on the host, and the results are moved back.
+
+| Here | Replaces |
+| --- | --- |
+| `CRF` | `torchcrf.CRF` |
+| `ctc_loss`, `CTCLoss`, `LSTM`, `GRU`, `ConvTranspose2d` | PyTorch's |
+| `forced_align`, `merge_tokens` | torchaudio's |
+| `ApproxLinear`, `ApproxConv2d`, `approximate` | `Linear` and `Conv2d`, on inexact hardware |
+| `LogSemiring`, `MaxSemiring`, `CheckpointShardSemiring` | torch-struct's, which they need |
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ._approx import ApproxConv2d, ApproxLinear, approximate
+from ._conv import ConvTranspose2d
+from ._crf import CRF, AllowedMoves, allowed_moves
+from ._ctc import CTCLoss, TokenSpan, ctc_loss, forced_align, merge_tokens
+from ._rnn import GRU, LSTM
+
+if TYPE_CHECKING:
+    from ._semirings import CheckpointShardSemiring as CheckpointShardSemiring
+    from ._semirings import LogSemiring as LogSemiring
+    from ._semirings import MaxSemiring as MaxSemiring
+
+__all__ = [
+    "CRF", "GRU", "LSTM", "AllowedMoves", "ApproxConv2d", "ApproxLinear", "CTCLoss", "ConvTranspose2d", "TokenSpan",
+    "allowed_moves", "approximate", "ctc_loss", "forced_align", "merge_tokens",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """Import torch-struct only for those who use its semirings."""
+    if name not in ("CheckpointShardSemiring", "LogSemiring", "MaxSemiring"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import _semirings
+
+    return getattr(_semirings, name)

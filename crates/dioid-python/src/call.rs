@@ -1,0 +1,127 @@
+//! A function as Python calls it.
+//!
+//! NumPy's arrays are given the memory of the results. Any other framework allocates its own, for which it is
+//! told their shapes, strides and dtypes, and the results are written there.
+
+use dioid::Tensor;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::arrays::dlpack::{self, Writable};
+use crate::arrays::numpy;
+use crate::dtypes;
+use crate::error::{attached, detached};
+use crate::function::Function;
+use crate::multipliers::Hardware;
+
+type Object<'py> = Bound<'py, PyAny>;
+
+/// Some tensors' shapes, and the names of their dtypes.
+type Signature<Name> = Vec<(Vec<usize>, Name)>;
+
+#[pyclass(frozen, module = "dioid._native")]
+pub struct Call(Function);
+
+#[pymethods]
+impl Call {
+    #[new]
+    fn new(description: &str, hardware: Option<&Object<'_>>) -> PyResult<Self> {
+        let hardware = hardware.map(Hardware::of).transpose()?;
+        attached(|| Function::new(description, hardware).map(Self))
+    }
+
+    /// The outputs for NumPy's arrays.
+    #[pyo3(signature = (*arrays))]
+    fn run<'py>(&self, arrays: &Bound<'py, PyTuple>) -> PyResult<Vec<Object<'py>>> {
+        let (function, py) = (&self.0, arrays.py());
+        let borrow = |(at, array)| numpy::borrow(&function.op, function.input_name(at), &array);
+        let inputs = arrays.iter().enumerate().map(borrow).collect::<PyResult<Vec<_>>>()?;
+        let results: Vec<_> =
+            detached(py, || function.run(&inputs)?.into_iter().map(numpy::Fresh::new).collect())?;
+        results.into_iter().map(|result| result.into_array(py)).collect()
+    }
+
+    /// What `forward` gives for such inputs.
+    fn declare(
+        &self,
+        inputs: Signature<String>,
+        wanted: Vec<usize>,
+    ) -> PyResult<Signature<&'static str>> {
+        let stand_in = |(at, (shape, dtype)): (usize, &(Vec<usize>, String))| {
+            Tensor::stand_in(shape, dtypes::parse(&self.0.op, self.0.input_name(at), dtype)?)
+        };
+        attached(|| {
+            let inputs: dioid::Result<Vec<_>> = inputs.iter().enumerate().map(stand_in).collect();
+            Ok(signature(&self.0.plan(&inputs?, &wanted)?.results))
+        })
+    }
+
+    /// The outputs, and then the residuals for the gradients of the `wanted` inputs.
+    fn forward<'py>(
+        &self,
+        inputs: Vec<Object<'py>>,
+        wanted: Vec<usize>,
+        allocate: &Object<'py>,
+    ) -> PyResult<Vec<Object<'py>>> {
+        let inputs = self.borrow(&inputs)?;
+        let plan = attached(|| self.0.plan(&inputs, &wanted))?;
+        self.write(&plan.results, allocate, |all| plan.forward(&self.0.op, inputs.clone(), all))
+    }
+
+    /// The gradients of the `wanted` inputs. The `arguments` are `arity` inputs, the cotangents and the residuals.
+    fn backward<'py>(
+        &self,
+        arguments: Vec<Object<'py>>,
+        arity: usize,
+        wanted: Vec<usize>,
+        allocate: &Object<'py>,
+    ) -> PyResult<Vec<Object<'py>>> {
+        let arguments = self.borrow(&arguments)?;
+        let (plan, all) = attached(|| {
+            let (inputs, rest) = arguments.split_at(arity);
+            let (cotangents, residuals) = rest.split_at(rest.len() - 1);
+            Ok((
+                self.0.plan(inputs, &wanted)?,
+                (inputs.to_vec(), residuals[0].clone(), cotangents.to_vec()),
+            ))
+        })?;
+        self.write(plan.gradients(), allocate, |gradients| {
+            plan.backward(&self.0.op, all, gradients)
+        })
+    }
+}
+
+impl Call {
+    fn borrow(&self, tensors: &[Object<'_>]) -> PyResult<Vec<Tensor>> {
+        let borrow = |(at, tensor)| dlpack::borrow(&self.0.op, self.0.input_name(at), tensor);
+        tensors.iter().enumerate().map(borrow).collect()
+    }
+
+    /// The framework's tensors `like` these, once `fill` has written their bytes.
+    fn write<'py>(
+        &self,
+        like: &[Tensor],
+        allocate: &Object<'py>,
+        fill: impl FnOnce(Vec<&mut [u8]>) -> dioid::Result<()> + Send,
+    ) -> PyResult<Vec<Object<'py>>> {
+        let py = allocate.py();
+        let layout = |x: &Tensor| {
+            Ok((
+                PyTuple::new(py, x.shape())?,
+                PyTuple::new(py, x.strides())?,
+                dtypes::name(x.dtype()),
+            ))
+        };
+        let layouts = like.iter().map(layout).collect::<PyResult<Vec<_>>>()?;
+        let tensors: Vec<Object<'py>> = allocate.call1((&self.0.op, layouts))?.extract()?;
+        let writable = tensors.iter().map(|tensor| Writable::new(&self.0.op, tensor));
+        let mut writable = writable.collect::<PyResult<Vec<_>>>()?;
+        let bytes = writable.iter_mut().map(Writable::bytes).collect();
+        detached(py, || fill(bytes))?;
+        Ok(tensors)
+    }
+}
+
+fn signature(tensors: &[Tensor]) -> Signature<&'static str> {
+    tensors.iter().map(|x| (x.shape().to_vec(), dtypes::name(x.dtype()))).collect()
+}

@@ -1,0 +1,129 @@
+//! A named function with its options, and the functions that frameworks derive from it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use dioid::graph::trace;
+use dioid::{Error, ErrorKind, Result, Tensor, flow};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::arguments::Arguments;
+use crate::entries::{self, Entry};
+use crate::multipliers::Hardware;
+use crate::plan::{Plan, Traced};
+
+/// A plan takes a few kB and some tens of microseconds, so beyond this many they are simply made again.
+const KEPT_PLANS: usize = 256;
+
+/// A function as JSON, which is how it passes through a framework's graph.
+#[derive(Deserialize)]
+struct Description {
+    name: String,
+    inputs: Vec<String>,
+    options: Map<String, Value>,
+    /// Each applies to the function that those before it give.
+    transforms: Vec<Transform>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+enum Transform {
+    /// From the function's `arity` inputs and a cotangent for each output, to the gradients of some inputs.
+    Vjp { arity: usize, inputs: Vec<usize> },
+    /// The function of each slice along the first axis of some inputs.
+    Map { inputs: Vec<usize> },
+}
+
+pub struct Function {
+    /// Its name without its module.
+    pub op: String,
+    description: Description,
+    entry: Entry,
+    hardware: Option<Hardware>,
+    /// By the inputs' dtypes, ranks and sizes, and then the wanted inputs.
+    plans: Mutex<HashMap<Vec<usize>, Arc<Plan>>>,
+}
+
+impl Function {
+    pub fn new(description: &str, hardware: Option<Hardware>) -> Result<Self> {
+        let fault = |message: String| Error::new(ErrorKind::Value, "call", message);
+        let description: Description =
+            serde_json::from_str(description).map_err(|error| fault(error.to_string()))?;
+        let name = &description.name;
+        let entry = entries::find(name).ok_or_else(|| fault(format!("there is no {name}")))?;
+        let op = name.rsplit('.').next().unwrap_or_default().to_owned();
+        Ok(Self { op, description, entry, hardware, plans: Mutex::default() })
+    }
+
+    pub fn input_name(&self, index: usize) -> &str {
+        self.description.inputs.get(index).map_or("a cotangent", String::as_str)
+    }
+
+    pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.apply(&self.description.transforms, inputs)
+    }
+
+    /// The passes for inputs `like` these, with residuals for the gradients of the `wanted` ones.
+    ///
+    /// Call it with the interpreter's lock, so that no fork finds the plans locked.
+    pub fn plan(&self, like: &[Tensor], wanted: &[usize]) -> Result<Arc<Plan>> {
+        let mut key = vec![like.len()];
+        for x in like {
+            key.extend([x.dtype() as usize, x.rank()].iter().chain(x.shape()));
+        }
+        key.extend(wanted);
+        let mut plans = self.plans.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(plan) = plans.get(&key) {
+            return Ok(Arc::clone(plan));
+        }
+        let traced = self.trace(&self.description.transforms, like, wanted)?;
+        let plan = Arc::new(Plan::new(&self.op, traced, wanted)?);
+        if plans.len() == KEPT_PLANS {
+            plans.clear();
+        }
+        plans.insert(key, Arc::clone(&plan));
+        Ok(plan)
+    }
+
+    fn apply(&self, transforms: &[Transform], all: &[Tensor]) -> Result<Vec<Tensor>> {
+        let misfit = || Error::new(ErrorKind::Structure, &self.op, "there are too few inputs");
+        match transforms.split_last() {
+            None => (self.entry)(&Arguments {
+                op: &self.op,
+                names: &self.description.inputs,
+                tensors: all,
+                options: &self.description.options,
+                hardware: self.hardware.as_ref(),
+            }),
+            Some((Transform::Vjp { arity, inputs: wanted }, inner)) => {
+                let (inputs, cotangents) = all.split_at_checked(*arity).ok_or_else(misfit)?;
+                let (split, inputs) =
+                    (self.trace(inner, inputs, wanted)?.split(wanted)?, inputs.to_vec());
+                let has_residuals = !split.forward.outputs().1.is_empty();
+                let residuals =
+                    if has_residuals { split.forward.run(&inputs)?.1 } else { Vec::new() };
+                split.backward.run(&(inputs, residuals, cotangents.to_vec()))
+            }
+            Some((Transform::Map { inputs: mapped }, inner)) => {
+                let stacks: Option<Vec<_>> =
+                    mapped.iter().map(|&at| all.get(at).cloned()).collect();
+                flow::map(&stacks.ok_or_else(misfit)?, |slices| {
+                    let mut inputs = all.to_vec();
+                    mapped.iter().zip(slices).for_each(|(&at, slice)| inputs[at] = slice);
+                    self.apply(inner, &inputs)
+                })
+            }
+        }
+    }
+
+    /// The record for inputs `like` these. The `wanted` ones are tracked, as they would be in a call from Rust.
+    fn trace(&self, transforms: &[Transform], like: &[Tensor], wanted: &[usize]) -> Result<Traced> {
+        let stand_in = |(index, x): (usize, &Tensor)| match wanted.contains(&index) {
+            true => x.to_stand_in().tracked(),
+            false => x.to_stand_in(),
+        };
+        let inputs: Vec<_> = like.iter().enumerate().map(stand_in).collect();
+        trace(&inputs, |inputs| self.apply(transforms, &inputs))
+    }
+}

@@ -1,0 +1,41 @@
+//! Python environments, and `test-python`, which installs the package into one and runs its tests.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::run_to_end;
+
+/// The Python of the environment in `folder`, which is made if need be, with the `requirements` installed.
+pub fn environment(folder: &Path, requirements: &Path) -> Result<PathBuf> {
+    let python = folder.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
+    if !python.exists() {
+        let system = if cfg!(windows) { "python" } else { "python3" };
+        run_to_end(Command::new(system).args(["-m", "venv"]).arg(folder))?;
+    }
+    run_to_end(pip_install(&python).arg("--requirement").arg(requirements))?;
+    Ok(python)
+}
+
+fn pip_install(python: &Path) -> Command {
+    let mut command = Command::new(python);
+    command.args([
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--disable-pip-version-check",
+        "--no-compile",
+    ]);
+    command
+}
+
+/// The `arguments` go to pytest.
+pub fn test(root: &Path, arguments: Vec<OsString>) -> Result<()> {
+    let package = root.join("crates/dioid-python");
+    let python = environment(&root.join("target/python"), &package.join("requirements.txt"))?;
+    run_to_end(pip_install(&python).args(["--force-reinstall", "--no-deps"]).arg(root))?;
+    run_to_end(Command::new(&python).args(["-m", "pytest"]).args(arguments).current_dir(root))
+}
