@@ -42,16 +42,8 @@ impl IntegerSums {
 
     /// Writes the sums, unless one does not fit.
     pub fn store<T: Element + TryFrom<i128>>(&self, out: &mut [T]) -> Result<()> {
-        let dtype = T::DTYPE;
         for (slot, sum) in out.iter_mut().zip(self.iter()) {
-            let Ok(sum) = T::try_from(sum) else {
-                bail!(
-                    Value,
-                    "",
-                    "the sum {sum} does not fit {dtype}; convert the terms with `to_dtype`"
-                );
-            };
-            *slot = sum;
+            *slot = fitted(sum)?;
         }
         Ok(())
     }
@@ -59,6 +51,19 @@ impl IntegerSums {
     fn slots(&mut self) -> &mut [[u64; 2]] {
         self.0.as_chunks_mut().0
     }
+}
+
+/// A sum in the dtype of its terms, unless it does not fit.
+#[inline]
+pub fn fitted<T: Element + TryFrom<i128>>(sum: i128) -> Result<T> {
+    T::try_from(sum).or_else(|_| {
+        bail!(
+            Value,
+            "",
+            "the sum {sum} does not fit {}; convert the terms with `to_dtype`",
+            T::DTYPE
+        )
+    })
 }
 
 #[inline]

@@ -1,7 +1,9 @@
 //! The basic operations. Each folder's `mod` holds the methods, the checks and the gradient, and `cpu`
 //! and `cuda` hold the kernels.
 
+mod argsort;
 mod axis;
+mod cumsum;
 mod elementwise;
 mod extreme;
 mod gather;

@@ -11,6 +11,7 @@ mod foreign;
 mod gradients;
 mod indexing;
 mod limits;
+mod lines;
 mod matmul;
 #[cfg(feature = "npy")]
 mod npy;

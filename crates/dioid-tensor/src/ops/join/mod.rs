@@ -6,7 +6,7 @@ mod cuda;
 
 use std::borrow::Borrow;
 
-use super::same_dtype;
+use super::{Operand, same_dtype};
 use crate::layout::{Dims, Region, around, resolve_axis};
 use crate::op::batch::{BatchContext, Batched};
 use crate::op::{BackwardContext, ForwardContext, Planning, SaveContext, ShapeContext, hooks};
@@ -42,6 +42,41 @@ impl Tensor {
     /// If there are none, `axis` is out of range for the result, or they differ in dtype or shape.
     pub fn stack(tensors: &[impl Borrow<Tensor>], axis: isize) -> Result<Self> {
         Join { axis, stack: true }.apply(tensors)
+    }
+
+    /// The tensor with so many slices of `value` `before` and `after` it along an axis. `value` is a number, or a
+    /// tensor that broadcasts to such a slice.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// assert_eq!(Tensor::arange(2)?.pad(0, 1, 2, -1)?.to_vec::<i64>()?, [-1, 0, 1, -1, -1]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the axis is out of range, or `value` does not fit the dtype or does not broadcast.
+    pub fn pad(
+        &self,
+        axis: isize,
+        before: usize,
+        after: usize,
+        value: impl Operand,
+    ) -> Result<Self> {
+        let value = value.value()?.tensor("pad", self.dtype(), self.device())?;
+        self.pad_with(axis, [before, after], &value).map_err(|error| error.renamed("pad"))
+    }
+
+    fn pad_with(&self, axis: isize, sizes: [usize; 2], value: &Self) -> Result<Self> {
+        same_dtype("", ("the tensor", self.dtype()), ("value", value.dtype()))?;
+        let (at, mut shape) =
+            (resolve_axis("", axis, self.rank())?, Dims::from_slice(self.shape()));
+        shape[at] = 1;
+        let slice = value.broadcast_to(&shape)?;
+        let [before, after] = sizes.map(|size| {
+            shape[at] = size;
+            slice.broadcast_to(&shape)
+        });
+        Self::concat(&[&before?, self, &after?], axis)
     }
 }
 

@@ -282,6 +282,41 @@ impl Tensor {
         self.region(Region { axis, start: len.saturating_sub(1), step: -1, len })
     }
 
+    /// The elements whose index along axis `b` is `offset` more than that along axis `a`. Both axes are removed, and
+    /// the diagonal is the last axis of the result. It is a view if the two are adjacent in memory.
+    ///
+    /// ```
+    /// # use dioid_tensor::Tensor;
+    /// let x = Tensor::arange(6)?.reshape([2, 3])?;
+    /// assert_eq!(x.diagonal(0, 0, 1)?.to_vec::<i64>()?, [0, 4]);
+    /// assert_eq!(x.diagonal(-1, 0, 1)?.to_vec::<i64>()?, [3]);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If an axis is out of range, or both are the same.
+    pub fn diagonal(&self, offset: isize, a: isize, b: isize) -> Result<Self> {
+        let resolve = |axis| resolve_axis("diagonal", axis, self.rank());
+        let mut axes = [
+            (resolve(a)?, offset.min(0).unsigned_abs()),
+            (resolve(b)?, offset.max(0).unsigned_abs()),
+        ];
+        axes.sort_unstable();
+        let [(down, row), (across, col)] = axes;
+        if down == across {
+            bail!(Shape, "diagonal", "axes {a} and {b} of rank {} are the same", self.rank());
+        }
+        let (rows, cols) = (self.shape()[down], self.shape()[across]);
+        let len = rows.saturating_sub(row).min(cols.saturating_sub(col));
+        let others: Dims =
+            (0..self.rank()).filter(|&axis| axis != down && axis != across).collect();
+        let shape: Dims =
+            others.iter().map(|&axis| self.shape()[axis]).chain([rows * cols]).collect();
+        let flat = self.permute([&others[..], &[down, across]].concat())?.reshape(shape)?;
+        let (start, step) = if len == 0 { (0, 1) } else { (row * cols + col, cols as isize + 1) };
+        flat.region(Region { axis: others.len(), start, step, len })
+    }
+
     /// The same values, untracked: no gradient passes through the result.
     ///
     /// ```
