@@ -16,13 +16,13 @@ use crate::simd::{Isa, Level, Mask, Real, Vector, for_vectors};
 /// Factors are scaled by 2 to this power: 2²⁸ products of them still sum to a finite f32. Past
 /// that, a sum that overflows is not trusted.
 #[inline(always)]
-fn headroom<T: Real>() -> i32 {
+pub fn headroom<T: Real>() -> i32 {
     (T::MAX_EXPONENT - 29) / 2
 }
 
 /// Before scaling, the smallest factor is 2 to minus this power. Its scaled square is normal.
 #[inline(always)]
-fn depth<T: Real>() -> i32 {
+pub fn depth<T: Real>() -> i32 {
     headroom::<T>() + (T::MAX_EXPONENT - 3) / 2
 }
 

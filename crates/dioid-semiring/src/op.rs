@@ -28,6 +28,11 @@ pub trait Product: DeviceProduct + Send + Sync {
     fn gradients(&self, _wanted: &Wanted, _cx: &mut ForwardContext<'_>) -> Result<()> {
         bail!(Gradient, "", "has no gradient")
     }
+
+    /// Sets the gradients of the inputs of [`gradients`](Self::gradients), if the signature says that it can.
+    fn second_derivatives(&self, _wanted: &Wanted, _cx: &mut BackwardContext<'_>) -> Result<()> {
+        bail!(Gradient, "", "has no gradient rule; detach its inputs if none should pass")
+    }
 }
 
 /// The same kernels on a device.
@@ -63,6 +68,7 @@ pub struct Signature {
     pub residual: Residual,
     /// Whether the gradient reads the operands.
     pub keeps_operands: bool,
+    pub has_second_derivatives: bool,
 }
 
 /// What a product saves of each result for its backward pass.
@@ -92,6 +98,18 @@ impl ProductOp {
         Tensor::apply(self, &[&plan.lhs, &plan.rhs])
     }
 
+    /// The gradients of some `operands` of these `shapes`, from the `inputs` of [`Product::gradients`].
+    pub fn gradients(
+        &self,
+        operands: [bool; 2],
+        shapes: [&[usize]; 2],
+        inputs: &[Tensor],
+    ) -> Result<Vec<Tensor>> {
+        let wanted =
+            Wanted { operands, shapes: shapes.map(Dims::from_slice), dtype: inputs[0].dtype() };
+        Tensor::apply_many(GradientOp { product: self.clone(), wanted }, &Vec::from_iter(inputs))
+    }
+
     /// Sets the operands' gradients, given what the forward pass left for them.
     pub fn backward_from(
         &self,
@@ -102,11 +120,10 @@ impl ProductOp {
         if self.signature.keeps_operands {
             inputs.extend([cx.input(0)?, cx.input(1)?]);
         }
-        let shapes = [Dims::from_slice(cx.input_shape(0)?), Dims::from_slice(cx.input_shape(1)?)];
-        let wanted =
-            Wanted { operands: [cx.wants(0), cx.wants(1)], shapes, dtype: cx.input_dtype(0)? };
-        let (sides, op) = (wanted.sides(), GradientOp { product: self.clone(), wanted });
-        let gradients = Tensor::apply_many(op, &Vec::from_iter(&inputs))?;
+        let operands = [cx.wants(0), cx.wants(1)];
+        let shapes = [cx.input_shape(0)?, cx.input_shape(1)?];
+        let gradients = self.gradients(operands, shapes, &inputs)?;
+        let sides = (0..2).filter(|&side| operands[side]);
         sides.zip(gradients).try_for_each(|(side, gradient)| cx.set_gradient(side, gradient))
     }
 }
@@ -197,7 +214,15 @@ impl Op for GradientOp {
         self.product.kernels.gradients(&self.wanted, cx)
     }
 
-    fn save(&self, _: &mut SaveContext<'_>) {}
+    fn save(&self, cx: &mut SaveContext<'_>) {
+        if self.product.signature.has_second_derivatives {
+            cx.keep_inputs();
+        }
+    }
+
+    fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        self.product.kernels.second_derivatives(&self.wanted, cx)
+    }
 }
 
 impl Planning for GradientOp {

@@ -1,7 +1,7 @@
 //! Dense products.
 
 use dioid_checkpoint::DType::{BF16, F32, F64, I32};
-use dioid_checkpoint::{Result, Semiring, Strategy, Tensor, Tree, grad, plan};
+use dioid_checkpoint::{Result, Semiring, Strategy, Tensor, grad, plan};
 use dioid_semiring::{closure, matmul, matmul_argmax};
 use proptest::sample::select;
 use testkit::{
@@ -175,13 +175,7 @@ fn derivatives_are_those_of_the_direct_product() {
         check_second_derivatives(&inputs, |x| {
             matmul(&x[0], &x[1], &strategy.wrap(&Semiring::REAL))?.sin()
         });
-        let x = inputs.tracked();
-        let gradient = grad(
-            &matmul(&x[0], &x[1], &strategy.wrap(&Semiring::LOG)).unwrap().sum_all().unwrap(),
-            &x[0],
-        )
-        .unwrap();
-        assert_error(grad(&gradient.sum_all().unwrap(), &x[0]), &["log_matmul_backward"]);
+        check_second_derivatives(&inputs, |x| matmul(&x[0], &x[1], &strategy.wrap(&Semiring::LOG)));
     }
 }
 

@@ -37,7 +37,7 @@ use crate::wide;
 impl Rules for Expectation {
     fn properties(&self) -> Properties<'_> {
         Properties {
-            name: ["entropy", "cross_entropy", "kl"][*self as usize],
+            name: ["entropy", "cross_entropy", "kl", "mean"][*self as usize],
             components: Some(self.count()),
             lifts_pairs: self.has_q(),
             is_logarithmic: true,
@@ -89,10 +89,11 @@ impl Rules for Expectation {
 /// passes no gradient.
 impl Product for Expectation {
     fn signature(&self) -> Signature {
-        let name = ["entropy_matmul", "cross_entropy_matmul", "kl_matmul"][*self as usize];
+        let name = ["entropy_matmul", "cross_entropy_matmul", "kl_matmul", "log_matmul_tangent"]
+            [*self as usize];
         let names = [name, "expectation_matmul_backward"];
         let residual = Residual::Sums;
-        Signature { names, leading: 1, argmax: false, residual, keeps_operands: true }
+        Signature { names, leading: 1, residual, keeps_operands: true, ..Default::default() }
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {

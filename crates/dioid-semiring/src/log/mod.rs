@@ -6,9 +6,10 @@
 pub mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod second;
 
 use dioid_tensor::internal::ProductPlan;
-use dioid_tensor::op::ForwardContext;
+use dioid_tensor::op::{BackwardContext, ForwardContext};
 use dioid_tensor::{Axis, DType, Result, Tensor, try_float};
 
 use crate::op::{Product, ProductOp, Residual, Signature, Wanted};
@@ -50,7 +51,13 @@ impl Rules for Log {
 impl Product for Log {
     fn signature(&self) -> Signature {
         let names = ["log_matmul", "log_matmul_backward"];
-        Signature { names, residual: Residual::Sums, keeps_operands: true, ..Default::default() }
+        Signature {
+            names,
+            residual: Residual::Sums,
+            keeps_operands: true,
+            has_second_derivatives: true,
+            ..Default::default()
+        }
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
@@ -61,5 +68,9 @@ impl Product for Log {
 
     fn gradients(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()> {
         try_float!(wanted.dtype, F => wanted.run::<F, _>(cx, &cpu::gradients))
+    }
+
+    fn second_derivatives(&self, wanted: &Wanted, cx: &mut BackwardContext<'_>) -> Result<()> {
+        second::derivatives(wanted, cx)
     }
 }

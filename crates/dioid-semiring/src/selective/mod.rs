@@ -121,6 +121,7 @@ impl Product for SelectiveProduct {
             argmax: self.argmax,
             residual: Residual::Witnesses(1),
             keeps_operands: matches!(self.semiring, Selective::MaxTimes | Selective::MaxMin),
+            has_second_derivatives: false,
         }
     }
 

@@ -245,8 +245,10 @@ fn a_view_too_large_to_work_on_is_an_error() {
 }
 
 #[test]
-fn a_second_derivative_of_a_fused_product_is_an_error() {
-    for (s, dtype) in semirings(&[F64]).iter().filter(|(s, _)| *s != Semiring::REAL) {
+fn a_second_derivative_of_any_other_fused_product_is_an_error() {
+    for (s, dtype) in
+        semirings(&[F64]).iter().filter(|(s, _)| ![Semiring::REAL, Semiring::LOG].contains(s))
+    {
         let x = ones(s, &[2, 2], *dtype);
         let y = matmul(&x, &x, s).unwrap();
         let derivative = vjp(&y, &y, &x).unwrap();

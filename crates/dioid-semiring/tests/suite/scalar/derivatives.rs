@@ -1,8 +1,10 @@
 //! Gradients against finite differences, which owe nothing to the reference.
 
-use dioid_semiring::DType::F64;
-use dioid_semiring::{Result, Tensor, grad, matmul, sum};
-use testkit::{Rng, assert_error, check_gradients, check_second_derivatives};
+use dioid_semiring::DType::{F32, F64};
+use dioid_semiring::{Result, Tensor, grad, matmul, sum, vjp};
+use testkit::{
+    Rng, assert_close, assert_error, check_gradients, check_second_derivatives, each_level, values,
+};
 
 use super::check::{operand, operands};
 use super::reference::{INF, ON_FLOATS, Ring};
@@ -68,6 +70,46 @@ fn a_second_derivative_is_right_or_an_error() {
         right_or_refused(&both, &|x| matmul(&x[0], &x[1], &ring.semiring()));
         right_or_refused(&both[..1], &|x| sum(&x[0], 1, &ring.semiring()));
     }
+}
+
+#[test]
+fn the_log_product_has_second_derivatives() {
+    let shapes: [[&[usize]; 2]; 3] =
+        [[&[3, 4], &[4, 5]], [&[2, 1, 2, 3], &[3, 3, 2]], [&[2, 0], &[0, 2]]];
+    for (shapes, spread) in
+        shapes.into_iter().flat_map(|shapes| [1.0, 400.0].map(|spread| (shapes, spread)))
+    {
+        // Wide rows and columns underflow, and still share their weight among the terms.
+        let mut rng = Rng::new(7);
+        let offsets = rng.normal(&[shapes[0][shapes[0].len() - 1]], spread, F64);
+        let [a, b] = shapes.map(|shape| rng.normal(shape, 1.0, F64));
+        let both = [(a + &offsets).unwrap(), (b - offsets.unsqueeze(1)).unwrap()]
+            .map(|x| rng.sprinkle(&x, &[-INF], 0.2));
+        check_second_derivatives(&both, |x| matmul(&x[0], &x[1], &Ring::Log.semiring()));
+    }
+}
+
+#[test]
+fn the_log_products_second_derivative_holds_in_f32_for_cotangents_of_any_size() -> Result<()> {
+    let mut rng = Rng::new(8);
+    let [a, b, u] = [[33, 70], [70, 19], [33, 70]].map(|shape| rng.normal(&shape, 3.0, F32));
+    for scale in [1.0, 1e12, 1e-12] {
+        let curvature = |dtype, product: &dyn Fn(&Tensor, &Tensor) -> Result<Tensor>| {
+            let both = [a.to_dtype(dtype)?.tracked(), b.to_dtype(dtype)?.tracked()];
+            let da = grad(&product(&both[0], &both[1])?.sum_all()?, &both[0])?;
+            let [da, db] = vjp(&da, &(u.to_dtype(dtype)? * scale)?, &both)?;
+            Tensor::concat(&[da, db.transpose(0, 1)?], 0)? / scale
+        };
+        let want = values(&curvature(F64, &|a, b| (a.unsqueeze(2)? + b)?.logsumexp(1))?);
+        each_level(|| {
+            assert_close(
+                &curvature(F32, &|a, b| matmul(a, b, &Ring::Log.semiring())).unwrap(),
+                &want,
+                1e-4,
+            )
+        });
+    }
+    Ok(())
 }
 
 #[test]
