@@ -129,6 +129,11 @@ MODELS = {
         "b t k, k 2",
         lambda e, t: st.LinearChain.from_banded(e, Banded(t, 1, 0), schedule=st.Schedule.every(2)),
     ),
+    "own chain": ("b t k, b k k, b k", lambda e, t, s: st.LinearChain(e, t, start=s)),
+    "packed chain": (
+        "b 3 k, k k, b:ones",
+        lambda e, t, n: st.LinearChain.from_packed(e.reshape(-1, e.shape[2]), t, 3 * n),
+    ),
     "edges": ("b t k k", st.LinearChain.from_edges),
     "segments": ("b t m k, k k, b:lengths", lambda s, t, n: st.SemiMarkov(s, t, lengths=n)),
     "binary tree": ("b t t k", st.BinaryTree),
@@ -144,23 +149,23 @@ def models():
         "log_prob": (True, lambda model: model.log_prob(model.best().indices)),
         "entropy": (True, lambda model: model.entropy()),
         "best": (True, lambda model: model.best()),
-        "marginals": (False, lambda model: model.marginals()),
+        "topk": (True, lambda model: model.topk(1)),
+        "marginals": (True, lambda model: model.marginals()),
+        "counts": (True, lambda model: tuple(model.counts().values())),
         "indicator": (False, lambda model: model.indicator(model.best().indices)),
         "sample": (False, lambda model: model.sample(3, 2)),
     }
-    chains = {
-        "topk": (True, lambda chain: chain.topk(1)),
-        "edge_marginals": (False, lambda chain: chain.edge_marginals()),
-    }
+    chains = {"edge_marginals": (True, lambda chain: chain.edge_marginals())}
     own = {
         "masked chain": chains,
+        "packed chain": chains,
         "edges": chains,
         "ctc": {
             "loss": (True, lambda ctc: (ctc.loss(), ctc.loss("none"))),
             "spans": (False, lambda ctc: ctc.spans(ctc.best().indices)),
         },
         "alignment": {
-            "gap_marginals": (False, lambda model: model.gap_marginals()),
+            "gap_marginals": (True, lambda model: model.gap_marginals()),
             "gap_indicators": (False, lambda model: model.gap_indicators(model.best().indices)),
         },
     }
@@ -174,6 +179,8 @@ def models():
             "b t k, k k, b t k",
             lambda p, t, q, f=divergence: f(st.LinearChain(p, t), st.LinearChain(q, t)),
         )
+    yield Case("tree kl", "b t t, b t t", lambda p, q: st.DependencyTree(p).kl(st.DependencyTree(q)))
+    yield Case("ctc kl", "t b k, t b k, b m:ones, b:lengths, b:ones", lambda p, q, *x: st.Ctc(p, *x).kl(st.Ctc(q, *x)))
 
 
 CASES = [*products(), *bands(), *layers(), *models()]

@@ -9,7 +9,7 @@ import torch
 from dioid import approx, conv
 from dioid._bridge import calls
 from dioid.semiring import matmul, sum
-from dioid.structured import LinearChain
+from dioid.structured import Ctc, DependencyTree, LinearChain
 from torch._dynamo.utils import counters
 from torch.testing import assert_close
 
@@ -34,15 +34,27 @@ def test_derivatives_of_any_order_where_rust_has_them():
         assert_close(transform(lambda x: sum(x, 0, "log"))(x), transform(lambda x: x.logsumexp(0))(x))
 
 
+@pytest.mark.parametrize("function", [
+    lambda a, b: matmul(a, b, "log"),
+    lambda a, b: LinearChain(a, b, lengths=[3, 2]).log_partition(),
+    lambda a, b: LinearChain(a, b, mask=[[1, 0, 1], [1, 1, 1]]).log_prob([[0, 0, 2], [1, 1, 0]]),
+    lambda a, b: Ctc(a + b, [[1], [2], [1]], [2, 2, 1], [1, 1, 0]).loss(),
+    lambda a, b: DependencyTree(a + b).log_partition(),
+])  # fmt: skip
+def test_second_and_forward_derivatives(function):
+    inputs = tracked(2, 3, 3), tracked(3, 3)
+    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, inputs)
+
+
 def test_a_derivative_that_rust_lacks_is_an_error_only_when_it_is_taken():
     a = tracked(3, 3)
-    (gradient,) = torch.autograd.grad(matmul(a, a, "log").sum(), a, create_graph=True)
-    marginals = LinearChain(a[None], a).marginals()
-    for result in (gradient, marginals):
+    for result in (matmul(a.exp(), a.exp(), "max_times"), LinearChain(a[None], a).entropy()):
+        (gradient,) = torch.autograd.grad(result.sum(), a, create_graph=True)
         with pytest.raises(ValueError, match="derivative|gradient"):
-            result.square().sum().backward()
+            gradient.square().sum().backward()
     with pytest.raises(ValueError, match="derivative|gradient"):
-        torch.func.jvp(lambda a: matmul(a, a, "log"), (a.detach(),), (a.detach(),))
+        torch.func.jvp(lambda a: matmul(a, a, "max_times"), (a.detach().exp(),), (a.detach(),))
 
 
 def test_jacobians_and_several_backward_passes():

@@ -59,6 +59,22 @@ impl<'a> Named<'a> {
         self.with_dtype_of(main)
     }
 
+    /// The tensor, if it has the dtype of the `main` scores, and this shape with or without its batch. `axes`
+    /// names the others.
+    pub fn shared_or_own(self, axes: &str, shape: &[usize], main: &Tensor) -> Result<Tensor> {
+        let (Self { op, name, .. }, found) = (self, self.tensor.shape());
+        if found != shape && found != &shape[1..] {
+            let wanted = format!("[{axes}] = {:?} or [B, {axes}] = {shape:?}", &shape[1..]);
+            bail!(
+                Shape,
+                op,
+                "{name} has shape {found:?}, of rank {}, but must be {wanted}",
+                found.len()
+            );
+        }
+        self.with_dtype_of(main)
+    }
+
     /// The tensor, if it broadcasts to this shape and has the dtype of the `main` scores.
     pub fn broadcast_scores(self, layout: &str, shape: &[usize], main: &Tensor) -> Result<Tensor> {
         let (Self { op, name, .. }, found) = (self, self.tensor.shape());

@@ -82,12 +82,17 @@ impl Sealed for BinaryTree {
     fn problem(&self) -> Result<Problem> {
         let (full, mut integers) = (self.full, Integers::default());
         let lengths = integers.lengths("lengths", &self.lengths, full.len);
-        let model = Arc::new(ByLength { lengths, row: move |len| SpanRow { len, ..full } });
+        let model =
+            Arc::new(ByLength { lengths, form: "spans", row: move |len| SpanRow { len, ..full } });
         let SpanRow { words, labels, .. } = full;
         let shape = vec![words.saturating_mul(2).saturating_sub(1), 3];
         let indices = Indices { name: "nodes", layout: "2N - 1, 3", shape };
         let terms = product(&[words, words, (words / 3).saturating_add(labels)]) / 2;
         Problem::new(model, indices, terms, &[(self.spans.clone(), BatchAxis::First)], integers)
+    }
+
+    fn arguments(&self) -> Vec<(&'static str, Option<&Tensor>)> {
+        vec![("spans", Some(&self.spans))]
     }
 }
 

@@ -90,10 +90,15 @@ impl Sealed for DependencyTree {
     fn problem(&self) -> Result<Problem> {
         let (full, mut integers) = (self.full, Integers::default());
         let lengths = integers.lengths("lengths", &self.lengths, full.len);
-        let model = Arc::new(ByLength { lengths, row: move |len| ArcRow { len, ..full } });
+        let form = if full.multi_root { "several roots" } else { "a single root" };
+        let model = Arc::new(ByLength { lengths, form, row: move |len| ArcRow { len, ..full } });
         let indices = Indices { name: "heads", layout: "N", shape: vec![full.words] };
         let terms = product(&[full.words, full.words, full.words / 2 + 2]);
         Problem::new(model, indices, terms, &[(self.arcs.clone(), BatchAxis::First)], integers)
+    }
+
+    fn arguments(&self) -> Vec<(&'static str, Option<&Tensor>)> {
+        vec![("arcs", Some(&self.arcs))]
     }
 }
 

@@ -1,6 +1,8 @@
 //! What every model can do.
 
-use dioid_tensor::{Key, Result, Tensor};
+use std::collections::BTreeMap;
+
+use dioid_tensor::{Key, Result, Tensor, bail};
 
 use crate::backend::{Cost, Quantity};
 use crate::problem::{Best, Problem};
@@ -9,6 +11,10 @@ use crate::problem::{Best, Problem};
 pub trait Sealed {
     #[doc(hidden)]
     fn problem(&self) -> Result<Problem>;
+
+    /// For each of the problem's scores, the argument that it was made from, if that was given.
+    #[doc(hidden)]
+    fn arguments(&self) -> Vec<(&'static str, Option<&Tensor>)>;
 }
 
 /// A batch of `B` distributions over structures.
@@ -62,7 +68,7 @@ pub trait Distribution: Sealed {
     }
 
     /// The probability that a structure uses each of the model's main scores, in their shape. It is 0
-    /// in padding and in infeasible rows. Differentiating it is an error.
+    /// in padding and in infeasible rows. Its gradient is each part's covariance with `Σ cotangent · part`.
     ///
     /// ```
     /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
@@ -78,6 +84,30 @@ pub trait Distribution: Sealed {
         self.problem()?.marginals("marginals", [0]).map(|[marginals]| marginals)
     }
 
+    /// The expected uses of every score, which is the E-step of EM. They are keyed by the names of the
+    /// arguments that were given, and have their shapes, so what rows share has the sum over the rows.
+    ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
+    /// // Three transitions, each of which is any of the four pairs alike.
+    /// let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F64);
+    /// let counts = LinearChain::new(&zeros(&[1, 4, 2])?, &zeros(&[2, 2])?)?.counts()?;
+    /// assert!((counts["transitions"].to_vec::<f64>()?[0] - 0.75).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`log_partition`](Self::log_partition).
+    fn counts(&self) -> Result<BTreeMap<String, Tensor>> {
+        let arguments = self.arguments().into_iter().enumerate();
+        let (inputs, given): (Vec<_>, Vec<_>) =
+            arguments.filter_map(|(input, (name, given))| Some((input, (name, given?)))).unzip();
+        let named = |((name, given), uses): ((&str, &Tensor), Tensor)| {
+            Ok((name.to_owned(), uses.sum_to(given.shape())?.to_dtype(given.dtype())?))
+        };
+        given.into_iter().zip(self.problem()?.expected_uses(inputs)?).map(named).collect()
+    }
+
     /// The structure of the highest score. A tie gives one whole structure, the same on every run.
     /// The score's gradient counts each part's uses.
     ///
@@ -86,6 +116,28 @@ pub trait Distribution: Sealed {
     #[doc(alias = "viterbi", alias = "argmax", alias = "forced_align")]
     fn best(&self) -> Result<Best> {
         self.problem()?.best(None)
+    }
+
+    /// The `k` best structures of finite score, best first: scores `[B, k]`, with gradients, and indices
+    /// `[B, k, ..]`. Spare slots have a score of -inf and indices of -1. It keeps the whole chart of a row,
+    /// whatever the schedule.
+    ///
+    /// ```
+    /// # use dioid_struct::{Distribution, LinearChain, Tensor};
+    /// let edges = Tensor::from_vec(vec![1.0f32, 4.0, 3.0, 2.0], [1, 1, 2, 2])?;
+    /// let top = LinearChain::from_edges(&edges)?.topk(2)?;
+    /// assert_eq!(top.score.to_vec::<f32>()?, [4.0, 3.0]);
+    /// assert_eq!(top.indices.to_vec::<i64>()?, [[0, 1], [1, 0]].concat());
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`log_partition`](Self::log_partition), and if `k` is 0.
+    fn topk(&self, k: usize) -> Result<Best> {
+        if k == 0 {
+            bail!(Value, "topk", "k is 0, but must be at least 1");
+        }
+        self.problem()?.best(Some(k))
     }
 
     /// 1 on the parts of the structures with these indices `[B, ..]` and 0 elsewhere, in the shape of
@@ -113,6 +165,50 @@ pub trait Distribution: Sealed {
     /// As [`log_partition`](Self::log_partition).
     fn entropy(&self) -> Result<Tensor> {
         self.problem()?.value("entropy", Quantity::Expected(Cost::Entropy))
+    }
+
+    /// `-Σ p(y) log q(y)`, of shape `[B]`, where `p` is this model. It has gradients for both.
+    ///
+    /// It is 0 where `p` is infeasible, and +inf where `q` forbids a structure that `p` allows.
+    ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, Key, LinearChain};
+    /// // `q` gives each of the 4 paths the same probability.
+    /// let edges = Key::new(0).normal([1, 1, 2, 2], DType::F64)?;
+    /// let p = LinearChain::from_edges(&edges)?;
+    /// let q = LinearChain::from_edges(&edges.zeros_like())?;
+    /// assert!((p.cross_entropy(&q)?.item::<f64>()? - 4f64.ln()).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`log_partition`](Self::log_partition), and if the two differ in their form, options, sizes, dtype,
+    /// lengths, live steps or targets.
+    fn cross_entropy(&self, q: &Self) -> Result<Tensor>
+    where
+        Self: Sized,
+    {
+        self.problem()?.against(q.problem()?, "cross_entropy", Cost::CrossEntropy)
+    }
+
+    /// `Σ p(y) (log p(y) - log q(y))`. Otherwise it is as [`cross_entropy`](Self::cross_entropy).
+    ///
+    /// ```
+    /// # use dioid_struct::{DType, Distribution, LinearChain, Tensor};
+    /// // `p` allows half of the paths that `q` does.
+    /// let q = LinearChain::from_edges(&Tensor::zeros([1, 2, 2, 2], DType::F64)?)?;
+    /// let p = q.clone().start(&Tensor::from_vec(vec![0.0, f64::NEG_INFINITY], [2])?)?;
+    /// assert!((p.kl(&q)?.item::<f64>()? - 2f64.ln()).abs() < 1e-12);
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`cross_entropy`](Self::cross_entropy).
+    fn kl(&self, q: &Self) -> Result<Tensor>
+    where
+        Self: Sized,
+    {
+        self.problem()?.against(q.problem()?, "kl", Cost::Kl)
     }
 
     /// The indices of `count` independent, exact draws for each row, as `[B, count, ..]`. Those of an

@@ -2,7 +2,7 @@
 //!
 //! A model gives each structure `y` a score `s(y)` in log space, and so the probability
 //! `exp(s(y) - log Z)`. Every model is a [`Distribution`], which has the log-partition, marginals, the
-//! best structure, log-probabilities, entropy and samples.
+//! best structures, log-probabilities, entropy, divergences and samples.
 //!
 //! | Model | Structures |
 //! | --- | --- |
@@ -12,6 +12,8 @@
 //! | [`DependencyTree`] | projective dependency trees |
 //! | [`Ctc`] | a symbol for each frame, which together spell a target |
 //! | [`Alignment`] | global alignments of two sequences |
+//!
+//! [`gaussian`] has the emission densities of an HMM, and their statistics.
 
 // A quantity passes through these layers:
 //
@@ -30,10 +32,12 @@ mod chain;
 mod ctc;
 mod dependency_tree;
 mod distribution;
+pub mod gaussian;
 mod hypergraph;
 mod inference;
 mod live;
 mod model;
+mod paired;
 mod pieces;
 mod problem;
 mod semi_markov;

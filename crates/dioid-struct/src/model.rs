@@ -8,13 +8,19 @@ use dioid_tensor::{DType, Result, Tensor};
 use crate::backend::cpu::CpuCall;
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::Opened;
-use crate::backend::{Backend, Query};
+use crate::backend::{Backend, IntegerInput, Query, Residuals};
 
 /// A family of structures, with the padded sizes of a batch.
 pub trait Model: Send + Sync {
-    /// The shapes and dtypes of what its backend on the CPU keeps for the backward pass of a query, for
-    /// scores of `dtype`. Without any, the operation chooses the residuals.
-    fn private_residuals(&self, _: &Query, _: DType) -> Option<Vec<(Vec<usize>, DType)>> {
+    /// Its options that decide which structures there are, in the words of a message.
+    fn form(&self) -> String;
+
+    /// Checks the integers, and gives all in them that decides which structures each row has.
+    fn outline(&self, call: &CpuCall<'_, '_>) -> Result<Vec<Outline>>;
+
+    /// What its backend keeps for the backward pass of a query, for scores of `dtype`. Without an answer,
+    /// the operation chooses.
+    fn residuals(&self, _: &Query, _: DType) -> Option<Residuals> {
         None
     }
 
@@ -26,6 +32,12 @@ pub trait Model: Send + Sync {
     fn on_device(&self, _scores: &[Tensor], _integers: &[Tensor]) -> Result<Opened> {
         Ok(Opened::NoPath)
     }
+}
+
+/// Something that each row has, with its name in messages.
+pub enum Outline {
+    Numbers(&'static str, Vec<usize>),
+    Lists(&'static str, Vec<Vec<usize>>),
 }
 
 /// The integer tensors that a model passes to the operation. It keeps a handle to each.
@@ -49,26 +61,6 @@ impl Integers {
     }
 }
 
-/// The handle to one of a model's [`Integers`].
-#[derive(Clone, Copy)]
-pub struct IntegerInput(usize);
-
-impl IntegerInput {
-    /// Its place among the operation's inputs.
-    pub fn index(self, query: &Query) -> usize {
-        query.axes.len() + self.0
-    }
-
-    pub fn on_cpu<'cx>(self, call: &CpuCall<'_, 'cx>) -> Input<'cx> {
-        call.cx.all_inputs()[self.index(call.query)]
-    }
-
-    #[cfg(feature = "cuda")]
-    pub fn on_device(self, integers: &[Tensor]) -> &Tensor {
-        &integers[self.0]
-    }
-}
-
 /// The handle to a length for each row.
 #[derive(Clone, Copy)]
 pub struct Lengths {
@@ -81,9 +73,13 @@ impl Lengths {
     /// Checks and gives each row's length, which is the padded one if none were given.
     pub fn read(&self, call: &CpuCall<'_, '_>) -> Result<Vec<usize>> {
         match self.input {
-            Some(input) => checked_lengths(input.on_cpu(call), self.name, self.padded),
+            Some(input) => checked_lengths(call.integers(input), self.name, self.padded),
             None => Ok(collected(call.query.rows, std::iter::repeat(self.padded))?),
         }
+    }
+
+    pub fn outline(&self, call: &CpuCall<'_, '_>) -> Result<Outline> {
+        Ok(Outline::Numbers(self.name, self.read(call)?))
     }
 }
 

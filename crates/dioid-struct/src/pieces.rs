@@ -73,7 +73,12 @@ impl Pieces {
     pub fn new<T>(schedule: Kind, len: usize, step_bytes: usize, state_len: usize) -> Self {
         let usual = (PIECE_BYTES / step_bytes).clamp(PIECE_STEPS[0], PIECE_STEPS[1]);
         let (most, slots) = match schedule {
-            Kind::Direct => (usual, usize::MAX),
+            Kind::Direct => {
+                // Pieces of this many steps take as much memory as the states between them.
+                let balanced =
+                    (len.saturating_mul(state_len * size_of::<T>()) / step_bytes).isqrt();
+                (balanced.clamp(usual, PIECE_STEPS[1]), usize::MAX)
+            }
             Kind::Every(steps) => (steps.min(PIECE_STEPS[1]), usize::MAX),
             Kind::Snapshots(slots) => (1, slots),
             Kind::Budget(bytes) => {

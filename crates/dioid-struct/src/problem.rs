@@ -6,16 +6,19 @@ use std::sync::Arc;
 
 use dioid_checkpoint::Schedule;
 use dioid_checkpoint::internal::kind_of;
-use dioid_tensor::{DType, Error, Key, Result, Tensor, Tree};
+use dioid_tensor::{DType, Error, Key, Result, Tensor, Tree, bail};
 
 use crate::arguments::Named;
-use crate::backend::{Answer, BatchAxis, Goal, Indices, Quantity, Query, Residuals};
+use crate::backend::{
+    Answer, BatchAxis, Cost, Goal, Indices, IntegerInput, Quantity, Query, Residuals,
+};
 use crate::inference::Inference;
 use crate::live;
-use crate::model::{IntegerInput, Integers, Model};
+use crate::model::{Integers, Model};
+use crate::paired::Paired;
 
 /// The result of [`Distribution::best`](crate::Distribution::best), and with an axis of `k` after the
-/// batch that of [`LinearChain::topk`](crate::LinearChain::topk).
+/// batch that of [`Distribution::topk`](crate::Distribution::topk).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Best {
@@ -32,6 +35,8 @@ pub struct Problem {
     inputs: Vec<Tensor>,
     /// The dtype of the scores as they were given.
     dtype: DType,
+    /// The inputs whose counts have an axis of steps, which a mask has closed up.
+    stepped: &'static [usize],
 }
 
 /// A result in `dtype`. What overflows there passes no gradient.
@@ -64,6 +69,7 @@ impl Problem {
             axes: scores.iter().map(|&(_, axis)| axis).collect(),
             integers: integers.len(),
             live: None,
+            packed: None,
             indices,
             terms,
         };
@@ -72,7 +78,7 @@ impl Problem {
             inputs.push(scores.widened()?);
         }
         inputs.extend(integers);
-        Ok(Self { model, query, inputs, dtype: first.dtype() })
+        Ok(Self { model, query, inputs, dtype: first.dtype(), stepped: &[] })
     }
 
     pub fn under(mut self, schedule: Schedule) -> Self {
@@ -80,19 +86,45 @@ impl Problem {
         self
     }
 
-    /// Leaves out the steps that are not `live`. They lie along axis 1 of the `scores` with these numbers and
-    /// of any marginals, and along the last axis of indices.
-    pub fn masked(
-        mut self,
-        live: IntegerInput,
-        scores: impl Iterator<Item = usize>,
-    ) -> Result<Self> {
-        let live = live.index(&self.query);
-        for input in scores {
-            self.inputs[input] = live::close(&self.inputs[input], 1, &self.inputs[live])?;
-        }
+    /// Leaves out the steps of the first scores that are not `live`. They lie along axis 1 of the counts of
+    /// the `stepped` inputs, and along the last axis of indices.
+    pub fn masked(mut self, live: IntegerInput, stepped: &'static [usize]) -> Result<Self> {
+        self.inputs[0] = live::close(&self.inputs[0], 1, &self.inputs[live.index(&self.query)])?;
         self.query.live = Some(live);
-        Ok(self)
+        Ok(Self { stepped, ..self })
+    }
+
+    /// Takes the rows, of these `lengths`, to lie end to end.
+    pub fn packed(mut self, lengths: IntegerInput) -> Self {
+        self.query.rows = self.inputs[lengths.index(&self.query)].len();
+        self.query.packed = Some(lengths);
+        self
+    }
+
+    /// A divergence between this distribution and `q`.
+    pub fn against(mut self, mut q: Self, name: &'static str, cost: Cost) -> Result<Tensor> {
+        let (form, of_q) = (self.model.form(), q.model.form());
+        if form != of_q {
+            bail!(Shape, name, "this model has {form}, but q has {of_q}");
+        }
+        let [(rows, shape), of_q] = [&self, &q].map(|own| (own.query.rows, own.inputs[0].shape()));
+        if shape != of_q.1 {
+            bail!(Shape, name, "this model's scores have shape {shape:?}, but q's {:?}", of_q.1);
+        }
+        if rows != of_q.0 {
+            bail!(Shape, name, "this model has {rows} rows, but q has {}", of_q.0);
+        }
+        if self.dtype != q.dtype {
+            bail!(DType, name, "this model has dtype {}, but q has {}", self.dtype, q.dtype);
+        }
+        let each = self.query.axes.len();
+        self.inputs.extend(q.inputs.split_off(each));
+        self.inputs.splice(each..each, q.inputs);
+        self.model =
+            Arc::new(Paired { p: self.model, q: q.model, integers_of_p: self.query.integers });
+        self.query.axes.extend(q.query.axes);
+        self.query.integers += q.query.integers;
+        self.value(name, Quantity::Expected(cost))
     }
 
     /// A quantity, before it is [`rounded`].
@@ -106,8 +138,8 @@ impl Problem {
     }
 
     pub fn log_prob(mut self, indices: &Tensor) -> Result<Tensor> {
-        if indices.rank() == self.query.indices.shape.len() + 2 {
-            self.query.per_row = Some(indices.shape()[1]);
+        if indices.rank() == self.query.indices_shape().len() + 1 {
+            self.query.per_row = Some(indices.shape()[usize::from(self.query.packed.is_none())]);
         }
         self.add_indices("log_prob", indices)?;
         self.value("log_prob", Quantity::LogProb)
@@ -120,6 +152,13 @@ impl Problem {
         inputs: [usize; N],
     ) -> Result<[Tensor; N]> {
         self.counts(name, Quantity::LogPartition, inputs)
+    }
+
+    /// The expected uses of some inputs' scores, before they are rounded to the scores' dtype.
+    pub fn expected_uses(mut self, inputs: Vec<usize>) -> Result<Vec<Tensor>> {
+        let one = Tensor::scalar(1f64).to_device(self.inputs[0].device())?;
+        self.inputs.push(one.broadcast_to([self.query.rows])?);
+        self.apply("counts", Quantity::LogPartition, Answer::Gradients(inputs))
     }
 
     /// How often the structures with these indices use each score of some inputs.
@@ -167,12 +206,14 @@ impl Problem {
     }
 
     fn add_indices(&mut self, op: &str, indices: &Tensor) -> Result<()> {
-        let Query { rows, per_row, indices: Indices { name, layout, shape }, .. } = &self.query;
-        let layout = format!("[B, {}{layout}]", if per_row.is_some() { "k, " } else { "" });
-        let shape = [&[*rows], per_row.as_slice(), shape].concat();
+        let Query { per_row, packed, indices: Indices { name, layout, .. }, .. } = &self.query;
+        let rows = if packed.is_none() { "B, " } else { "" };
+        let layout = format!("[{rows}{}{layout}]", if per_row.is_some() { "k, " } else { "" });
+        let shape = self.query.indices_shape();
         let mut indices = Named::new(op, name, indices).integers(&layout, &shape)?;
         if let Some(live) = self.query.live {
-            indices = live::close(&indices, shape.len() - 1, &self.inputs[live])?;
+            indices =
+                live::close(&indices, shape.len() - 1, &self.inputs[live.index(&self.query)])?;
         }
         self.inputs.push(indices);
         Ok(())
@@ -180,13 +221,21 @@ impl Problem {
 
     fn apply(self, name: &'static str, quantity: Quantity, answer: Answer) -> Result<Vec<Tensor>> {
         let query = Query { quantity, answer, ..self.query };
-        let (live, found, has_results) = (query.live, query.found_output(), query.has_results());
+        let Some(live) = query.live.map(|live| &self.inputs[live.index(&query)]) else {
+            return Inference::new(name, self.model, query, &self.inputs).apply(&self.inputs);
+        };
+        let (answer, found) = (query.answer.clone(), query.found_output());
         let mut outputs =
             Inference::new(name, self.model, query, &self.inputs).apply(&self.inputs)?;
-        if let Some(live) = live {
-            for (index, output) in outputs.iter_mut().enumerate().skip(usize::from(has_results)) {
-                let axis = if found == Some(index) { output.rank() - 1 } else { 1 };
-                *output = live::open(output, axis, &self.inputs[live])?;
+        for (index, output) in outputs.iter_mut().enumerate() {
+            match &answer {
+                Answer::Results if found == Some(index) => {
+                    *output = live::open(output, output.rank() - 1, live)?
+                }
+                Answer::Counts(of) | Answer::Gradients(of) if self.stepped.contains(&of[index]) => {
+                    *output = live::open(output, 1, live)?
+                }
+                _ => {}
             }
         }
         Ok(outputs)

@@ -115,11 +115,24 @@ impl Sealed for SemiMarkov {
         ];
         let (full, mut integers) = (self.full, Integers::default());
         let lengths = integers.lengths("lengths", &self.lengths, full.len);
-        let model = Arc::new(ByLength { lengths, row: move |len| SegmentRow { len, ..full } });
+        let model = Arc::new(ByLength {
+            lengths,
+            form: "segments",
+            row: move |len| SegmentRow { len, ..full },
+        });
         let SegmentRow { len, widths, labels } = full;
         let indices = Indices { name: "segments", layout: "T, 3", shape: vec![len, 3] };
         let terms = product(&[len, labels, labels.saturating_add(widths.min(len))]);
         Problem::new(model, indices, terms, &scores, integers)
+    }
+
+    fn arguments(&self) -> Vec<(&'static str, Option<&Tensor>)> {
+        vec![
+            ("segments", Some(&self.segments)),
+            ("transitions", Some(&self.transitions)),
+            ("start", self.start.as_ref()),
+            ("end", self.end.as_ref()),
+        ]
     }
 }
 

@@ -12,7 +12,7 @@ checks them, and runs its own passes.
 """
 
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, Self
 
 from ._bridge import call, seed_bits
 from ._types import Array, Integers, Plain
@@ -41,7 +41,7 @@ class Spans(NamedTuple, Generic[Array]):
 
 @dataclass(frozen=True)
 class Schedule:
-    """Which states a long chain keeps for its backward pass. It recomputes the others."""
+    """Which states a long row keeps for its backward pass. It recomputes the others."""
 
     kind: Literal["budget", "every"]
     size: int
@@ -83,12 +83,21 @@ class Distribution(Generic[Array]):
         return self._one("log_prob", {"indices": indices})
 
     def marginals(self) -> Array:
-        """Return the probability of each main score's part, in those scores' shape. Differentiating it is an error."""
+        """Return the probability of each main score's part, in those scores' shape. It has a gradient."""
         return self._one("marginals")
+
+    def counts(self) -> dict[str, Array]:
+        """Return the expected uses of every score that was given, by its argument's name and in its shape."""
+        names = [name for name, scores in self._scores.items() if scores is not None]
+        return dict(zip(names, self._ask("counts"), strict=True))
 
     def best(self) -> Best[Array]:
         """Return the structure of the highest score. A tie gives one whole structure, the same on every run."""
         return Best(*self._ask("best"))
+
+    def topk(self, k: int) -> Best[Array]:
+        """Return the `k` best structures, best first: `[B, k]` and `[B, k, ..]`. Spare slots are -inf and -1."""
+        return Best(*self._ask("topk", k=k))
 
     def indicator(self, indices: Integers) -> Array:
         """Return 1 on the parts of these structures and 0 elsewhere, in the shape of the marginals."""
@@ -99,6 +108,24 @@ class Distribution(Generic[Array]):
         """Return `-Σ p(y) log p(y)` in nats, `[B]`."""
         return self._one("entropy")
 
+    def cross_entropy(self, q: Self) -> Array:
+        """Return `-Σ p(y) log q(y)`, `[B]`, where `p` is this model. `q` differs from it only in its scores."""
+        return self._against("cross_entropy", q)
+
+    def kl(self, q: Self) -> Array:
+        """Return `Σ p(y) (log p(y) - log q(y))`, `[B]`, where `p` is this model."""
+        return self._against("kl", q)
+
+    def _against(self, quantity: str, q: Self) -> Array:
+        if not isinstance(q, Distribution) or q._entry != self._entry:
+            raise TypeError(f"{quantity}: q is a {type(q).__name__}, but must be a {type(self).__name__}")
+        scores, integers, options = (
+            own | {f"q_{name}": value for name, value in other.items()}
+            for own, other in [(self._scores, q._scores), (self._integers, q._integers), (self._options, q._options)]
+        )
+        result: Array = call(self._entry, scores, integers, quantity=quantity, **options)[0]
+        return result
+
     def sample(self, seed: int, count: int) -> Array:
         """Return the indices of `count` exact draws for each row, `[B, count, ..]`. A seed repeats its draws."""
         return self._one("sample", {"seed": seed_bits(seed)}, count=count)
@@ -108,7 +135,8 @@ class LinearChain(Distribution[Array]):
     """Sequences of tags `[B, T]`: a linear-chain CRF, or an HMM.
 
     `s(y) = Σ emissions[b, t, y[t]] + Σ transitions[y[t], y[t + 1]]`, for `emissions [B, T, C]` and
-    `transitions [C, C]`. `start [C]` and `end [C]` score a row's first and last tag.
+    `transitions [C, C]`. `start [C]` and `end [C]` score a row's first and last tag. With a leading `B`, each of
+    the three is a row's own.
 
     Steps from `lengths[b]` on, and those where `mask [B, T]` is off, are left out as if the row were closed up.
     """
@@ -124,7 +152,7 @@ class LinearChain(Distribution[Array]):
         mask: Integers | None = None,
         schedule: Schedule | None = None,
     ) -> None:
-        options: dict[str, Any] = {} if schedule is None else {schedule.kind: schedule.size}
+        options = _scheduled(schedule)
         if isinstance(transitions, Banded):
             options |= {"transitions_lu": transitions.lu, "transitions_ld": transitions.ld}
             transitions = transitions.data
@@ -135,6 +163,26 @@ class LinearChain(Distribution[Array]):
     def from_banded(emissions: Array | Plain, transitions: Banded[Array], **options: Any) -> "LinearChain[Array]":
         """Return the chain in which moves outside a band are forbidden, with the options of `LinearChain`."""
         return LinearChain(emissions, transitions, **options)
+
+    @staticmethod
+    def from_packed(
+        emissions: Array | Plain,
+        transitions: Array | Plain,
+        lengths: Integers,
+        *,
+        start: Array | Plain | None = None,
+        end: Array | Plain | None = None,
+        schedule: Schedule | None = None,
+    ) -> "LinearChain[Array]":
+        """Return the chain of rows that lie end to end in `emissions [ΣT, C]`, as hmmlearn keeps them.
+
+        Its marginals are `[ΣT, C]`, and its tags `[ΣT]`, or `[k, ΣT]` for `k` paths in each row.
+        """
+        if isinstance(transitions, Banded):
+            raise TypeError("LinearChain: packed rows take dense transitions, whose blocks of -inf cost nothing")
+        chain = LinearChain(emissions, transitions, start=start, end=end, lengths=lengths, schedule=schedule)
+        chain._options |= {"packed": True}
+        return chain
 
     @staticmethod
     def from_edges(
@@ -153,28 +201,6 @@ class LinearChain(Distribution[Array]):
     def edge_marginals(self) -> Array:
         """Return `P(y[t] = i and y[t + 1] = j)`, `[B, T - 1, C, C]`. Under a mask, `t + 1` is the next live step."""
         return self._one("edge_marginals")
-
-    def topk(self, k: int) -> Best[Array]:
-        """Return the `k` best paths, best first: scores `[B, k]` and tags `[B, k, T]`. Spare slots are -inf and -1."""
-        return Best(*self._ask("topk", k=k))
-
-    def cross_entropy(self, q: "LinearChain[Array]") -> Array:
-        """Return `-Σ p(y) log q(y)`, `[B]`, where `p` is this chain. `q` has the same form, sizes and live steps."""
-        return self._against("cross_entropy", q)
-
-    def kl(self, q: "LinearChain[Array]") -> Array:
-        """Return `Σ p(y) (log p(y) - log q(y))`, `[B]`, where `p` is this chain."""
-        return self._against("kl", q)
-
-    def _against(self, quantity: str, q: "LinearChain[Array]") -> Array:
-        if not isinstance(q, LinearChain):
-            raise TypeError(f"{quantity}: q is a {type(q).__name__}, but must be a LinearChain")
-        scores, integers, options = (
-            own | {f"q_{name}": value for name, value in other.items()}
-            for own, other in [(self._scores, q._scores), (self._integers, q._integers), (self._options, q._options)]
-        )
-        result: Array = call(self._entry, scores, integers, quantity=quantity, **options)[0]
-        return result
 
 
 class SemiMarkov(Distribution[Array]):
@@ -231,9 +257,11 @@ class Ctc(Distribution[Array]):
         *,
         blank: int = 0,
         zero_infinity: bool = False,
+        schedule: Schedule | None = None,
     ) -> None:
         integers = {"targets": targets, "input_lengths": input_lengths, "target_lengths": target_lengths}
-        super().__init__("Ctc", {"log_probs": log_probs}, integers, blank=blank, zero_infinity=zero_infinity)
+        options = {"blank": blank, "zero_infinity": zero_infinity} | _scheduled(schedule)
+        super().__init__("Ctc", {"log_probs": log_probs}, integers, **options)
 
     def loss(self, reduction: Literal["none", "sum", "mean"] = "mean") -> Array:
         """Return `-log Z`, which is 0 for an infeasible row with `zero_infinity`.
@@ -263,9 +291,11 @@ class Alignment(Distribution[Array]):
         band: int | None = None,
         lengths_a: Integers | None = None,
         lengths_b: Integers | None = None,
+        schedule: Schedule | None = None,
     ) -> None:
         scores = {"matches": matches, "gap_a": gap_a, "gap_b": gap_b}
-        super().__init__("Alignment", scores, {"lengths_a": lengths_a, "lengths_b": lengths_b}, band=band)
+        integers = {"lengths_a": lengths_a, "lengths_b": lengths_b}
+        super().__init__("Alignment", scores, integers, band=band, **_scheduled(schedule))
 
     def gap_marginals(self) -> tuple[Array, Array]:
         """Return the probability that each item of either sequence has no partner."""
@@ -276,6 +306,11 @@ class Alignment(Distribution[Array]):
         """Return 1 on the items of either sequence that have no partner in these alignments."""
         of_a, of_b = self._ask("gap_indicators", {"indices": indices})
         return _constant(of_a), _constant(of_b)
+
+
+def _scheduled(schedule: Schedule | None) -> dict[str, Any]:
+    """Return the options that stand for a schedule."""
+    return {} if schedule is None else {schedule.kind: schedule.size}
 
 
 def _constant(x: Any) -> Any:

@@ -6,6 +6,7 @@ mod approx;
 mod banded;
 mod conv;
 mod crf;
+mod hmm;
 mod rnn;
 mod semiring;
 mod structured;
@@ -16,10 +17,11 @@ use crate::arguments::Arguments;
 
 pub type Entry = fn(&Arguments<'_>) -> Result<Vec<Tensor>>;
 
-const FAMILIES: [(&str, &[(&str, Entry)]); 7] = [
+const FAMILIES: [(&str, &[(&str, Entry)]); 8] = [
     ("approx", approx::ENTRIES),
     ("banded", banded::ENTRIES),
     ("conv", conv::ENTRIES),
+    ("hmm", hmm::ENTRIES),
     ("rnn", rnn::ENTRIES),
     ("semiring", semiring::ENTRIES),
     ("structured", structured::ENTRIES),

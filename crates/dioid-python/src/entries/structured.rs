@@ -7,7 +7,7 @@ use dioid::structured::{
 use dioid::{Result, Tensor};
 
 use super::{Entry, banded};
-use crate::arguments::Arguments;
+use crate::arguments::{Arguments, Plain, Setter};
 
 pub const ENTRIES: &[(&str, Entry)] = &[
     ("LinearChain", linear_chain),
@@ -19,23 +19,72 @@ pub const ENTRIES: &[(&str, Entry)] = &[
 ];
 
 type Method<M> = fn(&M, &Arguments<'_>) -> Result<Vec<Tensor>>;
+type Divergence<M> = fn(&M, &M) -> Result<Tensor>;
+
+/// The arguments of one of the two models of a divergence, whose names start with `prefix`.
+#[derive(Clone, Copy)]
+struct Member<'a> {
+    args: &'a Arguments<'a>,
+    prefix: &'a str,
+}
+
+impl<'a> Member<'a> {
+    fn name(self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
+    fn tensor(self, name: &str) -> Result<&'a Tensor> {
+        self.args.tensor(&self.name(name))
+    }
+
+    fn option<T: Plain>(self, name: &str) -> Result<T> {
+        self.args.option(&self.name(name))
+    }
+
+    /// As [`Arguments::with`].
+    fn with<M>(self, model: M, setters: &[(&str, Setter<M>)]) -> Result<M> {
+        let mut setters = setters.iter();
+        setters.try_fold(model, |model, &(name, set)| {
+            self.args.with(model, &[(&self.name(name), set)])
+        })
+    }
+
+    fn schedule(self) -> Result<Schedule> {
+        match (self.option("budget")?, self.option("every")?) {
+            (Some(bytes), _) => Schedule::budget(bytes),
+            (_, Some(steps)) => Schedule::every(steps),
+            _ => Ok(Schedule::DIRECT),
+        }
+    }
+}
 
 /// Calls one of the methods that every model has, or one of this model's `own`.
 fn answer<M: Distribution>(
     args: &Arguments<'_>,
-    model: &M,
     own: &[(&str, Method<M>)],
+    build: fn(Member<'_>) -> Result<M>,
 ) -> Result<Vec<Tensor>> {
-    let common: [(&str, Method<M>); 7] = [
+    let model = build(Member { args, prefix: "" })?;
+    let divergences: [(&str, Divergence<M>); 2] =
+        [("cross_entropy", M::cross_entropy), ("kl", M::kl)];
+    if let Ok(divergence) = args.choice("quantity", &divergences) {
+        return Ok(vec![divergence(&model, &build(Member { args, prefix: "q_" })?)?]);
+    }
+    let common: [(&str, Method<M>); 9] = [
         ("log_partition", |model, _| Ok(vec![model.log_partition()?])),
         ("log_prob", |model, args| Ok(vec![model.log_prob(args.tensor("indices")?)?])),
         ("marginals", |model, _| Ok(vec![model.marginals()?])),
+        ("counts", |model, args| {
+            let mut counts = model.counts()?;
+            Ok(args.names.iter().filter_map(|name| counts.remove(name)).collect())
+        }),
         ("best", |model, _| model.best().map(both)),
+        ("topk", |model, args| model.topk(args.option("k")?).map(both)),
         ("indicator", |model, args| Ok(vec![model.indicator(args.tensor("indices")?)?])),
         ("entropy", |model, _| Ok(vec![model.entropy()?])),
         ("sample", |model, args| Ok(vec![model.sample(&args.key()?, args.option("count")?)?])),
     ];
-    args.choice("quantity", &[&common, own].concat())?(model, args)
+    args.choice("quantity", &[&common, own].concat())?(&model, args)
 }
 
 fn both(best: Best) -> Vec<Tensor> {
@@ -43,66 +92,59 @@ fn both(best: Best) -> Vec<Tensor> {
 }
 
 fn linear_chain(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
-    let own: [(&str, Method<LinearChain>); 4] = [
-        ("edge_marginals", |chain, _| Ok(vec![chain.edge_marginals()?])),
-        ("topk", |chain, args| chain.topk(args.option("k")?).map(both)),
-        ("cross_entropy", |p, args| Ok(vec![p.cross_entropy(&chain(args, "q_")?)?])),
-        ("kl", |p, args| Ok(vec![p.kl(&chain(args, "q_")?)?])),
-    ];
-    answer(args, &chain(args, "")?, &own)
-}
-
-/// The chain whose arguments' names start with `prefix`.
-fn chain(args: &Arguments<'_>, prefix: &str) -> Result<LinearChain> {
-    let name = |name: &str| format!("{prefix}{name}");
-    let emissions = || args.tensor(&name("emissions"));
-    let chain = match args.optional(&name("edges")) {
-        Some(edges) => LinearChain::from_edges(edges)?,
-        None if args.is_given(&name("transitions_lu")) => {
-            LinearChain::from_banded(emissions()?, &banded::matrix(args, &name("transitions"))?)?
-        }
-        None => LinearChain::new(emissions()?, args.tensor(&name("transitions"))?)?,
-    };
-    let schedule = match (args.option("budget")?, args.option("every")?) {
-        (Some(bytes), _) => Schedule::budget(bytes)?,
-        (_, Some(steps)) => Schedule::every(steps)?,
-        _ => Schedule::DIRECT,
-    };
-    args.with(
-        chain.schedule(schedule),
-        &[
-            (&name("start"), LinearChain::start),
-            (&name("end"), LinearChain::end),
-            (&name("lengths"), LinearChain::lengths),
-            (&name("mask"), LinearChain::mask),
-        ],
-    )
+    let own: Method<LinearChain> = |chain, _| Ok(vec![chain.edge_marginals()?]);
+    answer(args, &[("edge_marginals", own)], |own| {
+        let (emissions, transitions) = (|| own.tensor("emissions"), || own.tensor("transitions"));
+        let chain = match own.args.optional(&own.name("edges")) {
+            Some(edges) => LinearChain::from_edges(edges)?,
+            None if own.args.is_given(&own.name("transitions_lu")) => LinearChain::from_banded(
+                emissions()?,
+                &banded::matrix(own.args, &own.name("transitions"))?,
+            )?,
+            None if own.args.is_given(&own.name("packed")) => {
+                LinearChain::from_packed(emissions()?, transitions()?, own.tensor("lengths")?)?
+            }
+            None => LinearChain::new(emissions()?, transitions()?)?,
+        };
+        own.with(
+            chain.schedule(own.schedule()?),
+            &[
+                ("start", LinearChain::start),
+                ("end", LinearChain::end),
+                ("lengths", LinearChain::lengths),
+                ("mask", LinearChain::mask),
+            ],
+        )
+    })
 }
 
 fn semi_markov(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
-    let model = args.with(
-        SemiMarkov::new(args.tensor("segments")?, args.tensor("transitions")?)?,
-        &[("start", SemiMarkov::start), ("end", SemiMarkov::end), ("lengths", SemiMarkov::lengths)],
-    )?;
-    answer(args, &model, &[])
+    answer(args, &[], |own| {
+        own.with(
+            SemiMarkov::new(own.tensor("segments")?, own.tensor("transitions")?)?,
+            &[
+                ("start", SemiMarkov::start),
+                ("end", SemiMarkov::end),
+                ("lengths", SemiMarkov::lengths),
+            ],
+        )
+    })
 }
 
 fn binary_tree(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
-    let model = BinaryTree::new(args.tensor("spans")?)?;
-    answer(args, &args.with(model, &[("lengths", BinaryTree::lengths)])?, &[])
+    answer(args, &[], |own| {
+        own.with(BinaryTree::new(own.tensor("spans")?)?, &[("lengths", BinaryTree::lengths)])
+    })
 }
 
 fn dependency_tree(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
-    let model = DependencyTree::new(args.tensor("arcs")?)?.multi_root(args.option("multi_root")?);
-    answer(args, &args.with(model, &[("lengths", DependencyTree::lengths)])?, &[])
+    answer(args, &[], |own| {
+        let model = DependencyTree::new(own.tensor("arcs")?)?.multi_root(own.option("multi_root")?);
+        own.with(model, &[("lengths", DependencyTree::lengths)])
+    })
 }
 
 fn ctc(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
-    let [log_probs, targets, frames, lengths] =
-        ["log_probs", "targets", "input_lengths", "target_lengths"].map(|name| args.tensor(name));
-    let model = Ctc::new(log_probs?, targets?, frames?, lengths?)?
-        .blank(args.option("blank")?)?
-        .zero_infinity(args.option("zero_infinity")?);
     let own: [(&str, Method<Ctc>); 2] = [
         ("loss", |ctc, args| {
             let reductions =
@@ -114,23 +156,30 @@ fn ctc(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
             Ok(vec![spans.first, spans.last, spans.probability])
         }),
     ];
-    answer(args, &model, &own)
+    answer(args, &own, |own| {
+        let [log_probs, targets, frames, lengths] =
+            ["log_probs", "targets", "input_lengths", "target_lengths"]
+                .map(|name| own.tensor(name));
+        let model =
+            Ctc::new(log_probs?, targets?, frames?, lengths?)?.blank(own.option("blank")?)?;
+        Ok(model.zero_infinity(own.option("zero_infinity")?).schedule(own.schedule()?))
+    })
 }
 
 fn alignment(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
-    let [matches, gap_a, gap_b] = ["matches", "gap_a", "gap_b"].map(|name| args.tensor(name));
-    let mut model = args.with(
-        Alignment::new(matches?, gap_a?, gap_b?)?,
-        &[("lengths_a", Alignment::lengths_a), ("lengths_b", Alignment::lengths_b)],
-    )?;
-    if let Some(band) = args.option("band")? {
-        model = model.band(band);
-    }
     let own: [(&str, Method<Alignment>); 2] = [
         ("gap_marginals", |model, _| Ok(model.gap_marginals()?.to_vec())),
         ("gap_indicators", |model, args| {
             Ok(model.gap_indicators(args.tensor("indices")?)?.to_vec())
         }),
     ];
-    answer(args, &model, &own)
+    answer(args, &own, |own| {
+        let [matches, gap_a, gap_b] = ["matches", "gap_a", "gap_b"].map(|name| own.tensor(name));
+        let band: Option<usize> = own.option("band")?;
+        let model = Alignment::new(matches?, gap_a?, gap_b?)?.schedule(own.schedule()?);
+        own.with(
+            model.band(band.unwrap_or(usize::MAX)),
+            &[("lengths_a", Alignment::lengths_a), ("lengths_b", Alignment::lengths_b)],
+        )
+    })
 }

@@ -1,14 +1,17 @@
 //! What the backends on the CPU share: the operation's context, and the buffers of its gradients.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory;
 use dioid_cpu::simd::Real;
 use dioid_tensor::internal::FloatElement;
-use dioid_tensor::op::ForwardContext;
-use dioid_tensor::{DType, Result, Tensor};
+use dioid_tensor::op::{ForwardContext, Input};
+use dioid_tensor::{DType, Result, Tensor, bail};
 
 use super::structures::Part;
-use super::{Answer, BatchAxis, Query, Residuals, product};
+use super::{Answer, BatchAxis, IntegerInput, Query, Residuals, product};
 
 /// f32 or f64, as the element of a tensor and as a SIMD number.
 pub trait WideFloat: Real + FloatElement<Wide = Self> {}
@@ -16,34 +19,81 @@ pub trait WideFloat: Real + FloatElement<Wide = Self> {}
 impl WideFloat for f32 {}
 impl WideFloat for f64 {}
 
+/// Each packed row's first step, and then the number of all steps. Rows that are padded have none.
+pub type Starts = Option<Arc<Vec<usize>>>;
+
 /// What a backend on the CPU is opened with.
 pub struct CpuCall<'a, 'cx> {
     pub query: &'a Query,
     pub cx: &'a mut ForwardContext<'cx>,
+    /// The inputs from the model's first integers on.
+    pub integers: &'cx [Input<'cx>],
+    pub starts: Starts,
 }
 
-impl CpuCall<'_, '_> {
+impl<'a, 'cx> CpuCall<'a, 'cx> {
+    /// Checks the lengths of packed rows.
+    pub fn new(query: &'a Query, cx: &'a mut ForwardContext<'cx>) -> Result<Self> {
+        let integers = &cx.all_inputs()[query.axes.len()..];
+        let starts =
+            query.packed.map(|lengths| starts(integers[lengths.0], query.indices.shape[0]));
+        Ok(Self { query, cx, integers, starts: starts.transpose()?.map(Arc::new) })
+    }
+
     pub fn is_f32(&self) -> bool {
         self.cx.all_inputs()[0].dtype() == DType::F32
     }
+
+    pub fn integers(&self, input: IntegerInput) -> Input<'cx> {
+        self.integers[input.0]
+    }
+
+    /// Where the rows lie in an input of scores.
+    pub fn row_shape(&self, input: usize) -> RowShape {
+        RowShape::new(self.query.axes[input], self.cx.all_inputs()[input].shape(), &self.starts)
+    }
 }
 
-/// The size of one row of an input, as a matrix.
-#[derive(Clone, Copy)]
+/// The starts of packed rows of these `lengths`, if they add up to `steps`.
+fn starts(lengths: Input<'_>, steps: usize) -> Result<Vec<usize>> {
+    let lengths = lengths.values::<i64>()?;
+    if let Some(row) = lengths.iter().position(|&length| length < 0) {
+        bail!(Value, "", "lengths[{row}] is {}, but must be at least 0", lengths[row]);
+    }
+    let sum: u128 = lengths.iter().map(|&length| length as u128).sum();
+    if sum != steps as u128 {
+        bail!(Value, "", "emissions has {steps} steps end to end, but lengths add up to {sum}");
+    }
+    let ends = lengths.iter().scan(0, |end, &length| {
+        *end += length as usize;
+        Some(*end)
+    });
+    Ok(memory::collected(lengths.len() + 1, std::iter::once(0).chain(ends))?)
+}
+
+/// Where the rows lie in an input: it is a matrix of lines, in which each row has a run of columns.
+#[derive(Clone)]
 pub struct RowShape {
     pub lines: usize,
-    /// The scores of a line.
-    pub len: usize,
+    /// The columns of a row or, if rows are packed, of a step.
+    len: usize,
+    starts: Starts,
 }
 
 impl RowShape {
-    pub fn new(axis: BatchAxis, shape: &[usize]) -> Self {
-        match axis {
-            BatchAxis::First => Self { lines: 1, len: product(&shape[1..]) },
-            BatchAxis::Second if shape[0] == 0 => Self { lines: 0, len: 0 },
-            BatchAxis::Second => Self { lines: shape[0], len: product(&shape[2..]) },
-            BatchAxis::Absent => Self { lines: 1, len: product(shape) },
-        }
+    pub fn new(axis: BatchAxis, shape: &[usize], starts: &Starts) -> Self {
+        let (lines, len) = match axis {
+            BatchAxis::First | BatchAxis::Packed => (1, product(&shape[1..])),
+            BatchAxis::Second if shape[0] == 0 => (0, 0),
+            BatchAxis::Second => (shape[0], product(&shape[2..])),
+            BatchAxis::Absent => (1, product(shape)),
+        };
+        Self { lines, len, starts: starts.clone().filter(|_| axis == BatchAxis::Packed) }
+    }
+
+    pub fn columns(&self, row: usize) -> Range<usize> {
+        let first = |row: usize| self.starts.as_ref().map_or(row, |starts| starts[row]) * self.len;
+        first(row)..first(row + 1)
     }
 }
 
@@ -77,6 +127,10 @@ fn allocated(tally: &mut Vec<f64>, len: usize) -> memory::Result<&mut [f64]> {
 }
 
 impl<I: Real> InputGradient<'_, I> {
+    pub fn is_wanted(&self) -> bool {
+        !matches!(self, Self::Unwanted)
+    }
+
     /// The output, which is empty if it is not wanted.
     pub fn values(&mut self) -> &mut [I] {
         match self {
@@ -89,13 +143,11 @@ impl<I: Real> InputGradient<'_, I> {
     pub fn of_row(&mut self, row: usize) -> memory::Result<RowGradient<'_, I>> {
         Ok(match self {
             Self::Unwanted => RowGradient::Unwanted,
-            Self::Own(values, RowShape { lines, len }) => {
-                let all = side_by_side(values, *lines);
-                RowGradient::Own(all.into_block(0..*lines, row * *len..(row + 1) * *len))
+            Self::Own(values, shape) => {
+                let all = side_by_side(values, shape.lines);
+                RowGradient::Own(all.into_block(0..shape.lines, shape.columns(row)))
             }
-            Self::ByRow(values, RowShape { len, .. }) => {
-                RowGradient::Shared(&mut values[row * *len..][..*len])
-            }
+            Self::ByRow(values, shape) => RowGradient::Shared(&mut values[shape.columns(row)]),
             Self::Shared(values, tallies) => {
                 RowGradient::Shared(allocated(&mut tallies.serial, values.len())?)
             }
@@ -107,10 +159,10 @@ impl<I: Real> InputGradient<'_, I> {
         let mut split = memory::with_capacity(swept.len())?;
         match self {
             Self::Unwanted => split.resize_with(swept.len(), || RowGradient::Unwanted),
-            Self::Own(values, RowShape { lines, len }) => {
-                let mut rest = side_by_side(values, *lines);
-                for _ in swept {
-                    let (own, later) = rest.split_cols(*len);
+            Self::Own(values, shape) => {
+                let mut rest = side_by_side(values, shape.lines);
+                for row in 0..swept.len() {
+                    let (own, later) = rest.split_cols(shape.columns(row).len());
                     split.push(RowGradient::Own(own));
                     rest = later;
                 }
@@ -146,26 +198,24 @@ pub struct ScoreGradients<'a, I> {
 
 impl<'a, I: WideFloat> ScoreGradients<'a, I> {
     pub fn take(call: &mut CpuCall<'a, '_>) -> Result<Self> {
-        let (query, cx) = (call.query, &mut *call.cx);
+        let query = call.query;
         let mut inputs: Vec<_> = query.axes.iter().map(|_| InputGradient::Unwanted).collect();
-        let all_inputs = cx.all_inputs();
-        let shape = |input: usize| RowShape::new(query.axes[input], all_inputs[input].shape());
         if let Answer::Counts(wanted) | Answer::Gradients(wanted) = &query.answer {
             for (output, &input) in wanted.iter().enumerate() {
-                let values = cx.zeroed_output(output)?;
+                let values = call.cx.zeroed_output(output)?;
                 inputs[input] = match query.axes[input] {
                     BatchAxis::Absent => InputGradient::Shared(values, Tallies::default()),
-                    _ => InputGradient::Own(values, shape(input)),
+                    _ => InputGradient::Own(values, call.row_shape(input)),
                 };
             }
         } else if query.residuals == Residuals::RowGradients {
             for (input, gradient) in inputs.iter_mut().enumerate() {
-                let shape = shape(input);
+                let shape = call.row_shape(input);
                 let kept = match query.axes[input] {
                     BatchAxis::Absent => {
-                        cx.extra(input)?.map(|all| InputGradient::ByRow(all, shape))
+                        call.cx.extra(input)?.map(|all| InputGradient::ByRow(all, shape))
                     }
-                    _ => cx.extra(input)?.map(|all| InputGradient::Own(all, shape)),
+                    _ => call.cx.extra(input)?.map(|all| InputGradient::Own(all, shape)),
                 };
                 *gradient = kept.unwrap_or(InputGradient::Unwanted);
             }
@@ -174,7 +224,7 @@ impl<'a, I: WideFloat> ScoreGradients<'a, I> {
     }
 
     pub fn is_wanted(&self) -> bool {
-        self.inputs.iter().any(|input| !matches!(input, InputGradient::Unwanted))
+        self.inputs.iter().any(InputGradient::is_wanted)
     }
 
     /// One row's gradient for each input, while no other thread adds.

@@ -6,7 +6,7 @@
 //! | Backend | Serves |
 //! | --- | --- |
 //! | `hypergraph::Engine` | every model and every quantity, on the CPU |
-//! | `chain::dense` | sums and best paths of chains with dense transitions, on the CPU |
+//! | `chain::dense` | sums, covariances and best paths of chains, as matrix products on the CPU |
 //! | `cuda::OnDevice` | sums and best structures on a device, by a model's set of kernels |
 
 pub mod cpu;
@@ -76,12 +76,15 @@ pub enum Cost {
     CrossEntropy,
     /// `s - s_q`.
     Kl,
+    /// The sum of a given number for each part. These take the place of `q`'s scores, and are not centred.
+    Given,
 }
 
 /// The result of [`Backend::covariance`].
 pub struct Moments {
     pub log_z: Tensor,
-    /// It is NaN where `log_z` is, and otherwise +inf if `q` forbids a structure that `p` allows.
+    /// It is NaN where `log_z` is, and otherwise +inf if `q` forbids a structure that `p` allows. A given
+    /// cost that is not finite makes it NaN, if such a structure has that part.
     pub mean: Tensor,
 }
 
@@ -98,9 +101,9 @@ pub enum Goal {
 pub enum Quantity {
     LogPartition,
     LogProb,
-    /// `s(y)`. Only its gradient is ever asked for, which counts each part's uses.
+    /// `s(y)`, whose gradient counts each part's uses.
     Score,
-    /// An entropy or a divergence.
+    /// An entropy, a divergence or the mean of a given cost.
     Expected(Cost),
     Search(Goal),
 }
@@ -110,7 +113,8 @@ pub enum Quantity {
 pub enum Answer {
     /// The results, then the indices of a search, and then the [`Residuals`].
     Results,
-    /// The gradient of the results' sum for each of these inputs: marginals, or indicators.
+    /// The gradient of the results' sum for each of these inputs: marginals, or indicators. Any private
+    /// [`Residuals`] follow.
     Counts(Vec<usize>),
     /// The gradient for each of these inputs, with a weight for each result.
     Gradients(Vec<usize>),
@@ -135,6 +139,8 @@ pub enum BatchAxis {
     Second,
     /// All rows share the input.
     Absent,
+    /// The rows' steps lie end to end along the first axis.
+    Packed,
 }
 
 /// The tensor that holds a structure for each row.
@@ -142,17 +148,28 @@ pub enum BatchAxis {
 pub struct Indices {
     /// Its name in messages.
     pub name: &'static str,
-    /// The names of its axes after `B`.
+    /// The names of its axes after `B`, or of the one axis of packed rows.
     pub layout: &'static str,
     pub shape: Vec<usize>,
+}
+
+/// The place of an input among a model's integers.
+#[derive(Clone, Copy)]
+pub struct IntegerInput(pub usize);
+
+impl IntegerInput {
+    /// Its place among the operation's inputs.
+    pub fn index(self, query: &Query) -> usize {
+        query.axes.len() + self.0
+    }
 }
 
 /// One application of the operation, whose inputs come in this order:
 ///
 /// 1. the scores, in f32 or f64, with `q`'s after `p`'s;
-/// 2. the model's integers;
+/// 2. the model's integers, likewise;
 /// 3. the given structures or the keys of samples, if the quantity takes either;
-/// 4. for [`Answer::Gradients`], the weights and then any private residuals.
+/// 4. for [`Answer::Gradients`], the weights and then any residuals.
 #[derive(Clone)]
 pub struct Query {
     pub quantity: Quantity,
@@ -166,8 +183,10 @@ pub struct Query {
     pub axes: Vec<BatchAxis>,
     /// The number of inputs that hold the model's integers.
     pub integers: usize,
-    /// The one among all inputs that marks the live steps, if the rows are [closed up](crate::live).
-    pub live: Option<usize>,
+    /// The marks of the live steps, if the rows are [closed up](crate::live).
+    pub live: Option<IntegerInput>,
+    /// The rows' lengths, if they are [packed](BatchAxis::Packed).
+    pub packed: Option<IntegerInput>,
     pub indices: Indices,
     /// About how many terms the sums of a full row have.
     pub terms: usize,
@@ -181,8 +200,22 @@ impl Query {
 
     /// The number of inputs of scores that one distribution has.
     pub fn scores_each(&self) -> usize {
-        let is_paired = matches!(self.quantity, Quantity::Expected(Cost::CrossEntropy | Cost::Kl));
+        let is_paired = matches!(self.quantity, Quantity::Expected(cost) if cost != Cost::Entropy);
         self.axes.len() / (1 + usize::from(is_paired))
+    }
+
+    /// The number of inputs that hold a distribution's scores, which given costs do not.
+    pub fn distributed(&self) -> usize {
+        match self.quantity {
+            Quantity::Expected(Cost::Given) => self.scores_each(),
+            _ => self.axes.len(),
+        }
+    }
+
+    /// The shape of all rows' indices. Packed rows have no axis of their own.
+    pub fn indices_shape(&self) -> Vec<usize> {
+        let rows = self.packed.is_none().then_some(self.rows);
+        [rows.as_slice(), self.per_row.as_slice(), &self.indices.shape].concat()
     }
 
     /// The input that holds the given structures or the keys.

@@ -73,18 +73,27 @@ pub struct Structures<'a> {
     query: &'a Query,
     indices: Cow<'a, [i64]>,
     live: Option<Input<'a>>,
+    /// Those of packed rows.
+    starts: Option<&'a Vec<usize>>,
 }
 
 impl<'a> Structures<'a> {
-    pub fn read(query: &'a Query, inputs: &[Input<'a>]) -> Result<Self> {
-        let live = query.live.map(|live| inputs[live]);
-        Ok(Self { query, indices: inputs[query.given_input()].values()?, live })
+    pub fn read(
+        query: &'a Query,
+        inputs: &[Input<'a>],
+        starts: Option<&'a Vec<usize>>,
+    ) -> Result<Self> {
+        let live = query.live.map(|live| inputs[live.index(query)]);
+        Ok(Self { query, indices: inputs[query.given_input()].values()?, live, starts })
     }
 
     /// The indices of structure `index` of a row.
     pub fn of(&self, row: usize, index: usize) -> &[i64] {
         let len = product(&self.query.indices.shape);
-        &self.indices[(row * self.query.count() + index) * len..][..len]
+        match self.starts {
+            Some(starts) => &self.indices[index * len..][starts[row]..starts[row + 1]],
+            None => &self.indices[(row * self.query.count() + index) * len..][..len],
+        }
     }
 
     /// Writes a row's `scores`, as [`Backend::score`](super::Backend::score) has them for scores of type
@@ -139,6 +148,10 @@ impl<'a> Structures<'a> {
         let index = self.query.per_row.map_or(String::new(), |_| format!("{index}, "));
         let name = self.query.indices.name;
         let at = self.live.and_then(|live| live::position(live, row, at)).unwrap_or(at);
-        Error::new(ErrorKind::Value, "", format!("{name}[{row}, {index}{at}] {text}"))
+        let place = match self.starts {
+            Some(starts) => format!("{index}{}", starts[row] + at),
+            None => format!("{row}, {index}{at}"),
+        };
+        Error::new(ErrorKind::Value, "", format!("{name}[{place}] {text}"))
     }
 }

@@ -27,6 +27,11 @@ struct ChainKernels {
 }
 
 pub fn open(full: ChainRow, scores: &[Tensor], lengths: Option<&Tensor>) -> Result<Opened> {
+    // The kernels have neither packed rows, nor factored scores of a row's own.
+    let of_transitions = if full.form == Stepwise { 4 } else { 2 };
+    if !scores.iter().map(Tensor::rank).eq([3, of_transitions, 1, 1]) {
+        return Ok(Opened::NoPath);
+    }
     let is_faulty = |lengths: &Tensor| lengths.lt(0)?.or(lengths.gt(full.len));
     if lengths.map_or(Ok(false), |lengths| cuda::any(lengths, is_faulty))? {
         return Ok(Opened::Faulty);

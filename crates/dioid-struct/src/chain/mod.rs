@@ -4,9 +4,11 @@
 //! | --- | --- |
 //! | `model` | the choice of a backend |
 //! | `row` | one row's hypergraph, which serves every form and quantity |
-//! | `dense` | the faster backend for dense transitions |
+//! | `blocks` | which transitions are allowed, where most are not |
+//! | `dense` | the faster backend, whose steps are matrix products |
 //! | `cuda` | the kernels on a device |
 
+mod blocks;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod dense;
@@ -19,19 +21,20 @@ use dioid_banded::{Banded, Semiring};
 use dioid_checkpoint::Schedule;
 use dioid_tensor::{DType, Result, Tensor, bail};
 
-use self::model::{ChainModel, LiveSteps};
-use self::row::{ChainRow, EMISSIONS, END, TRANSITIONS, TransitionForm};
+use self::model::ChainModel;
+use self::row::{ChainRow, EMISSIONS, TRANSITIONS, TransitionForm};
 use crate::arguments::{Named, or_zeros};
-use crate::backend::{BatchAxis, Cost, Indices, Quantity};
+use crate::backend::{BatchAxis, Indices};
 use crate::distribution::{Distribution, Sealed};
 use crate::model::Integers;
-use crate::problem::{Best, Problem};
+use crate::problem::Problem;
 
 /// A batch of [`Distribution`]s over sequences of tags: a linear-chain CRF, or an HMM.
 ///
 /// There are `B` rows, padded to `T` steps, and `C` tags. The indices are the tags, `[B, T]`, and the
 /// marginals are theirs, `[B, T, C]`. Of paths that tie, the better is the one with the lower last tag,
-/// then the lower tag before that, and so on. With dense transitions a row takes `O(T·C²)` time.
+/// then the lower tag before that, and so on. A row takes `O(T·C²)` time, or less if the transitions have
+/// blocks of -inf.
 ///
 /// ```
 /// use dioid_struct::{Distribution, LinearChain, Tensor, grad};
@@ -50,8 +53,9 @@ use crate::problem::{Best, Problem};
 #[doc(alias = "CRF", alias = "HMM")]
 #[derive(Clone, Debug)]
 pub struct LinearChain {
-    /// `[B, T, C]`.
+    /// `[B, T, C]`, or `[B, ΣT, C]` if the rows are packed.
     size: [usize; 3],
+    is_packed: bool,
     form: TransitionForm,
     transitions: Tensor,
     emissions: Option<Tensor>,
@@ -66,13 +70,43 @@ const OP: &str = "LinearChain";
 
 impl LinearChain {
     /// The chain with `s(y) = Σ emissions[b, t, y[t]] + Σ transitions[y[t], y[t + 1]]`, for
-    /// `emissions [B, T, C]` and `transitions [C, C]`.
+    /// `emissions [B, T, C]` and `transitions [C, C]`, or `[B, C, C]` with each row's own.
     ///
     /// # Errors
     /// If a shape is wrong, `C` is 0, or the dtypes differ or are not floats.
     pub fn new(emissions: &Tensor, transitions: &Tensor) -> Result<Self> {
-        let size @ [_, _, tags] = check_emissions(emissions)?;
-        Named::new(OP, "transitions", transitions).scores("[C, C]", &[tags, tags], emissions)?;
+        Self::factored(check_emissions(emissions)?, emissions, transitions)
+    }
+
+    /// As [`new`](Self::new), for rows that lie end to end in `emissions [ΣT, C]` and have these `lengths [B]`.
+    /// Time and memory follow `ΣT`.
+    ///
+    /// Results lose their batch axis where they have one of steps. So marginals are `[ΣT, C]`, and tags are `[ΣT]`,
+    /// or `[k, ΣT]` for `k` paths in each row.
+    ///
+    /// ```
+    /// use dioid_struct::{DType, Distribution, LinearChain, Tensor};
+    ///
+    /// let emissions = Tensor::from_vec(vec![0.0f32, 1.0, 1.0, 0.0, 0.0, 2.0], [3, 2])?;
+    /// let lengths = Tensor::from_vec(vec![2i64, 1], [2])?;
+    /// let best = LinearChain::from_packed(&emissions, &Tensor::zeros([2, 2], DType::F32)?, &lengths)?.best()?;
+    /// assert_eq!((best.score.to_vec::<f32>()?, best.indices.to_vec::<i64>()?), (vec![2.0, 2.0], vec![1, 0, 1]));
+    /// # Ok::<(), dioid_struct::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`new`](Self::new). Lengths that do not add up to `ΣT` are an error of each quantity.
+    pub fn from_packed(emissions: &Tensor, transitions: &Tensor, lengths: &Tensor) -> Result<Self> {
+        let [steps, tags] = Named::new(OP, "emissions", emissions).sizes("[ΣT, C]")?;
+        Named::new(OP, "emissions", emissions).check_not_empty("C", tags)?;
+        Named::new(OP, "lengths", lengths).lengths(lengths.len())?;
+        let chain = Self::factored([lengths.len(), steps, tags], emissions, transitions)?;
+        Self { is_packed: true, ..chain }.lengths(lengths)
+    }
+
+    fn factored(size: [usize; 3], emissions: &Tensor, transitions: &Tensor) -> Result<Self> {
+        let ([rows, _, tags], argument) = (size, Named::new(OP, "transitions", transitions));
+        argument.shared_or_own("C, C", &[rows, tags, tags], emissions)?;
         Ok(Self::of(size, TransitionForm::Shared, transitions, Some(emissions)))
     }
 
@@ -119,26 +153,29 @@ impl LinearChain {
     ) -> Self {
         let (transitions, emissions, schedule) =
             (transitions.clone(), emissions.cloned(), Schedule::DIRECT);
-        let (start, end, lengths, mask) = (None, None, None, None);
-        Self { size, form, transitions, emissions, start, end, lengths, mask, schedule }
+        let (is_packed, start, end, lengths, mask) = (false, None, None, None, None);
+        Self { size, is_packed, form, transitions, emissions, start, end, lengths, mask, schedule }
     }
 
-    /// Adds `start[y[0]]` to each score, for `start [C]`.
+    /// Adds `start[y[0]]` to each score, for `start [C]`, or `[B, C]` with each row's own.
     ///
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn start(self, start: &Tensor) -> Result<Self> {
-        let start = Named::new(OP, "start", start);
-        Ok(Self { start: Some(start.scores("[C]", &[self.size[2]], &self.transitions)?), ..self })
+        Ok(Self { start: Some(self.boundary("start", start)?), ..self })
     }
 
-    /// Adds `end[y[n - 1]]` to each score, for `end [C]` and a row of length `n`.
+    /// Adds `end[y[n - 1]]` to each score, for a row of length `n` and `end [C]` or `[B, C]`.
     ///
     /// # Errors
     /// If the shape or the dtype is wrong.
     pub fn end(self, end: &Tensor) -> Result<Self> {
-        let end = Named::new(OP, "end", end);
-        Ok(Self { end: Some(end.scores("[C]", &[self.size[2]], &self.transitions)?), ..self })
+        Ok(Self { end: Some(self.boundary("end", end)?), ..self })
+    }
+
+    fn boundary(&self, name: &str, scores: &Tensor) -> Result<Tensor> {
+        let [rows, _, tags] = self.size;
+        Named::new(OP, name, scores).shared_or_own("C", &[rows, tags], &self.transitions)
     }
 
     /// Sets each row's number of steps, as integers `[B]` from 0 to `T`.
@@ -165,7 +202,8 @@ impl LinearChain {
     /// ```
     ///
     /// # Errors
-    /// If the shape is wrong, the dtype is a float, or the chain is [of edges](Self::from_edges).
+    /// If the shape is wrong, the dtype is a float, or the chain is [of edges](Self::from_edges) or
+    /// [packed](Self::from_packed).
     pub fn mask(self, mask: &Tensor) -> Result<Self> {
         if self.form == TransitionForm::Stepwise {
             bail!(
@@ -173,6 +211,9 @@ impl LinearChain {
                 OP,
                 "a chain of edges takes no mask, as no edge joins the steps around a gap"
             );
+        }
+        if self.is_packed {
+            bail!(Value, OP, "packed rows take no mask; leave those steps out of the emissions");
         }
         Named::new(OP, "mask", mask).check_shape("[B, T]", &self.size[..2])?;
         if mask.dtype().is_float() {
@@ -183,7 +224,7 @@ impl LinearChain {
 
     /// Holds only the states that `schedule` allows, and recomputes the others. Under a budget, memory
     /// besides the scores, the results and the gradients does not grow with `T`.
-    /// [`topk`](Self::topk) does not follow it.
+    /// [`topk`](Distribution::topk) does not follow it.
     #[must_use]
     pub fn schedule(self, schedule: Schedule) -> Self {
         Self { schedule, ..self }
@@ -191,6 +232,7 @@ impl LinearChain {
 
     /// `P(y[t] = i and y[t + 1] = j)`, of shape `[B, max(T - 1, 0), C, C]`. Otherwise it is as
     /// [`marginals`](Distribution::marginals). Under a [mask](Self::mask), `t + 1` is the next live step.
+    /// Packed rows give `[ΣT, C, C]`, with zeros at each row's last step.
     ///
     /// ```
     /// # use dioid_struct::{LinearChain, Tensor};
@@ -211,145 +253,90 @@ impl LinearChain {
         };
         // They are the marginals of the transitions, once each step has its own. Widening comes first, so
         // that those stay a view of one matrix.
-        let [rows, steps, tags] = self.size;
-        let edges =
-            transitions.widened()?.broadcast_to([rows, steps.saturating_sub(1), tags, tags])?;
-        let problem = self.problem_with(&edges, TransitionForm::Stepwise, None)?;
+        let ([rows, steps, tags], transitions) = (self.size, transitions.widened()?);
+        let edges = match (&self.lengths, self.is_packed, transitions.rank() == 3) {
+            (Some(lengths), true, true) => transitions.take(0, &rows_of_steps(lengths, steps)?)?,
+            (_, true, _) => transitions.broadcast_to([steps, tags, tags])?,
+            (_, false, is_own) => {
+                let matrices = if is_own { transitions.unsqueeze(1)? } else { transitions };
+                matrices.broadcast_to([rows, steps.saturating_sub(1), tags, tags])?
+            }
+        };
+        let problem = self.problem_with(&edges, TransitionForm::Stepwise)?;
         problem.marginals("edge_marginals", [TRANSITIONS]).map(|[marginals]| marginals)
     }
 
-    /// The `k` best paths of finite score, best first: scores `[B, k]`, with gradients, and tags
-    /// `[B, k, T]`. Spare slots have a score of -inf and tags of -1. Each path after the first adds
-    /// `O(T·C)` time.
-    ///
-    /// ```
-    /// # use dioid_struct::{LinearChain, Tensor};
-    /// let edges = Tensor::from_vec(vec![1.0f32, 4.0, 3.0, 2.0], [1, 1, 2, 2])?;
-    /// let top = LinearChain::from_edges(&edges)?.topk(2)?;
-    /// assert_eq!(top.score.to_vec::<f32>()?, [4.0, 3.0]);
-    /// assert_eq!(top.indices.to_vec::<i64>()?, [[0, 1], [1, 0]].concat());
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If `k` is 0, or a length is out of range.
-    pub fn topk(&self, k: usize) -> Result<Best> {
-        if k == 0 {
-            bail!(Value, "topk", "k is 0, but must be at least 1");
-        }
-        self.problem()?.best(Some(k))
-    }
-
-    /// `-Σ p(y) log q(y)`, of shape `[B]`, where `p` is this chain. It has gradients for both.
-    ///
-    /// It is 0 where `p` is infeasible, and +inf where `q` forbids a path that `p` allows.
-    ///
-    /// ```
-    /// # use dioid_struct::{DType, Key, LinearChain};
-    /// // `q` gives each of the 4 paths the same probability.
-    /// let edges = Key::new(0).normal([1, 1, 2, 2], DType::F64)?;
-    /// let p = LinearChain::from_edges(&edges)?;
-    /// let q = LinearChain::from_edges(&edges.zeros_like())?;
-    /// assert!((p.cross_entropy(&q)?.item::<f64>()? - 4f64.ln()).abs() < 1e-12);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If the chains differ in form, band, sizes, dtype or live steps, or a length is out of range.
-    pub fn cross_entropy(&self, q: &Self) -> Result<Tensor> {
-        self.against("cross_entropy", Cost::CrossEntropy, q)
-    }
-
-    /// `Σ p(y) (log p(y) - log q(y))`. Otherwise it is as [`cross_entropy`](Self::cross_entropy).
-    ///
-    /// ```
-    /// # use dioid_struct::{DType, LinearChain, Tensor};
-    /// // `p` allows half of the paths that `q` does.
-    /// let q = LinearChain::from_edges(&Tensor::zeros([1, 2, 2, 2], DType::F64)?)?;
-    /// let p = q.clone().start(&Tensor::from_vec(vec![0.0, f64::NEG_INFINITY], [2])?)?;
-    /// assert!((p.kl(&q)?.item::<f64>()? - 2f64.ln()).abs() < 1e-12);
-    /// # Ok::<(), dioid_struct::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// As [`cross_entropy`](Self::cross_entropy).
-    pub fn kl(&self, q: &Self) -> Result<Tensor> {
-        self.against("kl", Cost::Kl, q)
-    }
-
-    fn against(&self, op: &'static str, cost: Cost, q: &Self) -> Result<Tensor> {
-        if self.form != q.form {
-            bail!(Shape, op, "this chain has {}, but q has {}", self.form, q.form);
-        }
-        if self.size != q.size {
-            bail!(Shape, op, "this chain has [B, T, C] = {:?}, but q has {:?}", self.size, q.size);
-        }
-        let [dtype, of_q] = [self, q].map(|chain| chain.transitions.dtype());
-        if dtype != of_q {
-            bail!(DType, op, "this chain has dtype {dtype}, but q has {of_q}");
-        }
-        self.problem_with(&self.transitions, self.form, Some(q))?
-            .value(op, Quantity::Expected(cost))
-    }
-
-    /// The problem of this chain with these `transitions`, and of `q` beside it.
-    fn problem_with(
-        &self,
-        transitions: &Tensor,
-        form: TransitionForm,
-        q: Option<&Self>,
-    ) -> Result<Problem> {
-        let ([_, steps, tags], mut scores) = (self.size, Vec::with_capacity(8));
-        let axis =
-            if form == TransitionForm::Stepwise { BatchAxis::First } else { BatchAxis::Absent };
-        for (chain, transitions) in
-            [(self, transitions)].into_iter().chain(q.map(|q| (q, &q.transitions)))
-        {
-            let emissions = or_zeros(&chain.emissions, &self.size, &self.transitions)?;
-            scores.push((emissions, BatchAxis::First));
-            scores.push((transitions.clone(), axis));
-            for boundary in [&chain.start, &chain.end] {
-                scores.push((or_zeros(boundary, &[tags], &self.transitions)?, BatchAxis::Absent));
-            }
-        }
+    /// The problem of this chain with these `transitions`.
+    fn problem_with(&self, transitions: &Tensor, form: TransitionForm) -> Result<Problem> {
+        let ([rows, steps, tags], is_stepwise) = (self.size, form == TransitionForm::Stepwise);
+        let by_step = if self.is_packed { BatchAxis::Packed } else { BatchAxis::First };
+        let by_rank = |scores: Tensor, shared: usize| {
+            let axis = if scores.rank() == shared { BatchAxis::Absent } else { BatchAxis::First };
+            (scores, axis)
+        };
+        let scores = [
+            (or_zeros(&self.emissions, &self.size, &self.transitions)?, by_step),
+            if is_stepwise {
+                (transitions.clone(), by_step)
+            } else {
+                by_rank(transitions.clone(), 2)
+            },
+            by_rank(or_zeros(&self.start, &[tags], &self.transitions)?, 1),
+            by_rank(or_zeros(&self.end, &[tags], &self.transitions)?, 1),
+        ];
         let mut integers = Integers::default();
-        let is_masked = self.mask.is_some() || q.is_some_and(|q| q.mask.is_some());
-        let mut steps_of = |chain: &Self, name| -> Result<LiveSteps> {
-            let live = is_masked.then(|| chain.live()).transpose()?;
-            let lengths = integers.lengths(name, &chain.lengths, steps);
-            Ok(LiveSteps { lengths, live: live.map(|live| integers.add(&live)) })
-        };
-        let model = ChainModel {
-            full: ChainRow { len: steps, tags, form, has_emissions: self.emissions.is_some() },
-            is_on_cpu: transitions.device().is_cpu(),
-            steps: steps_of(self, "lengths")?,
-            steps_of_q: q.map(|q| steps_of(q, "q's lengths")).transpose()?,
-        };
-        let (live, terms) = (model.steps.live, model.full.terms());
-        let indices = Indices { name: "tags", layout: "T", shape: vec![steps] };
+        let lengths = integers.lengths("lengths", &self.lengths, steps);
+        let live = self.live()?.map(|live| integers.add(&live));
+        let has_emissions = self.emissions.is_some();
+        let full = ChainRow { len: steps, tags, form, has_emissions, blocks: None, narrow: None };
+        let terms = full.with_len(if self.is_packed { steps / rows.max(1) } else { steps }).terms();
+        let model = ChainModel { full, is_on_cpu: transitions.device().is_cpu(), lengths, live };
+        let layout = if self.is_packed { "ΣT" } else { "T" };
+        let indices = Indices { name: "tags", layout, shape: vec![steps] };
         let problem =
             Problem::new(Arc::new(model), indices, terms, &scores, integers)?.under(self.schedule);
-        match live {
-            Some(live) => problem.masked(live, (EMISSIONS..scores.len()).step_by(END + 1)),
-            None => Ok(problem),
+        match (live, lengths.input) {
+            (Some(live), _) if is_stepwise => problem.masked(live, &[EMISSIONS, TRANSITIONS]),
+            (Some(live), _) => problem.masked(live, &[EMISSIONS]),
+            (None, Some(lengths)) if self.is_packed => Ok(problem.packed(lengths)),
+            _ => Ok(problem),
         }
     }
 
-    /// Whether each step is live, by the mask and the lengths together.
-    fn live(&self) -> Result<Tensor> {
-        let ([rows, steps, _], device) = (self.size, self.transitions.device());
-        let all = || Tensor::scalar(true).to_device(device)?.broadcast_to([rows, steps]);
-        let mask = self.mask.clone().map_or_else(all, Ok)?;
-        let Some(lengths) = &self.lengths else { return Ok(mask) };
-        mask.and(Tensor::arange(steps)?.to_device(device)?.lt(lengths.unsqueeze(1))?)
+    /// Whether each step is live, by the mask and the lengths together, if there is a mask.
+    fn live(&self) -> Result<Option<Tensor>> {
+        let (Some(mask), Some(lengths)) = (&self.mask, &self.lengths) else {
+            return Ok(self.mask.clone());
+        };
+        let steps = Tensor::arange(self.size[1])?.to_device(self.transitions.device())?;
+        mask.and(steps.lt(lengths.unsqueeze(1))?).map(Some)
     }
+}
+
+/// The row that each of so many packed `steps` belongs to. Faulty `lengths` are left for the model to report.
+fn rows_of_steps(lengths: &Tensor, steps: usize) -> Result<Tensor> {
+    let last = lengths.len().saturating_sub(1);
+    let within = |x: Tensor| x.maximum(0)?.minimum(steps);
+    let ends = within(within(lengths.slice(0, ..last)?)?.cumsum(0)?)?;
+    let integers = |len, value: i64| Tensor::full([len], value)?.to_device(lengths.device());
+    integers(steps + 1, 0)?.index_add(0, &ends, &integers(last, 1)?)?.cumsum(0)?.slice(0, ..steps)
 }
 
 impl Distribution for LinearChain {}
 
 impl Sealed for LinearChain {
     fn problem(&self) -> Result<Problem> {
-        self.problem_with(&self.transitions, self.form, None)
+        self.problem_with(&self.transitions, self.form)
+    }
+
+    fn arguments(&self) -> Vec<(&'static str, Option<&Tensor>)> {
+        let name = if self.form == TransitionForm::Stepwise { "edges" } else { "transitions" };
+        vec![
+            ("emissions", self.emissions.as_ref()),
+            (name, Some(&self.transitions)),
+            ("start", self.start.as_ref()),
+            ("end", self.end.as_ref()),
+        ]
     }
 }
 

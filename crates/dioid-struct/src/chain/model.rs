@@ -1,40 +1,53 @@
 //! A chain as a model: its integers, and which backend serves each query.
 
+use std::sync::Arc;
+
 use dioid_checkpoint::internal::Kind;
+use dioid_cpu::memory::collected;
 #[cfg(feature = "cuda")]
 use dioid_tensor::Tensor;
-use dioid_tensor::{DType, Result, bail};
+use dioid_tensor::internal::wide_values;
+use dioid_tensor::{DType, Result};
 
+use super::blocks::{Blocks, most_narrow, narrow_band};
 use super::dense;
-use super::row::{ChainRow, TransitionForm};
-use crate::backend::cpu::CpuCall;
+use super::row::{ChainRow, TRANSITIONS, TransitionForm};
+use crate::backend::cpu::{CpuCall, WideFloat};
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::Opened;
-use crate::backend::{Backend, Goal, Quantity, Query};
+use crate::backend::{Backend, Goal, IntegerInput, Quantity, Query, Residuals};
 use crate::hypergraph;
-use crate::model::{IntegerInput, Lengths, Model};
+use crate::model::{Lengths, Model, Outline};
 
 pub struct ChainModel {
-    /// A row of all `T` steps.
+    /// A row of all `T` steps, or of all `ΣT` if the rows are packed.
     pub full: ChainRow,
     pub is_on_cpu: bool,
-    pub steps: LiveSteps,
-    /// Those of `q` in a divergence, which must be the same.
-    pub steps_of_q: Option<LiveSteps>,
-}
-
-/// The inputs that say which steps count.
-pub struct LiveSteps {
     pub lengths: Lengths,
-    /// Bools `[B, T]` that take in the lengths, if this chain or its partner has a mask.
+    /// Bools `[B, T]` that take in the lengths, if there is a mask.
     pub live: Option<IntegerInput>,
 }
 
-impl LiveSteps {
+impl ChainModel {
+    /// Whether the dense sweeps serve a query. Only their first derivatives follow a schedule.
+    fn is_dense(&self, query: &Query) -> bool {
+        let is_direct = query.schedule == Kind::Direct;
+        let is_narrow =
+            self.full.band().is_some_and(|band| band.len() <= most_narrow(self.full.tags));
+        let has_quantity = match query.quantity {
+            Quantity::LogPartition | Quantity::LogProb | Quantity::Score => !is_narrow,
+            Quantity::Search(goal) => goal == Goal::Best && is_direct,
+            Quantity::Expected(_) => {
+                is_direct && !is_narrow && self.full.form != TransitionForm::Stepwise
+            }
+        };
+        has_quantity && self.is_on_cpu
+    }
+
     /// Checks the lengths, and gives each row's number of live steps.
     fn counts(&self, call: &CpuCall<'_, '_>) -> Result<Vec<usize>> {
         let mut counts = self.lengths.read(call)?;
-        if let Some(live) = self.live.map(|live| live.on_cpu(call)) {
+        if let Some(live) = self.live.map(|live| call.integers(live)) {
             for (count, row) in counts.iter_mut().zip(live.values()?.chunks(live.shape()[1].max(1)))
             {
                 *count = row.iter().filter(|&&is_live| is_live).count();
@@ -43,58 +56,67 @@ impl LiveSteps {
         Ok(counts)
     }
 
-    /// Checks that `q` has these steps, whose `counts` are known.
-    fn check_same(&self, counts: &[usize], q: &Self, call: &CpuCall<'_, '_>) -> Result<()> {
-        let of_q = q.counts(call)?;
-        if let Some((own, other)) = self.live.zip(q.live) {
-            let (own, other) = (own.on_cpu(call), other.on_cpu(call).values::<bool>()?);
-            if let Some(at) = own.values::<bool>()?.iter().zip(&*other).position(|(p, q)| p != q) {
-                let (row, step) = (at / own.shape()[1], at % own.shape()[1]);
-                bail!(
-                    Value,
-                    "",
-                    "step {step} of row {row} is live in only one of this chain and q"
-                );
+    /// A full row, with the transitions that any row allows under `p` or `q` if they are few.
+    fn examined<T: WideFloat>(&self, call: &CpuCall<'_, '_>) -> Result<ChainRow> {
+        let (query, tags, mut full) = (call.query, self.full.tags, self.full.clone());
+        let blocks = match full.band() {
+            Some(band) if self.is_dense(query) => Blocks::of_band(tags, band)?,
+            None if full.form == TransitionForm::Shared && most_narrow(tags) > 1 => {
+                let inputs = (TRANSITIONS..query.distributed()).step_by(query.scores_each());
+                let all = inputs.map(|input| wide_values::<T>(call.cx.all_inputs()[input]));
+                let all = all.collect::<Result<Vec<_>>>()?;
+                let all = Vec::from_iter(all.iter().map(|values| &values[..]));
+                full.narrow = narrow_band(tags, &all);
+                match full.band() {
+                    Some(band) => Blocks::of_band(tags, band)?,
+                    None => Blocks::of_dense(tags, &all)?,
+                }
             }
-        }
-        if let Some(row) = (0..counts.len()).find(|&row| counts[row] != of_q[row]) {
-            bail!(Value, "", "lengths[{row}] is {}, but q's is {}", counts[row], of_q[row]);
-        }
-        Ok(())
-    }
-}
-
-impl ChainModel {
-    /// Whether the dense sweeps serve a query. Their Viterbi keeps every state, so it follows no schedule.
-    fn is_dense(&self, query: &Query) -> bool {
-        let has_quantity = match query.quantity {
-            Quantity::LogPartition | Quantity::LogProb | Quantity::Score => true,
-            Quantity::Search(goal) => goal == Goal::Best && query.schedule == Kind::Direct,
-            Quantity::Expected(_) => false,
+            _ => None,
         };
-        has_quantity && self.is_on_cpu && !matches!(self.full.form, TransitionForm::Banded { .. })
+        Ok(ChainRow { blocks: blocks.map(Arc::new), ..full })
     }
 }
 
 impl Model for ChainModel {
-    fn private_residuals(&self, query: &Query, dtype: DType) -> Option<Vec<(Vec<usize>, DType)>> {
-        self.is_dense(query).then(|| dense::residuals(query.rows, self.full, dtype))
+    fn form(&self) -> String {
+        self.full.form.to_string()
+    }
+
+    fn outline(&self, call: &CpuCall<'_, '_>) -> Result<Vec<Outline>> {
+        let counts = self.counts(call)?;
+        let live = self.live.map(|live| call.integers(live).values::<bool>()).transpose()?;
+        let steps = |(row, &count): (usize, &usize)| {
+            let is_live =
+                |t: &usize| live.as_ref().is_none_or(|live| live[row * self.full.len + t]);
+            Ok(collected(count, (0..self.full.len).filter(is_live))?)
+        };
+        let steps = counts.iter().enumerate().map(steps).collect::<Result<_>>()?;
+        Ok(vec![Outline::Numbers("lengths", counts), Outline::Lists("live step", steps)])
+    }
+
+    fn residuals(&self, query: &Query, dtype: DType) -> Option<Residuals> {
+        self.is_dense(query).then(|| dense::residuals(query, &self.full, dtype))
     }
 
     fn on_cpu<'a>(&self, call: CpuCall<'a, '_>) -> Result<Box<dyn Backend + 'a>> {
-        let lengths = self.steps.counts(&call)?;
-        if let Some(of_q) = &self.steps_of_q {
-            self.steps.check_same(&lengths, of_q, &call)?;
-        }
+        let lengths = self.counts(&call)?;
+        // With nothing to score, the transitions may be a huge view.
+        let full =
+            match call.query.quantity != Quantity::Score && lengths.iter().any(|&len| len > 0) {
+                false => self.full.clone(),
+                true if call.is_f32() => self.examined::<f32>(&call)?,
+                true => self.examined::<f64>(&call)?,
+            };
         if self.is_dense(call.query) {
-            return dense::open(call, self.full, lengths);
+            return dense::open(call, full, lengths);
         }
-        hypergraph::open(call, lengths.into_iter().map(|len| ChainRow { len, ..self.full }))
+        hypergraph::open(call, lengths.into_iter().map(|len| full.with_len(len)))
     }
 
     #[cfg(feature = "cuda")]
     fn on_device(&self, scores: &[Tensor], integers: &[Tensor]) -> Result<Opened> {
-        let lengths = self.steps.lengths.input.map(|lengths| lengths.on_device(integers));
-        super::cuda::open(self.full, scores, lengths)
+        let lengths = self.lengths.input.map(|lengths| &integers[lengths.0]);
+        super::cuda::open(self.full.clone(), scores, lengths)
     }
 }

@@ -7,14 +7,16 @@
 //! ```
 //!
 //! The lanes are the values of `to`. A dense step has a hyperedge for each `from`, and a banded one for each
-//! diagonal.
+//! diagonal. With [`Blocks`], each panel has hyperedges for its sources alone.
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use dioid_cpu::memory::Result;
 
 use self::TransitionForm::{Banded, Shared, Stepwise};
+use super::blocks::{Blocks, PANEL, Panel};
 use crate::backend::product;
 use crate::backend::structures::{Decoded, Fault, Part, Verdict};
 use crate::hypergraph::{
@@ -29,9 +31,9 @@ pub const END: usize = 3;
 /// How the scores of transitions are stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TransitionForm {
-    /// `[C, C]`.
+    /// `[C, C]` or `[B, C, C]`: a row's steps share one matrix.
     Shared,
-    /// `[B, T - 1, C, C]`.
+    /// `[B, T - 1, C, C]`, or `[ΣT, C, C]` if the rows are packed.
     Stepwise,
     /// `[C, lu + ld + 1]`, as the data of a banded matrix.
     Banded { lu: isize, ld: isize },
@@ -47,7 +49,7 @@ impl fmt::Display for TransitionForm {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct ChainRow {
     /// The number of steps.
     pub len: usize,
@@ -55,21 +57,34 @@ pub struct ChainRow {
     pub form: TransitionForm,
     /// Whether the emissions are more than zeros that give the marginals their shape.
     pub has_emissions: bool,
+    /// The allowed transitions, if they have been looked at and are few.
+    pub blocks: Option<Arc<Blocks>>,
+    /// The values of `from - to` that dense transitions allow, if they have been found to be a narrow band.
+    pub narrow: Option<Range<isize>>,
 }
 
 impl ChainRow {
+    pub fn with_len(&self, len: usize) -> Self {
+        Self { len, ..self.clone() }
+    }
+
     /// The values of `from - to` that a band stores inside the matrix.
     pub fn diagonals(&self, lu: isize, ld: isize) -> Range<isize> {
         let tags = isize::try_from(self.tags).unwrap_or(isize::MAX);
         lu.saturating_neg().max(1 - tags)..ld.saturating_add(1).min(tags)
     }
 
+    /// The diagonals that a step has hyperedges for, if it has none for each source.
+    pub fn band(&self) -> Option<Range<isize>> {
+        match self.form {
+            Banded { lu, ld } => Some(self.diagonals(lu, ld)),
+            _ => self.narrow.clone(),
+        }
+    }
+
     /// About how many terms its sums have.
     pub fn terms(&self) -> usize {
-        let sources = match self.form {
-            Banded { lu, ld } => self.diagonals(lu, ld).len(),
-            _ => self.tags,
-        };
+        let sources = self.band().map_or(self.tags, |band| band.len());
         product(&[self.len, self.tags.max(16), sources.saturating_add(1)])
     }
 
@@ -100,7 +115,7 @@ impl ChainRow {
 
     /// The transition into `step`, unless it lies outside the band.
     #[inline(always)]
-    fn transition(&self, step: usize, from: usize, to: usize) -> Option<Part> {
+    pub fn transition(&self, step: usize, from: usize, to: usize) -> Option<Part> {
         let offset = match self.form {
             Shared => from * self.tags + to,
             Stepwise => ((step - 1) * self.tags + from) * self.tags + to,
@@ -114,39 +129,48 @@ impl ChainRow {
     }
 
     /// The transitions of a band whose `from - to` is `diagonal`.
-    fn diagonal(&self, diagonal: isize, lu: isize, ld: isize) -> Option<PartRun> {
+    fn diagonal(&self, diagonal: isize) -> Option<PartRun> {
         let [from, to] = [diagonal, -diagonal].map(|tag| tag.max(0) as usize);
-        let (len, stride) = (self.tags - from - to, (lu + ld + 1) as usize);
-        Some(PartRun { first: self.transition(1, from, to)?, len, stride })
+        let stride =
+            if let Banded { lu, ld } = self.form { (lu + ld) as usize } else { self.tags } + 1;
+        Some(PartRun { first: self.transition(1, from, to)?, len: self.tags - from - to, stride })
     }
 
     /// The zeros that states need before and after them, for the transitions from outside the matrix.
     fn margin(&self) -> usize {
-        let Banded { lu, ld } = self.form else { return 0 };
-        let diagonals = self.diagonals(lu, ld);
+        let diagonals = self.band().unwrap_or_default();
         if diagonals.is_empty() { 0 } else { (-diagonals.start).max(diagonals.end - 1) as usize }
     }
 
     /// Loads the transitions into `steps`, none of which is 0. A band goes a diagonal at a time.
     fn load_transitions(&self, steps: Range<usize>, graph: &mut Hypergraph) -> Result<usize> {
         let (first, matrix) = (graph.zeros(0), self.tags.saturating_mul(self.tags));
-        match self.form {
-            _ if steps.is_empty() => Ok(first),
-            Shared => graph.load(Leaves::adjacent(Part::new(TRANSITIONS, 0), matrix)),
-            Stepwise => {
-                let start = Part::new(TRANSITIONS, (steps.start - 1) * matrix);
-                graph.load(Leaves::adjacent(start, steps.len() * matrix))
-            }
-            Banded { lu, ld } => {
-                for diagonal in self.diagonals(lu, ld) {
-                    let Some(parts) = self.diagonal(diagonal, lu, ld) else { continue };
+        match (self.band(), &self.blocks) {
+            _ if steps.is_empty() => {}
+            (Some(diagonals), _) => {
+                for diagonal in diagonals {
+                    let Some(parts) = self.diagonal(diagonal) else { continue };
                     graph.zeros((-diagonal).max(0) as usize);
                     graph.load(Leaves::strided(parts.first, parts.len, parts.stride as isize))?;
                     graph.zeros(diagonal.max(0) as usize);
                 }
-                Ok(first)
+            }
+            (None, Some(blocks)) => {
+                for Panel { tags, sources, .. } in blocks.panels() {
+                    for from in sources {
+                        let line = Part::new(TRANSITIONS, from * self.tags + tags.start);
+                        graph.load(Leaves::adjacent(line, tags.len()))?;
+                        graph.zeros(PANEL - tags.len());
+                    }
+                }
+            }
+            (None, None) => {
+                let own = if self.form == Stepwise { steps.start - 1..steps.end - 1 } else { 0..1 };
+                let start = Part::new(TRANSITIONS, own.start * matrix);
+                graph.load(Leaves::adjacent(start, own.len().saturating_mul(matrix)))?;
             }
         }
+        Ok(first)
     }
 }
 
@@ -159,7 +183,10 @@ impl Recurrence for ChainRow {
         let Self { len, tags, form, .. } = *self;
         let edges = if form == Stepwise { tags.saturating_mul(tags) } else { 0 };
         (len > 0).then(|| {
-            let cells = (StepSize::room(tags + self.margin()) + tags).saturating_add(edges);
+            // A panel's heads and hyperedges take about as much room as its cells.
+            let panels = if self.blocks.is_some() { tags } else { 0 };
+            let cells =
+                (StepSize::room(tags + self.margin()) + tags + panels).saturating_add(edges);
             StepSize { state: tags, cells }
         })
     }
@@ -180,7 +207,7 @@ impl Recurrence for ChainRow {
             Shared => choices.add_run(transitions, of_pairs(0)),
             Stepwise => (0..transitions).try_for_each(|t| choices.add_run(1, of_pairs(t))),
             Banded { lu, ld } => {
-                let mut band = self.diagonals(lu, ld).filter_map(|at| self.diagonal(at, lu, ld));
+                let mut band = self.diagonals(lu, ld).filter_map(|at| self.diagonal(at));
                 choices.add(transitions, &mut band)
             }
         }
@@ -206,26 +233,47 @@ impl Recurrence for ChainRow {
         graph.cells(self.margin());
         let mut before = graph.cells(if is_first { 0 } else { tags + self.margin() });
         graph.entry = before..before + if is_first { 0 } else { tags };
+        let (blocks, mut families) =
+            (self.blocks.as_ref().filter(|_| self.band().is_none()), vec![]);
         for t in steps.clone() {
+            let (here, emitted) =
+                (graph.cells(tags + self.margin()), emissions + (t - steps.start) * tags);
+            if let Some(blocks) = blocks.filter(|_| t > 0) {
+                for Panel { tags, sources, values } in blocks.panels() {
+                    let mut line = transitions + values.start;
+                    families.clear();
+                    for sources in sources.chunk_by(|a, b| a + 1 == *b) {
+                        let (states, lines) =
+                            (cell(before + sources[0]).by(1), run(line).by(PANEL as isize));
+                        families.push(Hyperedges::product(states, lines).times(sources.len()));
+                        line += sources.len() * PANEL;
+                    }
+                    graph.sum(
+                        here + tags.start,
+                        tags.len(),
+                        &families,
+                        Some(run(emitted + tags.start)),
+                    )?;
+                }
+                before = here;
+                continue;
+            }
             let from_each = |states, matrix, count| {
                 Hyperedges::product(states, run(matrix).by(tags as isize)).times(count)
             };
-            let incoming = match self.form {
+            let incoming = match self.band() {
                 _ if t == 0 => Hyperedges::of(run(start)),
-                Shared => from_each(cell(before).by(1), transitions, tags),
-                Stepwise => {
-                    let matrix = transitions + (t - entered.start) * tags * tags;
-                    from_each(cell(before).by(1), matrix, tags)
-                }
-                Banded { lu, ld } => {
-                    let diagonals = self.diagonals(lu, ld);
+                Some(diagonals) => {
                     let states = run(before.wrapping_add_signed(diagonals.start)).by(1);
                     from_each(states, transitions, diagonals.len())
                 }
+                None => {
+                    let matrix = if self.form == Stepwise { t - entered.start } else { 0 };
+                    from_each(cell(before).by(1), transitions + matrix * tags * tags, tags)
+                }
             };
-            before = graph.cells(tags + self.margin());
-            let emitted = run(emissions + (t - steps.start) * tags);
-            graph.sum(before, tags, &[incoming], Some(emitted))?;
+            graph.sum(here, tags, &[incoming], Some(run(emitted)))?;
+            before = here;
         }
         graph.exit = before..before + tags;
         if is_last {

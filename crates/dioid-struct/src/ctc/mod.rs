@@ -3,11 +3,13 @@
 #[cfg(feature = "cuda")]
 mod cuda;
 mod row;
+mod search;
 mod spans;
 mod targets;
 
 use std::sync::Arc;
 
+use dioid_checkpoint::Schedule;
 use dioid_tensor::{Result, Tensor, bail};
 
 use self::row::CtcSize;
@@ -17,10 +19,10 @@ use crate::arguments::Named;
 use crate::backend::cpu::CpuCall;
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::Opened;
-use crate::backend::{Backend, BatchAxis, Indices, Quantity, product};
+use crate::backend::{Backend, BatchAxis, Indices, IntegerInput, Quantity, product};
 use crate::distribution::{Distribution, Sealed};
 use crate::hypergraph;
-use crate::model::{IntegerInput, Integers, Model};
+use crate::model::{Integers, Model, Outline};
 use crate::problem::{Problem, rounded};
 
 /// A batch of [`Distribution`]s over the ways in which frames can spell a target, and the CTC loss.
@@ -28,7 +30,8 @@ use crate::problem::{Problem, rounded};
 /// There are `B` rows, padded to `T` frames, and `C` symbols. A structure is a symbol for each frame
 /// that becomes the target when runs of equal symbols are merged and blanks then dropped. The indices
 /// are those symbols, `[B, T]`, so [`best`](Distribution::best) is the forced alignment. A row with a
-/// target of `S` symbols takes `O(T·S)` time.
+/// target of `S` symbols takes `O(T·S)` time. `best` needs about 32 MiB and `O(S·log T)` more, and shares a
+/// long row among threads.
 ///
 /// ```
 /// use dioid_struct::{Ctc, Distribution, Reduction, Tensor};
@@ -50,6 +53,7 @@ pub struct Ctc {
     input_lengths: Tensor,
     target_lengths: Tensor,
     zero_infinity: bool,
+    schedule: Schedule,
 }
 
 /// How [`Ctc::loss`] combines the rows.
@@ -98,6 +102,7 @@ impl Ctc {
             input_lengths: lengths("input_lengths", input_lengths)?,
             target_lengths: lengths("target_lengths", target_lengths)?,
             zero_infinity: false,
+            schedule: Schedule::DIRECT,
         })
     }
 
@@ -116,6 +121,12 @@ impl Ctc {
     #[must_use]
     pub fn zero_infinity(self, zero_infinity: bool) -> Self {
         Self { zero_infinity, ..self }
+    }
+
+    /// Holds only the frames' states that `schedule` allows, and recomputes the others.
+    #[must_use]
+    pub fn schedule(self, schedule: Schedule) -> Self {
+        Self { schedule, ..self }
     }
 
     /// `-log Z` for each row, reduced: `[B]` for [`Reduction::None`], and otherwise of rank 0. Its
@@ -180,7 +191,11 @@ impl Sealed for Ctc {
         let indices = Indices { name: "symbols", layout: "T", shape: vec![self.size.frames] };
         let terms = product(&[self.size.frames, self.size.usual_target.max(4), 6]);
         let scores = [(self.log_probs.clone(), BatchAxis::Second)];
-        Problem::new(Arc::new(model), indices, terms, &scores, integers)
+        Ok(Problem::new(Arc::new(model), indices, terms, &scores, integers)?.under(self.schedule))
+    }
+
+    fn arguments(&self) -> Vec<(&'static str, Option<&Tensor>)> {
+        vec![("log_probs", Some(&self.log_probs))]
     }
 }
 
@@ -191,13 +206,26 @@ struct CtcModel {
 }
 
 impl Model for CtcModel {
+    fn form(&self) -> String {
+        format!("the blank {}", self.size.blank)
+    }
+
+    fn outline(&self, call: &CpuCall<'_, '_>) -> Result<Vec<Outline>> {
+        let rows = self.size.rows(self.integers.map(|input| call.integers(input)))?;
+        Ok(vec![
+            Outline::Numbers("input_lengths", rows.iter().map(|row| row.len).collect()),
+            Outline::Numbers("target_lengths", rows.iter().map(|row| row.target.len()).collect()),
+            Outline::Lists("target symbol", rows.into_iter().map(|row| row.target).collect()),
+        ])
+    }
+
     fn on_cpu<'a>(&self, call: CpuCall<'a, '_>) -> Result<Box<dyn Backend + 'a>> {
-        let rows = self.size.rows(self.integers.map(|input| input.on_cpu(&call)))?;
+        let rows = self.size.rows(self.integers.map(|input| call.integers(input)))?;
         hypergraph::open(call, rows.into_iter())
     }
 
     #[cfg(feature = "cuda")]
     fn on_device(&self, scores: &[Tensor], integers: &[Tensor]) -> Result<Opened> {
-        cuda::open(self.size, &scores[0], self.integers.map(|input| input.on_device(integers)))
+        cuda::open(self.size, &scores[0], self.integers.map(|input| &integers[input.0]))
     }
 }

@@ -12,9 +12,10 @@ use std::ops::Range;
 
 use dioid_cpu::memory::{Result, collected};
 
+use super::search;
 use crate::backend::structures::{Decoded, Fault, Part};
 use crate::hypergraph::{
-    Choices, Hyperedges, Hypergraph, Leaves, PartRun, Recurrence, StepSize, cell, run,
+    Choices, Hyperedges, Hypergraph, Leaves, OwnSearch, PartRun, Recurrence, StepSize, cell, run,
 };
 
 /// What all rows share.
@@ -113,6 +114,12 @@ impl Recurrence for CtcRow {
             graph.total(&last_states.map(|at| Hyperedges::of(run(at))))?;
         }
         Ok(())
+    }
+
+    fn best(&self, search: OwnSearch<'_>, symbols: &mut [i64]) -> Result<Option<f64>> {
+        let (live, padding) = symbols.split_at_mut(self.len);
+        padding.fill(-1);
+        search::best(search, self.size.blank, &self.target, live).map(Some)
     }
 
     fn encode(&self, parts: &[Part], symbols: &mut [i64]) {

@@ -14,6 +14,7 @@ use super::kernel::MAX;
 use super::leaves::LeafScores;
 use super::recurrence::{Choices, PartRun, Recurrence};
 use super::sweep::{RowContext, RowSweep};
+use crate::backend::Query;
 use crate::backend::structures::{Decoded, Part};
 use crate::centring::{is_ordinary, shift};
 
@@ -43,12 +44,11 @@ pub struct Centred<'a, I> {
 }
 
 impl<'a, I: Real> Centred<'a, I> {
-    /// Centres the `given` inputs, of which one distribution has `each`. Unless they are `for_sweeps`, only a
-    /// few of the scores will be read.
+    /// Centres the `given` inputs of a query. Unless they are `for_sweeps`, only a few of the scores will be read.
     pub fn new(
         cx: &mut RowContext<'_>,
         given: &'a [MatRef<'a, I>],
-        each: usize,
+        query: &Query,
         for_sweeps: bool,
     ) -> Result<Self> {
         let (copies, choice) = (Vec::new(), Vec::new());
@@ -62,12 +62,12 @@ impl<'a, I: Real> Centred<'a, I> {
             }
         }
         // The offsets of `p` and `q` add up here, but no divergence depends on either.
-        for first_input in (0..given.len()).step_by(each) {
+        for first_input in (0..query.distributed()).step_by(query.scores_each()) {
             centred.first_input = first_input;
             cx.row.choices(&mut centred)?;
         }
         if !cx.row.is_masked_by_choices() && centred.offset.abs() >= SHRUNK_BEST {
-            centred.shrink(cx)?;
+            centred.shrink(cx, query.distributed())?;
         }
         Ok(centred)
     }
@@ -98,8 +98,9 @@ impl<'a, I: Real> Centred<'a, I> {
         Ok(score)
     }
 
-    /// Shrinks the masks of a row that had some taken out, if every structure still uses others.
-    fn shrink(&mut self, cx: &mut RowContext<'_>) -> Result<()> {
+    /// Shrinks the masks in the first `inputs` of a row that had some taken out, if every structure still
+    /// uses others.
+    fn shrink(&mut self, cx: &mut RowContext<'_>, inputs: usize) -> Result<()> {
         let before = self.best_score(cx)?;
         if !before.is_finite() || before.abs() < swallowing::<I>() {
             return Ok(());
@@ -107,7 +108,7 @@ impl<'a, I: Real> Centred<'a, I> {
         // A power of two keeps equal sums of masks equal.
         let scale = I::of((SHRUNK_BEST / before.abs()).log2().floor().exp2());
         let least = I::of(LEAST_SHRUNK);
-        for input in 0..self.given.len() {
+        for input in 0..inputs {
             for line in 0..self.given[input].rows() {
                 let scores = self.line_mut(Part { input, line, offset: 0 })?;
                 for score in scores.iter_mut().filter(|score| score.abs() > least) {

@@ -1,8 +1,8 @@
 //! The hypergraph backend. Threads take whole rows, and centre, sweep and search each on its own.
 
 use dioid_checkpoint::internal::Kind;
-use dioid_cpu::matrix::MatRef;
-use dioid_cpu::memory::{collected, zeroed};
+use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::memory::{self, collected, zeroed};
 use dioid_cpu::parallel::Threads;
 use dioid_tensor::internal::{Elements, wide_values};
 use dioid_tensor::op::Input;
@@ -13,11 +13,11 @@ use super::recurrence::Recurrence;
 use super::sweep::{CachedGraph, RowContext};
 use super::task::RowTask;
 use crate::backend::cpu::{
-    self, CpuCall, RowGradient, RowShape, ScoreGradients, WideFloat, chunks,
+    self, CpuCall, RowGradient, RowShape, ScoreGradients, Starts, WideFloat, chunks,
 };
 use crate::backend::structures::Structures;
 use crate::backend::{Backend, BatchAxis, Cost, Goal, Member, Moments, Query, product};
-use crate::model::{Lengths, Model};
+use crate::model::{Lengths, Model, Outline};
 use crate::pieces::sharing;
 
 /// The work of one term, and of reading one index of a structure, in multiply-adds of a tuned product.
@@ -50,11 +50,20 @@ pub fn open<'a, R: Recurrence + 'static>(
 /// A model that has only this backend, and whose rows differ only in their length.
 pub struct ByLength<F> {
     pub lengths: Lengths,
+    pub form: &'static str,
     /// Makes the row that has a length.
     pub row: F,
 }
 
 impl<R: Recurrence + 'static, F: Fn(usize) -> R + Send + Sync> Model for ByLength<F> {
+    fn form(&self) -> String {
+        self.form.to_owned()
+    }
+
+    fn outline(&self, call: &CpuCall<'_, '_>) -> Result<Vec<Outline>> {
+        Ok(vec![self.lengths.outline(call)?])
+    }
+
     fn on_cpu<'a>(&self, call: CpuCall<'a, '_>) -> Result<Box<dyn Backend + 'a>> {
         let lengths = self.lengths.read(&call)?;
         open(call, lengths.into_iter().map(&self.row))
@@ -68,6 +77,7 @@ impl<R: Recurrence + 'static, F: Fn(usize) -> R + Send + Sync> Model for ByLengt
 pub struct Engine<'a, I> {
     pub query: &'a Query,
     pub inputs: &'a [Input<'a>],
+    pub starts: Starts,
     pub schedule: Kind,
     pub gradients: ScoreGradients<'a, I>,
     /// The indices that a search writes. Their contents start unspecified.
@@ -97,7 +107,20 @@ impl<'a, I: WideFloat> Engine<'a, I> {
         let found = query.found_output().map(|output| call.cx.output(output)).transpose()?;
         let (found, gradients) = (found.unwrap_or_default(), ScoreGradients::take(call)?);
         let (schedule, scores, offsets) = (query.schedule, Vec::new(), zeroed(query.rows)?);
-        Ok(Self { query, inputs, schedule, gradients, found, rows, scores, offsets })
+        let starts = call.starts.clone();
+        Ok(Self { query, inputs, starts, schedule, gradients, found, rows, scores, offsets })
+    }
+
+    /// Fills in each of the `pairs` of `log Z` and a mean that is NaN, as [`Backend::covariance`] has them.
+    pub fn covariance_rows(
+        &mut self,
+        pairs: Vec<f64>,
+        cost: Cost,
+        weights: Option<&[f64]>,
+    ) -> Result<Moments> {
+        let effort = Effort::Sweep(weights);
+        let pairs = self.for_rows(pairs, 2, effort, &|task, _| task.covariance(cost))?;
+        Ok(Moments { log_z: pairs.slice(1, ..1)?, mean: pairs.slice(1, 1..)? })
     }
 
     /// Replaces each of the `totals` that is NaN with its row's `log Z`. With `weights`, it adds those rows'
@@ -132,7 +155,7 @@ impl<'a, I: WideFloat> Engine<'a, I> {
     }
 
     /// `count` results for each row, all of which are still to be found.
-    fn unknown(&self, count: usize) -> Result<Vec<f64>> {
+    pub fn unknown(&self, count: usize) -> Result<Vec<f64>> {
         Ok(collected(self.query.rows.saturating_mul(count), std::iter::repeat(f64::NAN))?)
     }
 
@@ -155,7 +178,8 @@ impl<'a, I: WideFloat> Engine<'a, I> {
             let scores = inputs[..query.axes.len()].iter().map(|&input| wide_values::<I>(input));
             self.scores = scores.collect::<Result<_>>()?;
         }
-        let indices = query.count().saturating_mul(product(&query.indices.shape));
+        let sharers = if self.starts.is_some() { query.rows } else { 1 };
+        let indices = query.count().saturating_mul(product(&query.indices.shape)) / sharers;
         let (work, for_sweeps, weights) = match effort {
             Effort::Decode => (indices.saturating_mul(INDEX_WORK), false, None),
             Effort::Sweep(None) => (query.terms.saturating_mul(TERM_WORK), true, None),
@@ -165,28 +189,30 @@ impl<'a, I: WideFloat> Engine<'a, I> {
         let swept = collected(query.rows, results.chunks(count).map(|own| own[0].is_nan()))?;
         let clears = weights.is_some() && std::mem::take(&mut self.gradients.needs_clearing);
         let mut gradients = if weights.is_some() { self.gradients.split(&swept)? } else { vec![] };
-        let large = chunks(&mut gradients, query.axes.len()).zip(chunks(self.found, indices));
+        let found = by_row(self.found, query, &self.starts)?;
+        let large = chunks(&mut gradients, query.axes.len()).zip(found);
         let outputs = results.chunks_mut(count).zip(&mut self.offsets).zip(large).enumerate();
         let len = swept.iter().filter(|&&is_swept| is_swept).count();
         let mut outputs = collected(len, outputs.filter(|&(row, _)| swept[row]))?;
 
         let step = (0..query.rows).find_map(|row| rows.row(row).step_size());
         let step_bytes = step.map_or(0, |step| step.cells.saturating_mul(3 * size_of::<I>()));
-        let scores = &self.scores;
+        let (scores, starts) = (&self.scores, &self.starts);
         sharing(self.schedule, len, step_bytes, |schedule| -> Result<()> {
-            Threads::ALL.rows(len, work, &mut outputs[..], |_, outputs, _| {
+            Threads::ALL.rows(len, work, &mut outputs[..], |_, outputs, threads| {
                 let cache = &mut CachedGraph::default();
                 for (index, ((results, offset), (gradients, found))) in outputs {
                     let (index, weight) = (*index, weights.map_or(0.0, |all| all[*index]));
                     let mut cx = RowContext { row: rows.row(index), schedule, cache };
-                    let given = scores_of(query, inputs, scores, index);
-                    let centred = Centred::new(&mut cx, &given, query.scores_each(), for_sweeps)?;
+                    let given = scores_of(query, inputs, starts, scores, index);
+                    let centred = Centred::new(&mut cx, &given, query, for_sweeps)?;
                     **offset = centred.offset;
                     if clears {
                         gradients.iter_mut().for_each(RowGradient::clear);
                     }
-                    let inputs = &centred.inputs();
-                    let mut task = RowTask { index, cx, inputs, gradients, weight, found, results };
+                    let (inputs, found) = (&centred.inputs(), found.reborrow());
+                    let mut task =
+                        RowTask { index, cx, inputs, gradients, weight, found, results, threads };
                     f(&mut task, &centred)?;
                 }
                 Ok(())
@@ -196,18 +222,41 @@ impl<'a, I: WideFloat> Engine<'a, I> {
     }
 }
 
+/// Each row's part of the indices that a search writes, with a line for each structure.
+fn by_row<'a>(
+    found: &'a mut [i64],
+    query: &Query,
+    starts: &Starts,
+) -> memory::Result<Vec<MatMut<'a, i64>>> {
+    let lines = if query.found_output().is_some() { query.count() } else { 0 };
+    let len = if lines > 0 { product(&query.indices.shape) } else { 0 };
+    let Some(starts) = starts.as_ref().filter(|_| lines > 0) else {
+        let rows = chunks(found, lines * len).map(|own| MatMut::new(own, lines, len));
+        return collected(query.rows, rows);
+    };
+    let (mut rest, mut rows) = (MatMut::new(found, lines, len), memory::with_capacity(query.rows)?);
+    for bounds in starts.windows(2) {
+        let own;
+        (own, rest) = rest.split_cols(bounds[1] - bounds[0]);
+        rows.push(own);
+    }
+    Ok(rows)
+}
+
 /// A row's matrix of lines for each input of scores. They are empty if no `values` have been read.
 fn scores_of<'a, I: WideFloat>(
     query: &Query,
     inputs: &[Input<'_>],
+    starts: &Starts,
     values: &'a [Elements<'_, I>],
     row: usize,
 ) -> Vec<MatRef<'a, I>> {
     let of_input = |(input, &axis): (usize, &BatchAxis)| {
         let Some(values) = values.get(input) else { return MatRef::new(&[], 0, 0) };
-        let RowShape { lines, len } = RowShape::new(axis, inputs[input].shape());
-        let first = if axis == BatchAxis::Absent || values.is_empty() { 0 } else { row * len };
-        MatRef::strided(values, first, [lines, len], [(values.len() / lines.max(1)) as isize, 1])
+        let shape = RowShape::new(axis, inputs[input].shape(), starts);
+        let columns = shape.columns(if axis == BatchAxis::Absent { 0 } else { row });
+        let all = MatRef::new(values, shape.lines, values.len() / shape.lines.max(1));
+        all.block(0..shape.lines, columns)
     };
     query.axes.iter().enumerate().map(of_input).collect()
 }
@@ -227,9 +276,7 @@ impl<I: WideFloat> Backend for Engine<'_, I> {
 
     fn covariance(&mut self, cost: Cost, weights: Option<&Tensor>) -> Result<Moments> {
         let weights = weights.map(Tensor::to_vec).transpose()?;
-        let effort = Effort::Sweep(weights.as_deref());
-        let pairs = self.for_rows(self.unknown(2)?, 2, effort, &|task, _| task.covariance(cost))?;
-        Ok(Moments { log_z: pairs.slice(1, ..1)?, mean: pairs.slice(1, 1..)? })
+        self.covariance_rows(self.unknown(2)?, cost, weights.as_deref())
     }
 
     fn search(&mut self, goal: Goal) -> Result<Tensor> {
@@ -242,7 +289,8 @@ impl<I: WideFloat> Backend for Engine<'_, I> {
 
     fn score(&mut self, log_z: &Tensor) -> Result<Tensor> {
         let (count, log_z) = (self.query.count(), log_z.to_vec()?);
-        let structures = Structures::read(self.query, self.inputs)?;
+        let starts = self.starts.clone();
+        let structures = Structures::read(self.query, self.inputs, starts.as_deref())?;
         self.for_rows(self.unknown(count)?, count, Effort::Decode, &|task, centred| {
             let decode = |indices: &[i64]| centred.score(task.cx.row, task.inputs, indices);
             structures.score::<I>(task.index, log_z[task.index], task.results, &decode)
@@ -250,7 +298,8 @@ impl<I: WideFloat> Backend for Engine<'_, I> {
     }
 
     fn add_uses(&mut self, weights: &Tensor) -> Result<()> {
-        let (structures, weights) = (Structures::read(self.query, self.inputs)?, weights.to_vec()?);
+        let structures = Structures::read(self.query, self.inputs, self.starts.as_deref())?;
+        let weights = weights.to_vec()?;
         (0..self.query.rows).try_for_each(|index| {
             let (row, mut gradients) = (self.rows.row(index), self.gradients.of_row(index)?);
             structures.add_uses(index, &weights, &mut |indices, weight| {

@@ -20,16 +20,17 @@ pub struct CellStrip {
 }
 
 impl CellStrip {
-    /// Loads the first `len` scores of an input, to be read by `i`.
-    pub fn rising(graph: &mut Hypergraph, input: usize, len: usize) -> Result<Self> {
-        Ok(Self::starting(graph.load(Leaves::adjacent(Part::new(input, 0), len))?, 0))
+    /// Loads some scores of an input, to be read by `i`.
+    pub fn rising(graph: &mut Hypergraph, input: usize, offsets: Range<usize>) -> Result<Self> {
+        let leaves = Leaves::adjacent(Part::new(input, offsets.start), offsets.len());
+        Ok(Self::starting(graph.load(leaves)?, offsets.start))
     }
 
     /// Loads them last to first, to be read by `j`.
-    pub fn falling(graph: &mut Hypergraph, input: usize, len: usize) -> Result<Self> {
-        let last = Part::new(input, len.saturating_sub(1));
-        let first = graph.load(Leaves::strided(last, len, -1))?;
-        Ok(Self { origin: (first + len) as isize - 1, direction: -1 })
+    pub fn falling(graph: &mut Hypergraph, input: usize, offsets: Range<usize>) -> Result<Self> {
+        let last = Part::new(input, offsets.end.saturating_sub(1));
+        let first = graph.load(Leaves::strided(last, offsets.len(), -1))?;
+        Ok(Self { origin: (first + offsets.end) as isize - 1, direction: -1 })
     }
 
     fn starting(cell: usize, index: usize) -> Self {
@@ -46,43 +47,57 @@ impl CellStrip {
     }
 }
 
-/// A table of points `(i, j)`, with a [`CellStrip`] by `i` for each value of `i + j`.
-pub struct Antidiagonals(Vec<CellStrip>);
+/// A table of points `(i, j)`, with a [`CellStrip`] by `i` for each of some values of `i + j`.
+pub struct Antidiagonals {
+    first_sum: usize,
+    /// Each strip, with all its cells.
+    strips: Vec<(CellStrip, Range<usize>)>,
+}
 
 impl Antidiagonals {
-    /// Adds cells for heads. `points` has the range of `i` for each antidiagonal. Each has a zero on both
-    /// sides, so a term that reads one point outside the table counts for nothing, whatever its other tail is.
+    /// Adds cells for heads. `points` gives the range of `i` for each of the `sums`. Each antidiagonal has a zero on
+    /// both sides, so a term that reads one point outside the table counts for nothing, whatever its other tail is.
     pub fn cells(
         graph: &mut Hypergraph,
-        points: impl Iterator<Item = Range<usize>>,
+        sums: Range<usize>,
+        points: impl Fn(usize) -> Range<usize>,
     ) -> Result<Self> {
-        let mut strips = Vec::new();
+        let (first_sum, mut strips) = (sums.start, Vec::new());
         graph.cells(1);
-        for points in points {
-            push(&mut strips, CellStrip::starting(graph.cells(points.len() + 1), points.start))?;
+        for points in sums.map(points) {
+            let first = graph.cells(points.len() + 1);
+            push(&mut strips, (CellStrip::starting(first, points.start), first..graph.size))?;
         }
-        Ok(Self(strips))
+        Ok(Self { first_sum, strips })
     }
 
-    /// Loads the scores at these `points` of an input, which is a matrix with rows of `width`.
+    /// Loads the scores at such points of an input, which is a matrix with rows of `width`.
     pub fn leaves(
         graph: &mut Hypergraph,
         input: usize,
         width: usize,
-        points: impl Iterator<Item = Range<usize>>,
+        sums: Range<usize>,
+        points: impl Fn(usize) -> Range<usize>,
     ) -> Result<Self> {
-        let mut strips = Vec::new();
-        for (sum, points) in points.enumerate() {
+        let (first_sum, mut strips) = (sums.start, Vec::new());
+        for (sum, points) in sums.map(|sum| (sum, points(sum))) {
             let (i, j) = (points.start, sum.saturating_sub(points.start));
             let leaves =
                 Leaves::strided(Part::new(input, i * width + j), points.len(), width as isize - 1);
-            push(&mut strips, CellStrip::starting(graph.load(leaves)?, i))?;
+            let first = graph.load(leaves)?;
+            push(&mut strips, (CellStrip::starting(first, i), first..graph.size))?;
         }
-        Ok(Self(strips))
+        Ok(Self { first_sum, strips })
+    }
+
+    /// All cells of the antidiagonals with these `sums`.
+    pub fn span(&self, sums: Range<usize>) -> Range<usize> {
+        let cells = |sum: usize| &self.strips[sum - self.first_sum].1;
+        cells(sums.start).start..cells(sums.end - 1).end
     }
 
     pub fn cell(&self, i: isize, j: isize) -> usize {
-        self.0[(i + j) as usize].cell(i)
+        self.strips[(i + j) as usize - self.first_sum].0.cell(i)
     }
 
     /// The tail that has this point in its first lane.

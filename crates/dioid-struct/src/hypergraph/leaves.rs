@@ -22,6 +22,8 @@ pub enum LeafScores<'a, I> {
     Compared(RowScores<'a, I>, RowScores<'a, I>),
     /// Where `p` allows a part: 1 if `q` forbids it, NaN if `q` has NaN or +inf, and otherwise 0.
     Forbidden(RowScores<'a, I>, RowScores<'a, I>),
+    /// Where `p` allows a part: 1 if its given cost is not finite, and otherwise 0.
+    Unbounded(RowScores<'a, I>, RowScores<'a, I>),
 }
 
 /// Fills the leaves of a chart of `T`. Behind this trait, charts are compiled once for either type of score.
@@ -109,8 +111,11 @@ fn offsets(first: usize, stride: isize) -> impl Iterator<Item = usize> {
 
 impl<I: Real, T: Real> ReadLeaves<T> for LeafScores<'_, I> {
     fn read(&self, level: Level, graph: &Hypergraph, scores: &mut [T], costs: &mut [T]) {
-        let (Self::Own(p) | Self::Costed(p, _) | Self::Compared(p, _) | Self::Forbidden(p, _)) =
-            *self;
+        let (Self::Own(p)
+        | Self::Costed(p, _)
+        | Self::Compared(p, _)
+        | Self::Forbidden(p, _)
+        | Self::Unbounded(p, _)) = *self;
         update(level, graph, p, scores, set);
         let leaves = ..graph.leaf_count;
         match *self {
@@ -121,12 +126,15 @@ impl<I: Real, T: Real> ReadLeaves<T> for LeafScores<'_, I> {
                 update(level, graph, q, costs, set);
                 costs[leaves].iter_mut().zip(&*scores).for_each(|(cost, &own)| *cost = own - *cost);
             }
-            Self::Forbidden(_, q) => update(level, graph, q, scores, |own, score| match own {
-                _ if own == T::neg_infinity() => own,
-                _ if score == T::neg_infinity() => T::one(),
-                _ if !score.is_finite() => T::nan(),
-                _ => T::zero(),
-            }),
+            Self::Forbidden(_, q) | Self::Unbounded(_, q) => {
+                let undefined = if let Self::Forbidden(..) = self { T::nan() } else { T::one() };
+                update(level, graph, q, scores, |own, score| match own {
+                    _ if own == T::neg_infinity() => own,
+                    _ if score == T::neg_infinity() => T::one(),
+                    _ if !score.is_finite() => undefined,
+                    _ => T::zero(),
+                })
+            }
         }
     }
 }

@@ -32,4 +32,4 @@ mod task;
 pub use self::engine::{ByLength, Engine, open};
 pub use self::graph::{Hyperedges, Hypergraph, Leaves, cell, run};
 pub use self::lattice::{Antidiagonals, CellStrip};
-pub use self::recurrence::{Choices, PartRun, Recurrence, StepSize};
+pub use self::recurrence::{Choices, OwnSearch, PartRun, Recurrence, StepSize};

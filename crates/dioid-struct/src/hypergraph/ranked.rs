@@ -1,31 +1,56 @@
-//! The k best structures of a chain, found lazily (Jiménez and Marzal's recursive enumeration).
+//! The k best structures, found lazily, as by Huang and Chiang's third algorithm.
 //!
-//! Only a hyperedge's left tail may be a head. The next best derivation of a cell then needs at most one
-//! more derivation of one such tail, so each structure after the first costs one pass down a path. Of
-//! equal derivations, that of the earlier hyperedge comes first.
+//! A *derivation* of a head is one of its hyperedges, with a rank for the derivation of each tail and of the
+//! factor. A head's next best is a *successor* of one that it already has: the same hyperedge with one rank
+//! raised, or the next best hyperedge with all ranks 0. So it needs at most one more derivation of each tail, and
+//! each structure after the first costs one pass over the heads of the one before it.
+//!
+//! Of equal derivations, that of the earlier hyperedge comes first, and then that of the lower ranks.
 
-use dioid_cpu::memory::{self, Result};
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+
+use dioid_cpu::memory::{self, OutOfMemory, Result};
 
 use super::backtrace::ChartIndex;
-use super::graph::{TailCells, push};
+use super::graph::push;
 use super::kernel::MAX;
 use crate::backend::structures::Part;
 
-/// A hyperedge into a cell, with the derivation of its left tail that has this rank.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Derivation {
     score: f64,
-    tails: TailCells,
-    rank: usize,
+    /// The score without the factor. Terms that differ may round to one score.
+    term: f64,
+    edge: usize,
+    /// Those of the left tail, the right one and the factor.
+    ranks: [usize; 3],
 }
 
-/// The derivations of a cell that are known.
+impl Eq for Derivation {}
+
+/// The better derivation is the greater. Scores are never NaN.
+impl Ord for Derivation {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let by_score = (self.score, self.term).partial_cmp(&(other.score, other.term));
+        let by_place = (other.edge, other.ranks).cmp(&(self.edge, self.ranks));
+        by_score.unwrap_or(Ordering::Equal).then(by_place)
+    }
+}
+
+impl PartialOrd for Derivation {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// The derivations of a head that are known.
 struct Known {
     best: Derivation,
     /// The others, best first.
     later: Vec<Derivation>,
-    /// For each left tail that they have, in order, how many of its derivations are used.
-    used: Vec<(usize, usize)>,
+    /// The successors of all but the last, less those that have been taken.
+    candidates: BinaryHeap<Derivation>,
     is_complete: bool,
 }
 
@@ -42,24 +67,26 @@ impl<'a> Ranked<'a> {
         Ok(Self { index, places, known: Vec::new() })
     }
 
-    /// Adds the parts of the structure of this rank to `parts` and gives its score, if there is one.
-    /// Ranks are asked for in order.
+    /// Adds the parts of the structure of this rank to `parts`, in a backtrace's order, and gives its score, if
+    /// there is one. Ranks are asked for in order.
     pub fn next(&mut self, rank: usize, parts: &mut Vec<Part>) -> Result<Option<f64>> {
-        let (mut cell, mut rank) = (self.index.graph.exit.start, rank);
+        let total = self.index.graph.exit.start;
         if rank > 0 {
-            self.extend(cell)?;
+            self.extend(total)?;
         }
-        let mut score = None;
-        while let Some((heads, lane)) = self.index.heads_of(cell) {
-            self.visit(cell)?;
-            let Some(derivation) = self.derivation(cell, rank) else { return Ok(None) };
-            score.get_or_insert(derivation.score);
-            let leaves = [heads.factor.map(|factor| factor.at(0, lane)), derivation.tails.1];
-            parts.extend(leaves.into_iter().flatten().filter_map(|leaf| self.index.part_of(leaf)));
-            (cell, rank) = (derivation.tails.0, derivation.rank);
+        let Some(score) = self.score(total, rank) else { return Ok(None) };
+        let mut pending = vec![(total, rank)];
+        while let Some((cell, rank)) = pending.pop() {
+            let Some(place) = self.visit(cell)? else {
+                parts.extend(self.index.part_of(cell));
+                continue;
+            };
+            let known = &self.known[place];
+            let derivation = rank.checked_sub(1).map_or(known.best, |at| known.later[at]);
+            let tails = self.tails(cell, derivation.edge).into_iter().zip(derivation.ranks);
+            pending.extend(tails.filter_map(|(tail, rank)| Some((tail?, rank))));
         }
-        parts.extend(self.index.part_of(cell));
-        Ok(score)
+        Ok(Some(score))
     }
 
     /// A cell's place in `known`, if it has been visited.
@@ -67,71 +94,94 @@ impl<'a> Ranked<'a> {
         self.places[cell.checked_sub(self.index.graph.leaf_count)?].checked_sub(1)
     }
 
-    /// Makes a cell's best derivation known, if it has one, and gives its place.
+    /// Makes a head's best derivation known, and gives its place. A leaf has none.
     fn visit(&mut self, cell: usize) -> Result<Option<usize>> {
-        let best = || {
-            self.index.heads_of(cell).and_then(|(heads, lane)| self.index.best_edge(heads, lane))
-        };
-        if let Some(tails) = self.place(cell).is_none().then(best).flatten() {
-            let best = Derivation { score: self.index.exponents[cell], tails, rank: 0 };
-            push(&mut self.known, Known { best, later: vec![], used: vec![], is_complete: false })?;
+        if let Some(best) = self.place(cell).is_none().then(|| self.next_edge(cell, None)).flatten()
+        {
+            let (later, candidates) = Default::default();
+            push(&mut self.known, Known { best, later, candidates, is_complete: false })?;
             self.places[cell - self.index.graph.leaf_count] = self.known.len();
         }
         Ok(self.place(cell))
     }
 
-    /// A derivation that has been found.
-    fn derivation(&self, cell: usize, rank: usize) -> Option<Derivation> {
-        let known = &self.known[self.place(cell)?];
-        rank.checked_sub(1).map_or(Some(known.best), |at| known.later.get(at).copied())
+    /// The score of a derivation that has been found.
+    fn score(&self, cell: usize, rank: usize) -> Option<f64> {
+        match rank.checked_sub(1) {
+            None => Some(self.index.exponents[cell]).filter(|&score| score > f64::NEG_INFINITY),
+            Some(at) => Some(self.known[self.place(cell)?].later.get(at)?.score),
+        }
     }
 
-    /// Finds one more derivation of a cell, unless there is none.
-    fn extend(&mut self, mut cell: usize) -> Result<()> {
-        let mut path = Vec::new();
-        while let Some(place) = self.visit(cell)?.filter(|&place| !self.known[place].is_complete) {
-            let known = &mut self.known[place];
-            let Derivation { tails: (left, _), rank, .. } =
-                *known.later.last().unwrap_or(&known.best);
-            match known.used.binary_search_by_key(&left, |&(cell, _)| cell) {
-                Ok(at) => known.used[at].1 = rank + 1,
-                Err(at) => known.used.insert(at, (left, rank + 1)),
+    /// The left tail, the right one and the factor of a hyperedge into a head.
+    fn tails(&self, cell: usize, edge: usize) -> [Option<usize>; 3] {
+        let Some((heads, lane)) = self.index.heads_of(cell) else { return [None; 3] };
+        let (left, right) = self.index.graph.edge(heads, lane, edge).unzip();
+        [left, right.flatten(), heads.factor.map(|factor| factor.at(0, lane))]
+    }
+
+    /// The derivation with these ranks, if each tail has one.
+    fn derive(&self, cell: usize, edge: usize, ranks: [usize; 3]) -> Option<Derivation> {
+        let tails = self.tails(cell, edge);
+        let score = |at: usize| tails[at].map_or(Some(0.0), |tail| self.score(tail, ranks[at]));
+        let term = score(0)? + score(1)?;
+        let derivation = Derivation { score: term + score(2)?, term, edge, ranks };
+        (derivation.score > f64::NEG_INFINITY).then_some(derivation)
+    }
+
+    /// The best derivation with all ranks 0 that comes `after` another such one.
+    fn next_edge(&self, cell: usize, after: Option<Derivation>) -> Option<Derivation> {
+        let (scores, (heads, lane)) = (self.index.exponents, self.index.heads_of(cell)?);
+        let (bar, taken) = after.map_or((f64::INFINITY, 0), |after| (after.term, after.edge));
+        let (mut top, mut best, mut edge) = (f64::NEG_INFINITY, None, 0);
+        self.index.graph.for_edges(heads, lane, |(left, right)| {
+            let term = right.map_or(scores[left], |right| scores[left] + scores[right]);
+            if term > top && (term < bar || (term == bar && edge > taken)) {
+                (top, best) = (term, Some(edge));
             }
-            push(&mut path, (cell, place))?;
-            cell = left;
-            if self.derivation(cell, rank + 1).is_some() {
-                break;
+            edge += 1;
+        });
+        self.derive(cell, best?, [0; 3])
+    }
+
+    /// Finds one more derivation of a head, unless there is none. A row may be far deeper than the stack.
+    fn extend(&mut self, cell: usize) -> Result<()> {
+        let mut pending = vec![cell];
+        'heads: while let Some(&cell) = pending.last() {
+            let Some(place) = self.visit(cell)?.filter(|&place| !self.known[place].is_complete)
+            else {
+                pending.pop();
+                continue;
+            };
+            let last = *self.known[place].later.last().unwrap_or(&self.known[place].best);
+            // Raising only the ranks up to the first that is not 0 reaches each set of ranks once.
+            let first_raised = last.ranks.iter().position(|&rank| rank > 0);
+            let (tails, mut successors) = (self.tails(cell, last.edge), [None; 4]);
+            for at in 0..=first_raised.unwrap_or(2) {
+                let Some(tail) = tails[at] else { continue };
+                let Some(of_tail) = self.visit(tail)? else { continue };
+                let mut ranks = last.ranks;
+                ranks[at] += 1;
+                if self.score(tail, ranks[at]).is_none() && !self.known[of_tail].is_complete {
+                    push(&mut pending, tail)?;
+                    continue 'heads;
+                }
+                successors[at] = self.derive(cell, last.edge, ranks);
             }
-        }
-        for (cell, place) in path.into_iter().rev() {
-            match self.best_unused(cell, &self.known[place].used) {
-                Some(next) => push(&mut self.known[place].later, next)?,
-                None => self.known[place].is_complete = true,
+            if first_raised.is_none() {
+                successors[3] = self.next_edge(cell, Some(last));
             }
+
+            let Known { later, candidates, is_complete, .. } = &mut self.known[place];
+            let bytes = 2 * size_of_val(candidates.as_slice());
+            candidates.try_reserve(successors.len()).map_err(|_| OutOfMemory { bytes })?;
+            candidates.extend(successors.into_iter().flatten());
+            match candidates.pop() {
+                Some(next) => push(later, next)?,
+                None => *is_complete = true,
+            }
+            pending.pop();
         }
         Ok(())
-    }
-
-    /// The best derivation of a cell that is not yet known. The left tails of its hyperedges rise, as those
-    /// in `used` do.
-    fn best_unused(&self, cell: usize, mut used: &[(usize, usize)]) -> Option<Derivation> {
-        let (scores, (heads, lane)) = (self.index.exponents, self.index.heads_of(cell)?);
-        let mut best = Derivation { score: f64::NEG_INFINITY, tails: (0, None), rank: 0 };
-        self.index.graph.for_edges(heads, lane, |tails @ (left, right)| {
-            let (mut rank, mut before) = (0, scores[left]);
-            if let Some(((_, count), rest)) =
-                used.split_first().filter(|(first, _)| first.0 == left)
-            {
-                (rank, used) = (*count, rest);
-                before = self.derivation(left, rank).map_or(f64::NEG_INFINITY, |found| found.score);
-            }
-            let score = right.map_or(before, |right| before + scores[right]);
-            if score > best.score {
-                best = Derivation { score, tails, rank };
-            }
-        });
-        let score =
-            heads.factor.map_or(best.score, |factor| best.score + scores[factor.at(0, lane)]);
-        (best.score > f64::NEG_INFINITY).then_some(Derivation { score, ..best })
     }
 }

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory::Result;
-use dioid_cpu::simd::MAX_LANES;
+use dioid_cpu::parallel::Threads;
+use dioid_cpu::simd::{MAX_LANES, Real};
 
 use super::graph::Hypergraph;
 use crate::backend::structures::{Decoded, Part};
@@ -44,6 +46,49 @@ pub trait Recurrence: Send + Sync {
 
     /// Calls `visit` for each use of a part by the structure with these indices.
     fn decode(&self, indices: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded;
+
+    /// Gives the best score and writes its indices, if the row has a faster search than the hypergraph's. That
+    /// has the hypergraph's sums, to the bit, and takes the same hyperedge in a tie.
+    fn best(&self, _: OwnSearch<'_>, _indices: &mut [i64]) -> Result<Option<f64>> {
+        Ok(None)
+    }
+}
+
+/// What a row's own search works with.
+#[derive(Clone, Copy)]
+pub struct OwnSearch<'a> {
+    pub scores: &'a dyn ReadScores,
+    /// What the states that it keeps may take.
+    pub bytes: usize,
+    pub threads: Threads,
+}
+
+/// A row's centred scores, as f64. Each method tells whether all that it read are below +inf, which NaN is not.
+pub trait ReadScores: Sync {
+    /// Reads adjacent scores.
+    fn read(&self, first: Part, to: &mut [f64]) -> bool;
+
+    /// Reads the scores at some offsets of one line of the first input.
+    fn pick(&self, line: usize, offsets: &[usize], to: &mut [f64]) -> bool;
+}
+
+impl<I: Real> ReadScores for &[MatRef<'_, I>] {
+    fn read(&self, first: Part, to: &mut [f64]) -> bool {
+        widen(self[first.input].row(first.line)[first.offset..].iter().copied(), to)
+    }
+
+    fn pick(&self, line: usize, offsets: &[usize], to: &mut [f64]) -> bool {
+        let line = self[0].row(line);
+        widen(offsets.iter().map(|&offset| line[offset]), to)
+    }
+}
+
+#[inline(always)]
+fn widen<I: Real>(scores: impl Iterator<Item = I>, to: &mut [f64]) -> bool {
+    to.iter_mut().zip(scores).fold(true, |is_clean, (to, score)| {
+        *to = score.as_f64();
+        is_clean & (score < I::infinity())
+    })
 }
 
 /// The size of one step of a recurrence.

@@ -6,8 +6,10 @@
 
 use std::ops::Range;
 
-use dioid_cpu::matrix::MatRef;
+use dioid_checkpoint::internal::Kind;
+use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::collected;
+use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::Real;
 use dioid_tensor::Result;
 
@@ -17,9 +19,13 @@ use super::chart::OutsidePlane::{self, Covariances, Marginals};
 use super::kernel::{MAX, MEAN, SUM};
 use super::leaves::LeafScores;
 use super::ranked::Ranked;
+use super::recurrence::OwnSearch;
 use super::sweep::{RowContext, RowSweep};
 use crate::backend::Cost;
-use crate::backend::cpu::{RowGradient, chunks};
+use crate::backend::cpu::RowGradient;
+
+/// Without a schedule, the search for a row's best structure keeps states of about so many bytes.
+const SEARCH_BYTES: usize = 32 << 20;
 
 /// One row, with its part of each output.
 pub struct RowTask<'a, 'g, I> {
@@ -31,9 +37,11 @@ pub struct RowTask<'a, 'g, I> {
     pub gradients: &'a mut [RowGradient<'g, I>],
     /// The row's weight in the gradients.
     pub weight: f64,
-    /// The indices that a search writes, over -1s.
-    pub found: &'a mut [i64],
+    /// The indices that a search writes, with a line for each structure.
+    pub found: MatMut<'a, i64>,
     pub results: &'a mut [f64],
+    /// Those that the other rows leave to this one.
+    pub threads: Threads,
 }
 
 /// What the outside pass adds to the gradients of one distribution.
@@ -69,6 +77,7 @@ impl<I: Real> RowTask<'_, '_, I> {
             Cost::Entropy => (LeafScores::Own(self.inputs), -1.0),
             Cost::CrossEntropy => (LeafScores::Costed(p, q), -1.0),
             Cost::Kl => (LeafScores::Compared(p, q), 1.0),
+            Cost::Given => return self.given_covariance(p, q),
         };
         // A structure that `q` forbids may be too unlikely to have any weight, so a search must find it.
         let (is_divergence, forbidden) = (cost != Cost::Entropy, LeafScores::Forbidden(p, q));
@@ -90,6 +99,31 @@ impl<I: Real> RowTask<'_, '_, I> {
             score,
             if score.is_nan() || has_nan_cost { f64::NAN } else { mean },
         ]);
+        Ok(())
+    }
+
+    /// The same for given `costs`.
+    fn given_covariance(&mut self, p: &[MatRef<'_, I>], costs: &[MatRef<'_, I>]) -> Result<()> {
+        // A loss on the logarithms of marginals has infinite cotangents at the parts that no structure uses.
+        let is_finite = |lines: &MatRef<'_, I>| {
+            let is_finite = |line: &[I]| line.iter().fold(true, |all, cost| all & cost.is_finite());
+            (0..lines.rows()).all(|line| is_finite(lines.row(line)))
+        };
+        let unbounded = LeafScores::Unbounded(p, costs);
+        let is_undefined = !costs.iter().all(is_finite)
+            && RowSweep::<f64, MAX>::new(&mut self.cx, &unbounded)?.total()?.score > 0.0;
+        let (plane, weight) = match is_undefined && self.weight != 0.0 {
+            true => (Marginals, f64::NAN),
+            false => (Covariances, self.weight),
+        };
+        let contributions = [
+            Contribution { plane, weight, first_input: 0 },
+            Contribution { plane: Marginals, weight, first_input: p.len() },
+        ];
+        let ChartTotal { score, mean, .. } =
+            self.sweep::<f64, MEAN>(LeafScores::Costed(p, costs), &contributions, false)?;
+        let mean = if score.is_nan() || is_undefined { f64::NAN } else { mean };
+        self.results.copy_from_slice(&[score, mean]);
         Ok(())
     }
 
@@ -124,7 +158,19 @@ impl<I: Real> RowTask<'_, '_, I> {
 
     /// Writes the best score, and its structure if there is one.
     pub fn best(&mut self) -> Result<()> {
-        self.results[0] = self.trace::<f64, MAX>(&[0])?.score;
+        let bytes = if let Kind::Budget(bytes) = self.cx.schedule { bytes } else { SEARCH_BYTES };
+        let search = OwnSearch { scores: &self.inputs, bytes, threads: self.threads };
+        let Some(score) = self.cx.row.best(search, self.found.row(0))? else {
+            if self.cx.schedule == Kind::Direct {
+                self.cx.schedule = Kind::Budget(bytes);
+            }
+            self.results[0] = self.trace::<f64, MAX>(&[0])?.score;
+            return Ok(());
+        };
+        if !I::of(score).is_finite() {
+            self.found.fill(-1);
+        }
+        self.results[0] = score;
         Ok(())
     }
 
@@ -138,8 +184,7 @@ impl<I: Real> RowTask<'_, '_, I> {
 
     /// Writes a structure for each key, unless the row has none or its total needs f64. Gives that total.
     fn trace<T: Real, const P: usize>(&mut self, keys: &[i64]) -> Result<ChartTotal> {
-        let (row, leaves, len) =
-            (self.cx.row, LeafScores::Own(self.inputs), self.found.len() / keys.len());
+        let (row, leaves) = (self.cx.row, LeafScores::Own(self.inputs));
         let mut backtraces = collected(keys.len(), keys.iter().map(|&key| Backtrace::new(key)))?;
         let sweep = RowSweep::<T, P>::new(&mut self.cx, &leaves)?;
         // The indices are blanked only once a chart exists, so a row that is too large is refused quickly.
@@ -150,9 +195,9 @@ impl<I: Real> RowTask<'_, '_, I> {
             }
             if I::of(total.score).is_finite() && !total.needs_f64 {
                 let (index, mut trail) = (ChartIndex::new(chart, graph)?, Trail::new(graph)?);
-                for (backtrace, indices) in backtraces.iter_mut().zip(chunks(self.found, len)) {
+                for (line, backtrace) in backtraces.iter_mut().enumerate() {
                     backtrace.through(&index, &mut trail);
-                    row.encode(&trail.parts, indices);
+                    row.encode(&trail.parts, self.found.row(line));
                 }
             }
             Ok(())
@@ -160,7 +205,7 @@ impl<I: Real> RowTask<'_, '_, I> {
         if !is_blanked {
             self.found.fill(-1);
         }
-        chunks(self.found, len).take(keys.len()).for_each(|indices| row.tidy(indices));
+        (0..keys.len()).for_each(|line| row.tidy(self.found.row(line)));
         Ok(total)
     }
 
@@ -175,14 +220,15 @@ impl<I: Real> RowTask<'_, '_, I> {
         }
         self.results.fill(f64::NEG_INFINITY);
         let mut ranked = Ranked::new(ChartIndex::new(&chart, graph)?)?;
-        let (len, mut parts) = (self.found.len() / self.results.len(), Vec::new());
-        for (rank, indices) in chunks(self.found, len).take(self.results.len()).enumerate() {
+        let mut parts = Vec::new();
+        for rank in 0..self.results.len() {
             parts.clear();
             match ranked.next(rank, &mut parts)? {
                 Some(score) if I::of(score) > I::neg_infinity() => self.results[rank] = score,
                 _ => break,
             }
-            row.encode(&parts, indices);
+            row.encode(&parts, self.found.row(rank));
+            row.tidy(self.found.row(rank));
         }
         Ok(())
     }

@@ -4,10 +4,9 @@ use dioid_checkpoint::internal::Kind;
 use dioid_tensor::cuda::{Context, CudaOp};
 use dioid_tensor::{Device, Error, ErrorKind, Result, Tensor, Tree, bail};
 
-use super::weighted::Weighted;
-use super::{Inference, quantity};
+use super::{Inference, quantity, weighted};
 use crate::backend::cuda::{KernelSet, OnDevice, Opened};
-use crate::backend::{Answer, Residuals};
+use crate::backend::{Answer, BatchAxis, Residuals};
 
 impl Inference {
     /// Checks the integers, and gives the model's kernels.
@@ -31,6 +30,21 @@ impl Inference {
         }
     }
 
+    /// As [`weighted`]. A device has only marginals and counts of uses, none of which is infinite.
+    fn weight(&self, wanted: &[usize], cx: &mut Context<'_>) -> Result<()> {
+        let inputs = &cx.all_inputs()[self.query.weights_input()..];
+        for (output, (&input, of_rows)) in wanted.iter().zip(&inputs[1..]).enumerate() {
+            let axis = self.query.axes[input];
+            let mut shape = vec![1; of_rows.rank() - usize::from(axis == BatchAxis::Second)];
+            shape[0] = self.query.rows;
+            let weights = inputs[0].to_dtype(of_rows.dtype())?.reshape(shape)?;
+            let weighted = of_rows.eq(0)?.select(of_rows, of_rows * weights)?;
+            let gradient = if axis == BatchAxis::Absent { weighted.sum(0)? } else { weighted };
+            cx.set_output(output, &gradient)?;
+        }
+        Ok(())
+    }
+
     /// The error for inputs that are known to be faulty. The CPU finds the fault and writes the message.
     fn refusal(&self, inputs: &[Tensor]) -> Error {
         let on_cpu = inputs.to_vec().to_device(&Device::CPU);
@@ -48,6 +62,9 @@ impl CudaOp for Inference {
     }
 
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
+        if let Some(wanted) = weighted::wanted(&self.query) {
+            return self.weight(wanted, cx);
+        }
         let (query, inputs, kernels) = (&self.query, cx.all_inputs(), self.kernels(cx)?);
         let has_weights = matches!(query.answer, Answer::Gradients(_));
         let weights = has_weights.then(|| inputs[query.weights_input()].clone());
@@ -55,15 +72,5 @@ impl CudaOp for Inference {
         let mut backend = OnDevice::new(kernels, query, cx, &refusal)?;
         let results = quantity::evaluate(query, &mut backend, weights, inputs[0].device())?;
         results.map_or(Ok(()), |results| cx.set_output(0, &results))
-    }
-}
-
-impl CudaOp for Weighted {
-    /// A device has only marginals and counts of uses, none of which is infinite.
-    fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
-        let [gradients, weights] = cx.inputs()?;
-        let mut shape = vec![1; gradients.rank() - self.axis];
-        shape[0] = weights.len();
-        cx.set_output(0, &gradients.eq(0)?.select(gradients, gradients * weights.reshape(shape))?)
     }
 }

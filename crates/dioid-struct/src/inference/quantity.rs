@@ -6,12 +6,13 @@
 //! | --- | --- | --- | --- |
 //! | log-partition | `log Z` | `μ` | |
 //! | log-probability | `s(y) - log Z` | `uses(y) - μ` | |
-//! | best score | `s(y)` | `uses(y)` | |
+//! | a structure's score | `s(y)` | `uses(y)` | |
 //! | entropy | `log Z + E[-s]` | `cov(-s)` | |
 //! | cross-entropy | `log Z_q + E[-s_q]` | `cov(-s_q)` | `μ_q - μ` |
 //! | KL | `log Z_q - log Z + E[s - s_q]` | `cov(s - s_q)` | `μ_q - μ` |
+//! | a given cost | `E[c]` | `cov(c)` | `μ`, for `c` |
 //!
-//! Only the log-partition and the best score depend on the offsets that centring takes out. The arithmetic
+//! Only the log-partition and a structure's score depend on the offsets that centring takes out. The arithmetic
 //! here is on tensors with a number for each row or structure, so that it is the same code on every device.
 
 use dioid_tensor::{DType, Device, Result, Tensor};
@@ -46,6 +47,12 @@ pub fn evaluate(
             has_results.then(|| restored(backend, log_z)).transpose()?
         }
         Quantity::LogProb => log_prob(backend, weights, has_results)?,
+        Quantity::Score if has_results => {
+            // As in an infeasible row, blank indices are no error.
+            let log_z = Tensor::scalar(f64::NEG_INFINITY).to_device(device)?;
+            let scores = backend.score(&log_z.broadcast_to([query.rows, 1])?)?;
+            Some(restored(backend, scores)?)
+        }
         Quantity::Score => weights.map(|weights| backend.add_uses(weights)).transpose()?.and(None),
         Quantity::Expected(cost) => Some(expected(backend, cost, weights)?),
         Quantity::Search(goal) => {
@@ -78,7 +85,11 @@ fn log_prob(
     weights: Option<&Tensor>,
     has_results: bool,
 ) -> Result<Option<Tensor>> {
-    let of_rows = weights.map(|weights| weights.sum(1)?.neg()?.unsqueeze(1)).transpose()?;
+    let of_rows = |weights: &Tensor| match weights.shape() {
+        [_, 1] => weights.neg(),
+        _ => weights.sum(1)?.neg()?.unsqueeze(1),
+    };
+    let of_rows = weights.map(of_rows).transpose()?;
     let log_z = sweep(backend, Member::P, of_rows.as_ref())?;
     let scores = has_results.then(|| backend.score(&log_z)).transpose()?;
     match (weights, &scores) {
@@ -94,9 +105,12 @@ fn log_prob(
     scores.as_ref().map(result).transpose()
 }
 
-/// An entropy or a divergence.
+/// An entropy, a divergence or the mean of a given cost.
 fn expected(backend: &mut dyn Backend, cost: Cost, weights: Option<&Tensor>) -> Result<Tensor> {
     let Moments { log_z, mean } = backend.covariance(cost, weights)?;
+    if cost == Cost::Given {
+        return log_z.eq(f64::NEG_INFINITY)?.select(0, &mean);
+    }
     let value = if cost == Cost::Entropy {
         (&log_z + &mean)?
     } else {

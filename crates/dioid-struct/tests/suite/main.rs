@@ -1,6 +1,7 @@
 //! The structured models, through the public API.
 
 mod chain;
+mod gaussian;
 mod models;
 
 use dioid_struct::{DType, Tensor};

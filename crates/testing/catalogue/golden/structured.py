@@ -9,6 +9,7 @@ import torch_struct
 from cases import Cases
 from products import LOG
 from torch import Tensor
+from torch.distributions import Normal
 from torchaudio.functional import forced_align, merge_tokens
 
 # Takes whether it is to maximise, and the arguments. Gives a total for each row.
@@ -52,6 +53,17 @@ def chain(is_max: bool, emissions: Tensor, transitions: Tensor, start: Tensor, e
         return edges(is_max, torch.stack(steps)[None])[0]
 
     return by_row(total, emissions, lengths)
+
+
+def own_chain(is_max: bool, *scores: Tensor) -> Tensor:
+    """Return the totals of rows that have their own emissions, transitions and start."""
+    return torch.cat([chain(is_max, row[None], moves, start, 0 * start) for row, moves, start in zip(*scores, strict=True)])
+
+
+def packed_chain(is_max: bool, lengths: Tensor, emissions: Tensor, transitions: Tensor) -> Tensor:
+    """Return the totals of rows that lie end to end, and are equally long."""
+    free = transitions.new_zeros(len(transitions))
+    return chain(is_max, emissions.unflatten(0, (len(lengths), -1)), transitions, free, free)
 
 
 def banded(is_max: bool, emissions: Tensor, data: Tensor) -> Tensor:
@@ -107,7 +119,7 @@ def alignment(is_max: bool, matches: Tensor, gap_a: Tensor, gap_b: Tensor, lengt
 def uses(total: Total, is_max: bool, *inputs: Tensor) -> list[Tensor]:
     """Return the gradients of the totals' sum: the marginals, or the best structures' indicators."""
     floats = [x for x in inputs if x.requires_grad]
-    return [x.detach() for x in torch.autograd.grad(total(is_max, *inputs).sum(), floats)]
+    return list(torch.autograd.grad(total(is_max, *inputs).sum(), floats, create_graph=not is_max))
 
 
 def expected(total: Total, inputs: Sequence[Tensor], costs: Sequence[Tensor]) -> Tensor:
@@ -154,6 +166,8 @@ def add(cases: Cases) -> None:
     lengths, frames = "b:2..=t", ["t b c", "b s:1..c", "b:t..=t", "b:1..=s"]
     add_model(cases, "chain", [*CHAIN, lengths], chain)
     add_model(cases, "scheduled chain", CHAIN, chain)
+    add_model(cases, "own chain", ["b t c", "b c c", "b c"], own_chain)
+    add_model(cases, "packed chain", ["b:t..=t", "bt c", "c c"], packed_chain)
     add_model(cases, "edges", ["b t c c"], edges)
     add_model(cases, "banded chain", ["b t n", "n w"], banded)
     add_model(cases, "segments", ["b t s c", "c c", lengths], segments)
@@ -162,15 +176,23 @@ def add(cases: Cases) -> None:
     add_model(cases, "ctc", frames, ctc)
     add_model(cases, "alignment", ["b t n", "", "n", lengths], alignment)
 
-    cases.add("chain edge_marginals", CHAIN, lambda *x: as_edges(*x).marginals.mT.detach())
+    cases.add("chain edge_marginals", CHAIN, lambda *x: as_edges(*x).marginals.mT)
     cases.add("chain topk", CHAIN, lambda *x: as_edges(*x).kmax(3).T)
     cases.add("chain cross_entropy", CHAIN * 2, lambda *x: as_edges(*x[:4]).cross_entropy(as_edges(*x[4:])))
     cases.add("chain kl", CHAIN * 2, lambda *x: as_edges(*x[:4]).kl(as_edges(*x[4:])))
+    cases.add("gaussian log_density", ["m n", "c n", "c n:positive"], lambda x, means, roots: Normal(means, 1 / roots).log_prob(x[:, None]).sum(2))
+    cases.add("gaussian moments", ["m n", "m c:positive"], moments)
     cases.add("masked chain", [*CHAIN, "b t:bool"], masked_quantities)
     cases.add("ctc spans", frames, spans)
     # The gradient of PyTorch's own loss holds only after a softmax.
     cases.add("ctc loss", frames, lambda *x: torch.nn.functional.ctc_loss(*x).detach() + loss_change(*x))
     cases.add("alignment gaps", ["b t n", "b t", "b n"], lambda *x: uses(alignment, False, *x)[1:] + uses(alignment, True, *x)[1:])
+
+
+def moments(x: Tensor, weights: Tensor) -> list[Tensor]:
+    """Return each column's weighted mean of the samples, and their scatter about it."""
+    scatter = torch.stack([x.T.cov(correction=0, aweights=own) * own.sum() for own in weights.T.detach()])
+    return [(weights.T @ x / weights.sum(0)[:, None]).detach(), scatter.detach()]
 
 
 def masked(is_max: bool, emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> Tensor:

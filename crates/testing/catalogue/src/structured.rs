@@ -1,5 +1,6 @@
 //! Each quantity of each structured model.
 
+use dioid::structured::gaussian::{self, Covariance};
 use dioid::structured::{
     Alignment, BinaryTree, Ctc, DependencyTree, Distribution, LinearChain, Reduction, Schedule,
     SemiMarkov,
@@ -27,6 +28,13 @@ pub fn all() -> Vec<Operator> {
         quantities("scheduled chain", |a| {
             Ok(chain(a)?.schedule(Schedule::budget(a.count(1 << 20))?))
         }),
+        quantities("own chain", |a| {
+            LinearChain::new(&a.real("b t c")?, &a.real("b c c")?)?.start(&a.real("b c")?)
+        }),
+        quantities("packed chain", |a| {
+            let lengths = a.integers("b", a.size("t").min(1 << 60) as i64, "t", 0)?;
+            LinearChain::from_packed(&a.real("bt c")?, &a.real("c c")?, &lengths)
+        }),
         quantities("edges", |a| LinearChain::from_edges(&a.real("b t c c")?)),
         quantities("banded chain", |a| {
             LinearChain::from_banded(&a.real("b t n")?, &band(a, "n w")?)
@@ -44,14 +52,19 @@ pub fn all() -> Vec<Operator> {
             Ok(model.lengths_a(&a.lengths()?)?.band(a.shape("n")[0]))
         }),
         operators![a;
-            "chain edge_marginals" => chain(a)?.edge_marginals()?.detach(),
+            "chain edge_marginals" => chain(a)?.edge_marginals()?,
             "chain topk" => chain(a)?.topk(a.count(3))?.score,
             "chain cross_entropy" => chain(a)?.cross_entropy(&chain(a)?)?,
             "chain kl" => chain(a)?.kl(&chain(a)?)?,
+            "gaussian log_density" => gaussian::log_density(&a.real("m n")?, &a.real("c n")?, &a.tensor("c n", Kind::Positive)?)?,
+            "gaussian moments" => {
+                let moments = gaussian::moments(&a.real("m n")?, &a.tensor("m c", Kind::Positive)?, Covariance::Full)?;
+                (moments.mean.detach(), moments.scatter.detach())
+            },
             "masked chain" => {
                 let chain = chain(a)?.mask(&a.tensor("b t", Kind::Bool)?)?;
                 let best = a.indices(chain.best()?.indices)?;
-                (chain.log_partition()?, chain.log_prob(&best)?, chain.marginals()?.detach())
+                (chain.log_partition()?, chain.log_prob(&best)?, chain.marginals()?)
             },
             "ctc spans" => {
                 let ctc = ctc(a)?;
@@ -61,7 +74,7 @@ pub fn all() -> Vec<Operator> {
             "ctc loss" => ctc(a)?.loss(Reduction::Mean)?,
             "alignment gaps" => {
                 let model = Alignment::new(&a.real("b t n")?, &a.real("b t")?, &a.real("b n")?)?;
-                (model.gap_marginals()?.map(|gaps| gaps.detach()), model.gap_indicators(&model.best()?.indices)?)
+                (model.gap_marginals()?, model.gap_indicators(&model.best()?.indices)?)
             },
         ],
     ];
@@ -78,7 +91,10 @@ fn quantities<D: Distribution + 'static>(
     };
     operators![a;
         format!("{name} log_partition") => model(a)?.log_partition()?,
-        format!("{name} marginals") => model(a)?.marginals()?.detach(),
+        format!("{name} marginals") => model(a)?.marginals()?,
+        format!("varied {name} counts") => model(a)?.counts()?.into_values().collect::<Vec<_>>(),
+        format!("varied {name} topk") => model(a)?.topk(a.count(3))?.score,
+        format!("varied {name} kl") => model(a).and_then(|model| model.kl(&model))?,
         format!("{name} entropy") => model(a)?.entropy()?,
         format!("{name} best") => model(a)?.best()?.score,
         format!("{name} indicator") => with_best(a).and_then(|(best, model)| model.indicator(&best))?,

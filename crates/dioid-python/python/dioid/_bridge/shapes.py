@@ -103,17 +103,23 @@ def _model(layout: Callable[[Any], tuple[Shape, Shape]]) -> Rule:
 
     def rule(x: Any, options: Any, _: Sequence[Shape]) -> list[Shape]:
         marginals, (rows, *structure) = layout(x)
+        # Packed rows have no axis of their own among the indices.
+        batch = () if hasattr(options, "packed") else (rows,)
         match options.quantity:
+            case "counts":
+                return list(vars(x).values())
             case "marginals" | "indicator":
                 return [marginals]
             case "log_prob":
-                return [x.indices[: len(x.indices) - len(structure)]]
+                return [(rows, *x.indices[len(batch) : len(x.indices) - len(structure)])]
             case "best":
-                return [(rows,), (rows, *structure)]
+                return [(rows,), (*batch, *structure)]
             case "topk":
-                return [(rows, options.k), (rows, options.k, *structure)]
+                return [(rows, options.k), (*batch, options.k, *structure)]
             case "sample":
-                return [(rows, options.count, *structure)]
+                return [(*batch, options.count, *structure)]
+            case "edge_marginals" if not batch:
+                return [(*marginals, marginals[1])]
             case "edge_marginals":
                 return [(rows, max(marginals[1] - 1, 0), marginals[2], marginals[2])]
             case "gap_marginals" | "gap_indicators":
@@ -130,7 +136,7 @@ def _model(layout: Callable[[Any], tuple[Shape, Shape]]) -> Rule:
 
 def _chain(x: Any) -> tuple[Shape, Shape]:
     marginals = (x.edges[0], x.edges[1] + 1, x.edges[2]) if hasattr(x, "edges") else x.emissions
-    return marginals, marginals[:2]
+    return marginals, marginals[:2] if len(marginals) == 3 else (x.lengths[0], marginals[0])
 
 
 RULES: dict[str, Rule] = {

@@ -11,67 +11,22 @@
 //! So a step is one real product, and the gradient takes one more for every few hundred rows and steps. A sum
 //! that may have underflowed is recomputed from its terms, in both sweeps, as [`dioid_cpu::logspace`] explains.
 
-use dioid_cpu::contract::{
-    Arithmetic, Contraction, Epilogue, Margins, Order, Packed, Plain, Sums, Transposed,
-};
-use dioid_cpu::logspace::{self, Exponentials, Scale};
+use dioid_cpu::contract::{Arithmetic, Contraction, Epilogue, Margins, Plain, Sums};
+use dioid_cpu::dispatch;
+use dioid_cpu::logspace::{self, Scale};
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{Cut, Split};
 use dioid_cpu::simd::{self, Level, MAX_LANES, Mask, Real, Vector};
-use dioid_cpu::transpose::transpose;
-use dioid_cpu::{dispatch, reduce};
 
-use super::scores::ChainScores;
-use super::trellis::{BackwardStep, ForwardStep, RowGroup, TrellisStep, far};
-
-/// The transitions, with what every group needs of them.
-pub struct Transitions<'a, T> {
-    matrix: MatRef<'a, T>,
-    /// Each column's maximum. It is NaN if the column has a NaN, or a score that is too high for the sweeps.
-    maxima: Scratch<T>,
-    /// The transpose, made on its first use.
-    columns: std::sync::OnceLock<Result<Scratch<T>>>,
-}
-
-impl<'a, T: Real> Transitions<'a, T> {
-    pub fn new(scores: &'a ChainScores<'_, T>) -> Result<Self> {
-        let tags = scores.tags;
-        let (matrix, mut maxima) =
-            (MatRef::new(scores.transitions(0, 1), tags, tags), Scratch::new(tags)?);
-        reduce::rows_of(Level::current(), &reduce::MAX, &matrix.t(), 0, &mut maxima)?;
-        maxima.iter_mut().filter(|top| **top > far()).for_each(|top| *top = T::nan());
-        Ok(Self { matrix, maxima, columns: Default::default() })
-    }
-
-    /// Row `j` holds the scores of the transitions into tag `j`.
-    fn columns(&self) -> Result<MatRef<'_, T>> {
-        let tags = self.maxima.len();
-        let columns = self.columns.get_or_init(|| {
-            let mut columns = Scratch::matrix(tags, tags)?;
-            transpose(Level::current(), self.matrix, columns.mat_mut(tags, tags));
-            Ok(columns)
-        });
-        Ok(columns.as_ref().map_err(|error| *error)?.mat(tags, tags))
-    }
-
-    fn exponentials(&self, scale: Scale) -> Exponentials<'_, T> {
-        Exponentials { scores: &self.matrix, shifts: &self.maxima, shifts_of: Order::Cols, scale }
-    }
-
-    pub fn pack_forward(&self) -> Result<Packed<T>> {
-        Packed::new(&self.exponentials(Scale::Factors))
-    }
-
-    pub fn pack_backward(&self) -> Result<Packed<T>> {
-        Packed::new(&Transposed(&self.exponentials(Scale::Weights)))
-    }
-}
+use super::moves::Operand;
+use super::transitions::Transitions;
+use super::trellis::{BackwardStep, ForwardStep, RowGroup, TrellisStep};
 
 pub struct SharedForward<'a, T> {
     group: &'a RowGroup<'a, T>,
     transitions: &'a Transitions<'a, T>,
-    packed: &'a Packed<T>,
+    operand: &'a Operand<T>,
     /// Laid out as the trellis: each shifted sum, or -1 where it was recomputed.
     sums: Option<&'a mut [T]>,
     factors: Scratch<T>,
@@ -83,11 +38,11 @@ impl<'a, T: Real> SharedForward<'a, T> {
     pub fn new(
         group: &'a RowGroup<'a, T>,
         transitions: &'a Transitions<'a, T>,
-        packed: &'a Packed<T>,
+        operand: &'a Operand<T>,
         sums: Option<&'a mut [T]>,
     ) -> Result<Self> {
         let factors = Scratch::matrix(group.rows.len(), group.tags())?;
-        Ok(Self { group, transitions, packed, sums, factors, has_maxima: false })
+        Ok(Self { group, transitions, operand, sums, factors, has_maxima: false })
     }
 }
 
@@ -101,9 +56,11 @@ impl<T: Real> ForwardStep<T> for SharedForward<'_, T> {
             #[inline(always)]
             |[state]| logspace::factor(state, Vector::of(isa, 0.0)),
         ));
-        Contraction::prepacked(&Plain(Arithmetic), &self.factors.mat(step.rows, tags), self.packed)
-            .threads(self.group.threads)
-            .write(MatMut::new(out, step.rows, tags))?;
+        self.operand.multiply::<false>(
+            self.factors.mat(step.rows, tags),
+            out,
+            self.group.threads,
+        )?;
 
         let mut kept = self.sums.as_mut().map(|sums| &mut sums[step.here.clone()]);
         let underflowed = dispatch!(level, |isa| {
@@ -139,7 +96,9 @@ impl<T: Real> ForwardStep<T> for SharedForward<'_, T> {
                 for (before, out) in before.chunks_exact(tags).zip(out.chunks_exact_mut(tags)) {
                     for (tag, (state, &maximum)) in out.iter_mut().zip(maxima.iter()).enumerate() {
                         if state.is_nan() && !maximum.is_nan() {
-                            let (top, sum) = logspace::exact_sum(isa, before, columns.row(tag));
+                            let (sources, places) = columns.of(tag);
+                            let (top, sum) =
+                                logspace::exact_sum(isa, &before[sources], &columns.values[places]);
                             *state = top + sum.ln();
                         } else {
                             *state += maximum;
@@ -159,7 +118,7 @@ impl<T: Real> ForwardStep<T> for SharedForward<'_, T> {
 pub struct SharedBackward<'a, T> {
     group: &'a RowGroup<'a, T>,
     transitions: &'a Transitions<'a, T>,
-    packed: &'a Packed<T>,
+    operand: &'a Operand<T>,
     sums: &'a [T],
     /// `x` and `w` of the latest steps, up to `held` values of each.
     x: Scratch<T>,
@@ -169,10 +128,12 @@ pub struct SharedBackward<'a, T> {
 }
 
 struct TransitionGradient<'a, T> {
-    /// The group's share of the gradient, `[C, C]`.
+    /// The group's share of the gradient.
     total: &'a mut [T],
-    /// What recomputed states add to it, transposed.
+    /// What recomputed states add to it, laid out as the transitions' columns.
     exact: Option<Scratch<T>>,
+    /// The sum of `xᵀ w` so far and room for one more term, if the transitions are in blocks.
+    products: Scratch<T>,
     /// Each slot's weight over `largest`, so that no weight can make a product overflow.
     weights: Vec<T>,
     largest: T,
@@ -183,7 +144,7 @@ impl<'a, T: Real> SharedBackward<'a, T> {
     pub fn new(
         group: &'a RowGroup<'a, T>,
         transitions: &'a Transitions<'a, T>,
-        packed: &'a Packed<T>,
+        operand: &'a Operand<T>,
         sums: &'a [T],
         gradient: Option<(&'a mut [T], &[T])>,
     ) -> Result<Self> {
@@ -192,7 +153,7 @@ impl<'a, T: Real> SharedBackward<'a, T> {
         /// Half as many rows of up to this many tags stay in L1, where the product reads them in place.
         const FEW_TAGS: usize = 24;
 
-        let gradient = gradient.map(|(total, weights)| {
+        let gradient = gradient.map(|(total, weights)| -> Result<_> {
             // A row without transitions must not set the scale of the others: its weight may well be 1 / 0.
             let of = |row: usize| match weights[row - group.rows.start] {
                 weight if group.scores.lengths[row] > 1 && !weight.is_nan() => weight,
@@ -201,8 +162,11 @@ impl<'a, T: Real> SharedBackward<'a, T> {
             let larger = |a: T, b: T| if b.abs() > a.abs() { b } else { a };
             let largest = group.rows.clone().map(of).fold(T::min_positive_value(), larger);
             let weights = group.order.iter().map(|&row| of(row) / largest).collect();
-            TransitionGradient { total, exact: None, weights, largest }
+            let held = transitions.layout.blocks().map_or(0, |_| 2 * total.len());
+            let products = Scratch::filled(held, T::zero())?;
+            Ok(TransitionGradient { total, exact: None, products, weights, largest })
         });
+        let gradient = gradient.transpose()?;
         let rows = match gradient {
             Some(_) if group.tags() <= FEW_TAGS => ROWS / 2,
             Some(_) => ROWS,
@@ -211,7 +175,7 @@ impl<'a, T: Real> SharedBackward<'a, T> {
         let len = group.len().min(rows * group.tags());
         // The spare vector lets a small product read `w` as it lies.
         let (x, w) = (Scratch::new(len)?, Scratch::new(len + MAX_LANES)?);
-        Ok(Self { group, transitions, packed, sums, x, w, held: 0, gradient })
+        Ok(Self { group, transitions, operand, sums, x, w, held: 0, gradient })
     }
 
     /// Adds the steps that are held to the gradient.
@@ -219,24 +183,38 @@ impl<'a, T: Real> SharedBackward<'a, T> {
         let tags = self.group.tags();
         let rows = std::mem::take(&mut self.held) / tags;
         let Some(gradient) = self.gradient.as_mut().filter(|_| rows > 0) else { return Ok(()) };
-        let Transitions { matrix, ref maxima, .. } = *self.transitions;
-        let maxima = Margins { rows: maxima, cols: maxima };
-        let parts = (MatMut::new(gradient.total, tags, tags), matrix, maxima);
+        let (Transitions { layout, scores, maxima, .. }, threads) =
+            (self.transitions, self.group.threads);
+        let (x, w) = (self.x.mat(rows, tags), self.w.mat(rows, tags));
+        if layout.blocks().is_some() {
+            let (sums, terms) = gradient.products.split_at_mut(layout.len());
+            layout.outer([x, w], terms, threads)?;
+            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += *term);
+            return Ok(());
+        }
+        let maxima = Margins { rows: &maxima[..tags], cols: &maxima[..tags] };
+        let parts =
+            (MatMut::new(gradient.total, tags, tags), MatRef::new(scores, tags, tags), maxima);
         let add = AddWeighted { parts, scale: gradient.largest, level: self.group.level };
-        Contraction::new(&Plain(Arithmetic), &self.x.mat(rows, tags).t(), &self.w.mat(rows, tags))
-            .threads(self.group.threads)
-            .run(None, add)
+        Contraction::new(&Plain(Arithmetic), &x.t(), &w).threads(threads).run(None, add)
     }
 
     /// Completes the gradient, after the sweep.
     pub fn finish(mut self) -> Result<()> {
         self.flush()?;
-        if let Some(TransitionGradient { total, exact: Some(exact), .. }) = self.gradient {
-            let tags = self.group.tags();
-            for (from, row) in total.chunks_exact_mut(tags).enumerate() {
-                let shares = exact[from..].iter().step_by(tags);
-                row.iter_mut().zip(shares).for_each(|(sum, &share)| *sum += share);
+        let Some(TransitionGradient { total, exact, products, largest, .. }) = self.gradient else {
+            return Ok(());
+        };
+        if !products.is_empty() {
+            let factors = self.transitions.exponentials(Scale::Weights)?;
+            for ((total, &factor), &sum) in total.iter_mut().zip(&*factors).zip(&*products) {
+                *total += factor * sum * largest;
             }
+        }
+        if let Some(exact) = exact {
+            let columns = self.transitions.columns()?;
+            let add = |from, to, place: usize| total[place] += exact[columns.place(from, to)];
+            self.transitions.layout.for_values(add);
         }
         Ok(())
     }
@@ -245,20 +223,21 @@ impl<'a, T: Real> SharedBackward<'a, T> {
     fn exact(&mut self, sums: &[T], before: &[T], marginals: &[T], out: &mut [T]) -> Result<()> {
         let (tags, columns) = (self.group.tags(), self.transitions.columns()?);
         if let Some(TransitionGradient { exact: exact @ None, .. }) = &mut self.gradient {
-            *exact = Some(Scratch::filled(tags * tags, T::zero())?);
+            *exact = Some(Scratch::filled(columns.values.len(), T::zero())?);
         }
         dispatch!(self.group.level, |isa| {
             for at in
                 (0..sums.len()).filter(|&at| sums[at] < T::zero() && marginals[at] > T::zero())
             {
-                let (slot, tag) = (at / tags, at % tags);
-                let terms @ [states, scores] = [&before[slot * tags..][..tags], columns.row(tag)];
+                let (slot, (sources, places)) = (at / tags, columns.of(at % tags));
+                let terms @ [states, scores] =
+                    [&before[slot * tags..][sources.clone()], &columns.values[places.clone()]];
                 let (top, sum) = logspace::exact_sum(isa, states, scores);
-                let (scale, earlier) = (marginals[at] / sum, &mut out[slot * tags..][..tags]);
+                let (scale, earlier) = (marginals[at] / sum, &mut out[slot * tags..][sources]);
                 logspace::spread(isa, terms, top, scale, [Some(earlier), None]);
                 if let Some(TransitionGradient { exact, weights, largest, .. }) = &mut self.gradient
                 {
-                    let column = exact.as_mut().map(|exact| &mut exact[tag * tags..][..tags]);
+                    let column = exact.as_mut().map(|exact| &mut exact[places]);
                     let scale = scale * weights[slot] * *largest;
                     logspace::spread(isa, terms, top, scale, [column, None]);
                 }
@@ -297,9 +276,7 @@ impl<T: Real> BackwardStep<T> for SharedBackward<'_, T> {
             );
             underflowed.any()
         });
-        Contraction::prepacked(&Plain(Arithmetic), &MatRef::new(w, step.rows, tags), self.packed)
-            .threads(self.group.threads)
-            .write(MatMut::new(out, step.rows, tags))?;
+        self.operand.multiply::<false>(MatRef::new(w, step.rows, tags), out, self.group.threads)?;
         dispatch!(level, |isa| {
             simd::for_vectors::<T, _>(
                 isa,

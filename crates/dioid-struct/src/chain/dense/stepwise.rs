@@ -11,7 +11,6 @@
 //! would be gained by a matrix product.
 
 use dioid_cpu::dispatch;
-use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::reduce::{MAX, Reducer};
 use dioid_cpu::simd::{Isa, Real, Vector, for_vectors};
@@ -92,17 +91,14 @@ impl<T: Real, const MAX_ONLY: bool> ForwardStep<T> for StepwiseForward<'_, T, MA
 
 pub struct StepwiseBackward<'a, T> {
     group: &'a RowGroup<'a, T>,
-    /// Each row's `[T - 1, C, C]` marginals of transitions, and the weight that they get.
-    edges: Option<(MatMut<'a, T>, &'a [T])>,
+    /// The group's marginals of transitions, and the weight that each row's get.
+    edges: Option<(&'a mut [T], &'a [T])>,
     /// One step's exponentials `[C, C]`, and then each column's marginal over its sum.
     buffer: Scratch<T>,
 }
 
 impl<'a, T: Real> StepwiseBackward<'a, T> {
-    pub fn new(
-        group: &'a RowGroup<'a, T>,
-        edges: Option<(MatMut<'a, T>, &'a [T])>,
-    ) -> Result<Self> {
+    pub fn new(group: &'a RowGroup<'a, T>, edges: Option<(&'a mut [T], &'a [T])>) -> Result<Self> {
         let lines = if group.reaching(1) > 0 { group.tags() + 1 } else { 0 };
         Ok(Self { group, edges, buffer: Scratch::matrix(lines, group.tags())? })
     }
@@ -140,10 +136,11 @@ impl<T: Real> BackwardStep<T> for StepwiseBackward<'_, T> {
                         sum.gt(zero).keep(marginal / sum).store(&mut scales[at..][..lanes]);
                     },
                 );
-                let row = row - group.rows.start;
+                let before_row =
+                    group.scores.first_edge(row) - group.scores.first_edge(group.rows.start);
                 let mut edges = self.edges.as_mut().map(|(edges, weights)| {
-                    let step = &mut edges.row(row)[(step.index - 1) * tags * tags..];
-                    (&mut step[..tags * tags], weights[row])
+                    let step = &mut edges[(before_row + step.index - 1) * tags * tags..];
+                    (&mut step[..tags * tags], weights[row - group.rows.start])
                 });
                 for (i, exponentials) in exponentials.chunks_exact(tags).enumerate() {
                     let mut sum = zero;

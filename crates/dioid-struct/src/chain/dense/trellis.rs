@@ -22,13 +22,13 @@
 use std::ops::Range;
 
 use dioid_cpu::dispatch;
-use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{self, Threads};
 use dioid_cpu::reduce::{self, Sum};
 use dioid_cpu::simd::{self, Isa, Level, Mask, Real, Vector, cover_vectors};
 
 use super::scores::ChainScores;
+use crate::chain::row::{END, START};
 
 /// Rows that step together.
 pub struct RowGroup<'a, T> {
@@ -76,9 +76,12 @@ pub trait BackwardStep<T> {
 }
 
 /// The rows of each group. It depends on the sizes alone, as the order of every sum does.
-pub fn group_size<T>(scores: &ChainScores<'_, T>) -> usize {
+pub fn group_size<T: Real>(scores: &ChainScores<'_, T>) -> usize {
+    if scores.has_own_matrices() {
+        return 1;
+    }
     // Larger groups spread the cost of a step; smaller ones give long rows more threads.
-    let most = if scores.steps.saturating_mul(scores.tags) <= 4096 { 32 } else { 16 };
+    let most = if scores.usual_steps().saturating_mul(scores.tags) <= 4096 { 32 } else { 16 };
     scores.rows.div_ceil(scores.rows.div_ceil(most).max(1)).max(1)
 }
 
@@ -98,10 +101,10 @@ pub fn for_groups<T: Real, P: Send>(
     parts: impl Iterator<Item = P>,
     f: impl Fn(&RowGroup<'_, T>, &mut P) -> dioid_tensor::Result<()> + Sync,
 ) -> dioid_tensor::Result<()> {
-    let (&ChainScores { rows, steps, tags, .. }, level) = (scores, Level::current());
+    let (&ChainScores { rows, tags, .. }, level) = (scores, Level::current());
     let (size, mut parts) = (group_size(scores), parts.collect::<Vec<_>>());
-    let step_work = size.saturating_mul(tags).saturating_mul(tags + 128);
-    let (count, work) = (parts.len(), step_work.saturating_mul(steps));
+    let step_work = size.saturating_mul(scores.layout.len().saturating_add(128 * tags));
+    let (count, work) = (parts.len(), step_work.saturating_mul(scores.usual_steps()));
     Threads::ALL.rows(count, work, &mut parts[..], |groups, parts, threads| {
         let (mut groups, threads) = (groups.zip(parts), threads.awake());
         parallel::in_pool(threads.count(step_work), || {
@@ -124,6 +127,19 @@ fn longest_first(rows: Range<usize>, lengths: &[usize]) -> Vec<usize> {
 impl<T: Real> RowGroup<'_, T> {
     pub fn tags(&self) -> usize {
         self.scores.tags
+    }
+
+    /// The steps of the rows before one of its own, padding included.
+    #[inline(always)]
+    pub fn steps_before(&self, row: usize) -> usize {
+        self.scores.firsts[row] - self.scores.firsts[self.rows.start]
+    }
+
+    /// Gives each row's `start` to its slot of `incoming`.
+    pub fn start(&self, incoming: &mut [T]) {
+        for (incoming, &row) in incoming.chunks_exact_mut(self.tags()).zip(self.order) {
+            incoming.copy_from_slice(self.scores.boundary(START, row));
+        }
     }
 
     /// The number of rows that reach a step.
@@ -181,23 +197,25 @@ impl<T: Real> RowGroup<'_, T> {
         let tags = self.tags();
         let (mut rows, mut before, mut start) =
             (self.reaching(self.steps.start), 0, self.entry_len());
-        let mut incoming = Scratch::filled(rows.saturating_mul(tags), T::zero())?;
+        let mut incoming = Scratch::matrix(rows, tags)?;
         for index in self.steps.clone() {
             let (len, (earlier, here)) = (rows * tags, states.split_at_mut(start));
             let incoming = &mut incoming[..len];
             let step =
                 TrellisStep { index, rows, before: before..before + len, here: start..start + len };
             let offsets = if index == 0 {
-                &self.scores.start[..]
+                self.start(incoming);
+                &self.scores.zeros
             } else {
                 stepper.advance(&step, &earlier[step.before.clone()], incoming)?;
                 stepper.offsets()
             };
             // The rows that end here are the last in the order, and get their `end` scores.
             let going_on = self.reaching(index + 1);
-            for ending in incoming[going_on * tags..].chunks_exact_mut(tags) {
+            let endings = incoming[going_on * tags..].chunks_exact_mut(tags);
+            for (ending, &row) in endings.zip(&self.order[going_on..]) {
                 // The offsets come first, so that it changes no bit whether a stepper has added them.
-                let ends = &self.scores.end[..];
+                let ends = self.scores.boundary(END, row);
                 for ((state, &offset), &end) in ending.iter_mut().zip(offsets).zip(ends) {
                     *state = if end > far() { T::nan() } else { (*state + offset) + end };
                 }
@@ -287,22 +305,21 @@ impl<T: Real> RowGroup<'_, T> {
         }
     }
 
-    /// The backward sweep. It writes each row's marginals, times its weight, to its row of `out`.
-    /// A row of weight 0 or NaN has no marginals to pass back, and gets that weight everywhere.
+    /// The backward sweep. It writes each row's marginals times its weight to the gradients of the `emissions`,
+    /// unless those are empty, and of the `ends`. A row of weight 0 or NaN has no marginals to pass back, and gets
+    /// that weight everywhere.
     ///
-    /// `raw` holds a step's marginals before they are normalised, from one piece to the next too. If `out`
-    /// has no room for all steps, it has the three of [`place`].
+    /// `raw` holds a step's marginals before they are normalised, from one piece to the next too.
     pub fn backward(
         &self,
         stepper: &mut dyn BackwardStep<T>,
         states: &[T],
         weights: &[T],
         raw: &mut [T],
-        out: &mut MatMut<'_, T>,
+        [emissions, ends]: [&mut [T]; 2],
     ) -> Result<()> {
         let (tags, mut marginals) = (self.tags(), Scratch::new(raw.len())?);
-        let (has_all, mut going_on) =
-            (out.cols() == self.scores.steps * tags, self.reaching(self.steps.end) * tags);
+        let (mut spare, mut going_on) = (Scratch::new(tags)?, self.reaching(self.steps.end) * tags);
         self.backwards(|step| {
             let (index, rows, len) = (step.index, step.rows, step.here.len());
             dispatch!(self.level, |isa| {
@@ -320,16 +337,25 @@ impl<T: Real> RowGroup<'_, T> {
                     #[inline(always)]
                     |tags| {
                         for (slot, &row) in self.order[..rows].iter().enumerate() {
+                            let out = match emissions.is_empty() {
+                                true => &mut spare[..tags],
+                                false => {
+                                    &mut emissions[(self.steps_before(row) + index) * tags..]
+                                        [..tags]
+                                }
+                            };
                             let (row, at) = (row - self.rows.start, slot * tags);
-                            let place = if has_all { index } else { place(index, at >= going_on) };
                             normalise(
                                 isa,
                                 &raw[at..][..tags],
                                 at >= going_on || index % RESCALE_PERIOD == 0,
                                 weights[row],
                                 &mut marginals[at..][..tags],
-                                &mut out.row(row)[place * tags..][..tags],
+                                out,
                             );
+                            if index == 0 || at >= going_on {
+                                keep_ends(ends, row, [index == 0, at >= going_on], out);
+                            }
                         }
                     },
                 );
@@ -344,12 +370,12 @@ impl<T: Real> RowGroup<'_, T> {
     }
 }
 
-/// The number of [`place`]s.
-pub const PLACES: usize = 3;
-
-/// Where a step's marginals go if only those of the first and the last are wanted.
-pub fn place(step: usize, is_last: bool) -> usize {
-    if step == 0 { 0 } else { 1 + usize::from(is_last) }
+/// Copies the gradients of a `row`'s step to its `ends`, if that step is the first or the last.
+#[inline(never)]
+pub fn keep_ends<T: Copy>(ends: &mut [T], row: usize, is_end: [bool; 2], step: &[T]) {
+    for side in (0..2).filter(|&side| is_end[side]) {
+        ends[(2 * row + side) * step.len()..][..step.len()].copy_from_slice(step);
+    }
 }
 
 #[inline(always)]
@@ -359,7 +385,7 @@ fn sum_of<T: Real, S: Isa>(isa: S, a: &[T], b: &[T], at: usize, n: usize) -> Vec
 
 /// A state below this adds less than a rounding to any sum that is not [`far`].
 #[inline(always)]
-fn negligible<T: Real>() -> T {
+pub fn negligible<T: Real>() -> T {
     -(far::<T>() + far::<T>() + T::of(40.0))
 }
 

@@ -91,12 +91,27 @@ fn gradients_are_finite_differences() {
 }
 
 #[test]
+fn counts_and_the_gradients_of_marginals_keep_their_steps() -> Result<()> {
+    let x = [&[2, 4, 3][..], &[2, 3, 3]].map(|shape| Rng::new(9).normal(shape, 1.0, F64));
+    let mask = tensor(&[0., 1., 0., 1., 1., 0., 1., 1.], &[2, 4], U8);
+    let chain = |x: &[Tensor]| LinearChain::new(&x[0], &x[1])?.mask(&mask);
+    check_gradients(&x, |x| chain(x)?.marginals());
+    check_gradients(&x, |x| chain(x)?.edge_marginals());
+    let counts = chain(&x)?.counts()?;
+    assert_close(&counts["emissions"], &values(&chain(&x)?.marginals()?), 1e-12);
+    assert_close(&counts["transitions"], &values(&chain(&x)?.edge_marginals()?.sum(1)?), 1e-12);
+    Ok(())
+}
+
+#[test]
 fn faults_are_named_at_their_own_steps() -> Result<()> {
     let plain = LinearChain::new(&Tensor::zeros([1, 4, 2], F32)?, &Tensor::zeros([2, 2], F32)?)?;
     let mask = tensor(&[0., 1., 0., 1.], &[1, 4], U8);
     let masked = plain.clone().mask(&mask)?;
     assert_error(masked.log_prob(&tensor(&[9., 0., 9., 5.], &[1, 4], I64)), &["tags[0, 3] is 5"]);
-    assert_error(masked.kl(&plain), &["kl", "step 0 of row 0"]);
+    assert_error(masked.kl(&plain), &["kl", "lengths[0] is 2", "q's is 4"]);
+    let shorter = plain.clone().lengths(&tensor(&[2.], &[1], I64))?;
+    assert_error(masked.kl(&shorter), &["live step 0 of row 0 is 1", "q's is 0"]);
     let too_long = masked.lengths(&tensor(&[5.], &[1], I64))?;
     assert_error(too_long.log_partition(), &["lengths[0] is 5"]);
     assert_error(plain.clone().mask(&mask.slice(1, 1..)?), &["mask", "[1, 3]", "[1, 4]"]);

@@ -1,10 +1,9 @@
 //! Ordinary scores, in every size, layout and combination of inputs.
 
 use dioid_struct::DType::{BF16, F16, F32, F64};
-use dioid_struct::{Distribution, LinearChain, Tensor, grad};
+use dioid_struct::{Distribution, LinearChain, Tensor};
 use testkit::{
-    FLOATS, Rng, assert_close, assert_error, bits, check_gradients, property, tensor, values,
-    views, with_threads,
+    FLOATS, Rng, assert_close, bits, check_gradients, property, tensor, values, views, with_threads,
 };
 
 use super::check::{Expected, TIGHT, TOTALS, all_bits, check};
@@ -150,20 +149,6 @@ fn one_tensor_as_start_and_end_gets_both_gradients() {
     check_gradients(&model.tensors(F64)[..3], |x| {
         LinearChain::new(&x[1], &x[0])?.start(&x[2])?.end(&x[2])?.log_partition()
     });
-}
-
-#[test]
-fn derivatives_without_a_rule_are_errors() {
-    for form in FORMS {
-        let model = Model::new(&mut Rng::new(11), form, [2, 3, 3]);
-        let inputs: Vec<_> = model.tensors(F64).iter().map(Tensor::tracked).collect();
-        let chain = model.chain(&inputs).unwrap();
-        let derivative = |y: Tensor| grad(&y.square()?.sum_all()?, &inputs[0]);
-        assert_error(derivative(chain.marginals().unwrap()), &["marginals", "gradient"]);
-        assert_error(derivative(chain.edge_marginals().unwrap()), &["edge_marginals", "gradient"]);
-        let first = grad(&chain.log_partition().unwrap().sum_all().unwrap(), &inputs[0]);
-        assert_error(derivative(first.unwrap()), &["backward"]);
-    }
 }
 
 #[test]

@@ -220,6 +220,7 @@ impl Case {
         let targets =
             self.seconds.iter().flat_map(|target| (0..longest).map(|at| padded(target, at)));
         Ctc::new(log_probs, &integers(targets, &[self.size[0], longest]), &frames, &symbols)?
+            .schedule(self.schedule)
             .blank(blank)
     }
 
@@ -227,24 +228,55 @@ impl Case {
         let (Kind::Alignment { band }, [a, b]) = (self.kind, self.both_lengths()) else {
             unreachable!()
         };
-        Alignment::new(&x[0], &x[1], &x[2])?.band(band).lengths_a(&a)?.lengths_b(&b)
+        Alignment::new(&x[0], &x[1], &x[2])?
+            .band(band)
+            .schedule(self.schedule)
+            .lengths_a(&a)?
+            .lengths_b(&b)
+    }
+
+    fn semi_markov(&self, x: &[Tensor]) -> Result<SemiMarkov> {
+        SemiMarkov::new(&x[0], &x[1])?.start(&x[2])?.end(&x[3])?.lengths(&self.both_lengths()[0])
+    }
+
+    fn spans(&self, x: &[Tensor]) -> Result<BinaryTree> {
+        BinaryTree::new(&x[0])?.lengths(&self.both_lengths()[0])
+    }
+
+    fn heads(&self, x: &[Tensor]) -> Result<DependencyTree> {
+        let multi_root = self.kind == Kind::Heads { multi_root: true };
+        DependencyTree::new(&x[0])?.multi_root(multi_root).lengths(&self.both_lengths()[0])
     }
 
     /// The model of `x`, which take the place of [`Case::tensors`].
     pub fn model(&self, x: &[Tensor]) -> Result<Box<dyn Distribution>> {
-        let [lengths, _] = self.both_lengths();
         Ok(match self.kind {
-            Kind::Segments { .. } => Box::new(
-                SemiMarkov::new(&x[0], &x[1])?.start(&x[2])?.end(&x[3])?.lengths(&lengths)?,
-            ),
-            Kind::Spans => Box::new(BinaryTree::new(&x[0])?.lengths(&lengths)?),
-            Kind::Heads { multi_root } => {
-                Box::new(DependencyTree::new(&x[0])?.multi_root(multi_root).lengths(&lengths)?)
-            }
+            Kind::Segments { .. } => Box::new(self.semi_markov(x)?),
+            Kind::Spans => Box::new(self.spans(x)?),
+            Kind::Heads { .. } => Box::new(self.heads(x)?),
             Kind::Ctc { .. } => Box::new(self.ctc(&x[0])?),
             Kind::Alignment { .. } => Box::new(self.alignment(x)?),
             _ => Box::new(self.chain(x)?),
         })
+    }
+
+    /// The cross-entropy and the KL divergence, from the inputs of `p` and then those of `q`.
+    pub fn divergences(&self, x: &[Tensor]) -> Result<Tensor> {
+        fn both<M: Distribution>(
+            x: &[Tensor],
+            of: impl Fn(&[Tensor]) -> Result<M>,
+        ) -> Result<Tensor> {
+            let (p, q) = (of(&x[..x.len() / 2])?, of(&x[x.len() / 2..])?);
+            Tensor::stack(&[p.cross_entropy(&q)?, p.kl(&q)?], 1)
+        }
+        match self.kind {
+            Kind::Segments { .. } => both(x, |x| self.semi_markov(x)),
+            Kind::Spans => both(x, |x| self.spans(x)),
+            Kind::Heads { .. } => both(x, |x| self.heads(x)),
+            Kind::Ctc { .. } => both(x, |x| self.ctc(&x[0])),
+            Kind::Alignment { .. } => both(x, |x| self.alignment(x)),
+            _ => both(x, |x| self.chain(x)),
+        }
     }
 
     pub fn in_f64(&self) -> Box<dyn Distribution> {

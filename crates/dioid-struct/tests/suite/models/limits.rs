@@ -3,7 +3,7 @@
 use dioid_struct::DType::{F32, F64, I64};
 use dioid_struct::{
     Alignment, Banded, BinaryTree, DependencyTree, Distribution, ErrorKind, Key, LinearChain,
-    Result, SemiMarkov, Tensor, grad, vjp,
+    Result, SemiMarkov, Tensor, vjp,
 };
 use testkit::{Rng, assert_error};
 
@@ -95,25 +95,6 @@ fn wrong_indices_and_keys_are_named() {
     let trees = DependencyTree::new(&blank(&[1, 3, 3], F32)).unwrap();
     assert_error(trees.log_prob(&integers([0, 2, 1], &[1, 3])), &["heads[0, 1]", "cycle"]);
     assert_error(trees.indicator(&integers([2, 1, 1], &[1, 3])), &["heads[0, 1]", "crosses"]);
-}
-
-#[test]
-fn derivatives_without_a_rule_are_errors() {
-    for kind in kinds() {
-        let case = Case::new(&mut Rng::new(3), kind, [2, 4, 4]);
-        let x = case.tracked(F64);
-        let model = case.model(&x).unwrap();
-        let derivative = |y: Result<Tensor>| grad(&y?.sum_all()?, &x[0]);
-        for result in
-            [model.marginals(), derivative(model.log_partition()), derivative(model.entropy())]
-        {
-            assert_eq!(
-                derivative(Ok(result.unwrap())).unwrap_err().kind(),
-                ErrorKind::Gradient,
-                "{kind:?}"
-            );
-        }
-    }
 }
 
 #[test]

@@ -1,15 +1,19 @@
 //! Every model, through [`Distribution`](dioid_struct::Distribution).
 
 mod accuracy;
+mod bands;
 mod case;
-mod chains;
 mod check;
 mod ctc;
+mod divergences;
 mod enumerated;
 mod forest;
 mod integers;
 mod limits;
 mod listing;
+mod ranked;
 mod recurrences;
+mod schedules;
+mod second;
 mod sizes;
 mod special;

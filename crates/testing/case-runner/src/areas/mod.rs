@@ -32,7 +32,7 @@ pub fn forward(case: &Case) -> Result<Outputs> {
         }
         "banded.matmul_dense" => named(banded::matmul_dense(case)),
         "banded.dense_matmul" => named(banded::dense_matmul(case)),
-        "chain" | "chain_edges" => named(structured::chain(case)),
+        "chain" | "chain_edges" | "chain_packed" => named(structured::chain(case)),
         "semi_markov" => named(structured::semi_markov(case)),
         "cky" => named(structured::cky(case)),
         "dependency" => named(structured::dependency(case)),

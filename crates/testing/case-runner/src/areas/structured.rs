@@ -16,14 +16,17 @@ fn with<M>(case: &Case, model: M, options: &[(&str, Setter<M>)]) -> Result<M> {
     Ok(present.try_fold(model, |model, (tensor, set)| set(model, tensor))?)
 }
 
-/// The chain whose scores' names start with `prefix`.
+/// The chain whose scores' names start with `prefix`. So it is for each model.
 fn read_chain(case: &Case, prefix: &str) -> Result<LinearChain> {
     let name = |name: &str| format!("{prefix}{name}");
     let chain = match case.optional(&name("edges")) {
         Some(edges) => LinearChain::from_edges(edges)?,
-        None => {
-            LinearChain::new(case.input(&name("emissions"))?, case.input(&name("transitions"))?)?
-        }
+        None => match (case.input(&name("emissions"))?, case.input(&name("transitions"))?) {
+            (emissions, transitions) if case.op == "chain_packed" => {
+                LinearChain::from_packed(emissions, transitions, case.input("lengths")?)?
+            }
+            (emissions, transitions) => LinearChain::new(emissions, transitions)?,
+        },
     };
     with(
         case,
@@ -38,59 +41,56 @@ fn read_chain(case: &Case, prefix: &str) -> Result<LinearChain> {
 }
 
 pub fn chain(case: &Case) -> Result<Outputs> {
-    let chain = read_chain(case, "")?;
-    Ok(match case.text("quantity")? {
-        "edge_marginals" => vec![("edge_marginals", chain.edge_marginals()?)],
-        "log_prob" => vec![("log_prob", chain.log_prob(case.input("tags")?)?)],
-        "viterbi" => {
-            let best = chain.best()?;
-            vec![("score", best.score), ("path", best.indices)]
-        }
-        "topk" => {
-            let best = chain.topk(case.integer("k")?)?;
-            vec![("scores", best.score), ("paths", best.indices)]
-        }
-        "cross_entropy" => vec![("cross_entropy", chain.cross_entropy(&read_chain(case, "q_")?)?)],
-        "kl" => vec![("kl", chain.kl(&read_chain(case, "q_")?)?)],
-        _ => quantity(case, &chain)?,
-    })
+    match case.text("quantity")? {
+        "edge_marginals" => Ok(vec![("edge_marginals", read_chain(case, "")?.edge_marginals()?)]),
+        _ => quantity(case, read_chain),
+    }
 }
 
 pub fn semi_markov(case: &Case) -> Result<Outputs> {
-    let model = SemiMarkov::new(case.input("segments")?, case.input("transitions")?)?;
-    quantity(
-        case,
-        &with(
+    quantity(case, |case, prefix| {
+        let name = |name: &str| format!("{prefix}{name}");
+        with(
             case,
-            model,
+            SemiMarkov::new(case.input(&name("segments"))?, case.input(&name("transitions"))?)?,
             &[
-                ("start", SemiMarkov::start),
-                ("end", SemiMarkov::end),
+                (&name("start"), SemiMarkov::start),
+                (&name("end"), SemiMarkov::end),
                 ("lengths", SemiMarkov::lengths),
             ],
-        )?,
-    )
+        )
+    })
 }
 
 pub fn cky(case: &Case) -> Result<Outputs> {
-    quantity(
-        case,
-        &with(case, BinaryTree::new(case.input("spans")?)?, &[("lengths", BinaryTree::lengths)])?,
-    )
+    quantity(case, |case, prefix| {
+        let model = BinaryTree::new(case.input(&format!("{prefix}spans"))?)?;
+        with(case, model, &[("lengths", BinaryTree::lengths)])
+    })
 }
 
 pub fn dependency(case: &Case) -> Result<Outputs> {
-    let model = DependencyTree::new(case.input("arcs")?)?.multi_root(case.flag("multi_root"));
-    quantity(case, &with(case, model, &[("lengths", DependencyTree::lengths)])?)
+    quantity(case, |case, prefix| {
+        let model = DependencyTree::new(case.input(&format!("{prefix}arcs"))?)?;
+        with(
+            case,
+            model.multi_root(case.flag("multi_root")),
+            &[("lengths", DependencyTree::lengths)],
+        )
+    })
+}
+
+fn read_ctc(case: &Case, prefix: &str) -> Result<Ctc> {
+    let scores = case.input(&format!("{prefix}log_probs"))?;
+    let [targets, frames, lengths] =
+        ["targets", "input_lengths", "target_lengths"].map(|name| case.input(name));
+    Ok(Ctc::new(scores, targets?, frames?, lengths?)?
+        .blank(case.optional_integer("blank")?.unwrap_or(0))?)
 }
 
 pub fn ctc(case: &Case) -> Result<Outputs> {
-    let [scores, targets, frames, lengths] =
-        ["log_probs", "targets", "input_lengths", "target_lengths"].map(|name| case.input(name));
-    let model = Ctc::new(scores?, targets?, frames?, lengths?)?
-        .blank(case.optional_integer("blank")?.unwrap_or(0))?;
     if case.text("quantity")? != "loss" {
-        return quantity(case, &model);
+        return quantity(case, read_ctc);
     }
     let reduction = match case.text("reduction").unwrap_or("mean") {
         "none" => Reduction::None,
@@ -98,40 +98,53 @@ pub fn ctc(case: &Case) -> Result<Outputs> {
         "mean" => Reduction::Mean,
         other => return Err(Failure::Unsupported(format!("there is no reduction {other:?}"))),
     };
-    Ok(vec![("loss", model.zero_infinity(case.flag("zero_infinity")).loss(reduction)?)])
+    Ok(vec![(
+        "loss",
+        read_ctc(case, "")?.zero_infinity(case.flag("zero_infinity")).loss(reduction)?,
+    )])
 }
 
-pub fn alignment(case: &Case) -> Result<Outputs> {
-    let mut model =
-        Alignment::new(case.input("match")?, case.input("gap_a")?, case.input("gap_b")?)?;
+fn read_alignment(case: &Case, prefix: &str) -> Result<Alignment> {
+    let [matches, gap_a, gap_b] =
+        ["match", "gap_a", "gap_b"].map(|name| case.input(&format!("{prefix}{name}")));
+    let mut model = Alignment::new(matches?, gap_a?, gap_b?)?;
     if let Some(band) = case.optional_integer("band")? {
         model = model.band(band);
     }
-    let model = with(
-        case,
-        model,
-        &[("lengths_a", Alignment::lengths_a), ("lengths_b", Alignment::lengths_b)],
-    )?;
-    let mut outputs = quantity(case, &model)?;
+    with(case, model, &[("lengths_a", Alignment::lengths_a), ("lengths_b", Alignment::lengths_b)])
+}
+
+pub fn alignment(case: &Case) -> Result<Outputs> {
+    let mut outputs = quantity(case, read_alignment)?;
     if case.text("quantity")? == "best" {
-        outputs.extend(
-            ["indicator_a", "indicator_b"]
-                .into_iter()
-                .zip(model.gap_indicators(&model.best()?.indices)?),
-        );
+        let model = read_alignment(case, "")?;
+        let indicators = model.gap_indicators(&model.best()?.indices)?;
+        outputs.extend(["indicator_a", "indicator_b"].into_iter().zip(indicators));
     }
     Ok(outputs)
 }
 
 /// What every model has.
-fn quantity(case: &Case, model: &dyn Distribution) -> Result<Outputs> {
+fn quantity<M: Distribution>(case: &Case, read: fn(&Case, &str) -> Result<M>) -> Result<Outputs> {
+    let model = read(case, "")?;
     Ok(match case.text("quantity")? {
         "log_partition" => vec![("log_partition", model.log_partition()?)],
+        "log_prob" => vec![("log_prob", model.log_prob(case.input("tags")?)?)],
         "marginals" => vec![("marginals", model.marginals()?)],
         "entropy" => vec![("entropy", model.entropy()?)],
+        "cross_entropy" => vec![("cross_entropy", model.cross_entropy(&read(case, "q_")?)?)],
+        "kl" => vec![("kl", model.kl(&read(case, "q_")?)?)],
         "best" => {
             let best = model.best()?;
             vec![("score", best.score), ("indicator", model.indicator(&best.indices)?)]
+        }
+        "viterbi" => {
+            let best = model.best()?;
+            vec![("score", best.score), ("path", best.indices)]
+        }
+        "topk" => {
+            let best = model.topk(case.integer("k")?)?;
+            vec![("scores", best.score), ("paths", best.indices)]
         }
         other => return Err(Failure::Unsupported(format!("there is no quantity {other:?}"))),
     })

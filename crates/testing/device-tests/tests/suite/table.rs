@@ -9,6 +9,7 @@ use dioid::rnn::{Cell, Layer, LayerOptions};
 use dioid::semiring::{Algebra, Semiring, matmul};
 use dioid::structured::{
     Alignment, BinaryTree, Ctc, DependencyTree, Distribution, LinearChain, Reduction, SemiMarkov,
+    gaussian,
 };
 use dioid::{DType, Device, ErrorKind, Key, Result, Tensor, flow, grad_detached};
 use testkit::DTYPES;
@@ -168,8 +169,8 @@ fn calls(row: &str, ones: &Ones<'_>) -> Result<Vec<Result<Tensor>>> {
             ]
             .concat()
         }
-        "their entropies, `kl`, `sample`, `topk`, `spans`, and chains under a mask or a schedule" =>
-        {
+        "their other quantities and forms" => {
+            let packed = || LinearChain::from_packed(&x, &x, &ones.integers(&[2])?);
             vec![
                 chains().and_then(|chain| chain.entropy()),
                 chains().and_then(|chain| chain.cross_entropy(&chain)),
@@ -178,11 +179,16 @@ fn calls(row: &str, ones: &Ones<'_>) -> Result<Vec<Result<Tensor>>> {
                 chains().and_then(|chain| Ok(chain.topk(2)?.score)),
                 chains().and_then(|chain| chain.schedule(Schedule::every(1)?).log_partition()),
                 chains().and_then(|chain| chain.mask(&ones.integers(&[1, 2])?)?.log_partition()),
+                chains().and_then(|chain| grad_detached(&chain.marginals()?.sum_all()?, &cube)),
+                packed().and_then(|chain| chain.log_partition()),
+                LinearChain::new(&cube, &cube).and_then(|chain| chain.log_partition()),
+                chains().and_then(|chain| chain.start(&x.slice(0, ..1)?)?.log_partition()),
                 ctc().and_then(|ctc| ctc.entropy()),
                 ctc().and_then(|ctc| Ok(ctc.spans(&ctc.best()?.indices)?.first)),
             ]
         }
-        "segments, trees, alignment" => [
+        "segments, trees, alignment, Gaussian emissions" => [
+            vec![gaussian::log_density(&x, &x, &x)],
             common(SemiMarkov::new(&images, &x).as_ref().map(|own| own as _)),
             common(BinaryTree::new(&cube.unsqueeze(3)?).as_ref().map(|own| own as _)),
             common(DependencyTree::new(&cube).as_ref().map(|own| own as _)),
@@ -230,7 +236,6 @@ fn exactly_what_the_manual_lists_runs() {
                 );
                 if let (Err(error), true) = (result, lists(cells[2], dtype)) {
                     assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
-                    assert_eq!(error.kind(), dioid::ErrorKind::Unsupported, "{error}");
                     assert!(
                         error.to_string().contains(&format!("has no path on {device}")),
                         "{error}"

@@ -1,7 +1,9 @@
-//! What a factored chain holds while it runs.
+//! What structured models hold while they run.
 
 use dioid_struct::DType::{BF16, F32, I64};
-use dioid_struct::{Banded, Distribution, LinearChain, Result, Schedule, Tensor, vjp};
+use dioid_struct::{
+    Alignment, Banded, Ctc, Distribution, LinearChain, Result, Schedule, Tensor, vjp,
+};
 use testkit::{CountingAllocator, Rng};
 
 #[test]
@@ -61,5 +63,66 @@ fn under_a_budget_memory_does_not_grow_with_the_steps() {
                 );
             }
         }
+    }
+}
+
+#[test]
+fn packed_rows_take_memory_for_their_steps_alone() {
+    let (tags, lengths) =
+        (10, Vec::from_iter((0..500).map(|row| if row == 7 { 4000i64 } else { 4 })));
+    let steps = lengths.iter().sum::<i64>() as usize;
+    let inputs = [&[steps, tags][..], &[tags, tags]]
+        .map(|shape| Rng::new(3).normal(shape, 1.0, F32).tracked());
+    let chain = LinearChain::from_packed(
+        &inputs[0],
+        &inputs[1],
+        &Tensor::from_vec(lengths, [500]).unwrap(),
+    )
+    .unwrap();
+    let (_, usage) = CountingAllocator::measure(|| {
+        let result = (chain.log_partition().unwrap() + chain.best().unwrap().score).unwrap();
+        vjp(&result, &result.detach(), &inputs).unwrap()
+    });
+    assert!(usage.peak <= 10 * size_of::<f32>() * steps * tags, "{usage:?}");
+}
+
+#[test]
+fn the_best_of_a_long_lattice_keeps_few_states() {
+    let (mut rng, lengths) = (Rng::new(4), |len: i64| Tensor::full([1], len).unwrap());
+    let (log_probs, targets) =
+        (rng.normal(&[12_000, 1, 8], 1.0, F32), rng.integers(&[1, 5000], 1..8, I64));
+    let ctc = Ctc::new(&log_probs, &targets, &lengths(12_000), &lengths(5000)).unwrap();
+    let gap = Tensor::scalar(-1f32);
+    let alignment =
+        Alignment::new(&Tensor::zeros([1, 3000, 3000], F32).unwrap(), &gap, &gap).unwrap();
+    // Whole charts would take 560 MB and 72 MB.
+    for model in [&ctc as &(dyn Distribution + Sync), &alignment] {
+        let (_, usage) = CountingAllocator::measure(|| model.best().unwrap());
+        assert!(usage.peak <= 8 << 20, "{usage:?}");
+    }
+}
+
+#[test]
+fn the_gradients_of_lattices_keep_to_a_budget() {
+    const BUDGET: usize = 300 << 10;
+    let (mut rng, lengths) = (Rng::new(5), |len: i64| Tensor::full([1], len).unwrap());
+    let (schedule, gap) = (Schedule::budget(BUDGET).unwrap(), Tensor::scalar(-1f32));
+    let scores =
+        [&[1500, 1, 8][..], &[1, 600, 600]].map(|shape| rng.normal(shape, 1.0, F32).tracked());
+    let ctc =
+        Ctc::new(&scores[0], &rng.integers(&[1, 400], 1..8, I64), &lengths(1500), &lengths(400))
+            .unwrap();
+    let (ctc, alignment) = (
+        ctc.schedule(schedule),
+        Alignment::new(&scores[1], &gap, &gap).unwrap().schedule(schedule),
+    );
+    for (model, scores) in [&ctc as &(dyn Distribution + Sync), &alignment].into_iter().zip(&scores)
+    {
+        let (_, usage) = CountingAllocator::measure(|| {
+            let result = model.log_partition().unwrap();
+            vjp(&result, &result.detach(), scores).unwrap()
+        });
+        // Besides the budget there is the gradient.
+        assert!(usage.peak <= BUDGET + (64 << 10) + scores.len() * size_of::<f32>(), "{usage:?}");
     }
 }

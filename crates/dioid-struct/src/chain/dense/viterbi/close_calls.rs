@@ -16,7 +16,9 @@ use dioid_cpu::memory::{Result, Scratch, zeroed};
 use dioid_cpu::simd::Real;
 
 use super::bounds::is_bounded;
+use crate::chain::blocks::PANEL;
 use crate::chain::dense::scores::ChainScores;
+use crate::chain::row::{END, START};
 
 /// With more excess than this many nats, a beam would hold most tags.
 const MOST_EXCESS: f64 = 16.0;
@@ -33,7 +35,7 @@ pub trait KeptStates<T> {
 /// The scores of the transitions out of a row's steps.
 pub struct Onward<'a, T> {
     scores: &'a ChainScores<'a, T>,
-    /// With shared transitions, row `j` holds the transitions into tag `j`.
+    /// With shared dense transitions, row `j` holds the transitions into tag `j`.
     columns: Option<MatRef<'a, T>>,
     column: Scratch<T>,
 }
@@ -47,7 +49,7 @@ impl<'a, T: Real> Onward<'a, T> {
     #[inline(always)]
     pub fn to(&mut self, row: usize, step: usize, next: Option<usize>) -> &[T] {
         match (next, self.columns) {
-            (None, _) => &self.scores.end,
+            (None, _) => self.scores.boundary(END, row),
             (Some(next), Some(columns)) => columns.row(next),
             (Some(next), None) => self.column_of(self.scores.transitions(row, step + 1), next),
         }
@@ -55,8 +57,16 @@ impl<'a, T: Real> Onward<'a, T> {
 
     #[inline(never)]
     fn column_of(&mut self, matrix: &[T], index: usize) -> &[T] {
-        let scores = matrix[index..].iter().step_by(self.column.len());
-        self.column.iter_mut().zip(scores).for_each(|(slot, &score)| *slot = score);
+        if let Some(panel) = self.scores.layout.blocks().map(|blocks| blocks.panel_of(index)) {
+            self.column.fill(T::neg_infinity());
+            for (&from, line) in panel.sources.iter().zip(matrix[panel.values].chunks_exact(PANEL))
+            {
+                self.column[from] = line[index % PANEL];
+            }
+        } else {
+            let scores = matrix[index..].iter().step_by(self.column.len());
+            self.column.iter_mut().zip(scores).for_each(|(slot, &score)| *slot = score);
+        }
         &self.column
     }
 }
@@ -99,10 +109,9 @@ impl<'a, T: Real> CloseCalls<'a, T> {
         path: &mut [i64],
     ) -> f64 {
         let scores = self.onward.scores;
-        let path = &mut path[..scores.lengths[row]];
         let Some(last) = path.len().checked_sub(1) else { return 0.0 };
         states.read(last, &mut self.states);
-        let bound = taken + best_term(&self.states, &scores.end);
+        let bound = taken + best_term(&self.states, scores.boundary(END, row));
         if !is_bounded::<T>() || !bound.is_finite() {
             return if bound < f64::INFINITY { bound } else { f64::NAN };
         }
@@ -166,17 +175,19 @@ impl<'a, T: Real> CloseCalls<'a, T> {
             for at in layer.clone() {
                 let tag = nodes[at].tag;
                 let (score, before) = if step == 0 {
-                    (scores.start[tag].as_f64(), 0)
+                    (scores.boundary(START, row)[tag].as_f64(), 0)
                 } else {
-                    let column = &scores.transitions(row, step)[tag..];
-                    first_best(nodes, earlier.clone(), column, scores.tags)
+                    let matrix = scores.transitions(row, step);
+                    first_best(nodes, earlier.clone(), |from| {
+                        scores.layout.score(matrix, from, tag)
+                    })
                 };
                 let value = score + scores.emissions(row, step)[tag].as_f64();
                 nodes[at] = LatticeNode { tag, value, before };
             }
             earlier = layer.clone();
         }
-        let (score, mut at) = first_best(nodes, earlier, &scores.end, 1);
+        let (score, mut at) = first_best(nodes, earlier, |tag| scores.boundary(END, row)[tag]);
         for tag in path.iter_mut().rev() {
             (*tag, at) = (nodes[at].tag as i64, nodes[at].before);
         }
@@ -189,11 +200,10 @@ impl<'a, T: Real> CloseCalls<'a, T> {
 fn first_best<T: Real>(
     nodes: &[LatticeNode],
     layer: Range<usize>,
-    transitions: &[T],
-    stride: usize,
+    transition: impl Fn(usize) -> T,
 ) -> (f64, usize) {
     let none = (f64::NEG_INFINITY, layer.start);
-    let sums = layer.map(|at| (nodes[at].value + transitions[nodes[at].tag * stride].as_f64(), at));
+    let sums = layer.map(|at| (nodes[at].value + transition(nodes[at].tag).as_f64(), at));
     sums.fold(none, |best, sum| if sum.0 > best.0 { sum } else { best })
 }
 

@@ -14,6 +14,7 @@ use dioid_cpu::transpose::{transpose, transposed};
 use super::bounds::{centred, is_centred, lowered, state};
 use super::close_calls::{CloseCalls, KeptStates};
 use crate::chain::dense::trellis::RowGroup;
+use crate::chain::row::{EMISSIONS, END, START};
 
 /// The most tags of this route.
 const MOST_TAGS: usize = 64;
@@ -45,11 +46,12 @@ impl<'a, T: Real> BatchInLanes<'a, T> {
         let by_lanes = (steps * width / lanes) as f64 * (1.5 * tags as f64 + 40.0) * tags as f64;
         // The traceback counts steps in floats, which are exact up to 2^24.
         let is_better = tags <= MOST_TAGS && steps < 1 << 24 && by_lanes < by_rows;
-        is_better.then_some(Self { group, columns, width, steps })
+        let is_regular = !group.scores.is_packed && !group.scores.is_own[END];
+        (is_better && is_regular).then_some(Self { group, columns, width, steps })
     }
 
     /// Writes the group's best scores and paths.
-    pub fn run(&self, best: &mut [f64], paths: &mut MatMut<'_, i64>) -> Result<()> {
+    pub fn run(&self, best: &mut [f64], paths: &mut [&mut [i64]]) -> Result<()> {
         let (group, width, rows) = (self.group, self.width, self.group.rows.len());
         let (mut lengths, mut taken) = (vec![0; width], vec![0.0; width]);
         lengths[..rows].copy_from_slice(&group.scores.lengths[group.rows.clone()]);
@@ -59,7 +61,7 @@ impl<'a, T: Real> BatchInLanes<'a, T> {
         transpose(group.level, winners.mat(self.steps, width), by_row.mat_mut(width, self.steps));
         let mut close_calls = CloseCalls::new(group.scores, Some(self.columns))?;
         for lane in (0..rows).filter(|&lane| lengths[lane] > 0) {
-            let path = &mut paths.row(lane)[..lengths[lane]];
+            let path = &mut *paths[lane];
             let winners = &by_row[lane * self.steps..];
             path.iter_mut().zip(winners).for_each(|(tag, winner)| *tag = winner.to_index());
             let (trellis, margins) = (&trellis[lane..], &margins[lane..]);
@@ -80,14 +82,17 @@ impl<'a, T: Real> BatchInLanes<'a, T> {
         if group.rows.len() < width {
             trellis.fill(T::zero());
         }
-        let emissions =
-            group.scores.all_emissions().block(group.rows.clone(), 0..self.steps * tags);
+        let (all, rows) = (&group.scores.inputs[EMISSIONS], group.scores.rows);
+        let emissions = MatRef::new(all, rows, all.len() / rows)
+            .block(group.rows.clone(), 0..self.steps * tags);
         let by_lane = MatMut::strided(&mut trellis, self.steps * tags, group.rows.len(), width);
         transpose(group.level, emissions, by_lane);
 
-        let mut incoming = Scratch::matrix(tags, width)?;
-        let start = &group.scores.start[..];
-        incoming.chunks_exact_mut(width).zip(start).for_each(|(line, &start)| line.fill(start));
+        let mut incoming = Scratch::filled(tags * width, T::zero())?;
+        for (lane, row) in group.rows.clone().enumerate() {
+            let own = incoming[lane..].iter_mut().step_by(width);
+            own.zip(group.scores.boundary(START, row)).for_each(|(state, &start)| *state = start);
+        }
         for step in 0..self.steps {
             let (earlier, states) =
                 trellis[..(step + 1) * tags * width].split_at_mut(step * tags * width);
@@ -154,7 +159,7 @@ impl<'a, T: Real> BatchInLanes<'a, T> {
     fn tables(&self) -> Result<Scratch<T>> {
         let (tags, lanes) = (self.group.tags(), self.group.level.lanes::<T>());
         let mut tables = Scratch::matrix(tags.div_ceil(lanes), LINES * lanes)?;
-        let end = &self.group.scores.end[..];
+        let end = self.group.scores.boundary(END, 0);
         for (next, line) in (0..tags).map(|tag| self.columns.row(tag)).chain([end]).enumerate() {
             for (table, transitions) in
                 tables.chunks_exact_mut(LINES * lanes).zip(line.chunks(lanes))

@@ -17,57 +17,110 @@
 //! | `rows` | the sweep with a row's tags in the lanes |
 //! | `lanes` | the sweep with one row a lane, for many rows of few tags |
 //! | `close_calls` | the exact path and score, from either |
+//! | `single` | the whole search in f64, for a row of few tags that has few others to step with |
 
 mod bounds;
 mod close_calls;
 mod lanes;
 mod rows;
+mod single;
 
-use dioid_cpu::contract::Packed;
-use dioid_cpu::matrix::{MatMut, MatRef};
-use dioid_cpu::memory::Scratch;
-use dioid_cpu::simd::{Level, Real};
-use dioid_cpu::transpose::transpose;
+use dioid_cpu::matrix::MatRef;
+use dioid_cpu::memory;
+use dioid_cpu::simd::Real;
 use dioid_tensor::Result;
 
 use self::lanes::BatchInLanes;
-use super::scores::ChainScores;
-use super::trellis::{for_groups, group_size};
+use super::gradients::front;
+use super::moves::{Columns, Operand};
+use super::scores::{ChainScores, LONG_ROW_TAGS};
+use super::trellis::{RowGroup, for_groups, group_size};
+use crate::chain::row::END;
 
-/// Writes each row's best score, and its path over the -1s of its row of `paths`. A row that the engine
+/// Writes each row's best score, and its path over the -1s of its part of `paths`. A row that the engine
 /// must search gets a score of NaN.
 pub fn best_paths<T: Real>(
     scores: &ChainScores<'_, T>,
     best: &mut [f64],
-    paths: &mut [i64],
+    mut paths: &mut [i64],
 ) -> Result<()> {
-    let (size, steps, tags) = (group_size(scores), scores.steps, scores.tags);
-    let matrix = scores.is_shared.then(|| MatRef::new(scores.transitions(0, 1), tags, tags));
-    // A max-plus product drops NaN, and so would hide it.
-    let shared = [matrix.map(|_| scores.transitions(0, 1)), Some(&scores.end[..])];
-    let is_clean = |line: &[T]| line.iter().fold(true, |all, &score| all & (score < T::infinity()));
-    if !shared.into_iter().flatten().all(is_clean) {
-        best.fill(f64::NAN);
-        return Ok(());
-    }
-    let mut transposed = Scratch::matrix(if matrix.is_some() { tags } else { 0 }, tags)?;
-    let columns = matrix.map(|matrix| {
-        transpose(Level::current(), matrix, transposed.mat_mut(tags, tags));
-        transposed.mat(tags, tags)
-    });
-    let packed = matrix.as_ref().map(|matrix| Packed::new(matrix)).transpose()?;
-    let parts = best.chunks_mut(size).zip(paths.chunks_mut(size * steps));
-    for_groups(scores, parts, |group, (best, paths)| {
-        let mut paths = MatMut::new(paths, group.rows.len(), steps);
-        match columns.and_then(|columns| BatchInLanes::new(group, columns)) {
-            Some(lanes) => lanes.run(best, &mut paths)?,
-            None => rows::run(group, packed.as_ref().zip(columns), best, &mut paths)?,
+    let size = group_size(scores);
+    let common = (!scores.has_own_matrices()).then(|| Prepared::new(scores, 0)).transpose()?;
+    let of_group = |(group, best): (usize, _)| {
+        let [first, end] = [group, group + 1].map(|at| scores.firsts[scores.rows.min(at * size)]);
+        (best, front(&mut paths, end - first))
+    };
+    for_groups(scores, best.chunks_mut(size).enumerate().map(of_group), |group, (best, paths)| {
+        let mut rest = &mut **paths;
+        let own = |row: usize| {
+            &mut front(&mut rest, scores.firsts[row + 1] - scores.firsts[row])
+                [..scores.lengths[row]]
+        };
+        let paths = &mut Vec::from_iter(group.rows.clone().map(own));
+        match &common {
+            Some(common) => common.search(group, best, paths)?,
+            None => Prepared::new(scores, group.rows.start)?.search(group, best, paths)?,
         }
-        for (row, &best) in best.iter().enumerate() {
-            if !T::of(best).is_finite() {
-                paths.row(row).fill(-1);
+        for ((row, best), path) in group.rows.clone().zip(&mut **best).zip(paths) {
+            if !is_clean(scores.boundary(END, row)) {
+                *best = f64::NAN;
+            }
+            if !T::of(*best).is_finite() {
+                path.fill(-1);
             }
         }
         Ok(())
     })
+}
+
+/// A max-plus product drops NaN, and so would hide it.
+fn is_clean<T: Real>(scores: &[T]) -> bool {
+    scores.iter().fold(true, |all, &score| all & (score < T::infinity()))
+}
+
+/// What the groups that have the same transitions need of them, if their steps share them too.
+struct Prepared<T> {
+    is_clean: bool,
+    operand: Option<Operand<T>>,
+    /// Absent for transitions in blocks, whose panels are nearly columns.
+    columns: Option<Columns<T>>,
+}
+
+impl<T: Real> Prepared<T> {
+    fn new(scores: &ChainScores<'_, T>, row: usize) -> memory::Result<Self> {
+        let (layout, matrix) =
+            (&scores.layout, scores.is_shared().then(|| scores.transitions(row, 1)));
+        let dense = matrix.filter(|_| layout.blocks().is_none());
+        Ok(Self {
+            is_clean: matrix.is_none_or(is_clean),
+            operand: matrix.map(|matrix| Operand::new(layout, matrix)).transpose()?,
+            columns: dense.map(|matrix| Columns::new(layout, matrix)).transpose()?,
+        })
+    }
+
+    fn search(
+        &self,
+        group: &RowGroup<'_, T>,
+        best: &mut [f64],
+        paths: &mut [&mut [i64]],
+    ) -> memory::Result<()> {
+        let tags = group.tags();
+        let columns: Option<MatRef<'_, T>> =
+            self.columns.as_ref().map(|all| all.values.mat(tags, tags));
+        if !self.is_clean {
+            best.fill(f64::NAN);
+        } else if columns.is_some()
+            && tags <= LONG_ROW_TAGS
+            && group.len() <= single::ROWS * group.steps.len() * tags
+        {
+            for ((row, best), path) in group.rows.clone().zip(best).zip(paths) {
+                *best = single::run(group.scores, row, path)?;
+            }
+        } else if let Some(lanes) = columns.and_then(|columns| BatchInLanes::new(group, columns)) {
+            lanes.run(best, paths)?;
+        } else {
+            rows::run(group, self.operand.as_ref(), columns, best, paths)?;
+        }
+        Ok(())
+    }
 }

@@ -1,34 +1,34 @@
 //! The best paths of a group, with each row's tags in the lanes.
 
-use dioid_cpu::contract::{Contraction, MaxPlus, Packed, Plain};
 use dioid_cpu::logspace::largest_term;
-use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory::{self, Result, Scratch};
 use dioid_cpu::simd::{self, Isa, Mask, Real, Vector, cover_vectors, for_vectors};
 use dioid_cpu::{dispatch, reduce};
 
 use super::bounds::{centred, is_centred, lowered, state};
 use super::close_calls::{CloseCalls, KeptStates, Onward};
+use crate::chain::dense::moves::Operand;
 use crate::chain::dense::stepwise::StepwiseForward;
 use crate::chain::dense::trellis::{ForwardStep, RowGroup, TrellisStep};
 
-/// Writes the group's best scores and paths. Shared transitions come packed, and transposed.
+/// Writes the group's best scores and paths. Shared transitions come as an operand and, if dense, transposed.
 pub fn run<T: Real>(
     group: &RowGroup<'_, T>,
-    transitions: Option<(&Packed<T>, MatRef<'_, T>)>,
+    operand: Option<&Operand<T>>,
+    columns: Option<MatRef<'_, T>>,
     best: &mut [f64],
-    paths: &mut MatMut<'_, i64>,
+    paths: &mut [&mut [i64]],
 ) -> Result<()> {
-    let (packed, columns) = transitions.unzip();
     let (mut trellis, mut taken) = (Scratch::new(group.len())?, vec![0.0; group.rows.len()]);
-    let firsts = sweep(group, packed, &mut trellis, &mut taken)?;
+    let firsts = sweep(group, operand, &mut trellis, &mut taken)?;
     let mut onward = Onward::new(group.scores, columns)?;
     trace_back(group, &mut onward, &trellis, paths)?;
     let mut close_calls = CloseCalls::new(group.scores, columns)?;
     for (slot, &row) in group.order.iter().enumerate() {
         let (trellis, at) = (&trellis[..], row - group.rows.start);
         let mut states = RowStates { group, onward: &mut onward, trellis, firsts: &firsts, slot };
-        best[at] = close_calls.settle(row, &mut states, taken[slot], paths.row(at));
+        best[at] = close_calls.settle(row, &mut states, taken[slot], paths[at]);
     }
     Ok(())
 }
@@ -37,15 +37,14 @@ pub fn run<T: Real>(
 /// of its states, or NaN if one of them is NaN or +inf.
 fn sweep<T: Real>(
     group: &RowGroup<'_, T>,
-    packed: Option<&Packed<T>>,
+    operand: Option<&Operand<T>>,
     trellis: &mut [T],
     taken: &mut [f64],
 ) -> Result<Vec<usize>> {
     let tags = group.tags();
     let mut firsts = memory::with_capacity(group.steps.len())?;
     let mut incoming = Scratch::matrix(group.reaching(0), tags)?;
-    let start = &group.scores.start[..];
-    incoming.chunks_exact_mut(tags).for_each(|incoming| incoming.copy_from_slice(start));
+    group.start(&mut incoming);
     let mut first = 0;
     for index in group.steps.clone() {
         let rows = group.reaching(index);
@@ -55,13 +54,12 @@ fn sweep<T: Real>(
             let step =
                 TrellisStep { index, rows, before: before..before + len, here: first..first + len };
             let before = &earlier[step.before.clone()];
-            match packed {
-                Some(packed) => {
-                    let before = MatRef::new(before, rows, tags);
-                    Contraction::prepacked(&Plain(MaxPlus), &before, packed)
-                        .threads(group.threads)
-                        .write(MatMut::new(incoming, rows, tags))?
-                }
+            match operand {
+                Some(operand) => operand.multiply::<true>(
+                    MatRef::new(before, rows, tags),
+                    incoming,
+                    group.threads,
+                )?,
                 None => StepwiseForward::<T, true>(group).advance(&step, before, incoming)?,
             }
         }
@@ -122,7 +120,7 @@ fn trace_back<T: Real>(
     group: &RowGroup<'_, T>,
     onward: &mut Onward<'_, T>,
     trellis: &[T],
-    paths: &mut MatMut<'_, i64>,
+    paths: &mut [&mut [i64]],
 ) -> Result<()> {
     let (tags, mut next) = (group.tags(), vec![None; group.rows.len()]);
     group.backwards(|TrellisStep { index: step, rows, here, .. }| {
@@ -135,7 +133,7 @@ fn trace_back<T: Real>(
                 for (slot, (next, &row)) in next[..rows].iter_mut().zip(group.order).enumerate() {
                     let transitions = onward.to(row, step, *next);
                     let tag = first_best(isa, &states[slot * tags..][..tags], transitions);
-                    (*next, paths.row(row - group.rows.start)[step]) = (Some(tag), tag as i64);
+                    (*next, paths[row - group.rows.start][step]) = (Some(tag), tag as i64);
                 }
             },
         ));
