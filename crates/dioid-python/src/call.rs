@@ -65,7 +65,7 @@ impl Call {
     ) -> PyResult<Vec<Object<'py>>> {
         let inputs = self.borrow(&inputs)?;
         let plan = attached(|| self.0.plan(&inputs, &wanted))?;
-        self.write(&plan.results, allocate, |all| plan.forward(&self.0.op, inputs.clone(), all))
+        self.write(&plan.results, allocate, |all| plan.forward(&self.0.op, &inputs, all))
     }
 
     /// The gradients of the `wanted` inputs. The `arguments` are `arity` inputs, the cotangents and the residuals.
@@ -93,8 +93,11 @@ impl Call {
 
 impl Call {
     fn borrow(&self, tensors: &[Object<'_>]) -> PyResult<Vec<Tensor>> {
-        let borrow = |(at, tensor)| dlpack::borrow(&self.0.op, self.0.input_name(at), tensor);
-        tensors.iter().enumerate().map(borrow).collect()
+        let mut all = Vec::with_capacity(tensors.len());
+        for (at, tensor) in tensors.iter().enumerate() {
+            all.push(dlpack::borrow(&self.0.op, self.0.input_name(at), tensor)?);
+        }
+        Ok(all)
     }
 
     /// The framework's tensors `like` these, once `fill` has written their bytes.

@@ -68,7 +68,8 @@ impl Function {
     ///
     /// Call it with the interpreter's lock, so that no fork finds the plans locked.
     pub fn plan(&self, like: &[Tensor], wanted: &[usize]) -> Result<Arc<Plan>> {
-        let mut key = vec![like.len()];
+        let mut key = Vec::with_capacity(8 * like.len());
+        key.push(like.len());
         for x in like {
             key.extend([x.dtype() as usize, x.rank()].iter().chain(x.shape()));
         }

@@ -47,18 +47,18 @@ impl Plan {
     }
 
     /// Writes the results, each into bytes of its own.
-    pub fn forward(&self, op: &str, inputs: Vec<Tensor>, mut bytes: Vec<&mut [u8]>) -> Result<()> {
+    pub fn forward(&self, op: &str, inputs: &Vec<Tensor>, mut bytes: Vec<&mut [u8]>) -> Result<()> {
         let mut buffer = bytes.pop().unwrap_or_default();
         self.check_buffer(op, buffer.len())?;
         let mut all = destinations(bytes, self.whole.outputs())?;
-        let Some(split) = &self.split else { return self.whole.run_into(&inputs, all) };
+        let Some(split) = &self.split else { return self.whole.run_into(inputs, all) };
         let mut taken = 0;
         for (like, Range { start, end }) in &self.residuals {
             let (own, rest) = buffer[start - taken..].split_at_mut(end - start);
             all.push(Destination::from_bytes(own, like.dtype())?);
             (buffer, taken) = (rest, *end);
         }
-        split.forward.run_into(&inputs, all)
+        split.forward.run_into(inputs, all)
     }
 
     /// Stand-ins for the gradients.

@@ -163,13 +163,20 @@ class CRF(nn.Module):
             raise ValueError(
                 f"CRF: emissions has shape {tuple(emissions.shape)}, but needs 3 axes and {self.num_tags} tags"
             )
-        moves: list[Tensor] = [self.transitions, self.start_transitions, self.end_transitions]
+        moves: Tensor = self.transitions
+        scores = {
+            "emissions": emissions,
+            "transitions": moves,
+            "start": self.start_transitions,
+            "end": self.end_transitions,
+        }
         if self._allowed is not None:
-            moves = [x.where(allowed.to(x.device), -torch.inf) for x, allowed in zip(moves, self._allowed, strict=True)]
-        scores = [emissions, *moves]
-        if emissions.dtype != moves[0].dtype:
-            scores = [x.to(torch.promote_types(emissions.dtype, moves[0].dtype)) for x in scores]
-        return dict(zip(("emissions", "transitions", "start", "end"), map(host, scores), strict=True))
+            for name, allowed in self._allowed._asdict().items():
+                scores[name] = scores[name].where(allowed.to(moves.device), -torch.inf)
+        if emissions.dtype != moves.dtype or not (emissions.is_cpu and moves.is_cpu):
+            dtype = torch.promote_types(emissions.dtype, moves.dtype)
+            scores = {name: host(x.to(dtype)) for name, x in scores.items()}
+        return scores
 
 
 def _checked(allowed: AllowedMoves, num_tags: int) -> AllowedMoves:

@@ -22,6 +22,8 @@ library.define(  # type: ignore[no-untyped-call]
 )
 operator = torch.ops.dioid.call.default
 
+_DTYPES = {name: x for name, x in vars(torch).items() if isinstance(x, torch.dtype)}
+
 
 def compute(call: Call, inputs: Sequence[Tensor], wanted: Sequence[int], residuals: Tensor | None) -> list[Tensor]:
     """Return the results for dense tensors on the CPU."""
@@ -41,7 +43,7 @@ def resume(
 def _allocate(name: str, layouts: Sequence[tuple[tuple[int, ...], tuple[int, ...], str]]) -> list[Tensor]:
     """Allocate as Inductor's code does, which takes a quarter of the time of `torch.empty`."""
     try:
-        return [_empty_strided_cpu(shape, strides, getattr(torch, dtype)) for shape, strides, dtype in layouts]
+        return [_empty_strided_cpu(shape, strides, _DTYPES[dtype]) for shape, strides, dtype in layouts]
     except RuntimeError as error:
         raise MemoryError(f"{name}: cannot allocate results of shapes {[shape for shape, *_ in layouts]}") from error
 
@@ -64,9 +66,7 @@ def _declare(text: str, inputs: list[Tensor], wanted: list[int], residuals: Tens
     if is_general:
         # Which residuals there are depends on the sizes, in ways that the compiler must not assume.
         found = [*shapes.of(call, sizes, found[:-1]), [torch.library.get_ctx().new_dynamic_size() if wanted else 0]]
-    return [
-        like.new_empty(shape, dtype=getattr(torch, dtype)) for shape, (_, dtype) in zip(found, results, strict=True)
-    ]
+    return [like.new_empty(shape, dtype=_DTYPES[dtype]) for shape, (_, dtype) in zip(found, results, strict=True)]
 
 
 def _example(size: Any) -> int:
