@@ -2,14 +2,19 @@
 
 import timeit
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import dioid
+import dioid.hmm
 import dioid.torch
+import hmmlearn.hmm
 import numpy as np
 import torch
 import torch_struct
+import torchaudio.functional
 import torchcrf
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 #: A name, the peer's name, and the two calls.
@@ -51,6 +56,26 @@ def ctc() -> Job:
     return "CTC, `[400, 16, 32]`, targets of 80, with gradients", "PyTorch", ours, theirs
 
 
+def forced_alignment(frames: int, symbols: int) -> Job:
+    scores, targets = torch.randn(1, frames, 32).log_softmax(2), torch.randint(1, 32, (1, symbols))
+    ours, theirs = (partial(module.forced_align, scores, targets) for module in (dioid.torch, torchaudio.functional))
+    return f"forced alignment, {frames:,} frames and {symbols:,} symbols", "torchaudio", ours, theirs
+
+
+def baum_welch() -> Job:
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(5, 200, 1000)
+    x = rng.standard_normal((lengths.sum(), 4)) + 3 * rng.integers(0, 8, (lengths.sum(), 1))
+
+    def fit(module: Any) -> None:
+        model = module.GaussianHMM(8, n_iter=5, tol=0, init_params="stc", random_state=0, implementation="scaling")
+        model.means_ = x[:8].copy()
+        model.fit(x, lengths)
+
+    name = "Gaussian HMM of 8 states, 5 iterations on 1,000 ragged sequences"
+    return name, "hmmlearn, with scaling", partial(fit, dioid.hmm), partial(fit, hmmlearn.hmm)
+
+
 def products() -> Iterator[Job]:
     a, b = torch.randn(2, 4, 256, 256)
     ours, theirs = (trained(semiring.matmul, a, b) for semiring in (dioid.torch.LogSemiring, torch_struct.LogSemiring))
@@ -74,8 +99,10 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
     dioid.set_num_threads(1)
+    threadpool_limits(1)
     print("| Job | Time | Peer | Ratio |\n| --- | --- | --- | --- |")
-    for name, peer, *calls in [*crf(32, 128, 17), *crf(1, 12, 9), ctc(), *products()]:
+    jobs = [*crf(32, 128, 17), *crf(1, 12, 9), ctc(), forced_alignment(30_000, 11_500), baum_welch(), *products()]
+    for name, peer, *calls in jobs:
         ours, theirs = np.min([[fastest(call) for call in calls] for _ in range(5)], axis=0)
         time = f"{ours * 1e3:.2f} ms" if ours > 1e-4 else f"{ours * 1e6:.1f} µs"
         print(f"| {name} | {time} | {peer} | {theirs / ours:.3g} |")

@@ -1,7 +1,7 @@
 """Fast, differentiable tensor operators that the big frameworks lack or run slowly.
 
-Every function takes NumPy arrays or PyTorch tensors, and returns the same kind. `dioid.torch`, which is
-imported by itself, has replacements for PyTorch modules.
+Every function takes NumPy arrays or PyTorch tensors, and returns the same kind. `dioid.torch` and `dioid.hmm`,
+which are imported by themselves, have replacements for PyTorch's modules and hmmlearn's estimators.
 """
 
 from . import _native, approx, banded, conv, rnn, semiring, structured
