@@ -114,6 +114,9 @@ mod manual {
     #[cfg(feature = "semiring")]
     #[doc = include_str!("../../../README.md")]
     mod readme {}
+    #[cfg(feature = "struct")]
+    #[doc = include_str!("../../../docs/recipes.md")]
+    mod recipes {}
     #[cfg(feature = "flow")]
     #[doc = include_str!("../../../docs/recurrent.md")]
     mod recurrent {}
