@@ -31,12 +31,12 @@ pub fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
 /// Asks Linux to back a large allocation with huge pages. Touching fresh memory 4 KiB at a time takes
 /// several times as long as a simple kernel needs to fill it.
 #[inline]
-fn prefer_huge_pages<T>(values: &mut Vec<T>) {
+pub fn prefer_huge_pages<T>(values: &mut [T]) {
     #[cfg(all(target_os = "linux", not(miri)))]
     {
         const HUGE: usize = 2 << 20;
 
-        let bytes = values.capacity() * size_of::<T>();
+        let bytes = size_of_val(values);
         if bytes >= 2 * HUGE {
             let start = values.as_mut_ptr().cast::<libc::c_void>();
             let skipped = start.addr().wrapping_neg() % HUGE;
@@ -77,7 +77,7 @@ pub fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
     let bytes = len.saturating_mul(size_of::<T>());
     values.try_reserve_exact(len).map_err(|_| OutOfMemory { bytes })?;
-    prefer_huge_pages(&mut values);
+    prefer_huge_pages(values.spare_capacity_mut());
     Ok(values)
 }
 

@@ -23,7 +23,8 @@ impl<'a> Destination<'a> {
         Self(T::wrap_slice_mut(values))
     }
 
-    /// The room in `bytes`, for a dtype that is known only at run time.
+    /// The room in `bytes`, for a dtype that is known only at run time. On Linux, 4 MiB or more ask for huge
+    /// pages, since such room is often fresh from another library's allocator.
     ///
     /// # Errors
     /// If the bytes are not aligned for the dtype, or are no whole number of elements.
@@ -31,6 +32,7 @@ impl<'a> Destination<'a> {
         if bytes.is_empty() {
             return Ok(with_element!(dtype, T => Self::new::<T>(&mut [])));
         }
+        dioid_cpu::memory::prefer_huge_pages(bytes);
         if dtype == DType::Bool {
             bytes.fill(0);
         }
