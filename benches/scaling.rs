@@ -52,7 +52,17 @@ const ROWS: &[(&str, &str, [&str; 2])] = &[
     ("edges log_partition, segments log_partition", "t=200 b=8 c=17 s=8", ["t", "t"]),
     ("binary tree log_partition, dependency tree log_partition", "t=40 b=4 c=4", ["ttt", "tt"]),
     ("ctc loss", "t=2000 b=8 c=32 s=40", ["ts", "t"]),
-    ("alignment log_partition", "n=200 t=200 b=4", ["tn", "tn"]),
+    (
+        "alignment log_partition, dtw log_partition, affine log_partition",
+        "n=200 t=200 b=4",
+        ["tn", "tn"],
+    ),
+    ("monotonic best", "n=800 t=100 b=8", ["tn", "tn"]),
+    ("transducer log_partition", "t=200 s=50 b=4", ["ts", "ts"]),
+    ("dtw of series log_partition", "t=400 n=400 w=4000 b=4 c=4", ["tn", "t + n"]),
+    ("affine of sequences", "t=400 n=400 b=4 c=20", ["tn", "t + n"]),
+    ("transducer of logits, additive transducer", "c=500 t=100 s=20 b=4", ["c", "c"]),
+    ("dtw pairwise", "m=32 k=32 t=100 n=100 c=1", ["mk", "mk + m + k"]),
 ];
 
 /// The fastest time of both passes, and the most that they allocate besides the arguments.

@@ -16,13 +16,23 @@ impl<'a> Named<'a> {
         Self { op, name, tensor }
     }
 
+    /// Its sizes, if it has the axes in `layout`.
+    pub fn dims<const N: usize>(self, layout: &str) -> Result<[usize; N]> {
+        let (Self { op, name, tensor }, shape) = (self, self.tensor.shape());
+        let Ok(sizes) = tensor.dims() else {
+            bail!(
+                Shape,
+                op,
+                "{name} has shape {shape:?}, of rank {}, but must be {layout}",
+                shape.len()
+            );
+        };
+        Ok(sizes)
+    }
+
     /// The sizes of a model's main scores, which must be floats with the axes in `layout`.
     pub fn sizes<const N: usize>(self, layout: &str) -> Result<[usize; N]> {
-        let Self { op, name, tensor } = self;
-        let (shape, rank, dtype) = (tensor.shape(), tensor.rank(), tensor.dtype());
-        let Ok(sizes) = tensor.dims() else {
-            bail!(Shape, op, "{name} has shape {shape:?}, of rank {rank}, but must be {layout}");
-        };
+        let (Self { op, name, .. }, sizes, dtype) = (self, self.dims(layout)?, self.tensor.dtype());
         if !dtype.is_float() {
             bail!(DType, op, "{name} has dtype {dtype}, but must be a float");
         }

@@ -12,6 +12,12 @@ pub trait Sealed {
     #[doc(hidden)]
     fn problem(&self) -> Result<Problem>;
 
+    /// The same, with main scores that have the shape of the marginals even if they are derived.
+    #[doc(hidden)]
+    fn problem_with_parts(&self) -> Result<Problem> {
+        self.problem()
+    }
+
     /// For each of the problem's scores, the argument that it was made from, if that was given.
     #[doc(hidden)]
     fn arguments(&self) -> Vec<(&'static str, Option<&Tensor>)>;
@@ -81,7 +87,7 @@ pub trait Distribution: Sealed {
     /// # Errors
     /// As [`log_partition`](Self::log_partition).
     fn marginals(&self) -> Result<Tensor> {
-        self.problem()?.marginals("marginals", [0]).map(|[marginals]| marginals)
+        self.problem_with_parts()?.marginals("marginals", [0]).map(|[marginals]| marginals)
     }
 
     /// The expected uses of every score, which is the E-step of EM. They are keyed by the names of the
@@ -156,7 +162,9 @@ pub trait Distribution: Sealed {
     /// As [`log_partition`](Self::log_partition), and if the shape or the dtype is wrong, or the
     /// indices are none of the model's structures.
     fn indicator(&self, indices: &Tensor) -> Result<Tensor> {
-        self.problem()?.indicators("indicator", indices, [0]).map(|[indicator]| indicator)
+        self.problem_with_parts()?
+            .indicators("indicator", indices, [0])
+            .map(|[indicator]| indicator)
     }
 
     /// `-Σ p(y) log p(y)` in nats, of shape `[B]`, with gradients. It is 0 for an infeasible row.

@@ -11,7 +11,11 @@
 //! | [`BinaryTree`] | labelled binary trees, by CKY |
 //! | [`DependencyTree`] | projective dependency trees |
 //! | [`Ctc`] | a symbol for each frame, which together spell a target |
-//! | [`Alignment`] | global alignments of two sequences |
+//! | [`Alignment`] | global alignments of two sequences, with linear gaps |
+//! | [`AffineAlignment`] | global and local alignments with affine gaps |
+//! | [`Dtw`] | the warping paths of two series |
+//! | [`MonotonicAlignment`] | a token for each frame, in order |
+//! | [`Transducer`] | a frame for each symbol of a target, as in RNN-T |
 //!
 //! [`gaussian`] has the emission densities of an HMM, and their statistics.
 
@@ -19,10 +23,11 @@
 //
 // - `distribution` and the models' own types check the arguments, and make a `problem`.
 // - `inference` is the one operation. It writes each quantity and its gradient in terms of a `backend`.
-// - The `model` opens that backend: `hypergraph`, `chain::dense`, or its kernels on a device.
+// - The `model` opens that backend: `hypergraph`, `chain::dense`, `lattice::wavefront`, or its kernels on a device.
 
 #![forbid(unsafe_code)]
 
+mod affine_alignment;
 mod alignment;
 mod arguments;
 mod backend;
@@ -32,16 +37,22 @@ mod chain;
 mod ctc;
 mod dependency_tree;
 mod distribution;
+mod dtw;
 pub mod gaussian;
 mod hypergraph;
 mod inference;
+mod lattice;
 mod live;
 mod model;
+mod monotonic_alignment;
 mod paired;
 mod pieces;
 mod problem;
+mod scaled;
 mod semi_markov;
+mod transducer;
 
+pub use affine_alignment::{AffineAlignment, Mode};
 pub use alignment::Alignment;
 pub use binary_tree::BinaryTree;
 pub use chain::LinearChain;
@@ -60,5 +71,8 @@ pub use dioid_tensor::{
 #[doc(no_inline)]
 pub use dioid_tensor::{bf16, f16};
 pub use distribution::Distribution;
+pub use dtw::{Dtw, Pairwise};
+pub use monotonic_alignment::MonotonicAlignment;
 pub use problem::Best;
 pub use semi_markov::SemiMarkov;
+pub use transducer::Transducer;

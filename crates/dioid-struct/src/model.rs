@@ -24,6 +24,11 @@ pub trait Model: Send + Sync {
         None
     }
 
+    /// Whether a structure's score is a quadratic form in the inputs, and not a linear one.
+    fn is_quadratic(&self) -> bool {
+        false
+    }
+
     /// Checks the integers, makes its rows from them, and opens the backend that suits the query.
     fn on_cpu<'a>(&self, call: CpuCall<'a, '_>) -> Result<Box<dyn Backend + 'a>>;
 

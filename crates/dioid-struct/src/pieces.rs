@@ -11,8 +11,10 @@ use dioid_cpu::parallel;
 use dioid_cpu::simd::Real;
 use dioid_tensor::Result;
 
+/// Without a schedule, the search for a row's best structure keeps states of about so many bytes.
+pub const SEARCH_BYTES: usize = 32 << 20;
 /// A piece takes about this many bytes, unless a schedule asks for less.
-const PIECE_BYTES: usize = 4 << 20;
+pub const PIECE_BYTES: usize = 4 << 20;
 /// The steps of a piece. Fewer would not outweigh loading what all steps share, and more would let
 /// the roundings of the backward pass add up.
 const PIECE_STEPS: [usize; 2] = [16, 1024];
@@ -94,6 +96,11 @@ impl Pieces {
                 Self { len, steps: len.div_ceil(count), slots: slots.clamp(2, count), state_len }
             }
         }
+    }
+
+    /// The most steps of a piece.
+    pub fn longest(&self) -> usize {
+        self.steps
     }
 
     fn count(&self) -> usize {

@@ -86,6 +86,11 @@ impl Problem {
         self
     }
 
+    /// Rounds the results to `dtype`, that of what the scores were made from.
+    pub fn with_dtype(self, dtype: DType) -> Self {
+        Self { dtype, ..self }
+    }
+
     /// Leaves out the steps of the first scores that are not `live`. They lie along axis 1 of the counts of
     /// the `stepped` inputs, and along the last axis of indices.
     pub fn masked(mut self, live: IntegerInput, stepped: &'static [usize]) -> Result<Self> {
@@ -171,6 +176,19 @@ impl Problem {
         self.add_indices(name, indices)?;
         self.inputs = self.inputs.iter().map(Tensor::detach).collect();
         self.counts(name, Quantity::Score, inputs)
+    }
+
+    /// For some inputs, the gradient of the scores of the structures with these indices, times f64 `weights [B]`.
+    pub fn slopes(
+        mut self,
+        name: &'static str,
+        indices: &Tensor,
+        weights: Tensor,
+        inputs: Vec<usize>,
+    ) -> Result<Vec<Tensor>> {
+        self.add_indices(name, indices)?;
+        self.inputs.push(weights);
+        self.apply(name, Quantity::Score, Answer::Gradients(inputs))
     }
 
     /// The best structures, or the `k` best along a second axis.

@@ -115,6 +115,9 @@ mod manual {
     #[doc = include_str!("../../../README.md")]
     mod readme {}
     #[cfg(feature = "struct")]
+    #[doc = include_str!("../../../docs/lattices.md")]
+    mod lattices {}
+    #[cfg(feature = "struct")]
     #[doc = include_str!("../../../docs/recipes.md")]
     mod recipes {}
     #[cfg(feature = "flow")]

@@ -12,6 +12,7 @@
 pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+pub mod derived;
 pub mod structures;
 
 use dioid_checkpoint::internal::Kind;

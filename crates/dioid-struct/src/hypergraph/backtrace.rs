@@ -6,8 +6,9 @@ use dioid_tensor::internal::uniform_at;
 
 use super::chart::Chart;
 use super::graph::{Heads, Hypergraph, Leaves, TailCells};
-use super::kernel::{MAX, headroom};
+use super::kernel::MAX;
 use crate::backend::structures::Part;
+use crate::scaled::headroom;
 
 /// An evaluated hypergraph, with what it takes to tell quickly where a cell comes from.
 pub struct ChartIndex<'a, T, const P: usize> {

@@ -15,6 +15,7 @@ use super::leaves::LeafScores;
 use super::recurrence::{Choices, PartRun, Recurrence};
 use super::sweep::{RowContext, RowSweep};
 use crate::backend::Query;
+use crate::backend::derived::MAIN;
 use crate::backend::structures::{Decoded, Part};
 use crate::centring::{is_ordinary, shift};
 
@@ -86,8 +87,12 @@ impl<'a, I: Real> Centred<'a, I> {
     ) -> Decoded<f64> {
         let sum_of = |inputs: &[MatRef<'_, I>]| {
             let mut sum = 0.0;
-            let add =
-                &mut |part: Part| sum += inputs[part.input].get(part.line, part.offset).as_f64();
+            let add = &mut |part: Part| {
+                sum += match row.derived().filter(|_| part.input == MAIN) {
+                    Some(derived) => derived.score(inputs, None, part.offset),
+                    None => inputs[part.input].get(part.line, part.offset).as_f64(),
+                }
+            };
             row.decode(indices, add).map(|()| sum)
         };
         let score = sum_of(inputs)?;

@@ -1,16 +1,14 @@
 //! The values of one hypergraph's cells. The inside pass makes them from a row's scores, and the outside pass
 //! takes marginals back to the leaves.
 
-use std::f64::consts::LN_2;
-
 use dioid_cpu::dispatch;
 use dioid_cpu::memory::{Result, Scratch};
-use dioid_cpu::simd::{self, Isa, Level, Mask, Real, Vector};
+use dioid_cpu::simd::{self, Isa, Level, Real, Vector};
 
 use super::graph::Hypergraph;
-use super::kernel::{self, BLOCK, MAX, MEAN, SUM, headroom, least_marginal};
-use super::leaves::{self, ReadLeaves};
-use crate::backend::cpu::RowGradient;
+use super::kernel::{self, BLOCK, MAX, MEAN, SUM};
+use super::leaves::ReadLeaves;
+use crate::scaled::{self, Extremes, LaneExtremes, headroom};
 
 /// The planes of the outside pass.
 #[derive(Clone, Copy)]
@@ -30,22 +28,6 @@ pub struct ChartTotal {
     pub needs_f64: bool,
 }
 
-/// What the leaves so far have held.
-#[derive(Clone, Copy)]
-struct Extremes {
-    /// Whether some score was NaN or +inf.
-    is_poisoned: bool,
-    /// The highest score, or 0.
-    highest: f64,
-    /// The least size of the scores beyond [`EXACT_SCORES`].
-    least_large: f64,
-}
-
-/// Up to this size, a score in f32 is split into exponent and mantissa without loss at every SIMD level.
-const EXACT_SCORES: f64 = 1024.0;
-/// Up to this many nats, exponents add exactly in f32.
-const EXACT_SUMS: f64 = (1 << 22) as f64;
-
 /// `P` planes of inside values, as [`kernel`] describes, and one fewer for the outside pass.
 pub struct Chart<T, const P: usize> {
     level: Level,
@@ -57,8 +39,12 @@ pub struct Chart<T, const P: usize> {
 
 impl<T: Real, const P: usize> Chart<T, P> {
     pub fn new() -> Result<Self> {
-        let extremes = Extremes { is_poisoned: false, highest: 0.0, least_large: f64::INFINITY };
-        Ok(Self { level: Level::current(), cells: Scratch::new(0)?, pitch: 0, extremes })
+        Ok(Self {
+            level: Level::current(),
+            cells: Scratch::new(0)?,
+            pitch: 0,
+            extremes: Extremes::NONE,
+        })
     }
 
     pub fn lanes(&self) -> usize {
@@ -108,7 +94,7 @@ impl<T: Real, const P: usize> Chart<T, P> {
         means.fill(T::zero());
         leaves.read(level, graph, exponents, means);
         let mut planes = [exponents, mantissas, means];
-        let extremes = lift::<T, P>(level, &mut planes, graph.padded(graph.leaf_count), before);
+        let extremes = lift::<T, P>(level, &mut planes, graph.padded(graph.leaf_count)).and(before);
         for (plane, entry) in planes.iter_mut().zip(entry.chunks_exact(graph.entry.len().max(1))) {
             plane[graph.entry.clone()].copy_from_slice(entry);
         }
@@ -126,17 +112,12 @@ impl<T: Real, const P: usize> Chart<T, P> {
 
     /// The value of a row whose last hypergraph this is, and whose structures have at most so many `parts`.
     pub fn total(&self, graph: &Hypergraph, parts: usize) -> ChartTotal {
-        let Extremes { is_poisoned, highest, least_large } = self.extremes;
-        let of = |plane: usize| self.plane(plane)[graph.exit.start].as_f64();
-        let score = if P == MAX { of(0) } else { of(0) * (2.0 * LN_2) + of(1).ln() };
-        // A structure that matters scores within 100 nats of the total, and its positive parts can only
-        // make up for so much. That bounds each of its parts, and every sum of them.
-        let reach = score.abs() + 100.0 + parts as f64 * highest;
-        let is_single = size_of::<T>() < size_of::<f64>();
+        let of = |plane: usize| self.plane(plane)[graph.exit.start];
+        let score = if P == MAX { of(0).as_f64() } else { scaled::logarithm([of(0), of(1)]) };
         ChartTotal {
-            score: if is_poisoned { f64::NAN } else { score },
-            mean: if P == MEAN { of(2) } else { 0.0 },
-            needs_f64: is_single && reach.is_finite() && reach >= least_large.min(EXACT_SUMS),
+            score: if self.extremes.is_poisoned() { f64::NAN } else { score },
+            mean: if P == MEAN { of(2).as_f64() } else { 0.0 },
+            needs_f64: size_of::<T>() < size_of::<f64>() && self.extremes.need_f64(score, parts),
         }
     }
 
@@ -165,59 +146,41 @@ impl<T: Real, const P: usize> Chart<T, P> {
         }
     }
 
-    /// Adds `weight` times the leaves of an outside plane to the gradients, and uses that plane up.
-    pub fn scatter<I: Real>(
-        &mut self,
-        graph: &Hypergraph,
-        plane: OutsidePlane,
-        weight: f64,
-        gradients: &mut [RowGradient<'_, I>],
-    ) {
-        if !gradients.iter().any(RowGradient::is_wanted) {
-            return;
-        }
-        let (level, (_, marginals, _)) = (self.level, self.planes());
-        let marginals = &mut marginals[plane as usize][..graph.padded(graph.leaf_count)];
-        unscale(level, marginals, T::of(weight));
-        leaves::scatter(level, graph, marginals, gradients);
+    /// `weight` times the leaves of an outside plane, which uses that plane up.
+    pub fn weighted(&mut self, graph: &Hypergraph, plane: OutsidePlane, weight: f64) -> &[T] {
+        let (level, (_, [marginals, covariances], _)) = (self.level, self.planes());
+        let plane = if let OutsidePlane::Marginals = plane { marginals } else { covariances };
+        let leaves = &mut plane[..graph.padded(graph.leaf_count)];
+        unscale(level, leaves, T::of(weight));
+        leaves
     }
 
-    /// Puts NaN in the gradient of every leaf that is the row's own, in place of an outside pass. A row of NaN
-    /// must not poison what the other rows learn.
-    pub fn poison<I: Real>(&mut self, graph: &Hypergraph, gradients: &mut [RowGradient<'_, I>]) {
-        let (level, (_, [marginals, _], _)) = (self.level, self.planes());
+    /// NaN for every leaf, in place of an outside pass.
+    pub fn poisoned(&mut self) -> &[T] {
+        let (_, [marginals, _], _) = self.planes();
         marginals.fill(T::nan());
-        leaves::scatter(level, graph, marginals, gradients);
-        let is_shared = |gradient: &&mut RowGradient<I>| matches!(gradient, RowGradient::Shared(_));
-        gradients.iter_mut().filter(is_shared).for_each(RowGradient::clear);
+        marginals
     }
 }
 
-/// Turns the scores in the first `len` cells into values, and adds them to the extremes from `before`.
+/// Turns the scores in the first `len` cells into values.
 #[inline(never)]
 fn lift<T: Real, const P: usize>(
     level: Level,
     [exponents, mantissas, means]: &mut kernel::Planes<'_, T>,
     len: usize,
-    before: Extremes,
 ) -> Extremes {
     if P >= SUM {
         mantissas[len..].fill(T::one());
     }
     dispatch!(level, |isa| {
-        let (lanes, mut is_poisoned) = (isa.lanes::<T>(), Mask::none(isa));
-        let infinity = Vector::splat(isa, T::infinity());
-        let (mut highest, mut least_large) = (Vector::of(isa, 0.0), infinity);
+        let (lanes, mut extremes) = (isa.lanes::<T>(), LaneExtremes::new(isa));
         for (index, cells) in exponents[..len].chunks_exact_mut(lanes).enumerate() {
             let (score, here) = (Vector::load(isa, cells), index * lanes..(index + 1) * lanes);
-            is_poisoned = is_poisoned | !score.lt(infinity);
-            if size_of::<T>() < size_of::<f64>() {
-                let is_large = score.abs().gt(Vector::of(isa, EXACT_SCORES));
-                least_large = least_large.min(is_large.select(score.abs(), infinity));
-                highest = highest.max(score);
-            }
-            if P >= SUM {
-                let (exponent, mantissa) = score.exp_split();
+            if P == MAX {
+                extremes.add(score);
+            } else {
+                let (exponent, mantissa) = extremes.split(score);
                 exponent.store(cells);
                 mantissa.store(&mut mantissas[here.clone()]);
             }
@@ -226,10 +189,10 @@ fn lift<T: Real, const P: usize>(
                 cost.is_finite().keep(cost).store(&mut means[here]);
             }
         }
+        let [highest, least_large] = extremes.fields();
         Extremes {
-            is_poisoned: before.is_poisoned || is_poisoned.any(),
-            highest: before.highest.max(highest.reduce_max().as_f64()),
-            least_large: before.least_large.min(least_large.reduce_min().as_f64()),
+            highest: highest.reduce_max().as_f64(),
+            least_large: least_large.reduce_min().as_f64(),
         }
     })
 }
@@ -243,19 +206,13 @@ fn run_inside<T: Real, const P: usize>(
     dispatch!(level, |isa| kernel::inside::<T, _, P>(isa, graph, planes));
 }
 
-/// Takes the headroom off `marginals`, and multiplies them by `weight`. A marginal of 0 stays 0.
 #[inline(never)]
 fn unscale<T: Real>(level: Level, marginals: &mut [T], weight: T) {
-    let down = T::power_of_two(-headroom::<T>());
     dispatch!(level, |isa| simd::update(
         isa,
         [],
         marginals,
         #[inline(always)]
-        |marginal, []| {
-            let counts = marginal.abs().gt(Vector::splat(isa, least_marginal()));
-            let unscaled = counts.keep(marginal) * Vector::splat(isa, down);
-            counts.keep(unscaled * Vector::splat(isa, weight))
-        },
+        |marginal, []| scaled::unscaled(marginal, Vector::splat(isa, weight)),
     ));
 }

@@ -15,7 +15,8 @@ use super::task::RowTask;
 use crate::backend::cpu::{
     self, CpuCall, RowGradient, RowShape, ScoreGradients, Starts, WideFloat, chunks,
 };
-use crate::backend::structures::Structures;
+use crate::backend::derived::MAIN;
+use crate::backend::structures::{Part, Structures};
 use crate::backend::{Backend, BatchAxis, Cost, Goal, Member, Moments, Query, product};
 use crate::model::{Lengths, Model, Outline};
 use crate::pieces::sharing;
@@ -89,6 +90,16 @@ pub struct Engine<'a, I> {
     offsets: Vec<f64>,
 }
 
+/// One row's scores, as they were given, and its part of each output.
+pub struct RowParts<'a, 'g, I> {
+    pub index: usize,
+    pub inputs: Vec<MatRef<'a, I>>,
+    pub gradients: &'a mut [RowGradient<'g, I>],
+    /// Whether the gradients have unspecified contents.
+    pub needs_clearing: bool,
+    pub found: MatMut<'a, i64>,
+}
+
 /// What is done with each row.
 #[derive(Clone, Copy)]
 enum Effort<'a> {
@@ -159,6 +170,41 @@ impl<'a, I: WideFloat> Engine<'a, I> {
         Ok(collected(self.query.rows.saturating_mul(count), std::iter::repeat(f64::NAN))?)
     }
 
+    fn read_scores(&mut self) -> Result<()> {
+        // With nothing to score, a shared input may be a huge view.
+        if self.scores.is_empty() && (0..self.query.rows).any(|row| self.rows.row(row).items() > 0)
+        {
+            let scores =
+                self.inputs[..self.query.axes.len()].iter().map(|&input| wide_values::<I>(input));
+            self.scores = scores.collect::<Result<_>>()?;
+        }
+        Ok(())
+    }
+
+    /// Every row's scores and outputs, for another backend. With `has_weights`, they include its gradients.
+    pub fn with_rows(
+        &mut self,
+        has_weights: bool,
+        f: impl FnOnce(&mut [RowParts<'_, '_, I>]) -> Result<()>,
+    ) -> Result<()> {
+        self.read_scores()?;
+        let (query, all) = (self.query, collected(self.query.rows, std::iter::repeat(true))?);
+        let clears = has_weights && std::mem::take(&mut self.gradients.needs_clearing);
+        let mut gradients = if has_weights { self.gradients.split(&all)? } else { vec![] };
+        let outputs =
+            chunks(&mut gradients, query.axes.len()).zip(by_row(self.found, query, &self.starts)?);
+        let parts = outputs.enumerate().map(|(index, (gradients, found))| {
+            let inputs = scores_of(query, self.inputs, &self.starts, &self.scores, index);
+            RowParts { index, inputs, gradients, needs_clearing: clears, found }
+        });
+        f(&mut collected(query.rows, parts)?)
+    }
+
+    /// What centring has taken out of each row that was swept or scored.
+    pub fn offsets_mut(&mut self) -> &mut [f64] {
+        &mut self.offsets
+    }
+
     /// Calls `f` for each row whose `count` results are NaN, on as many threads as the work and the schedule
     /// allow. Gives all rows' results.
     fn for_rows(
@@ -168,16 +214,12 @@ impl<'a, I: WideFloat> Engine<'a, I> {
         effort: Effort<'_>,
         f: &RunTask<'_, I>,
     ) -> Result<Tensor> {
-        let (query, inputs, rows) = (self.query, self.inputs, &*self.rows);
-        let shape = [query.rows, count];
+        let shape = [self.query.rows, count];
         if !results.iter().any(|result| result.is_nan()) {
             return Tensor::from_vec(results, shape);
         }
-        // With nothing to score, a shared input may be a huge view.
-        if self.scores.is_empty() && (0..query.rows).any(|row| rows.row(row).items() > 0) {
-            let scores = inputs[..query.axes.len()].iter().map(|&input| wide_values::<I>(input));
-            self.scores = scores.collect::<Result<_>>()?;
-        }
+        self.read_scores()?;
+        let (query, inputs, rows) = (self.query, self.inputs, &*self.rows);
         let sharers = if self.starts.is_some() { query.rows } else { 1 };
         let indices = query.count().saturating_mul(product(&query.indices.shape)) / sharers;
         let (work, for_sweeps, weights) = match effort {
@@ -298,13 +340,30 @@ impl<I: WideFloat> Backend for Engine<'_, I> {
     }
 
     fn add_uses(&mut self, weights: &Tensor) -> Result<()> {
+        if self.query.rows > 0 && self.rows.row(0).derived().is_some() {
+            self.read_scores()?;
+        }
         let structures = Structures::read(self.query, self.inputs, self.starts.as_deref())?;
         let weights = weights.to_vec()?;
         (0..self.query.rows).try_for_each(|index| {
             let (row, mut gradients) = (self.rows.row(index), self.gradients.of_row(index)?);
+            let inputs = scores_of(self.query, self.inputs, &self.starts, &self.scores, index);
+            // An input's first score may be one that the whole row uses, too often for a sum in f32.
+            let mut firsts = vec![0.0; gradients.len()];
             structures.add_uses(index, &weights, &mut |indices, weight| {
-                row.decode(indices, &mut |part| gradients[part.input].add(part, weight))
-            })
+                row.decode(
+                    indices,
+                    &mut |part| match row.derived().filter(|_| part.input == MAIN) {
+                        Some(derived) => derived.add(&inputs, part.offset, weight, &mut gradients),
+                        None if part == Part::new(part.input, 0) => firsts[part.input] += weight,
+                        None => gradients[part.input].add(part, weight),
+                    },
+                )
+            })?;
+            for (input, uses) in firsts.into_iter().enumerate().filter(|&(_, uses)| uses != 0.0) {
+                gradients[input].add(Part::new(input, 0), uses);
+            }
+            Ok(())
         })
     }
 

@@ -12,9 +12,11 @@
 //! than the work that it describes, and that work is SIMD whatever the model.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use dioid_cpu::memory::{OutOfMemory, Result};
 
+use crate::backend::derived::Derived;
 use crate::backend::structures::Part;
 
 /// Where a family of hyperedges has one of its tails.
@@ -123,6 +125,8 @@ pub struct Hypergraph {
     pub ones: Vec<Range<usize>>,
     /// The offsets of scores that are gathered by index, as those of CTC's target are.
     pub picks: Vec<usize>,
+    /// What gives the main scores, if they are not stored.
+    pub derived: Option<Arc<Derived>>,
     /// In the order of their cells, which is a topological one.
     pub heads: Vec<Heads>,
     edges: Vec<Hyperedges>,
@@ -146,7 +150,7 @@ impl Hypergraph {
     pub fn reset(&mut self, lanes: usize) {
         // A term that is zero anyway may read the cell before the first leaf.
         (self.lanes, self.size, self.leaf_count, self.most_edges) = (lanes, 1, 1, 0);
-        (self.entry, self.exit) = (0..0, 0..0);
+        (self.entry, self.exit, self.derived) = (0..0, 0..0, None);
         self.leaves.clear();
         self.ones.clear();
         self.picks.clear();

@@ -1,4 +1,4 @@
-//! The engine's numbers, and the SIMD code of the inside and outside passes.
+//! The SIMD code of the inside and outside passes.
 //!
 //! A value has up to three *planes*, and their number `P` chooses the semiring:
 //!
@@ -8,9 +8,7 @@
 //! | [`SUM`] | and mantissa | the weight `4^exponent · mantissa` |
 //! | [`MEAN`] | and mean | the weight, and the mean cost of the structures behind it |
 //!
-//! With the exponent in a float of its own, no weight overflows or underflows, a term needs neither
-//! `exp` nor `ln`, and precision does not fall as scores add up. Exponents are multiples of ½; the
-//! base 4 keeps that of the lowest finite score finite. Zero has the exponent -inf.
+//! [`scaled`](crate::scaled) has the arithmetic of weights.
 //!
 //! The outside pass carries *marginals*, the probability that a structure uses a cell, and with [`MEAN`] the
 //! covariance of that use with the cost. For a head `h` with hyperedges `e`, each with tails `l` and `r`:
@@ -36,6 +34,7 @@
 use dioid_cpu::simd::{Isa, Mask, Real, Vector};
 
 use super::graph::{Heads, Hyperedges, Hypergraph, Tail};
+use crate::scaled::{least_marginal, normalised, power_of_four};
 
 pub const MAX: usize = 1;
 pub const SUM: usize = 2;
@@ -43,18 +42,6 @@ pub const MEAN: usize = 3;
 
 /// The most vectors of a run of heads that are computed side by side.
 pub const BLOCK: usize = 3;
-
-/// Marginals are scaled by 2 to this power. Marginals and weights that are smaller than its inverse count as
-/// 0, so that no product is subnormal.
-pub fn headroom<T: Real>() -> i32 {
-    T::MAX_EXPONENT * 4 / 5
-}
-
-/// The least marginal that counts, with its scale.
-#[inline(always)]
-pub fn least_marginal<T: Real>() -> T {
-    T::power_of_two(headroom::<T>() + 4 - T::MAX_EXPONENT)
-}
 
 /// A chart's exponents, mantissas and means. Those that its semiring lacks are empty.
 pub type Planes<'a, T> = [&'a mut [T]; 3];
@@ -331,31 +318,4 @@ impl<S: Isa, const V: usize> LaneBlock<S, V> {
             }
         });
     }
-}
-
-/// Added to a small multiple of ½, this leaves twice that number in the sum's low bits.
-#[inline(always)]
-fn rounder<T: Real>() -> f64 {
-    (3u64 << (T::FRACTION_BITS - 2)) as f64
-}
-
-/// `4^h` for `h <= 0`, or 0 if that is negligible or `h` is NaN.
-#[inline(always)]
-fn power_of_four<T: Real, S: Isa>(h: Vector<T, S>) -> Vector<T, S> {
-    let biased = h + Vector::of(h.isa(), rounder::<T>() + f64::from(T::MAX_EXPONENT) / 2.0);
-    let counts = h.gt(Vector::of(h.isa(), f64::from(-headroom::<T>()) / 2.0));
-    counts.keep(Vector::from_bits(biased.to_bits() << T::FRACTION_BITS))
-}
-
-/// The same number with a mantissa from 1 to 2. Zero keeps its exponent of -inf.
-#[inline(always)]
-fn normalised<T: Real, S: Isa>(
-    exponent: Vector<T, S>,
-    mantissa: Vector<T, S>,
-) -> (Vector<T, S>, Vector<T, S>) {
-    let isa = exponent.isa();
-    let biased = (mantissa >> T::FRACTION_BITS) | Vector::of(isa, rounder::<T>());
-    let shift = biased - Vector::of(isa, rounder::<T>() + f64::from(T::MAX_EXPONENT) / 2.0);
-    let fraction = Vector::splat(isa, T::from_index((1 << T::FRACTION_BITS) - 1));
-    (exponent + shift, (mantissa & fraction) | Vector::of(isa, 1.0))
 }

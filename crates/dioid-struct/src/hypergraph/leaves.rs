@@ -6,10 +6,11 @@ use dioid_cpu::transpose::transpose;
 
 use super::graph::{Hypergraph, Leaves};
 use crate::backend::cpu::RowGradient;
+use crate::backend::derived::{Derived, MAIN};
 use crate::backend::structures::Part;
 
 /// A matrix of lines for each input of one distribution.
-type RowScores<'a, I> = &'a [MatRef<'a, I>];
+pub type RowScores<'a, I> = &'a [MatRef<'a, I>];
 
 /// What a row's leaves hold, given the scores of `p` and then those of `q`.
 #[derive(Clone, Copy)]
@@ -18,6 +19,8 @@ pub enum LeafScores<'a, I> {
     Own(RowScores<'a, I>),
     /// The scores of `p`, with those of `q` as their costs.
     Costed(RowScores<'a, I>, RowScores<'a, I>),
+    /// The scores of `p`, with given costs. Those of the inputs that other scores are derived from are tangents.
+    Given(RowScores<'a, I>, RowScores<'a, I>),
     /// The scores of `p`, with their excess over those of `q` as their costs.
     Compared(RowScores<'a, I>, RowScores<'a, I>),
     /// Where `p` allows a part: 1 if `q` forbids it, NaN if `q` has NaN or +inf, and otherwise 0.
@@ -53,15 +56,47 @@ fn groups(graph: &Hypergraph) -> impl Iterator<Item = &[(usize, Leaves)]> {
     })
 }
 
-/// Adds each leaf's value in `marginals` to the gradient of its score.
-pub fn scatter<I: Real, T: Real>(
-    level: Level,
+/// What gives a group's scores if they are not stored, with each leaf's cell and offset.
+fn derived<'a>(
+    graph: &'a Hypergraph,
+    group: &'a [(usize, Leaves)],
+) -> Option<(&'a Derived, impl Iterator<Item = (usize, usize)>)> {
+    let derived = graph.derived.as_deref().filter(|_| group[0].1.first.input == MAIN)?;
+    let of_run = |&(at, run): &(usize, Leaves)| {
+        (at..at + run.len).zip(offsets(run.first.offset, run.stride.unwrap_or_default()))
+    };
+    Some((derived, group.iter().flat_map(of_run)))
+}
+
+/// Adds each derived leaf's value in `marginals`, times the product of its score's Hessian with the `tangents`.
+pub fn scatter_curvature<I: Real, T: Real>(
     graph: &Hypergraph,
     marginals: &[T],
+    tangents: RowScores<'_, I>,
     gradients: &mut [RowGradient<'_, I>],
 ) {
-    let mut room = None;
+    for (derived, leaves) in graph.leaves.chunks(1).filter_map(|run| derived(graph, run)) {
+        for (cell, offset) in leaves {
+            derived.add_curvature(tangents, offset, marginals[cell].as_f64(), gradients);
+        }
+    }
+}
+
+/// Adds each leaf's value in `marginals` to the gradient of its score, which is taken at these `inputs`.
+pub fn scatter<I: Real, T: Real>(
+    graph: &Hypergraph,
+    marginals: &[T],
+    inputs: RowScores<'_, I>,
+    gradients: &mut [RowGradient<'_, I>],
+) {
+    let (level, mut room) = (Level::current(), None);
     for group in groups(graph) {
+        if let Some((derived, leaves)) = derived(graph, group) {
+            for (cell, offset) in leaves.filter(|&(cell, _)| marginals[cell] != T::zero()) {
+                derived.add(inputs, offset, marginals[cell].as_f64(), gradients);
+            }
+            continue;
+        }
         let first = group[0].1.first;
         match &mut gradients[first.input] {
             RowGradient::Unwanted => {}
@@ -113,22 +148,27 @@ impl<I: Real, T: Real> ReadLeaves<T> for LeafScores<'_, I> {
     fn read(&self, level: Level, graph: &Hypergraph, scores: &mut [T], costs: &mut [T]) {
         let (Self::Own(p)
         | Self::Costed(p, _)
+        | Self::Given(p, _)
         | Self::Compared(p, _)
         | Self::Forbidden(p, _)
         | Self::Unbounded(p, _)) = *self;
-        update(level, graph, p, scores, set);
+        update(level, graph, (p, None), scores, set);
         let leaves = ..graph.leaf_count;
         match *self {
             Self::Own(_) if costs.is_empty() => {}
             Self::Own(_) => costs[leaves].copy_from_slice(&scores[leaves]),
-            Self::Costed(_, q) => update(level, graph, q, costs, set),
+            Self::Costed(_, q) => update(level, graph, (q, None), costs, set),
+            Self::Given(_, given) => update(level, graph, (p, Some(given)), costs, set),
             Self::Compared(_, q) => {
-                update(level, graph, q, costs, set);
+                update(level, graph, (q, None), costs, set);
                 costs[leaves].iter_mut().zip(&*scores).for_each(|(cost, &own)| *cost = own - *cost);
             }
             Self::Forbidden(_, q) | Self::Unbounded(_, q) => {
-                let undefined = if let Self::Forbidden(..) = self { T::nan() } else { T::one() };
-                update(level, graph, q, scores, |own, score| match own {
+                let (undefined, inputs) = match self {
+                    Self::Forbidden(..) => (T::nan(), (q, None)),
+                    _ => (T::one(), (p, Some(q))),
+                };
+                update(level, graph, inputs, scores, |own, score| match own {
                     _ if own == T::neg_infinity() => own,
                     _ if score == T::neg_infinity() => T::one(),
                     _ if !score.is_finite() => undefined,
@@ -144,20 +184,26 @@ fn set<T>(_: T, score: T) -> T {
     score
 }
 
-/// Updates each leaf that holds a score, from its value and that score.
+/// Updates each leaf that holds a score, from its value and that score, or its cost if those are `given`.
 #[inline(never)]
 fn update<I: Real, T: Real>(
     level: Level,
     graph: &Hypergraph,
-    inputs: RowScores<'_, I>,
+    (inputs, given): (RowScores<'_, I>, Option<RowScores<'_, I>>),
     plane: &mut [T],
     updated: impl Fn(T, T) -> T,
 ) {
     let put = |cell: &mut T, score: I| *cell = updated(*cell, T::of(score.as_f64()));
     let mut room = None;
     for group in groups(graph) {
+        if let Some((derived, leaves)) = derived(graph, group) {
+            for (cell, offset) in leaves {
+                plane[cell] = updated(plane[cell], T::of(derived.score(inputs, given, offset)));
+            }
+            continue;
+        }
         let (at, Leaves { first, len, stride }) = group[0];
-        let line = inputs[first.input].row(first.line);
+        let line = given.unwrap_or(inputs)[first.input].row(first.line);
         let cells = plane[at..][..group.len() * len].iter_mut();
         match stride {
             Some(1) => {

@@ -6,8 +6,8 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `recurrence` | what a model's row must provide |
-//! | `graph`, `lattice` | the hypergraph, and tables for building one over two sequences |
-//! | `kernel` | the numbers, and the SIMD code of the inside and outside passes |
+//! | `graph` | the hypergraph |
+//! | `kernel` | the SIMD code of the inside and outside passes |
 //! | `leaves` | from a row's scores to the leaves, and from the leaves to its gradients |
 //! | `chart` | the values of one hypergraph's cells |
 //! | `sweep` | a whole row, piece by piece |
@@ -22,14 +22,12 @@ mod chart;
 mod engine;
 mod graph;
 mod kernel;
-mod lattice;
 mod leaves;
 mod ranked;
 mod recurrence;
 mod sweep;
 mod task;
 
-pub use self::engine::{ByLength, Engine, open};
-pub use self::graph::{Hyperedges, Hypergraph, Leaves, cell, run};
-pub use self::lattice::{Antidiagonals, CellStrip};
+pub use self::engine::{ByLength, Engine, RowParts, open};
+pub use self::graph::{Hyperedges, Hypergraph, Leaves, Tail, cell, run};
 pub use self::recurrence::{Choices, OwnSearch, PartRun, Recurrence, StepSize};

@@ -8,6 +8,7 @@ use dioid_cpu::parallel::Threads;
 use dioid_cpu::simd::{MAX_LANES, Real};
 
 use super::graph::Hypergraph;
+use crate::backend::derived::Derived;
 use crate::backend::structures::{Decoded, Part};
 
 /// One row of a model. The implementing type holds whatever describes that row, such as lengths or a target.
@@ -24,6 +25,11 @@ pub trait Recurrence: Send + Sync {
     /// Numbers that decide the hypergraph among the rows of a batch. A thread keeps its last hypergraph, and
     /// uses it again for a row with the same key.
     fn key(&self) -> Option<Vec<usize>> {
+        None
+    }
+
+    /// What gives its main scores, if they are not stored.
+    fn derived(&self) -> Option<&Derived> {
         None
     }
 
@@ -63,32 +69,21 @@ pub struct OwnSearch<'a> {
     pub threads: Threads,
 }
 
-/// A row's centred scores, as f64. Each method tells whether all that it read are below +inf, which NaN is not.
+/// A row's centred scores, as f64.
 pub trait ReadScores: Sync {
-    /// Reads adjacent scores.
-    fn read(&self, first: Part, to: &mut [f64]) -> bool;
-
-    /// Reads the scores at some offsets of one line of the first input.
+    /// Reads the scores at some offsets of one line of the first input, and tells whether all are below +inf,
+    /// which NaN is not.
     fn pick(&self, line: usize, offsets: &[usize], to: &mut [f64]) -> bool;
 }
 
 impl<I: Real> ReadScores for &[MatRef<'_, I>] {
-    fn read(&self, first: Part, to: &mut [f64]) -> bool {
-        widen(self[first.input].row(first.line)[first.offset..].iter().copied(), to)
-    }
-
     fn pick(&self, line: usize, offsets: &[usize], to: &mut [f64]) -> bool {
         let line = self[0].row(line);
-        widen(offsets.iter().map(|&offset| line[offset]), to)
+        to.iter_mut().zip(offsets).fold(true, |is_clean, (to, &offset)| {
+            *to = line[offset].as_f64();
+            is_clean & (line[offset] < I::infinity())
+        })
     }
-}
-
-#[inline(always)]
-fn widen<I: Real>(scores: impl Iterator<Item = I>, to: &mut [f64]) -> bool {
-    to.iter_mut().zip(scores).fold(true, |is_clean, (to, score)| {
-        *to = score.as_f64();
-        is_clean & (score < I::infinity())
-    })
 }
 
 /// The size of one step of a recurrence.

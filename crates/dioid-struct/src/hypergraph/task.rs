@@ -17,15 +17,13 @@ use super::backtrace::{Backtrace, ChartIndex, Trail};
 use super::chart::ChartTotal;
 use super::chart::OutsidePlane::{self, Covariances, Marginals};
 use super::kernel::{MAX, MEAN, SUM};
-use super::leaves::LeafScores;
+use super::leaves::{self, LeafScores};
 use super::ranked::Ranked;
 use super::recurrence::OwnSearch;
 use super::sweep::{RowContext, RowSweep};
 use crate::backend::Cost;
 use crate::backend::cpu::RowGradient;
-
-/// Without a schedule, the search for a row's best structure keeps states of about so many bytes.
-const SEARCH_BYTES: usize = 32 << 20;
+use crate::pieces::SEARCH_BYTES;
 
 /// One row, with its part of each output.
 pub struct RowTask<'a, 'g, I> {
@@ -121,7 +119,7 @@ impl<I: Real> RowTask<'_, '_, I> {
             Contribution { plane: Marginals, weight, first_input: p.len() },
         ];
         let ChartTotal { score, mean, .. } =
-            self.sweep::<f64, MEAN>(LeafScores::Costed(p, costs), &contributions, false)?;
+            self.sweep::<f64, MEAN>(LeafScores::Given(p, costs), &contributions, false)?;
         let mean = if score.is_nan() || is_undefined { f64::NAN } else { mean };
         self.results.copy_from_slice(&[score, mean]);
         Ok(())
@@ -134,8 +132,8 @@ impl<I: Real> RowTask<'_, '_, I> {
         contributions: &[Contribution],
         has_nan_cost: bool,
     ) -> Result<ChartTotal> {
-        let (sweep, gradients) =
-            (RowSweep::<T, P>::new(&mut self.cx, &leaves)?, &mut *self.gradients);
+        let (inputs, gradients) = (self.inputs, &mut *self.gradients);
+        let sweep = RowSweep::<T, P>::new(&mut self.cx, &leaves)?;
         if !gradients.iter().skip(contributions[0].first_input).any(RowGradient::is_wanted) {
             return sweep.total();
         }
@@ -146,10 +144,26 @@ impl<I: Real> RowTask<'_, '_, I> {
                 chart.outside(graph, &mut carried);
             }
             for &Contribution { plane, weight, first_input } in contributions {
+                let (of_earlier, own) = gradients.split_at_mut(first_input);
+                let (at, tangents) = match leaves {
+                    LeafScores::Given(p, costs) => (p, graph.derived.as_ref().and(Some(costs))),
+                    _ => (&inputs[first_input..], None),
+                };
+                let tangents = tangents.filter(|_| first_input > 0);
                 if has_weight && is_sound {
-                    chart.scatter(graph, plane, weight, &mut gradients[first_input..]);
+                    if tangents.is_some() || own.iter().any(RowGradient::is_wanted) {
+                        let weighted = chart.weighted(graph, plane, weight);
+                        leaves::scatter(graph, weighted, at, own);
+                        // A derived score's cost depends on `p`'s inputs too.
+                        if let Some(tangents) = tangents {
+                            leaves::scatter_curvature(graph, weighted, tangents, of_earlier);
+                        }
+                    }
                 } else if total.score.is_nan() || (has_nan_cost && total.score.is_finite()) {
-                    chart.poison(graph, &mut gradients[first_input..]);
+                    // A row of NaN must not poison what the other rows learn.
+                    leaves::scatter(graph, chart.poisoned(), at, own);
+                    let shared = own.iter_mut().filter(|own| matches!(own, RowGradient::Shared(_)));
+                    shared.for_each(RowGradient::clear);
                 }
             }
             Ok(())

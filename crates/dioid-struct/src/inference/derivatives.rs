@@ -12,6 +12,9 @@
 //!
 //! Marginals are the first row with weights of 1. `cov(c)` is in turn the gradient of `E[c]`, and it is
 //! symmetric, which gives its derivative for `c`. Its derivative for the scores is not available.
+//!
+//! Where `s(y)` is a quadratic form, the cotangent is a tangent of the inputs, and `c(y)` the derivative along it.
+//! The rows with `s(y)` then gain that form's gradient at the tangent, and the backend adds its like to `cov(c)`.
 
 use std::sync::Arc;
 
@@ -86,12 +89,22 @@ impl Inference {
         let weights = inputs.get(at).cloned().map_or_else(ones, Ok)?;
         let per_row = |weights: &Tensor| weights.reshape([query.rows, query.count()])?.sum(1);
         let parts: Vec<_> = wanted.iter().map(|input| input % each).collect();
-        let gradients = match query.quantity {
+        let mut gradients = match query.quantity {
             _ if wanted.is_empty() => Vec::new(),
             Quantity::Score => wanted.iter().map(|&input| inputs[input].zeros_like()).collect(),
             Quantity::LogProb => costed.covariances(parts, per_row(&weights)?.neg()?)?,
             _ => costed.covariances(parts, weights.clone())?,
         };
+        let has_structures = matches!(query.quantity, Quantity::Score | Quantity::LogProb);
+        if self.model.is_quadratic() && has_structures && !wanted.is_empty() {
+            let curvatures =
+                costed.scored(&costs, Answer::Gradients(wanted.clone()), &[weights])?;
+            gradients = gradients
+                .iter()
+                .zip(curvatures)
+                .map(|(own, more)| own + more)
+                .collect::<Result<_>>()?;
+        }
         set_gradients(cx, wanted, gradients)?;
         cx.set_gradient_with(at, |_| match query.quantity {
             Quantity::Score => costed.of_structures(),
@@ -144,11 +157,35 @@ impl Costed<'_> {
 
     /// `c(y)` for the given structures.
     fn of_structures(&self) -> Result<Tensor> {
+        let (query, scores) = (&self.op.query, &self.inputs[..self.costs.len()]);
+        if !self.op.model.is_quadratic() {
+            return self.scored(self.costs, Answer::Results, &[])?[0].to_dtype(DType::F64);
+        }
+        // One structure of each row at a time, it is the product of the tangent with that structure's gradient.
+        let is_allowed = self.scored(scores, Answer::Results, &[])?[0].is_finite()?;
+        let (ranks, mut all) =
+            (Tensor::arange(query.count())?, is_allowed.to_dtype(DType::F64)?.zeros_like());
+        for rank in 0..query.count() {
+            let weights = is_allowed.and(ranks.eq(rank as i64)?)?.to_dtype(DType::F64)?;
+            let inputs = Answer::Gradients((0..scores.len()).collect());
+            for (slope, cost) in
+                self.scored(scores, inputs, std::slice::from_ref(&weights))?.iter().zip(self.costs)
+            {
+                let mut of_rows =
+                    slope.eq(0)?.select(0, slope * cost)?.to_dtype(DType::F64)?.sum(2)?.sum(1)?;
+                of_rows = if query.per_row.is_some() { of_rows.unsqueeze(1)? } else { of_rows };
+                all = (all + of_rows * &weights)?;
+            }
+        }
+        Ok(all)
+    }
+
+    /// `s(y)` for the given structures under other `scores`, or with `weights` its gradients.
+    fn scored(&self, scores: &[Tensor], answer: Answer, weights: &[Tensor]) -> Result<Vec<Tensor>> {
         let query = &self.op.query;
-        let inputs = [self.costs, &self.inputs[self.costs.len()..query.weights_input()]].concat();
-        let (quantity, answer, residuals) = (Quantity::Score, Answer::Results, Residuals::None);
-        let query = Query { quantity, answer, residuals, ..query.clone() };
-        self.op.ask(query, &inputs)?[0].to_dtype(DType::F64)
+        let inputs = [scores, &self.inputs[scores.len()..query.weights_input()], weights].concat();
+        let (quantity, residuals) = (Quantity::Score, Residuals::None);
+        self.op.ask(Query { quantity, answer, residuals, ..query.clone() }, &inputs)
     }
 
     fn expected(&self, answer: Answer, weights: Option<Tensor>) -> Result<Vec<Tensor>> {

@@ -2,6 +2,7 @@
 
 mod chain;
 mod gaussian;
+mod lattices;
 mod models;
 
 use dioid_struct::{DType, Tensor};

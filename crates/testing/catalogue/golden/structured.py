@@ -10,10 +10,12 @@ from cases import Cases
 from products import LOG
 from torch import Tensor
 from torch.distributions import Normal
-from torchaudio.functional import forced_align, merge_tokens
+from torchaudio.functional import forced_align, merge_tokens, rnnt_loss
 
 # Takes whether it is to maximise, and the arguments. Gives a total for each row.
 Total = Callable[..., Tensor]
+
+WARPING = [(1, 0), (0, 1), (1, 1)]
 
 CHAIN = ["b t c", "c c", "c", "c"]
 
@@ -116,6 +118,68 @@ def alignment(is_max: bool, matches: Tensor, gap_a: Tensor, gap_b: Tensor, lengt
     return torch.stack([total(row, n if lengths is None else int(lengths[row]), m) for row in range(rows)])
 
 
+def cells(steps: Sequence[tuple[int, int]], is_max: bool, scores: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """Return the totals over all paths of cells that take these steps from the first to the last."""
+
+    def walks(i: int, j: int) -> list[list[tuple[int, int]]]:
+        before = [walk for di, dj in steps if i >= di and j >= dj for walk in walks(i - di, j - dj)]
+        return [[*walk, (i, j)] for walk in before] if i or j else [[(0, 0)]]
+
+    def total(row: Tensor, size: int) -> Tensor:
+        return summed(is_max, [row[tuple(zip(*walk, strict=True))].sum() for walk in walks(size - 1, row.shape[1] - 1)])
+
+    return by_row(total, scores, lengths)
+
+
+def closeness(x: Tensor, y: Tensor) -> Tensor:
+    """Return the scores of two series, for a gamma of 2."""
+    return (x[:, :, None] - y[:, None]).square().sum(3) / -2
+
+
+def series(is_max: bool, x: Tensor, y: Tensor) -> Tensor:
+    """Return the totals over the warping paths of two series, all of which lie in the catalogue's band."""
+    return cells(WARPING, is_max, closeness(x, y))
+
+
+def transducer(is_max: bool, emits: Tensor, blanks: Tensor, lengths: Tensor) -> Tensor:
+    """Return the totals over all frames of each row's symbols."""
+
+    def score(row: int, size: int, frames: Sequence[int]) -> Tensor:
+        emitted = [sum(frame <= t for frame in frames) for t in range(size)]
+        return emits[row, frames, range(len(frames))].sum() + blanks[row, range(size), emitted].sum()
+
+    def total(row: int, size: int) -> Tensor:
+        return summed(is_max, [score(row, size, y) for y in itertools.combinations_with_replacement(range(size), emits.shape[2])])
+
+    return torch.stack([total(row, size) for row, size in enumerate(lengths.tolist())])
+
+
+def transducer_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Return the mean loss, which torchaudio confirms in f32."""
+    scores, (rows, frames, points, _) = logits.log_softmax(3), logits.shape
+    emits = scores.gather(3, targets[:, None, :, None].expand(-1, frames, -1, 1)).squeeze(3)
+    sizes = [torch.full([rows], size, dtype=torch.int32) for size in (frames, points - 1)]
+    loss = -transducer(False, emits, scores[..., 0], sizes[0]).mean()
+    torch.testing.assert_close(loss.float(), rnnt_loss(logits.float(), targets.int(), *sizes, blank=0))
+    return loss
+
+
+def affine(is_local: bool, is_max: bool, matches: Tensor, gap_open: Tensor, gap_extend: Tensor) -> Tensor:
+    """Return the totals over all sets of pairs."""
+    rows, *lens = matches.shape
+
+    def gaps(items: Sequence[int], size: int) -> list[int]:
+        bounds = items if is_local else [-1, *items, size]
+        return [later - earlier - 1 for earlier, later in itertools.pairwise(bounds) if later > earlier + 1]
+
+    def score(a: Sequence[int], b: Sequence[int]) -> Tensor:
+        runs = gaps(a, lens[0]) + gaps(b, lens[1])
+        return matches[:, list(a), list(b)].sum(1) + len(runs) * gap_open + (sum(runs) - len(runs)) * gap_extend
+
+    sets = [pairs for count in range(min(lens) + 1) for pairs in itertools.product(*(itertools.combinations(range(size), count) for size in lens))]
+    return summed(is_max, [score(*pairs).expand(rows) for pairs in sets])
+
+
 def uses(total: Total, is_max: bool, *inputs: Tensor) -> list[Tensor]:
     """Return the gradients of the totals' sum: the marginals, or the best structures' indicators."""
     floats = [x for x in inputs if x.requires_grad]
@@ -142,9 +206,10 @@ def add_model(cases: Cases, name: str, arguments: Sequence[str], total: Total) -
     cases.add(f"{name} log_partition", arguments, partial(total, False))
     cases.add(f"{name} best", arguments, partial(total, True))
     cases.add(f"{name} log_prob", arguments, lambda *x: total(True, *x) - total(False, *x))
-    cases.add(f"{name} entropy", arguments, lambda *x: cross_entropy(total, x, x))
+    plain, scores = (partial(cells, WARPING), lambda *x: [closeness(*x)]) if total is series else (total, lambda *x: x)
+    cases.add(f"{name} entropy", arguments, lambda *x: cross_entropy(plain, *[scores(*x)] * 2))
     for quantity, is_max in (("marginals", False), ("indicator", True)):
-        main = partial(lambda is_max, *x: uses(total, is_max, *x)[0], is_max)
+        main = partial(lambda is_max, *x: uses(plain, is_max, *scores(*x))[0], is_max)
         cases.add(f"{name} {quantity}", arguments, partial(tags_of_edges, main) if name == "edges" else main)
 
 
@@ -176,6 +241,21 @@ def add(cases: Cases) -> None:
     add_model(cases, "ctc", frames, ctc)
     add_model(cases, "alignment", ["b t n", "", "n", lengths], alignment)
 
+    add_model(cases, "dtw", ["b t n", lengths], partial(cells, WARPING))
+    add_model(cases, "dtw of series", ["b t c", "b n c"], series)
+    add_model(cases, "monotonic", ["b t n", lengths], partial(cells, WARPING[1:]))
+    add_model(cases, "transducer", ["b t s", "b t 3", lengths], transducer)
+    add_model(cases, "affine", ["b t n", "", "b"], partial(affine, False))
+    add_model(cases, "local affine", ["b t n", "", "b"], partial(affine, True))
+
+    cases.add("transducer of logits", ["b t 3 c", "b s:1..c"], transducer_loss)
+    cases.add("additive transducer", ["b t c", "b 3 c", "b s:1..c"], lambda e, d, y: transducer_loss(e[:, :, None] + d[:, None], y))
+    cases.add(
+        "affine of sequences",
+        ["b t:0..c", "b n:0..c", "c c", "", ""],
+        lambda a, b, table, *gaps: [affine(False, is_max, table[a[:, :, None], b[:, None]], *gaps) for is_max in (False, True)],
+    )
+    cases.add("dtw pairwise", ["m t c", "k n c"], lambda xs, ys: torch.stack([(-2 * series(True, x.expand(len(ys), -1, -1), ys)).sqrt() for x in xs]))
     cases.add("chain edge_marginals", CHAIN, lambda *x: as_edges(*x).marginals.mT)
     cases.add("chain topk", CHAIN, lambda *x: as_edges(*x).kmax(3).T)
     cases.add("chain cross_entropy", CHAIN * 2, lambda *x: as_edges(*x[:4]).cross_entropy(as_edges(*x[4:])))

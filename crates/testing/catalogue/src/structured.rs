@@ -2,10 +2,10 @@
 
 use dioid::structured::gaussian::{self, Covariance};
 use dioid::structured::{
-    Alignment, BinaryTree, Ctc, DependencyTree, Distribution, LinearChain, Reduction, Schedule,
-    SemiMarkov,
+    AffineAlignment, Alignment, BinaryTree, Ctc, DependencyTree, Distribution, Dtw, LinearChain,
+    Mode, MonotonicAlignment, Reduction, Schedule, SemiMarkov, Transducer,
 };
-use dioid::{Key, Result};
+use dioid::{Key, Result, Tensor};
 
 use crate::arguments::{Arguments, Kind};
 use crate::operator::{Operator, operators};
@@ -20,6 +20,13 @@ pub fn ctc(a: &mut dyn Arguments) -> Result<Ctc> {
     let frames = a.integers("b", a.size("t").min(1 << 60) as i64, "t", 0)?;
     Ctc::new(&scores, &targets, &frames, &a.integers("b", (a.size("s") / 2) as i64, "s", 0)?)?
         .blank(a.count(0))
+}
+
+/// Scores with an axis for the symbols of a target and for its end, between some others.
+fn with_end(a: &mut dyn Arguments, before: &str, after: &str) -> Result<Tensor> {
+    let shape =
+        [a.sizes().shape(before), vec![a.size("s").saturating_add(1)], a.sizes().shape(after)];
+    a.draw(&shape.concat(), Kind::Real)
 }
 
 pub fn all() -> Vec<Operator> {
@@ -51,7 +58,43 @@ pub fn all() -> Vec<Operator> {
             let model = Alignment::new(&a.real("b t n")?, &a.real("")?, &a.real("n")?)?;
             Ok(model.lengths_a(&a.lengths()?)?.band(a.shape("n")[0]))
         }),
+        quantities("dtw", |a| Dtw::new(&a.real("b t n")?)?.lengths_a(&a.lengths()?)),
+        quantities("dtw of series", |a| {
+            Ok(Dtw::from_series(&a.real("b t c")?, &a.real("b n c")?, a.number(2.0))?
+                .band(a.shape("w")[0]))
+        }),
+        quantities("monotonic", |a| {
+            MonotonicAlignment::new(&a.real("b t n")?)?.token_lengths(&a.lengths()?)
+        }),
+        quantities("transducer", |a| {
+            let (emits, blanks) = (a.real("b t s")?, with_end(a, "b t", "")?);
+            Transducer::new(&blanks, &emits)?.input_lengths(&a.lengths()?)
+        }),
+        quantities("affine", |a| {
+            AffineAlignment::new(&a.real("b t n")?, &a.real("")?, &a.real("b")?)
+        }),
+        quantities("local affine", |a| {
+            Ok(AffineAlignment::new(&a.real("b t n")?, &a.real("")?, &a.real("b")?)?
+                .mode(Mode::Local))
+        }),
         operators![a;
+            "transducer of logits" => {
+                let logits = with_end(a, "b t", "c")?;
+                Transducer::from_logits(&logits, &a.integers("b s", 1, "c", -1)?)?.blank(a.count(0))?.loss(Reduction::Mean)?
+            },
+            "additive transducer" => {
+                let (encoder, decoder) = (a.real("b t c")?, with_end(a, "b", "c")?);
+                Transducer::from_additive(&encoder, &decoder, &a.integers("b s", 1, "c", -1)?)?.loss(Reduction::Mean)?
+            },
+            "affine of sequences" => {
+                let (first, second) = (a.below("b t", "c")?, a.below("b n", "c")?);
+                let model = AffineAlignment::from_sequences(&first, &second, &a.real("c c")?, &a.real("")?, &a.real("")?)?;
+                (model.log_partition()?, model.best()?.score)
+            },
+            "dtw pairwise" => Dtw::pairwise(&a.real("m t c")?)?.against(&a.real("k n c")?, None)?.distances()?,
+            "varied dtw diagonal_marginals" => {
+                Dtw::from_series(&a.real("b t c")?, &a.real("b n c")?, 1.0)?.diagonal_marginals(a.signed(-1)..=a.signed(2))?
+            },
             "chain edge_marginals" => chain(a)?.edge_marginals()?,
             "chain topk" => chain(a)?.topk(a.count(3))?.score,
             "chain cross_entropy" => chain(a)?.cross_entropy(&chain(a)?)?,

@@ -4,7 +4,7 @@ use dioid_struct::DType::{BF16, F32, F64, I64};
 use dioid_struct::{Ctc, DType, Distribution, Key, Result, Schedule, Tensor, vjp};
 use testkit::{Rng, assert_close, bits, each_level, tensor, values};
 
-use super::case::{CHAINS, Case, Kind, kinds};
+use super::case::{CHAINS, Case, Kind};
 use super::check::Naming;
 use super::forest::{INF, Part, Scores, add, mapped};
 use crate::assert_all_close;
@@ -12,7 +12,14 @@ use crate::assert_all_close;
 /// The bound that the manual gives for f32.
 const USUAL: f64 = 2e-4;
 
-/// Every kind, and the chains under a schedule too.
+/// The kinds that have [positions](position). A warping path may stay at an item, and an affine gap has no score of
+/// its own for one.
+fn kinds() -> Vec<Kind> {
+    let has_positions = |kind: &Kind| !matches!(kind, Kind::Warping { .. } | Kind::Affine { .. });
+    super::case::kinds().into_iter().filter(has_positions).collect()
+}
+
+/// Each of those, and the chains under a schedule too.
 fn cases(rng: &mut Rng, size: [usize; 3]) -> Vec<Case> {
     let scheduled = CHAINS.map(|kind| (kind, Schedule::every(2).unwrap()));
     let all = kinds().into_iter().map(|kind| (kind, Schedule::DIRECT)).chain(scheduled);
@@ -57,6 +64,8 @@ fn position(case: &Case, row: usize, t: usize) -> Vec<Part> {
         Kind::Alignment { .. } => {
             (0..c).map(|j| case.main(row, &[t, j])).chain([(1, row * n + t)]).collect()
         }
+        Kind::Monotonic => (0..n).map(|token| case.main(row, &[token, t])).collect(),
+        Kind::Transducer => (0..=c).map(|symbol| case.blank(row, t, symbol)).collect(),
         _ => (0..c).map(|label| case.main(row, &[t, label])).collect(),
     }
 }
@@ -167,7 +176,10 @@ fn padded_by(case: &Case, first: usize, mask: f64) -> Case {
 #[test]
 fn the_size_of_a_mask_that_stands_for_padding_does_not_matter() {
     let mut rng = Rng::new(8);
-    let is_sequence = |kind: &Kind| CHAINS.contains(kind) || matches!(kind, Kind::Ctc { .. });
+    let is_sequence = |kind: &Kind| {
+        CHAINS.contains(kind)
+            || matches!(kind, Kind::Ctc { .. } | Kind::Monotonic | Kind::Transducer)
+    };
     for kind in kinds().into_iter().filter(|kind| !is_sequence(kind)) {
         let case = Case::new(&mut rng, kind, [1, 9, 8]);
         let (_naming, small) = (Naming(&case), padded_by(&case, 5, -1e6));
@@ -232,7 +244,7 @@ fn potentials(rng: &mut Rng, case: &Case, size: f64) -> Scores {
             [0, 2].into_iter().for_each(|input| by_label(&mut offsets[input], 1.0))
         }
         Kind::Spans => offsets[0].iter_mut().for_each(|offset| *offset += of_label[0]),
-        Kind::Heads { .. } | Kind::Ctc { .. } => {}
+        _ => {}
     }
     offsets
 }

@@ -1,8 +1,8 @@
 //! A batch of any model as plain numbers, which a test can edit.
 
 use dioid_struct::{
-    Alignment, Banded, BinaryTree, Ctc, DType, DependencyTree, Distribution, LinearChain, Result,
-    Schedule, SemiMarkov, Tensor,
+    AffineAlignment, Alignment, Banded, BinaryTree, Ctc, DType, DependencyTree, Distribution, Dtw,
+    LinearChain, Mode, MonotonicAlignment, Result, Schedule, SemiMarkov, Tensor, Transducer,
 };
 use testkit::{Rng, tensor, values};
 
@@ -30,6 +30,23 @@ pub enum Kind {
     Alignment {
         band: usize,
     },
+    Warping {
+        band: usize,
+    },
+    Monotonic,
+    Transducer,
+    Affine {
+        mode: Mode,
+        band: usize,
+    },
+}
+
+impl Kind {
+    /// Whether its structures are paths over two sequences.
+    pub fn is_lattice(self) -> bool {
+        use Kind::{Affine, Alignment, Monotonic, Transducer, Warping};
+        matches!(self, Alignment { .. } | Warping { .. } | Monotonic | Transducer | Affine { .. })
+    }
 }
 
 pub const CHAINS: [Kind; 5] = [
@@ -53,6 +70,14 @@ pub fn kinds() -> Vec<Kind> {
         Kind::Alignment { band: usize::MAX },
         Kind::Alignment { band: 0 },
         Kind::Alignment { band: 2 },
+        Kind::Warping { band: usize::MAX },
+        Kind::Warping { band: 1 },
+        Kind::Monotonic,
+        Kind::Transducer,
+        Kind::Affine { mode: Mode::Global, band: usize::MAX },
+        Kind::Affine { mode: Mode::Global, band: 0 },
+        Kind::Affine { mode: Mode::Local, band: usize::MAX },
+        Kind::Affine { mode: Mode::Local, band: 1 },
     ];
     [&CHAINS[..], &others].concat()
 }
@@ -80,6 +105,8 @@ impl Case {
         match kind {
             Kind::Edges => size[1] = size[1].max(1),
             Kind::Ctc { .. } => size[2] = size[2].max(2),
+            // The first row has frames to spare.
+            Kind::Monotonic if size[1] > 0 => size[2] = size[2].max(size[1] + 2),
             _ => {}
         }
         let [rows, len, width] = size;
@@ -135,6 +162,9 @@ impl Case {
             Kind::Heads { .. } => vec![vec![b, n, n]],
             Kind::Ctc { .. } => vec![vec![n, b, c]],
             Kind::Alignment { .. } => vec![vec![b, n, c], vec![b, n], vec![b, c]],
+            Kind::Warping { .. } | Kind::Monotonic => vec![vec![b, n, c]],
+            Kind::Transducer => vec![vec![b, n, c], vec![b, n, c + 1]],
+            Kind::Affine { .. } => vec![vec![b, n, c], vec![b], vec![b]],
         }
     }
 
@@ -145,6 +175,9 @@ impl Case {
             Kind::Segments { .. } => vec![n, 3],
             Kind::Spans => vec![(2 * n).saturating_sub(1), 3],
             Kind::Alignment { .. } => vec![n + m, 2],
+            Kind::Warping { .. } => vec![(n + m).saturating_sub(1), 2],
+            Kind::Monotonic | Kind::Transducer => vec![m],
+            Kind::Affine { .. } => vec![n.min(m), 2],
             _ => vec![n],
         }
     }
@@ -174,6 +207,18 @@ impl Case {
                 .then(|| (1, (to as isize * (lu + ld + 1) + down + lu) as usize)),
             _ => Some((1, from * c + to)),
         }
+    }
+
+    /// The score of a transducer's blank.
+    pub fn blank(&self, row: usize, frame: usize, symbol: usize) -> Part {
+        (1, (row * self.size[1] + frame) * (self.size[2] + 1) + symbol)
+    }
+
+    /// Whether a cell lies in the band of a warping or an affine alignment.
+    pub fn allows(&self, row: usize, [i, j]: [usize; 2], band: usize) -> bool {
+        let (n, m) = (self.lengths[row], self.seconds[row].len());
+        i.saturating_sub(j + n.saturating_sub(m)).max(j.saturating_sub(i + m.saturating_sub(n)))
+            <= band
     }
 
     /// The first input that the model is given.
@@ -235,6 +280,32 @@ impl Case {
             .lengths_b(&b)
     }
 
+    fn warping(&self, x: &[Tensor], band: usize) -> Result<Dtw> {
+        let [a, b] = self.both_lengths();
+        Dtw::new(&x[0])?.band(band).schedule(self.schedule).lengths_a(&a)?.lengths_b(&b)
+    }
+
+    fn monotonic(&self, x: &[Tensor]) -> Result<MonotonicAlignment> {
+        let [tokens, frames] = self.both_lengths();
+        MonotonicAlignment::new(&x[0])?
+            .schedule(self.schedule)
+            .token_lengths(&tokens)?
+            .frame_lengths(&frames)
+    }
+
+    fn transducer(&self, x: &[Tensor]) -> Result<Transducer> {
+        let [frames, symbols] = self.both_lengths();
+        Transducer::new(&x[1], &x[0])?
+            .schedule(self.schedule)
+            .input_lengths(&frames)?
+            .target_lengths(&symbols)
+    }
+
+    fn affine(&self, x: &[Tensor], mode: Mode, band: usize) -> Result<AffineAlignment> {
+        let (model, [a, b]) = (AffineAlignment::new(&x[0], &x[1], &x[2])?, self.both_lengths());
+        model.mode(mode).band(band).schedule(self.schedule).lengths_a(&a)?.lengths_b(&b)
+    }
+
     fn semi_markov(&self, x: &[Tensor]) -> Result<SemiMarkov> {
         SemiMarkov::new(&x[0], &x[1])?.start(&x[2])?.end(&x[3])?.lengths(&self.both_lengths()[0])
     }
@@ -256,6 +327,10 @@ impl Case {
             Kind::Heads { .. } => Box::new(self.heads(x)?),
             Kind::Ctc { .. } => Box::new(self.ctc(&x[0])?),
             Kind::Alignment { .. } => Box::new(self.alignment(x)?),
+            Kind::Warping { band } => Box::new(self.warping(x, band)?),
+            Kind::Monotonic => Box::new(self.monotonic(x)?),
+            Kind::Transducer => Box::new(self.transducer(x)?),
+            Kind::Affine { mode, band } => Box::new(self.affine(x, mode, band)?),
             _ => Box::new(self.chain(x)?),
         })
     }
@@ -275,6 +350,10 @@ impl Case {
             Kind::Heads { .. } => both(x, |x| self.heads(x)),
             Kind::Ctc { .. } => both(x, |x| self.ctc(&x[0])),
             Kind::Alignment { .. } => both(x, |x| self.alignment(x)),
+            Kind::Warping { band } => both(x, |x| self.warping(x, band)),
+            Kind::Monotonic => both(x, |x| self.monotonic(x)),
+            Kind::Transducer => both(x, |x| self.transducer(x)),
+            Kind::Affine { mode, band } => both(x, |x| self.affine(x, mode, band)),
             _ => both(x, |x| self.chain(x)),
         }
     }

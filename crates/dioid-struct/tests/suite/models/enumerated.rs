@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use dioid_struct::DType::{F32, F64};
-use dioid_struct::{Key, Tensor};
+use dioid_struct::{Key, Mode, Tensor};
 use proptest::prelude::any;
 use proptest::sample::select;
 use testkit::{Rng, assert_close, bits, check_gradients, property, values};
@@ -17,7 +17,7 @@ use super::listing::{Structure, words};
 pub fn small(rng: &mut Rng, kind: Kind, forbidden: f64) -> Case {
     let (len, width) = match kind {
         Kind::Spans => [(4, 2), (6, 1), (2, 3)][rng.below(3)],
-        Kind::Alignment { .. } => (4, rng.below(5)),
+        _ if kind.is_lattice() => (4, rng.below(5)),
         _ => [(5, 3), (5, 2), (3, 5), (4, 1)][rng.below(4)],
     };
     let size = [1 + rng.below(4), len - rng.below(len + 1) * rng.below(2), width];
@@ -56,6 +56,11 @@ fn there_are_as_many_structures_as_is_known() {
         (Kind::Heads { multi_root: false }, [3, 1], 7),
         (Kind::Spans, [6, 1], 42),
         (Kind::Alignment { band: 9 }, [2, 2], 13),
+        (Kind::Warping { band: 9 }, [3, 3], 13),
+        (Kind::Monotonic, [3, 6], 10),
+        (Kind::Transducer, [4, 3], 20),
+        (Kind::Affine { mode: Mode::Global, band: 9 }, [3, 4], 35),
+        (Kind::Affine { mode: Mode::Local, band: 9 }, [3, 4], 35),
         (Kind::Segments { widths: 2 }, [6, 1], 13),
     ];
     for (kind, [len, width], count) in counts {
@@ -116,15 +121,21 @@ fn a_structure_with_one_index_changed_counts_only_if_it_is_another() {
         case = Case::new(rng, case.kind, [1, case.size[1].max(1), case.size[2]]);
         let (all, model) = (case.structures(0), case.in_f64());
         for y in all.iter().take(40) {
-            let (mut indices, used) =
-                (y.indices.clone(), y.indices.iter().rposition(|&index| index >= 0).unwrap());
+            let Some(used) = y.indices.iter().rposition(|&index| index >= 0) else { continue };
+            let mut indices = y.indices.clone();
             indices[rng.below(used + 1)] = [-1, 0, 1, 2, 3, 4, i64::MAX, i64::MIN][rng.below(8)];
             // What follows a whole structure is padding.
             let is_listed = all.iter().any(|y| {
                 let width = case.index_shape().get(1).copied().unwrap_or(1);
-                let used = y.indices.iter().rposition(|&index| index >= 0).unwrap() / width * width
-                    + width;
+                let used = y
+                    .indices
+                    .iter()
+                    .rposition(|&index| index >= 0)
+                    .map_or(0, |last| last / width * width + width);
+                // Only padding ends a set of pairs.
+                let is_ended = indices[used..].iter().take(width).all(|&index| index < 0);
                 y.indices[..used] == indices[..used]
+                    && (is_ended || !matches!(case.kind, Kind::Affine { .. }))
             });
             let result = model
                 .log_prob(&integers(indices.clone(), &[&[1], &case.index_shape()[..]].concat()));

@@ -88,7 +88,13 @@ fn wrong_indices_and_keys_are_named() {
             &["indicator", "must be [B, "],
         );
         assert_error(model.log_prob(&indices.add(9).unwrap()), &["log_prob", "[0, 0] is", "9"]);
-        assert_error(model.log_prob(&indices.sub(1).unwrap()), &["log_prob", "[0, 0] is", "-1"]);
+        // Padding alone is the empty set of pairs.
+        if !matches!(kind, Kind::Affine { .. }) {
+            assert_error(
+                model.log_prob(&indices.sub(1).unwrap()),
+                &["log_prob", "[0, 0] is", "-1"],
+            );
+        }
         assert_error(model.sample(&Key::new(0).split(2).unwrap(), 1), &["sample", "key", "[2]"]);
         assert_error(model.sample(&Key::new(0), 1 << 50), &["sample"]);
     }

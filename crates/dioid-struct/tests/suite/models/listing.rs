@@ -1,7 +1,10 @@
 //! Every structure of a small row, from the models' definitions.
 
+use dioid_struct::Mode;
+
 use super::case::{Case, Kind};
 use super::forest::{Forest, Part, Scores};
+use super::recurrences::points;
 
 #[derive(Clone, Default)]
 pub struct Structure {
@@ -42,6 +45,13 @@ impl Case {
                 words(self.size[2], n).filter_map(|y| self.spelled(row, &y, blank)).collect()
             }
             Kind::Alignment { band } => self.paths(row, [0, 0], band, empty),
+            Kind::Transducer => self.emissions(row, [0, 0], empty),
+            Kind::Affine { mode, band } => {
+                self.pairs(row, [0, 0], (mode == Mode::Local, band), empty)
+            }
+            Kind::Warping { .. } | Kind::Monotonic if n + self.seconds[row].len() > 0 => {
+                self.walks(row, [0, 0], empty)
+            }
             _ if n == 0 => vec![empty],
             Kind::Segments { widths } => self.cuts(row, 0, widths, empty),
             Kind::Spans => self.trees(row, 0, n - 1),
@@ -52,6 +62,59 @@ impl Case {
         };
         all.iter_mut().for_each(|y| y.indices.resize(self.index_shape().iter().product(), -1));
         all
+    }
+
+    /// The warping paths or monotonic alignments that go on with a cell.
+    fn walks(&self, row: usize, cell @ [i, j]: [usize; 2], before: Structure) -> Vec<Structure> {
+        let (n, m) = (self.lengths[row], self.seconds[row].len());
+        let (indices, steps, band): (_, &[_], _) = match self.kind {
+            Kind::Warping { band } => (&cell[..], &[[1, 1], [1, 0], [0, 1]], band),
+            _ => (&cell[..1], &[[1, 1], [0, 1]], usize::MAX),
+        };
+        if i >= n || j >= m || !self.allows(row, cell, band) {
+            return Vec::new();
+        }
+        let own = before.then(indices, &[self.main(row, &cell)]);
+        let onward =
+            steps.iter().flat_map(|[di, dj]| self.walks(row, [i + di, j + dj], own.clone()));
+        onward.chain((cell == [n - 1, m - 1]).then(|| own.clone())).collect()
+    }
+
+    fn emissions(&self, row: usize, [t, u]: [usize; 2], before: Structure) -> Vec<Structure> {
+        let (frames, symbols) = (self.lengths[row], self.seconds[row].len());
+        if t == frames || u > symbols {
+            return Vec::from_iter((u == symbols).then_some(before));
+        }
+        let emitted =
+            self.emissions(row, [t, u + 1], before.then(&[t], &[self.main(row, &[t, u])]));
+        [emitted, self.emissions(row, [t + 1, u], before.then(&[], &[self.blank(row, t, u)]))]
+            .concat()
+    }
+
+    /// The sets whose further pairs lie at or after a point.
+    fn pairs(
+        &self,
+        row: usize,
+        from: [usize; 2],
+        options @ (is_local, band): (bool, usize),
+        before: Structure,
+    ) -> Vec<Structure> {
+        let lens = [self.lengths[row], self.seconds[row].len()];
+        let gaps = |to: [usize; 2], is_free: bool| {
+            let run = |side: usize| {
+                (from[side]..to[side]).map(move |item| (1 + usize::from(item > from[side]), row))
+            };
+            Vec::from_iter((0..2).flat_map(run).filter(|_| !is_free))
+        };
+        let next = points(lens)
+            .filter(|&[i, j]| i >= from[0] && j >= from[1] && self.allows(row, [i, j], band));
+        let onward = next.flat_map(|pair| {
+            let parts =
+                [gaps(pair, is_local && before.parts.is_empty()), vec![self.main(row, &pair)]]
+                    .concat();
+            self.pairs(row, pair.map(|item| item + 1), options, before.then(&pair, &parts))
+        });
+        onward.chain([before.then(&[], &gaps(lens, is_local))]).collect()
     }
 
     fn tagged(&self, row: usize, tags: &[usize]) -> Option<Structure> {

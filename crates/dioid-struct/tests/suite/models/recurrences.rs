@@ -1,13 +1,19 @@
 //! The textbook recurrence of each model, for rows too large to list.
 
+use dioid_struct::Mode;
+
 use super::case::{Case, Kind};
-use super::forest::Forest;
+use super::forest::{Forest, Part};
 
 impl Case {
     pub fn recurrence(&self, row: usize) -> Forest {
         let (mut forest, n) = (Forest::default(), self.lengths[row]);
         let total = match self.kind {
             Kind::Alignment { band } => self.needleman_wunsch(&mut forest, row, band),
+            Kind::Warping { band } => self.cells(&mut forest, row, &[[1, 1], [1, 0], [0, 1]], band),
+            Kind::Monotonic => self.cells(&mut forest, row, &[[1, 1], [0, 1]], 0),
+            Kind::Transducer => self.graves(&mut forest, row),
+            Kind::Affine { mode, band } => self.gotoh(&mut forest, row, mode == Mode::Local, band),
             Kind::Ctc { blank } => self.spelling(&mut forest, row, blank),
             _ if n == 0 => forest.product(&[], &[]),
             Kind::Spans => self.cky(&mut forest, row),
@@ -120,9 +126,69 @@ impl Case {
         }
         paths[n][m]
     }
+
+    /// Paths of cells with these `steps`. The table's indices are one more than the cells'.
+    fn cells(&self, f: &mut Forest, row: usize, steps: &[[usize; 2]], band: usize) -> usize {
+        let (n, m) = (self.lengths[row], self.seconds[row].len());
+        let mut paths = vec![vec![f.sum(0..0, |_, node| node); m + 1]; n + 1];
+        paths[0][0] = f.product(&[], &[]);
+        for [i, j] in points([n, m]).filter(|&cell| self.allows(row, cell, band)) {
+            let before = f.sum(steps, |_, [di, dj]| paths[i + 1 - di][j + 1 - dj]);
+            paths[i + 1][j + 1] = f.product(&[before], &[self.main(row, &[i, j])]);
+        }
+        paths[n][m]
+    }
+
+    fn graves(&self, f: &mut Forest, row: usize) -> usize {
+        let (frames, symbols) = (self.lengths[row], self.seconds[row].len());
+        let mut paths = vec![vec![f.product(&[], &[]); symbols + 1]; frames + 1];
+        for [t, u] in points([frames + 1, symbols + 1]).skip(1) {
+            let moves = [
+                (t > 0).then(|| (paths[t - 1][u], self.blank(row, t - 1, u))),
+                (u > 0 && t < frames).then(|| (paths[t][u - 1], self.main(row, &[t, u - 1]))),
+            ];
+            paths[t][u] = f.sum(moves.into_iter().flatten(), |f, (before, part)| {
+                f.product(&[before], &[part])
+            });
+        }
+        paths[frames][symbols]
+    }
+
+    /// Between two pairs, the items of `a` are skipped first. The tables hold the paths that end in a pair, in a
+    /// gap in `b` and in a gap in `a`.
+    fn gotoh(&self, f: &mut Forest, row: usize, is_local: bool, band: usize) -> usize {
+        let (n, m, one) = (self.lengths[row], self.seconds[row].len(), f.product(&[], &[]));
+        let (none, [open, extend]) = (f.sum(0..0, |_, node| node), [(1, row), (2, row)]);
+        let (mut paths, mut ended) = (vec![vec![[none; 3]; m + 1]; n + 1], vec![one]);
+        paths[0][0][0] = if is_local { none } else { one };
+        let gaps = |f: &mut Forest, from: &[(usize, Part)]| {
+            f.sum(from, |f, &(before, part)| f.product(&[before], &[part]))
+        };
+        for [i, j] in points([n + 1, m + 1]) {
+            if i > 0 && j > 0 && self.allows(row, [i, j], band) {
+                let before = f.sum(
+                    paths[i - 1][j - 1].into_iter().chain(is_local.then_some(one)),
+                    |_, node| node,
+                );
+                paths[i][j][0] = f.product(&[before], &[self.main(row, &[i - 1, j - 1])]);
+                ended.push(paths[i][j][0]);
+            }
+            if let Some([pair, skipping_a, _]) = i.checked_sub(1).map(|i| paths[i][j]) {
+                paths[i][j][1] = gaps(f, &[(pair, open), (skipping_a, extend)]);
+            }
+            if let Some([pair, skipping_a, skipping_b]) = j.checked_sub(1).map(|j| paths[i][j]) {
+                paths[i][j][2] = gaps(f, &[(pair, open), (skipping_a, open), (skipping_b, extend)]);
+            }
+        }
+        f.sum(if is_local { ended } else { paths[n][m].to_vec() }, |_, node| node)
+    }
 }
 
 /// The spans `i..=j` of `n` words with `j - i` at least `least`, narrowest first.
 fn spans(least: usize, n: usize) -> impl Iterator<Item = (usize, usize)> {
     (least..n).flat_map(move |width| (0..n - width).map(move |i| (i, i + width)))
+}
+
+pub fn points([n, m]: [usize; 2]) -> impl Iterator<Item = [usize; 2]> {
+    (0..n).flat_map(move |i| (0..m).map(move |j| [i, j]))
 }

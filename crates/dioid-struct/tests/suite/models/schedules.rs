@@ -4,7 +4,7 @@ use dioid_struct::DType::{F32, F64};
 use dioid_struct::{Distribution, Result, Schedule, grad};
 use testkit::{Rng, bits, each_level, values, with_threads};
 
-use super::case::{Case, Kind};
+use super::case::{Case, Kind, kinds};
 use super::check::{Naming, check, everything};
 use super::divergences::rival;
 use super::forest::INF;
@@ -49,10 +49,14 @@ fn under_a_budget_the_number_of_threads_changes_no_bit() {
 }
 
 #[test]
-fn ctc_and_alignments_follow_a_schedule() {
+fn ctc_and_lattices_follow_a_schedule() {
     let mut rng = Rng::new(7);
-    let lattices = [usize::MAX, 0, 1, 4].map(|band| Kind::Alignment { band });
-    for kind in lattices.into_iter().chain([Kind::Ctc { blank: 1 }]) {
+    let lattices = kinds().into_iter().filter(|kind| kind.is_lattice());
+    for kind in lattices.chain([
+        Kind::Alignment { band: 1 },
+        Kind::Alignment { band: 4 },
+        Kind::Ctc { blank: 1 },
+    ]) {
         for (index, schedule) in schedules().into_iter().enumerate().take(5) {
             let size = [[4, 12, 12], [3, 7, 9], [2, 20, 18]][index % 3];
             let case = Case::new(&mut rng, kind, size)

@@ -24,6 +24,9 @@ fn counts_are_the_expected_uses_of_each_argument() {
             Kind::Heads { .. } => &["arcs"],
             Kind::Ctc { .. } => &["log_probs"],
             Kind::Alignment { .. } => &["matches", "gap_a", "gap_b"],
+            Kind::Warping { .. } | Kind::Monotonic => &["scores"],
+            Kind::Transducer => &["emits", "blanks"],
+            Kind::Affine { .. } => &["matches", "gap_open", "gap_extend"],
             _ => &["emissions", "transitions", "start", "end"],
         };
         let counts = case.in_f64().counts().unwrap();

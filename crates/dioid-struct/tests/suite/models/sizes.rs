@@ -16,7 +16,7 @@ fn sizes_around_vector_edges() {
             let size = match kind {
                 Kind::Spans | Kind::Heads { .. } => [2, edge, 1 + index % 3],
                 Kind::Ctc { .. } => [3, 2 * edge - index % 2, 4],
-                Kind::Alignment { .. } => [3, edge, edge + index % 3 - 1],
+                _ if kind.is_lattice() => [3, edge, edge + index % 3 - 1],
                 _ => [2, 4, edge],
             };
             check(&Case::new(&mut rng, kind, size), &[[F32, F64, F32][index % 3]]);

@@ -5,6 +5,7 @@ mod banded;
 mod checkpoint;
 mod conv;
 mod flow;
+mod lattices;
 mod rnn;
 mod semiring;
 mod structured;
@@ -38,6 +39,12 @@ pub fn forward(case: &Case) -> Result<Outputs> {
         "dependency" => named(structured::dependency(case)),
         "ctc" => named(structured::ctc(case)),
         "alignment" => named(structured::alignment(case)),
+        "dtw" | "dtw_series" => named(lattices::dtw(case)),
+        "monotonic" => named(lattices::monotonic(case)),
+        "transducer" | "transducer_logits" | "transducer_additive" => {
+            named(lattices::transducer(case))
+        }
+        "affine" | "affine_sequences" => named(lattices::affine(case)),
         "checkpoint.chain" => named(checkpoint::chain(case)),
         "conv.transpose2d" => named(conv::transpose2d(case)),
         "approx.multiply" => named(approx::multiply(case)),

@@ -7,11 +7,11 @@ use dioid_struct::{
 
 use crate::case::{Case, Failure, Result};
 
-type Outputs = Vec<(&'static str, Tensor)>;
+pub type Outputs = Vec<(&'static str, Tensor)>;
 type Setter<M> = fn(M, &Tensor) -> dioid_struct::Result<M>;
 
 /// `model`, with each of the inputs that the case has.
-fn with<M>(case: &Case, model: M, options: &[(&str, Setter<M>)]) -> Result<M> {
+pub fn with<M>(case: &Case, model: M, options: &[(&str, Setter<M>)]) -> Result<M> {
     let mut present = options.iter().filter_map(|(name, set)| Some((case.optional(name)?, set)));
     Ok(present.try_fold(model, |model, (tensor, set)| set(model, tensor))?)
 }
@@ -125,7 +125,10 @@ pub fn alignment(case: &Case) -> Result<Outputs> {
 }
 
 /// What every model has.
-fn quantity<M: Distribution>(case: &Case, read: fn(&Case, &str) -> Result<M>) -> Result<Outputs> {
+pub fn quantity<M: Distribution>(
+    case: &Case,
+    read: fn(&Case, &str) -> Result<M>,
+) -> Result<Outputs> {
     let model = read(case, "")?;
     Ok(match case.text("quantity")? {
         "log_partition" => vec![("log_partition", model.log_partition()?)],

@@ -8,8 +8,8 @@ use dioid::optim::AdamW;
 use dioid::rnn::{Cell, Layer, LayerOptions};
 use dioid::semiring::{Algebra, Semiring, matmul};
 use dioid::structured::{
-    Alignment, BinaryTree, Ctc, DependencyTree, Distribution, LinearChain, Reduction, SemiMarkov,
-    gaussian,
+    AffineAlignment, Alignment, BinaryTree, Ctc, DependencyTree, Distribution, Dtw, LinearChain,
+    MonotonicAlignment, Reduction, SemiMarkov, Transducer, gaussian,
 };
 use dioid::{DType, Device, ErrorKind, Key, Result, Tensor, flow, grad_detached};
 use testkit::DTYPES;
@@ -187,8 +187,20 @@ fn calls(row: &str, ones: &Ones<'_>) -> Result<Vec<Result<Tensor>>> {
                 ctc().and_then(|ctc| Ok(ctc.spans(&ctc.best()?.indices)?.first)),
             ]
         }
-        "segments, trees, alignment, Gaussian emissions" => [
-            vec![gaussian::log_density(&x, &x, &x)],
+        "segments, trees, lattices, Gaussian emissions" => [
+            vec![
+                gaussian::log_density(&x, &x, &x),
+                Dtw::pairwise(&cube).and_then(|pairs| pairs.distances()),
+                Transducer::from_logits(&ones.of(&[1, 1, 2, 2])?, &ones.integers(&[1, 1])?)
+                    .and_then(|model| Ok(model.log_partition()?.detach())),
+            ],
+            common(Dtw::from_series(&cube, &cube, 1.0).as_ref().map(|own| own as _)),
+            common(MonotonicAlignment::new(&cube).as_ref().map(|own| own as _)),
+            common(
+                AffineAlignment::new(&cube, &ones.of(&[])?, &ones.of(&[])?)
+                    .as_ref()
+                    .map(|own| own as _),
+            ),
             common(SemiMarkov::new(&images, &x).as_ref().map(|own| own as _)),
             common(BinaryTree::new(&cube.unsqueeze(3)?).as_ref().map(|own| own as _)),
             common(DependencyTree::new(&cube).as_ref().map(|own| own as _)),

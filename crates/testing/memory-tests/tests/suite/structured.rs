@@ -2,7 +2,8 @@
 
 use dioid_struct::DType::{BF16, F32, I64};
 use dioid_struct::{
-    Alignment, Banded, Ctc, Distribution, LinearChain, Result, Schedule, Tensor, vjp,
+    AffineAlignment, Alignment, Banded, Ctc, Distribution, Dtw, LinearChain, Result, Schedule,
+    Tensor, Transducer, vjp,
 };
 use testkit::{CountingAllocator, Rng};
 
@@ -124,5 +125,39 @@ fn the_gradients_of_lattices_keep_to_a_budget() {
         });
         // Besides the budget there is the gradient.
         assert!(usage.peak <= BUDGET + (64 << 10) + scores.len() * size_of::<f32>(), "{usage:?}");
+    }
+}
+
+#[test]
+fn derived_scores_of_long_sequences_are_never_stored() {
+    let (mut rng, gap) = (Rng::new(6), Tensor::scalar(-1f32));
+    let series = [(); 2].map(|()| rng.normal(&[1, 20_000, 2], 1.0, F32).tracked());
+    let [a, b] = [(); 2].map(|()| rng.integers(&[1, 20_000], 0..4, I64));
+    let table = rng.normal(&[4, 4], 1.0, F32).tracked();
+    let warping = Dtw::from_series(&series[0], &series[1], 1.0).unwrap().band(50);
+    let affine = AffineAlignment::from_sequences(&a, &b, &table, &gap, &gap).unwrap().band(50);
+    // The scores would take 1.6 GB.
+    for (model, input) in [(&warping as &(dyn Distribution + Sync), &series[0]), (&affine, &table)]
+    {
+        let (_, usage) = CountingAllocator::measure(|| {
+            let result = model.log_partition().unwrap();
+            (vjp(&result, &result.detach(), input).unwrap(), model.best().unwrap())
+        });
+        assert!(usage.peak <= 12 << 20, "{usage:?}");
+    }
+}
+
+#[test]
+fn only_their_gradient_is_as_large_as_a_transducer_s_logits() {
+    for dtype in [F32, dioid_struct::DType::BF16] {
+        let mut rng = Rng::new(7);
+        let logits = rng.normal(&[2, 21, 50, 1000], 1.0, dtype).transpose(1, 2).unwrap().tracked();
+        let model =
+            Transducer::from_logits(&logits, &rng.integers(&[2, 20], 1..1000, I64)).unwrap();
+        let (_, usage) = CountingAllocator::measure(|| {
+            let result = model.log_partition().unwrap();
+            vjp(&result, &result.detach(), &logits).unwrap()
+        });
+        assert!(usage.peak <= logits.len() * dtype.size() + (300 << 10), "{usage:?}");
     }
 }

@@ -1,0 +1,34 @@
+//! The scores of a transducer whose logits are `encoder[t] + decoder[u]`. Their normaliser is one log product.
+
+use dioid_semiring::{Semiring, matmul};
+use dioid_tensor::{Axis, Result, Tensor};
+
+use super::picks::Picks;
+
+/// The log-probabilities of the picks, `[B, T, U + 1, 2]`, in f32 or f64.
+pub fn picked(encoder: &Tensor, decoder: &Tensor, picks: &Picks) -> Result<Tensor> {
+    let [encoder, decoder] = [prepared(encoder, picks, 0)?, prepared(decoder, picks, 1)?];
+    let ([rows, frames, _], points) = (encoder.dims()?, decoder.shape()[1]);
+    let of_frames =
+        picks.symbols.reshape([rows, 1, 2 * points])?.broadcast_to([rows, frames, 2 * points])?;
+    let logits = (encoder.gather(2, &of_frames)?.reshape([rows, frames, points, 2])?
+        + decoder.gather(2, &picks.symbols)?.unsqueeze(1)?)?;
+    logits - or_zero(&matmul(&encoder, &decoder.transpose(1, 2)?, &Semiring::LOG)?)?.unsqueeze(3)?
+}
+
+/// One side's logits, with zeros in its padding, and less each line's largest. That changes no probability, but
+/// keeps a large offset out of the sums.
+fn prepared(logits: &Tensor, picks: &Picks, axis: usize) -> Result<Tensor> {
+    let mut logits = logits.widened()?;
+    if picks.is_padded[axis] {
+        // The decoder has one line more than its target has symbols.
+        let lines = (Tensor::arange(logits.shape()[1])?.to_device(logits.device())? - axis as i64)?;
+        logits = lines.lt(picks.lengths[axis].unsqueeze(1)?)?.unsqueeze(2)?.select(&logits, 0)?;
+    }
+    &logits - or_zero(&logits.detach().max(Axis::keepdim(2))?)?
+}
+
+/// With 0 in place of -inf, so that a line that is all -inf stays so.
+fn or_zero(normalisers: &Tensor) -> Result<Tensor> {
+    normalisers.eq(f64::NEG_INFINITY)?.select(0, normalisers)
+}
