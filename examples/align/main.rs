@@ -3,6 +3,7 @@
 //! ```sh
 //! cargo run --release --example align
 //! cargo run --release --example align -- genes.fasta -a first -b third --gap -4 --output genes.png
+//! cargo run --release --example align -- proteins.fasta --local --matrix BLOSUM62 --gap-open -11 --gap-extend -1
 //! ```
 //!
 //! Start reading at [`aligned`], which is where dioid is used.
@@ -10,7 +11,10 @@
 mod aligned;
 mod fasta;
 mod heat_map;
+mod matrix;
+mod posterior;
 mod report;
+mod scoring;
 
 use std::fs;
 use std::io::Write;
@@ -21,12 +25,13 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use common::excerpt;
 
-use crate::aligned::{Aligned, Scoring};
+use crate::aligned::Aligned;
 use crate::fasta::Record;
+use crate::scoring::Scoring;
 
 const BUILT_IN: &str = include_str!("pair.fasta");
 
-/// Prints the best global alignment of two sequences, and draws the posterior as a heat map. With no
+/// Prints the best alignment of two sequences, and draws the posterior as a heat map. With no
 /// file it uses a built-in pair.
 #[derive(Debug, Parser)]
 #[command(name = "align")]
@@ -56,18 +61,17 @@ fn main() -> ExitCode {
 
 fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let Arguments { files, a, b, output, scoring } = arguments;
-    common::check_destination("--output", output, files)?;
+    common::check_destination("--output", output, files.iter().chain(&scoring.matrix))?;
     let mut records = if files.is_empty() { fasta::parse(BUILT_IN)? } else { Vec::new() };
     for path in files {
         let read = || fasta::parse(&common::decode(&fs::read(path)?)?);
         records.extend(read().with_context(|| path.display().to_string())?);
     }
     let pair = choose(&records, [("-a", a), ("-b", b)])?;
-    let letters = pair.map(|record| &record.letters[..]);
-    let aligned = Aligned::new(letters, scoring)?;
+    let aligned = Aligned::new(pair, scoring)?;
 
     // Nothing is printed before this, so that a closed pipe cannot cost the picture.
-    let picture = heat_map::png(&aligned.posterior, letters.map(<[u8]>::len))?;
+    let picture = heat_map::png(&aligned.posterior)?;
     fs::write(output, picture).with_context(|| format!("cannot write {}", output.display()))?;
 
     if records.len() > 2 && (a.is_none() || b.is_none()) {
@@ -133,6 +137,42 @@ mod tests {
         assert!(report.contains("3 records"), "{report}");
         assert!(report.contains("Best score -3: 3 equal, 0 different, 1 facing"), "{report}");
         assert!(report.contains("a CAAG 4\n  | ||\nb C-AG 3\np *55*\n"), "{report}");
+        Ok(())
+    }
+
+    #[test]
+    fn an_affine_gap_stays_in_one_piece() -> Result<()> {
+        let text = Some(">x\nGATTCCAG\n>y\nGACAG\n");
+        let report = run_on(text, &["--gap-open", "-6", "--gap-extend", "-0.5"])?;
+        assert!(report.contains("Best score 3: 5 equal, 0 different, 3 facing"), "{report}");
+        assert!(report.contains("a GATTCCAG 8\n  ||   |||\nb GA---CAG 5\n"), "{report}");
+        Ok(())
+    }
+
+    #[test]
+    fn a_local_alignment_has_a_matrix_s_scores_and_its_own_places() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let matrix = folder.path().join("matrix");
+        fs::write(&matrix, "# made up\n  A  C  W\nA  4  1 -9\nC -2  9 -9\nW -9 -9 -1\n")?;
+        let options = ["--local", "--matrix", matrix.to_str().unwrap()];
+        let report = run_on(Some(">x\nWWWCACW\n>y\nWCCCWW\n"), &options)?;
+        assert!(report.contains("Best score 19: 2 equal, 1 different"), "{report}");
+        assert!(report.contains("a CAC 6\n  | |\nb CCC 4\n"), "{report}");
+        assert!(run_on(Some(">x\nW\n>y\nW\n"), &options)?.contains("Best score 0: 0 equal"));
+        common::assert_fails(run_on(Some(">x\nAC\n>y\nAG\n"), &options), "letter 2 of \"y\" is G");
+        Ok(())
+    }
+
+    #[test]
+    fn a_band_lifts_the_limit_and_changes_nothing_that_is_likely() -> Result<()> {
+        let long = format!(">x\n{0}T\n>y\n{0}\n", "ACGTTGCAGATC".repeat(500));
+        for options in [&[][..], &["--gap-open", "-5"], &["--local"]] {
+            let report = run_on(Some(&long), &[options, &["--band", "3"]].concat())?;
+            assert!(report.contains("6000 equal, 0 different"), "{report}");
+            let [whole, banded] =
+                [&[][..], &["--band", "20"]].map(|band| run_on(None, &[options, band].concat()));
+            assert_eq!(whole?.split("Wrote").next(), banded?.split("Wrote").next());
+        }
         Ok(())
     }
 

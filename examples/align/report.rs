@@ -28,7 +28,11 @@ pub fn write(records: [&Record; 2], aligned: &Aligned, out: &mut dyn Write) -> i
     for block in columns.chunks(COLUMNS_A_LINE) {
         let line = |of: &dyn Fn(&Column) -> char| block.iter().map(of).collect::<String>();
         let [a, b] = [0, 1].map(|side| {
-            done[side] += block.iter().filter(|column| column.places[side].is_some()).count();
+            done[side] = block
+                .iter()
+                .rev()
+                .find_map(|column| column.places[side])
+                .map_or(done[side], |place| place + 1);
             format!("{} {}", line(&|column| letter(column, side)), done[side])
         });
         let marks = line(&|column| if is_equal(column) { '|' } else { ' ' });
