@@ -8,12 +8,16 @@ from typing import Any
 import dioid
 import dioid.hmm
 import dioid.torch
+import dtaidistance.dtw
 import hmmlearn.hmm
+import monotonic_alignment_search
 import numpy as np
+import parasail
 import torch
 import torch_struct
 import torchaudio.functional
 import torchcrf
+import tslearn.metrics
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
@@ -76,6 +80,52 @@ def baum_welch() -> Job:
     return name, "hmmlearn, with scaling", partial(fit, dioid.hmm), partial(fit, hmmlearn.hmm)
 
 
+def lattices() -> Iterator[Job]:
+    rng = np.random.default_rng(0)
+    walks = rng.standard_normal((100, 200)).cumsum(1)
+    theirs: Any = partial(dtaidistance.dtw.distance_matrix_fast, walks, parallel=False)
+    yield (
+        "DTW of all pairs of 100 series of 200 steps, in f64",
+        "dtaidistance",
+        partial(dioid.dtw.pairwise, walks),
+        theirs,
+    )
+
+    losses = dioid.torch.SoftDTWLoss(), tslearn.metrics.SoftDTWLossPyTorch()
+    ours, theirs = (trained(loss, *torch.randn(2, 32, 200, 8)) for loss in losses)
+    yield "soft-DTW, `[32, 200, 8]`, with gradients", "tslearn", ours, theirs
+
+    value, mask = torch.randn(32, 150, 800), torch.ones(32, 150, 800)
+    ours, theirs = (partial(module.maximum_path, value, mask) for module in (dioid.torch, monotonic_alignment_search))
+    yield "monotonic search, `[32, 150, 800]`", "monotonic-alignment-search", ours, theirs
+
+    rest = {
+        "targets": torch.randint(499, (4, 40)),
+        "logit_lengths": torch.full([4], 150),
+        "target_lengths": torch.full([4], 40),
+    }
+    rest, logits = {name: x.int() for name, x in rest.items()}, torch.randn(4, 150, 41, 500)
+    ours, theirs = (
+        trained(partial(module.rnnt_loss, **rest), logits) for module in (dioid.torch, torchaudio.functional)
+    )
+    yield "RNN-T, `[4, 150, 41, 500]`, with gradients", "torchaudio", ours, theirs
+
+    a = rng.integers(0, 20, (100, 400))
+    b = np.where(rng.random(a.shape) < 0.5, rng.integers(0, 20, a.shape), a)
+    texts = [
+        ["".join("ARNDCQEGHILKMFPSTWYV"[symbol] for symbol in row) for row in pair] for pair in zip(a, b, strict=True)
+    ]
+    model = dioid.structured.AffineAlignment.from_sequences(
+        a, b, np.float32(parasail.blosum62.matrix), -11, -1, mode="local"
+    )
+    yield (
+        "Smith-Waterman with paths, 100 pairs of 400 letters",
+        "parasail, in 16-bit integers",
+        model.best,
+        lambda: [parasail.sw_trace_striped_16(*pair, 11, 1, parasail.blosum62).cigar for pair in texts],
+    )
+
+
 def products() -> Iterator[Job]:
     a, b = torch.randn(2, 4, 256, 256)
     ours, theirs = (trained(semiring.matmul, a, b) for semiring in (dioid.torch.LogSemiring, torch_struct.LogSemiring))
@@ -101,8 +151,8 @@ def main() -> None:
     dioid.set_num_threads(1)
     threadpool_limits(1)
     print("| Job | Time | Peer | Ratio |\n| --- | --- | --- | --- |")
-    jobs = [*crf(32, 128, 17), *crf(1, 12, 9), ctc(), forced_alignment(30_000, 11_500), baum_welch(), *products()]
-    for name, peer, *calls in jobs:
+    jobs = [*crf(32, 128, 17), *crf(1, 12, 9), ctc(), forced_alignment(30_000, 11_500), baum_welch()]
+    for name, peer, *calls in [*jobs, *lattices(), *products()]:
         ours, theirs = np.min([[fastest(call) for call in calls] for _ in range(5)], axis=0)
         time = f"{ours * 1e3:.2f} ms" if ours > 1e-4 else f"{ours * 1e6:.1f} µs"
         print(f"| {name} | {time} | {peer} | {theirs / ours:.3g} |")

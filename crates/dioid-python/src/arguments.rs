@@ -40,6 +40,14 @@ impl Plain for isize {
     }
 }
 
+impl Plain for f64 {
+    const EXPECTED: &str = "a finite number";
+
+    fn read(value: &Value) -> Option<Self> {
+        value.as_f64()
+    }
+}
+
 impl Plain for bool {
     const EXPECTED: &str = "True or False";
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from dioid import approx, banded, conv, rnn
+from dioid import approx, banded, conv, dtw, rnn
 from dioid import semiring as sr
 from dioid import structured as st
 from dioid.banded import Banded
@@ -140,6 +140,17 @@ MODELS = {
     "dependency tree": ("b t t, b:lengths", lambda arcs, n: st.DependencyTree(arcs, lengths=n, multi_root=True)),
     "ctc": ("t b k, b m:ones, b:lengths, b:ones", st.Ctc),
     "alignment": ("b t n, n", lambda matches, gap: st.Alignment(matches, -0.5, gap)),
+    "dtw": ("b t n, b:lengths", lambda scores, n: st.Dtw(scores, band=1, lengths_a=n)),
+    "series": ("b t k, b n k", lambda x, y: st.Dtw.from_series(x, y, 2.0)),
+    "monotonic": ("b n t, b:ones", lambda scores, n: st.MonotonicAlignment(scores, token_lengths=2 * n)),
+    "transducer": ("b t 3, b t 2", st.Transducer),
+    "logits": ("b t 3 k, b 2:ones, b:lengths", lambda x, y, n: st.Transducer.from_logits(x, y, input_lengths=n)),
+    "additive": ("b t k, b 3 k, b 2:ones", st.Transducer.from_additive),
+    "affine": ("b t n, b", lambda matches, gap: st.AffineAlignment(matches, gap, -0.5, mode="local")),
+    "sequences": (
+        "k k, b t:ones, b n:ones",
+        lambda table, a, b: st.AffineAlignment.from_sequences(a.cumsum(1) % 2, b, table, -1.0, -0.5),
+    ),
 }
 
 
@@ -164,6 +175,8 @@ def models():
             "loss": (True, lambda ctc: (ctc.loss(), ctc.loss("none"))),
             "spans": (False, lambda ctc: ctc.spans(ctc.best().indices)),
         },
+        "series": {"diagonal_marginals": (True, lambda model: model.diagonal_marginals(-1, 2))},
+        "logits": {"loss": (True, lambda model: (model.loss(), model.loss("none")))},
         "alignment": {
             "gap_marginals": (True, lambda model: model.gap_marginals()),
             "gap_indicators": (False, lambda model: model.gap_indicators(model.best().indices)),
@@ -179,6 +192,16 @@ def models():
             "b t k, k k, b t k",
             lambda p, t, q, f=divergence: f(st.LinearChain(p, t), st.LinearChain(q, t)),
         )
+    yield Case(
+        "series kl", "b t k, b n k, b n k", lambda x, y, z: st.Dtw.from_series(x, y).kl(st.Dtw.from_series(x, z))
+    )
+    yield Case(
+        "linear sequences",
+        "k k, b t:ones, b n:ones",
+        lambda table, a, b: st.Alignment.from_sequences(a, b, table, -1, -2).gap_marginals(),
+    )
+    yield Case("dtw pairwise", "b t k, m n k", lambda xs, ys: dtw.pairwise(xs, ys, band=1))
+    yield Case("dtw distance", "t, n", dtw.distance)
     yield Case("tree kl", "b t t, b t t", lambda p, q: st.DependencyTree(p).kl(st.DependencyTree(q)))
     yield Case("ctc kl", "t b k, t b k, b m:ones, b:lengths, b:ones", lambda p, q, *x: st.Ctc(p, *x).kl(st.Ctc(q, *x)))
 

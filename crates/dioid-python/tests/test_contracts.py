@@ -9,7 +9,6 @@ import torch
 from catalogue import CASES, SIZES
 from dioid._bridge.calls import parse
 from dioid._bridge.shapes import RULES
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -52,10 +51,10 @@ def test_every_entry_is_in_the_catalogue_and_has_a_rule_for_its_shapes():
             case(*case.inputs())
     folder = Path(__file__).parents[1] / "src/entries"
     entries = {
-        f"{path.stem.replace('crf', 'torch')}.{name}"
-        for path in folder.glob("*.rs")
-        for table in re.findall(r"const ENTRIES.*?\];\n\n", path.read_text(), re.DOTALL)
-        for name in re.findall(r'(?:^    |\[|\), )\("(\w+)", (?:\||\w)', table, re.MULTILINE)
+        f"{family}.{name}"
+        for family, module, table in re.findall(r'\("(\w+)", (\w+)::(\w+)\)', (folder / "mod.rs").read_text())
+        for rows in re.findall(rf"const {table}:.*?\];\n\n", (folder / f"{module}.rs").read_text(), re.DOTALL)
+        for name in re.findall(r'(?:^    |\[|\), )\("(\w+)", (?:\||\w)', rows, re.MULTILINE)
     }
     assert {parse(args[0]).name for args in calls.seen} | {"torch.CRF"} == set(RULES) <= entries
 
@@ -93,18 +92,18 @@ def test_opcheck(case):
 @each_case
 def test_one_compilation_serves_all_sizes(case):
     torch.compiler.reset()
-    counter = CompileCounterWithBackend("aot_eager")
 
     def run(*inputs):
         results = case(*inputs)
         # The compiler's idea of each shape goes into a result.
         return *results, *(torch.zeros(y.shape, dtype=torch.int8) for y in results)
 
-    compiled = torch.compile(run, backend=counter, fullgraph=True, dynamic=True)
-    for sizes in SIZES:
+    compiled = torch.compile(run, backend="aot_eager", fullgraph=True, dynamic=True)
+    for sizes, stance in zip(SIZES, ["default", "fail_on_recompile"], strict=True):
         inputs = case.inputs(sizes)
-        assert_close(both_passes(compiled, inputs, case.has_gradient), both_passes(run, inputs, case.has_gradient))
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance(stance):
+            found = both_passes(compiled, inputs, case.has_gradient)
+        assert_close(found, both_passes(run, inputs, case.has_gradient))
 
 
 @each_case

@@ -4,9 +4,9 @@ Every function takes NumPy arrays or PyTorch tensors, and returns the same kind.
 which are imported by themselves, have replacements for PyTorch's modules and hmmlearn's estimators.
 """
 
-from . import _native, approx, banded, conv, rnn, semiring, structured
+from . import _native, approx, banded, conv, dtw, rnn, semiring, structured
 
-__all__ = ["approx", "banded", "conv", "get_num_threads", "rnn", "semiring", "set_num_threads", "structured"]
+__all__ = ["approx", "banded", "conv", "dtw", "get_num_threads", "rnn", "semiring", "set_num_threads", "structured"]
 __version__ = _native.VERSION
 
 

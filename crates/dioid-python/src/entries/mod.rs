@@ -7,6 +7,7 @@ mod banded;
 mod conv;
 mod crf;
 mod hmm;
+mod lattices;
 mod rnn;
 mod semiring;
 mod structured;
@@ -17,20 +18,23 @@ use crate::arguments::Arguments;
 
 pub type Entry = fn(&Arguments<'_>) -> Result<Vec<Tensor>>;
 
-const FAMILIES: [(&str, &[(&str, Entry)]); 8] = [
+const FAMILIES: [(&str, &[(&str, Entry)]); 10] = [
     ("approx", approx::ENTRIES),
     ("banded", banded::ENTRIES),
     ("conv", conv::ENTRIES),
+    ("dtw", lattices::DTW),
     ("hmm", hmm::ENTRIES),
     ("rnn", rnn::ENTRIES),
     ("semiring", semiring::ENTRIES),
     ("structured", structured::ENTRIES),
+    ("structured", lattices::MODELS),
     ("torch", crf::ENTRIES),
 ];
 
 /// The entry for a name such as `semiring.matmul`.
 pub fn find(name: &str) -> Option<Entry> {
     let (family, function) = name.split_once('.')?;
-    let (_, entries) = FAMILIES.iter().find(|(own, _)| *own == family)?;
-    entries.iter().find(|(own, _)| *own == function).map(|(_, entry)| *entry)
+    let mut entries =
+        FAMILIES.iter().filter(|(own, _)| *own == family).flat_map(|(_, entries)| *entries);
+    entries.find(|(own, _)| *own == function).map(|(_, entry)| *entry)
 }

@@ -1,5 +1,7 @@
 //! `dioid.structured`. A model has one entry, and the option `quantity` names the method.
 
+use std::ops::RangeInclusive;
+
 use dioid::structured::{
     Alignment, Best, BinaryTree, Ctc, DependencyTree, Distribution, LinearChain, Reduction,
     Schedule, SemiMarkov,
@@ -18,12 +20,15 @@ pub const ENTRIES: &[(&str, Entry)] = &[
     ("Alignment", alignment),
 ];
 
-type Method<M> = fn(&M, &Arguments<'_>) -> Result<Vec<Tensor>>;
+pub const REDUCTIONS: [(&str, Reduction); 3] =
+    [("none", Reduction::None), ("sum", Reduction::Sum), ("mean", Reduction::Mean)];
+
+pub type Method<M> = fn(&M, &Arguments<'_>) -> Result<Vec<Tensor>>;
 type Divergence<M> = fn(&M, &M) -> Result<Tensor>;
 
 /// The arguments of one of the two models of a divergence, whose names start with `prefix`.
 #[derive(Clone, Copy)]
-struct Member<'a> {
+pub struct Member<'a> {
     args: &'a Arguments<'a>,
     prefix: &'a str,
 }
@@ -33,23 +38,35 @@ impl<'a> Member<'a> {
         format!("{}{name}", self.prefix)
     }
 
-    fn tensor(self, name: &str) -> Result<&'a Tensor> {
+    pub fn tensor(self, name: &str) -> Result<&'a Tensor> {
         self.args.tensor(&self.name(name))
     }
 
-    fn option<T: Plain>(self, name: &str) -> Result<T> {
+    pub fn optional(self, name: &str) -> Option<&'a Tensor> {
+        self.args.optional(&self.name(name))
+    }
+
+    pub fn choice<T: Clone>(self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        self.args.choice(&self.name(name), choices)
+    }
+
+    pub fn band(self) -> Result<usize> {
+        Ok(self.option::<Option<usize>>("band")?.unwrap_or(usize::MAX))
+    }
+
+    pub fn option<T: Plain>(self, name: &str) -> Result<T> {
         self.args.option(&self.name(name))
     }
 
     /// As [`Arguments::with`].
-    fn with<M>(self, model: M, setters: &[(&str, Setter<M>)]) -> Result<M> {
+    pub fn with<M>(self, model: M, setters: &[(&str, Setter<M>)]) -> Result<M> {
         let mut setters = setters.iter();
         setters.try_fold(model, |model, &(name, set)| {
             self.args.with(model, &[(&self.name(name), set)])
         })
     }
 
-    fn schedule(self) -> Result<Schedule> {
+    pub fn schedule(self) -> Result<Schedule> {
         match (self.option("budget")?, self.option("every")?) {
             (Some(bytes), _) => Schedule::budget(bytes),
             (_, Some(steps)) => Schedule::every(steps),
@@ -59,7 +76,7 @@ impl<'a> Member<'a> {
 }
 
 /// Calls one of the methods that every model has, or one of this model's `own`.
-fn answer<M: Distribution>(
+pub fn answer<M: Distribution>(
     args: &Arguments<'_>,
     own: &[(&str, Method<M>)],
     build: fn(Member<'_>) -> Result<M>,
@@ -87,6 +104,10 @@ fn answer<M: Distribution>(
     args.choice("quantity", &[&common, own].concat())?(&model, args)
 }
 
+pub fn offsets(args: &Arguments<'_>) -> Result<RangeInclusive<isize>> {
+    Ok(args.option("first")?..=args.option("last")?)
+}
+
 fn both(best: Best) -> Vec<Tensor> {
     vec![best.score, best.indices]
 }
@@ -95,7 +116,7 @@ fn linear_chain(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
     let own: Method<LinearChain> = |chain, _| Ok(vec![chain.edge_marginals()?]);
     answer(args, &[("edge_marginals", own)], |own| {
         let (emissions, transitions) = (|| own.tensor("emissions"), || own.tensor("transitions"));
-        let chain = match own.args.optional(&own.name("edges")) {
+        let chain = match own.optional("edges") {
             Some(edges) => LinearChain::from_edges(edges)?,
             None if own.args.is_given(&own.name("transitions_lu")) => LinearChain::from_banded(
                 emissions()?,
@@ -146,11 +167,7 @@ fn dependency_tree(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
 
 fn ctc(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
     let own: [(&str, Method<Ctc>); 2] = [
-        ("loss", |ctc, args| {
-            let reductions =
-                [("none", Reduction::None), ("sum", Reduction::Sum), ("mean", Reduction::Mean)];
-            Ok(vec![ctc.loss(args.choice("reduction", &reductions)?)?])
-        }),
+        ("loss", |ctc, args| Ok(vec![ctc.loss(args.choice("reduction", &REDUCTIONS)?)?])),
         ("spans", |ctc, args| {
             let spans = ctc.spans(args.tensor("indices")?)?;
             Ok(vec![spans.first, spans.last, spans.probability])
@@ -167,18 +184,23 @@ fn ctc(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
 }
 
 fn alignment(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
-    let own: [(&str, Method<Alignment>); 2] = [
+    let own: [(&str, Method<Alignment>); 3] = [
+        ("diagonal_marginals", |model, args| Ok(vec![model.diagonal_marginals(offsets(args)?)?])),
         ("gap_marginals", |model, _| Ok(model.gap_marginals()?.to_vec())),
         ("gap_indicators", |model, args| {
             Ok(model.gap_indicators(args.tensor("indices")?)?.to_vec())
         }),
     ];
     answer(args, &own, |own| {
-        let [matches, gap_a, gap_b] = ["matches", "gap_a", "gap_b"].map(|name| own.tensor(name));
-        let band: Option<usize> = own.option("band")?;
-        let model = Alignment::new(matches?, gap_a?, gap_b?)?.schedule(own.schedule()?);
+        let (gap_a, gap_b) = (own.tensor("gap_a")?, own.tensor("gap_b")?);
+        let model = match own.optional("substitution") {
+            Some(matrix) => {
+                Alignment::from_sequences(own.tensor("a")?, own.tensor("b")?, matrix, gap_a, gap_b)?
+            }
+            None => Alignment::new(own.tensor("matches")?, gap_a, gap_b)?,
+        };
         own.with(
-            model.band(band.unwrap_or(usize::MAX)),
+            model.band(own.band()?).schedule(own.schedule()?),
             &[("lengths_a", Alignment::lengths_a), ("lengths_b", Alignment::lengths_b)],
         )
     })

@@ -110,6 +110,8 @@ def _model(layout: Callable[[Any], tuple[Shape, Shape]]) -> Rule:
                 return list(vars(x).values())
             case "marginals" | "indicator":
                 return [marginals]
+            case "diagonal_marginals":
+                return [(*marginals[:2], options.last - options.first + 1)]
             case "log_prob":
                 return [(rows, *x.indices[len(batch) : len(x.indices) - len(structure)])]
             case "best":
@@ -137,6 +139,33 @@ def _model(layout: Callable[[Any], tuple[Shape, Shape]]) -> Rule:
 def _chain(x: Any) -> tuple[Shape, Shape]:
     marginals = (x.edges[0], x.edges[1] + 1, x.edges[2]) if hasattr(x, "edges") else x.emissions
     return marginals, marginals[:2] if len(marginals) == 3 else (x.lengths[0], marginals[0])
+
+
+def _warping(x: Any) -> tuple[Shape, Shape]:
+    rows, n, m = x.scores if hasattr(x, "scores") else (*x.x[:2], x.y[1])
+    return (rows, n, m), (rows, max(n + m - 1, 0), 2)
+
+
+def _transducer(x: Any) -> tuple[Shape, Shape]:
+    rows, frames = next(iter(vars(x).values()))[:2]
+    symbols = x.emits[2] if hasattr(x, "emits") else x.targets[1]
+    return (rows, frames, symbols), (rows, symbols)
+
+
+def _matches(x: Any) -> Shape:
+    shape: Shape = x.matches if hasattr(x, "matches") else (*x.a, x.b[1])
+    return shape
+
+
+def _linear_gaps(x: Any) -> tuple[Shape, Shape]:
+    rows, n, m = _matches(x)
+    return (rows, n, m), (rows, n + m, 2)
+
+
+def _affine_gaps(x: Any) -> tuple[Shape, Shape]:
+    rows, n, m = _matches(x)
+    # Unlike `min`, this does not tie the compiled code to which is the smaller.
+    return (rows, n, m), (rows, (n + m - abs(n - m)) // 2, 2)
 
 
 RULES: dict[str, Rule] = {
@@ -174,6 +203,11 @@ RULES: dict[str, Rule] = {
     "structured.BinaryTree": _model(lambda x: (x.spans, (x.spans[0], max(2 * x.spans[1] - 1, 0), 3))),
     "structured.DependencyTree": _model(lambda x: (x.arcs, x.arcs[:2])),
     "structured.Ctc": _model(lambda x: (x.log_probs, x.log_probs[1::-1])),
-    "structured.Alignment": _model(lambda x: (x.matches, (x.matches[0], x.matches[1] + x.matches[2], 2))),
+    "structured.Alignment": _model(_linear_gaps),
+    "structured.Dtw": _model(_warping),
+    "structured.MonotonicAlignment": _model(lambda x: (x.scores, x.scores[::2])),
+    "structured.Transducer": _model(_transducer),
+    "structured.AffineAlignment": _model(_affine_gaps),
+    "dtw.pairwise": lambda x, *_: [(x.xs[0], getattr(x, "ys", x.xs)[0])],
     "torch.CRF": lambda x, options, _: [(x.tags[not options.batch_first],) * (options.reduction == "none")],
 }

@@ -7,7 +7,9 @@ device than the CPU are computed on the host, and the results are moved back.
 | --- | --- |
 | `CRF` | `torchcrf.CRF` |
 | `ctc_loss`, `CTCLoss`, `LSTM`, `GRU`, `ConvTranspose2d` | PyTorch's |
-| `forced_align`, `merge_tokens` | torchaudio's |
+| `forced_align`, `merge_tokens`, `rnnt_loss` | torchaudio's |
+| `maximum_path` | monotonic-alignment-search's |
+| `SoftDTWLoss` | tslearn's `SoftDTWLossPyTorch` |
 | `ApproxLinear`, `ApproxConv2d`, `approximate` | `Linear` and `Conv2d`, on inexact hardware |
 | `LogSemiring`, `MaxSemiring`, `CheckpointShardSemiring` | torch-struct's, which they need |
 """
@@ -19,6 +21,8 @@ from ._conv import ConvTranspose2d
 from ._crf import CRF, AllowedMoves, allowed_moves
 from ._ctc import CTCLoss, TokenSpan, ctc_loss, forced_align, merge_tokens
 from ._rnn import GRU, LSTM
+from ._transducer import rnnt_loss
+from ._warping import SoftDTWLoss, maximum_path
 
 if TYPE_CHECKING:
     from ._semirings import CheckpointShardSemiring as CheckpointShardSemiring
@@ -26,8 +30,8 @@ if TYPE_CHECKING:
     from ._semirings import MaxSemiring as MaxSemiring
 
 __all__ = [
-    "CRF", "GRU", "LSTM", "AllowedMoves", "ApproxConv2d", "ApproxLinear", "CTCLoss", "ConvTranspose2d", "TokenSpan",
-    "allowed_moves", "approximate", "ctc_loss", "forced_align", "merge_tokens",
+    "CRF", "GRU", "LSTM", "AllowedMoves", "ApproxConv2d", "ApproxLinear", "CTCLoss", "ConvTranspose2d", "SoftDTWLoss",
+    "TokenSpan", "allowed_moves", "approximate", "ctc_loss", "forced_align", "maximum_path", "merge_tokens", "rnnt_loss",
 ]  # fmt: skip
 
 

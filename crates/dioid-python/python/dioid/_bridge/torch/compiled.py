@@ -26,4 +26,6 @@ def _constant(option: Any) -> Any:
     """Return an option without symbols, which specialises the compiled code to its value."""
     if isinstance(option, tuple | list):
         return tuple(map(_constant, option))
+    if isinstance(option, torch.SymFloat):
+        return float(option)
     return int(option) if isinstance(option, torch.SymInt) else option

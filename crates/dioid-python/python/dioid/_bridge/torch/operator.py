@@ -5,7 +5,7 @@ A backward pass is a call too, for which the `residuals` of the forward one are 
 repeats what it needs of that pass.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -25,10 +25,32 @@ operator = torch.ops.dioid.call.default
 _DTYPES = {name: x for name, x in vars(torch).items() if isinstance(x, torch.dtype)}
 
 
-def compute(call: Call, inputs: Sequence[Tensor], wanted: Sequence[int], residuals: Tensor | None) -> list[Tensor]:
+#: From an operation's name, and each result's shape, strides and dtype, to those results.
+Allocate = Callable[[str, Sequence[tuple[tuple[int, ...], tuple[int, ...], str]]], list[Tensor]]
+
+
+def _allocator(empty: Callable[[Any, Any, torch.dtype], Tensor]) -> Allocate:
+    def allocate(name: str, layouts: Sequence[tuple[tuple[int, ...], tuple[int, ...], str]]) -> list[Tensor]:
+        try:
+            return [empty(shape, strides, _DTYPES[dtype]) for shape, strides, dtype in layouts]
+        except RuntimeError as error:
+            shapes = [shape for shape, *_ in layouts]
+            raise MemoryError(f"{name}: cannot allocate results of shapes {shapes}") from error
+
+    return allocate
+
+
+#: Inductor's way takes a quarter of the time. Only the usual one fills the residuals' gaps in deterministic mode.
+_QUICKLY = _allocator(_empty_strided_cpu)
+_AS_USUAL = _allocator(lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu"))
+
+
+def compute(
+    call: Call, inputs: Sequence[Tensor], wanted: Sequence[int], residuals: Tensor | None, allocate: Allocate = _QUICKLY
+) -> list[Tensor]:
     """Return the results for dense tensors on the CPU."""
     if residuals is None or not residuals.numel():
-        return call.native.forward([*map(to_dlpack, inputs)], wanted, _allocate)
+        return call.native.forward([*map(to_dlpack, inputs)], wanted, allocate)
     function, targets, arity = differentiated(call)
     return [*resume(function, inputs[:arity], targets, inputs[arity:], residuals), residuals.new_empty(0)]
 
@@ -37,19 +59,11 @@ def resume(
     call: Call, inputs: Sequence[Tensor], wanted: Sequence[int], cotangents: Sequence[Tensor], residuals: Tensor
 ) -> list[Tensor]:
     """Return the gradients of the `wanted` inputs, from the residuals that `compute` gave for those."""
-    return call.native.backward([*map(to_dlpack, (*inputs, *cotangents, residuals))], len(inputs), wanted, _allocate)
-
-
-def _allocate(name: str, layouts: Sequence[tuple[tuple[int, ...], tuple[int, ...], str]]) -> list[Tensor]:
-    """Allocate as Inductor's code does, which takes a quarter of the time of `torch.empty`."""
-    try:
-        return [_empty_strided_cpu(shape, strides, _DTYPES[dtype]) for shape, strides, dtype in layouts]
-    except RuntimeError as error:
-        raise MemoryError(f"{name}: cannot allocate results of shapes {[shape for shape, *_ in layouts]}") from error
+    return call.native.backward([*map(to_dlpack, (*inputs, *cotangents, residuals))], len(inputs), wanted, _QUICKLY)
 
 
 def _kernel(text: str, inputs: list[Tensor], wanted: list[int], residuals: Tensor | None) -> list[Tensor]:
-    return compute(parse(text), inputs, wanted, residuals)
+    return compute(parse(text), inputs, wanted, residuals, _AS_USUAL)
 
 
 def _declare(text: str, inputs: list[Tensor], wanted: list[int], residuals: Tensor | None) -> list[Tensor]:
