@@ -1,20 +1,6 @@
 //! Gaussian emissions for an HMM: each state's density at each sample, and the statistics of its M-step.
 //!
 //! Both work from differences to the means, so data far from 0 loses nothing.
-//!
-//! ```
-//! use dioid_struct::{DType, Tensor, gaussian};
-//!
-//! // Two samples of one feature, and one state with a standard deviation of 2.
-//! let x = Tensor::from_vec(vec![1e9f64, 1e9 + 4.0], [2, 1])?;
-//! let (means, precisions) = (Tensor::full([1, 1], 1e9f64)?, Tensor::full([1, 1], 0.5f64)?);
-//! let densities = gaussian::log_density(&x, &means, &precisions)?.to_vec::<f64>()?;
-//! assert!((densities[0] - densities[1] - 2.0).abs() < 1e-12);
-//!
-//! let moments = gaussian::moments(&x, &Tensor::ones([2, 1], DType::F64)?, gaussian::Covariance::Diagonal)?;
-//! assert_eq!([moments.mean.item::<f64>()?, moments.scatter.item()?], [1e9 + 2.0, 8.0]);
-//! # Ok::<(), dioid_struct::Error>(())
-//! ```
 
 mod cpu;
 
@@ -28,6 +14,17 @@ use crate::arguments::Named;
 /// They have the `means [C, D]`, and `roots` holds a square root of each one's precision. That is either `[C, D]`,
 /// the inverses of the standard deviations, or `[C, D, D]`, a triangular `W` for which `W Wᵀ` is the inverse of
 /// the covariance, as scikit-learn's `precisions_cholesky_` is. The gradient takes `N·C·D` numbers.
+///
+/// ```
+/// use dioid_struct::{Tensor, gaussian};
+///
+/// // Two samples of one feature, and one state with a standard deviation of 2.
+/// let x = Tensor::from_vec(vec![1e9f64, 1e9 + 4.0], [2, 1])?;
+/// let (means, roots) = (Tensor::full([1, 1], 1e9f64)?, Tensor::full([1, 1], 0.5f64)?);
+/// let densities = gaussian::log_density(&x, &means, &roots)?.to_vec::<f64>()?;
+/// assert!((densities[0] - densities[1] - 2.0).abs() < 1e-12);
+/// # Ok::<(), dioid_struct::Error>(())
+/// ```
 ///
 /// # Errors
 /// If a shape is wrong, the dtypes differ or are not floats, or the tensors are not on the CPU.
@@ -72,6 +69,15 @@ pub struct Moments {
 
 /// The statistics of the samples `x [N, D]` under each column of `weights [N, C]`, such as a chain's marginals. The
 /// weights must not be negative. The results have no gradient.
+///
+/// ```
+/// use dioid_struct::{DType, Tensor, gaussian};
+///
+/// let x = Tensor::from_vec(vec![1e9f64, 1e9 + 4.0], [2, 1])?;
+/// let moments = gaussian::moments(&x, &Tensor::ones([2, 1], DType::F64)?, gaussian::Covariance::Diagonal)?;
+/// assert_eq!([moments.mean.item::<f64>()?, moments.scatter.item()?], [1e9 + 2.0, 8.0]);
+/// # Ok::<(), dioid_struct::Error>(())
+/// ```
 ///
 /// # Errors
 /// As [`log_density`].
