@@ -74,6 +74,8 @@ pub struct ProductJob<'a, T> {
     /// `[m, k, n]`.
     pub size: [usize; 3],
     route: ProductRoute,
+    /// Whether [`run`](Self::run) adds to the sums that it is given.
+    adds: bool,
 }
 
 impl<'a, T: Lane> ProductJob<'a, T> {
@@ -89,8 +91,17 @@ impl<'a, T: Lane> ProductJob<'a, T> {
             Rhs::Packed(rhs) => (lhs.shape(), rhs.shape),
         };
         assert_eq!(k, depth, "the inner sizes differ");
-        let job = Self { level, kernel, lhs, rhs, size: [m, k, n], route: ProductRoute::Blocked };
+        let (size, route) = ([m, k, n], ProductRoute::Blocked);
+        let job = Self { level, kernel, lhs, rhs, size, route, adds: false };
         if let Rhs::Source(rhs) = rhs { Self { route: job.choose(rhs), ..job } } else { job }
+    }
+
+    /// The same product, to be added to sums that exist. It must have terms.
+    #[inline]
+    pub fn adding(self) -> Self {
+        let route =
+            if self.route == ProductRoute::Flipped { ProductRoute::Blocked } else { self.route };
+        Self { route, adds: true, ..self }
     }
 
     #[inline(never)]
@@ -209,7 +220,7 @@ impl<'a, T: Lane> ProductJob<'a, T> {
             for band in chunks(0..m, band) {
                 let mut held = Sums::carve(&mut held, held_rows, j.len(), witnesses);
                 for p in chunks(terms.clone(), kc) {
-                    let pass = Pass { start: p.start, first: p.start == terms.start };
+                    let pass = Pass { start: p.start, first: p.start == terms.start && !self.adds };
                     let right =
                         self.right(p.clone(), from_cols.clone(), &mut rhs_buffer, [kc, nc])?;
                     for i in chunks(band.clone(), MC) {

@@ -18,9 +18,9 @@
 //! | `macrokernel` | covers a block with tiles |
 //! | `microkernel` | sums one tile in registers |
 //!
-//! The recurrent layers enter at `kernel`, through [`Packed::multiply`]. Convolution enters at the
-//! [`Microkernel`], with [`Indexed`] operands. Few rows or columns go to `dot`, and a batch of tiny
-//! matrices to `lanes`.
+//! The recurrent layers enter at `kernel`, through [`Packed::multiply`], and so does a small [`add_product`].
+//! Convolution enters at the [`Microkernel`], with [`Indexed`] operands. Few rows or columns go to `dot`, and
+//! a batch of tiny matrices to `lanes`.
 //!
 //! Shapes and layouts alone choose the order of every sum. Threads get separate outputs, or parts of
 //! the inner dimension whose bounds the shapes fix.
@@ -42,6 +42,7 @@ mod repeated;
 mod runs;
 mod scalar;
 mod source;
+mod update;
 
 pub use accumulate::{ByRuns, Pass, Plain, Witnessed};
 pub use algebra::{Algebra, Arithmetic, MaxMin, MaxPlus, MaxTimes, MinPlus, Selective};
@@ -59,5 +60,6 @@ pub use repeated::Accum;
 pub use runs::{Search, suits_runs};
 pub use scalar::{Scalar, ScalarAlgebra};
 pub use source::{Order, Source, Transposed, Widened, for_rows, gather_rows, read_rows};
+pub use update::add_product;
 
 pub use crate::tuning::KC;
