@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dioid_graph::internal::apply_as_call;
 use dioid_semiring::Semiring;
-use dioid_semiring::internal::{Memory, Request};
+use dioid_semiring::internal::{Memory, Plan, Request};
 use dioid_tensor::{Device, Result, Tensor, bail};
 
 use crate::shard::{self, DirectProduct};
@@ -105,6 +105,23 @@ impl Memory for Strategy {
         match self.kind {
             StrategyKind::Shard(budget) if terms > self.min_size => Some(budget),
             _ => None,
+        }
+    }
+
+    fn contraction(&self, plan: Plan, operands: &[Tensor], semiring: &Semiring) -> Result<Tensor> {
+        let demand = plan.demand(&plan.network.sizes);
+        let is_on_host =
+            self.device.is_cpu() && operands.iter().all(|x| x.device().is_cpu() && !x.is_empty());
+        let is_one_product =
+            demand.between == 0.0 && operands[0].dtype() == operands[0].dtype().wide();
+        // Slices would change a sampled semiring's draws.
+        let can_slice = is_on_host && !is_one_product && semiring.key().is_none();
+        match self.budget(demand.terms.max(demand.ends) as u64).filter(|_| can_slice) {
+            Some(budget) => {
+                let half = Self { kind: StrategyKind::Shard(budget.div_ceil(2)), ..self.clone() };
+                shard::contraction(plan, operands, &half.wrap(semiring), budget)
+            }
+            None => plan.contract(operands, semiring),
         }
     }
 

@@ -18,6 +18,7 @@
 #![forbid(unsafe_code)]
 
 // The public functions check their arguments, and call the `Rules` behind a `Semiring`.
+mod einsum;
 mod elementwise;
 mod guard;
 mod laws;
@@ -52,6 +53,7 @@ pub use dioid_tensor::{
 #[cfg(feature = "f16")]
 #[doc(no_inline)]
 pub use dioid_tensor::{bf16, f16};
+pub use einsum::einsum;
 pub use elementwise::{add, mul};
 pub use laws::check_laws;
 pub use product::{Argmax, dot, matmul, matmul_argmax, sum, sum_argmax};
@@ -61,6 +63,7 @@ pub use walks::{closure, power};
 /// What dioid's other crates need and users do not. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::einsum::network::{Demand, Network, Plan};
     pub use crate::log::cpu::EXACT_WORK;
     pub use crate::memory::{Footprint, lane_bytes};
     pub use crate::product::{multiply, unguarded};

@@ -9,6 +9,7 @@ use dioid_tensor::{DType, Key, Result, Tensor, Tree, bail};
 use crate::boolean::Boolean;
 use crate::custom::Custom;
 use crate::custom::algebra::Algebra;
+use crate::einsum::network::Plan;
 use crate::expectation::kind::Expectation;
 use crate::kmax::KMax;
 use crate::log::Log;
@@ -57,6 +58,9 @@ pub trait Memory: Send + Sync {
 
     /// The values and, if they are asked for, the witnesses. `None` leaves the product direct.
     fn product(&self, request: &Request<'_>) -> Result<Option<Vec<Tensor>>>;
+
+    /// [`Plan::contract`], with the tensors between its products under the strategy too.
+    fn contraction(&self, plan: Plan, operands: &[Tensor], semiring: &Semiring) -> Result<Tensor>;
 }
 
 /// A dense product whose arguments were checked.

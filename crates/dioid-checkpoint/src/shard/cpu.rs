@@ -13,8 +13,7 @@ use super::sampled;
 
 pub fn forward(plan: &ShardPlan, inputs: &[Input<'_>], mut out: Vec<SliceMut<'_>>) -> Result<()> {
     ShardJob::new(plan, &[], ShardInputs::Host(inputs))?.forward(&mut |output, block, piece| {
-        let (shape, out) = (&plan.result, out[output].reborrow());
-        with_element!(piece.dtype(), T => place(piece, shape, block, out, <[T]>::copy_from_slice))
+        store(piece, &plan.result, block, out[output].reborrow())
     })
 }
 
@@ -24,21 +23,35 @@ pub fn backward(
     inputs: &[Input<'_>],
     mut sums: Vec<SliceMut<'_>>,
 ) -> Result<()> {
-    fn add<T: AddAssign + Copy>(sums: &mut [T], terms: &[T]) {
-        sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += term);
-    }
-
     sums.iter_mut().for_each(SliceMut::clear);
     if plan.is_sampled() && plan.offload.is_cpu() {
         return try_float!(plan.dtype, F => sampled::on_host::<F>(plan, inputs, wanted, sums));
     }
     ShardJob::new(plan, wanted, ShardInputs::Host(inputs))?.backward(&mut |output, block, piece| {
-        let (shape, out) = (&plan.operands[wanted[output]], sums[output].reborrow());
-        match piece.dtype() {
-            DType::F64 => place(piece, shape, block, out, add::<f64>),
-            _ => place(piece, shape, block, out, add::<f32>),
-        }
+        accumulate(piece, &plan.operands[wanted[output]], block, sums[output].reborrow())
     })
+}
+
+/// Copies `piece` to a `block` of `out`, which is row-major and has `shape`.
+pub fn store(piece: &Tensor, shape: &[usize], block: &Ranges, out: SliceMut<'_>) -> Result<()> {
+    with_element!(piece.dtype(), T => place(piece, shape, block, out, <[T]>::copy_from_slice))
+}
+
+/// Adds it there, in f32 or f64.
+pub fn accumulate(
+    piece: &Tensor,
+    shape: &[usize],
+    block: &Ranges,
+    out: SliceMut<'_>,
+) -> Result<()> {
+    fn add<T: AddAssign + Copy>(sums: &mut [T], terms: &[T]) {
+        sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += term);
+    }
+
+    match piece.dtype() {
+        DType::F64 => place(piece, shape, block, out, add::<f64>),
+        _ => place(piece, shape, block, out, add::<f32>),
+    }
 }
 
 /// Calls `put` on each row of a `block` of `out`, which is row-major and has `shape`, and on that row

@@ -7,6 +7,7 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod cut;
+mod einsum;
 #[cfg(feature = "cuda")]
 mod feed;
 mod job;
@@ -22,6 +23,7 @@ use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContex
 use dioid_tensor::{DType, Device, Op, Result, Tensor, Tree};
 
 pub use self::cut::ShardCut;
+pub use self::einsum::contraction;
 pub use self::plan::{DirectProduct, ShardPlan, Site};
 
 /// The product whose result has `shape`, within `budget`. Operands on the host go to `offload`.

@@ -28,6 +28,9 @@ impl Algebra for Longest {
     fn mul_derivatives(&self, _: f32, _: f32) -> Option<[f32; 2]> {
         Some([1.0; 2])
     }
+    fn is_commutative(&self) -> bool {
+        true
+    }
 }
 
 pub const BANDED: [Semiring; 4] =

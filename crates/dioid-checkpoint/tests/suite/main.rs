@@ -6,6 +6,7 @@ mod common;
 mod banded;
 mod chains;
 mod drift;
+mod einsum;
 mod functions;
 mod products;
 mod refusals;

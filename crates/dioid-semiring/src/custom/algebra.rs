@@ -83,6 +83,11 @@ pub trait Algebra: Send + Sync + 'static {
         false
     }
 
+    /// Whether `a ⊗ b = b ⊗ a`, which [`einsum`](crate::einsum) needs.
+    fn is_commutative(&self) -> bool {
+        false
+    }
+
     /// The name that errors show.
     fn name(&self) -> &str {
         "custom"

@@ -1,5 +1,6 @@
 //! Every semiring, through the public API.
 
 mod common;
+mod einsum;
 mod family;
 mod scalar;

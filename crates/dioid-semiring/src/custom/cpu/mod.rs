@@ -43,7 +43,8 @@ pub struct Kernels<A>(pub A);
 impl<A: Algebra> Compiled for Kernels<A> {
     fn properties(&self) -> Properties<'_> {
         let is_idempotent = self.0.is_idempotent();
-        Properties { name: self.0.name(), is_idempotent, ..Default::default() }
+        let may_not_commute = !self.0.is_commutative();
+        Properties { name: self.0.name(), is_idempotent, may_not_commute, ..Default::default() }
     }
 
     fn dtype(&self) -> DType {
