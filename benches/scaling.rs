@@ -25,6 +25,7 @@ const ROWS: &[(&str, &str, [&str; 2])] = &[
         ["mkn", "mk + kn + mn"],
     ),
     ("checkpointed matmul, sharded matmul", "m=256 b=1 k=256 n=256", ["mkn", "mk + kn + mn"]),
+    ("log einsum", "b=16 m=128 k=128 n=128 c=128", ["b", "b"]),
     ("closure", "n=200 b=1", ["nnn", "nn"]),
     ("chain", "t=100 b=1 m=16 n=32", ["tmnn", "tnn"]),
     (
@@ -51,6 +52,9 @@ const ROWS: &[(&str, &str, [&str; 2])] = &[
     ("banded chain log_partition", "n=200 t=50 b=4 w=5", ["nw", "n"]),
     ("edges log_partition, segments log_partition", "t=200 b=8 c=17 s=8", ["t", "t"]),
     ("binary tree log_partition, dependency tree log_partition", "t=40 b=4 c=4", ["ttt", "tt"]),
+    ("spanning tree log_partition", "t=40 b=4", ["ttt", "tt"]),
+    ("spanning tree best", "t=100 b=4", ["tt", "tt"]),
+    ("grammar log_partition, grammar best", "t=15 b=4 h=16 c=32", ["ttt", "tt"]),
     ("ctc loss", "t=2000 b=8 c=32 s=40", ["ts", "t"]),
     (
         "alignment log_partition, dtw log_partition, affine log_partition",

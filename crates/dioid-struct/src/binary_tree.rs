@@ -15,13 +15,14 @@ use dioid_cpu::memory;
 use dioid_tensor::{Result, Tensor};
 
 use crate::arguments::Named;
-use crate::backend::structures::{Decoded, Fault, Part};
-use crate::backend::{BatchAxis, Indices, product};
+use crate::backend::structures::{Decoded, Part};
+use crate::backend::{BatchAxis, product};
 use crate::distribution::{Distribution, Sealed};
 use crate::hypergraph::{
     ByLength, Choices, Hyperedges, Hypergraph, Leaves, PartRun, Recurrence, run,
 };
 use crate::model::Integers;
+use crate::nodes;
 use crate::problem::Problem;
 
 /// A batch of [`Distribution`]s over labelled binary trees: a tree CRF, which CKY solves.
@@ -85,8 +86,7 @@ impl Sealed for BinaryTree {
         let model =
             Arc::new(ByLength { lengths, form: "spans", row: move |len| SpanRow { len, ..full } });
         let SpanRow { words, labels, .. } = full;
-        let shape = vec![words.saturating_mul(2).saturating_sub(1), 3];
-        let indices = Indices { name: "nodes", layout: "2N - 1, 3", shape };
+        let indices = nodes::indices(words);
         let terms = product(&[words, words, (words / 3).saturating_add(labels)]) / 2;
         Problem::new(model, indices, terms, &[(self.spans.clone(), BatchAxis::First)], integers)
     }
@@ -175,30 +175,8 @@ impl Recurrence for SpanRow {
     }
 
     fn decode(&self, indices: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded {
-        let (words, labels) = (self.len as i64, self.labels as i64);
-        let nodes = &indices.as_chunks().0[..(2 * self.len).saturating_sub(1)];
-        for (at, node @ &[first, last, label]) in nodes.iter().enumerate() {
-            if first < 0 || !(first..words).contains(&last) || !(0..labels).contains(&label) {
-                let text = format!(
-                    "is {node:?}, but must be a span of the {words} words with a label below L = {labels}"
-                );
-                return Err(Fault::malformed(at, text));
-            }
-            visit(self.node(first as usize, last as usize, label as usize));
-        }
-        // If no two of the `2n - 1` spans are equal or cross, they are a binary tree.
-        let mut order: Vec<_> = (0..nodes.len()).collect();
-        order.sort_unstable_by_key(|&at| (nodes[at][0], Reverse(nodes[at][1]), at));
-        let mut open: Vec<[i64; 3]> = Vec::new();
-        for at in order {
-            let node @ [first, last, _] = nodes[at];
-            open.truncate(open.partition_point(|outer| outer[1] >= first));
-            let clashes = |outer: &&[i64; 3]| outer[1] < last || outer[..2] == node[..2];
-            if let Some(outer) = open.last().filter(clashes) {
-                let text = format!("is {node:?}, which cannot be in one tree with {outer:?}");
-                return Err(Fault::malformed(at, text));
-            }
-            open.push(node);
+        for (_, [first, last, label]) in nodes::decode(indices, self.len, ("L", self.labels))? {
+            visit(self.node(first, last, label));
         }
         Ok(())
     }

@@ -50,3 +50,12 @@ pub fn shift<T: Real>(scores: impl IntoIterator<Item = T>) -> T {
     };
     if is_worthwhile { near.copysign(below - above) } else { T::zero() }
 }
+
+/// Centres the choice that has every `stride`th of `scores`, and gives what it took from each.
+pub fn centre(scores: &mut [f64], stride: usize) -> f64 {
+    let shift = shift(scores.iter().step_by(stride).copied());
+    if shift != 0.0 {
+        scores.iter_mut().step_by(stride).for_each(|score| *score -= shift);
+    }
+    shift
+}

@@ -19,10 +19,10 @@ use std::sync::Arc;
 use dioid_cpu::memory;
 use dioid_tensor::{Result, Tensor};
 
-use crate::arguments::Named;
 use crate::backend::structures::{Decoded, Fault, Part};
-use crate::backend::{BatchAxis, Indices, product};
+use crate::backend::{BatchAxis, product};
 use crate::distribution::{Distribution, Sealed};
+use crate::heads::{Arcs, Numbering, Trees};
 use crate::hypergraph::{
     ByLength, Choices, Hyperedges, Hypergraph, Leaves, PartRun, Recurrence, run,
 };
@@ -35,21 +35,25 @@ use crate::problem::Problem;
 /// the root. It has no cycle, and no two arcs cross when the root is drawn left of word 0. The indices
 /// are the heads, `[B, N]`; a word that depends on the root is its own head. A row takes `O(N³)` time.
 ///
+/// Treebanks number heads in another way, so theirs must be [converted](Self::heads_from_conllu).
+/// [`SpanningTree`](crate::SpanningTree) lets arcs cross.
+///
 /// ```
 /// use dioid_struct::{DependencyTree, Distribution, Tensor};
 ///
 /// // The root prefers word 1, which prefers both others.
 /// let arcs = Tensor::from_vec(vec![0.0f32, 0.0, 0.0, 1.0, 1.0, 1.0, 0.0, 0.0, 0.0], [1, 3, 3])?;
-/// assert_eq!(DependencyTree::new(&arcs)?.best()?.indices.to_vec::<i64>()?, [1, 1, 1]);
+/// let trees = DependencyTree::new(&arcs)?;
+/// let gold = trees.heads_from_conllu(&Tensor::from_vec(vec![2i64, 0, 2], [1, 3])?)?;
+/// assert_eq!(gold.to_vec::<i64>()?, [1, 1, 1]);
+/// assert!(trees.log_prob(&gold)?.item::<f32>()? > -1.0);
+/// assert_eq!(trees.heads_to_conllu(&trees.best()?.indices)?.to_vec::<i64>()?, [2, 0, 2]);
 /// # Ok::<(), dioid_struct::Error>(())
 /// ```
 #[doc(alias = "Eisner", alias = "DependencyCRF")]
 #[derive(Clone, Debug)]
 pub struct DependencyTree {
-    /// A row without padding.
-    full: ArcRow,
-    arcs: Tensor,
-    lengths: Option<Tensor>,
+    arcs: Arcs,
 }
 
 const OP: &str = "DependencyTree";
@@ -61,17 +65,13 @@ impl DependencyTree {
     /// # Errors
     /// If the shape is wrong, or the dtype is not a float.
     pub fn new(arcs: &Tensor) -> Result<Self> {
-        let argument = Named::new(OP, "arcs", arcs);
-        let [rows, words, _] = argument.sizes("[B, N, N]")?;
-        argument.check_shape("[B, N, N]", &[rows, words, words])?;
-        let full = ArcRow { len: words, words, multi_root: false };
-        Ok(Self { full, arcs: arcs.clone(), lengths: None })
+        Ok(Self { arcs: Arcs::new(OP, arcs)? })
     }
 
     /// Whether the root may have several dependents.
     #[must_use]
     pub fn multi_root(self, multi_root: bool) -> Self {
-        Self { full: ArcRow { multi_root, ..self.full }, ..self }
+        Self { arcs: self.arcs.multi_root(multi_root) }
     }
 
     /// Sets each row's number of words, as integers `[B]` from 0 to `N`.
@@ -79,8 +79,24 @@ impl DependencyTree {
     /// # Errors
     /// If the shape or the dtype is wrong. A length out of range is an error of each quantity.
     pub fn lengths(self, lengths: &Tensor) -> Result<Self> {
-        let lengths = Named::new(OP, "lengths", lengths).lengths(self.arcs.shape()[0])?;
-        Ok(Self { lengths: Some(lengths), ..self })
+        Ok(Self { arcs: self.arcs.lengths(OP, lengths)? })
+    }
+
+    /// This model's indices for `heads` in CoNLL-U's numbering, where words count from 1 and the root is 0. They are
+    /// `[B, N]` or `[B, k, N]`. Padding becomes -1, and -1 stays.
+    ///
+    /// # Errors
+    /// If the shape or the dtype is wrong, a length or a head is out of range, or a word is its own head.
+    pub fn heads_from_conllu(&self, heads: &Tensor) -> Result<Tensor> {
+        self.arcs.renumbered(Numbering::Own, heads)
+    }
+
+    /// The reverse of [`heads_from_conllu`](Self::heads_from_conllu).
+    ///
+    /// # Errors
+    /// If the shape or the dtype is wrong, or a length or a head is out of range.
+    pub fn heads_to_conllu(&self, heads: &Tensor) -> Result<Tensor> {
+        self.arcs.renumbered(Numbering::Conllu, heads)
     }
 }
 
@@ -88,32 +104,23 @@ impl Distribution for DependencyTree {}
 
 impl Sealed for DependencyTree {
     fn problem(&self) -> Result<Problem> {
-        let (full, mut integers) = (self.full, Integers::default());
-        let lengths = integers.lengths("lengths", &self.lengths, full.len);
-        let form = if full.multi_root { "several roots" } else { "a single root" };
-        let model = Arc::new(ByLength { lengths, form, row: move |len| ArcRow { len, ..full } });
-        let indices = Indices { name: "heads", layout: "N", shape: vec![full.words] };
-        let terms = product(&[full.words, full.words, full.words / 2 + 2]);
-        Problem::new(model, indices, terms, &[(self.arcs.clone(), BatchAxis::First)], integers)
+        let (Arcs { scores, lengths, trees }, mut integers) =
+            (self.arcs.clone(), Integers::default());
+        let lengths = integers.lengths("lengths", &lengths, trees.words);
+        let row = move |len| ArcRow { len, trees };
+        let model = Arc::new(ByLength { lengths, form: trees.form(), row });
+        let terms = product(&[trees.words, trees.words, trees.words / 2 + 2]);
+        Problem::new(model, trees.indices(), terms, &[(scores, BatchAxis::First)], integers)
     }
 
     fn arguments(&self) -> Vec<(&'static str, Option<&Tensor>)> {
-        vec![("arcs", Some(&self.arcs))]
+        vec![("arcs", Some(&self.arcs.scores))]
     }
 }
 
-#[derive(Clone, Copy, Debug)]
 struct ArcRow {
-    /// The row's words, and the `N` that they are padded to.
     len: usize,
-    words: usize,
-    multi_root: bool,
-}
-
-impl ArcRow {
-    fn arc(&self, head: usize, dependent: usize) -> Part {
-        Part::new(0, head * self.words + dependent)
-    }
+    trees: Trees,
 }
 
 impl Recurrence for ArcRow {
@@ -128,27 +135,28 @@ impl Recurrence for ArcRow {
     /// Each word has one head, and a single root has one dependent.
     fn choices(&self, choices: &mut dyn Choices) -> memory::Result<()> {
         let parts = |first, stride| PartRun { first, len: self.len, stride };
-        (0..self.len)
-            .try_for_each(|word| choices.add_run(1, parts(self.arc(0, word), self.words)))?;
-        let from_root = parts(self.arc(0, 0), self.words + 1);
-        if self.multi_root { Ok(()) } else { choices.add_run(1, from_root) }
+        (0..self.len).try_for_each(|word| {
+            choices.add_run(1, parts(self.trees.arc(0, word), self.trees.words))
+        })?;
+        let from_root = parts(self.trees.arc(0, 0), self.trees.words + 1);
+        if self.trees.multi_root { Ok(()) } else { choices.add_run(1, from_root) }
     }
 
     fn build(&self, _: Range<usize>, graph: &mut Hypergraph) -> memory::Result<()> {
-        let (words, root) = (self.len, usize::from(self.multi_root));
+        let (words, root) = (self.len, usize::from(self.trees.multi_root));
         if words == 0 {
             return graph.trivial();
         }
-        let (nodes, diagonal) = (words + root, self.words as isize + 1);
+        let (nodes, diagonal) = (words + root, self.trees.words as isize + 1);
         let from_root =
-            graph.load(Leaves::strided(self.arc(0, 0), words * (1 - root), diagonal))?;
+            graph.load(Leaves::strided(self.trees.arc(0, 0), words * (1 - root), diagonal))?;
         let ones = graph.add_ones(nodes)?;
         let mut arcs = graph.zeros(0);
         for w in 1..nodes {
-            graph.load(Leaves::adjacent(self.arc(w - 1, w - 1), root))?;
-            graph.load(Leaves::strided(self.arc(0, w), words - w, diagonal))?;
+            graph.load(Leaves::adjacent(self.trees.arc(w - 1, w - 1), root))?;
+            graph.load(Leaves::strided(self.trees.arc(0, w), words - w, diagonal))?;
             graph.zeros(root);
-            graph.load(Leaves::strided(self.arc(w, 0), words - w, diagonal))?;
+            graph.load(Leaves::strided(self.trees.arc(w, 0), words - w, diagonal))?;
         }
 
         let (width, pitch) = graph.table(5, nodes);
@@ -171,7 +179,7 @@ impl Recurrence for ArcRow {
             graph.sum(right(w), len, &joined(open_right(1), right(w - 1) + 1, w), None)?;
             graph.sum(left(w), len, &joined(left(0), open_left(w), w), None)?;
         }
-        if self.multi_root {
+        if self.trees.multi_root {
             graph.exit = right(words)..right(words) + 1;
             return Ok(());
         }
@@ -189,27 +197,15 @@ impl Recurrence for ArcRow {
 
     fn encode(&self, parts: &[Part], heads: &mut [i64]) {
         for arc in parts {
-            heads[arc.offset % self.words] = (arc.offset / self.words) as i64;
+            heads[arc.offset % self.trees.words] = (arc.offset / self.trees.words) as i64;
         }
     }
 
     fn decode(&self, heads: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded {
         let heads = &heads[..self.len];
-        for (word, &head) in heads.iter().enumerate() {
-            visit(self.arc(Fault::unless_below(word, head, "the length", self.len)?, word));
-        }
+        self.trees.decode(heads, visit)?;
         let up = |word: usize| heads[word] as usize;
         let is_root = |word: usize| up(word) == word;
-        let top = |word: usize| (0..self.len).fold(word, |word, _| up(word));
-        if let Some(word) = (0..self.len).find(|&word| !is_root(top(word))) {
-            let text = format!("is {}, which leads to a cycle and not to the root", heads[word]);
-            return Err(Fault::malformed(word, text));
-        }
-        let second_root = (0..self.len).filter(|&word| is_root(word)).nth(1);
-        if let Some(word) = second_root.filter(|_| !self.multi_root) {
-            let text = format!("is {word}, but the root has another dependent");
-            return Err(Fault::impossible(word, text));
-        }
         // The root is at place 0, and each word at the place after its index.
         let ends = |word: usize| {
             let head = if is_root(word) { 0 } else { up(word) + 1 };

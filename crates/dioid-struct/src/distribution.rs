@@ -138,7 +138,7 @@ pub trait Distribution: Sealed {
     /// ```
     ///
     /// # Errors
-    /// As [`log_partition`](Self::log_partition), and if `k` is 0.
+    /// As [`log_partition`](Self::log_partition), and if `k` is 0. Spanning trees and grammars have none.
     fn topk(&self, k: usize) -> Result<Best> {
         if k == 0 {
             bail!(Value, "topk", "k is 0, but must be at least 1");

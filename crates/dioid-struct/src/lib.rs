@@ -10,6 +10,8 @@
 //! | [`SemiMarkov`] | labelled segments |
 //! | [`BinaryTree`] | labelled binary trees, by CKY |
 //! | [`DependencyTree`] | projective dependency trees |
+//! | [`SpanningTree`] | dependency trees whose arcs may cross |
+//! | [`Pcfg`] | the parse trees of a grammar |
 //! | [`Ctc`] | a symbol for each frame, which together spell a target |
 //! | [`Alignment`] | global alignments of two sequences, with linear gaps |
 //! | [`AffineAlignment`] | global and local alignments with affine gaps |
@@ -23,7 +25,8 @@
 //
 // - `distribution` and the models' own types check the arguments, and make a `problem`.
 // - `inference` is the one operation. It writes each quantity and its gradient in terms of a `backend`.
-// - The `model` opens that backend: `hypergraph`, `chain::dense`, `lattice::wavefront`, or its kernels on a device.
+// - The `model` opens that backend: `hypergraph`, `chain::dense`, `lattice::wavefront`, a `solver`, or its kernels on a
+//   device.
 
 #![forbid(unsafe_code)]
 
@@ -39,18 +42,24 @@ mod dependency_tree;
 mod distribution;
 mod dtw;
 pub mod gaussian;
+mod heads;
 mod hypergraph;
 mod inference;
 mod lattice;
 mod live;
 mod model;
 mod monotonic_alignment;
+mod nodes;
 mod paired;
+mod pcfg;
 mod pieces;
 mod problem;
 mod scaled;
 mod semi_markov;
+mod solver;
+mod spanning_tree;
 mod transducer;
+mod weight;
 
 pub use affine_alignment::{AffineAlignment, Mode};
 pub use alignment::Alignment;
@@ -73,6 +82,8 @@ pub use dioid_tensor::{bf16, f16};
 pub use distribution::Distribution;
 pub use dtw::{Dtw, Pairwise};
 pub use monotonic_alignment::MonotonicAlignment;
+pub use pcfg::Pcfg;
 pub use problem::Best;
 pub use semi_markov::SemiMarkov;
+pub use spanning_tree::SpanningTree;
 pub use transducer::Transducer;

@@ -227,6 +227,17 @@ impl<'a, I: WideFloat> ScoreGradients<'a, I> {
         self.inputs.iter().any(InputGradient::is_wanted)
     }
 
+    /// Clears all rows at once, if they need it.
+    pub fn clear(&mut self) {
+        for input in self.inputs.iter_mut().filter(|_| self.needs_clearing) {
+            match input {
+                InputGradient::ByRow(values, _) => values.fill(0.0),
+                _ => input.values().fill(I::zero()),
+            }
+        }
+        self.needs_clearing = false;
+    }
+
     /// One row's gradient for each input, while no other thread adds.
     pub fn of_row(&mut self, row: usize) -> memory::Result<Vec<RowGradient<'_, I>>> {
         self.inputs.iter_mut().map(|input| input.of_row(row)).collect()

@@ -5,7 +5,9 @@
 //!
 //! | Backend | Serves |
 //! | --- | --- |
-//! | `hypergraph::Engine` | every model and every quantity, on the CPU |
+//! | `hypergraph::Engine` | every quantity of the models that are a recurrence, on the CPU |
+//! | `lattice::wavefront` | sums and best paths of lattices, on the CPU |
+//! | `solver` | spanning trees and grammars, as matrix products on the CPU |
 //! | `chain::dense` | sums, covariances and best paths of chains, as matrix products on the CPU |
 //! | `cuda::OnDevice` | sums and best structures on a device, by a model's set of kernels |
 

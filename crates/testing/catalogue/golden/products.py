@@ -69,6 +69,7 @@ def add_dense(cases: Cases, ring: Ring) -> None:
         ("add", ["m n", "n"], ring.add),
         ("mul", ["m n", "n"], ring.times),
         ("dot", ["m n", "n"], lambda a, b: ring.sum(ring.times(a, b), -1)),
+        ("einsum", ["b m k", "k n n", "n c"], lambda a, b, c: ring.sum(ring.matmul(ring.matmul(a, b.diagonal(0, 1, 2)), c), 1).T),
         ("power", ["b m m"], lambda x: ring.matmul(x, x)),
     ]
     for name, shapes, f in calls:

@@ -93,6 +93,43 @@ def tree(model: Callable[[Tensor], torch_struct.StructDistribution], is_max: boo
     return by_row(lambda row, size: of(model(row[None, :size, :size].contiguous()), is_max)[0], scores, lengths)
 
 
+def spanning(is_max: bool, scores: Tensor, lengths: Tensor) -> Tensor:
+    """Return the totals over all choices of heads that lead each word to the one root."""
+
+    def is_tree(heads: Sequence[int]) -> bool:
+        tops = set(heads)
+        for _ in heads:
+            tops = {heads[word] for word in tops}
+        return len(tops) == 1
+
+    def total(row: Tensor, size: int) -> Tensor:
+        trees = filter(is_tree, itertools.product(range(size), repeat=size))
+        return summed(is_max, [row[list(heads), range(size)].sum() for heads in trees])
+
+    return by_row(total, scores, lengths)
+
+
+def grammar(is_max: bool, terminals: Tensor, rules: Tensor, roots: Tensor, spans: Tensor | None = None) -> Tensor:
+    """Return the totals of the inside algorithm, with any `spans` added to its nodes."""
+    inner = len(rules)
+
+    @cache
+    def inside(first: int, last: int) -> tuple[slice, Tensor]:
+        if first == last:
+            return slice(inner, None), terminals[:, first]
+        splits = [(inside(first, middle), inside(middle + 1, last)) for middle in range(first, last)]
+        terms = [(rules[:, b, c] + left[:, None, :, None] + right[:, None, None]).flatten(2) for (b, left), (c, right) in splits]
+        return slice(inner), summed(is_max, torch.cat(terms, 2).unbind(2)) + (0 if spans is None else spans[:, first, last])
+
+    return summed(is_max, (inside(0, terminals.shape[1] - 1)[1] + roots).unbind(1))
+
+
+def span_marginals(terminals: Tensor, rules: Tensor, roots: Tensor) -> Tensor:
+    """Return the gradient of a grammar's totals for scores on its spans."""
+    spans = terminals.new_zeros(*terminals.shape[:2], terminals.shape[1], len(rules), requires_grad=True)
+    return torch.autograd.grad(grammar(False, terminals, rules, roots, spans).sum(), spans, create_graph=True)[0]
+
+
 def ctc(is_max: bool, scores: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:
     """Return the totals over all the frames' symbols that spell each target."""
     totals = []
@@ -238,6 +275,9 @@ def add(cases: Cases) -> None:
     add_model(cases, "segments", ["b t s c", "c c", lengths], segments)
     add_model(cases, "binary tree", ["b t t c", lengths], partial(tree, torch_struct.TreeCRF))
     add_model(cases, "dependency tree", ["b t t", lengths], partial(tree, partial(torch_struct.DependencyCRF, multiroot=False)))
+    add_model(cases, "spanning tree", ["b t t", lengths], spanning)
+    add_model(cases, "grammar", ["b t c", "h 5 5", "b h"], grammar)
+    cases.add("grammar span_marginals", ["b t c", "h 5 5", "b h"], span_marginals)
     add_model(cases, "ctc", frames, ctc)
     add_model(cases, "alignment", ["b t n", "", "n", lengths], alignment)
 

@@ -38,6 +38,10 @@ impl Algebra for CustomReal {
     fn mul_derivatives(&self, a: f32, b: f32) -> Option<[f32; 2]> {
         Some([b, a])
     }
+
+    fn is_commutative(&self) -> bool {
+        true
+    }
 }
 
 pub fn all() -> Vec<Operator> {
@@ -71,7 +75,7 @@ fn over(
     Operator::new(&format!("{ring} {name}"), move |a| call(a, &ring))
 }
 
-fn dense(ring: &Semiring, kind: Kind) -> [Operator; 6] {
+fn dense(ring: &Semiring, kind: Kind) -> [Operator; 7] {
     [
         over(ring, "matmul", move |a, ring| {
             matmul(&a.tensor("b m k", kind)?, &a.tensor("b k n", kind)?, ring)
@@ -85,6 +89,11 @@ fn dense(ring: &Semiring, kind: Kind) -> [Operator; 6] {
         }),
         over(ring, "dot", move |a, ring| {
             semiring::dot(&a.tensor("m n", kind)?, &a.tensor("n", kind)?, ring)
+        }),
+        over(ring, "einsum", move |a, ring| {
+            let operands =
+                [a.tensor("b m k", kind)?, a.tensor("k n n", kind)?, a.tensor("n c", kind)?];
+            semiring::einsum("...ij,jkk,kl->l...", &operands, ring)
         }),
         over(ring, "power", move |a, ring| {
             semiring::power(&a.tensor("b m m", kind)?, a.count(2) as u64, ring)

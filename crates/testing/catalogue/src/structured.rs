@@ -3,7 +3,7 @@
 use dioid::structured::gaussian::{self, Covariance};
 use dioid::structured::{
     AffineAlignment, Alignment, BinaryTree, Ctc, DependencyTree, Distribution, Dtw, LinearChain,
-    Mode, MonotonicAlignment, Reduction, Schedule, SemiMarkov, Transducer,
+    Mode, MonotonicAlignment, Pcfg, Reduction, Schedule, SemiMarkov, SpanningTree, Transducer,
 };
 use dioid::{Key, Result, Tensor};
 
@@ -20,6 +20,12 @@ pub fn ctc(a: &mut dyn Arguments) -> Result<Ctc> {
     let frames = a.integers("b", a.size("t").min(1 << 60) as i64, "t", 0)?;
     Ctc::new(&scores, &targets, &frames, &a.integers("b", (a.size("s") / 2) as i64, "s", 0)?)?
         .blank(a.count(0))
+}
+
+fn grammar(a: &mut dyn Arguments) -> Result<Pcfg> {
+    let (terminals, inner) = (a.real("b t c")?, a.size("h"));
+    let symbols = inner.saturating_add(a.size("c"));
+    Pcfg::new(&terminals, &a.draw(&[inner, symbols, symbols], Kind::Real)?, &a.real("b h")?)
 }
 
 /// Scores with an axis for the symbols of a target and for its end, between some others.
@@ -53,6 +59,8 @@ pub fn all() -> Vec<Operator> {
         quantities("dependency tree", |a| {
             DependencyTree::new(&a.real("b t t")?)?.lengths(&a.lengths()?)
         }),
+        unranked("spanning tree", |a| SpanningTree::new(&a.real("b t t")?)?.lengths(&a.lengths()?)),
+        unranked("grammar", grammar),
         quantities("ctc", ctc),
         quantities("alignment", |a| {
             let model = Alignment::new(&a.real("b t n")?, &a.real("")?, &a.real("n")?)?;
@@ -95,6 +103,11 @@ pub fn all() -> Vec<Operator> {
             "varied dtw diagonal_marginals" => {
                 Dtw::from_series(&a.real("b t c")?, &a.real("b n c")?, 1.0)?.diagonal_marginals(a.signed(-1)..=a.signed(2))?
             },
+            "grammar span_marginals" => grammar(a)?.span_marginals()?,
+            "varied heads in conllu" => {
+                let trees = DependencyTree::new(&a.real("b t t")?)?;
+                trees.heads_from_conllu(&trees.heads_to_conllu(&a.below("b t", "t")?)?)?
+            },
             "chain edge_marginals" => chain(a)?.edge_marginals()?,
             "chain topk" => chain(a)?.topk(a.count(3))?.score,
             "chain cross_entropy" => chain(a)?.cross_entropy(&chain(a)?)?,
@@ -128,6 +141,16 @@ fn quantities<D: Distribution + 'static>(
     name: &str,
     model: fn(&mut dyn Arguments) -> Result<D>,
 ) -> Vec<Operator> {
+    let mut all = unranked(name, model);
+    all.extend(operators![a; format!("varied {name} topk") => model(a)?.topk(a.count(3))?.score,]);
+    all
+}
+
+/// All quantities but `topk`.
+fn unranked<D: Distribution + 'static>(
+    name: &str,
+    model: fn(&mut dyn Arguments) -> Result<D>,
+) -> Vec<Operator> {
     let with_best = move |a: &mut dyn Arguments| {
         let model = model(a)?;
         Result::Ok((a.indices(model.best()?.indices)?, model))
@@ -136,7 +159,6 @@ fn quantities<D: Distribution + 'static>(
         format!("{name} log_partition") => model(a)?.log_partition()?,
         format!("{name} marginals") => model(a)?.marginals()?,
         format!("varied {name} counts") => model(a)?.counts()?.into_values().collect::<Vec<_>>(),
-        format!("varied {name} topk") => model(a)?.topk(a.count(3))?.score,
         format!("varied {name} kl") => model(a).and_then(|model| model.kl(&model))?,
         format!("{name} entropy") => model(a)?.entropy()?,
         format!("{name} best") => model(a)?.best()?.score,

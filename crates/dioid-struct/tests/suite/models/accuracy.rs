@@ -161,6 +161,7 @@ fn padded_by(case: &Case, first: usize, mask: f64) -> Case {
         for (at, score) in scores.iter_mut().enumerate() {
             let last = match (case.kind, input) {
                 (Kind::Segments { widths }, 0) => at / c / widths + at / c % widths,
+                (Kind::Grammar { .. }, 0) => at / c,
                 (Kind::Spans, _) => at / c % n,
                 (Kind::Heads { .. }, _) => (at / n).max(at % n),
                 (Kind::Alignment { .. }, 0) => (at / c).max(at % c),

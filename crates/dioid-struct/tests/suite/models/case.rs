@@ -2,11 +2,13 @@
 
 use dioid_struct::{
     AffineAlignment, Alignment, Banded, BinaryTree, Ctc, DType, DependencyTree, Distribution, Dtw,
-    LinearChain, Mode, MonotonicAlignment, Result, Schedule, SemiMarkov, Tensor, Transducer,
+    LinearChain, Mode, MonotonicAlignment, Pcfg, Result, Schedule, SemiMarkov, SpanningTree,
+    Tensor, Transducer,
 };
 use testkit::{Rng, tensor, values};
 
 use super::forest::{INF, Part, Scores, mapped};
+use super::recurrences::points;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -23,6 +25,12 @@ pub enum Kind {
     Spans,
     Heads {
         multi_root: bool,
+        may_cross: bool,
+    },
+    /// Its width is `P`.
+    Grammar {
+        inner: usize,
+        is_shared: bool,
     },
     Ctc {
         blank: usize,
@@ -42,6 +50,10 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub fn has_topk(self) -> bool {
+        !matches!(self, Kind::Heads { may_cross: true, .. } | Kind::Grammar { .. })
+    }
+
     /// Whether its structures are paths over two sequences.
     pub fn is_lattice(self) -> bool {
         use Kind::{Affine, Alignment, Monotonic, Transducer, Warping};
@@ -63,8 +75,12 @@ pub fn kinds() -> Vec<Kind> {
         Kind::Segments { widths: 3 },
         Kind::Segments { widths: 7 },
         Kind::Spans,
-        Kind::Heads { multi_root: false },
-        Kind::Heads { multi_root: true },
+        Kind::Heads { multi_root: false, may_cross: false },
+        Kind::Heads { multi_root: true, may_cross: false },
+        Kind::Heads { multi_root: false, may_cross: true },
+        Kind::Heads { multi_root: true, may_cross: true },
+        Kind::Grammar { inner: 2, is_shared: true },
+        Kind::Grammar { inner: 2, is_shared: false },
         Kind::Ctc { blank: 0 },
         Kind::Ctc { blank: 1 },
         Kind::Alignment { band: usize::MAX },
@@ -132,7 +148,7 @@ impl Case {
     pub fn set(mut self, mut f: impl FnMut(f64) -> f64) -> Self {
         let mut is_part = mapped(&self.scores, |_| 0.0);
         for row in 0..self.size[0] {
-            self.recurrence(row).parts().for_each(|(input, at)| is_part[input][at] = 1.0);
+            self.parts(row).into_iter().for_each(|(input, at)| is_part[input][at] = 1.0);
         }
         let pairs = self.scores.iter_mut().flatten().zip(is_part.iter().flatten());
         pairs.filter(|(_, is_part)| **is_part > 0.0).for_each(|(score, _)| *score = f(*score));
@@ -140,6 +156,25 @@ impl Case {
             self.scores[0].fill(0.0);
         }
         self
+    }
+
+    /// The scores of a row that are not padding.
+    fn parts(&self, row: usize) -> Vec<Part> {
+        let n = self.lengths[row];
+        let main = |width| points([n, width]).map(move |at| self.main(row, &at));
+        match self.kind {
+            Kind::Heads { .. } => main(n).collect(),
+            Kind::Grammar { inner, .. } => {
+                let symbols = inner + self.size[2];
+                let rules = points([inner, symbols * symbols])
+                    .map(|[a, at]| self.rule(row, [a, at / symbols, at % symbols]));
+                main(self.size[2])
+                    .chain(rules)
+                    .chain((0..inner).map(|a| self.root(row, a)))
+                    .collect()
+            }
+            _ => self.recurrence(row).parts().collect(),
+        }
     }
 
     /// The case as `dtype` holds it.
@@ -160,6 +195,10 @@ impl Case {
             Kind::Segments { widths } => chain(&[b, n, widths, c], &[c, c]),
             Kind::Spans => vec![vec![b, n, n, c]],
             Kind::Heads { .. } => vec![vec![b, n, n]],
+            Kind::Grammar { inner, is_shared } => {
+                let own = |shape: &[usize]| shape[usize::from(is_shared)..].to_vec();
+                vec![vec![b, n, c], own(&[b, inner, inner + c, inner + c]), own(&[b, inner])]
+            }
             Kind::Ctc { .. } => vec![vec![n, b, c]],
             Kind::Alignment { .. } => vec![vec![b, n, c], vec![b, n], vec![b, c]],
             Kind::Warping { .. } | Kind::Monotonic => vec![vec![b, n, c]],
@@ -173,7 +212,7 @@ impl Case {
         let [_, n, m] = self.size;
         match self.kind {
             Kind::Segments { .. } => vec![n, 3],
-            Kind::Spans => vec![(2 * n).saturating_sub(1), 3],
+            Kind::Spans | Kind::Grammar { .. } => vec![(2 * n).saturating_sub(1), 3],
             Kind::Alignment { .. } => vec![n + m, 2],
             Kind::Warping { .. } => vec![(n + m).saturating_sub(1), 2],
             Kind::Monotonic | Kind::Transducer => vec![m],
@@ -207,6 +246,18 @@ impl Case {
                 .then(|| (1, (to as isize * (lu + ld + 1) + down + lu) as usize)),
             _ => Some((1, from * c + to)),
         }
+    }
+
+    /// The score of a grammar's rule `a → b c`.
+    pub fn rule(&self, row: usize, [a, b, c]: [usize; 3]) -> Part {
+        let Kind::Grammar { inner, .. } = self.kind else { unreachable!() };
+        let symbols = inner + self.size[2];
+        (1, (self.root(row, a).1 * symbols + b) * symbols + c)
+    }
+
+    pub fn root(&self, row: usize, symbol: usize) -> Part {
+        let Kind::Grammar { inner, is_shared } = self.kind else { unreachable!() };
+        (2, usize::from(!is_shared) * row * inner + symbol)
     }
 
     /// The score of a transducer's blank.
@@ -315,8 +366,17 @@ impl Case {
     }
 
     fn heads(&self, x: &[Tensor]) -> Result<DependencyTree> {
-        let multi_root = self.kind == Kind::Heads { multi_root: true };
+        let multi_root = matches!(self.kind, Kind::Heads { multi_root: true, .. });
         DependencyTree::new(&x[0])?.multi_root(multi_root).lengths(&self.both_lengths()[0])
+    }
+
+    pub fn spanning(&self, x: &[Tensor]) -> Result<SpanningTree> {
+        let multi_root = matches!(self.kind, Kind::Heads { multi_root: true, .. });
+        SpanningTree::new(&x[0])?.multi_root(multi_root).lengths(&self.both_lengths()[0])
+    }
+
+    pub fn grammar(&self, x: &[Tensor]) -> Result<Pcfg> {
+        Pcfg::new(&x[0], &x[1], &x[2])?.lengths(&self.both_lengths()[0])
     }
 
     /// The model of `x`, which take the place of [`Case::tensors`].
@@ -324,6 +384,8 @@ impl Case {
         Ok(match self.kind {
             Kind::Segments { .. } => Box::new(self.semi_markov(x)?),
             Kind::Spans => Box::new(self.spans(x)?),
+            Kind::Heads { may_cross: true, .. } => Box::new(self.spanning(x)?),
+            Kind::Grammar { .. } => Box::new(self.grammar(x)?),
             Kind::Heads { .. } => Box::new(self.heads(x)?),
             Kind::Ctc { .. } => Box::new(self.ctc(&x[0])?),
             Kind::Alignment { .. } => Box::new(self.alignment(x)?),
@@ -347,6 +409,8 @@ impl Case {
         match self.kind {
             Kind::Segments { .. } => both(x, |x| self.semi_markov(x)),
             Kind::Spans => both(x, |x| self.spans(x)),
+            Kind::Heads { may_cross: true, .. } => both(x, |x| self.spanning(x)),
+            Kind::Grammar { .. } => both(x, |x| self.grammar(x)),
             Kind::Heads { .. } => both(x, |x| self.heads(x)),
             Kind::Ctc { .. } => both(x, |x| self.ctc(&x[0])),
             Kind::Alignment { .. } => both(x, |x| self.alignment(x)),

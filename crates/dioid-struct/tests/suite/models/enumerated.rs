@@ -17,6 +17,7 @@ use super::listing::{Structure, words};
 pub fn small(rng: &mut Rng, kind: Kind, forbidden: f64) -> Case {
     let (len, width) = match kind {
         Kind::Spans => [(4, 2), (6, 1), (2, 3)][rng.below(3)],
+        Kind::Grammar { .. } => [(4, 2), (5, 1), (2, 3), (3, 2)][rng.below(4)],
         _ if kind.is_lattice() => (4, rng.below(5)),
         _ => [(5, 3), (5, 2), (3, 5), (4, 1)][rng.below(4)],
     };
@@ -52,8 +53,11 @@ fn every_quantity_is_its_sum_over_the_structures() {
 #[test]
 fn there_are_as_many_structures_as_is_known() {
     let counts = [
-        (Kind::Heads { multi_root: true }, [3, 1], 12),
-        (Kind::Heads { multi_root: false }, [3, 1], 7),
+        (Kind::Heads { multi_root: true, may_cross: false }, [3, 1], 12),
+        (Kind::Heads { multi_root: false, may_cross: false }, [3, 1], 7),
+        (Kind::Heads { multi_root: true, may_cross: true }, [4, 1], 125),
+        (Kind::Heads { multi_root: false, may_cross: true }, [4, 1], 64),
+        (Kind::Grammar { inner: 2, is_shared: true }, [4, 2], 5 * 8 * 16),
         (Kind::Spans, [6, 1], 42),
         (Kind::Alignment { band: 9 }, [2, 2], 13),
         (Kind::Warping { band: 9 }, [3, 3], 13),

@@ -11,6 +11,8 @@ enum Node {
     Leaf(Part),
     Sum(Vec<usize>),
     Product(Vec<usize>),
+    /// That of zero is zero.
+    Inverse(usize),
 }
 
 /// The last node is the total.
@@ -27,6 +29,10 @@ impl Forest {
     pub fn product(&mut self, nodes: &[usize], parts: &[Part]) -> usize {
         let leaves: Vec<_> = parts.iter().map(|&part| self.add(Node::Leaf(part))).collect();
         self.add(Node::Product([nodes, &leaves].concat()))
+    }
+
+    pub fn inverse(&mut self, node: usize) -> usize {
+        self.add(Node::Inverse(node))
     }
 
     pub fn sum<A>(
@@ -50,6 +56,8 @@ impl Forest {
             values.push(match node {
                 Node::Leaf((input, at)) => scores[*input][*at],
                 Node::Product(nodes) => nodes.iter().map(|&node| values[node]).sum(),
+                Node::Inverse(node) if values[*node] == -INF => -INF,
+                Node::Inverse(node) => -values[*node],
                 Node::Sum(nodes) => match nodes.iter().fold(-INF, |top, &n| top.max(values[n])) {
                     top if is_max || top == -INF => top,
                     top => top + nodes.iter().map(|&n| (values[n] - top).exp()).sum::<f64>().ln(),
@@ -74,6 +82,7 @@ impl Forest {
                 _ if marginal == 0.0 => {}
                 Node::Leaf((input, at)) => uses[*input][*at] += marginal,
                 Node::Product(nodes) => nodes.iter().for_each(|&node| marginals[node] += marginal),
+                Node::Inverse(node) => marginals[*node] -= marginal,
                 Node::Sum(nodes) => {
                     let share = |node: usize| (values[node] - values[here]).exp();
                     nodes.iter().for_each(|&node| marginals[node] += marginal * share(node));

@@ -55,8 +55,14 @@ impl Case {
             _ if n == 0 => vec![empty],
             Kind::Segments { widths } => self.cuts(row, 0, widths, empty),
             Kind::Spans => self.trees(row, 0, n - 1),
-            Kind::Heads { multi_root } => {
-                words(n, n).filter_map(|y| self.parsed(row, &y, multi_root)).collect()
+            Kind::Heads { multi_root, may_cross } => {
+                words(n, n).filter_map(|y| self.parsed(row, &y, multi_root, may_cross)).collect()
+            }
+            Kind::Grammar { inner, .. } => {
+                let trees = self.derivations(row, inner, [0, n - 1]).into_iter().filter(|_| n > 1);
+                trees
+                    .map(|tree| tree.then(&[], &[self.root(row, tree.indices[2] as usize)]))
+                    .collect()
             }
             _ => words(self.size[2], n).filter_map(|y| self.tagged(row, &y)).collect(),
         };
@@ -137,7 +143,13 @@ impl Case {
     }
 
     /// A tree is projective if each word between the ends of an arc descends from its head.
-    fn parsed(&self, row: usize, heads: &[usize], multi_root: bool) -> Option<Structure> {
+    fn parsed(
+        &self,
+        row: usize,
+        heads: &[usize],
+        multi_root: bool,
+        may_cross: bool,
+    ) -> Option<Structure> {
         let n = heads.len();
         let above =
             |word: usize| std::iter::successors(Some(word), |&word| Some(heads[word])).take(n);
@@ -147,7 +159,7 @@ impl Case {
             (word.min(head) + 1..word.max(head)).all(|inner| above(inner).any(|top| top == head))
         });
         let parts: Vec<_> = (0..n).map(|word| self.main(row, &[heads[word], word])).collect();
-        (is_tree && is_projective && (multi_root || roots == 1))
+        (is_tree && (is_projective || may_cross) && (multi_root || roots == 1))
             .then(|| Structure::default().then(heads, &parts))
     }
 
@@ -185,6 +197,31 @@ impl Case {
         let split =
             |k| pairs(&pairs(&tops, self.trees(row, first, k)), self.trees(row, k + 1, last));
         if first == last { tops } else { (first..last).flat_map(split).collect() }
+    }
+
+    /// A grammar's trees over some words, under any symbol.
+    fn derivations(&self, row: usize, inner: usize, [first, last]: [usize; 2]) -> Vec<Structure> {
+        let (empty, mut all) = (Structure::default(), Vec::new());
+        if first == last {
+            let leaf = |p| empty.then(&[first, last, inner + p], &[self.main(row, &[first, p])]);
+            return (0..self.size[2]).map(leaf).collect();
+        }
+        for middle in first..last {
+            let [lefts, rights] = [[first, middle], [middle + 1, last]]
+                .map(|span| self.derivations(row, inner, span));
+            for ([l, r], a) in points([lefts.len(), rights.len()])
+                .flat_map(|pair| (0..inner).map(move |a| (pair, a)))
+            {
+                let [b, c] = [&lefts[l], &rights[r]].map(|child| child.indices[2] as usize);
+                let mut tree = empty.then(&[first, last, a], &[self.rule(row, [a, b, c])]);
+                for child in [&lefts[l], &rights[r]] {
+                    tree.indices.extend(&child.indices);
+                    tree.parts.extend(&child.parts);
+                }
+                all.push(tree);
+            }
+        }
+        all
     }
 
     fn paths(

@@ -8,6 +8,8 @@ mod ctc;
 mod divergences;
 mod enumerated;
 mod forest;
+mod grammars;
+mod heads;
 mod integers;
 mod limits;
 mod listing;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use dioid_struct::DType::F32;
 use dioid_struct::Result;
-use testkit::{Rng, assert_close, bits, each_level, values};
+use testkit::{Rng, assert_close, assert_error, bits, each_level, values};
 
 use super::case::{CHAINS, Case, Kind, kinds};
 use super::check::assert_uses;
@@ -14,6 +14,10 @@ use super::forest::{INF, mapped};
 #[test]
 fn the_k_best_are_the_sorted_structures() {
     for_small_cases(12, |case, rng| {
+        if !case.kind.has_topk() {
+            assert_error(case.in_f64().topk(2), &["topk", "k is 2", "only `best`"]);
+            return;
+        }
         let case = if rng.below(2) == 0 { case.clone().set(f64::round) } else { case.clone() };
         let (k, len) = ([1, 2, 7, 300][rng.below(4)], case.index_shape().iter().product::<usize>());
         let sorted = |row| {
@@ -51,7 +55,8 @@ fn the_k_best_are_the_sorted_structures() {
 
 #[test]
 fn the_k_best_of_a_large_row_are_distinct_and_in_order() -> Result<()> {
-    let others = kinds().into_iter().filter(|&kind| kind != Kind::Alignment { band: 0 });
+    let others =
+        kinds().into_iter().filter(|&kind| kind.has_topk() && kind != Kind::Alignment { band: 0 });
     for (kind, size) in others.map(|kind| (kind, [1, 18, 17])).chain([(Kind::Chain, [1, 1500, 19])])
     {
         let model = Case::new(&mut Rng::new(2), kind, size).in_f64();

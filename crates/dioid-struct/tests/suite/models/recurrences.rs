@@ -17,7 +17,15 @@ impl Case {
             Kind::Ctc { blank } => self.spelling(&mut forest, row, blank),
             _ if n == 0 => forest.product(&[], &[]),
             Kind::Spans => self.cky(&mut forest, row),
-            Kind::Heads { multi_root } => self.eisner(&mut forest, row, multi_root),
+            Kind::Heads { multi_root, may_cross: false } => {
+                self.eisner(&mut forest, row, multi_root)
+            }
+            Kind::Heads { multi_root: true, .. } => self.arborescences(&mut forest, row, None),
+            Kind::Heads { .. } => forest.sum(0..n, |f, top| {
+                let below = self.arborescences(f, row, Some(top));
+                f.product(&[below], &[self.main(row, &[top, top])])
+            }),
+            Kind::Grammar { inner, .. } => self.inside(&mut forest, row, inner),
             Kind::Segments { widths } => self.segments(&mut forest, row, widths),
             _ => self.segments(&mut forest, row, 1),
         };
@@ -91,6 +99,55 @@ impl Case {
     }
 
     /// Graves's states: the target, with a blank around each symbol.
+    /// The trees under the root or else under a word at the `top`, by eliminating one word after another.
+    fn arborescences(&self, f: &mut Forest, row: usize, top: Option<usize>) -> usize {
+        let words = Vec::from_iter((0..self.lengths[row]).filter(|&word| Some(word) != top));
+        let mut line = |word: usize| {
+            let heads = words.iter().copied().chain([top.unwrap_or(word)]);
+            Vec::from_iter(heads.map(|head| f.product(&[], &[self.main(row, &[head, word])])))
+        };
+        let (mut lines, mut pivots) =
+            (Vec::from_iter(words.iter().map(|&word| line(word))), vec![]);
+        for k in 0..words.len() {
+            pivots.push(f.sum(k + 1..=words.len(), |_, head| lines[k][head]));
+            let inverse = f.inverse(pivots[k]);
+            for (word, head) in (k + 1..words.len())
+                .flat_map(|word| (k + 1..=words.len()).map(move |head| (word, head)))
+            {
+                let through = f.product(&[lines[word][k], inverse, lines[k][head]], &[]);
+                lines[word][head] = f.sum([lines[word][head], through], |_, term| term);
+            }
+        }
+        f.product(&pivots, &[])
+    }
+
+    fn inside(&self, f: &mut Forest, row: usize, inner: usize) -> usize {
+        // For each span, its symbols with their totals.
+        let n = self.lengths[row];
+        let mut chart = vec![vec![Vec::new(); n]; n];
+        for [word, p] in points([n, self.size[2]]) {
+            chart[word][word].push((inner + p, f.product(&[], &[self.main(row, &[word, p])])));
+        }
+        for (first, last) in
+            (1..n).flat_map(|width| (0..n - width).map(move |first| (first, first + width)))
+        {
+            let pairs = (first..last).flat_map(|middle| {
+                let (lefts, rights) = (&chart[first][middle], &chart[middle + 1][last]);
+                points([lefts.len(), rights.len()]).map(|[l, r]| (lefts[l], rights[r]))
+            });
+            let pairs = Vec::from_iter(pairs);
+            for a in 0..inner {
+                let total = f.sum(&pairs, |f, &((b, left), (c, right))| {
+                    f.product(&[left, right], &[self.rule(row, [a, b, c])])
+                });
+                chart[first][last].push((a, total));
+            }
+        }
+        f.sum(chart[0][n - 1].iter().filter(|_| n > 1), |f, &(a, total)| {
+            f.product(&[total], &[self.root(row, a)])
+        })
+    }
+
     fn spelling(&self, f: &mut Forest, row: usize, blank: usize) -> usize {
         let mut states: Vec<_> =
             self.seconds[row].iter().flat_map(|&symbol| [blank, symbol]).collect();

@@ -22,6 +22,7 @@ fn counts_are_the_expected_uses_of_each_argument() {
             Kind::Segments { .. } => &["segments", "transitions", "start", "end"],
             Kind::Spans => &["spans"],
             Kind::Heads { .. } => &["arcs"],
+            Kind::Grammar { .. } => &["terminals", "rules", "roots"],
             Kind::Ctc { .. } => &["log_probs"],
             Kind::Alignment { .. } => &["matches", "gap_a", "gap_b"],
             Kind::Warping { .. } | Kind::Monotonic => &["scores"],
@@ -56,6 +57,8 @@ fn marginals_have_gradients() {
         check_gradients(&inputs, |x| case.model(x)?.marginals());
         if CHAINS.contains(&case.kind) {
             check_gradients(&inputs, |x| case.chain(x)?.edge_marginals());
+        } else if let Kind::Grammar { .. } = case.kind {
+            check_gradients(&inputs, |x| case.grammar(x)?.span_marginals());
         } else if let Kind::Alignment { .. } = case.kind {
             check_gradients(&inputs, |x| Tensor::concat(&case.alignment(x)?.gap_marginals()?, 1));
         }
@@ -81,7 +84,11 @@ fn totals_have_second_derivatives() {
 #[test]
 fn the_gradient_of_marginals_is_linear_in_the_cotangent_and_has_no_other_derivative() -> Result<()>
 {
-    for kind in [Kind::Chain, Kind::Heads { multi_root: true }] {
+    for kind in [
+        Kind::Chain,
+        Kind::Heads { multi_root: true, may_cross: false },
+        Kind::Heads { multi_root: false, may_cross: true },
+    ] {
         let case = Case::new(&mut Rng::new(2), kind, [2, 3, 3]);
         let x = case.tracked(F64);
         let pulled = |cotangent: &Tensor| vjp(&case.model(&x)?.marginals()?, cotangent, &x[0]);
@@ -111,7 +118,7 @@ fn a_part_that_no_structure_uses_passes_nothing_whatever_its_cotangent() {
 
 #[test]
 fn a_cotangent_of_nan_on_a_likely_part_shows_in_its_row_alone() -> Result<()> {
-    for kind in [Kind::Chain, Kind::Spans] {
+    for kind in [Kind::Chain, Kind::Spans, Kind::Grammar { inner: 2, is_shared: true }] {
         let mut case = Case::new(&mut Rng::new(4), kind, [2, 3, 3]);
         case.lengths = vec![3, 3];
         let x = case.set(|_| 0.5);

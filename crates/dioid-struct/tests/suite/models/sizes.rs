@@ -14,6 +14,8 @@ fn sizes_around_vector_edges() {
     for kind in kinds() {
         for (index, edge) in [7, 8, 9, 15, 16, 17, 32, 33, 49, 65].into_iter().enumerate() {
             let size = match kind {
+                Kind::Heads { multi_root: false, may_cross: true } => [2, edge.min(10 + index), 1],
+                Kind::Grammar { .. } => [3, 2 + index, edge.min(10 + index)],
                 Kind::Spans | Kind::Heads { .. } => [2, edge, 1 + index % 3],
                 Kind::Ctc { .. } => [3, 2 * edge - index % 2, 4],
                 _ if kind.is_lattice() => [3, edge, edge + index % 3 - 1],

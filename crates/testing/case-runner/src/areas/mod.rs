@@ -22,6 +22,7 @@ fn named(outputs: Result<Vec<(&str, Tensor)>>) -> Result<Outputs> {
 pub fn forward(case: &Case) -> Result<Outputs> {
     match case.op.as_str() {
         "semiring.matmul" | "checkpoint.matmul" => named(semiring::matmul(case)),
+        "semiring.einsum" => named(semiring::einsum(case)),
         "semiring.sum" => named(semiring::sum(case)),
         "banded.from_dense" => named(banded::from_dense(case)),
         "banded.to_dense" => named(banded::to_dense(case)),
@@ -36,6 +37,8 @@ pub fn forward(case: &Case) -> Result<Outputs> {
         "chain" | "chain_edges" | "chain_packed" => named(structured::chain(case)),
         "semi_markov" => named(structured::semi_markov(case)),
         "cky" => named(structured::cky(case)),
+        "spanning" => named(structured::spanning(case)),
+        "pcfg" => named(structured::pcfg(case)),
         "dependency" => named(structured::dependency(case)),
         "ctc" => named(structured::ctc(case)),
         "alignment" => named(structured::alignment(case)),

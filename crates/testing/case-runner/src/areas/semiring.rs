@@ -61,3 +61,8 @@ pub fn sum(case: &Case) -> Result<Vec<(&'static str, Tensor)>> {
     }
     Ok(vec![("y", semiring::sum(x, axis, semiring)?)])
 }
+
+pub fn einsum(case: &Case) -> Result<Vec<(&'static str, Tensor)>> {
+    let operands = Vec::from_iter((0..).map_while(|at| case.optional(&format!("operands.{at}"))));
+    Ok(vec![("y", semiring::einsum(case.text("equation")?, &operands, &named(case)?)?)])
+}

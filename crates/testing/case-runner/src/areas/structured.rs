@@ -1,8 +1,8 @@
 //! Linear chains, and the other structured models.
 
 use dioid_struct::{
-    Alignment, BinaryTree, Ctc, DependencyTree, Distribution, LinearChain, Reduction, SemiMarkov,
-    Tensor,
+    Alignment, BinaryTree, Ctc, DependencyTree, Distribution, LinearChain, Pcfg, Reduction,
+    SemiMarkov, SpanningTree, Tensor,
 };
 
 use crate::case::{Case, Failure, Result};
@@ -77,6 +77,21 @@ pub fn dependency(case: &Case) -> Result<Outputs> {
             model.multi_root(case.flag("multi_root")),
             &[("lengths", DependencyTree::lengths)],
         )
+    })
+}
+
+pub fn spanning(case: &Case) -> Result<Outputs> {
+    quantity(case, |case, prefix| {
+        let model = SpanningTree::new(case.input(&format!("{prefix}arcs"))?)?;
+        with(case, model.multi_root(case.flag("multi_root")), &[("lengths", SpanningTree::lengths)])
+    })
+}
+
+pub fn pcfg(case: &Case) -> Result<Outputs> {
+    quantity(case, |case, prefix| {
+        let own = |name| case.input(&format!("{prefix}{name}"));
+        let model = Pcfg::new(own("terminals")?, own("rules")?, own("roots")?)?;
+        with(case, model, &[("lengths", Pcfg::lengths)])
     })
 }
 

@@ -6,10 +6,10 @@ use dioid::checkpoint::{Schedule, Strategy, chain, checkpoint};
 use dioid::conv::{Conv2d, ConvTranspose2d};
 use dioid::optim::AdamW;
 use dioid::rnn::{Cell, Layer, LayerOptions};
-use dioid::semiring::{Algebra, Semiring, matmul};
+use dioid::semiring::{Algebra, Semiring, einsum, matmul};
 use dioid::structured::{
     AffineAlignment, Alignment, BinaryTree, Ctc, DependencyTree, Distribution, Dtw, LinearChain,
-    MonotonicAlignment, Reduction, SemiMarkov, Transducer, gaussian,
+    MonotonicAlignment, Pcfg, Reduction, SemiMarkov, SpanningTree, Transducer, gaussian,
 };
 use dioid::{DType, Device, ErrorKind, Key, Result, Tensor, flow, grad_detached};
 use testkit::DTYPES;
@@ -49,6 +49,10 @@ impl Algebra for CustomMaxPlus {
         a.max(b)
     }
 
+    fn is_commutative(&self) -> bool {
+        true
+    }
+
     fn mul(&self, a: i64, b: i64) -> i64 {
         a.saturating_add(b)
     }
@@ -61,7 +65,12 @@ fn calls(row: &str, ones: &Ones<'_>) -> Result<Vec<Result<Tensor>>> {
     let products = |semirings: &[Semiring]| {
         let lifted =
             |semiring: &Semiring| x.broadcast_to([semiring.components().unwrap_or(1), 2, 2]);
-        semirings.iter().map(|own| matmul(&lifted(own)?, &lifted(own)?, own)).collect::<Vec<_>>()
+        let both = |own| {
+            let square = matmul(&lifted(own)?, &lifted(own)?, own)?;
+            let square = if own.components().is_some() { square } else { square.squeeze(0)? };
+            einsum("ij,jk,kk,i->i", &[&square, &square, &square, &square.index(-1, 0)?], own)
+        };
+        semirings.iter().map(both).collect::<Vec<_>>()
     };
     let chains = || LinearChain::new(&cube, &x);
     let ctc = || {
@@ -204,6 +213,12 @@ fn calls(row: &str, ones: &Ones<'_>) -> Result<Vec<Result<Tensor>>> {
             common(SemiMarkov::new(&images, &x).as_ref().map(|own| own as _)),
             common(BinaryTree::new(&cube.unsqueeze(3)?).as_ref().map(|own| own as _)),
             common(DependencyTree::new(&cube).as_ref().map(|own| own as _)),
+            common(SpanningTree::new(&cube).as_ref().map(|own| own as _)),
+            common(
+                Pcfg::new(&cube, &ones.of(&[1, 3, 3])?, &ones.of(&[1])?)
+                    .as_ref()
+                    .map(|own| own as _),
+            ),
             common(
                 Alignment::new(&cube, &ones.of(&[])?, &ones.of(&[])?).as_ref().map(|own| own as _),
             ),

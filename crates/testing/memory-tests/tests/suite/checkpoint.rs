@@ -9,7 +9,7 @@ use dioid_checkpoint::DType::F32;
 use dioid_checkpoint::{
     Result, Scan, Schedule, Semiring, Strategy, Tensor, Tree, chain, checkpoint, plan, vjp,
 };
-use dioid_semiring::{matmul, matmul_argmax};
+use dioid_semiring::{einsum, matmul, matmul_argmax};
 use proptest::sample::select;
 use testkit::{CountingAllocator, FLOATS, Rng, each_level, property, with_threads};
 
@@ -52,6 +52,35 @@ fn passes(
         backward.peak = backward.peak.saturating_sub(widened);
         [forward, backward]
     })
+}
+
+#[test]
+fn the_tensors_between_an_einsum_s_products_stay_within_the_budget() {
+    let equations = [
+        ("ij,jk,ki->", 100),
+        ("ij,ik,il,jkl->i", 20),
+        ("ij,jk,kl->li", 90),
+        ("bij,bij,bjk->bk", 30),
+        ("iij,jk->k", 40),
+    ];
+    let choices = (select(equations.to_vec()), select(vec![30_000, 100_000, 400_000]));
+    property(
+        24,
+        (0..SEMIRINGS, 0..4usize, choices),
+        |(index, dtype, ((equation, size), budget))| {
+            let ((semiring, dtype), mut rng) =
+                (semiring(if index == 10 { 1 } else { index }, FLOATS[dtype]), Rng::new(1));
+            let size = if semiring.components().is_some() { size / 2 } else { size };
+            let terms = equation.split("->").next().unwrap().split(',');
+            let inputs = Vec::from_iter(
+                terms.map(|term| operand(&mut rng, &semiring, &vec![size; term.len()], 0.5, dtype)),
+            );
+            let sharded = Strategy::shard(budget).unwrap().wrap(&semiring);
+            for overhead in passes(2, &inputs, |x| Ok(vec![einsum(equation, x, &sharded)?])) {
+                assert!(overhead.peak <= budget + SPARE, "{overhead:?} in {semiring}");
+            }
+        },
+    );
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use dioid_struct::DType::{BF16, F32, I64};
 use dioid_struct::{
-    AffineAlignment, Alignment, Banded, Ctc, Distribution, Dtw, LinearChain, Result, Schedule,
-    Tensor, Transducer, vjp,
+    AffineAlignment, Alignment, Banded, Ctc, Distribution, Dtw, LinearChain, Pcfg, Result,
+    Schedule, Tensor, Transducer, vjp,
 };
 use testkit::{CountingAllocator, Rng};
 
@@ -159,5 +159,21 @@ fn only_their_gradient_is_as_large_as_a_transducer_s_logits() {
             vjp(&result, &result.detach(), &logits).unwrap()
         });
         assert!(usage.peak <= logits.len() * dtype.size() + (300 << 10), "{usage:?}");
+    }
+}
+
+#[test]
+fn a_grammar_holds_no_pairs_of_symbols_for_each_span_and_no_rules_for_each_row() {
+    let mut rng = Rng::new(8);
+    // The first would take 23 MB for its pairs, and the second 44 MB for each row's gradient of the rules.
+    for ([rows, words, inner], most) in [([1, 150, 16], 8 << 20), ([100, 3, 24], 24 << 20)] {
+        let x = [&[rows, words, inner][..], &[inner, 2 * inner, 2 * inner], &[inner]]
+            .map(|shape| rng.normal(shape, 1.0, F32).tracked());
+        let grammar = Pcfg::new(&x[0], &x[1], &x[2]).unwrap();
+        let (_, usage) = CountingAllocator::measure(|| {
+            let result = grammar.log_partition().unwrap();
+            (vjp(&result, &result.detach(), &x).unwrap(), grammar.best().unwrap())
+        });
+        assert!(usage.peak <= most, "{usage:?}");
     }
 }
