@@ -126,6 +126,24 @@ def lattices() -> Iterator[Job]:
     )
 
 
+def trees() -> Iterator[Job]:
+    def determinant(arcs: torch.Tensor) -> torch.Tensor:
+        weights = arcs.double().exp()
+        inner = weights * (1 - torch.eye(arcs.shape[1]))
+        laplacian = torch.diag_embed(inner.sum(1)) - inner
+        return torch.cat([weights.diagonal(0, 1, 2)[:, None], laplacian[:, 1:]], 1).logdet()
+
+    arcs = 2 * torch.randn(64, 40, 40)
+    ours = trained(lambda arcs: dioid.structured.SpanningTree(arcs).log_partition(), arcs)
+    name = "spanning trees, `[64, 40, 40]`, with gradients"
+    yield name, "PyTorch's `logdet` in f64, which can cancel", ours, trained(determinant, arcs)
+
+    scores = torch.randn(4, 25, 60), torch.randn(4, 30, 90, 90), torch.randn(4, 30)
+    ours = trained(lambda *scores: dioid.structured.Pcfg(*scores).log_partition(), *scores)
+    theirs = trained(lambda *scores: torch_struct.CKY().sum(scores), *scores)
+    yield "4 grammars of 30 and 60 symbols on 25 words, with gradients", "torch-struct", ours, theirs
+
+
 def products() -> Iterator[Job]:
     a, b = torch.randn(2, 4, 256, 256)
     ours, theirs = (trained(semiring.matmul, a, b) for semiring in (dioid.torch.LogSemiring, torch_struct.LogSemiring))
@@ -152,7 +170,7 @@ def main() -> None:
     threadpool_limits(1)
     print("| Job | Time | Peer | Ratio |\n| --- | --- | --- | --- |")
     jobs = [*crf(32, 128, 17), *crf(1, 12, 9), ctc(), forced_alignment(30_000, 11_500), baum_welch()]
-    for name, peer, *calls in [*jobs, *lattices(), *products()]:
+    for name, peer, *calls in [*jobs, *lattices(), *trees(), *products()]:
         ours, theirs = np.min([[fastest(call) for call in calls] for _ in range(5)], axis=0)
         time = f"{ours * 1e3:.2f} ms" if ours > 1e-4 else f"{ours * 1e6:.1f} µs"
         print(f"| {name} | {time} | {peer} | {theirs / ours:.3g} |")

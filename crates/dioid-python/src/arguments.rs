@@ -56,6 +56,14 @@ impl Plain for bool {
     }
 }
 
+impl Plain for String {
+    const EXPECTED: &str = "a string";
+
+    fn read(value: &Value) -> Option<Self> {
+        value.as_str().map(str::to_owned)
+    }
+}
+
 impl<const N: usize> Plain for [usize; N] {
     const EXPECTED: &str = "a whole number of at least 0 for each spatial axis";
 

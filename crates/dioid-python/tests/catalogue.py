@@ -70,6 +70,8 @@ def products():
     yield Case("sum_argmax", "b m k", lambda x: sr.sum_argmax(x, 0, "min_plus"))
     for function in (sr.dot, sr.add, sr.mul):
         yield Case(function.__name__, "b 1 k, m k", lambda a, b, f=function: f(a, b, "log"))
+    yield Case("einsum", "b m k, k n n, 1 m", lambda *x: sr.einsum("...ij,jkk,...i -> k...", *x, semiring="log"))
+    yield Case("einsum implicit", "2 k m, 2 n 1", lambda *x: sr.einsum("jk,ij", *x, semiring="entropy"))
     yield Case("power", "b n n", lambda x: sr.power(x, 5, "log"))
     yield Case("closure", "n n:positive", lambda x: sr.closure(x, "min_plus"))
 
@@ -138,6 +140,8 @@ MODELS = {
     "segments": ("b t m k, k k, b:lengths", lambda s, t, n: st.SemiMarkov(s, t, lengths=n)),
     "binary tree": ("b t t k", st.BinaryTree),
     "dependency tree": ("b t t, b:lengths", lambda arcs, n: st.DependencyTree(arcs, lengths=n, multi_root=True)),
+    "spanning tree": ("b t t, b:lengths", lambda arcs, n: st.SpanningTree(arcs, lengths=n)),
+    "grammar": ("b t 2, 2 4 4, b 2, b:lengths", lambda *x: st.Pcfg(*x[:3], lengths=x[3])),
     "ctc": ("t b k, b m:ones, b:lengths, b:ones", st.Ctc),
     "alignment": ("b t n, n", lambda matches, gap: st.Alignment(matches, -0.5, gap)),
     "dtw": ("b t n, b:lengths", lambda scores, n: st.Dtw(scores, band=1, lengths_a=n)),
@@ -175,6 +179,10 @@ def models():
             "loss": (True, lambda ctc: (ctc.loss(), ctc.loss("none"))),
             "spans": (False, lambda ctc: ctc.spans(ctc.best().indices)),
         },
+        "spanning tree": {
+            "conllu": (False, lambda trees: trees.heads_from_conllu(trees.heads_to_conllu(trees.sample(1, 2)))),
+        },
+        "grammar": {"span_marginals": (True, lambda grammar: grammar.span_marginals())},
         "series": {"diagonal_marginals": (True, lambda model: model.diagonal_marginals(-1, 2))},
         "logits": {"loss": (True, lambda model: (model.loss(), model.loss("none")))},
         "alignment": {
@@ -184,6 +192,8 @@ def models():
     }
     for model, (arguments, build) in MODELS.items():
         for name, (has_gradient, ask) in (quantities | own.get(model, {})).items():
+            if name == "topk" and model in ("spanning tree", "grammar"):
+                continue
             yield Case(f"{model} {name}", arguments, lambda *x, ask=ask, build=build: ask(build(*x)), has_gradient)
     for name in ("kl", "cross_entropy"):
         divergence = getattr(st.LinearChain, name)

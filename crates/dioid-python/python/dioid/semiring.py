@@ -19,8 +19,8 @@ from ._bridge import call, seed_bits
 from ._types import Array, Plain
 
 __all__ = [
-    "Argmax", "Semiring", "add", "closure", "dot", "lift", "lift_pair", "matmul", "matmul_argmax", "mul", "power",
-    "read", "sum", "sum_argmax",
+    "Argmax", "Semiring", "add", "closure", "dot", "einsum", "lift", "lift_pair", "matmul", "matmul_argmax", "mul",
+    "power", "read", "sum", "sum_argmax",
 ]  # fmt: skip
 
 Semiring: TypeAlias = Literal[
@@ -85,6 +85,24 @@ def add(a: Array | Plain, b: Array | Plain, semiring: Semiring) -> Array:
 def mul(a: Array | Plain, b: Array | Plain, semiring: Semiring) -> Array:
     """Return `a ⊗ b` element by element, with broadcasting."""
     y: Array = call("semiring.mul", {"a": a, "b": b}, semiring=semiring)[0]
+    return y
+
+
+def einsum(
+    equation: str, *operands: Array | Plain, semiring: Semiring, budget: int | None = None, seed: int | None = None
+) -> Array:
+    """Return `numpy.einsum` in a semiring: ⊕ over the letters that the result lacks, of the operands' ⊗.
+
+    The operands are contracted in pairs, in a cheap order. Every character outside ASCII is a letter too, and a
+    component axis has none. A `budget` is as for `matmul`.
+
+    >>> roads = [[9, 1, 5], [5, 9, 2], [3, 5, 9]]
+    >>> float(einsum("ij,jk,ki->", roads, roads, roads, semiring="min_plus"))
+    6.0
+    """
+    key = {} if seed is None else {"seed": seed_bits(seed)}
+    named = {f"operand {at}": operand for at, operand in enumerate(operands)}
+    y: Array = call("semiring.einsum", named, key, equation=equation, semiring=semiring, budget=budget)[0]
     return y
 
 

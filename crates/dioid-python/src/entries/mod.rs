@@ -11,6 +11,7 @@ mod lattices;
 mod rnn;
 mod semiring;
 mod structured;
+mod trees;
 
 use dioid::{Result, Tensor};
 
@@ -18,7 +19,7 @@ use crate::arguments::Arguments;
 
 pub type Entry = fn(&Arguments<'_>) -> Result<Vec<Tensor>>;
 
-const FAMILIES: [(&str, &[(&str, Entry)]); 10] = [
+const FAMILIES: [(&str, &[(&str, Entry)]); 11] = [
     ("approx", approx::ENTRIES),
     ("banded", banded::ENTRIES),
     ("conv", conv::ENTRIES),
@@ -28,6 +29,7 @@ const FAMILIES: [(&str, &[(&str, Entry)]); 10] = [
     ("semiring", semiring::ENTRIES),
     ("structured", structured::ENTRIES),
     ("structured", lattices::MODELS),
+    ("structured", trees::MODELS),
     ("torch", crf::ENTRIES),
 ];
 

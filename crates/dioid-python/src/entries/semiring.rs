@@ -15,6 +15,11 @@ pub const ENTRIES: &[(&str, Entry)] = &[
     ("mul", |args| Ok(vec![binary(args, semiring::mul)?])),
     ("sum", |args| Ok(vec![reduction(args, semiring::sum)?])),
     ("sum_argmax", |args| reduction(args, semiring::sum_argmax).map(both)),
+    ("einsum", |args| {
+        let operands =
+            &args.tensors[..args.tensors.len() - usize::from(args.optional("seed").is_some())];
+        Ok(vec![semiring::einsum(&args.option::<String>("equation")?, operands, &named(args)?)?])
+    }),
     ("power", |args| {
         let exponent = args.option::<usize>("n")? as u64;
         Ok(vec![semiring::power(args.tensor("x")?, exponent, &named(args)?)?])

@@ -3,8 +3,7 @@
 use std::ops::RangeInclusive;
 
 use dioid::structured::{
-    Alignment, Best, BinaryTree, Ctc, DependencyTree, Distribution, LinearChain, Reduction,
-    Schedule, SemiMarkov,
+    Alignment, Best, Ctc, Distribution, LinearChain, Reduction, Schedule, SemiMarkov,
 };
 use dioid::{Result, Tensor};
 
@@ -14,8 +13,6 @@ use crate::arguments::{Arguments, Plain, Setter};
 pub const ENTRIES: &[(&str, Entry)] = &[
     ("LinearChain", linear_chain),
     ("SemiMarkov", semi_markov),
-    ("BinaryTree", binary_tree),
-    ("DependencyTree", dependency_tree),
     ("Ctc", ctc),
     ("Alignment", alignment),
 ];
@@ -149,19 +146,6 @@ fn semi_markov(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
                 ("lengths", SemiMarkov::lengths),
             ],
         )
-    })
-}
-
-fn binary_tree(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
-    answer(args, &[], |own| {
-        own.with(BinaryTree::new(own.tensor("spans")?)?, &[("lengths", BinaryTree::lengths)])
-    })
-}
-
-fn dependency_tree(args: &Arguments<'_>) -> Result<Vec<Tensor>> {
-    answer(args, &[], |own| {
-        let model = DependencyTree::new(own.tensor("arcs")?)?.multi_root(own.option("multi_root")?);
-        own.with(model, &[("lengths", DependencyTree::lengths)])
     })
 }
 

@@ -42,15 +42,34 @@ def _broadcast(a: Shape, b: Shape) -> Shape:
     return tuple(y if isinstance(x, int) and x == 1 else x for x, y in zip(a, b, strict=True))
 
 
+def _leading(options: Any) -> int:
+    """Return the number of component axes."""
+    return int(options.semiring in ("entropy", "cross_entropy", "kl", "kmax"))
+
+
 def _batch(x: Any, options: Any, axes: int) -> Shape:
     """Return the components and the batch of two operands, each of which ends in so many other `axes`."""
-    leading = int(options.semiring in ("entropy", "cross_entropy", "kl", "kmax"))
+    leading = _leading(options)
     a, b = (shape[leading : len(shape) - axes] for shape in (x.a, x.b))
     return (*x.a[:leading], *_broadcast(a, b))
 
 
 def _product(x: Any, options: Any, _: Sequence[Shape]) -> list[Shape]:
     return [(*_batch(x, options, 2), x.a[-2], x.b[-1])] * 2
+
+
+def _einsum(x: Any, options: Any, _: Sequence[Shape]) -> list[Shape]:
+    terms, arrow, result = "".join(options.equation.split()).replace("...", ".").partition("->")
+    leading, shapes = _leading(options), list(vars(x).values())
+    # The sizes of each letter, and of the ellipsis.
+    sizes: dict[str, Shape] = {".": ()}
+    for term, shape in zip(terms.split(","), shapes, strict=False):
+        at = leading
+        for symbol in term:
+            count = len(shape) - leading - len(term) + 1 if symbol == "." else 1
+            sizes[symbol], at = _broadcast(sizes.get(symbol, ()), shape[at : at + count]), at + count
+    kept = result if arrow else sorted(symbol for symbol in sizes if symbol == "." or terms.count(symbol) == 1)
+    return [(*shapes[0][:leading], *(size for symbol in kept for size in sizes[symbol]))]
 
 
 def _reduction(x: Any, options: Any, _: Sequence[Shape]) -> list[Shape]:
@@ -126,6 +145,10 @@ def _model(layout: Callable[[Any], tuple[Shape, Shape]]) -> Rule:
                 return [(rows, max(marginals[1] - 1, 0), marginals[2], marginals[2])]
             case "gap_marginals" | "gap_indicators":
                 return [marginals[:2], marginals[::2]]
+            case "span_marginals":
+                return [(rows, marginals[1], marginals[1], x.roots[-1])]
+            case "heads_from_conllu" | "heads_to_conllu":
+                return [x.heads]
             case "spans":
                 return [x.targets] * 3
             case "loss" if options.reduction != "none":
@@ -139,6 +162,10 @@ def _model(layout: Callable[[Any], tuple[Shape, Shape]]) -> Rule:
 def _chain(x: Any) -> tuple[Shape, Shape]:
     marginals = (x.edges[0], x.edges[1] + 1, x.edges[2]) if hasattr(x, "edges") else x.emissions
     return marginals, marginals[:2] if len(marginals) == 3 else (x.lengths[0], marginals[0])
+
+
+def _nodes(main: Shape) -> tuple[Shape, Shape]:
+    return main, (main[0], max(2 * main[1] - 1, 0), 3)
 
 
 def _warping(x: Any) -> tuple[Shape, Shape]:
@@ -176,6 +203,7 @@ RULES: dict[str, Rule] = {
     "semiring.mul": lambda x, options, _: [_batch(x, options, 0)],
     "semiring.sum": _reduction,
     "semiring.sum_argmax": _reduction,
+    "semiring.einsum": _einsum,
     "semiring.power": lambda x, *_: [x.x],
     "semiring.closure": lambda x, *_: [x.x],
     "semiring.lift": lambda x, _, y: _lifted(x.scores, y[0]),
@@ -200,8 +228,10 @@ RULES: dict[str, Rule] = {
     "rnn.Stack": _recurrent,
     "structured.LinearChain": _model(_chain),
     "structured.SemiMarkov": _model(lambda x: (x.segments, (*x.segments[:2], 3))),
-    "structured.BinaryTree": _model(lambda x: (x.spans, (x.spans[0], max(2 * x.spans[1] - 1, 0), 3))),
+    "structured.BinaryTree": _model(lambda x: _nodes(x.spans)),
     "structured.DependencyTree": _model(lambda x: (x.arcs, x.arcs[:2])),
+    "structured.SpanningTree": _model(lambda x: (x.arcs, x.arcs[:2])),
+    "structured.Pcfg": _model(lambda x: _nodes(x.terminals)),
     "structured.Ctc": _model(lambda x: (x.log_probs, x.log_probs[1::-1])),
     "structured.Alignment": _model(_linear_gaps),
     "structured.Dtw": _model(_warping),

@@ -15,9 +15,9 @@ from ._chains import LinearChain, SemiMarkov
 from ._distribution import Best, Distribution, Schedule
 from ._sequences import AffineAlignment, Alignment, Dtw
 from ._speech import Ctc, MonotonicAlignment, Spans, Transducer
-from ._trees import BinaryTree, DependencyTree
+from ._trees import BinaryTree, DependencyTree, Pcfg, SpanningTree
 
 __all__ = [
     "AffineAlignment", "Alignment", "Best", "BinaryTree", "Ctc", "DependencyTree", "Distribution", "Dtw", "LinearChain",
-    "MonotonicAlignment", "Schedule", "SemiMarkov", "Spans", "Transducer",
+    "MonotonicAlignment", "Pcfg", "Schedule", "SemiMarkov", "SpanningTree", "Spans", "Transducer",
 ]  # fmt: skip
