@@ -118,6 +118,9 @@ mod manual {
     #[doc = include_str!("../../../docs/lattices.md")]
     mod lattices {}
     #[cfg(feature = "struct")]
+    #[doc = include_str!("../../../docs/trees.md")]
+    mod trees {}
+    #[cfg(feature = "struct")]
     #[doc = include_str!("../../../docs/recipes.md")]
     mod recipes {}
     #[cfg(feature = "flow")]
