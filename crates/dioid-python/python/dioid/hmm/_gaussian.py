@@ -60,7 +60,7 @@ class GaussianHMM(hmm.GaussianHMM, PackedHMM):  # type: ignore[misc]
 
     def _do_mstep(self, stats: Statistics) -> None:
         """Run hmmlearn's step with each state's origin at its centre, where its differences of moments are exact."""
-        centre, means, prior = stats["centre"], self.means_, self.means_prior
+        centre, means, prior = stats["centre"], self.means_, self.means_prior  # type: ignore[has-type]
         self.means_, self.means_prior = means - centre, prior - centre
         try:
             super()._do_mstep(stats)

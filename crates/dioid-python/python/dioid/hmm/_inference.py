@@ -42,7 +42,7 @@ class PackedHMM(BaseHMM):  # type: ignore[misc]
         scores, integers = self._scores(self._checked(X), lengths)
         # Of two ways into a state that tie, hmmlearn takes that from the higher state, and a chain the lower.
         flipped = {name: np.flip(x, None if name == "transitions" else -1) for name, x in scores.items()}
-        score, states = LinearChain.from_packed(**flipped, **integers).best()  # type: ignore[arg-type]
+        score, states = LinearChain.from_packed(**flipped, **integers).best()
         return score.sum(), np.where(states < 0, -1, self.n_components - 1 - states)
 
     def _score(self, X: ArrayLike, lengths: ArrayLike | None = None, *, compute_posteriors: bool) -> tuple[float, Any]:

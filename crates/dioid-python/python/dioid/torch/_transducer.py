@@ -32,14 +32,14 @@ def rnnt_loss(
     scores, symbols, blank = host(logits), host(targets), blank % logits.shape[3]
     lengths: dict[str, Any] = {"input_lengths": host(logit_lengths), "target_lengths": host(target_lengths)}
     if clamp > 0:
-        scores, scale = _Clamped.apply(scores, clamp)  # type: ignore[no-untyped-call]
+        scores, scale = _Clamped.apply(scores, clamp)
     if fused_log_softmax:
         model = Transducer.from_logits(scores, symbols, blank=blank, **lengths)
     else:
         model = Transducer(*_picked(scores, symbols, lengths["target_lengths"], blank), **lengths)
     losses = model.loss("none")
     if clamp > 0:
-        losses = _Unscaled.apply(losses, scale)  # type: ignore[no-untyped-call]
+        losses = _Unscaled.apply(losses, scale)
     loss: Tensor = losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
     return loss.to(logits.device)
 

@@ -29,7 +29,7 @@ def apply(
     wanted = tracked if keeps else ()
     if not _are_plain(inputs if residuals is None else (*inputs, residuals)):
         _check_devices(call, inputs)
-        results: Sequence[Tensor] = _Dispatched.apply(call, wanted, residuals, *inputs)  # type: ignore[no-untyped-call]
+        results: Sequence[Tensor] = _Dispatched.apply(call, wanted, residuals, *inputs)
     elif tracked or forward_ad._current_level >= 0:
         results = _apply_directly(call, wanted, residuals, *inputs)
     else:
@@ -100,7 +100,7 @@ class _Direct(_Derivatives):
 
 
 #: `_Direct.apply` without its search for the wrappers of `torch.func`, which plain tensors lack.
-_apply_directly = super(torch.autograd.Function, _Direct).apply  # type: ignore[misc]
+_apply_directly = super(torch.autograd.Function, _Direct).apply
 
 
 class _Dispatched(_Derivatives):

@@ -14,11 +14,10 @@ def call(name: str, scores: Mapping[str, Any], integers: Mapping[str, Any], opti
 
     The residuals are among the results because the compiler must see where their size, a new symbol, comes from.
     """
-    sizes: list[Any] = [
-        size for x in (*scores.values(), *integers.values()) if isinstance(x, torch.Tensor) for size in x.shape
-    ]
+    sizes = [size for x in (*scores.values(), *integers.values()) if isinstance(x, torch.Tensor) for size in x.shape]
+    symbols: list[Any] = [size for size in sizes if not isinstance(size, int)]
     # Without `fullgraph`, such a symbol would break the graph. The backward pass then does without residuals.
-    keeps = all(size.node.shape_env.allow_dynamic_output_shape_ops for size in sizes if isinstance(size, torch.SymInt))
+    keeps = all(size.node.shape_env.allow_dynamic_output_shape_ops for size in symbols)
     return call_eagerly(name, scores, integers, {key: _constant(value) for key, value in options.items()}, keeps=keeps)
 
 
