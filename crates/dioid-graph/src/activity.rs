@@ -65,14 +65,15 @@ impl<'a> Activity<'a> {
     }
 }
 
-/// The `wanted` inputs of a step that get gradients. A call or a loop may pass none to some of them.
+/// The `wanted` inputs of a step that get gradients. A call or a loop may pass none to some of them, and
+/// no operation passes one to a shortcut.
 fn reached_inputs(step: &Step, wanted: Vec<bool>, seeded: &[bool]) -> Vec<bool> {
     let reached = if let Some(Call { body, .. }) = downcast(&*step.op) {
         Activity::new(body, &wanted).reached(&|result| seeded[result])
     } else if let Some(steps) = downcast::<Loop>(&*step.op) {
         Liveness::new(steps, &wanted, seeded).reached
     } else {
-        return wanted;
+        (0..wanted.len()).map(|input| !step.op.planning().is_shortcut(input)).collect()
     };
     wanted.into_iter().zip(reached).map(|(wanted, reached)| wanted && reached).collect()
 }

@@ -9,7 +9,7 @@ import torch
 from dioid import approx, conv
 from dioid._bridge import calls
 from dioid.semiring import matmul, sum
-from dioid.structured import Ctc, DependencyTree, LinearChain
+from dioid.structured import Ctc, DependencyTree, LinearChain, Transducer
 from torch._dynamo.utils import counters
 from torch.testing import assert_close
 
@@ -40,11 +40,19 @@ def test_derivatives_of_any_order_where_rust_has_them():
     lambda a, b: LinearChain(a, b, mask=[[1, 0, 1], [1, 1, 1]]).log_prob([[0, 0, 2], [1, 1, 0]]),
     lambda a, b: Ctc(a + b, [[1], [2], [1]], [2, 2, 1], [1, 1, 0]).loss(),
     lambda a, b: DependencyTree(a + b).log_partition(),
+    lambda a, b: Transducer.from_logits((a + b)[None], [[1, 2]]).loss(),
 ])  # fmt: skip
 def test_second_and_forward_derivatives(function):
     inputs = tracked(2, 3, 3), tracked(3, 3)
     assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(function, inputs)
+
+    def total(b):
+        return function(inputs[0].detach(), b).sin().sum()
+
+    want = torch.autograd.functional.hessian(total, inputs[1])
+    for transform in (torch.func.hessian(total), torch.func.jacrev(torch.func.jacrev(total))):
+        assert_close(transform(inputs[1].detach()), want)
 
 
 def test_a_derivative_that_rust_lacks_is_an_error_only_when_it_is_taken():

@@ -198,6 +198,9 @@ pub struct GradientOp {
     pub wanted: Wanted,
 }
 
+/// The place of the residual among the inputs of a [`GradientOp`].
+pub const RESIDUAL: usize = 1;
+
 impl Op for GradientOp {
     hooks!(Planning, CudaOp);
 
@@ -226,6 +229,10 @@ impl Op for GradientOp {
 }
 
 impl Planning for GradientOp {
+    fn is_shortcut(&self, input: usize) -> bool {
+        self.product.signature.has_second_derivatives && input == RESIDUAL
+    }
+
     fn batch(&self, cx: &BatchContext<'_>) -> Batched {
         let (mut op, leading) = (self.clone(), self.product.signature.leading);
         op.wanted.shapes.iter_mut().for_each(|shape| shape.insert(leading, cx.steps));

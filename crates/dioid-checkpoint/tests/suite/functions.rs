@@ -1,7 +1,7 @@
 //! Checkpointed functions.
 
 use dioid_checkpoint::DType::F64;
-use dioid_checkpoint::{Result, Tensor, checkpoint};
+use dioid_checkpoint::{Result, Semiring, Tensor, checkpoint, matmul, vjp};
 use dioid_flow::scan;
 use dioid_graph::trace;
 use testkit::{Rng, assert_error, check_gradients, check_second_derivatives};
@@ -47,4 +47,14 @@ fn the_function_may_read_values_and_its_errors_are_passed_on() {
         })
     });
     assert_error(checkpoint(&inputs(), |[a, _, c]| a.matmul(&c)), &["matmul", "3", "4"]);
+}
+
+#[test]
+fn a_gradient_that_reads_an_outer_product_s_residual_has_a_derivative() {
+    let x = [1, 2].map(|seed| Rng::new(seed).normal(&[3, 3], 1.0, F64));
+    check_gradients(&x, |x| {
+        let a = x[0].tracked();
+        let y = matmul(&a, &a, &Semiring::LOG)?;
+        checkpoint(&x[1], |cotangent| vjp(&y, &cotangent, &a))
+    });
 }

@@ -12,7 +12,7 @@ mod weighted;
 use std::sync::Arc;
 
 use dioid_checkpoint::internal::Kind;
-use dioid_tensor::internal::hooks;
+use dioid_tensor::internal::{Planning, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Device, Op, Result, Tensor};
 
@@ -64,7 +64,7 @@ impl Inference {
 }
 
 impl Op for Inference {
-    hooks!(CudaOp);
+    hooks!(Planning, CudaOp);
 
     fn name(&self) -> &str {
         self.name
@@ -133,5 +133,11 @@ impl Op for Inference {
             Answer::Results => self.first_derivatives(cx),
             Answer::Counts(of) | Answer::Gradients(of) => self.second_derivatives(of, cx),
         }
+    }
+}
+
+impl Planning for Inference {
+    fn is_shortcut(&self, input: usize) -> bool {
+        input > self.query.weights_input()
     }
 }

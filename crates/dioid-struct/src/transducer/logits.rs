@@ -10,7 +10,7 @@ use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::{ELEMENT_WORK, Threads};
 use dioid_cpu::reduce::{self, MAX, Sum};
 use dioid_cpu::simd::{self, Level, Real, Vector};
-use dioid_tensor::internal::FloatElement;
+use dioid_tensor::internal::{FloatElement, Planning, hooks};
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Axis, Op, Result, Tensor, try_float};
 
@@ -56,7 +56,15 @@ impl Op for Picked {
     }
 }
 
+impl Planning for Gradient {
+    fn is_shortcut(&self, input: usize) -> bool {
+        input == 2
+    }
+}
+
 impl Op for Gradient {
+    hooks!(Planning);
+
     fn name(&self) -> &str {
         "Transducer_backward"
     }

@@ -54,6 +54,11 @@ pub trait Planning {
         false
     }
 
+    /// Whether an input is a residual that only spares work, so that `backward` passes it no gradient.
+    fn is_shortcut(&self, _input: usize) -> bool {
+        false
+    }
+
     /// Whether `backward` may draw random numbers. Such an operation keeps all its inputs.
     fn draws(&self) -> bool {
         self.body().is_some_and(Record::draws)

@@ -90,6 +90,23 @@ fn the_log_product_has_second_derivatives() {
 }
 
 #[test]
+fn the_log_products_second_derivative_is_linear_in_its_cotangent() -> Result<()> {
+    let mut rng = Rng::new(9);
+    let both = [[3, 4], [4, 2]].map(|shape| rng.normal(&shape, 1.0, F64));
+    let both = [rng.sprinkle(&both[0], &[-INF], 0.2).tracked(), both[1].tracked()];
+    let slopes = grad(&matmul(&both[0], &both[1], &Ring::Log.semiring())?.sum_all()?, &both)?;
+    let costs = both.each_ref().map(|x| rng.normal(x.shape(), 1.0, F64));
+    for side in 0..2 {
+        testkit::check_gradients(&costs, |costs| {
+            vjp(&slopes.to_vec(), &costs.to_vec(), &both[side])
+        });
+    }
+    let curvature = vjp(&slopes[0], &costs[0], &both[1])?;
+    assert_error(grad(&curvature.sum_all()?, &both[1]), &["no third derivative"]);
+    Ok(())
+}
+
+#[test]
 fn the_log_products_second_derivative_holds_in_f32_for_cotangents_of_any_size() -> Result<()> {
     let mut rng = Rng::new(8);
     let [a, b, u] = [[33, 70], [70, 19], [33, 70]].map(|shape| rng.normal(&shape, 3.0, F32));
