@@ -1,6 +1,6 @@
 //! What an entry is called with.
 
-use dioid::{Error, ErrorKind, Key, Result, Tensor, Tree};
+use dioid::{DType, Error, ErrorKind, Key, Result, Tensor, Tree};
 use serde_json::{Map, Value};
 
 use crate::multipliers::Hardware;
@@ -101,8 +101,14 @@ impl<'a> Arguments<'a> {
     }
 
     /// The key of the tensor `seed`. It is no option, or each new seed would be planned and compiled anew.
+    /// It is an integer, or the high and the low half of one.
     pub fn key(&self) -> Result<Key> {
-        Key::new(0).with_leaves(vec![self.tensor("seed")?.clone()])
+        let mut seed = self.tensor("seed")?.to_dtype(DType::I64)?;
+        if seed.shape() == [2] {
+            let (high, low) = ((seed.index(0, 0)? * (1i64 << 32))?, seed.index(0, 1)?);
+            seed = (high + low.lt(0)?.select(&low + (1i64 << 32), &low))?;
+        }
+        Key::new(0).with_leaves(vec![seed])
     }
 
     pub fn option<T: Plain>(&self, name: &str) -> Result<T> {

@@ -3,6 +3,8 @@
 //! NumPy's arrays are given the memory of the results. Any other framework allocates its own, for which it is
 //! told their shapes, strides and dtypes, and the results are written there.
 
+use std::sync::Arc;
+
 use dioid::Tensor;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -20,14 +22,14 @@ type Object<'py> = Bound<'py, PyAny>;
 type Signature<Name> = Vec<(Vec<usize>, Name)>;
 
 #[pyclass(frozen, module = "dioid._native")]
-pub struct Call(Function);
+pub struct Call(Arc<Function>);
 
 #[pymethods]
 impl Call {
     #[new]
     fn new(description: &str, hardware: Option<&Object<'_>>) -> PyResult<Self> {
         let hardware = hardware.map(Hardware::of).transpose()?;
-        attached(|| Function::new(description, hardware).map(Self))
+        attached(|| Function::shared(description, hardware).map(Self))
     }
 
     /// The outputs for NumPy's arrays.

@@ -23,14 +23,16 @@ pub fn exception(error: Error) -> PyErr {
 /// No input makes dioid panic, but another thread that overwrites an input meanwhile could. PyO3 would raise
 /// that as an exception which `except Exception` lets through.
 pub fn attached<T>(work: impl FnOnce() -> dioid::Result<T>) -> PyResult<T> {
-    match catch_unwind(AssertUnwindSafe(work)) {
-        Ok(result) => result.map_err(exception),
-        Err(panic) => {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
-            Err(PyRuntimeError::new_err(format!("an internal error in dioid: {text}")))
-        }
-    }
+    caught(work).map_err(PyRuntimeError::new_err)?.map_err(exception)
+}
+
+/// What `work` gives, or the message for its panic.
+pub fn caught<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+        format!("an internal error in dioid: {text}")
+    })
 }
 
 /// As [`attached`], without the interpreter's lock.

@@ -1,10 +1,10 @@
 //! A named function with its options, and the functions that frameworks derive from it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
 use dioid::graph::trace;
-use dioid::{Error, ErrorKind, Result, Tensor, flow};
+use dioid::{DType, Error, ErrorKind, Result, Tensor, flow};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -46,7 +46,25 @@ pub struct Function {
 }
 
 impl Function {
-    pub fn new(description: &str, hardware: Option<Hardware>) -> Result<Self> {
+    /// The function with this description that is in use, with its plans and its hardware, or else a new one.
+    pub fn shared(description: &str, hardware: Option<Hardware>) -> Result<Arc<Self>> {
+        static ALL: LazyLock<Mutex<HashMap<String, Weak<Function>>>> =
+            LazyLock::new(Mutex::default);
+
+        let mut all = ALL.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_whole = |function: &Arc<Self>| function.hardware.is_some() || hardware.is_none();
+        if let Some(function) = all.get(description).and_then(Weak::upgrade).filter(is_whole) {
+            return Ok(function);
+        }
+        if all.len() == all.capacity() {
+            all.retain(|_, function| function.strong_count() > 0);
+        }
+        let function = Arc::new(Self::new(description, hardware)?);
+        all.insert(description.to_owned(), Arc::downgrade(&function));
+        Ok(function)
+    }
+
+    fn new(description: &str, hardware: Option<Hardware>) -> Result<Self> {
         let fault = |message: String| Error::new(ErrorKind::Value, "call", message);
         let description: Description =
             serde_json::from_str(description).map_err(|error| fault(error.to_string()))?;
@@ -66,7 +84,7 @@ impl Function {
 
     /// The passes for inputs `like` these, with residuals for the gradients of the `wanted` ones.
     ///
-    /// Call it with the interpreter's lock, so that no fork finds the plans locked.
+    /// Call it with the interpreter's lock, so that no fork finds the plans locked. XLA does not, but JAX cannot fork.
     pub fn plan(&self, like: &[Tensor], wanted: &[usize]) -> Result<Arc<Plan>> {
         let mut key = Vec::with_capacity(8 * like.len());
         key.push(like.len());
@@ -90,13 +108,21 @@ impl Function {
     fn apply(&self, transforms: &[Transform], all: &[Tensor]) -> Result<Vec<Tensor>> {
         let misfit = || Error::new(ErrorKind::Structure, &self.op, "there are too few inputs");
         match transforms.split_last() {
-            None => (self.entry)(&Arguments {
-                op: &self.op,
-                names: &self.description.inputs,
-                tensors: all,
-                options: &self.description.options,
-                hardware: self.hardware.as_ref(),
-            }),
+            None => {
+                let Description { inputs: names, options, .. } = &self.description;
+                let hardware = self.hardware.as_ref();
+                let outputs = (self.entry)(&Arguments {
+                    op: &self.op,
+                    names,
+                    tensors: all,
+                    options,
+                    hardware,
+                })?;
+                match options.get("narrow") {
+                    Some(Value::Bool(true)) => outputs.iter().map(narrowed).collect(),
+                    _ => Ok(outputs),
+                }
+            }
             Some((Transform::Vjp { arity, inputs: wanted }, inner)) => {
                 let (inputs, cotangents) = all.split_at_checked(*arity).ok_or_else(misfit)?;
                 let (split, inputs) =
@@ -127,4 +153,9 @@ impl Function {
         let inputs: Vec<_> = like.iter().enumerate().map(stand_in).collect();
         trace(&inputs, |inputs| self.apply(transforms, &inputs))
     }
+}
+
+/// An output for a framework that has no dtype of 64 bits. Those that have one are indices.
+fn narrowed(output: &Tensor) -> Result<Tensor> {
+    output.to_dtype(if output.dtype() == DType::I64 { DType::I32 } else { output.dtype() })
 }

@@ -7,6 +7,7 @@
 //! | `function` | one such function with its options, its derivatives and its mapped forms |
 //! | `plan` | a function at fixed shapes, as stateless passes into a framework's buffers |
 //! | `call` | a function as Python calls it |
+//! | `xla` | a function as XLA calls it |
 //! | `arrays` | NumPy's arrays and DLPack's tensors, borrowed |
 //! | `multipliers` | the approximate multipliers, which are too large to be plain options |
 
@@ -19,6 +20,7 @@ mod error;
 mod function;
 mod multipliers;
 mod plan;
+mod xla;
 
 use numpy::PyReadonlyArray2;
 use numpy::ndarray::ArrayView1;
@@ -56,6 +58,8 @@ mod _native {
     use crate::call::Call;
     #[pymodule_export]
     use crate::multipliers::{Multiplier, Quantiser, Table8};
+    #[pymodule_export]
+    use crate::xla::{xla_assumptions, xla_handler};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

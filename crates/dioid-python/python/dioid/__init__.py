@@ -1,6 +1,6 @@
 """Fast, differentiable tensor operators that the big frameworks lack or run slowly.
 
-Every function takes NumPy arrays or PyTorch tensors, and returns the same kind. `dioid.torch` and `dioid.hmm`,
+Every function takes the arrays of NumPy, PyTorch or JAX, and returns the same kind. `dioid.torch` and `dioid.hmm`,
 which are imported by themselves, have replacements for PyTorch's modules and hmmlearn's estimators.
 """
 

@@ -22,3 +22,6 @@ Plain: TypeAlias = Sequence[Any] | float
 
 #: Lengths, targets, tags or a mask, which may come from any framework.
 Integers: TypeAlias = Shaped | Sequence[Any]
+
+#: A whole number from 0 to below 2**64, or a key of JAX's.
+Seed: TypeAlias = int | Shaped

@@ -9,7 +9,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from ._bridge import call
+from ._bridge import call, pytrees
 from ._types import Array, Plain
 from .semiring import Semiring
 
@@ -30,6 +30,9 @@ class Banded(Generic[Array]):
     data: Array
     lu: int
     ld: int
+
+    def __post_init__(self) -> None:
+        pytrees.register(type(self), "data")
 
     @staticmethod
     def from_dense(x: Array | Plain, lu: int, ld: int, semiring: Semiring) -> "Banded[Array]":

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ._bridge import call, numpy
+from ._bridge import call, is_of_jax, numpy
 from ._types import Array, Plain
 from .structured import Dtw
 
@@ -31,7 +31,10 @@ def distance(x: Array | Plain, y: Array | Plain, band: int | None = None) -> Arr
 
 
 def path(x: Array | Plain, y: Array | Plain, band: int | None = None) -> Array:
-    """Return the pairs of steps `[L, 2]` of the best path. There are none if the distance is not finite."""
+    """Return the pairs of steps `[L, 2]` of the best path. There are none if the distance is not finite.
+
+    Their number depends on the values, so under `jit` take the `best` of a `structured.Dtw`.
+    """
     cells = _model("path", x, y, band).best().indices[0]
     found: Array = cells[cells[:, 0] >= 0]
     return found
@@ -68,6 +71,8 @@ def _floats(op: str, name: str, x: Any, axes: int) -> Any:
     """Return `x` as floats, with an axis of features after so many `axes`."""
     if _is_tensor(x):
         x = x if x.is_floating_point() else x.double()
+    elif is_of_jax(x):
+        x = x.astype(float) if x.dtype.kind in "biu" else x
     else:
         x = numpy.as_array(op, name, x)
         x = x.astype(np.float64) if x.dtype.kind in "biu" else x
@@ -78,6 +83,10 @@ def _floats(op: str, name: str, x: Any, axes: int) -> Any:
 
 def _alike(arrays: list[Any]) -> list[Any]:
     """Return the arrays in one framework, and in the widest of their dtypes."""
+    if any(map(is_of_jax, arrays)):
+        jnp = sys.modules["jax"].numpy
+        dtype = jnp.result_type(*arrays)
+        return [jnp.asarray(x, dtype) for x in arrays]
     if not any(map(_is_tensor, arrays)):
         dtype = np.result_type(*{x.dtype for x in arrays})
         return [x.astype(dtype, copy=False) for x in arrays]
@@ -102,6 +111,9 @@ def _padded(name: str, series: Any) -> tuple[Any, list[int] | None]:
             raise ValueError(f"pairwise: {name}[{at}] has {x.shape[1]} features, but {name}[0] has {features}")
     if _is_tensor(series[0]):
         return sys.modules["torch"].nn.utils.rnn.pad_sequence(series, batch_first=True), lengths
+    if is_of_jax(series[0]):
+        jnp = sys.modules["jax"].numpy
+        return jnp.stack([jnp.pad(x, [(0, max(lengths) - len(x)), (0, 0)]) for x in series]), lengths
     padded = np.zeros((len(series), max(lengths), features), series[0].dtype)
     for row, x in zip(padded, series, strict=True):
         row[: len(x)] = x

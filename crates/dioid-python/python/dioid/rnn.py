@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias
 
-from ._bridge import call
+from ._bridge import call, pytrees
 from ._types import Array, Integers, Plain
 
 __all__ = ["Activation", "Cell", "Layer", "LayerOutput", "Stack", "StackOutput"]
@@ -59,6 +59,9 @@ class Layer(Generic[Array]):
     cell: Cell
     layout: Literal["keras", "onnx", "torch"]
     weights: Mapping[str, Array | None]
+
+    def __post_init__(self) -> None:
+        pytrees.register(type(self), "weights")
 
     @staticmethod
     def torch(
@@ -123,6 +126,9 @@ class Stack(Generic[Array]):
 
     layers: Sequence[Layer[Array]]
     bidirectional: bool = False
+
+    def __post_init__(self) -> None:
+        pytrees.register(type(self), "layers")
 
     @staticmethod
     def onnx(cell: Cell | Kind, w: Any, r: Any, b: Any = None) -> "Stack[Any]":

@@ -16,7 +16,7 @@ No pass stores all the terms of a product. Where ⊕ picks a term, the first win
 from typing import Generic, Literal, NamedTuple, TypeAlias
 
 from ._bridge import call, seed_bits
-from ._types import Array, Plain
+from ._types import Array, Plain, Seed
 
 __all__ = [
     "Argmax", "Semiring", "add", "closure", "dot", "einsum", "lift", "lift_pair", "matmul", "matmul_argmax", "mul",
@@ -37,7 +37,7 @@ class Argmax(NamedTuple, Generic[Array]):
 
 
 def matmul(
-    a: Array | Plain, b: Array | Plain, semiring: Semiring, *, budget: int | None = None, seed: int | None = None
+    a: Array | Plain, b: Array | Plain, semiring: Semiring, *, budget: int | None = None, seed: Seed | None = None
 ) -> Array:
     """Return `y[i, j] = ⊕_p a[i, p] ⊗ b[p, j]`, for `a [.., m, k]` and `b [.., k, n]` whose batch axes broadcast.
 
@@ -58,7 +58,7 @@ def matmul_argmax(
     return Argmax(*call("semiring.matmul_argmax", {"a": a, "b": b}, semiring=semiring, budget=budget))
 
 
-def sum(x: Array | Plain, axis: int, semiring: Semiring, *, keepdims: bool = False, seed: int | None = None) -> Array:
+def sum(x: Array | Plain, axis: int, semiring: Semiring, *, keepdims: bool = False, seed: Seed | None = None) -> Array:
     """Return ⊕ along an axis. An empty axis gives the semiring's zero."""
     key = {} if seed is None else {"seed": seed_bits(seed)}
     y: Array = call("semiring.sum", {"x": x}, key, axis=axis, semiring=semiring, keepdims=keepdims)[0]
@@ -89,7 +89,7 @@ def mul(a: Array | Plain, b: Array | Plain, semiring: Semiring) -> Array:
 
 
 def einsum(
-    equation: str, *operands: Array | Plain, semiring: Semiring, budget: int | None = None, seed: int | None = None
+    equation: str, *operands: Array | Plain, semiring: Semiring, budget: int | None = None, seed: Seed | None = None
 ) -> Array:
     """Return `numpy.einsum` in a semiring: ⊕ over the letters that the result lacks, of the operands' ⊗.
 

@@ -5,6 +5,8 @@
 | `calls` | a named Rust function with its options, and what transforms make of it |
 | `numpy` | running a call on NumPy's arrays, and turning lists into arrays |
 | `torch` | a call as a PyTorch operator with autograd, `vmap` and autocast |
+| `jax` | a call as a JAX primitive with derivatives and `vmap` |
+| `pytrees` | models and layers as JAX's pytrees |
 | `shapes` | results' shapes from symbolic sizes |
 """
 
@@ -42,6 +44,11 @@ def call(name: str, scores: Mapping[str, Any], integers: Mapping[str, Any] = {},
 
             return call_compiled(name, scores, integers, options)[:-1]  # type: ignore[no-any-return]
         return _pytorch()(name, scores, integers, options)[:-1]
+    jax = sys.modules.get("jax")
+    if jax is not None and _has_tensors(jax.Array, _firsts(scores), _firsts(integers)):
+        from .jax import call as call_jax
+
+        return call_jax(name, scores, integers, options)
     return find(name, (*scores, *integers), **options).native.run(*numpy.arrays(name, scores, integers))
 
 
@@ -55,6 +62,21 @@ def _has_tensors(tensor: type, scores: Mapping[str, Any], integers: Mapping[str,
     return not has_arrays and any(isinstance(x, tensor) for x in integers.values())
 
 
+def is_of_jax(x: object) -> bool:
+    """Tell whether `x` is an array of JAX's. `torch.compile` cannot trace JAX's own test on a tensor."""
+    is_tensor = "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
+    return not is_tensor and "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array)
+
+
+def _firsts(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments with each list's first number in its place. `jit` makes an array of each number."""
+
+    def first(x: Any) -> Any:
+        return first(x[0]) if isinstance(x, list | tuple) and x else x
+
+    return {name: first(x) for name, x in arguments.items()}
+
+
 @cache
 def _pytorch() -> Callable[..., list[Any]]:
     from .torch import call
@@ -62,11 +84,15 @@ def _pytorch() -> Callable[..., list[Any]]:
     return call
 
 
-def seed_bits(seed: int | None) -> int | None:
-    """Return a seed from 0 to below 2**64 as the int64 with its bits, which is how Rust holds a key."""
+def seed_bits(seed: Any) -> Any:
+    """Return a seed from 0 to below 2**64 as the int64 with its bits, or a key of JAX's as two int32 halves."""
     if seed is None:
         return None
     if not isinstance(seed, int):
+        if is_of_jax(seed):
+            jax = sys.modules["jax"]
+            is_key = seed.ndim > 0 or not jax.numpy.issubdtype(seed.dtype, np.integer)
+            return jax.random.bits(seed, (2,), "uint32").view("int32") if is_key else seed
         seed = operator.index(seed)
     if not 0 <= seed < 1 << 64:
         raise ValueError(f"seed is {seed}, but must be from 0 to below 2**64")

@@ -28,6 +28,9 @@ class Call:
         self._hardware = HARDWARE.get(self.options.get("hardware", ""))
         self.native = _native.Call(text, self._hardware)
 
+    def __repr__(self) -> str:
+        return " of ".join([*(transform["kind"] for transform in reversed(self.transforms)), self.name])
+
     def with_transforms(self, transforms: Sequence[dict[str, Any]]) -> "Call":
         """Return the same entry under other transforms."""
         return parse(json.dumps(self._description | {"transforms": transforms}))

@@ -19,7 +19,7 @@ def arrays(name: str, scores: Mapping[str, Any], integers: Mapping[str, Any]) ->
     if plain:
         given = [x.dtype for key, x in found.items() if key not in plain]
         dtype = given[0] if given else usual_dtype([found[key] for key in plain])
-        found |= {key: _cast(found[key], dtype) for key in plain}
+        found |= {key: cast(found[key], dtype) for key in plain}
     return [*found.values(), *(as_integers(name, key, x) for key, x in integers.items())]
 
 
@@ -29,11 +29,11 @@ def is_plain(x: object) -> bool:
 
 
 def as_array(name: str, key: str, x: object) -> NDArray[Any]:
-    """Return `x` as an array, unless that would lose its mask or its gradient."""
+    """Return `x` as an array, unless that would lose its mask."""
     if type(x) is np.ndarray:
         return x
-    if type(x).__module__.partition(".")[0] in ("jax", "jaxlib") or isinstance(x, np.ma.MaskedArray):
-        raise TypeError(f"{short(name)}: {key} is a {type(x).__name__}; pass a plain NumPy array or a PyTorch tensor")
+    if isinstance(x, np.ma.MaskedArray):
+        raise TypeError(f"{short(name)}: {key} is a {type(x).__name__}; pass a plain array")
     return np.asarray(x)
 
 
@@ -51,7 +51,7 @@ def usual_dtype(plain: list[NDArray[Any]]) -> np.dtype[Any]:
     return np.dtype(np.float64) if fits else dtype
 
 
-def _cast(x: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def cast(x: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return `x` in `dtype` if that loses no more than rounding. Otherwise Rust refuses the two dtypes."""
     if x.dtype.kind not in "biuf":
         return x

@@ -1,10 +1,11 @@
 """What every model can do."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, Self
 
-from .._bridge import call, seed_bits
-from .._types import Array, Integers
+from .._bridge import call, is_of_jax, pytrees, seed_bits
+from .._types import Array, Integers, Seed
 
 
 class Best(NamedTuple, Generic[Array]):
@@ -37,6 +38,7 @@ class Distribution(Generic[Array]):
 
     def __init__(self, model: str, scores: dict[str, Any], integers: dict[str, Any], **options: Any) -> None:
         self._entry, self._scores, self._integers, self._options = f"structured.{model}", scores, integers, options
+        pytrees.register(type(self), "_scores", "_integers")
 
     def _derived(self, scores: dict[str, Any], integers: dict[str, Any], **options: Any) -> Self:
         """Replace the scores with those that they are made from."""
@@ -106,7 +108,7 @@ class Distribution(Generic[Array]):
         result: Array = call(self._entry, scores, integers, quantity=quantity, **options)[0]
         return result
 
-    def sample(self, seed: int, count: int) -> Array:
+    def sample(self, seed: Seed, count: int) -> Array:
         """Return the indices of `count` exact draws for each row, `[B, count, ..]`. A seed repeats its draws."""
         return self._one("sample", {"seed": seed_bits(seed)}, count=count)
 
@@ -117,5 +119,7 @@ def scheduled(schedule: Schedule | None) -> dict[str, Any]:
 
 
 def constant(x: Any) -> Any:
-    """Return a result that does not depend on the scores, outside PyTorch's graph."""
+    """Return a result that does not depend on the scores, outside its framework's graph."""
+    if is_of_jax(x):
+        return sys.modules["jax"].lax.stop_gradient(x)
     return x.detach() if hasattr(x, "detach") else x

@@ -31,6 +31,8 @@ def tensors(name: str, scores: Mapping[str, Any], integers: Mapping[str, Any]) -
 def _scores(name: str, key: str, x: object, like: Tensor) -> Tensor:
     if isinstance(x, torch.SymFloat | torch.SymInt):
         return torch.scalar_tensor(x, dtype=like.dtype, device=CPU)
+    if type(x).__module__.partition(".")[0] in ("jax", "jaxlib"):
+        raise TypeError(f"{short(name)}: {key} is an array of JAX's, but other scores are PyTorch tensors")
     array = numpy.as_array(name, key, x)
     if array.dtype.kind not in "biu" and not (numpy.is_plain(x) and array.dtype.kind == "f"):
         raise TypeError(f"{short(name)}: {key} is a NumPy array of {array.dtype}, but other scores are PyTorch tensors")
