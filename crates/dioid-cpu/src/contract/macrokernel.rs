@@ -8,11 +8,11 @@
 //! ```
 //!
 //! Every shape is compiled for each algebra, element type and SIMD level, so there are only as many as
-//! speed needs. A tile of one vector, or with runs, may have too few rows: it repeats its last one.
+//! speed needs. A tile of one vector, with runs, or of 3 × 3 may have too few rows: it repeats its last one.
 //!
 //! | Algebra | Rows of a tile that is a panel wide | Other tiles, in rows × vectors |
 //! | --- | --- | --- |
-//! | real | 1 to 6 | 1 × 8, 1 × 4, 2 × 4, and any part of a panel |
+//! | real | 1 to 6 | 1 × 8, 1 × 4, 2 × 4, any part of a panel, and 3 × 3 with 16 registers |
 //! | any other | 6 with 32 registers and 4 with 16; 2; 1 | 6 × 1 |
 //! | with a witness for each term | 2; 1 | 4 × 1 |
 //! | with a witness for each run | 6 with 32 registers and 4 with 16 | 6 × 1 |
@@ -109,6 +109,8 @@ pub fn macrokernel<'a, T: Lane, S: Isa, K: Accumulate<T>>(
     let mut col = 0;
     while col < n {
         let vectors = match (n - col).div_ceil(lanes).min(widest) {
+            // A last vector on its own would wait for its results.
+            2 if K::Algebra::FUSED && panel == 2 && m >= 8 && (n - col).div_ceil(lanes) == 3 => 3,
             vectors if vectors > panel => 1 << vectors.ilog2(),
             vectors if vectors < panel && !K::Algebra::FUSED => 1,
             vectors => vectors,
@@ -131,6 +133,9 @@ pub fn macrokernel<'a, T: Lane, S: Isa, K: Accumulate<T>>(
                 }
                 3 if const { K::Algebra::FUSED && S::REGISTERS >= 32 } => {
                     row_loop::<T, S, K, 3>(isa, product, column);
+                }
+                3 if const { K::Algebra::FUSED && S::REGISTERS < 32 } => {
+                    product.run::<S, 3, 3>(isa, &column)
                 }
                 4 if const { K::Algebra::FUSED || S::REGISTERS >= 32 } => {
                     row_loop::<T, S, K, 4>(isa, product, column);

@@ -125,10 +125,16 @@ impl<T: Lane, K: Accumulate<T>, A: Addressing<T>> Microkernel<'_, T, K, A> {
         let (kernel, operands, pass) = (self.kernel, self.operands, self.pass);
         let Region { rows, terms, cols } = &region;
         let (width, depth) = (V * Vector::<T, S>::LANES, terms.len());
-        let may_be_short = const { !A::WHOLE_TILES && (V == 1 || K::RUN.is_some()) };
+        let may_be_short = const {
+            !A::WHOLE_TILES && (V == 1 || V * 8 > S::REGISTERS && R > 2 || K::RUN.is_some())
+        };
         let all = self.sums.raw(rows.end, cols.end, K::WITNESSES);
         assert!(may_be_short || rows.len().is_multiple_of(R));
         assert!(operands.covers::<S, R, V>(isa, &region));
+        // Partial stores would cost a shallow product a third of its time. If whole rows without gaps are
+        // overwritten, in order, a row's last vector may instead run on into the rows that follow.
+        let may_overrun =
+            !K::WITNESSES && pass.first && cols.start == 0 && all.stride() == cols.end;
 
         let (mut row, mut col) = (rows.start, cols.start);
         while row < rows.end && col < cols.end {
@@ -166,9 +172,12 @@ impl<T: Lane, K: Accumulate<T>, A: Addressing<T>> Microkernel<'_, T, K, A> {
             }
 
             let size = (height, width.min(cols.end - col));
-            // SAFETY: so much of the tile lies inside the sums, which `self` borrows exclusively.
+            let fits = size == (R, width)
+                || may_overrun && (row + R - 1) * cols.end + width <= rows.end * cols.end;
+            // SAFETY: so much of the tile lies inside the sums, which `self` borrows exclusively, and so does
+            // all of one that fits.
             unsafe {
-                if const { A::WHOLE_TILES } || const { K::RUN.is_none() } && size == (R, width) {
+                if const { A::WHOLE_TILES } || const { K::RUN.is_none() } && fits {
                     tile.store(kernel, out, pass.first);
                 } else {
                     // Only copies have their address taken, or the tile would never leave memory.
@@ -359,10 +368,10 @@ impl<T: Lane, S: Isa, const R: usize, const V: usize> RegisterTile<T, S, R, V> {
         }
     }
 
-    /// Writes the whole tile, or adds it to the sums of earlier terms.
+    /// Writes the whole tile, row after row, or adds it to the sums of earlier terms.
     ///
     /// # Safety
-    /// `out` has `R` rows of `V` vectors, which nothing else refers to.
+    /// `V` vectors can be written at each of `R` rows of `out`, and nothing else refers to them.
     #[inline(always)]
     unsafe fn store<K: Accumulate<T>>(mut self, kernel: &K, out: RawSums<T>, overwrite: bool) {
         let lanes = Vector::<T, S>::LANES;

@@ -79,6 +79,12 @@ impl<T> RawSums<T> {
         self
     }
 
+    /// The step between rows.
+    #[inline(always)]
+    pub fn stride(self) -> usize {
+        self.values.1
+    }
+
     #[inline(always)]
     pub fn prefetch(self) {
         simd::prefetch(self.values.0);
