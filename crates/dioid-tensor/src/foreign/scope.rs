@@ -2,10 +2,11 @@
 //!
 //! A tensor has no lifetime, so it may outlive the closure: returned, kept in a history, or sent to a
 //! thread. The borrowed memory is therefore reached only under a [`Hold`], which the scope's end waits for.
-//! Whoever wants it for longer, or comes after the end, gets a copy that is made once.
+//! Whoever wants it for longer, or comes after the end, gets a copy that is made once. A suspended tensor
+//! gets none, and has no values until a later scope resumes it.
 
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
 use super::RawSlice;
 use crate::buffer::Storage;
@@ -44,7 +45,8 @@ pub fn borrowing<'env, R>(f: impl FnOnce(&Scope<'env>) -> R) -> R {
 /// # Ok::<(), dioid_tensor::Error>(())
 /// ```
 pub struct Scope<'env> {
-    loans: Mutex<Vec<Arc<Storage>>>,
+    /// Each with whether it is suspended when the scope ends.
+    loans: Mutex<Vec<(Arc<Storage>, bool)>>,
     /// Invariant, or a shorter borrow could pass for one of `'env`.
     env: PhantomData<&'env mut &'env ()>,
 }
@@ -90,25 +92,98 @@ impl<'env> Scope<'env> {
         Ok(self.lend(T::wrap_slice(&values[..span]), layout))
     }
 
+    /// Spares the tensors that this scope has made so far their copies. When it ends, they and their views
+    /// have no values until a later scope [resumes](Self::resume) them.
+    ///
+    /// This lets a history outlive memory that another library lends only during a call.
+    ///
+    /// ```
+    /// use dioid_tensor::{borrowing, grad_detached};
+    ///
+    /// let values = [1.0f32, 2.0];
+    /// let (x, loss) = borrowing(|scope| {
+    ///     let x = scope.slice(&values, [2])?.tracked();
+    ///     scope.suspend();
+    ///     x.square()?.sum_all().map(|loss| (x, loss))
+    /// })?;
+    /// let dx = borrowing(|scope| {
+    ///     scope.resume(&x, &values)?;
+    ///     grad_detached(&loss, &x)?.to_vec::<f32>()
+    /// })?;
+    /// assert_eq!(dx, [2.0, 4.0]);
+    /// assert!(x.to_vec::<f32>().is_err());
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    pub fn suspend(&self) {
+        self.loans().iter_mut().for_each(|(_, is_suspended)| *is_suspended = true);
+    }
+
+    /// Lends a [suspended](Self::suspend) tensor its memory again, until this scope ends. `values` must start
+    /// with the same numbers as those that it was made of, wherever they lie now.
+    ///
+    /// ```
+    /// use dioid_tensor::borrowing;
+    ///
+    /// let x = borrowing(|scope| scope.slice(&[1i64, 2], [2]).inspect(|_| scope.suspend()))?;
+    /// let sum = borrowing(|scope| scope.resume(&x, &[1i64, 2]).and_then(|()| x.sum_all()))?;
+    /// assert_eq!(sum.item::<i64>()?, 3);
+    /// # Ok::<(), dioid_tensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the tensor is not of borrowed memory, or some scope is lending to it; or if the values are too few, or
+    /// of another dtype.
+    pub fn resume<T: Element>(&self, tensor: &Tensor, values: &'env [T]) -> Result<()> {
+        const OP: &str = "Scope::resume";
+
+        let Some((storage, Storage::Lent(loan))) = tensor.buffer.as_ref().map(|own| (own, &**own))
+        else {
+            bail!(Value, OP, "the tensor is not one that a scope has made");
+        };
+        let (len, dtype) = (loan.len, tensor.dtype);
+        if dtype != T::DTYPE {
+            bail!(DType, OP, "the tensor is {dtype}, but the values are {}", T::DTYPE);
+        }
+        let Some(values) = values.get(..len) else {
+            bail!(Shape, OP, "the tensor was made of {len} values, but there are {}", values.len());
+        };
+        match loan.borrowed.try_write() {
+            Ok(mut borrowed) if borrowed.is_none() => *borrowed = raw(T::wrap_slice(values)),
+            _ => bail!(Value, OP, "the tensor is in use, or a scope is still lending to it"),
+        }
+        self.loans().push((Arc::clone(storage), true));
+        Ok(())
+    }
+
     /// `layout` fits `values`.
     pub(crate) fn lend(&self, values: Slice<'env>, layout: Layout) -> Tensor {
-        let dtype = values.dtype();
-        let start = with_element!(dtype, T => values.typed::<T>().map(|all| all.as_ptr().cast()));
-        let raw = start.ok().map(|start| RawSlice { start, len: values.len(), dtype });
-        let loan = Loan { borrowed: RwLock::new(raw), copy: OnceLock::new() };
+        let borrowed = RwLock::new(raw(values));
+        let loan = Loan { borrowed, len: values.len(), copy: OnceLock::new() };
         let storage = Arc::new(Storage::Lent(Box::new(loan)));
-        self.loans.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::clone(&storage));
-        Tensor::new(Some(storage), layout, dtype, Device::CPU)
+        self.loans().push((Arc::clone(&storage), false));
+        Tensor::new(Some(storage), layout, values.dtype(), Device::CPU)
     }
+
+    fn loans(&self) -> MutexGuard<'_, Vec<(Arc<Storage>, bool)>> {
+        self.loans.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn raw(values: Slice<'_>) -> Option<RawSlice> {
+    let dtype = values.dtype();
+    let start = with_element!(dtype, T => values.typed::<T>().map(|all| all.as_ptr().cast()));
+    start.ok().map(|start| RawSlice { start, len: values.len(), dtype })
 }
 
 impl Drop for Scope<'_> {
     fn drop(&mut self) {
-        for storage in self.loans.get_mut().unwrap_or_else(PoisonError::into_inner).drain(..) {
+        for (storage, is_suspended) in self.loans().drain(..) {
             if let Storage::Lent(loan) = &*storage
                 && Arc::strong_count(&storage) > 1
             {
-                loan.copy();
+                if !is_suspended {
+                    loan.copy();
+                }
                 *loan.borrowed.write().unwrap_or_else(PoisonError::into_inner) = None;
             }
         }
@@ -117,24 +192,29 @@ impl Drop for Scope<'_> {
 
 /// The memory of a scope's tensor.
 pub struct Loan {
-    /// `None` once the scope has ended.
+    /// `None` while no scope lends it.
     borrowed: RwLock<Option<RawSlice>>,
-    /// It holds `None` if there was no room, and the tensor then has no values.
-    copy: OnceLock<Option<Buffer>>,
+    len: usize,
+    copy: OnceLock<Buffer>,
 }
 
 impl Loan {
-    /// The values, in memory of their own.
+    /// The values, in memory of their own. There are none if there was no room, or the loan is suspended.
     pub fn copy(&self) -> Option<Slice<'_>> {
         let make = || {
-            let borrowed = self.borrowed.read().unwrap_or_else(PoisonError::into_inner);
+            let borrowed = self.borrowed.try_read().ok()?;
             // SAFETY: the scope cannot end while the lock is held, and it borrows the memory until then.
             let values = unsafe { (*borrowed)?.get() };
             let mut copy = Buffer::unspecified(values.dtype(), values.len()).ok()?;
             copy.slice_mut().copy_from(values);
             Some(copy)
         };
-        self.copy.get_or_init(make).as_ref().map(Buffer::slice)
+        if self.copy.get().is_none()
+            && let Some(copy) = make()
+        {
+            self.copy.get_or_init(|| copy);
+        }
+        self.copy.get().map(Buffer::slice)
     }
 }
 
@@ -147,8 +227,8 @@ pub struct Hold<'a> {
 impl Tensor {
     #[inline]
     pub(crate) fn hold(&self) -> Hold<'_> {
-        // The lock is refused only while the scope ends, and by then the copy is there. To wait for it
-        // would deadlock an operation that holds the same tensor further up.
+        // The lock is refused only while a scope ends or resumes, and by then any copy is there. To wait
+        // for it would deadlock an operation that holds the same tensor further up.
         let borrowed = match self.buffer.as_deref() {
             Some(Storage::Lent(loan)) => loan.borrowed.try_read().ok(),
             _ => None,
