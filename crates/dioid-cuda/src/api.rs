@@ -13,8 +13,9 @@ use cudarc::cublas::sys::{
     cublasStatus_t, cudaDataType,
 };
 use cudarc::driver::sys::{
-    CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUmemPool_attribute,
-    CUmemoryPool, CUmodule, CUresult, CUstream,
+    CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUgraph,
+    CUgraphExec, CUjit_option, CUmemPool_attribute, CUmemPoolProps, CUmemoryPool, CUmodule,
+    CUresult, CUstream, CUstreamCaptureMode,
 };
 use libloading::Library;
 
@@ -68,25 +69,41 @@ table! {
         fn cuDeviceGetName(name: *mut c_char, room: i32, device: CUdevice);
         fn cuDeviceGetAttribute(value: *mut i32, which: CUdevice_attribute, device: CUdevice);
         fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
+        fn cuCtxGetCurrent(context: *mut CUcontext);
         fn cuCtxSetCurrent(context: CUcontext);
         fn cuStreamCreate(stream: *mut CUstream, flags: u32);
+        fn cuStreamDestroy_v2(stream: CUstream);
         fn cuStreamSynchronize(stream: CUstream);
         fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32);
         fn cuEventCreate(event: *mut CUevent, flags: u32);
         fn cuEventRecord(event: CUevent, stream: CUstream);
+        fn cuEventSynchronize(event: CUevent);
         fn cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
         fn cuEventDestroy_v2(event: CUevent);
-        fn cuDeviceGetDefaultMemPool(pool: *mut CUmemoryPool, device: CUdevice);
+        fn cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode);
+        fn cuStreamIsCapturing(stream: CUstream, status: *mut u32);
+        fn cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
+        fn cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
+        fn cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64);
+        fn cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
+        fn cuGraphExecDestroy(executable: CUgraphExec);
+        fn cuGraphDestroy(graph: CUgraph);
+        fn cuDeviceGraphMemTrim(device: CUdevice);
+        fn cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps);
         fn cuMemPoolSetAttribute(pool: CUmemoryPool, which: CUmemPool_attribute, value: *mut c_void);
         fn cuMemPoolTrimTo(pool: CUmemoryPool, kept: usize);
         fn cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);
-        fn cuMemAllocAsync(address: *mut CUdeviceptr, bytes: usize, stream: CUstream);
+        fn cuMemAllocFromPoolAsync(address: *mut CUdeviceptr, bytes: usize, pool: CUmemoryPool, stream: CUstream);
+        fn cuMemHostAlloc(start: *mut *mut c_void, bytes: usize, flags: u32);
+        fn cuMemHostGetDevicePointer_v2(address: *mut CUdeviceptr, start: *mut c_void, flags: u32);
         fn cuMemFree_v2(address: CUdeviceptr);
         fn cuMemFreeAsync(address: CUdeviceptr, stream: CUstream);
         fn cuMemsetD8Async(to: CUdeviceptr, value: u8, bytes: usize, stream: CUstream);
         fn cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream);
         fn cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream);
-        fn cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
+        fn cuModuleLoadDataEx(
+            module: *mut CUmodule, image: *const c_void, count: u32, options: *mut CUjit_option, values: *mut *mut c_void
+        );
         fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
         fn cuLaunchKernel(
             function: CUfunction, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
@@ -100,6 +117,7 @@ table! {
     Cublas {
         fn cublasCreate_v2(handle: *mut cublasHandle_t);
         fn cublasSetStream_v2(handle: cublasHandle_t, stream: CUstream);
+        fn cublasSetWorkspace_v2(handle: cublasHandle_t, workspace: *mut c_void, bytes: usize);
         fn cublasSetMathMode(handle: cublasHandle_t, mode: cublasMath_t);
         fn cublasGemmStridedBatchedEx(
             handle: cublasHandle_t, op_a: cublasOperation_t, op_b: cublasOperation_t, m: i32, n: i32, k: i32,

@@ -3,10 +3,11 @@
 use std::ffi::c_void;
 
 use cudarc::cublas::sys::{self, cublasComputeType_t, cublasOperation_t, cudaDataType};
+use cudarc::driver::sys::CUstream;
 
 use crate::api::{Cublas, output};
+use crate::card::{Card, lock};
 use crate::error::bail;
-use crate::gpu::lock;
 use crate::{Memory, Result, Stream, library};
 
 /// An element type. The 16-bit ones are summed in f32, and their product may be stored in it.
@@ -60,17 +61,20 @@ impl Matrix<'_> {
         Self { strides: [self.strides[0], self.strides[2], self.strides[1]], ..self }
     }
 
-    /// No size is 0.
+    /// The elements from the first to the last, for sizes of which none is 0.
+    fn extent(&self, sizes: [usize; 3]) -> usize {
+        let steps =
+            sizes.iter().zip(self.strides).map(|(len, stride)| (len - 1).saturating_mul(stride));
+        steps.fold(1, usize::saturating_add)
+    }
+
     fn argument(&self, sizes @ [_, rows, cols]: [usize; 3]) -> Result<Argument> {
         let ([stride, row_stride, col_stride], size) = (self.strides, self.kind.size());
         let Some((by_rows, leading)) = storage([rows, cols], [row_stride, col_stride]) else {
             bail!("cuBLAS cannot take shape {sizes:?} with strides {:?}", self.strides);
         };
-        let steps =
-            sizes.iter().zip(self.strides).map(|(len, stride)| (len - 1).saturating_mul(stride));
-        let extent = steps.fold(1, usize::saturating_add);
-        let address =
-            self.memory.locate(self.offset.saturating_mul(size), extent.saturating_mul(size))?;
+        let [start, bytes] = [self.offset, self.extent(sizes)].map(|len| len.saturating_mul(size));
+        let address = self.memory.locate(start, bytes)?;
         let operation =
             if by_rows { cublasOperation_t::CUBLAS_OP_N } else { cublasOperation_t::CUBLAS_OP_T };
         Ok(Argument { address: address as *mut c_void, operation, leading, stride: stride as i64 })
@@ -88,6 +92,7 @@ fn storage([rows, cols]: [usize; 2], [row_stride, col_stride]: [usize; 2]) -> Op
 }
 
 /// `out = lhs · rhs` for each item.
+#[derive(Clone, Copy)]
 pub struct Product<'a> {
     /// The items, and `m`, `k` and `n`. None is 0.
     pub sizes: [usize; 4],
@@ -104,11 +109,45 @@ pub struct Product<'a> {
 impl Product<'_> {
     /// Queues it, once its sizes and extents are checked.
     pub fn run(&self, stream: Stream) -> Result<()> {
+        // Not all of cuBLAS's kernels count elements in 64 bits.
+        self.run_in_parts(stream, i32::MAX as usize)
+    }
+
+    /// The same, in calls whose operands each span at most `limit` elements.
+    pub fn run_in_parts(&self, stream: Stream, limit: usize) -> Result<()> {
+        /// The places in `sizes` of the axes of `lhs`, `rhs` and `out`.
+        const AXES: [[usize; 3]; 3] = [[0, 1, 2], [0, 2, 3], [0, 1, 3]];
+        const TERMS: usize = 2;
+
+        let (sizes, matrices) = (self.sizes, [self.lhs, self.rhs, self.out]);
+        if sizes.contains(&0) {
+            bail!("a product has the sizes {sizes:?}, but none may be 0");
+        }
+        let mut halved = (0..4).find(|&axis| sizes[axis] > limit);
+        for (matrix, axes) in matrices.iter().zip(AXES) {
+            let own = axes.map(|axis| sizes[axis]);
+            matrix.argument(own)?;
+            if matrix.extent(own) > limit {
+                let longest = (0..3).max_by_key(|&at| (own[at] - 1) * matrix.strides[at]);
+                halved = halved.or(longest.map(|at| axes[at]));
+            }
+        }
+        let Some(axis) = halved else { return self.call(stream) };
+        let (mut first, mut rest, half) = (*self, *self, sizes[axis] / 2);
+        (first.sizes[axis], rest.sizes[axis]) = (half, sizes[axis] - half);
+        for (matrix, axes) in [&mut rest.lhs, &mut rest.rhs, &mut rest.out].into_iter().zip(AXES) {
+            let stride =
+                axes.iter().position(|&own| own == axis).map_or(0, |at| matrix.strides[at]);
+            matrix.offset += half * stride;
+        }
+        rest.adds |= axis == TERMS;
+        first.run_in_parts(stream, limit).and_then(|()| rest.run_in_parts(stream, limit))
+    }
+
+    /// Its sizes fit in 32 bits.
+    fn call(&self, stream: Stream) -> Result<()> {
         let Self { sizes: sizes @ [items, m, k, n], lhs, rhs, out, adds } = *self;
-        let narrow = sizes.map(|size| i32::try_from(size).ok().filter(|&size| size > 0));
-        let [Some(count), Some(rows), Some(depth), Some(cols)] = narrow else {
-            bail!("cuBLAS takes sizes from 1 to 2^31 - 1, not {sizes:?}");
-        };
+        let [count, rows, depth, cols] = sizes.map(|size| size as i32);
         let (a, b) = (lhs.argument([items, m, k])?, rhs.argument([items, k, n])?);
         let c = out.argument([items, m, n])?;
         if c.operation != cublasOperation_t::CUBLAS_OP_N {
@@ -122,11 +161,12 @@ impl Product<'_> {
         };
         let cublas = library::cublas()?;
         let mut slot = lock(&stream.gpu.handles[stream.index]);
-        stream.gpu.bind()?;
-        let handle = match *slot {
+        let (_bound, raw) = stream.bound()?;
+        let handle = match &mut *slot {
             Some(handle) => handle,
-            None => *slot.insert(new_handle(cublas, stream)?),
+            None => slot.insert(Handle::new(cublas, stream.gpu.card)?),
         };
+        let handle = handle.on(cublas, raw)?;
         // cuBLAS is column-major, so it gets the transposed product.
         // SAFETY: the handle is live and locked, the extents lie in their allocations, and the scalars
         // have the type that is computed in.
@@ -149,15 +189,41 @@ fn addresses<T>(scalars: &[T; 2]) -> [*const c_void; 2] {
 }
 
 /// A handle without TF32, which keeps partial sums in f32. It is never destroyed.
-fn new_handle(cublas: &Cublas, stream: Stream) -> Result<sys::cublasHandle_t> {
-    let raw = stream.bound()?;
-    let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
-    // SAFETY: the first call writes the handle, and the stream is live.
-    unsafe {
-        let handle = output(|handle| cublas.cublasCreate_v2(handle))?;
-        cublas.cublasSetStream_v2(handle, raw)?;
-        cublas.cublasSetMathMode(handle, mode)?;
-        Ok(handle)
+pub(crate) struct Handle {
+    raw: sys::cublasHandle_t,
+    stream: Option<CUstream>,
+    /// Its address and its bytes. Without one, cuBLAS allocates inside a captured graph, for each product.
+    workspace: Option<(u64, usize)>,
+}
+
+impl Handle {
+    /// The caller has bound the context.
+    fn new(cublas: &Cublas, card: &Card) -> Result<Self> {
+        let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+        // NVIDIA recommends these sizes.
+        let bytes = if card.capability[0] >= 9 { 32 << 20 } else { 4 << 20 };
+        // SAFETY: the calls write the handle and the address.
+        unsafe {
+            let raw = output(|handle| cublas.cublasCreate_v2(handle))?;
+            cublas.cublasSetMathMode(raw, mode)?;
+            let address = output(|address| card.driver.cuMemAlloc_v2(address, bytes)).ok();
+            Ok(Self { raw, stream: None, workspace: address.map(|address| (address, bytes)) })
+        }
+    }
+
+    /// It serves one stream, and the captures of graphs that will run there. So its workspace is used in order.
+    fn on(&mut self, cublas: &Cublas, stream: CUstream) -> Result<sys::cublasHandle_t> {
+        if self.stream.take() != Some(stream) {
+            // SAFETY: all three are live. Setting the stream resets the workspace, so that comes second.
+            unsafe {
+                cublas.cublasSetStream_v2(self.raw, stream)?;
+                if let Some((address, bytes)) = self.workspace {
+                    cublas.cublasSetWorkspace_v2(self.raw, address as *mut c_void, bytes)?;
+                }
+            }
+        }
+        self.stream = Some(stream);
+        Ok(self.raw)
     }
 }
 

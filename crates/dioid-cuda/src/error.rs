@@ -11,6 +11,16 @@ pub enum Error {
     Device(String),
 }
 
+impl Error {
+    /// The same kind of failure, in other words.
+    pub(crate) fn map(self, f: impl FnOnce(String) -> String) -> Self {
+        match self {
+            Self::OutOfMemory(message) => Self::OutOfMemory(f(message)),
+            Self::Device(message) => Self::Device(f(message)),
+        }
+    }
+}
+
 /// Returns an [`Error::Device`] with a formatted message.
 macro_rules! bail {
     ($($message:tt)+) => {

@@ -1,38 +1,27 @@
-//! A device. Once opened, it stays open for the life of the process.
+//! A device with a main stream, which is either dioid's own or a caller's.
 
-use std::collections::HashMap;
-use std::ffi::CStr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::ffi::c_void;
+use std::sync::{Mutex, OnceLock};
 
-use cudarc::cublas::sys::cublasHandle_t;
-use cudarc::driver::sys::{
-    CUcontext, CUdevice_attribute, CUfunction, CUmemPool_attribute, CUmemoryPool, CUstream,
-    CUstream_flags,
-};
+use cudarc::driver::sys::{CUmemoryPool, CUstream};
 
-use crate::api::{Driver, output};
-use crate::error::bail;
-use crate::memory::Spare;
-use crate::{Result, library};
+use crate::Result;
+use crate::blas::Handle;
+use crate::card::{Card, lock};
+use crate::fault::FaultRecord;
+use crate::workspace::Spare;
 
-/// What the embedded PTX needs.
-const LEAST_CAPABILITY: [i32; 2] = [7, 5];
-
-/// Each kernel of a module, with the sizes of its parameters.
-pub(crate) type Kernels = HashMap<&'static str, (CUfunction, Vec<usize>)>;
-
-/// A device, with its primary context.
+/// Where work queues and memory is ordered. Each lives as long as the process.
 pub struct Gpu {
-    pub(crate) driver: &'static Driver,
-    ordinal: usize,
-    name: String,
-    context: CUcontext,
+    pub(crate) card: &'static Card,
+    /// Whether the main stream is a caller's.
+    pub(crate) is_guest: bool,
     pub(crate) pool: Option<CUmemoryPool>,
     /// The main stream and the side one, and the cuBLAS handle of each, once it has needed one.
     pub(crate) streams: [CUstream; 2],
-    pub(crate) handles: [Mutex<Option<cublasHandle_t>>; 2],
-    pub(crate) modules: Mutex<HashMap<&'static str, Kernels>>,
+    pub(crate) handles: [Mutex<Option<Handle>>; 2],
     pub(crate) spare: Mutex<Spare>,
+    pub(crate) fault: OnceLock<FaultRecord>,
 }
 
 // SAFETY: the driver's handles may be used from any thread whose context is current, which `bind`
@@ -41,97 +30,64 @@ unsafe impl Send for Gpu {}
 // SAFETY: as above.
 unsafe impl Sync for Gpu {}
 
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static OPEN: Mutex<Vec<&'static Gpu>> = Mutex::new(Vec::new());
 
 impl Gpu {
-    /// The device with this ordinal.
+    /// The device with this ordinal, on a stream of dioid's own.
     pub fn open(ordinal: usize) -> Result<&'static Self> {
-        static OPEN: Mutex<Vec<&'static Gpu>> = Mutex::new(Vec::new());
         let mut open = lock(&OPEN);
-        if let Some(gpu) = open.iter().find(|gpu| gpu.ordinal == ordinal) {
+        if let Some(gpu) = open.iter().find(|gpu| gpu.ordinal() == ordinal && !gpu.is_guest) {
             return Ok(gpu);
         }
-        let gpu = Box::leak(Box::new(Self::new(ordinal)?));
+        let card = Box::leak(Box::new(Card::new(ordinal)?));
+        let pool = card.has_pools.then(|| card.new_pool(u64::MAX)).transpose()?;
+        let gpu = Self::new(card, card.new_stream()?, pool, false)?;
         open.push(gpu);
         Ok(gpu)
     }
 
-    fn new(ordinal: usize) -> Result<Self> {
-        use CUdevice_attribute::*;
-        let driver = library::driver()?;
-        // SAFETY: the flags must be 0, and the second call writes the count.
-        let count = unsafe {
-            driver.cuInit(0)?;
-            output(|count| driver.cuDeviceGetCount(count))?
-        };
-        let Some(index) = i32::try_from(ordinal).ok().filter(|&index| index < count) else {
-            bail!("there is no device {ordinal} among the driver's {count}");
-        };
-        let mut name = [0u8; 256];
-        // SAFETY: the first call writes the device, and the name has the room that is stated.
-        let device = unsafe {
-            let device = output(|device| driver.cuDeviceGet(device, index))?;
-            driver.cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device)?;
-            device
-        };
-        let name =
-            CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
-        // SAFETY: the call writes the value.
-        let attribute =
-            |which| unsafe { output(|value| driver.cuDeviceGetAttribute(value, which, device)) };
-        let capability @ [major, minor] = [
-            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-        ];
-        if capability < LEAST_CAPABILITY {
-            bail!("{name} has compute capability {major}.{minor}; 7.5 is the least");
+    /// The same device, on a caller's stream. It keeps no memory that the caller could use.
+    ///
+    /// # Safety
+    /// The stream is one of the device's primary context, and lives for as long as the result is used.
+    pub unsafe fn on_stream(&self, stream: *mut c_void) -> Result<&'static Self> {
+        let (mut open, card) = (lock(&OPEN), self.card);
+        let mut guests = open.iter().filter(|gpu| gpu.is_guest && gpu.ordinal() == card.ordinal);
+        if let Some(gpu) = guests.clone().find(|gpu| gpu.streams[0] == stream.cast()) {
+            return Ok(gpu);
         }
-        let has_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
-        // SAFETY: the context is never released, and the threshold is the u64 that the attribute takes.
-        let (context, pool) = unsafe {
-            let context = output(|context| driver.cuDevicePrimaryCtxRetain(context, device))?;
-            driver.cuCtxSetCurrent(context)?;
-            let default_pool = || output(|pool| driver.cuDeviceGetDefaultMemPool(pool, device));
-            let pool = has_pools.then(default_pool).transpose()?;
-            if let Some(pool) = pool {
-                // Or the pool would give its memory back at every synchronisation.
-                let (which, mut threshold) =
-                    (CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
-                driver.cuMemPoolSetAttribute(pool, which, (&raw mut threshold).cast())?;
-            }
-            (context, pool)
+        let pool = match guests.next() {
+            Some(other) => other.pool,
+            None => card.has_pools.then(|| card.new_pool(0)).transpose()?,
         };
-        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-        // SAFETY: the context is current, and the call writes the stream.
-        let stream = || unsafe { output(|stream| driver.cuStreamCreate(stream, flags)) };
-        Ok(Self {
-            driver,
-            ordinal,
-            name,
-            context,
-            pool,
-            streams: [stream()?, stream()?],
-            handles: Default::default(),
-            modules: Mutex::default(),
-            spare: Mutex::default(),
-        })
+        let gpu = Self::new(card, stream.cast(), pool, true)?;
+        open.push(gpu);
+        Ok(gpu)
+    }
+
+    fn new(
+        card: &'static Card,
+        main: CUstream,
+        pool: Option<CUmemoryPool>,
+        is_guest: bool,
+    ) -> Result<&'static Self> {
+        let (streams, spare) = ([main, card.new_stream()?], Mutex::new(Spare::new(!is_guest)));
+        let (handles, fault) = Default::default();
+        Ok(Box::leak(Box::new(Self { card, is_guest, pool, streams, handles, spare, fault })))
     }
 
     /// Its number among the driver's devices.
     pub fn ordinal(&self) -> usize {
-        self.ordinal
+        self.card.ordinal
     }
 
     /// Its model.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.card.name
     }
 
-    /// Makes its context that of the calling thread.
-    pub(crate) fn bind(&self) -> Result<()> {
-        // SAFETY: the context is never released.
-        unsafe { self.driver.cuCtxSetCurrent(self.context) }
+    /// The handle of its main stream, if that is a caller's.
+    pub fn callers_stream(&self) -> Option<usize> {
+        self.is_guest.then(|| self.streams[0].addr())
     }
 }

@@ -1,96 +1,113 @@
-//! Allocations, copies and the workspace.
+//! Allocations, and copies between them and the host.
 
-use std::ops::Deref;
+use std::any::Any;
 
 use crate::api::output;
+use crate::card::lock;
 use crate::error::bail;
-use crate::gpu::lock;
 use crate::{Error, Gpu, Result, Stream};
 
-/// An allocation. Freeing it waits for the work that is on the main stream by then.
+/// Some of a device's memory. It is freed behind the work that is on the main stream by then.
 pub struct Memory {
-    gpu: &'static Gpu,
+    pub(crate) gpu: &'static Gpu,
     address: u64,
     bytes: usize,
+    origin: Origin,
 }
 
-/// The buffers that are kept: one that both streams read, and one that the main stream writes.
-const KEPT: usize = 2;
-
-/// The workspace between its uses.
-pub(crate) struct Spare {
-    /// The smallest first.
-    buffers: Vec<Memory>,
-    cap: usize,
-    reused: bool,
+enum Origin {
+    Allocated,
+    /// A node of the graph that was being captured allocates it.
+    Captured,
+    /// Its owner frees it, if anyone does.
+    Borrowed {
+        _owner: Box<dyn Any + Send + Sync>,
+    },
 }
-
-impl Default for Spare {
-    fn default() -> Self {
-        Self { buffers: Vec::new(), cap: 256 << 20, reused: true }
-    }
-}
-
-/// Scratch memory, which goes back to its device for the next operation.
-pub struct Workspace(Option<Memory>);
 
 impl Gpu {
-    /// Memory with unspecified contents, from the driver's pool if the device has one.
+    /// Memory with unspecified contents, from its pool if the device has those.
     pub fn allocate(&'static self, bytes: usize) -> Result<Memory> {
+        let (driver, is_capturing) = (self.card.driver, self.is_capturing());
+        if is_capturing && self.pool.is_none() {
+            bail!("{} has no memory pools, so its work cannot be captured", self.name());
+        }
         let attempt = || {
-            let stream = self.main().bound()?;
-            // SAFETY: the stream is live, and the memory is never read from the host uninitialised as
-            // anything but bytes.
+            let (_bound, stream) = self.main().bound()?;
+            // SAFETY: the stream and the pool are live, and the memory is never read from the host
+            // uninitialised as anything but bytes.
             unsafe {
                 output(|address| match self.pool {
-                    Some(_) => self.driver.cuMemAllocAsync(address, bytes, stream),
-                    None => self.driver.cuMemAlloc_v2(address, bytes),
+                    Some(pool) => driver.cuMemAllocFromPoolAsync(address, bytes, pool, stream),
+                    None => driver.cuMemAlloc_v2(address, bytes),
                 })
             }
         };
-        let full = || {
-            Error::OutOfMemory(format!("cannot allocate {bytes} bytes on cuda:{}", self.ordinal()))
-        };
         let address = match bytes {
             0 => Ok(0),
-            _ if isize::try_from(bytes).is_err() => Err(full()),
+            _ if isize::try_from(bytes).is_err() => Err(Error::OutOfMemory(String::new())),
             _ => match attempt() {
-                Err(Error::OutOfMemory(_)) => self.release().and_then(|()| attempt()),
+                Err(Error::OutOfMemory(_)) if !is_capturing => {
+                    self.release().and_then(|()| attempt())
+                }
                 outcome => outcome,
             },
         };
-        match address {
-            Err(Error::OutOfMemory(_)) => Err(full()),
-            address => Ok(Memory { gpu: self, address: address?, bytes }),
+        let origin = if is_capturing { Origin::Captured } else { Origin::Allocated };
+        Ok(Memory { gpu: self, address: self.unless_full(address, bytes)?, bytes, origin })
+    }
+
+    fn unless_full(&self, address: Result<u64>, bytes: usize) -> Result<u64> {
+        address.map_err(|error| match error {
+            Error::OutOfMemory(_) => {
+                error.map(|_| format!("cannot allocate {bytes} bytes on cuda:{}", self.ordinal()))
+            }
+            other => other,
+        })
+    }
+
+    /// Memory that another library allocated.
+    ///
+    /// # Safety
+    /// It is this device's, and stays valid for all work that is queued before `owner` is dropped.
+    pub unsafe fn borrow(
+        &'static self,
+        address: u64,
+        bytes: usize,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Memory {
+        Memory { gpu: self, address, bytes, origin: Origin::Borrowed { _owner: owner } }
+    }
+
+    /// Memory that holds a copy of some bytes.
+    ///
+    /// While a caller captures the stream, they are a constant of that graph. They are then copied at once,
+    /// and never freed, since nothing tells when the graph has run for the last time.
+    pub fn uploaded(&'static self, from: &[u8]) -> Result<Memory> {
+        if !self.is_capturing() || self.is_recording() || from.is_empty() {
+            let memory = self.allocate(from.len())?;
+            return memory.upload(from, self.main()).map(|()| memory);
         }
-    }
-
-    /// Gives the workspace, and what the pool holds idle, back to the driver.
-    pub fn release(&'static self) -> Result<()> {
-        lock(&self.spare).buffers.clear();
-        self.main().synchronize()?;
-        // SAFETY: the device's pool is never destroyed.
-        self.pool.map_or(Ok(()), |pool| unsafe { self.driver.cuMemPoolTrimTo(pool, 0) })
-    }
-
-    /// The most workspace that an operation should ask for, if it can work in parts.
-    pub fn workspace_cap(&self) -> usize {
-        lock(&self.spare).cap
-    }
-
-    /// For tests: sets that cap, and whether the workspace is kept. A fresh one shows reads of unwritten memory.
-    pub fn set_workspace(&self, cap: usize, reused: bool) {
-        *lock(&self.spare) = Spare { buffers: Vec::new(), cap, reused };
-    }
-
-    /// A buffer of at least this many bytes, which is the caller's until it is dropped.
-    pub fn workspace(&'static self, bytes: usize) -> Result<Workspace> {
-        let kept = {
-            let buffers = &mut lock(&self.spare).buffers;
-            let fit = buffers.iter().position(|memory| memory.bytes >= bytes);
-            fit.filter(|_| bytes > 0).map(|at| buffers.remove(at))
+        let (_bound, side) = (self.card.bind()?, self.side());
+        // SAFETY: the call writes the address, and nothing frees it.
+        let memory = unsafe {
+            let address = output(|address| self.card.driver.cuMemAlloc_v2(address, from.len()));
+            self.borrow(self.unless_full(address, from.len())?, from.len(), Box::new(()))
         };
-        Ok(Workspace(Some(kept.map_or_else(|| self.allocate(bytes), Ok)?)))
+        memory.upload(from, side).and_then(|()| side.synchronize()).map(|()| memory)
+    }
+
+    /// Gives the workspace, and what the pool and finished graphs hold idle, back to the driver.
+    pub fn release(&'static self) -> Result<()> {
+        self.main().refuse_capture("release memory")?;
+        lock(&self.spare).clear();
+        self.main().synchronize()?;
+        let (_bound, driver) = (self.card.bind()?, self.card.driver);
+        // SAFETY: the pool is never destroyed.
+        self.pool.map_or(Ok(()), |pool| unsafe {
+            driver.cuDeviceGraphMemTrim(self.card.device)?;
+            driver.cuMemPoolTrimTo(pool, 0)
+        })
     }
 }
 
@@ -111,25 +128,26 @@ impl Memory {
         Ok(self.address + start as u64)
     }
 
+    pub(crate) fn is_captured(&self) -> bool {
+        matches!(self.origin, Origin::Captured)
+    }
+
     /// Sets every byte to 0.
     pub fn clear(&self) -> Result<()> {
         if self.bytes == 0 {
             return Ok(());
         }
-        let stream = self.gpu.main().bound()?;
+        let (_bound, stream) = self.gpu.main().bound()?;
         // SAFETY: the range is the allocation.
-        unsafe { self.gpu.driver.cuMemsetD8Async(self.address, 0, self.bytes, stream) }
+        unsafe { self.gpu.card.driver.cuMemsetD8Async(self.address, 0, self.bytes, stream) }
     }
 
-    /// Copies to its start on a stream, and waits for that stream.
+    /// Queues a copy to its start.
     pub fn upload(&self, from: &[u8], stream: Stream) -> Result<()> {
-        if from.is_empty() {
-            return Ok(());
-        }
-        let (to, raw) = (self.locate(0, from.len())?, stream.bound()?);
-        // SAFETY: the range is checked, and `from` outlives the wait.
-        unsafe { self.gpu.driver.cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), raw) }?;
-        stream.synchronize()
+        stream.refuse_capture("copy from the host")?;
+        let to = self.locate(0, from.len())?;
+        // SAFETY: the range is checked.
+        unsafe { lock(&self.gpu.card.staging).upload(to, from, stream) }
     }
 
     /// Copies from `start` on, and waits.
@@ -137,21 +155,28 @@ impl Memory {
         if to.is_empty() {
             return Ok(());
         }
-        let (from, raw) = (self.locate(start, to.len())?, self.gpu.main().bound()?);
+        let (main, driver) = (self.gpu.main(), self.gpu.card.driver);
+        main.refuse_capture("copy to the host")?;
+        let (from, (_bound, raw)) = (self.locate(start, to.len())?, main.bound()?);
         // SAFETY: the range is checked, and `to` outlives the wait.
-        unsafe {
-            self.gpu.driver.cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), raw)
-        }?;
-        self.gpu.main().synchronize()
+        unsafe { driver.cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), raw) }?;
+        main.synchronize()
     }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
+        let is_freed = match self.origin {
+            // A graph that is being captured may read it in every run.
+            Origin::Allocated => !self.gpu.is_capturing(),
+            Origin::Captured => true,
+            Origin::Borrowed { .. } => false,
+        };
         // A failure here is a fault of the device, which the next call reports.
-        let (main, driver) = (self.gpu.main(), self.gpu.driver);
-        if self.bytes > 0
-            && let Ok(stream) = main.bound()
+        let driver = self.gpu.card.driver;
+        if is_freed
+            && self.bytes > 0
+            && let Ok((_bound, stream)) = self.gpu.main().bound()
         {
             // SAFETY: this is the allocation's one owner, and the free follows all queued work.
             let _ = unsafe {
@@ -162,31 +187,6 @@ impl Drop for Memory {
                         .and_then(|()| driver.cuMemFree_v2(self.address)),
                 }
             };
-        }
-    }
-}
-
-impl Deref for Workspace {
-    type Target = Memory;
-
-    fn deref(&self) -> &Memory {
-        self.0.as_ref().expect("only the drop takes it")
-    }
-}
-
-impl Drop for Workspace {
-    fn drop(&mut self) {
-        let Some(memory) = self.0.take() else { return };
-        let spare = &mut *lock(&memory.gpu.spare);
-        if !spare.reused || !(1..=spare.cap).contains(&memory.bytes) {
-            return;
-        }
-        spare.buffers.push(memory);
-        spare.buffers.sort_by_key(Memory::bytes);
-        while spare.buffers.len() > KEPT
-            || spare.buffers.iter().map(Memory::bytes).sum::<usize>() > spare.cap
-        {
-            spare.buffers.remove(0);
         }
     }
 }

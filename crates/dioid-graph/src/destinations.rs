@@ -11,8 +11,8 @@ const OP: &str = "run_into";
 impl<X: Tree, Y: Tree> Function<X, Y> {
     /// As [`run`](Self::run), with one destination for each leaf of the output. No gradient passes.
     ///
-    /// On the CPU, the operation that makes an output writes it there. An output that is an input, or a view
-    /// in another order, is copied.
+    /// The operation that makes an output writes it there, if they are on one device. An output that is an
+    /// input, or a view in another order, is copied.
     ///
     /// ```
     /// use dioid_graph::{Destination, Tensor, trace};

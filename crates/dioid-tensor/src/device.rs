@@ -12,7 +12,8 @@ use crate::{Error, Result, bail};
 /// Where a tensor's data lives. Nothing moves between devices by itself: see
 /// [`to_device`](crate::Tensor::to_device).
 ///
-/// It prints as, and parses from, `cpu` or `cuda:N`; `cuda` alone is `cuda:0`.
+/// It prints as, and parses from, `cpu` or `cuda:N`; `cuda` alone is `cuda:0`. One on another library's stream
+/// also prints that stream.
 ///
 /// ```
 /// # use dioid_tensor::Device;
@@ -24,7 +25,7 @@ use crate::{Error, Result, bail};
 pub struct Device {
     #[cfg(feature = "cuda")]
     pub(crate) gpu: Option<&'static Gpu>,
-    _private: (),
+    pub(crate) _private: (),
 }
 
 impl Device {
@@ -59,13 +60,14 @@ impl Device {
     /// Whether this is main memory.
     #[inline]
     pub fn is_cpu(&self) -> bool {
-        self.ordinal().is_none()
+        self.identity().is_none()
     }
 
+    /// A GPU's ordinal, and its stream if that is another library's.
     #[inline]
-    fn ordinal(&self) -> Option<usize> {
+    fn identity(&self) -> Option<(usize, Option<usize>)> {
         #[cfg(feature = "cuda")]
-        return self.gpu.map(Gpu::ordinal);
+        return self.gpu.map(|gpu| (gpu.ordinal(), gpu.callers_stream()));
         #[cfg(not(feature = "cuda"))]
         None
     }
@@ -75,12 +77,29 @@ impl Device {
     /// On the CPU nothing is queued, so it returns at once.
     ///
     /// # Errors
-    /// If that work failed.
+    /// If that work failed, or [found a faulty value](Self::poll).
     pub fn synchronize(&self) -> Result<()> {
         #[cfg(feature = "cuda")]
         if let Some(gpu) = self.gpu {
             gpu.main().synchronize().map_err(|error| Error::from(error).in_op("synchronize"))?;
         }
+        self.poll()
+    }
+
+    /// Reports a faulty value that queued work has found by now, without waiting.
+    ///
+    /// A GPU checks indices and lengths as it runs, and gives NaN for what they spoil. The first such error is
+    /// kept, and is returned once: by this, or by the next call that waits.
+    ///
+    /// ```
+    /// assert!(dioid_tensor::Device::CPU.poll().is_ok());
+    /// ```
+    ///
+    /// # Errors
+    /// That of the operation which found the value.
+    pub fn poll(&self) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        crate::cuda::fault::report(self)?;
         Ok(())
     }
 
@@ -95,14 +114,14 @@ impl Device {
         if let Some(gpu) = self.gpu {
             gpu.release().map_err(|error| Error::from(error).in_op("release_memory"))?;
         }
-        Ok(())
+        self.poll()
     }
 }
 
 impl PartialEq for Device {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.ordinal() == other.ordinal()
+        self.identity() == other.identity()
     }
 }
 
@@ -110,7 +129,7 @@ impl Eq for Device {}
 
 impl Hash for Device {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.ordinal().hash(state);
+        self.identity().hash(state);
     }
 }
 
@@ -129,9 +148,10 @@ impl FromStr for Device {
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.ordinal() {
+        match self.identity() {
             None => f.pad("cpu"),
-            Some(ordinal) => f.pad(&format!("cuda:{ordinal}")),
+            Some((ordinal, None)) => f.pad(&format!("cuda:{ordinal}")),
+            Some((ordinal, Some(stream))) => f.pad(&format!("cuda:{ordinal} (stream {stream:#x})")),
         }
     }
 }

@@ -1,7 +1,11 @@
-//! A loop on a device: the chunks' graphs are applied as they are, one launch an operation.
+//! A loop on a device. The chunks' graphs are applied as they are, with one launch for each operation.
+//!
+//! What remains in a chunk's inner loop would take those launches at every step. So a *block* of its steps is
+//! captured as a CUDA graph, on buffers that stay in place, and each later block is a copy in, one launch of
+//! that graph, and a copy out.
 
 use std::collections::HashMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use dioid_tensor::internal::Record;
 use dioid_tensor::{Result, Tensor, cuda};
@@ -13,6 +17,13 @@ use crate::records::TryVec;
 /// What a chunk's values may take. Chunks are large, since each of their operations is one launch.
 const CHUNK_BYTES: usize = 64 << 20;
 
+/// Capturing a block costs several times as much as launching its steps, so a loop must have this many blocks.
+const LEAST_BLOCKS: usize = 8;
+
+/// The fewest and the most steps of a block, and what its buffers may take.
+const BLOCK_STEPS: RangeInclusive<usize> = 4..=32;
+const BLOCK_BYTES: usize = 16 << 20;
+
 impl cuda::CudaOp for Loop {
     fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
         let (inputs, history) = (cx.all_inputs(), cx.declared().len() > self.roles.results.len());
@@ -21,7 +32,11 @@ impl cuda::CudaOp for Loop {
             return cx.set_outputs(replay.graph(self.length)?.replay("", inputs)?);
         }
         let mut outputs = replay.start(inputs, cx.declared())?;
-        replay.range(&inputs[self.roles.carries..], 0, &mut outputs, 0..self.length)?;
+        let (rest, mut left) = (&inputs[self.roles.carries..], 0..self.length);
+        if replay.most == 1 {
+            left = replay.blocks(rest, &mut outputs, self.length)?;
+        }
+        replay.range(rest, 0, &mut outputs, left)?;
         cx.set_outputs(outputs)
     }
 }
@@ -65,6 +80,64 @@ impl Replay {
         Ok(&self.chunks[&steps])
     }
 
+    /// Takes `outputs` through a loop in blocks, and gives the steps that are left if it cannot.
+    fn blocks(
+        &mut self,
+        rest: &[Tensor],
+        outputs: &mut [Tensor],
+        length: usize,
+    ) -> Result<Range<usize>> {
+        let (roles, sequences) = (self.roles.results.clone(), self.roles.sequences);
+        let stacks = outputs.iter().zip(&roles).filter(|(_, role)| **role == Collect::Stack);
+        let rows = rest[..sequences].iter().chain(stacks.map(|(stack, _)| stack));
+        let step_bytes: usize = rows.map(|x| x.len() / length.max(1) * x.dtype().size()).sum();
+        let steps =
+            (length / LEAST_BLOCKS).min(*BLOCK_STEPS.end()).min(BLOCK_BYTES / step_bytes.max(1));
+        let Some(first) = outputs.first().filter(|_| BLOCK_STEPS.contains(&steps)) else {
+            return Ok(0..length);
+        };
+        let (gpu, reverse) = (cuda::gpu(first.device())?, self.reverse);
+        let oriented =
+            |Range { start, end }| if reverse { length - end..length - start } else { start..end };
+        // The odd steps come first, so that whatever an operation sets up once is not captured.
+        let odd = (length - 1) % steps + 1;
+        self.range(rest, 0, outputs, oriented(0..odd))?;
+
+        let block = |x: &Tensor| cuda::unwritten_like(x, &[&[steps], &x.shape()[1..]].concat());
+        let mut inputs = rest[..sequences].iter().map(block).try_vec()?;
+        inputs.extend_from_slice(&rest[sequences..]);
+        let buffer = |(output, role): (&Tensor, &Collect)| match role {
+            Collect::Carry => copied(output),
+            Collect::Stack => block(output),
+            Collect::Sum => Ok(output.clone()),
+        };
+        let buffers = outputs.iter().zip(&roles).map(buffer).try_vec()?;
+        let carries = self.roles.carries;
+        let graph = gpu.capture(|| {
+            let mut ends = buffers.clone();
+            self.range(&inputs, 0, &mut ends, 0..steps)?;
+            // A carry may end as a view of a buffer that another is about to overwrite.
+            let ends = ends[..carries].iter().map(copied).try_vec()?;
+            buffers.iter().zip(&ends).try_for_each(|(buffer, end)| cuda::map::copy(buffer, end))
+        })?;
+        let Some(graph) = graph else { return Ok(oriented(odd..length)) };
+
+        for start in (odd..length).step_by(steps) {
+            let rows = |x: &Tensor| x.slice(0, oriented(start..start + steps));
+            for (buffer, sequence) in inputs.iter().zip(&rest[..sequences]) {
+                cuda::map::copy(buffer, &rows(sequence)?)?;
+            }
+            graph.launch()?;
+            for ((stack, buffer), role) in outputs.iter().zip(&buffers).zip(&roles) {
+                if *role == Collect::Stack {
+                    cuda::map::copy(&rows(stack)?, buffer)?;
+                }
+            }
+        }
+        outputs[..carries].clone_from_slice(&buffers[..carries]);
+        Ok(0..0)
+    }
+
     /// Takes `outputs` through some steps. `rest` is the inputs after the carries. Its first `local`
     /// sequences have rows for these steps alone, and a stack may too.
     pub fn range(
@@ -106,4 +179,9 @@ impl Replay {
         }
         Ok(())
     }
+}
+
+fn copied(x: &Tensor) -> Result<Tensor> {
+    let copy = cuda::unwritten_like(x, x.shape())?;
+    cuda::map::copy(&copy, x).map(|()| copy)
 }

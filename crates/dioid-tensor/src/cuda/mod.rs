@@ -2,6 +2,7 @@
 //!
 //! Device memory is held as tensors, which kernels write before anyone else sees them.
 
+pub(crate) mod fault;
 pub mod map;
 mod matrices;
 mod op;
@@ -12,7 +13,7 @@ mod transfer;
 use std::ops::Range;
 
 pub use dioid_cuda::{
-    Arguments, Gpu, Grid, Kind, Matrix, Memory, Module, Product, Stream, arguments, module,
+    Arguments, Gpu, Graph, Grid, Kind, Matrix, Memory, Module, Product, Stream, arguments, module,
 };
 
 pub(crate) use self::matrices::batched_product_into;
@@ -24,8 +25,8 @@ pub use self::tensors::{
     zeroed, zeroed_like,
 };
 pub(crate) use self::tensors::{class, computed};
-pub(crate) use self::transfer::transfer;
 pub use self::transfer::upload;
+pub(crate) use self::transfer::{fills, transfer, write};
 use crate::dtype::Number;
 pub use crate::random::cuda::uniform_at;
 use crate::{Device, Error, ErrorKind, Op, Result, Tensor};

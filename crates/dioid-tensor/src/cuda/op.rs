@@ -1,6 +1,8 @@
 //! An operation's path on a CUDA device.
 
-use crate::{Error, ErrorKind, Op, Result, Tensor, bail};
+use super::fault::Check;
+use crate::foreign::Room;
+use crate::{Destination, Error, ErrorKind, Op, Result, Tensor, bail};
 
 /// What [`Tensor::apply`] calls in place of [`Op::forward`] when the inputs are on a CUDA device.
 pub trait CudaOp {
@@ -18,15 +20,28 @@ pub trait CudaOp {
 /// A kernel writes into the memory that [`output`](Self::output) supplies. An operation that is
 /// composed of others hands their results to [`set_outputs`](Self::set_outputs), which spares a copy.
 pub struct Context<'a> {
+    name: &'a str,
     inputs: &'a [Tensor],
     declared: &'a [Tensor],
+    /// The caller's memory, for the first outputs that have some.
+    rooms: Vec<Option<&'a Tensor>>,
     outputs: Vec<Option<Tensor>>,
 }
 
 /// Computes the outputs for which `declared` has stand-ins.
-pub(crate) fn run(op: &dyn Op, inputs: &[&Tensor], declared: &[Tensor]) -> Result<Vec<Tensor>> {
+pub(crate) fn run(
+    op: &dyn Op,
+    inputs: &[&Tensor],
+    declared: &[Tensor],
+    destinations: &[Option<Destination<'_>>],
+) -> Result<Vec<Tensor>> {
     let inputs: Vec<_> = inputs.iter().map(|input| input.bare()).collect();
-    let mut cx = Context { inputs: &inputs, declared, outputs: vec![None; declared.len()] };
+    let rooms = destinations.iter().zip(declared).map(|(destination, like)| match destination {
+        Some(Destination(Room::Device(room))) if room.device() == like.device() => Some(room),
+        _ => None,
+    });
+    let (rooms, outputs) = (rooms.collect(), vec![None; declared.len()]);
+    let mut cx = Context { name: op.name(), inputs: &inputs, declared, rooms, outputs };
     op.cuda().map_or(Ok(()), |op| op.check(&cx))?;
     if !declared.iter().all(Tensor::is_empty) {
         op.cuda().ok_or_else(|| cx.no_path())?.forward(&mut cx)?;
@@ -65,7 +80,10 @@ impl<'a> Context<'a> {
 
     /// The row-major memory of an output. Its contents are unspecified.
     pub fn output(&mut self, index: usize) -> Result<Tensor> {
-        let memory = super::unwritten_like(&self.declared[index], self.shape(index))?;
+        let memory = match self.rooms.get(index) {
+            Some(Some(room)) => room.reshape(self.shape(index))?,
+            _ => super::unwritten_like(&self.declared[index], self.shape(index))?,
+        };
         Ok(self.outputs[index].insert(memory).clone())
     }
 
@@ -88,6 +106,21 @@ impl<'a> Context<'a> {
     /// As [`set_output`](Self::set_output), for each output in order.
     pub fn set_outputs(&mut self, values: Vec<Tensor>) -> Result<()> {
         values.iter().enumerate().try_for_each(|(index, value)| self.set_output(index, value))
+    }
+
+    /// Refuses the first of `values` for which the bool `is_faulty` holds. They have one shape. In the message,
+    /// `{at}` stands for that value's indices, as in `2, 5`, and `{value}` for the value.
+    ///
+    /// The error comes from the next wait, so the operation must go on safely without it.
+    pub fn refuse_where(
+        &self,
+        is_faulty: &Tensor,
+        values: &Tensor,
+        kind: ErrorKind,
+        message: String,
+    ) -> Result<()> {
+        let (op, shape, dtype) = (self.name.to_owned(), values.shape().to_vec(), values.dtype());
+        Check { kind, op, message, shape, dtype }.queue(is_faulty, values)
     }
 
     /// The error of an operation that does not run on a device.

@@ -1,9 +1,11 @@
 //! Copies between the host and a device.
 
-use super::{Stream, gpu, memory, unwritten};
+use std::sync::Arc;
+
+use super::{Stream, fault, gpu, map, memory, unwritten};
 use crate::buffer::Storage;
 use crate::layout::Layout;
-use crate::{DType, Device, Result, Tensor, with_element};
+use crate::{DType, Device, Result, Tensor, bail, with_element};
 
 /// `x` is bare. Between two devices, it goes by way of the host.
 pub fn transfer(x: &Tensor, to: &Device) -> Result<Tensor> {
@@ -30,7 +32,22 @@ pub fn transfer(x: &Tensor, to: &Device) -> Result<Tensor> {
     Ok(Tensor { layout, ..flat })
 }
 
-/// Copies a tensor on the host to a fresh one of its shape and dtype, and waits for that stream alone.
+/// Copies `x`, from anywhere, to the flat view of a destination.
+pub fn write(x: &Tensor, room: &Tensor) -> Result<()> {
+    if x.is_stand_in() {
+        bail!(NoData, "", "the tensor is a stand-in, which has no values");
+    }
+    map::copy(&room.reshape(x.shape())?, &x.bare().to_device(room.device())?)
+}
+
+/// Whether `x` is all of that view, in its order.
+pub fn fills(x: &Tensor, room: &Tensor) -> bool {
+    let shares =
+        x.buffer.as_ref().zip(room.buffer.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+    shares && x.layout.range() == Some(0..room.len())
+}
+
+/// Queues the copy of a tensor on the host to a fresh one of its shape and dtype.
 pub fn upload(from: &Tensor, to: &Tensor, stream: Stream) -> Result<()> {
     let (from, to) = (from.contiguous()?, memory(to)?);
     with_element!(from.dtype, T => Ok(to.upload(bytemuck::cast_slice(from.as_slice::<T>()?), stream)?))
@@ -40,18 +57,33 @@ fn uploaded<T: crate::Element>(values: &[T], to: &Device) -> Result<Tensor> {
     if let &[value] = values {
         return Ok(Tensor { device: to.clone(), ..Tensor::scalar(value) });
     }
-    let flat = unwritten(to, &[values.len()], T::DTYPE)?;
-    memory(&flat)?.upload(bytemuck::cast_slice(values), gpu(to)?.main())?;
-    Ok(flat)
+    let storage = Storage::Device(gpu(to)?.uploaded(bytemuck::cast_slice(values))?);
+    Ok(Tensor::new(
+        Some(Arc::new(storage)),
+        Layout::contiguous("", &[values.len()])?,
+        T::DTYPE,
+        to.clone(),
+    ))
 }
 
 fn download(x: &Tensor, start: usize, len: usize) -> Result<Tensor> {
+    from_bytes(x.dtype, len, |bytes| {
+        memory(x)?.download(start * x.dtype.size(), bytes)?;
+        fault::report(x.device())
+    })
+}
+
+/// The tensor on the host whose bytes `fill` writes.
+pub fn from_bytes(
+    dtype: DType,
+    len: usize,
+    fill: impl FnOnce(&mut [u8]) -> Result<()>,
+) -> Result<Tensor> {
     use crate::dtype::{Buffer, Stored};
     // Not every byte is a bool.
-    let stored = if x.dtype == DType::Bool { DType::U8 } else { x.dtype };
+    let stored = if dtype == DType::Bool { DType::U8 } else { dtype };
     let mut buffer = Buffer::unspecified(stored, len)?;
-    let bytes = with_element!(stored, T => T::same_mut::<u8>(buffer.slice_mut().typed()?));
-    memory(x)?.download(start * stored.size(), bytes)?;
+    fill(with_element!(stored, T => T::same_mut::<u8>(buffer.slice_mut().typed()?)))?;
     Tensor::new(buffer.shared(), Layout::contiguous("", &[len])?, stored, Device::CPU)
-        .to_dtype(x.dtype)
+        .to_dtype(dtype)
 }

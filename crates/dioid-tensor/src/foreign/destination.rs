@@ -15,12 +15,19 @@ use crate::{DType, Element, Result, Tensor, bail, with_element};
 /// assert_eq!(values, [3, 2, 1, 0]);
 /// # Ok::<(), dioid_tensor::Error>(())
 /// ```
-pub struct Destination<'a>(pub(crate) SliceMut<'a>);
+pub struct Destination<'a>(pub(crate) Room<'a>);
+
+pub(crate) enum Room<'a> {
+    Host(SliceMut<'a>),
+    /// A flat view of all of it.
+    #[cfg(feature = "cuda")]
+    Device(Tensor),
+}
 
 impl<'a> Destination<'a> {
     /// The room in a slice.
     pub fn new<T: Element>(values: &'a mut [T]) -> Self {
-        Self(T::wrap_slice_mut(values))
+        Self(Room::Host(T::wrap_slice_mut(values)))
     }
 
     /// The room in `bytes`, for a dtype that is known only at run time. On Linux, 4 MiB or more ask for huge
@@ -43,19 +50,32 @@ impl<'a> Destination<'a> {
         let Ok(values) = cast else {
             bail!(Value, "Destination", "{len} bytes at {start:p} are no aligned run of {dtype}");
         };
-        Ok(Self(values))
+        Ok(Self(Room::Host(values)))
+    }
+
+    /// Its memory, if that is main memory.
+    pub(crate) fn on_host(&mut self) -> Option<&mut SliceMut<'a>> {
+        match &mut self.0 {
+            Room::Host(values) => Some(values),
+            #[cfg(feature = "cuda")]
+            Room::Device(_) => None,
+        }
     }
 
     /// Checks that it has the dtype and the number of elements of `like`, which an error calls `name`.
     #[doc(hidden)]
     pub fn check(&self, op: &str, name: impl std::fmt::Display, like: &Tensor) -> Result<()> {
-        let (room, shape, dtype) = (self.0.shared(), like.shape(), like.dtype());
-        if room.dtype() != dtype {
-            bail!(DType, op, "{name} is {dtype}, but its destination is {}", room.dtype());
+        let (dtype, len) = match &self.0 {
+            Room::Host(values) => (values.shared().dtype(), values.shared().len()),
+            #[cfg(feature = "cuda")]
+            Room::Device(room) => (room.dtype(), room.len()),
+        };
+        if dtype != like.dtype() {
+            bail!(DType, op, "{name} is {}, but its destination is {dtype}", like.dtype());
         }
-        if room.len() != like.len() {
-            let needed = format!("{name} {shape:?} has {} elements", like.len());
-            bail!(Shape, op, "{needed}, but its destination has {}", room.len());
+        if len != like.len() {
+            let needed = format!("{name} {:?} has {} elements", like.shape(), like.len());
+            bail!(Shape, op, "{needed}, but its destination has {len}");
         }
         Ok(())
     }
@@ -69,7 +89,13 @@ impl Tensor {
     pub fn write_to(&self, destination: Destination<'_>) -> Result<()> {
         destination.check("write_to", "the tensor", self)?;
         self.note_read("write_to")?;
-        let copied = self.on_host().and_then(|host| host.hold().input().copy_to(destination.0));
+        let copied = match destination.0 {
+            Room::Host(values) => {
+                self.on_host().and_then(|host| host.hold().input().copy_to(values))
+            }
+            #[cfg(feature = "cuda")]
+            Room::Device(room) => crate::cuda::write(self, &room),
+        };
         copied.map_err(|error| error.in_op("write_to"))
     }
 }

@@ -6,9 +6,13 @@
 //! | read a slice or a view for the length of a closure | [`borrowing`] |
 //! | let others read a tensor | [`Tensor::as_ptr`] and [`Tensor::strides`] |
 //! | write into others' memory | [`Destination`] |
+//!
+//! `cuda` has the same for a device's memory.
 
 #![allow(unsafe_code)]
 
+#[cfg(feature = "cuda")]
+mod cuda;
 mod destination;
 mod scope;
 
@@ -16,6 +20,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 pub use self::destination::Destination;
+pub(crate) use self::destination::Room;
 pub use self::scope::{Hold, Loan, Scope, borrowing};
 use crate::buffer::Storage;
 use crate::dtype::{Slice, Stored};

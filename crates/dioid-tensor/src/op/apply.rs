@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{ForwardContext, Input, Op, ShapeContext};
 use crate::autograd::Node;
 use crate::dtype::Buffer;
-use crate::foreign::Hold;
+use crate::foreign::{Hold, Room};
 use crate::record::Tag;
 use crate::{Destination, Device, Result, Scope, Tensor, bail};
 
@@ -96,8 +96,8 @@ pub fn apply_shared(
 
 /// As [`apply_shared`], outside any history and any record, on inputs that have values.
 ///
-/// An output that is computed on the CPU goes into its destination, if it has one. That is then taken, and
-/// the output borrows it from `scope`. The destinations have the outputs' dtypes and sizes.
+/// An output that is computed goes into its destination, if it has one on its device. That is then taken, and
+/// on the CPU the output borrows it from `scope`. The destinations have the outputs' dtypes and sizes.
 pub fn apply_into<'env>(
     op: &dyn Op,
     inputs: &[&Tensor],
@@ -108,8 +108,13 @@ pub fn apply_into<'env>(
     let outputs = run(op, inputs, false, with_residuals, destinations);
     let mut outputs = outputs.map_err(|error| error.in_op(op.name()))?.tensors.into_vec();
     for (output, destination) in outputs.iter_mut().zip(destinations) {
-        if let Some(written) = destination.take_if(|_| output.is_stand_in()) {
-            *output = scope.lend(written.0.into_shared()?, output.layout.clone());
+        let is_written = |Destination(room): &mut Destination<'_>| match room {
+            Room::Host(_) => output.is_stand_in(),
+            #[cfg(feature = "cuda")]
+            Room::Device(room) => crate::cuda::fills(output, room),
+        };
+        if let Some(Destination(Room::Host(written))) = destination.take_if(is_written) {
+            *output = scope.lend(written.into_shared()?, output.layout.clone());
         }
     }
     Ok(outputs)
@@ -198,19 +203,21 @@ fn run(
         #[cfg(feature = "cuda")]
         {
             let wanted = &outputs.tensors[..if with_residuals { all } else { visible }];
-            outputs.replace(crate::cuda::run(op, tensors, wanted)?);
+            outputs.replace(crate::cuda::run(op, tensors, wanted, destinations)?);
         }
     } else {
         let declared: SmallVec<[_; 2]> =
             outputs.tensors.iter().map(|output| (output.layout.clone(), output.dtype)).collect();
         let mut fresh = SmallVec::<[Option<Buffer>; 2]>::new();
         for (layout, dtype) in &declared[..if with_residuals { all } else { visible }] {
-            let is_given = matches!(destinations.get(fresh.len()), Some(Some(_)));
+            let given = destinations.get_mut(fresh.len()).and_then(Option::as_mut);
+            let is_given = given.and_then(Destination::on_host).is_some();
             fresh.push((!is_given).then(|| Buffer::unspecified(*dtype, layout.len())).transpose()?);
         }
         let mut cx = ForwardContext::new(&inputs, &declared, all - visible);
         cx.fresh = fresh.iter().all(Option::is_some);
-        let mut given = destinations.iter_mut().flatten().map(|own| own.0.reborrow());
+        let mut given =
+            destinations.iter_mut().flatten().filter_map(|own| Some(own.on_host()?.reborrow()));
         for buffer in &mut fresh {
             cx.lend(
                 buffer.as_mut().map(Buffer::slice_mut).or_else(|| given.next()).unwrap_or_default(),

@@ -18,6 +18,15 @@ const COMPUTE_F32: u32 = 68;
 const COMPUTE_F64: u32 = 70;
 const FULL_PRECISION_REDUCTION: u32 = 16;
 
+#[derive(Clone, Copy, Default)]
+pub struct Handle {
+    context: usize,
+    stream: usize,
+    mode: u32,
+    /// Its address, or 0. Every product counts as writing it.
+    workspace: u64,
+}
+
 /// A status has no text, so the reason for a refusal is printed.
 fn call(f: impl FnOnce(&mut State) -> Result<()>) -> u32 {
     let Err(Failure(code, message)) = f(&mut lock()) else { return 0 };
@@ -45,7 +54,8 @@ extern "C" fn cublasGetProperty(property: u32, value: Out<'_, i32>) -> u32 {
 extern "C" fn cublasCreate_v2(handle: Out<'_, usize>) -> u32 {
     call(|state| {
         ensure(state.allowance > 0, OUT_OF_MEMORY, || "out of memory".into())?;
-        state.handles.push((state.context()?, 0, 0));
+        state.unsafe_in_captures("making a handle")?;
+        state.handles.push(Handle { context: state.context()?, ..Handle::default() });
         handle.write(state.handles.len());
         Ok(())
     })
@@ -53,12 +63,24 @@ extern "C" fn cublasCreate_v2(handle: Out<'_, usize>) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cublasSetStream_v2(handle: usize, stream: usize) -> u32 {
-    call(|state| entry(&mut state.handles, handle, "handle").map(|handle| handle.1 = stream))
+    call(|state| {
+        entry(&mut state.handles, handle, "handle")
+            .map(|handle| (handle.stream, handle.workspace) = (stream, 0))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cublasSetWorkspace_v2(handle: usize, address: u64, _bytes: usize) -> u32 {
+    call(|state| {
+        entry(&mut state.handles, handle, "handle")?.workspace = address;
+        state.uncount(address);
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cublasSetMathMode(handle: usize, mode: u32) -> u32 {
-    call(|state| entry(&mut state.handles, handle, "handle").map(|handle| handle.2 = mode))
+    call(|state| entry(&mut state.handles, handle, "handle").map(|handle| handle.mode = mode))
 }
 
 #[derive(Clone, Copy)]
@@ -166,7 +188,7 @@ unsafe extern "C" fn cublasGemmStridedBatchedEx(
         Matrix { address: c, kind: c_kind, transposed: false, shape: [m, n], leading: ldc, stride: c_stride },
     ];
     call(|state| {
-        let (context, stream, mode) = *entry(&mut state.handles, handle, "handle")?;
+        let Handle { context, stream, mode, workspace } = *entry(&mut state.handles, handle, "handle")?;
         ensure(context == state.context()?, INVALID_VALUE, || "the handle is of another context".into())?;
         let suited = a_kind == b_kind && matches!(
             (a_kind, c_kind, compute),
@@ -186,6 +208,11 @@ unsafe extern "C" fn cublasGemmStridedBatchedEx(
             if compute == COMPUTE_F64 { *scalar.cast::<f64>() } else { f64::from(*scalar.cast::<f32>()) }
         });
         state.counts.products += 1;
-        state.launch(stream, |state| multiply(state, matrices, scalars, items).map_err(|fault| format!("a product: {fault}")))
+        let is_captured = state.stream(stream)?.capture.is_some();
+        ensure(workspace != 0 || !is_captured, NOT_SUPPORTED, || "a captured product has no workspace".into())?;
+        state.launch(stream, move |state| {
+            let scratch = if workspace == 0 { Ok(()) } else { state.access(workspace, 0, Use::Write).map(drop) };
+            scratch.and_then(|()| multiply(state, matrices, scalars, items)).map_err(|fault| format!("a product: {fault}"))
+        })
     })
 }

@@ -1,4 +1,4 @@
-//! The driver's C functions, and three of the simulator's own.
+//! The driver's C functions, and the simulator's own. Those of graphs and pinned memory have files to themselves.
 //!
 //! Handles are integers and results are references, which have the ABI of the real ones' pointers.
 
@@ -14,7 +14,7 @@ use crate::state::*;
 
 pub type Out<'a, T> = &'a mut MaybeUninit<T>;
 
-fn call(f: impl FnOnce(&mut State) -> Result<()>) -> u32 {
+pub fn call(f: impl FnOnce(&mut State) -> Result<()>) -> u32 {
     let state = &mut *lock();
     let ready = ensure(state.initialised, NOT_INITIALIZED, || "cuInit was not called".into());
     let Err(Failure(code, message)) = ready.and_then(|()| f(state)) else { return 0 };
@@ -22,7 +22,7 @@ fn call(f: impl FnOnce(&mut State) -> Result<()>) -> u32 {
     code
 }
 
-fn give<T>(out: Out<'_, T>, f: impl FnOnce(&mut State) -> Result<T>) -> u32 {
+pub fn give<T>(out: Out<'_, T>, f: impl FnOnce(&mut State) -> Result<T>) -> u32 {
     call(|state| f(state).map(|value| _ = out.write(value)))
 }
 
@@ -117,6 +117,11 @@ extern "C" fn cuDevicePrimaryCtxRetain(context: Out<'_, usize>, device: i32) -> 
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuCtxGetCurrent(context: Out<'_, usize>) -> u32 {
+    give(context, |_| Ok(CONTEXT.get()))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuCtxSetCurrent(context: usize) -> u32 {
     call(|state| {
         ensure(context <= state.devices, INVALID_CONTEXT, || {
@@ -129,16 +134,21 @@ extern "C" fn cuCtxSetCurrent(context: usize) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamCreate(stream: Out<'_, usize>, _flags: u32) -> u32 {
-    give(stream, |state| {
-        state.streams.push(Stream { context: state.context()?, clock: state.host.clone() });
-        Ok(state.streams.len())
-    })
+    give(stream, State::new_stream)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamDestroy_v2(stream: usize) -> u32 {
+    call(|state| state.uncaptured(stream, "destroying it").map(|stream| stream.context = 0))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamSynchronize(stream: usize) -> u32 {
     call(|state| {
-        state.stream(stream).map(|stream| stream.clock.clone()).map(|clock| state.host.join(&clock))
+        let clock = state.uncaptured(stream, "a wait")?.clock.clone();
+        state.counts.waits += 1;
+        state.host.join(&clock);
+        Ok(())
     })
 }
 
@@ -159,7 +169,7 @@ fn event(state: &mut State, handle: usize) -> Result<&mut crate::streams::Clock>
 #[unsafe(no_mangle)]
 extern "C" fn cuEventRecord(handle: usize, stream: usize) -> u32 {
     call(|state| {
-        *event(state, handle)? = state.stream(stream)?.clock.clone();
+        *event(state, handle)? = state.uncaptured(stream, "an event")?.clock.clone();
         Ok(())
     })
 }
@@ -168,7 +178,17 @@ extern "C" fn cuEventRecord(handle: usize, stream: usize) -> u32 {
 extern "C" fn cuStreamWaitEvent(stream: usize, handle: usize, _flags: u32) -> u32 {
     call(|state| {
         let clock = event(state, handle)?.clone();
-        state.stream(stream).map(|stream| stream.clock.join(&clock))
+        state.uncaptured(stream, "an event").map(|stream| stream.clock.join(&clock))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuEventSynchronize(handle: usize) -> u32 {
+    call(|state| {
+        let clock = event(state, handle)?.clone();
+        state.counts.waits += 1;
+        state.host.join(&clock);
+        Ok(())
     })
 }
 
@@ -183,14 +203,34 @@ extern "C" fn cuEventDestroy_v2(handle: usize) -> u32 {
     call(|state| event(state, handle).map(drop).map(|()| state.events[handle - 1] = None))
 }
 
+/// The default pool is not simulated, since it is not ours to change.
 #[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetDefaultMemPool(pool: Out<'_, usize>, device: i32) -> u32 {
-    give(pool, |state| state.pools().and(state.device(device)).map(|ordinal| ordinal + 1))
+extern "C" fn cuMemPoolCreate(pool: Out<'_, usize>, properties: &[i32; 4]) -> u32 {
+    give(pool, |state| {
+        let is_on_a_device = properties[..3] == [1, 0, 1];
+        state.pools().and(state.device(properties[3]))?;
+        ensure(is_on_a_device, INVALID_VALUE, || {
+            format!("the pool {properties:?} is not simulated")
+        })?;
+        state.pools.push(0);
+        Ok(state.pools.len())
+    })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemPoolSetAttribute(_pool: usize, _attribute: u32, _value: usize) -> u32 {
-    call(|state| state.pools())
+extern "C" fn cuMemPoolSetAttribute(pool: usize, attribute: u32, value: &u64) -> u32 {
+    const RELEASE_THRESHOLD: u32 = 4;
+    call(|state| {
+        ensure(attribute == RELEASE_THRESHOLD, INVALID_VALUE, || {
+            format!("attribute {attribute} is not simulated")
+        })?;
+        entry(&mut state.pools, pool, "pool").map(|threshold| *threshold = *value)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cudaSimPoolThreshold(pool: usize, bytes: Out<'_, u64>) -> u32 {
+    give(bytes, |state| entry(&mut state.pools, pool, "pool").copied())
 }
 
 #[unsafe(no_mangle)]
@@ -202,17 +242,26 @@ extern "C" fn cuMemPoolTrimTo(_pool: usize, _bytes: usize) -> u32 {
 extern "C" fn cuMemAlloc_v2(address: Out<'_, u64>, bytes: usize) -> u32 {
     give(address, |state| {
         ensure(bytes > 0, INVALID_VALUE, || "an allocation of 0 bytes".into())?;
-        state.allocate(bytes)
+        state.unsafe_in_captures("an allocation")?;
+        state.allocate(bytes, None)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAllocAsync(address: Out<'_, u64>, bytes: usize, stream: usize) -> u32 {
+    give(address, |state| state.pools().and_then(|()| state.allocate(bytes, Some(stream))))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAllocFromPoolAsync(
+    address: Out<'_, u64>,
+    bytes: usize,
+    pool: usize,
+    stream: usize,
+) -> u32 {
     give(address, |state| {
-        state.pools().and(state.stream(stream))?;
-        let address = state.allocate(bytes)?;
-        state.enqueue(stream, |state| state.access(address, 0, Use::Write).map(drop))?;
-        Ok(address)
+        entry(&mut state.pools, pool, "pool").map(drop).and(state.stream(stream))?;
+        state.allocate(bytes, Some(stream))
     })
 }
 
@@ -224,16 +273,18 @@ extern "C" fn cuMemFree_v2(address: u64) -> u32 {
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFreeAsync(address: u64, stream: usize) -> u32 {
     call(|state| {
-        state
-            .pools()
-            .and_then(|()| state.enqueue(stream, |state| state.free(address, Some(stream))))
+        state.pools()?;
+        if let Some(capture) = &mut state.stream(stream)?.capture {
+            capture.check_free(address)?;
+        }
+        state.enqueue(stream, move |state| state.free(address, Some(state.running)))
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: usize) -> u32 {
     call(|state| {
-        state.launch(stream, |state| {
+        state.launch(stream, move |state| {
             let to = state.access(address, bytes, Use::Write);
             to.map(|to| to.fill(value)).map_err(|message| format!("a fill: {message}"))
         })
@@ -250,12 +301,15 @@ unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
     call(|state| {
         state.counts.uploads += 1;
         state.counts.side_uploads += u64::from(stream != 1);
-        state.enqueue(stream, |state| {
+        state.uncaptured(stream, "an upload")?;
+        let from = from.expose_provenance();
+        state.enqueue(stream, move |state| {
+            state.read_from_host(from..from + bytes)?;
             let to = state
                 .access(address, bytes, Use::Write)
                 .map_err(|fault| format!("an upload: {fault}"))?;
             // SAFETY: the caller has that many bytes there, and so has `to`.
-            unsafe { to.as_mut_ptr().copy_from(from, bytes) };
+            unsafe { to.as_mut_ptr().copy_from(from as *const u8, bytes) };
             Ok(())
         })
     })
@@ -271,12 +325,14 @@ unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
     call(|state| {
         state.counts.downloads += 1;
         state.counts.downloaded_bytes += bytes as u64;
-        state.enqueue(stream, |state| {
+        state.uncaptured(stream, "a download")?;
+        let to = to.expose_provenance();
+        state.enqueue(stream, move |state| {
             let from = state
                 .access(address, bytes, Use::Read)
                 .map_err(|fault| format!("a download: {fault}"))?;
             // SAFETY: the caller has that many bytes there, and so has `from`.
-            unsafe { to.copy_from(from.as_ptr(), bytes) };
+            unsafe { (to as *mut u8).copy_from(from.as_ptr(), bytes) };
             Ok(())
         })
     })
@@ -286,7 +342,33 @@ unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
 unsafe extern "C" fn cuModuleLoadData(module: Out<'_, usize>, text: *const c_char) -> u32 {
     // SAFETY: PTX is passed as a C string.
     let text = unsafe { CStr::from_ptr(text) }.to_string_lossy();
-    give(module, |state| state.load_module(&text))
+    give(module, |state| {
+        state.unsafe_in_captures("loading a module").and_then(|()| state.load_module(&text))
+    })
+}
+
+/// Of the options, it knows the buffer for errors and then its size.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuModuleLoadDataEx(
+    module: Out<'_, usize>,
+    text: *const c_char,
+    count: u32,
+    options: &[u32; 2],
+    &[log, room]: &[usize; 2],
+) -> u32 {
+    if (count, options) != (2, &[5, 6]) {
+        return INVALID_VALUE;
+    }
+    // SAFETY: the text is as that function takes it.
+    let status = unsafe { cuModuleLoadData(module, text) };
+    if status == INVALID_PTX {
+        let message =
+            std::mem::replace(&mut lock().message, c"a PTX JIT compilation failed".into());
+        let bytes = message.as_bytes_with_nul();
+        // SAFETY: the log has that room.
+        unsafe { (log as *mut u8).copy_from(bytes.as_ptr(), bytes.len().min(room)) };
+    }
+    status
 }
 
 #[unsafe(no_mangle)]
@@ -346,7 +428,7 @@ unsafe extern "C" fn cuLaunchKernel(
             unsafe { std::slice::from_raw_parts(*arguments.add(index), bytes) }.to_vec()
         });
         let launch = Launch { grid, block, dynamic_bytes, arguments: arguments.collect() };
-        state.launch(stream, |state| machine::run(state, &program, &launch))
+        state.launch(stream, move |state| machine::run(state, &program, &launch))
     })
 }
 

@@ -6,6 +6,8 @@
 
 mod blas;
 mod driver;
+mod graphs;
+mod host;
 mod machine;
 mod memory;
 mod ptx;
@@ -16,5 +18,8 @@ mod streams;
 mod warp;
 
 #[cfg(unix)]
-pub use rig::{Mock, Rig, cap_memory, counts, fail_allocations_after, is_simulated, take_fault};
+pub use rig::{
+    Mock, Rig, cap_memory, counts, fail_allocations_after, is_simulated, pool_thresholds,
+    take_fault,
+};
 pub use state::Counts;

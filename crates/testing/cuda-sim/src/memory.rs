@@ -90,6 +90,11 @@ impl Region {
         self.bytes.len()
     }
 
+    /// Its bytes, for a host that maps them.
+    pub fn as_mut_ptr(&mut self) -> *mut u8 {
+        self.bytes.as_mut_ptr()
+    }
+
     pub fn forget(&mut self) {
         self.cells.fill([0; 3]);
     }

@@ -192,6 +192,15 @@ pub fn cap_memory(bytes: u64) {
     (unsafe { function::<extern "C" fn(u64)>("cudaSimCap") })(bytes);
 }
 
+/// The idle bytes that each pool may keep, in the order of their creation.
+pub fn pool_thresholds() -> Vec<u64> {
+    // SAFETY: that is its type.
+    let of = unsafe { function::<extern "C" fn(usize, &mut u64) -> u32>("cudaSimPoolThreshold") };
+    let threshold =
+        |pool| Some(0).and_then(|mut bytes| (of(pool, &mut bytes) == 0).then_some(bytes));
+    (1..).map_while(threshold).collect()
+}
+
 /// The fault that has stopped the devices, if any. They then work again, as real ones would not.
 pub fn take_fault() -> Option<String> {
     // SAFETY: that is its type, and it gives null or a C string that is never freed.

@@ -5,6 +5,9 @@ use std::collections::HashMap;
 use std::ffi::CString;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
+use crate::blas::Handle;
+use crate::graphs::Capture;
+use crate::host::Pinned;
 use crate::memory::{Moment, Region, Use};
 use crate::ptx::{self, Program};
 use crate::streams::{Clock, History};
@@ -34,6 +37,10 @@ pub struct Counts {
     pub downloads: u64,
     /// Their bytes.
     pub downloaded_bytes: u64,
+    /// The times that the host has waited for a stream or an event, or has copied from memory that is not pinned.
+    pub waits: u64,
+    /// Launches of graphs. Their nodes count as launches and allocations once, when they are captured.
+    pub graph_launches: u64,
     /// Modules loaded.
     pub modules: u64,
     /// Allocations that succeeded.
@@ -61,6 +68,11 @@ pub const INVALID_HANDLE: u32 = 400;
 pub const NOT_FOUND: u32 = 500;
 pub const ILLEGAL_ADDRESS: u32 = 700;
 pub const NOT_SUPPORTED: u32 = 801;
+pub const CAPTURE_UNSUPPORTED: u32 = 900;
+pub const CAPTURE_INVALIDATED: u32 = 901;
+
+/// What a stream runs. A graph may run it again.
+pub type Operation = Arc<dyn Fn(&mut State) -> std::result::Result<(), String> + Send + Sync>;
 
 pub fn ensure(holds: bool, code: u32, message: impl FnOnce() -> String) -> Result<()> {
     if holds { Ok(()) } else { Err(Failure(code, message())) }
@@ -76,13 +88,17 @@ struct Allocation {
     region: Region,
     context: usize,
     history: History,
+    /// The bytes that it counts for.
+    counted: u64,
     /// The last launches that were noted as reading and as writing it.
     noted: [u64; 2],
 }
 
 pub struct Stream {
+    /// It is 0 once the stream is destroyed.
     pub context: usize,
     pub clock: Clock,
+    pub capture: Option<Capture>,
 }
 
 pub struct State {
@@ -108,13 +124,21 @@ pub struct State {
     /// The handles of each module's kernels, and each kernel with its context.
     pub modules: Vec<HashMap<String, usize>>,
     pub kernels: Vec<(usize, Arc<Program>)>,
-    /// The context, stream and math mode of each cuBLAS handle.
-    pub handles: Vec<(usize, usize, u32)>,
+    pub handles: Vec<Handle>,
+    /// The stream that stands for each context's default one.
+    default_streams: HashMap<usize, usize>,
+    /// Graphs and their executables, which are the same here.
+    pub graphs: Vec<Option<Vec<Operation>>>,
+    pub pinned: Pinned,
+    /// The release threshold of each pool.
+    pub pools: Vec<u64>,
+    /// The peak before the latest allocation.
+    earlier_peak: u64,
     /// Warps of earlier launches, kept so that a launch need not allocate registers.
     pub warps: Vec<Warp>,
     allocations: Vec<Option<Box<Allocation>>>,
     /// The stream of the operation in progress.
-    running: usize,
+    pub running: usize,
 }
 
 thread_local! {
@@ -142,6 +166,11 @@ pub fn lock() -> MutexGuard<'static, State> {
             modules: Vec::new(),
             kernels: Vec::new(),
             handles: Vec::new(),
+            default_streams: HashMap::new(),
+            graphs: Vec::new(),
+            pinned: Pinned::default(),
+            pools: Vec::new(),
+            earlier_peak: 0,
             warps: Vec::new(),
             allocations: vec![None],
             running: 0,
@@ -162,26 +191,50 @@ impl State {
         Ok(CONTEXT.get())
     }
 
-    /// A stream of the current context. The default stream is not simulated.
+    pub fn new_stream(&mut self) -> Result<usize> {
+        self.streams.push(Stream {
+            context: self.context()?,
+            clock: self.host.clone(),
+            capture: None,
+        });
+        Ok(self.streams.len())
+    }
+
+    /// The handle, or for 0 that of the context's default stream. No other stream waits for that one.
+    pub fn resolved(&mut self, handle: usize) -> Result<usize> {
+        let context = self.context()?;
+        if handle == 0 && !self.default_streams.contains_key(&context) {
+            let stream = self.new_stream()?;
+            self.default_streams.insert(context, stream);
+        }
+        Ok(if handle == 0 { self.default_streams[&context] } else { handle })
+    }
+
+    /// A stream of the current context.
     pub fn stream(&mut self, handle: usize) -> Result<&mut Stream> {
-        let (context, stream) = (self.context()?, entry(&mut self.streams, handle, "stream")?);
+        let (context, handle) = (self.context()?, self.resolved(handle)?);
+        let stream = entry(&mut self.streams, handle, "stream")?;
         ensure(stream.context == context, INVALID_CONTEXT, || {
             format!("stream {handle} is not of the current context")
         })?;
         Ok(stream)
     }
 
-    /// Runs one operation on a stream. As on a real device, its fault is reported by later calls.
+    /// Runs one operation on a stream, unless that is being captured. As on a real device, its fault is
+    /// reported by later calls.
     pub fn enqueue(
         &mut self,
         stream: usize,
-        operation: impl FnOnce(&mut Self) -> std::result::Result<(), String>,
+        operation: impl Fn(&mut Self) -> std::result::Result<(), String> + Send + Sync + 'static,
     ) -> Result<()> {
-        let host = self.host.clone();
-        let clock = &mut self.stream(stream)?.clock;
+        let (host, handle) = (self.host.clone(), self.resolved(stream)?);
+        let Stream { clock, capture, .. } = self.stream(handle)?;
+        if let Some(capture) = capture {
+            return capture.add(Arc::new(operation));
+        }
         clock.join(&host);
-        clock.tick(stream);
-        self.running = stream;
+        clock.tick(handle);
+        self.running = handle;
         self.now.next_launch();
         self.fault = operation(self).err();
         Ok(())
@@ -191,7 +244,7 @@ impl State {
     pub fn launch(
         &mut self,
         stream: usize,
-        operation: impl FnOnce(&mut Self) -> std::result::Result<(), String>,
+        operation: impl Fn(&mut Self) -> std::result::Result<(), String> + Send + Sync + 'static,
     ) -> Result<()> {
         self.counts.launches += 1;
         self.counts.side_launches += u64::from(stream != 1);
@@ -223,27 +276,66 @@ impl State {
         allocation.region.access(address as u32 as usize, len, how, &self.now)
     }
 
-    fn insert(&mut self, region: Region) -> Result<u64> {
-        let (context, history) = (self.context()?, History::default());
-        self.allocations.push(Some(Box::new(Allocation {
-            region,
-            context,
-            history,
-            noted: [0; 2],
-        })));
-        Ok((self.allocations.len() as u64 - 1) << OFFSET_BITS)
+    /// Memory that is not counted.
+    pub fn insert(&mut self, region: Region) -> Result<u64> {
+        let (context, address) = (self.context()?, self.reserve());
+        self.place(address, region, context, 0);
+        Ok(address)
     }
 
-    pub fn allocate(&mut self, bytes: usize) -> Result<u64> {
+    fn reserve(&mut self) -> u64 {
+        self.allocations.push(None);
+        (self.allocations.len() as u64 - 1) << OFFSET_BITS
+    }
+
+    fn place(&mut self, address: u64, region: Region, context: usize, counted: u64) {
+        let history = History::default();
+        let allocation = Allocation { region, context, history, counted, noted: [0; 2] };
+        let earlier =
+            self.allocations[(address >> OFFSET_BITS) as usize].replace(Box::new(allocation));
+        self.counts.live_bytes += counted;
+        self.counts.live_bytes -= earlier.map_or(0, |earlier| earlier.counted);
+        self.earlier_peak = self.counts.peak_bytes;
+        self.counts.peak_bytes = self.counts.peak_bytes.max(self.counts.live_bytes);
+    }
+
+    /// Allocates in the order of a stream, or for `None` at once.
+    pub fn allocate(&mut self, bytes: usize, stream: Option<usize>) -> Result<u64> {
         let fits = bytes as u64 <= self.capacity.saturating_sub(self.counts.live_bytes)
             && self.allowance > 0;
+        let context = self.context()?;
         ensure(fits, OUT_OF_MEMORY, || "out of memory".into())?;
-        let address = self.insert(Region::unwritten(bytes))?;
+        let address = self.reserve();
         self.allowance -= 1;
         self.counts.allocations += 1;
-        self.counts.live_bytes += bytes as u64;
-        self.counts.peak_bytes = self.counts.peak_bytes.max(self.counts.live_bytes);
+        let place = move |state: &mut Self| {
+            state.place(address, Region::unwritten(bytes), context, bytes as u64)
+        };
+        let Some(stream) = stream else {
+            place(self);
+            return Ok(address);
+        };
+        self.stream(stream)?
+            .capture
+            .iter_mut()
+            .for_each(|capture| capture.allocations.push(address));
+        self.enqueue(stream, move |state| {
+            place(state);
+            state.access(address, 0, Use::Write).map(drop)
+        })?;
         Ok(address)
+    }
+
+    /// Takes an allocation out of the counts, as a library's own memory is. Only the latest can be in them.
+    pub fn uncount(&mut self, address: u64) {
+        let allocation = self.allocations.get_mut((address >> OFFSET_BITS) as usize);
+        if let Some(Some(allocation)) =
+            allocation.filter(|own| own.as_ref().is_some_and(|own| own.counted > 0))
+        {
+            self.counts.live_bytes -= std::mem::take(&mut allocation.counted);
+            self.counts.peak_bytes = self.earlier_peak;
+            self.counts.allocations -= 1;
+        }
     }
 
     /// Frees on a stream, or for `None` as the host.
@@ -253,7 +345,7 @@ impl State {
         else {
             return Err(format!("freeing {address:#x}, which starts no live allocation"));
         };
-        self.counts.live_bytes -= allocation.region.len() as u64;
+        self.counts.live_bytes -= allocation.counted;
         let clock = stream.map_or(&self.host, |stream| &self.streams[stream - 1].clock);
         let noted = allocation.history.note(stream.unwrap_or(0), clock, true);
         noted.map_err(|message| format!("freeing {address:#x}: {message}"))

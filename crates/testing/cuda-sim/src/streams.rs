@@ -25,7 +25,7 @@ impl Clock {
     }
 
     /// A stream on which `other` has an operation that this clock has not seen end.
-    fn behind(&self, other: &Self) -> Option<usize> {
+    pub fn behind(&self, other: &Self) -> Option<usize> {
         (0..other.0.len()).find(|&stream| other.get(stream) > self.get(stream))
     }
 }

@@ -208,6 +208,8 @@ impl<'a> Decoder<'a> {
         let kind = opcode.kind();
         match (opcode.name, &registers[..]) {
             ("exit", []) => self.emit(Action::Exit, SINK, &[]),
+            // Threads run one at a time, so their writes are in order already.
+            ("membar", []) if opcode.flag("sys") => {}
             ("trap", []) => self.emit(Action::Trap, SINK, &[]),
             ("ld" | "st" | "atom" | "red", _) => self.memory(opcode, kind, operands, &registers)?,
             ("bar" | "barrier" | "shfl" | "vote", _) => self.collective(opcode, &registers)?,

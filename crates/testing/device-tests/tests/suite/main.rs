@@ -11,9 +11,11 @@ mod libraries;
 mod loops;
 mod optimisers;
 mod resources;
+mod resources_of_streams;
 mod rnn;
 mod semiring;
 mod sharding;
+mod sharing;
 mod structured;
 mod table;
 
@@ -147,7 +149,8 @@ fn compare(device: &Device, what: &str, inputs: &[Tensor], f: Function<'_>) {
 #[track_caller]
 fn refuse<T>(device: &Device, inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<T>) {
     let expected = f(inputs).err().expect("it fails on the cpu");
-    assert_eq!(f(&inputs.to_vec().to_device(device).unwrap()).err(), Some(expected));
+    let found = f(&inputs.to_vec().to_device(device).unwrap()).and_then(|_| device.synchronize());
+    assert_eq!(found.err(), Some(expected));
 }
 
 const SPECIALS: [f64; 4] = [f64::NEG_INFINITY, f64::INFINITY, 0.0, f64::NAN];

@@ -27,6 +27,8 @@ pub fn counted<T>(f: impl FnOnce() -> Result<T>) -> Counts {
         side_uploads: after.side_uploads - before.side_uploads,
         downloads: after.downloads - before.downloads,
         downloaded_bytes: after.downloaded_bytes - before.downloaded_bytes,
+        waits: after.waits - before.waits,
+        graph_launches: after.graph_launches - before.graph_launches,
         modules: after.modules - before.modules,
         allocations: after.allocations - before.allocations,
         live_bytes: after.live_bytes - before.live_bytes,
@@ -34,7 +36,7 @@ pub fn counted<T>(f: impl FnOnce() -> Result<T>) -> Counts {
     }
 }
 
-fn inputs(device: &Device, batch: usize) -> [Tensor; 2] {
+pub fn inputs(device: &Device, batch: usize) -> [Tensor; 2] {
     [[batch, 6, 3, 3], [6, 2, 3, 3]]
         .map(|shape| Rng::new(1).normal(&shape, 1.0, F32))
         .to_device(device)
@@ -47,7 +49,7 @@ fn enlarged([x, w]: &[Tensor; 2]) -> Result<Tensor> {
 }
 
 /// Both passes through an operation of each kind.
-fn training_step(inputs: &[Tensor; 2]) -> Result<[Tensor; 2]> {
+pub fn training_step(inputs: &[Tensor; 2]) -> Result<[Tensor; 2]> {
     let (y, w) = (enlarged(inputs)?.sum(1)?.slice(2, ..3)?, inputs[1].index(0, 0)?.index(0, 0)?);
     let mut y = map(&y, |rows| rows.matmul(&w)?.log_softmax(-1))?;
     for semiring in &[Semiring::LOG, Semiring::MAX_PLUS, Semiring::sampled(&Key::new(0))?] {
@@ -223,7 +225,7 @@ fn launches_and_products_are_checked_before_the_driver_sees_them() {
                 .map_err(Into::into)
         };
         assert_error(product([1, 4, 3, 3]), &["48 bytes at 0", "buffer of 36"]);
-        assert_error(product([1 << 31, 3, 3, 3]), &["sizes from 1 to 2^31 - 1"]);
+        assert_error(product([1, 3, 0, 3]), &["[1, 3, 0, 3]", "none may be 0"]);
         assert_eq!(counts().products, 0);
     });
 }
