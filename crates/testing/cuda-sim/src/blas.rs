@@ -208,6 +208,7 @@ unsafe extern "C" fn cublasGemmStridedBatchedEx(
             if compute == COMPUTE_F64 { *scalar.cast::<f64>() } else { f64::from(*scalar.cast::<f32>()) }
         });
         state.counts.products += 1;
+        state.counts.narrow_products += u64::from(a_kind >= F16);
         let is_captured = state.stream(stream)?.capture.is_some();
         ensure(workspace != 0 || !is_captured, NOT_SUPPORTED, || "a captured product has no workspace".into())?;
         state.launch(stream, move |state| {

@@ -48,6 +48,8 @@ struct Machine<'a> {
     parameters: Vec<Region>,
     /// Warps that have exited, and still hold this kernel's constants.
     spare: Vec<Warp>,
+    /// The most instructions that any of them ran.
+    busiest: u64,
 }
 
 fn coordinates(index: usize, sizes: [u32; 3]) -> [u64; 3] {
@@ -70,6 +72,7 @@ pub fn run(state: &mut State, program: &Program, launch: &Launch) -> Result<(), 
         shared: sizes.map(Region::unwritten).collect(),
         parameters: launch.arguments.iter().cloned().map(Region::holding).collect(),
         spare: Vec::new(),
+        busiest: 0,
     };
     for block in 0..launch.grid.iter().map(|&size| size as usize).product() {
         let block = coordinates(block, launch.grid);
@@ -79,6 +82,7 @@ pub fn run(state: &mut State, program: &Program, launch: &Launch) -> Result<(), 
             format!("{name}, PTX line {line}, block {block:?}, thread {thread:?}: {message}")
         })?;
     }
+    machine.state.counts.serial_instructions += machine.busiest;
     machine.state.warps.append(&mut machine.spare);
     Ok(())
 }
@@ -113,7 +117,7 @@ impl Machine<'_> {
             warp
         });
         let live = Lanes(u32::MAX >> LANES.saturating_sub(self.threads - first_thread));
-        (warp.first_thread, warp.live) = (first_thread, live);
+        (warp.first_thread, warp.live, warp.instructions) = (first_thread, live, 0);
         warp.ready.add(0, live);
         warp.locals.iter_mut().for_each(Region::forget);
 
@@ -138,6 +142,8 @@ impl Machine<'_> {
             }
         }
         if warp.live.is_empty() {
+            self.state.counts.instructions += warp.instructions;
+            self.busiest = self.busiest.max(warp.instructions);
             self.spare.push(warp);
             return Ok(None);
         }
@@ -156,6 +162,7 @@ impl Machine<'_> {
             let (at, &Instruction { action, guard, to, from, .. }) =
                 (next, &self.program.instructions[next]);
             next += 1;
+            warp.instructions += 1;
             let active = match guard {
                 None => lanes,
                 Some((predicate, true)) => warp.ballot(predicate, lanes),
@@ -203,6 +210,17 @@ impl Machine<'_> {
     /// Runs a load, a store or an atomic. After a fault, the state names the thread.
     fn access_memory(&mut self, warp: &mut Warp, at: usize, active: Lanes) -> Result<(), String> {
         let Instruction { action, to, from, .. } = self.program.instructions[at];
+        let (access, address) = match action {
+            Action::Load(access) | Action::Store(access) => (access, to),
+            Action::Atomic(access, _) => (access, from[0]),
+            _ => unreachable!("no other action has an address"),
+        };
+        let is_global = || warp.get(address, active.first()) >> 56 == Space::Global as u64;
+        if access.space.map_or_else(is_global, |space| space == Space::Global) {
+            let lanes = u64::from(active.0.count_ones());
+            self.state.counts.accesses += lanes;
+            self.state.counts.accessed_bytes += lanes * u64::from(access.bytes * access.count);
+        }
         match action {
             Action::Load(access) => {
                 let (how, size) =

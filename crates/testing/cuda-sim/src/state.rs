@@ -49,6 +49,19 @@ pub struct Counts {
     pub live_bytes: u64,
     /// The most that were allocated at once, since the counts were last read.
     pub peak_bytes: u64,
+    /// The instructions that kernels ran, counted once for the lanes of a warp that run one together. The
+    /// few that the interpreter takes in steps, such as conversions, count once for each step.
+    pub instructions: u64,
+    /// Those of each launch's busiest warp, which no number of multiprocessors would shorten.
+    pub serial_instructions: u64,
+    /// The loads, stores and atomics of kernels' threads in global memory. A vector counts once.
+    pub accesses: u64,
+    /// Their bytes, as if there were no cache. Products and fills are not among them.
+    pub accessed_bytes: u64,
+    /// The text of the modules that were loaded.
+    pub ptx_bytes: u64,
+    /// The products whose operands have 16 bits.
+    pub narrow_products: u64,
 }
 
 /// A `CUresult`, and what led to it.
@@ -368,6 +381,7 @@ impl State {
         }
         self.modules.push(kernels);
         self.counts.modules += 1;
+        self.counts.ptx_bytes += text.len() as u64;
         Ok(self.modules.len())
     }
 }

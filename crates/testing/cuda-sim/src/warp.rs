@@ -74,6 +74,8 @@ pub struct Warp {
     pub waiting: Groups,
     /// Each local variable, with the lanes' copies end to end.
     pub locals: Vec<Region>,
+    /// The instructions that it has run in this block.
+    pub instructions: u64,
     registers: Vec<[u64; LANES]>,
     /// For each register, what a lane's index is masked with: 0 if it is uniform, and held in lane 0 alone.
     index_masks: Vec<u8>,

@@ -33,6 +33,12 @@ pub fn counted<T>(f: impl FnOnce() -> Result<T>) -> Counts {
         allocations: after.allocations - before.allocations,
         live_bytes: after.live_bytes - before.live_bytes,
         peak_bytes: after.peak_bytes - before.live_bytes,
+        instructions: after.instructions - before.instructions,
+        serial_instructions: after.serial_instructions - before.serial_instructions,
+        accesses: after.accesses - before.accesses,
+        accessed_bytes: after.accessed_bytes - before.accessed_bytes,
+        ptx_bytes: after.ptx_bytes - before.ptx_bytes,
+        narrow_products: after.narrow_products - before.narrow_products,
     }
 }
 
