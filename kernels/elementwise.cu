@@ -45,17 +45,15 @@ template <class T> INLINE void load_operand(const Places<3, WAYS>& places, int i
     places.template load<T>(index, values);
 }
 
-// Integers wrap. The host has checked that no integer divisor is 0.
-template <class W> struct Wrapping { using Type = W; };
-template <> struct Wrapping<i64> { using Type = u64; };
+// Integers wrap. An integer divisor of 0, which the host refuses, gives 0.
 template <class W> INLINE W quotient(W x, W y) { return x / y; }
-template <> INLINE i64 quotient(i64 x, i64 y) { return y == -1 ? -u64(x) : x / y; }
+template <> INLINE i64 quotient(i64 x, i64 y) { return y == 0 ? 0 : y == -1 ? -u64(x) : x / y; }
 
 enum Arithmetic { ADD, SUB, MUL, DIV, MAXIMUM, MINIMUM };
 
 template <class T> INLINE void binary(const Walk& walk, int function) {
     using W = Wide<T>;
-    using U = typename Wrapping<W>::Type;
+    using U = Wrapping<W>;
     for_places<3, WAYS>(walk, [&](const auto& places) {
         W xs[WAYS], ys[WAYS], (&out)[WAYS] = xs;
         load_operand<T>(places, 1, xs);
@@ -72,7 +70,7 @@ template <class T> INLINE void binary(const Walk& walk, int function) {
     });
 }
 
-enum Comparison { EQ, NE, LT, LE, GT, GE, AND, OR, NOT };
+enum Comparison { EQ, NE, LT, LE, GT, GE, AND, OR, NOT, OUTSIDE };
 
 template <class T> INLINE void compare(const Walk& walk, int function) {
     for_places<3, WAYS>(walk, [&](const auto& places) {
@@ -90,6 +88,7 @@ template <class T> INLINE void compare(const Walk& walk, int function) {
             CASE(AND, x != 0 && y != 0);
             CASE(OR, x != 0 || y != 0);
             CASE(NOT, x == 0);
+            CASE(OUTSIDE, x < 0 || x >= y);
         }
         places.template store<u8>(out);
     });

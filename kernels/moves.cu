@@ -53,52 +53,18 @@ KERNEL select(BY_VALUE Walk walk) {
     });
 }
 
-// Operand 2 holds checked indices, each a number of `stride`s into operand 1.
-KERNEL gather(BY_VALUE Walk walk, i64 stride) {
+// Operand 2 holds indices, each a number of `stride`s into operand 1. One that is not below `len`, which is not 0,
+// gives the bits of `missing`.
+KERNEL gather(BY_VALUE Walk walk, i64 stride, u64 len, i64 missing) {
     for_places<3, WAYS>(walk, [&](auto places) {
-        i64 values[WAYS];
-        places.template load<i64>(2, values);
-        EACH_WAY places.at[1][way] += values[way] * stride;
+        i64 indices[WAYS], values[WAYS];
+        places.template load<i64>(2, indices);
+        EACH_WAY places.at[1][way] += u64(indices[way]) < len ? indices[way] * stride : 0;
         places.template load<integer>(1, values);
+        EACH_WAY values[way] = u64(indices[way]) < len ? values[way] : missing;
         places.template store<integer>(values);
     });
 }
-
-// Each sum belongs to one thread, which adds in the order of the indices: so there are no atomics.
-// `parts` threads, a power of two, share a line by the indices' low bits.
-struct Scatter {
-    i64 outer, count, len, inner, parts;
-    // Between indices, along the outer axis, the counted one and the inner one.
-    i64 strides[3];
-};
-
-// Kahan's step: what a sum rounds away joins the next term, so many small terms cannot stall it.
-template <class T> INLINE void add_compensated(T& sum, T& error, T value) {
-    T term = value - error, next = sum + term, excess = (next - sum) - term;
-    sum = next, error = fabs(excess) < infinity<T>() ? excess : T(0);
-}
-
-// `errors` is null for integers and for few indices, and otherwise starts as zeros.
-template <class T> INLINE void scatter(const Scatter& s, const T* __restrict__ values, const i64* __restrict__ indices, T* sums, T* errors) {
-    FOR_THREADS(thread, s.outer * s.parts * s.inner) {
-        i64 line = thread, within = take_digit(line, s.inner), part = take_digit(line, s.parts);
-        const i64* own = indices + line * s.strides[0] + within * s.strides[2];
-        for (i64 c = 0; c < s.count; c++) {
-            i64 index = own[c * s.strides[1]];
-            if ((index & (s.parts - 1)) != part) continue;
-            i64 at = (line * s.len + index) * s.inner + within;
-            T value = values[(line * s.count + c) * s.inner + within];
-            if (same<T, u64> || !errors) sums[at] += value;
-            else if constexpr (!same<T, u64>) add_compensated(sums[at], errors[at], value);
-        }
-    }
-}
-
-#define SCATTER(name, T) \
-    KERNEL scatter_##name(BY_VALUE Scatter s, const T* values, const i64* indices, T* sums, T* errors) { scatter(s, values, indices, sums, errors); }
-SCATTER(f32, f32)
-SCATTER(f64, f64)
-SCATTER(integer, u64)
 
 template <class T> INLINE void cast(const Walk& walk) {
     for_places<2, WAYS>(walk, [&](const auto& places) {

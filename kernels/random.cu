@@ -1,6 +1,7 @@
 // PTX: crates/dioid-tensor/ptx
 // The generator of `dioid-tensor/src/random.rs`: Philox 4x32 with ten rounds.
 #include "map.cuh"
+#include "sorted.cuh"
 
 enum Stream { UNIFORM, NORMAL, SPLIT, FOLD_IN, PERMUTATION };
 
@@ -44,14 +45,35 @@ template <class T> INLINE void draw(const u64* keys, i64 count, i64 size, int st
 FOR_FLOATS(DRAW_FLOATS)
 DRAW(integer, i64)
 
-// Turns each row of random words into a permutation. Each step needs the one before.
-KERNEL shuffle(u64* words, i64 count, i64 size) {
-    FOR_THREADS(key, count) {
-        u64* row = words + key * size;
-        NO_UNROLL for (i64 i = 0; i < size; i++) {
-            u64 j = __umul64hi(row[i], i + 1);
-            row[i] = row[j];
-            row[j] = i;
+// The CPU shuffles from the inside out: step i draws a place j(i) ≤ i, moves what is there to i, and puts i there.
+INLINE i64 place_of_step(u64 key, i64 step) {
+    ulonglong2 words = philox(key, step >> 1, PERMUTATION);
+    return __umul64hi(step & 1 ? words.y : words.x, step + 1);
+}
+
+KERNEL draw_places(const u64* keys, i64 count, i64 size, i64* out) {
+    FOR_THREADS(thread, count * size) {
+        i64 key = thread, step = take_digit(key, size);
+        out[thread] = place_of_step(keys[key], step);
+    }
+}
+
+// That shuffle's result, from its steps sorted by their places. Before step t, a place p < t holds
+//
+//     held(p, t) = the last i < t with j(i) = p, or if there is none, held(j(p), p)
+//
+// so each element is found alone. The place is uniform below the last one, so the recursion ends in about log(size) rounds at most.
+KERNEL shuffled(const u64* keys, BY_VALUE Sorted steps, i64* out) {
+    FOR_THREADS(thread, steps.lines * steps.count) {
+        i64 key = thread, place = take_digit(key, steps.count), before = steps.count;
+        const u64* words = steps.words + key * steps.count;
+        NO_UNROLL while (true) {
+            i64 below = count_below(words, steps.count, 1ll << steps.shift, (u64(place) << steps.shift) + before);
+            if (below > 0 && steps.index(words[below - 1]) == place) {
+                out[thread] = steps.position(words[below - 1]);
+                break;
+            }
+            before = place, place = place_of_step(keys[key], place);
         }
     }
 }

@@ -1,6 +1,9 @@
 // PTX: crates/dioid-rnn/ptx
 // One step of an LSTM or a GRU between cuBLAS's products, for all rows and both directions. A thread takes one
 // unit of one row. `dioid-rnn/src/fused/cuda` fills the structs.
+//
+// States and sums are wide. In a 16-bit layer, whatever a product will read is also written *rounded*, to a second array
+// of the same layout.
 #include "tile.cuh"
 
 enum Cell { LSTM, RESET_AFTER, RESET_BEFORE };
@@ -56,14 +59,35 @@ template <class T> struct Sweep {
     T *h, *inner, *repeated;
     // Shaped as `h`, in the backward pass: the product that took the following step's deltas back to its `h`.
     const T* carried;
+    // The rounded `h` and `r * h` of the forward pass, or null; and whether rounding is to bf16.
+    u16 *rounded_h, *rounded_inner;
+    i64 is_bf16;
 
     INLINE int gates() const { return cell == LSTM ? 4 : 3; }
 };
 
-// A product's results, as [direction, row, column], with `direction_stride` from one direction to the next.
+// A product's results or factors, as [direction, row, column], with `direction_stride` from one direction to the next.
 template <class T> struct Sums {
     T* data;
+    u16* rounded;
     i64 direction_stride;
+};
+
+// An element that may have a rounded copy.
+template <class T> struct Mirrored {
+    T* data;
+    u16* rounded;
+    i64 at;
+    bool is_bf16;
+
+    INLINE operator T() const { return data[at]; }
+
+    INLINE T operator=(T value) const {
+        if constexpr (same<T, f32>) {
+            if (rounded) rounded[at] = is_bf16 ? __nv_bfloat16_raw(bf16(value)).x : __half_as_ushort(f16(value));
+        }
+        return data[at] = value;
+    }
 };
 
 // A thread's unit, in rows of `len` of them.
@@ -80,10 +104,14 @@ template <class T> struct Place {
     INLINE bool is_live(i64 at) const { return !sweep.live || sweep.live[time(at) * sweep.rows + row]; }
     INLINE bool is_live() const { return is_live(position); }
 
-    INLINE T& in(Sums<T> values) const { return values.data[direction * values.direction_stride + row * len + unit]; }
+    INLINE Mirrored<T> mirrored(T* data, u16* rounded, i64 at) const { return {data, rounded, at, sweep.is_bf16 != 0}; }
 
-    INLINE T& in(Sums<T> sums, int gate) const {
-        return sums.data[direction * sums.direction_stride + row * sweep.gates() * sweep.units + sweep.starts[gate] + unit];
+    INLINE Mirrored<T> in(Sums<T> values) const {
+        return mirrored(values.data, values.rounded, direction * values.direction_stride + row * len + unit);
+    }
+
+    INLINE Mirrored<T> in(Sums<T> sums, int gate) const {
+        return mirrored(sums.data, sums.rounded, direction * sums.direction_stride + row * sweep.gates() * sweep.units + sweep.starts[gate] + unit);
     }
 
     INLINE T biased(Sums<T> sums, int side, int gate) const {
@@ -105,7 +133,7 @@ template <class T> struct Place {
     // Ends a live step with its new `h`.
     INLINE void emit(T next) const {
         save(sweep.gates() + 1, sweep.h[index]);
-        sweep.h[index] = next;
+        mirrored(sweep.h, sweep.rounded_h, index) = next;
         if (sweep.repeated) sweep.repeated[index] = next;
         if (has_output()) output() = next;
     }
@@ -160,7 +188,7 @@ template <class T> INLINE void gates(const Sweep<T>& sweep, i64 position, int st
                 T r = gate(sweep.sigma, 1), inner = is_last_stage ? own.biased(q, 1, 2) : r * h;
                 own.save(3, inner);
                 if (!is_last_stage) {
-                    own.in(q, 0) = z, sweep.inner[index] = inner;
+                    own.in(q, 0) = z, own.mirrored(sweep.inner, sweep.rounded_inner, index) = inner;
                     continue;
                 }
                 own.save(2, n = activate(sweep.phi, fma(r, inner, own.biased(p, 0, 2))));
@@ -204,7 +232,7 @@ template <class T> INLINE void deltas(const Sweep<T>& sweep, i64 position, int s
             own.in(p, 1) = pull_back(sweep.sigma, r, product * own.saved(4));
             continue;
         }
-        T dh = m.data ? own.in(m) : own.take_cotangent();
+        T dh = m.data ? T(own.in(m)) : own.take_cotangent();
         if (!is_live) {
             NO_UNROLL for (int gate = 0; gate < sweep.gates(); gate++) own.in(p, gate) = own.in(q, gate) = 0;
             if (m.data) own.in(m) = 0;
@@ -242,10 +270,12 @@ template <class T> INLINE void deltas(const Sweep<T>& sweep, i64 position, int s
     KERNEL take_projected_##T(BY_VALUE Sweep<T> sweep, i64 position, Sums<T> dh) { take_projected(sweep, position, dh); }
 FOR_WIDE_FLOATS(KERNELS)
 
-// Leaves in `live` [time, row] only the steps before each row's length.
+// Leaves in `live` [time, row] only the steps before each row's length. A row whose length is out of range
+// takes all steps, from a state of NaN.
 KERNEL cut_to_lengths(i64 steps, i64 rows, const i64* lengths, bool* live) {
     FOR_THREADS(index, steps * rows) {
         i64 time = index, row = take_digit(time, rows);
-        if (time >= lengths[row]) live[index] = false;
+        bool is_faulty = u64(lengths[row]) > u64(steps);
+        if (is_faulty || time >= lengths[row]) live[index] = is_faulty;
     }
 }

@@ -69,7 +69,7 @@ INLINE void product(const Sizes& sizes, Matrices<T> a, Matrices<T> b, T* y, i64*
 }
 
 #define PRODUCT(algebra, T, form, Tiles, witnessed)                                                            \
-    KERNEL algebra##_##form##_##T(BY_VALUE Sizes sizes, Matrices<T> a, Matrices<T> b, T* y, i64* argmax, i32* winners) { \
+    PAIRED_KERNEL algebra##_##form##_##T(BY_VALUE Sizes sizes, Matrices<T> a, Matrices<T> b, T* y, i64* argmax, i32* winners) { \
         product<Tiles, witnessed, algebra<T>>(sizes, a, b, y, argmax, winners);                                \
     }
 #define WITNESSED(algebra, T) PRODUCT(algebra, T, small, Small, true) PRODUCT(algebra, T, witnessed, Large, true)

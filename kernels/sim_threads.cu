@@ -42,7 +42,7 @@ extern "C" __global__ void block_sum(const int* x, int* out) {
 
 extern "C" __global__ void collectives(unsigned* out) {
     unsigned t = threadIdx.x, v = 10 * t;
-    out += 12 * t;
+    out += 13 * t;
     out[0] = __shfl_down_sync(ALL, v, 3), out[1] = __shfl_up_sync(ALL, v, 3);
     out[2] = __shfl_xor_sync(ALL, v, 5), out[3] = __shfl_sync(ALL, v, 2, 8);
     out[4] = __shfl_xor_sync(ALL, double(v), 1), out[5] = __ballot_sync(ALL, t % 3 == 0);
@@ -50,6 +50,7 @@ extern "C" __global__ void collectives(unsigned* out) {
     out[8] = __syncthreads_count(t % 3 == 0), out[9] = __syncthreads_or(t == 40);
     out[10] = __syncthreads_and(t != 40);
     out[11] = t % 32 < 16 ? __shfl_sync(0xffff, v, 1) : __shfl_sync(0xffff0000, v + 1, 17);
+    out[12] = __match_any_sync(ALL, u64(t % 3) << 40);
 }
 
 extern "C" __global__ void atomics(float* f, double* d, int* i, u64* u) {

@@ -1,7 +1,7 @@
 // The tiled product under every semiring kernel: operands pass through shared memory, and each thread
 // keeps a square of results in registers. `dioid-semiring/src/cuda.rs` fills the structs.
 #pragma once
-#include "common.cuh"
+#include "quads.cuh"
 
 // [planes, items, rows, columns], with any strides. `data` is null for an output that is not wanted.
 template <class T> struct Matrices {
@@ -13,6 +13,10 @@ template <class T> struct Matrices {
     INLINE bool has(i64, i64) const { return true; }
     INLINE bool has_rows() const { return col == 1; }
 };
+
+// Whether a tile's operand lies in memory with strides.
+template <class Lines> struct Strided { enum { HOLDS = false }; };
+template <class T> struct Strided<Matrices<T>> { enum { HOLDS = true }; };
 
 struct Sizes {
     i64 items, m, k, n;
@@ -56,27 +60,44 @@ template <int THREADS, int EACH_, int DEPTH> struct Tile {
         i64 item, first, count;
         T held[LOADS][PLANES];
 
-        // Neighbouring threads take whichever elements are neighbours in memory.
+        enum { IN_QUADS = LOADS == QUAD && Strided<Lines>::HOLDS };
+
+        // Neighbouring threads take whichever elements, or quads, are neighbours in memory.
         INLINE int2 place(int load) const {
-            int index = load * THREADS * THREADS + threadIdx.x;
+            int index = IN_QUADS ? threadIdx.x * QUAD + load : load * THREADS * THREADS + threadIdx.x;
             return lines.has_rows() ? int2{index / DEPTH, index % DEPTH} : int2{index % SIDE, index / SIDE};
         }
 
         INLINE void fetch(i64 start, i64 terms, T padding) {
-            UNROLL for (int load = 0; load < LOADS; load++) {
-                int2 own = place(load);
-                bool inside = first + own.x < count && start + own.y < terms && lines.has(first + own.x, start + own.y);
+            if constexpr (IN_QUADS) {
+                i64 line = first + place(0).x, term = start + place(0).y;
+                i64 left = line >= count || term >= terms ? 0 : lines.has_rows() ? terms - term : count - line;
                 UNROLL for (int p = 0; p < PLANES; p++) {
-                    held[load][p] = inside ? lines(p, item, first + own.x, start + own.y) : padding;
+                    T quad[QUAD];
+                    load_some(&lines(p, item, line, term), lines.has_rows() ? 1 : lines.row, left, padding, quad);
+                    EACH_OF_QUAD held[q][p] = quad[q];
+                }
+            } else {
+                UNROLL for (int load = 0; load < LOADS; load++) {
+                    int2 own = place(load);
+                    bool inside = first + own.x < count && start + own.y < terms && lines.has(first + own.x, start + own.y);
+                    UNROLL for (int p = 0; p < PLANES; p++) {
+                        held[load][p] = inside ? lines(p, item, first + own.x, start + own.y) : padding;
+                    }
                 }
             }
         }
 
         INLINE void stage(Staged<T, PLANES>& staged, u32* nans) const {
+            // A quad of lines is stored at once, since its elements alone would fall into a quarter of the banks.
+            bool at_once = IN_QUADS && !lines.has_rows();
+            if constexpr (IN_QUADS) UNROLL for (int p = 0; p < PLANES; p++) {
+                if (at_once) store_quad(&staged[p][place(0).y][place(0).x], {held[0][p], held[1][p], held[2][p], held[3][p]});
+            }
             UNROLL for (int load = 0; load < LOADS; load++) {
                 int2 own = place(load);
                 UNROLL for (int p = 0; p < PLANES; p++) {
-                    staged[p][own.y][own.x] = held[load][p];
+                    if (!at_once) staged[p][own.y][own.x] = held[load][p];
                     if (nans && is_nan(held[load][p])) atomicOr(nans + own.x, 1 << p);
                 }
             }

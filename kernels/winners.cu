@@ -68,29 +68,52 @@ INLINE void draw(const Sizes& sizes, Matrices<T> a, Matrices<T> b, Matrices<f64>
 // What a winner's factor gets of the cotangent.
 enum Share { WHOLE, TIMES_OTHER, IF_NOT_GREATER, IF_LESS };
 
-// The gradient of the left operand, or of the right one with everything transposed. Each sum belongs to one
-// thread, so there are no atomics: `parts` threads, a power of two, share a row by the terms' low bits.
+// The gradient of the left operand, or of the right one with everything transposed. `lanes` neighbours in a warp, a power
+// of two, take a row, so there are no atomics:
+//
+//     for each rank, and each `lanes` of the row's results
+//         each lane finds its result's winner and share
+//         the lanes that have one winner add their shares in a tree, and the first of them adds that to the gradient
 struct Route {
-    int parts, count, pairs, share, side;
+    int lanes, count, pairs, share, side;
 };
+
+// Gives the first of a warp's `peers` the sum of their values.
+template <class T> INLINE T sum_of_peers(T value, u32 peers) {
+    int lane = threadIdx.x % 32;
+    u32 later = peers >> lane >> 1;
+    // Each lane holds the sum of the peers from itself up to `next`, which jumps twice as far in each round.
+    NO_UNROLL for (int next = later ? lane + __ffs(later) : -1; __any_sync(~0u, next >= 0);) {
+        T theirs = __shfl_sync(~0u, value, next);
+        int after = __shfl_sync(~0u, next, next);
+        if (next >= 0) value += theirs, next = after;
+    }
+    return value;
+}
 
 template <class T>
 INLINE void route(const Sizes& sizes, const Route& route, Matrices<T> g, Matrices<i32> winners, Matrices<T> own, Matrices<T> other, Matrices<T> out) {
-    FOR_THREADS(thread, sizes.items * sizes.m * route.parts) {
-        i64 item = thread, part = take_digit(item, route.parts), row = take_digit(item, sizes.m);
+    FOR_BLOCKS(block, div_ceil(sizes.items * sizes.m * route.lanes, blockDim.x)) {
+        i64 item = block * blockDim.x + threadIdx.x, lane = take_digit(item, route.lanes), row = take_digit(item, sizes.m);
         NO_UNROLL for (int rank = 0; rank < route.count; rank++) {
-            NO_UNROLL for (i64 col = 0; col < sizes.n; col++) {
-                i32 source = winners(rank, item, row, col), term = route.pairs == 1 ? source : source / route.pairs;
-                if (source < 0 || (term & (route.parts - 1)) != part) continue;
-                int p = 0, q = source - term * route.pairs;
-                NO_UNROLL while (q >= route.count / (p + 1)) q -= route.count / ++p;
-                T share = g(rank, item, row, col);
-                if (route.share != WHOLE) {
-                    T mine = own(0, item, row, term), theirs = other(0, item, term, col);
-                    bool is_least = route.share == IF_LESS ? mine < theirs : mine <= theirs;
-                    share = route.share == TIMES_OTHER ? share * theirs : is_least ? share : 0;
+            NO_UNROLL for (i64 col = lane; col - lane < sizes.n; col += route.lanes) {
+                i32 source = item < sizes.items && col < sizes.n ? winners(rank, item, row, col) : -1;
+                T share = 0, *to = nullptr;
+                if (source >= 0) {
+                    int term = route.pairs == 1 ? source : source / route.pairs, p = 0, q = source - term * route.pairs;
+                    if (q > 0) NO_UNROLL while (q >= route.count / (p + 1)) q -= route.count / ++p;
+                    share = g(rank, item, row, col), to = &out(route.side ? q : p, item, row, term);
+                    if (route.share != WHOLE) {
+                        T mine = own(0, item, row, term), theirs = other(0, item, term, col);
+                        bool is_least = route.share == IF_LESS ? mine < theirs : mine <= theirs;
+                        share = route.share == TIMES_OTHER ? share * theirs : is_least ? share : 0;
+                    }
                 }
-                out(route.side ? q : p, item, row, term) += share;
+                u32 peers = __match_any_sync(~0u, u64(to));
+                share = sum_of_peers(share, to ? peers : 0);
+                if (to && __ffs(peers) == threadIdx.x % 32 + 1) *to += share;
+                // The next round may give this sum to another lane.
+                __syncthreads();
             }
         }
     }

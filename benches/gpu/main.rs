@@ -8,12 +8,13 @@ use std::process::ExitCode;
 use dioid::approx::{Multiplier, Quantiser, Table8, linear};
 use dioid::banded::{self, Banded};
 use dioid::checkpoint::Strategy;
-use dioid::conv::ConvTranspose2d;
+use dioid::conv::{Conv2d, ConvTranspose2d};
 use dioid::flow::scan;
+use dioid::optim::{AdamW, Sgd, clip_by_norm_queued};
 use dioid::rnn::{Cell, Layer, LayerOptions};
 use dioid::semiring::{Semiring, matmul};
 use dioid::structured::{Ctc, Distribution, LinearChain, Reduction};
-use dioid::{DType, Device, Key, Result, Tensor, Tree, vjp};
+use dioid::{DType, Device, Key, Result, Tensor, Tree, vjp_detached};
 
 struct Bench {
     device: Device,
@@ -34,7 +35,7 @@ impl Bench {
         self.time_from(&self.device, name, shapes, &f)
     }
 
-    /// Prints the fastest of ten runs of each pass, after one that loads the kernels. The inputs are at `home`.
+    /// Times the forward pass, and both. The inputs are at `home`.
     fn time_from(
         &self,
         home: &Device,
@@ -42,21 +43,24 @@ impl Bench {
         shapes: &[&[usize]],
         f: &dyn Fn(&[Tensor]) -> Result<Tensor>,
     ) -> Result<()> {
-        let (gpu, key) = (dioid_tensor::cuda::gpu(&self.device)?, Key::new(0).to_device(home)?);
+        let key = Key::new(0).to_device(home)?;
         let input =
             |(shape, index): (&&[usize], i64)| key.fold_in(index)?.normal(shape, DType::F32);
         let inputs = shapes.iter().zip(0..).map(input).collect::<Result<Vec<_>>>()?;
-        let (cotangent, tracked) = (key.normal(f(&inputs)?.shape(), DType::F32)?, inputs.tracked());
-        let passes: [&dyn Fn() -> Result<()>; 2] =
-            [&|| f(&inputs).map(drop), &|| vjp(&f(&tracked)?, &cotangent, &tracked).map(drop)];
-        for (pass, suffix) in passes.into_iter().zip(["", "-grad"]) {
-            pass()?;
-            let runs = 0..if self.quick { 1 } else { 10 };
-            let fastest = runs
-                .map(|_| gpu.time(pass))
-                .try_fold(f64::INFINITY, |best, run| run.map(|run| run.min(best)))?;
-            println!("{name}{suffix},{:.4}", 1e3 * fastest);
-        }
+        let (y, tracked) = (f(&inputs)?.to_stand_in(), inputs.tracked());
+        let cotangent = key.normal(y.shape(), y.dtype())?;
+        self.time_call(name, &|| f(&inputs).map(drop))?;
+        self.time_call(&format!("{name}-grad"), &|| vjp_detached(&f(&tracked)?, &cotangent, &tracked).map(drop))
+    }
+
+    /// Prints the fastest of ten runs, after one that loads the kernels.
+    fn time_call(&self, name: &str, call: &dyn Fn() -> Result<()>) -> Result<()> {
+        call()?;
+        let (gpu, runs) = (dioid_tensor::cuda::gpu(&self.device)?, 0..if self.quick { 1 } else { 10 });
+        let fastest = runs
+            .map(|_| gpu.time(call))
+            .try_fold(f64::INFINITY, |best, run| run.map(|run| run.min(best)))?;
+        println!("{name},{:.4}", 1e3 * fastest);
         Ok(())
     }
 
@@ -69,6 +73,8 @@ impl Bench {
             Self::convolutions,
             Self::multipliers,
             Self::basics,
+            Self::indices,
+            Self::optimisers,
             Self::layers,
             Self::models,
         ];
@@ -132,7 +138,9 @@ impl Bench {
             let options = ConvTranspose2d::new().stride(2).padding(1).groups(size(groups));
             self.time(&format!("conv-{name}"), &shapes, |x| options.apply(&x[0], &x[1]))?;
         }
-        Ok(())
+        let shapes = [[128, 64, 56, 56], [64, 1, 3, 3]].map(|shape| shape.map(size));
+        let options = Conv2d::new().padding(1).groups(size(64));
+        self.time("conv-separable", &[&shapes[0], &shapes[1]], |x| options.apply(&x[0], &x[1]))
     }
 
     fn multipliers(&self) -> Result<()> {
@@ -151,12 +159,38 @@ impl Bench {
         Ok(())
     }
 
+    fn indices(&self) -> Result<()> {
+        let key = Key::new(1).to_device(&self.device)?;
+        for (name, sizes) in [("embedding", [50_000, 512, 32_768]), ("few-rows", [8, 1, 1 << 22])] {
+            let [rows, width, count] = sizes.map(|full| self.size(full));
+            let indices = key.integers([count], 0..rows as i64)?;
+            self.time(name, &[&[rows, width]], |x| x[0].take(0, &indices))?;
+        }
+        self.time_call("permutation", &|| key.permutation(self.size(1 << 20)).map(drop))
+    }
+
+    fn optimisers(&self) -> Result<()> {
+        let keys = Key::new(2).to_device(&self.device)?.split(2 * self.size(32))?;
+        let leaves = keys.normal([self.size(1024); 2], DType::F32)?.unbind(0)?;
+        let (p, g) = leaves.split_at(leaves.len() / 2);
+        let (p, g) = (p.to_vec(), g.to_vec());
+        for (name, optimiser) in [("adamw", AdamW::new().init(&p)), ("sgd", Sgd::new().momentum(0.9).init(&p))] {
+            let optimiser = std::cell::RefCell::new(optimiser?);
+            self.time_call(name, &|| optimiser.borrow_mut().step(&p, &g).map(drop))?;
+        }
+        self.time_call("clip", &|| clip_by_norm_queued(&g, 1.0).map(drop))
+    }
+
     fn layers(&self) -> Result<()> {
         let [steps, rows, units] = [128, 64, 512].map(|full| self.size(full));
         let options = LayerOptions::new().time_major(true).return_sequences(true);
         for (name, cell, gates) in [("lstm", Cell::LSTM, 4), ("gru", Cell::GRU, 3)] {
             let kernel = [gates * units, units];
             self.time(name, &[&[steps, rows, units], &kernel, &kernel], |x| {
+                Ok(Layer::torch(cell, &x[1], &x[2], None)?.apply(&x[0], &options)?.outputs)
+            })?;
+            self.time(&format!("{name}-bf16"), &[&[steps, rows, units], &kernel, &kernel], |x| {
+                let x = x.to_vec().map_leaves(|leaf| leaf.to_dtype(DType::BF16))?;
                 Ok(Layer::torch(cell, &x[1], &x[2], None)?.apply(&x[0], &options)?.outputs)
             })?;
         }
@@ -189,7 +223,10 @@ impl Bench {
         let size = |full| self.size(full);
         let large = [size(8192), size(4096)];
         self.time("add", &[&large, &large], |x| &x[0] + &x[1])?;
+        self.time("cast", &[&large], |x| x[0].to_dtype(DType::BF16))?;
+        self.time("sum", &[&large], |x| x[0].sum(-1))?;
         self.time("softmax", &[&large], |x| x[0].softmax(-1))?;
+        self.time("log_softmax", &[&[size(2048), size(32_000)]], |x| x[0].log_softmax(-1))?;
         let [steps, rows, width] = [256, 64, 512].map(size);
         self.time("scan", &[&[steps, rows, width], &[width, width]], |x| {
             Ok(scan(x[0].index(0, 0)?, &x[0], |h, own| Ok(((own + h.matmul(&x[1]))?.tanh()?, ())))?

@@ -54,6 +54,29 @@ def recurrent(layer: torch.nn.RNNBase, x: torch.Tensor, *kernels: torch.Tensor) 
     return outputs
 
 
+def in_bf16(f: Callable[..., torch.Tensor], *inputs: torch.Tensor) -> torch.Tensor:
+    """Return f of the rounded inputs."""
+    return f(*(x.bfloat16() for x in inputs))
+
+
+def time_indices() -> None:
+    """Time embeddings, and a permutation."""
+    for name, rows, width, count in [("embedding", 50_000, 512, 32_768), ("few-rows", 8, 1, 1 << 22)]:
+        indices = torch.randint(rows, (count,), device="cuda")
+        time(name, [(rows, width)], partial(torch.nn.functional.embedding, indices))
+    print(f"permutation,{milliseconds(lambda: torch.randperm(1 << 20, device='cuda')):.4f}")
+
+
+def time_optimisers() -> None:
+    """Time the fused steps, and clipping."""
+    leaves = [torch.randn(1024, 1024, device="cuda", requires_grad=True) for _ in range(32)]
+    for leaf in leaves:
+        leaf.grad = torch.randn_like(leaf)
+    print(f"adamw,{milliseconds(torch.optim.AdamW(leaves, fused=True).step):.4f}")
+    print(f"sgd,{milliseconds(torch.optim.SGD(leaves, momentum=0.9, fused=True).step):.4f}")
+    print(f"clip,{milliseconds(lambda: torch.nn.utils.clip_grad_norm_(leaves, 1.0)):.4f}")
+
+
 def chain(add: Callable[..., torch.Tensor], emissions: torch.Tensor, transitions: torch.Tensor) -> torch.Tensor:
     """Return each row's sum over its paths, where `add` sums along an axis."""
     first, *rest = emissions.unbind(1)
@@ -84,12 +107,21 @@ def main() -> None:
     for name, channels, outputs, side, groups in layers:
         layer = partial(torch.nn.functional.conv_transpose2d, stride=2, padding=1, groups=groups)
         time(f"conv-{name}", [(128, channels, side, side), (channels, outputs, 4, 4)], layer)
+    separable = partial(torch.nn.functional.conv2d, padding=1, groups=64)
+    time("conv-separable", [(128, 64, 56, 56), (64, 1, 3, 3)], separable)
     time("add", [(8192, 4096)] * 2, torch.add)
+    time("cast", [(8192, 4096)], lambda x: x.bfloat16())
+    time("sum", [(8192, 4096)], lambda x: x.sum(-1))
     time("softmax", [(8192, 4096)], lambda x: x.softmax(-1))
+    time("log_softmax", [(2048, 32_000)], lambda x: x.log_softmax(-1))
     time("scan", [(256, 64, 512), (512, 512)], scan)
+    time_indices()
+    time_optimisers()
     for name, cell, gates in [("lstm", torch.nn.LSTM, 4), ("gru", torch.nn.GRU, 3)]:
         shapes = [(128, 64, 512), (gates * 512, 512), (gates * 512, 512)]
         time(name, shapes, partial(recurrent, cell(512, 512, bias=False).cuda()))
+        narrow = partial(recurrent, cell(512, 512, bias=False).cuda().bfloat16())
+        time(f"{name}-bf16", shapes, partial(in_bf16, narrow))
     for rows, tags in [(256, 17), (64, 256)]:
         time(f"chain-{tags}", [(rows, 128, tags), (tags, tags)], partial(chain, torch.logsumexp))
         time(f"viterbi-{tags}", [(rows, 128, tags), (tags, tags)], partial(chain, torch.amax))

@@ -21,7 +21,7 @@ const WHEELS: [(&str, &str); 3] = [
     ("nvidia_cuda_nvcc_cu12", "12.0.140"),
 ];
 const COMPILER_VERSION: &str = "V12.0.140";
-const CHECKED_ARCHITECTURES: [&str; 2] = ["sm_80", "sm_90"];
+const CHECKED_ARCHITECTURES: [&str; 3] = ["sm_75", "sm_80", "sm_90"];
 const LOCAL_MEMORY_LINE: &str = "// PTX may use local memory.";
 
 pub fn run(root: &Path, arguments: impl Iterator<Item = OsString>) -> Result<ExitCode> {

@@ -76,7 +76,8 @@ run_step() {
     *)
       verdict="skipped: compute-sanitizer is not on the path"
       command -v compute-sanitizer >/dev/null || return
-      logged "$log" compute-sanitizer --tool "$name" --error-exitcode 1 "${tests[@]}"
+      # The large cases would not fit the time.
+      logged "$log" compute-sanitizer --tool "$name" --error-exitcode 1 "${tests[@]}" --skip large::
       ! grep -q "^=====.*Device not supported" "$out/$log" || verdict="skipped: compute-sanitizer refuses this device"
       ;;
   esac

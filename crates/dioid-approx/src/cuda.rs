@@ -85,7 +85,7 @@ impl DeviceUnit {
             let [low, high] = range.each_ref().map(|bound| address_or_null(bound.as_ref()));
             let out = address(&scales.index(0, side)?)?;
             let arguments = arguments![given, low?, high?, i32::from(self.is_signed), out];
-            cuda::gpu(device)?.launch(&APPROX, "resolve", Grid::over(1), arguments)?;
+            cuda::launch_named(&APPROX, "resolve", device, Grid::over(1), arguments)?;
         }
         Ok(Self { scales: Some(scales), ..self })
     }
@@ -126,7 +126,7 @@ impl DeviceUnit {
 
     /// Runs a kernel whose first argument is the multiplier, on the device of `like`.
     pub fn launch(&self, name: &str, like: &Tensor, grid: Grid, rest: Arguments) -> Result<()> {
-        Ok(cuda::gpu(like.device())?.launch(&APPROX, name, grid, self.argument()?.then(rest))?)
+        cuda::launch_named(&APPROX, name, like.device(), grid, self.argument()?.then(rest))
     }
 }
 

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use dioid_cpu::simd::{Isa, Real, Vector};
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda::{Arguments, arguments};
 use dioid_tensor::{Result, Tensor, Tree};
 
 use crate::optimiser::Algorithm;
@@ -145,13 +147,7 @@ impl Formula<2> for AdamWStep {
     }
 
     #[cfg(feature = "cuda")]
-    fn of_tensors(self, p: Tensor, g: Tensor, moments: &[Tensor]) -> Result<Vec<Tensor>> {
-        let [beta1, beta2] = self.betas;
-        let m = ((&moments[0] * beta1)? + &g * (1.0 - beta1))?;
-        let v = ((&moments[1] * beta2)? + (&g * (1.0 - beta2))? * &g)?;
-        let least =
-            if p.dtype().size() == 4 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
-        let direction = (&m / ((v.sqrt()? * self.root_scale)? + self.epsilon.max(least)))?;
-        Ok(vec![((p * self.shrink)? - direction * self.size)?, m, v])
+    fn coefficients(self) -> Arguments {
+        arguments![self.betas, self.epsilon, self.shrink, self.size, self.root_scale]
     }
 }

@@ -1,12 +1,10 @@
 //! Gradient clipping.
 
-use dioid_tensor::{DType, DynTree, Result, Tensor, Tree};
+use dioid_tensor::{DType, Device, DynTree, Result, Tensor, Tree};
 
 use crate::check;
 use crate::norm::global_norm;
-
-/// PyTorch adds this to the norm before it divides.
-const NORM_EPSILON: f64 = 1e-6;
+use crate::shrink::Shrink;
 
 /// The result of [`clip_by_norm`].
 #[derive(Clone, Debug)]
@@ -23,6 +21,7 @@ pub struct Clipped<T> {
 /// `norm` is the Euclidean norm of the float leaves taken together; other leaves pass through. Its
 /// squares neither overflow nor underflow. If a gradient is NaN or infinite, so is the norm and the
 /// result is of no use: test the norm and skip that step. An infinite `max_norm` only measures.
+/// Reading the norm waits for a device, which [`clip_by_norm_queued`] does not.
 ///
 /// ```
 /// use dioid_optim::{Tensor, clip_by_norm};
@@ -42,21 +41,56 @@ pub fn clip_by_norm<T: Tree>(gradients: &T, max_norm: f64) -> Result<Clipped<T>>
 }
 
 fn by_norm(gradients: &DynTree, max_norm: f64) -> Result<(DynTree, f64)> {
-    const OP: &str = "clip_by_norm";
-
-    check::limit(OP, "max_norm", max_norm)?;
-    check::has_data(OP, "gradients", gradients)?;
-    let norm = global_norm(&gradients.leaves().detach())?;
-    if norm + NORM_EPSILON <= max_norm || max_norm == f64::INFINITY {
+    let (shrink, held) = (Shrink { max_norm }, checked_norm("clip_by_norm", gradients, max_norm)?);
+    let norm = held.item()?;
+    let factor = shrink.factor(norm);
+    if factor == 1.0 || max_norm == f64::INFINITY {
         return Ok((map_floats(gradients, |leaf| Ok(leaf.clone()))?, norm));
     }
-    let factor = max_norm / (norm + NORM_EPSILON);
     let scale = |leaf: &Tensor| {
+        if *leaf.device() != Device::CPU {
+            return Tensor::apply(shrink, &[leaf, &held.to_device(leaf.device())?]);
+        }
         // The factor is rounded to the dtype that it meets, which must have the digits for it.
         let dtype = if (factor as f32).is_normal() { leaf.dtype().wide() } else { DType::F64 };
         leaf.to_dtype(dtype)?.mul(factor)?.to_dtype(leaf.dtype())
     };
     Ok((map_floats(gradients, scale)?, norm))
+}
+
+/// As [`clip_by_norm`], but the norm comes as an f64 scalar on the gradients' device. So nothing waits
+/// for that device, unless the gradients are spread over several.
+///
+/// ```
+/// use dioid_optim::{Tensor, clip_by_norm_queued};
+///
+/// let gradient = Tensor::from_vec(vec![3.0f32, 4.0], [2])?;
+/// let (clipped, norm) = clip_by_norm_queued(&gradient, 1.0)?;
+/// assert_eq!(norm.item::<f64>()?, 5.0);
+/// assert!((clipped.to_vec::<f32>()?[0] - 0.6).abs() < 1e-6);
+/// # Ok::<(), dioid_optim::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`clip_by_norm`].
+pub fn clip_by_norm_queued<T: Tree>(gradients: &T, max_norm: f64) -> Result<(T, Tensor)> {
+    let (tree, norm) = by_norm_queued(&gradients.to_dyn(), max_norm)?;
+    Ok((gradients.rebuild(tree)?, norm))
+}
+
+fn by_norm_queued(gradients: &DynTree, max_norm: f64) -> Result<(DynTree, Tensor)> {
+    let norm = checked_norm("clip_by_norm_queued", gradients, max_norm)?;
+    let scale = |leaf: &Tensor| match max_norm {
+        f64::INFINITY => Ok(leaf.clone()),
+        _ => Tensor::apply(Shrink { max_norm }, &[leaf, &norm.to_device(leaf.device())?]),
+    };
+    Ok((map_floats(gradients, scale)?, norm))
+}
+
+fn checked_norm(op: &str, gradients: &DynTree, max_norm: f64) -> Result<Tensor> {
+    check::limit(op, "max_norm", max_norm)?;
+    check::has_data(op, "gradients", gradients)?;
+    global_norm(&gradients.leaves().detach())
 }
 
 /// Clamps every gradient to `-limit..=limit`, as `torch.nn.utils.clip_grad_value_`.

@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | [`Sgd`], [`AdamW`] | an algorithm and its options, with PyTorch's formulas and defaults |
 //! | [`Optimiser`] | what their `init` returns: it takes the steps and holds the state |
-//! | [`clip_by_norm`], [`clip_by_value`] | gradient clipping |
+//! | [`clip_by_norm`], [`clip_by_norm_queued`], [`clip_by_value`] | gradient clipping |
 //!
 //! ```
 //! use dioid_optim::{AdamW, Tensor, clip_by_norm, grad_detached};
@@ -25,13 +25,16 @@
 mod adamw;
 mod check;
 mod clip;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod norm;
 mod optimiser;
 mod sgd;
+mod shrink;
 mod update;
 
 pub use adamw::AdamW;
-pub use clip::{Clipped, clip_by_norm, clip_by_value};
+pub use clip::{Clipped, clip_by_norm, clip_by_norm_queued, clip_by_value};
 #[doc(no_inline)]
 pub use dioid_tensor::{
     Axis, DType, Device, DynTree, Element, Error, ErrorKind, Key, Result, Tensor, Tree, grad,

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use dioid_cpu::simd::{Isa, Real, Vector};
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda::{Arguments, arguments};
 use dioid_tensor::{Result, Tensor, Tree, bail};
 
 use crate::optimiser::Algorithm;
@@ -140,14 +142,7 @@ impl<const N: usize> Formula<N> for SgdStep {
     }
 
     #[cfg(feature = "cuda")]
-    fn of_tensors(self, p: Tensor, mut g: Tensor, moments: &[Tensor]) -> Result<Vec<Tensor>> {
-        if self.weight_decay != 0.0 {
-            g = (g + &p * self.weight_decay)?;
-        }
-        let velocity = moments.first().map(|old| (old * self.momentum)? + &g).transpose()?;
-        if let Some(velocity) = &velocity {
-            g = if self.nesterov { (g + velocity * self.momentum)? } else { velocity.clone() };
-        }
-        Ok([(p - g * self.learning_rate)?].into_iter().chain(velocity).collect())
+    fn coefficients(self) -> Arguments {
+        arguments![self.learning_rate, self.momentum, f64::from(self.nesterov), self.weight_decay]
     }
 }

@@ -93,20 +93,19 @@ pub fn route_to_winners(
         let (shape, [lines, others]) =
             if side == 0 { ([m, terms], [m, n]) } else { ([terms, n], [n, m]) };
         let out = cuda::zeroed_like(g, &[count, items, shape[0], shape[1]])?;
-        // Every part reads all of its line's winners.
-        let parts = 1usize << terms.min(others.div_ceil(4)).min(32).ilog2();
+        let lanes = others.next_power_of_two().min(32);
         let share = match semiring {
             Selective::MaxTimes => 1,
             Selective::MaxMin => 2 + side,
             _ => 0,
         };
-        let options = [parts, count, pairs.unwrap_or(1), share, side].map(|option| option as i32);
+        let options = [lanes, count, pairs.unwrap_or(1), share, side].map(|option| option as i32);
         let input = |index: usize| inputs.get(index).map_or(Ok([0; 5]), |x| oriented(x, side));
         let (sizes, own, other) =
             ([items, lines, terms, others], input(2 + side)?, input(3 - side)?);
         let arguments =
             arguments![sizes, options, input(0)?, input(1)?, own, other, oriented(&out, side)?];
-        launch(&WINNERS, "route", g, Grid::over(items * lines * parts), arguments)?;
+        launch(&WINNERS, "route", g, Grid::over(items * lines * lanes), arguments)?;
         Ok(out)
     };
     wanted.sides().map(gradient).collect()

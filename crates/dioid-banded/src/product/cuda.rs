@@ -170,7 +170,7 @@ impl<'a> LaunchOperands<'a> {
         let job = job.then(grid.arguments());
         let job = job.then(arguments![items, readers, axes.len(), sizes, options]).into_struct();
         let (device, wide) = (out.tensor.device(), out.tensor.dtype().wide());
-        Ok(cuda::gpu(device)?.launch(&BANDED, &format!("{family}_{kernel}_{wide}"), blocks, job)?)
+        cuda::launch_named(&BANDED, &format!("{family}_{kernel}_{wide}"), device, blocks, job)
     }
 }
 

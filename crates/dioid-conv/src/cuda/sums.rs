@@ -8,10 +8,10 @@
 //! ```
 //!
 //! The kernels of `kernels/conv.cu` make and fold those matrices, for as many samples at a time as the
-//! workspace holds.
+//! workspace holds. Groups of few coarse channels take direct kernels instead.
 
 use dioid_tensor::cuda::{
-    self, Arguments, Gpu, Grid, Matrix, Memory, Module, Product, address, arguments, module,
+    self, Arguments, Grid, Matrix, Memory, Module, Product, address, arguments, module,
 };
 use dioid_tensor::{DType, Result, Tensor};
 
@@ -19,9 +19,13 @@ use crate::geometry::{Axis, Direction, Geometry, Route};
 
 const CONV: Module = module!("conv");
 
-/// With at most this many coarse channels in a group, images are summed directly: an im2col matrix would
-/// move more memory than the sums read.
+/// With at most this many coarse channels in a group, the sums are direct: an im2col matrix would move more
+/// memory than they read.
 const FEW_CHANNELS: usize = 4;
+
+/// In the direct kernels: the samples that a thread takes, and the side of a warp's window of taps.
+const SAMPLES: usize = 8;
+const WINDOW: usize = 4;
 
 /// The two *sides* of a convolution, as indices into pairs.
 const COARSE: usize = 0;
@@ -78,22 +82,22 @@ pub struct DeviceSums<'a> {
 }
 
 /// Some samples, and their launches.
-struct SampleRange {
-    gpu: &'static Gpu,
+#[derive(Clone, Copy)]
+struct SampleRange<'a> {
+    /// A tensor with the device and the dtype.
+    like: &'a Tensor,
     geometry: Geometry,
     first: usize,
-    dtype: DType,
 }
 
-impl SampleRange {
+impl SampleRange<'_> {
     fn launch(&self, family: &str, threads: usize, rest: Arguments) -> Result<()> {
         let Geometry { batch, groups, coarse_channels, fine_channels, axes, .. } = self.geometry;
         let axes = axes.map(|Axis { coarse, fine, kernel, stride, dilation, begin }| {
             [coarse, fine, kernel, stride, dilation, begin]
         });
         let sizes = arguments![[batch, groups, coarse_channels, fine_channels], axes].into_struct();
-        let name = format!("{family}_{}", self.dtype);
-        Ok(self.gpu.launch(&CONV, &name, Grid::over(threads), sizes.then(rest))?)
+        cuda::launch(&CONV, family, self.like, Grid::over(threads), sizes.then(rest))
     }
 
     fn samples(&self, images: &Tensor) -> Result<Tensor> {
@@ -105,11 +109,32 @@ impl SampleRange {
         cuda::view(&self.samples(images)?)
     }
 
-    /// Writes the target's samples with a kernel whose last arguments are the bias and the output.
-    fn write(&self, family: &str, target: &ImageSum, given: Arguments) -> Result<()> {
+    /// Writes the target's samples, `each` to a thread, with a kernel whose last arguments are the bias and
+    /// the output.
+    fn write(&self, family: &str, target: &ImageSum, each: usize, given: Arguments) -> Result<()> {
         let (out, bias) =
             (self.samples(&target.out)?, cuda::address_or_null(target.bias.as_ref())?);
-        self.launch(family, out.len(), given.with(bias).with(address(&out)?))
+        let threads = out.len() / self.geometry.batch * self.geometry.batch.div_ceil(each);
+        self.launch(family, threads, given.with(bias).with(address(&out)?))
+    }
+
+    /// Writes the weight's sum directly. Warps sum parts of the columns, and a reduction adds the parts.
+    fn correlate(&self, WeightSum { factors: [coarse, fine], out }: &WeightSum) -> Result<()> {
+        /// Enough warps to fill a device, and the fewest and the most columns of one.
+        const WARPS: usize = 8192;
+        const SPAN: [usize; 2] = [256, 32 << 10];
+        let Geometry { batch, axes: [y, x], .. } = self.geometry;
+        let windows = out.len() / self.geometry.taps() * y.kernel.div_ceil(WINDOW) * x.kernel.div_ceil(WINDOW);
+        let columns = batch * y.coarse * x.coarse;
+        if windows == 0 || columns == 0 {
+            return cuda::fill(out, 0.0);
+        }
+        let span = (columns / WARPS.div_ceil(windows)).clamp(SPAN[0], SPAN[1]).next_multiple_of(32);
+        let parts = columns.div_ceil(span);
+        let sums = if parts == 1 { out.clone() } else { cuda::unwritten_like(out, &[parts, out.len()])? };
+        let arguments = arguments![self.view(coarse)?, self.view(fine)?, span, address(&sums)?];
+        self.launch("correlate", parts * windows * 32, arguments)?;
+        if parts == 1 { Ok(()) } else { cuda::map::copy(out, &sums.sum(0)?.reshape(out.shape())?) }
     }
 }
 
@@ -118,8 +143,8 @@ pub fn patches(geometry: &Geometry, fine: &Tensor) -> Result<Tensor> {
     let ([samples, _, height, width], fine) = (geometry.coarse_shape(), cuda::resident(fine)?);
     let shape =
         [geometry.groups, geometry.fine_channels * geometry.taps(), samples * height * width];
-    let (gpu, matrix) = (cuda::gpu(fine.device())?, cuda::unwritten_like(&fine, &shape)?);
-    let whole = SampleRange { gpu, geometry: *geometry, first: 0, dtype: fine.dtype() };
+    let matrix = cuda::unwritten_like(&fine, &shape)?;
+    let whole = SampleRange { like: &fine, geometry: *geometry, first: 0 };
     let arguments = arguments![whole.view(&fine)?, address(&matrix)?];
     whole.launch("unfold", matrix.len() / geometry.taps(), arguments)?;
     Ok(matrix)
@@ -133,26 +158,24 @@ impl DeviceSums<'_> {
         if geometry.batch == 0 {
             return Ok(());
         }
-        let whole =
-            SampleRange { gpu: cuda::gpu(like.device())?, geometry, first: 0, dtype: like.dtype() };
+        let whole = SampleRange { like, geometry, first: 0 };
         let is_few = geometry.coarse_channels <= FEW_CHANNELS;
-        let is_direct = geometry.route.map_or(is_few, |route| route == Route::Direct);
-        if let Some(target) = target.filter(|_| is_direct) {
-            let arguments = arguments![whole.view(&target.source)?, address(&target.weight)?];
-            whole.write(["enlarge", "reduce"][target.from], target, arguments)?;
+        if !geometry.route.map_or(is_few, |route| route == Route::Direct) {
+            return self.by_products(whole);
         }
-        self.by_products(&whole, target.filter(|_| !is_direct))
+        if let Some(target) = target {
+            let arguments = arguments![whole.view(&target.source)?, address(&target.weight)?];
+            whole.write(["enlarge", "reduce"][target.from], target, SAMPLES, arguments)?;
+        }
+        self.weight.map_or(Ok(()), |weight| whole.correlate(weight))
     }
 
-    /// Writes `target` and the weight's sum, of which either may be absent.
-    fn by_products(&self, whole: &SampleRange, target: Option<&ImageSum>) -> Result<()> {
-        let SampleRange { gpu, geometry, dtype, .. } = *whole;
+    fn by_products(&self, whole: SampleRange<'_>) -> Result<()> {
+        let (geometry, target) = (self.geometry, self.images.as_ref());
+        let (gpu, dtype) = (cuda::gpu(whole.like.device())?, whole.like.dtype());
         let mut sources = self.weight.map_or([None; 2], |sum| sum.factors.each_ref().map(Some));
         if let Some(target) = target {
             sources[target.from] = Some(&target.source);
-        }
-        if sources.iter().all(Option::is_none) {
-            return Ok(());
         }
 
         // The bytes that one sample takes in the matrix of each side, and in the target's.
@@ -180,7 +203,7 @@ impl DeviceSums<'_> {
             let part = SampleRange {
                 geometry: Geometry { batch: samples.min(geometry.batch - first), ..geometry },
                 first,
-                ..*whole
+                ..whole
             };
             let columns = part.geometry.batch * cells;
             let matrix = |index: usize, side: usize, dtype: DType| Matrix {
@@ -203,7 +226,7 @@ impl DeviceSums<'_> {
                 let out = matrix(TARGET, 1 - from, dtype.wide());
                 Product { sizes, lhs, rhs: matrix(from, from, dtype), out, adds: false }
                     .run(gpu.main())?;
-                part.write(["fold", "unflatten"][from], target, arguments![start(TARGET)])
+                part.write(["fold", "unflatten"][from], target, 1, arguments![start(TARGET)])
             };
             let weight = |stream| {
                 let Some(WeightSum { out: sums, .. }) = self.weight else { return Ok(()) };

@@ -1,17 +1,36 @@
-//! The norm on a device, in f64 and scaled by the largest element.
+//! The norm on a device: a launch for each leaf gives the norms of its parts, and one more the norm of those.
 
-use dioid_tensor::{DType, Result, cuda};
+use dioid_tensor::cuda::reduce::Lines;
+use dioid_tensor::cuda::{self, Context, CudaOp, address, arguments};
+use dioid_tensor::{DType, Result, Tensor};
 
 use super::Norm;
+use crate::cuda::OPTIM;
 
-impl cuda::CudaOp for Norm {
-    fn forward(&self, cx: &mut cuda::Context<'_>) -> Result<()> {
-        let x = cx.inputs::<1>()?[0].to_dtype(DType::F64)?;
-        if x.is_empty() {
-            return cx.set_outputs(vec![x.sum_all()?]);
+impl CudaOp for Norm {
+    fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
+        let leaves: Vec<_> = cx.all_inputs().iter().filter(|leaf| !leaf.is_empty()).collect();
+        if leaves.is_empty() {
+            return cx.zeroed_output(0).map(drop);
         }
-        let largest = x.abs()?.max_all()?;
-        let scaled = (&largest * (x / &largest)?.square()?.sum_all()?.sqrt())?;
-        cx.set_outputs(vec![largest.gt(0)?.and(largest.is_finite())?.select(scaled, &largest)?])
+        let mut norms = of_parts(&leaves)?;
+        while norms.len() > 1 {
+            norms = of_parts(&[&norms])?;
+        }
+        cx.set_output(0, &norms)
     }
+}
+
+/// The norms of all the leaves' parts, in a row.
+fn of_parts(leaves: &[&Tensor]) -> Result<Tensor> {
+    let plan = |leaf: &Tensor| Lines::new([1, leaf.len(), 1]);
+    let count = leaves.iter().map(|leaf| plan(leaf).parts).sum();
+    let (norms, mut first) = (cuda::unwritten(leaves[0].device(), &[count], DType::F64)?, 0);
+    for leaf in leaves {
+        let (lines, leaf) = (plan(leaf), cuda::dense(leaf)?);
+        let arguments = arguments![lines, address(&leaf)?, address(&norms.slice(0, first..)?)?];
+        cuda::launch(&OPTIM, "norms", &leaf, lines.grid(), arguments)?;
+        first += lines.parts;
+    }
+    Ok(norms)
 }

@@ -8,17 +8,21 @@ mod cuda;
 
 use dioid_cpu::simd::Level;
 use dioid_tensor::internal::hooks;
-use dioid_tensor::op::{ForwardContext, ShapeContext};
+use dioid_tensor::op::{ForwardContext, Input, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, try_float};
 
-/// The norm of all the elements of the float tensors among `leaves`. It is NaN if any of them is.
-pub fn global_norm(leaves: &[Tensor]) -> Result<f64> {
-    let floats = leaves.iter().filter(|leaf| leaf.dtype().is_float());
-    let norms = floats.map(|leaf| Tensor::apply(Norm, &[leaf])?.item::<f64>());
-    Ok(cpu::norm(Level::current(), &norms.collect::<Result<Vec<_>>>()?))
+/// The norm of all the elements of the float tensors among `leaves`, as an f64 scalar. It is NaN if any of
+/// them is. It is on their device, or on the CPU if they have none or several.
+pub fn global_norm(leaves: &[Tensor]) -> Result<Tensor> {
+    let floats: Vec<_> = leaves.iter().filter(|leaf| leaf.dtype().is_float()).collect();
+    if floats.first().is_some_and(|first| floats.iter().all(|leaf| leaf.device() == first.device())) {
+        return Tensor::apply(Norm, &floats);
+    }
+    let norms = floats.into_iter().map(|leaf| Tensor::apply(Norm, &[leaf])?.item::<f64>());
+    Ok(Tensor::scalar(cpu::norm(Level::current(), &norms.collect::<Result<Vec<_>>>()?)))
 }
 
-/// Takes a float tensor and gives an f64 scalar.
+/// Takes float tensors and gives an f64 scalar.
 struct Norm;
 
 impl Op for Norm {
@@ -33,8 +37,9 @@ impl Op for Norm {
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let [x] = cx.inputs()?;
-        cx.output(0)?[0] = try_float!(x.dtype(), F => cpu::in_blocks::<F>(x))?;
+        let norm = |&x: &Input<'_>| try_float!(x.dtype(), F => cpu::in_blocks::<F>(x));
+        let norms = cx.all_inputs().iter().map(norm).collect::<Result<Vec<_>>>()?;
+        cx.output(0)?[0] = cpu::norm(Level::current(), &norms);
         Ok(())
     }
 }

@@ -2,13 +2,13 @@
 
 use dioid_cpu::simd::{Isa, Real, Vector};
 #[cfg(feature = "cuda")]
-use dioid_tensor::{Result, Tensor};
+use dioid_tensor::cuda::Arguments;
 
 use super::rounding::Dither;
 
 /// One step's elementwise formula, for an algorithm that keeps `N` moments of each parameter.
 pub trait Formula<const N: usize>: Copy + Send + Sync + 'static {
-    /// The operation's name.
+    /// The operation's name, and its kernel's on a device.
     const NAME: &'static str;
 
     /// The next parameter `p` and moments, for the gradient `g`. Implementations are `#[inline(always)]`.
@@ -19,9 +19,9 @@ pub trait Formula<const N: usize>: Copy + Send + Sync + 'static {
         moments: [Vector<T, S>; N],
     ) -> (Vector<T, S>, [Vector<T, S>; N]);
 
-    /// The same by basic operations on wide tensors, for a device: the parameter, then the moments.
+    /// The fields of that kernel's struct of coefficients.
     #[cfg(feature = "cuda")]
-    fn of_tensors(self, p: Tensor, g: Tensor, moments: &[Tensor]) -> Result<Vec<Tensor>>;
+    fn coefficients(self) -> Arguments;
 }
 
 /// Takes a parameter, its gradient and its moments, and gives the next parameter and moments.

@@ -25,15 +25,14 @@ const PER_INDEX: u32 = 0x6A09_E667;
 const PER_LEAF: u32 = 0xBB67_AE85;
 
 /// The numbers of f16 or bf16.
-#[derive(Clone, Copy)]
-pub struct Format {
-    pub fraction_bits: u32,
-    pub least_normal: f32,
-    pub greatest: f32,
+struct Format {
+    fraction_bits: u32,
+    least_normal: f32,
+    greatest: f32,
 }
 
 impl Format {
-    pub fn of(dtype: DType) -> Self {
+    fn of(dtype: DType) -> Self {
         // By name, since the variants exist only with a feature of another crate.
         if dtype.name() == "f16" {
             Self { fraction_bits: 10, least_normal: 1.0 / 16384.0, greatest: 65504.0 }

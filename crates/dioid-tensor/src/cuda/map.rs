@@ -7,9 +7,9 @@ use dioid_cpu::pointwise::Function;
 use dioid_cuda::{Arguments, Grid, Module, arguments, module};
 use smallvec::SmallVec;
 
-use super::{address, class, gpu};
+use super::{address, class, launch_named};
 use crate::buffer::Storage;
-use crate::{DType, Result, Tensor, bail, with_element};
+use crate::{DType, Device, Result, Tensor, bail, with_element};
 
 pub(crate) const ELEMENTWISE: Module = module!("elementwise");
 const LONG_FUNCTIONS: Module = module!("long_functions");
@@ -25,7 +25,8 @@ pub(crate) const WAYS: usize = 4;
 struct Operand {
     data: u64,
     kind: i32,
-    is_constant: i32,
+    is_constant: i16,
+    is_packed: i16,
     strides: [i64; MOST_AXES],
 }
 
@@ -107,13 +108,42 @@ pub(crate) fn walks(
             }
             index /= size;
         }
+        own.pack(&tensors);
         launch(&own)
     })
 }
 
 impl Walk {
-    pub fn grid(&self, ways: usize) -> Grid {
-        Grid::over(self.len.div_ceil(ways))
+    /// Runs a kernel whose threads take `ways` elements each, and which has further arguments after its walk.
+    pub fn launch(&self, module: &Module, name: &str, device: &Device, ways: usize, further: Arguments) -> Result<()> {
+        let grid = Grid::over(self.len.div_ceil(ways));
+        launch_named(module, name, device, grid, arguments![*self].then(further))
+    }
+
+    /// Marks the operands that can be moved in quads, if the output can and the others repeat along them.
+    fn pack(&mut self, tensors: &[&Tensor]) {
+        if self.rank > 1 && !self.sizes[0].is_multiple_of(WAYS) {
+            return;
+        }
+        let mut packed = self.operands;
+        for (operand, x) in packed.iter_mut().zip(tensors).filter(|(own, _)| own.strides[0] != 0) {
+            let (size, [step, outer @ ..]) = (x.dtype.size() as i64, operand.strides);
+            let is_aligned = |bytes: i64| bytes % (WAYS as i64 * size).min(16) == 0;
+            let mut offsets = outer.iter().map(|stride| stride * size).chain([operand.data as i64]);
+            if step != 1 || !offsets.all(is_aligned) {
+                return;
+            }
+            operand.is_packed = 1;
+        }
+        self.operands = packed;
+    }
+
+    /// The walk of a gather, whose indices move operand 1 by multiples of `stride`.
+    pub fn gathering(mut self, stride: isize) -> Self {
+        if self.operands[2].strides[0] != 0 || stride % WAYS as isize != 0 {
+            self.operands[1].is_packed = 0;
+        }
+        self
     }
 
     /// The walk with the input's contiguous axis second, if that is not the output's and both are long.
@@ -137,10 +167,7 @@ pub fn launch(
     inputs: &[&Tensor],
     further: &Arguments,
 ) -> Result<()> {
-    let gpu = gpu(out.device())?;
-    walks(out, inputs, identity, |walk| {
-        Ok(gpu.launch(module, name, walk.grid(1), arguments![*walk].then(further.clone()))?)
-    })
+    walks(out, inputs, identity, |walk| walk.launch(module, name, out.device(), 1, further.clone()))
 }
 
 /// Runs an unrolled kernel that takes the number of its function, in its form for the narrowest input.
@@ -153,10 +180,7 @@ pub(crate) fn numbered(
 ) -> Result<()> {
     let narrowest = inputs.iter().map(|x| x.dtype).min_by_key(|dtype| dtype.size());
     let name = format!("{family}_{}", class(narrowest.expect("every function has an input")));
-    let gpu = gpu(out.device())?;
-    walks(out, inputs, identity, |walk| {
-        Ok(gpu.launch(module, &name, walk.grid(WAYS), arguments![*walk, number])?)
-    })
+    walks(out, inputs, identity, |walk| walk.launch(module, &name, out.device(), WAYS, arguments![number]))
 }
 
 /// Writes a function of the inputs, which have the dtype of `out`. One of two may have its wide dtype.
@@ -189,10 +213,7 @@ pub fn add(sum: &Tensor, term: &Tensor) -> Result<()> {
 
 /// Writes `x`, broadcast and converted, to a view.
 pub fn copy(out: &Tensor, x: &Tensor) -> Result<()> {
-    let gpu = gpu(out.device())?;
-    let run = |name: &str, walk: &Walk| {
-        Ok(gpu.launch(&MOVES, name, walk.grid(WAYS), arguments![*walk])?)
-    };
+    let run = |name: &str, walk: &Walk| walk.launch(&MOVES, name, out.device(), WAYS, arguments![]);
     if out.dtype != x.dtype {
         return walks(out, &[x], identity, |walk| run(&format!("cast_{}", class(x.dtype)), walk));
     }
@@ -202,6 +223,6 @@ pub fn copy(out: &Tensor, x: &Tensor) -> Result<()> {
         };
         let blocks = len / (cols * rows) * cols.div_ceil(32) * rows.div_ceil(32);
         let grid = Grid { blocks, threads: 256 };
-        Ok(gpu.launch(&MOVES, "transpose", grid, arguments![walk, blocks])?)
+        launch_named(&MOVES, "transpose", out.device(), grid, arguments![walk, blocks])
     })
 }

@@ -3,10 +3,13 @@
 //! Device memory is held as tensors, which kernels write before anyone else sees them.
 
 pub(crate) mod fault;
+pub mod checks;
+mod kernel;
 pub mod map;
 mod matrices;
 mod op;
-pub(crate) mod reduce;
+pub mod reduce;
+pub(crate) mod sort;
 mod tensors;
 mod transfer;
 
@@ -16,6 +19,7 @@ pub use dioid_cuda::{
     Arguments, Gpu, Graph, Grid, Kind, Matrix, Memory, Module, Product, Stream, arguments, module,
 };
 
+pub use self::kernel::launch_named;
 pub(crate) use self::matrices::batched_product_into;
 pub use self::matrices::{kind, matrix, product, product_into};
 pub(crate) use self::op::run;

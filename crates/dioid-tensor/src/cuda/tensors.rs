@@ -74,7 +74,7 @@ pub fn launch(
     grid: Grid,
     arguments: Arguments,
 ) -> Result<()> {
-    Ok(gpu(like.device())?.launch(module, &format!("{family}_{}", like.dtype), grid, arguments)?)
+    super::launch_named(module, &format!("{family}_{}", like.dtype), like.device(), grid, arguments)
 }
 
 /// The dtype in which kernels sum and compare.

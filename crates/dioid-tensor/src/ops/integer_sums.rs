@@ -5,7 +5,7 @@ use bytemuck::cast;
 use dioid_cpu::memory::Scratch;
 
 #[cfg(feature = "cuda")]
-use crate::{DType, Device, Op, Tensor, cuda};
+use crate::{DType, ErrorKind, Tensor, cuda};
 use crate::{Element, Result, bail};
 
 /// Sums in i128, which no tensor can overflow. Each takes two words of scratch memory.
@@ -73,28 +73,24 @@ fn add_each(sums: &mut [[u64; 2]], terms: impl Iterator<Item = i128>) {
     }
 }
 
-/// Refuses the `sums` that `op` made on a device if any has wrapped around. `terms` are the positions
-/// of the inputs that it adds up.
+/// Refuses the i64 `sums` that a device made for output 0, if any does not fit its dtype.
 ///
-/// A sum that has wrapped is off by a multiple of its dtype's range, and the same sum in f64 is off by
-/// far less than half of that. Only then do the inputs come to the host, which words the error.
+/// A sum of narrower terms is exact. One of i64 terms that has wrapped around is off by a multiple of 2⁶⁴,
+/// and its `estimate`, the same sum in f64, by far less than half of that.
 #[cfg(feature = "cuda")]
-pub fn check_on_device(
-    op: &(impl Op + Clone),
-    inputs: &[&Tensor],
+pub fn refuse_on_device(
+    cx: &cuda::Context<'_>,
     sums: &Tensor,
-    terms: &[usize],
+    estimates: impl FnOnce() -> Result<Tensor>,
 ) -> Result<()> {
-    let again = |convert: &dyn Fn(usize, &Tensor) -> Result<Tensor>| {
-        let inputs = inputs.iter().enumerate().map(|(index, input)| convert(index, input));
-        Tensor::apply(op.clone(), &Vec::from_iter(&inputs.collect::<Result<Vec<_>>>()?))
+    let dtype = cx.declared()[0].dtype();
+    let (is_faulty, sums, sum) = if dtype == DType::I64 {
+        let estimates = estimates()?.reshape(sums.shape())?;
+        let gaps = (&estimates - sums.to_dtype(DType::F64))?.abs()?;
+        (gaps.gt(2f64.powi(63))?, estimates, "a sum of about")
+    } else {
+        (sums.to_dtype(dtype)?.to_dtype(DType::I64)?.ne(sums)?, sums.clone(), "the sum")
     };
-    let estimates = again(&|index, input| {
-        input.to_dtype(if terms.contains(&index) { DType::F64 } else { input.dtype() })
-    })?;
-    let half_range = 2f64.powi(8 * sums.dtype().size() as i32 - 1);
-    if cuda::any(&(estimates - sums.to_dtype(DType::F64))?, |gap| gap.abs()?.gt(half_range))? {
-        again(&|_, input| input.to_device(&Device::CPU))?;
-    }
-    Ok(())
+    let message = format!("{sum} {{value}} does not fit {dtype}; convert the terms with `to_dtype`");
+    cx.refuse_where(&is_faulty, &sums, ErrorKind::Value, message)
 }

@@ -3,7 +3,8 @@
 use dioid_cuda::{Grid, Module, arguments, module};
 
 use super::{Draw, FoldIn, Stream};
-use crate::cuda::{Context, CudaOp, address, class, dense, gpu, map, unwritten};
+use crate::cuda::sort::Sorted;
+use crate::cuda::{Context, CudaOp, address, class, dense, launch_named, map, unwritten};
 use crate::layout::Dims;
 use crate::{DType, Result, Tensor};
 
@@ -12,14 +13,18 @@ const RANDOM: Module = module!("random");
 impl CudaOp for Draw {
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
         let (keys, out) = (dense(&cx.all_inputs()[0])?, cx.output(0)?);
-        let (gpu, name) = (gpu(out.device())?, format!("draw_{}", class(out.dtype)));
         let (count, size, to) = (keys.len(), out.len() / keys.len(), address(&out)?);
-        let arguments = arguments![address(&keys)?, count, size, self.stream as i32, to];
-        gpu.launch(&RANDOM, &name, Grid::over(count * size.div_ceil(2)), arguments)?;
-        if self.stream == Stream::Permutation {
-            gpu.launch(&RANDOM, "shuffle", Grid::over(count), arguments![to, count, size])?;
+        let run = |name: &str, threads, rest| {
+            let arguments = arguments![address(&keys)?].then(rest).with(to);
+            launch_named(&RANDOM, name, out.device(), Grid::over(threads), arguments)
+        };
+        if self.stream != Stream::Permutation {
+            let name = format!("draw_{}", class(out.dtype));
+            return run(&name, count * size.div_ceil(2), arguments![count, size, self.stream as i32]);
         }
-        Ok(())
+        run("draw_places", out.len(), arguments![count, size])?;
+        let steps = Sorted::new(&out, [count, size, 1], size)?;
+        run("shuffled", out.len(), arguments![steps.argument()?])
     }
 }
 

@@ -149,7 +149,7 @@ impl Op for CheckLengths {
     hooks!(CudaOp);
 
     fn name(&self) -> &str {
-        "check_lengths"
+        self.op
     }
 
     fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {

@@ -5,6 +5,8 @@ use dioid_tensor::Result;
 use dioid_tensor::cuda::{self, Context, product_into};
 
 use super::layer::{DeviceLayer, launch_projected};
+use super::factor::Factor;
+use crate::cell::CellKind;
 use crate::fused::plan::{GateStage, Optional, RnnPlan, planes};
 
 /// Writes the outputs, the final states and, if it is wanted, the residual.
@@ -12,8 +14,17 @@ pub fn run(plan: &RnnPlan, cx: &mut Context<'_>) -> Result<()> {
     let RnnPlan { cell, directions, rows, steps, units, .. } = *plan;
     let (layer, states) = (DeviceLayer::new(plan, cx.all_inputs())?, plan.state_count());
     let initial = [Optional::Hidden, Optional::Memory];
-    let state =
-        layer.state(initial.map(|which| plan.input(which).map(|at| &cx.all_inputs()[at])))?;
+    let given = |which| plan.input(which).map(|at| &cx.all_inputs()[at]);
+    let mut state = layer.state(initial.map(given))?;
+    if let Some(lengths) = given(Optional::Lengths) {
+        // A row whose length is refused starts from NaN.
+        let is_faulty = cuda::checks::outside(lengths, steps.saturating_add(1))?.unsqueeze(1)?;
+        state.h.wide = cuda::dense(&is_faulty.select(f64::NAN, &state.h.wide)?)?;
+    }
+    layer.round(&mut state.h)?;
+    if cell.kind == CellKind::ResetBefore {
+        layer.round(&mut state.inner)?;
+    }
     // The kernels write the wide type, which `set_outputs` rounds.
     let outputs =
         if steps == 0 { layer.zeros(cx.shape(0))? } else { layer.unwritten(cx.shape(0))? };
@@ -26,7 +37,7 @@ pub fn run(plan: &RnnPlan, cx: &mut Context<'_>) -> Result<()> {
 
     let ([width, direct], sweep) =
         (layer.widths(), layer.sweep(&state, &outputs, saved.as_ref(), None)?);
-    let q = layer.unwritten(&[directions, rows, width])?;
+    let q = Factor::from(layer.unwritten(&[directions, rows, width])?);
     let mut stages = Vec::new();
     for (stage, factor, columns) in [
         (GateStage::Direct, &state.h, 0..direct),
@@ -34,17 +45,17 @@ pub fn run(plan: &RnnPlan, cx: &mut Context<'_>) -> Result<()> {
     ] {
         if !columns.is_empty() {
             let kernel = layer.recurrent_kernel.slice(2, columns.clone())?;
-            stages.push((stage, q.slice(2, columns)?, factor, kernel));
+            stages.push((stage, q.wide.slice(2, columns)?, factor.operand(), kernel));
         }
     }
     let projection = layer.projection.as_ref().map(|weights| -> Result<_> {
-        let [m, h] = [units, plan.outputs].map(|width| layer.unwritten(&[directions, rows, width]));
-        Ok((m?, weights.transpose(1, 2)?, h?))
+        let h = Factor::from(layer.unwritten(&[directions, rows, plan.outputs])?);
+        Ok((layer.factor(rows, units)?, weights.transpose(1, 2)?, h))
     });
     let projection = projection.transpose()?;
     let m = projection.as_ref().map(|(m, ..)| m);
     for positions in layer.chunks()? {
-        let p = cuda::product(&layer.inputs(&positions)?, &layer.input_kernel)?;
+        let p = layer.product(&layer.inputs(&positions)?, &layer.input_kernel)?.into();
         for (index, position) in positions.enumerate() {
             let p = layer.rows_at(&p, index)?;
             for (stage, sums, factor, kernel) in &stages {
@@ -52,11 +63,11 @@ pub fn run(plan: &RnnPlan, cx: &mut Context<'_>) -> Result<()> {
                 layer.launch("gates", &sweep, position, *stage, [&p, &q], m)?;
             }
             if let Some((m, weights, h)) = &projection {
-                product_into(h, m, weights, false)?;
+                product_into(&h.wide, m.operand(), weights, false)?;
                 launch_projected("emit_projected", &sweep, position, h)?;
             }
         }
     }
-    let finals = [state.h.clone(), state.inner.clone()].into_iter().take(states);
+    let finals = [state.h.wide.clone(), state.inner.wide.clone()].into_iter().take(states);
     cx.set_outputs([outputs].into_iter().chain(finals).collect())
 }

@@ -8,11 +8,12 @@ use dioid_tensor::cuda::{
 };
 use dioid_tensor::{DType, Result, Tensor};
 
+use super::factor::Factor;
 use crate::fused::plan::{GateStage, Optional, RnnPlan, planes};
 
 const RNN: Module = module!("rnn");
 
-/// What both passes read. All floats but `x` are wide.
+/// What both passes read. The bias is wide, and the other floats have the inputs' dtype.
 pub struct DeviceLayer<'a> {
     pub plan: &'a RnnPlan,
     /// `[T, B, I]`.
@@ -30,9 +31,9 @@ pub struct DeviceLayer<'a> {
 
 /// What the kernels update from step to step, as `[D, B, _]`: the states, or their cotangents.
 pub struct DeviceStates {
-    pub h: Tensor,
+    pub h: Factor,
     /// An LSTM's `c`, or a GRU's `r * h`.
-    pub inner: Tensor,
+    pub inner: Factor,
     /// The output that a step which is not live repeats.
     repeated: Option<Tensor>,
 }
@@ -46,7 +47,7 @@ impl<'a> DeviceLayer<'a> {
                 (0..plan.directions).flat_map(|own| &inputs[plan.weights(own)..][tensors.clone()]);
             let mut flat = all.map(|x| x.reshape([x.len()])).collect::<Result<Vec<_>>>()?;
             let joined = if flat.len() == 1 { flat.remove(0) } else { Tensor::concat(&flat, 0)? };
-            cuda::dense(&joined.to_dtype(wide)?)
+            cuda::dense(&joined)
         };
         let kernel = |index: usize, len: usize| match plan.layout.has_gates_first() {
             true => {
@@ -63,18 +64,42 @@ impl<'a> DeviceLayer<'a> {
             x: time_first(plan, &inputs[0])?,
             input_kernel: kernel(0, plan.inputs)?,
             recurrent_kernel: kernel(1, plan.outputs)?,
-            bias: (!biases.is_empty()).then(|| stacked(biases)).transpose()?,
+            bias: (!biases.is_empty()).then(|| stacked(biases)?.to_dtype(wide)).transpose()?,
             projection: projection.transpose()?,
             live: live_steps(plan, inputs)?,
         })
     }
 
     pub fn unwritten(&self, shape: &[usize]) -> Result<Tensor> {
-        cuda::unwritten_like(&self.recurrent_kernel, shape)
+        cuda::unwritten(self.x.device(), shape, self.x.dtype().wide())
     }
 
     pub fn zeros(&self, shape: &[usize]) -> Result<Tensor> {
-        cuda::zeroed_like(&self.recurrent_kernel, shape)
+        cuda::zeroed(self.x.device(), shape, self.x.dtype().wide())
+    }
+
+    fn is_narrow(&self) -> bool {
+        self.x.dtype() != self.x.dtype().wide()
+    }
+
+    /// An unwritten `[D, rows, width]`.
+    pub fn factor(&self, rows: usize, width: usize) -> Result<Factor> {
+        let shape = [self.plan.directions, rows, width];
+        let rounded = self.is_narrow().then(|| cuda::unwritten_like(&self.x, &shape)).transpose()?;
+        Ok(Factor { wide: self.unwritten(&shape)?, rounded })
+    }
+
+    /// Gives a state that products will read its rounded copy.
+    pub fn round(&self, state: &mut Factor) -> Result<()> {
+        let copy = || cuda::dense(&state.wide.to_dtype(self.x.dtype())?);
+        state.rounded = self.is_narrow().then(copy).transpose()?;
+        Ok(())
+    }
+
+    /// The wide product of two `[D, _, _]`.
+    pub fn product(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        let out = self.unwritten(&[self.plan.directions, a.shape()[1], b.shape()[2]])?;
+        cuda::product_into(&out, a, b, false).map(|()| out)
     }
 
     /// `GH`, and the columns that multiply `h` itself.
@@ -92,7 +117,8 @@ impl<'a> DeviceLayer<'a> {
         };
         let does_repeat = repeats && directions == 1 && self.live.is_some();
         let repeated = does_repeat.then(|| start(None, outputs)).transpose()?;
-        Ok(DeviceStates { h: start(given[0], outputs)?, inner: start(given[1], units)?, repeated })
+        let (h, inner) = (start(given[0], outputs)?.into(), start(given[1], units)?.into());
+        Ok(DeviceStates { h, inner, repeated })
     }
 
     /// The positions of each chunk.
@@ -101,7 +127,8 @@ impl<'a> DeviceLayer<'a> {
         // A chunk holds `x`, `dx`, `δp` and `δq`. An LSTM has no `δq` of its own, which leaves room for
         // the factors of a projection's gradient.
         let each = (directions * rows).saturating_mul(2 * (inputs + self.widths()[0]));
-        let bytes = each.saturating_mul(self.recurrent_kernel.dtype().size()).max(1);
+        let size = self.x.dtype().wide().size() + if self.is_narrow() { 2 } else { 0 };
+        let bytes = each.saturating_mul(size).max(1);
         let most = (cuda::gpu(self.x.device())?.workspace_cap() / bytes).max(1);
         let steps = if rows == 0 { 0 } else { steps };
         Ok(pieces(0..steps, most))
@@ -122,7 +149,7 @@ impl<'a> DeviceLayer<'a> {
     /// A chunk's inputs, as `[D, positions · B, I]`.
     pub fn inputs(&self, positions: &Range<usize>) -> Result<Tensor> {
         let RnnPlan { directions, rows, inputs, .. } = *self.plan;
-        let all = self.unwritten(&[directions, positions.len(), rows, inputs])?;
+        let all = cuda::unwritten_like(&self.x, &[directions, positions.len(), rows, inputs])?;
         for direction in 0..directions {
             let own = self.visited(&self.x, direction, positions)?;
             map::copy(&all.index(0, direction)?, &self.masked(own, direction, positions)?)?;
@@ -131,8 +158,8 @@ impl<'a> DeviceLayer<'a> {
     }
 
     /// The rows of one position among a chunk's `[D, positions · B, _]`.
-    pub fn rows_at(&self, chunk: &Tensor, index: usize) -> Result<Tensor> {
-        chunk.slice(1, index * self.plan.rows..(index + 1) * self.plan.rows)
+    pub fn rows_at(&self, chunk: &Factor, index: usize) -> Result<Factor> {
+        chunk.view(|all| all.slice(1, index * self.plan.rows..(index + 1) * self.plan.rows))
     }
 
     /// The kernels' `Sweep`. `outputs` is wide and resident, and only the backward pass has `carried`.
@@ -160,10 +187,13 @@ impl<'a> DeviceLayer<'a> {
             address_or_null(saved)?,
             saved.map_or(0, |saved| saved.shape()[2] / planes(cell)),
             [first, unit * self.plan.outputs as i64, slot, row, unit],
-            address(&state.h)?,
-            address(&state.inner)?,
+            address(&state.h.wide)?,
+            address(&state.inner.wide)?,
             address_or_null(state.repeated.as_ref())?,
-            address_or_null(carried)?
+            address_or_null(carried)?,
+            address_or_null(state.h.rounded.as_ref())?,
+            address_or_null(state.inner.rounded.as_ref())?,
+            usize::from(cuda::kind(self.x.dtype()) == cuda::Kind::BF16)
         ];
         Ok(fields.into_struct())
     }
@@ -176,14 +206,14 @@ impl<'a> DeviceLayer<'a> {
         sweep: &Arguments,
         position: usize,
         stage: GateStage,
-        [p, q]: [&Tensor; 2],
-        m: Option<&Tensor>,
+        [p, q]: [&Factor; 2],
+        m: Option<&Factor>,
     ) -> Result<()> {
         let RnnPlan { directions, rows, units, .. } = *self.plan;
-        let m = m.map_or(Ok([0; 2]), sums)?;
+        let m = m.map_or(Ok([0; 3]), Factor::argument)?;
         let arguments =
-            sweep.clone().then(arguments![position, stage as i32, sums(p)?, sums(q)?, m]);
-        cuda::launch(&RNN, family, p, Grid::over(directions * rows * units), arguments)
+            sweep.clone().then(arguments![position, stage as i32, p.argument()?, q.argument()?, m]);
+        cuda::launch(&RNN, family, &p.wide, Grid::over(directions * rows * units), arguments)
     }
 }
 
@@ -192,15 +222,10 @@ pub fn launch_projected(
     family: &str,
     sweep: &Arguments,
     position: usize,
-    h: &Tensor,
+    h: &Factor,
 ) -> Result<()> {
-    let arguments = sweep.clone().then(arguments![position, sums(h)?]);
-    cuda::launch(&RNN, family, h, Grid::over(h.len()), arguments)
-}
-
-/// The kernels' `Sums`.
-fn sums(x: &Tensor) -> Result<[u64; 2]> {
-    Ok([address(x)?, cuda::strides(x)[0] as u64])
+    let arguments = sweep.clone().then(arguments![position, h.argument()?]);
+    cuda::launch(&RNN, family, &h.wide, Grid::over(h.wide.len()), arguments)
 }
 
 pub fn time_first(plan: &RnnPlan, x: &Tensor) -> Result<Tensor> {
@@ -221,7 +246,7 @@ fn live_steps(plan: &RnnPlan, inputs: &[Tensor]) -> Result<Option<Tensor>> {
     }
     if let Some(lengths) = lengths.map(cuda::dense).transpose()? {
         let arguments = arguments![plan.steps, plan.rows, address(&lengths)?, address(&live)?];
-        cuda::gpu(device)?.launch(&RNN, "cut_to_lengths", Grid::over(live.len()), arguments)?;
+        cuda::launch_named(&RNN, "cut_to_lengths", device, Grid::over(live.len()), arguments)?;
     }
     Ok(Some(live))
 }

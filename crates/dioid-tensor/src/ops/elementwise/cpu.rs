@@ -59,8 +59,10 @@ fn integers<T: PrimInt + WrappingAdd + WrappingSub + WrappingMul>(
 }
 
 pub fn by_zero<T>() -> Result<T> {
-    bail!(Value, "", "rhs holds an integer 0")
+    bail!(Value, "", "{BY_ZERO}")
 }
+
+pub const BY_ZERO: &str = "rhs holds an integer 0";
 
 pub fn compare(relation: Function, cx: &mut ForwardContext<'_>) -> Result<()> {
     fn kernel<T: Element>(relation: Function, [a, b]: [&[T]; 2], out: &mut [bool]) {

@@ -3,20 +3,29 @@
 use super::arithmetic::Arithmetic;
 use super::cast::Cast;
 use super::compare::{Compare, Select};
-use super::cpu::by_zero;
+use super::cpu::{BY_ZERO, by_zero};
 use super::unary::Unary;
-use crate::Result;
+use crate::{Device, ErrorKind, Result, Tensor};
+use crate::cuda::checks::distinct;
 use crate::cuda::map::{self, ELEMENTWISE, MOVES, WAYS};
 use crate::cuda::{self, Context, CudaOp, arguments};
 
 impl CudaOp for Arithmetic {
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
         let ([a, b], out) = (cx.inputs()?, cx.output(0)?);
-        if *self == Self::Div && b.dtype().is_integer() && cuda::any(b, |b| b.eq(0))? {
-            return by_zero();
+        if *self == Self::Div && b.dtype().is_integer() {
+            refuse_zeros(cx, &distinct(b)?)?;
         }
         map::function(self.function(), &out, &[a, b])
     }
+}
+
+fn refuse_zeros(cx: &Context<'_>, divisors: &Tensor) -> Result<()> {
+    // A number is still on the host.
+    if cuda::memory(divisors).is_err() {
+        return if divisors.to_device(&Device::CPU)?.eq(0)?.item()? { by_zero() } else { Ok(()) };
+    }
+    cx.refuse_where(&divisors.eq(0)?, divisors, ErrorKind::Value, BY_ZERO.to_owned())
 }
 
 impl CudaOp for Unary {
@@ -34,9 +43,8 @@ impl CudaOp for Compare {
 impl CudaOp for Select {
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
         let out = cx.output(0)?;
-        let gpu = cuda::gpu(out.device())?;
         map::walks(&out, &cx.inputs::<3>()?, map::raw, |walk| {
-            Ok(gpu.launch(&MOVES, "select", walk.grid(WAYS), arguments![*walk])?)
+            walk.launch(&MOVES, "select", out.device(), WAYS, arguments![])
         })
     }
 }

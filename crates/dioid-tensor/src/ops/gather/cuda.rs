@@ -1,32 +1,42 @@
 //! Reading and adding at indices on a CUDA device.
 
 use dioid_cpu::scatter::PLAIN_TERMS;
-use dioid_cuda::{Grid, arguments};
+use dioid_cuda::{Grid, Module, arguments, module};
 
 use super::{Gather, Place, Scatter};
+use crate::cuda::checks::{distinct, outside};
 use crate::cuda::map::{self, MOVES, WAYS};
+use crate::cuda::sort::Sorted;
 use crate::cuda::{
-    self, Context, CudaOp, address, address_or_null, class, computed, dense, gpu, strides,
-    unwritten, zeroed_like,
+    self, Context, CudaOp, address, class, computed, dense, launch_named, strides, unwritten,
+    unwritten_like, zeroed,
 };
 use crate::layout::{Dims, around};
 use crate::ops::integer_sums;
-use crate::{Result, Tensor};
+use crate::{DType, ErrorKind, Result, Tensor};
+
+const SCATTER: Module = module!("scatter");
 
 impl Place {
-    /// The indices come to the host only if one is out of range.
-    fn check_on_device(&self, indices: &Tensor) -> Result<()> {
-        let outside = |indices: &Tensor| indices.lt(0)?.or(indices.ge(self.source[self.axis]));
-        if !self.in_range && cuda::any(indices, outside)? {
-            self.check(&indices.to_vec()?)?;
+    /// Refuses an index of input 1 that is out of range. Meanwhile the kernels give NaN or 0 for it, or skip it.
+    fn refuse_on_device(&self, cx: &Context<'_>) -> Result<()> {
+        let indices = &cx.all_inputs()[1];
+        if self.in_range || indices.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let indices = distinct(indices)?;
+        // A number is still on the host.
+        if cuda::memory(&indices).is_err() {
+            return self.check(&indices.to_vec()?);
+        }
+        let is_faulty = outside(&indices, self.source[self.axis])?;
+        cx.refuse_where(&is_faulty, &indices, ErrorKind::Value, self.out_of_range("{value}"))
     }
 }
 
 impl CudaOp for Gather {
     fn check(&self, cx: &Context<'_>) -> Result<()> {
-        self.0.check_on_device(&cx.all_inputs()[1])
+        self.0.refuse_on_device(cx)
     }
 
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
@@ -37,24 +47,27 @@ impl CudaOp for Gather {
 
 impl CudaOp for Scatter {
     fn check(&self, cx: &Context<'_>) -> Result<()> {
-        self.0.check_on_device(&cx.all_inputs()[1])
+        self.0.refuse_on_device(cx)
     }
 
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
         let (Place { source, axis, slices, .. }, inputs) = (&self.0, cx.all_inputs());
-        let (sizes, base) = (around(source, *axis), inputs.get(2));
-        let sums = scatter(base, sizes, &inputs[1], &inputs[0], *slices)?;
-        let sums = sums.to_dtype(cx.declared()[0].dtype())?.reshape(cx.shape(0))?;
-        if sums.dtype().is_integer() {
-            let (checked, inputs) = (Self(self.0.after(&inputs[1])), Vec::from_iter(inputs));
-            integer_sums::check_on_device(&checked, &inputs, &sums, &[0, 2])?;
+        let (sizes, [values, indices], base) = (around(source, *axis), cx.inputs()?, inputs.get(2));
+        let sums = |dtype| scatter(base, sizes, indices, &values.to_dtype(dtype)?, *slices);
+        let wide = sums(computed(values.dtype))?;
+        if values.dtype.is_integer() {
+            integer_sums::refuse_on_device(cx, &wide, || sums(DType::F64))?;
         }
-        cx.set_output(0, &sums)
+        cx.set_output(0, &wide)
     }
 }
 
 /// With `slices`, the axes of `indices` take the place of `axis`. Otherwise they have the output's shape.
 fn gather(out: &Tensor, x: &Tensor, axis: usize, indices: &Tensor, slices: bool) -> Result<()> {
+    let (len, stride) = (x.shape()[axis], strides(x)[axis]);
+    if len == 0 {
+        return cuda::fill(out, f64::NAN);
+    }
     let (mut first, mut indices) = (x.slice(axis as isize, ..1)?, indices.clone());
     if slices {
         let (before, after) = (&x.shape()[..axis], &x.shape()[axis + 1..]);
@@ -62,13 +75,15 @@ fn gather(out: &Tensor, x: &Tensor, axis: usize, indices: &Tensor, slices: bool)
         first = first.reshape([before, &ones(indices.rank()), after].concat())?;
         indices = indices.reshape([indices.shape(), &ones(after.len())].concat())?;
     }
-    let (gpu, stride) = (gpu(out.device())?, strides(x)[axis]);
+    // The bits of a NaN in every float dtype.
+    let missing = if x.dtype.is_float() { -1i64 } else { 0 };
     map::walks(out, &[&first, &indices], map::raw, |walk| {
-        Ok(gpu.launch(&MOVES, "gather", walk.grid(WAYS), arguments![*walk, stride])?)
+        let further = arguments![stride, len, missing];
+        walk.gathering(stride).launch(&MOVES, "gather", out.device(), WAYS, further)
     })
 }
 
-/// The wide sums of `base`, or of zeros, and the values.
+/// The sums of `base`, or of zeros, and the values, whose dtype is one that kernels compute in.
 fn scatter(
     base: Option<&Tensor>,
     sizes @ [outer, len, inner]: [usize; 3],
@@ -76,30 +91,39 @@ fn scatter(
     values: &Tensor,
     slices: bool,
 ) -> Result<Tensor> {
-    /// About as many threads as a device runs at once.
-    const THREADS: usize = 1 << 17;
-    let wide = computed(values.dtype);
-    let (values, indices) = (dense(&values.to_dtype(wide)?)?, dense(indices)?);
+    /// As in `kernels/scatter.cu`.
+    const LEVEL_BITS: usize = 5;
+    const MOST_LEVELS: usize = 12;
+    let (device, dtype) = (values.device(), values.dtype);
     let sums = match base {
-        Some(base) => unwritten(base.device(), base.shape(), wide)?,
-        None => zeroed_like(&values, &sizes)?,
+        Some(base) => unwritten(device, base.shape(), dtype)?,
+        None => zeroed(device, &sizes, dtype)?,
     };
     base.map_or(Ok(()), |base| map::copy(&sums, base))?;
-    let count = values.len() / (outer * inner);
-    // Every part reads all of its line's indices.
-    let parts = 1usize << (THREADS / (outer * inner)).min(len).min(count / 4).max(1).ilog2();
-    let [by_outer, by_count, by_inner] = if slices { [0, 1, 0] } else { [count * inner, inner, 1] };
-    let scatter = [outer, count, len, inner, parts, by_outer, by_count, by_inner];
-    let (name, grid) = (format!("scatter_{}", class(wide)), Grid::over(outer * parts * inner));
-    let is_compensated = wide.is_float() && count > PLAIN_TERMS;
-    let errors = is_compensated.then(|| zeroed_like(&values, &sizes)).transpose()?;
-    let arguments = arguments![
-        scatter,
-        address(&values)?,
-        address(&indices)?,
-        address(&sums)?,
-        address_or_null(errors.as_ref())?
-    ];
-    gpu(sums.device())?.launch(&MOVES, &name, grid, arguments)?;
+    if values.is_empty() {
+        return Ok(sums);
+    }
+    let (values, indices, count) = (dense(values)?, dense(indices)?, values.len() / (outer * inner));
+    let run = |family: &str, threads, rest| {
+        let arguments = arguments![[outer, count, len, inner, slices.into()]].then(rest);
+        let name = format!("{family}_{}", class(dtype));
+        launch_named(&SCATTER, &name, device, Grid::over(threads), arguments.with(address(&sums)?))
+    };
+    if count <= PLAIN_TERMS {
+        run("scatter_few", outer * inner, arguments![address(&indices)?, address(&values)?])?;
+        return Ok(sums);
+    }
+
+    let sorted = Sorted::new(&indices, if slices { [1, count, 1] } else { [outer, count, inner] }, len)?;
+    // A level of a single block would save less than its launch costs.
+    let (places, levels) = (|level| count >> (LEVEL_BITS * level), (count / 2).ilog2() as usize / LEVEL_BITS);
+    let starts: [usize; MOST_LEVELS + 1] = std::array::from_fn(|level| (1..=level).map(places).sum());
+    let partials = unwritten_like(&values, &[outer, starts[levels], inner])?;
+    let groups = if slices { inner.div_ceil(WAYS) } else { inner };
+    for level in (1..=levels).chain([0]) {
+        let rest = arguments![sorted.argument()?].then(arguments![levels, starts].into_struct());
+        let rest = rest.then(arguments![level as i32, address(&values)?, address(&partials)?]);
+        run("sum_segments", outer * places(level) * groups, rest)?;
+    }
     Ok(sums)
 }

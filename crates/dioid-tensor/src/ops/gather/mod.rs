@@ -164,7 +164,6 @@ impl Planning for Gather {
 }
 
 /// Takes the values, the indices and, unless it is zeros, the tensor to add to.
-#[derive(Clone)]
 struct Scatter(Place);
 
 impl Op for Scatter {

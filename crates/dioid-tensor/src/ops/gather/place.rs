@@ -12,7 +12,7 @@ pub struct Place {
     pub axis: usize,
     /// Whether an index names a whole slice, or one element.
     pub slices: bool,
-    /// Whether the indices are known to be in range, which saves a device the wait for a check.
+    /// Whether the indices are known to be in range, which saves a device their check.
     pub in_range: bool,
 }
 
@@ -20,9 +20,14 @@ impl Place {
     pub fn check(&self, indices: &[i64]) -> Result<()> {
         let len = self.source[self.axis];
         if let Some(index) = indices.iter().find(|&&index| index as u64 >= len as u64) {
-            bail!(Value, "", "index {index} is out of range for axis {} of size {len}", self.axis);
+            bail!(Value, "", "{}", self.out_of_range(&index.to_string()));
         }
         Ok(())
+    }
+
+    pub fn out_of_range(&self, index: &str) -> String {
+        let (axis, len) = (self.axis, self.source[self.axis]);
+        format!("index {index} is out of range for axis {axis} of size {len}")
     }
 
     /// The place for a gradient. A forward pass on real indices has checked them.

@@ -118,6 +118,10 @@ impl Op for Normalise {
     }
 
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        if let Some(gradient) = self.fused_gradient(cx)? {
+            return cx.set_gradient(0, gradient);
+        }
         let (shape, dtype) = (cx.input_shape(0)?, cx.input_dtype(0)?);
         let axis = self.axis.resolve("", shape)?.0 as isize;
         let (g, along) = (cx.cotangent(0)?.to_dtype(dtype.wide())?, Axis::keepdim(axis));

@@ -2,7 +2,7 @@
 
 use super::Total;
 use super::cpu::next_axes;
-use crate::Result;
+use crate::{DType, Result, Tensor};
 use crate::cuda::{self, Context, CudaOp};
 use crate::layout::Dims;
 use crate::ops::integer_sums;
@@ -16,11 +16,11 @@ impl CudaOp for Total {
         }
         let (mut shape, mut sums) = (Dims::from_slice(x.shape()), x.clone());
         while let Some(sizes) = next_axes(&mut shape, &self.kept) {
-            sums = cuda::reduce::sum(&sums, sizes, if shape == self.kept { divisor } else { 1.0 })?;
+            sums = cuda::reduce::sum(&sums, sizes, None, if shape == self.kept { divisor } else { 1.0 })?;
         }
-        let sums = sums.to_dtype(cx.declared()[0].dtype())?.reshape(cx.shape(0))?;
         if x.dtype().is_integer() && sums.len() < x.len() {
-            integer_sums::check_on_device(self, &[x], &sums, &[0])?;
+            let estimates = || Tensor::apply(self.clone(), &[&x.to_dtype(DType::F64)?]);
+            integer_sums::refuse_on_device(cx, &sums, estimates)?;
         }
         cx.set_output(0, &sums)
     }

@@ -213,6 +213,10 @@ impl<'a> Decoder<'a> {
             ("trap", []) => self.emit(Action::Trap, SINK, &[]),
             ("ld" | "st" | "atom" | "red", _) => self.memory(opcode, kind, operands, &registers)?,
             ("bar" | "barrier" | "shfl" | "vote", _) => self.collective(opcode, &registers)?,
+            ("match", &[to, value, members]) if text == "match.any.sync.b64" => {
+                self.emit(Action::Match, to, &[value, ZERO, ZERO, members]);
+                return Some(());
+            }
             ("mov", &[to, from]) => self.pure(COPY, to, &[from]),
             ("mov", &[a, b, c]) => {
                 let half = self.constant(4 * type_size(kind)? as u64);

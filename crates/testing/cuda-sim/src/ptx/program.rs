@@ -54,6 +54,8 @@ pub enum Action {
     Shuffle(Shuffle),
     /// Gives a function of the ballot of `from[0]`, and the members in `from[3]`.
     Vote(Pure),
+    /// Gives the members, in `from[3]`, whose 64 bits of `from[0]` are the lane's own.
+    Match,
     Trap,
     Exit,
 }

@@ -29,9 +29,9 @@ fn tiles_and_reductions() {
 fn shuffles_votes_and_counting_barriers() {
     Rig::FULL.test(|| {
         let fixture = Fixture::new(PTX);
-        let out = fixture.allocate(64 * 12 * 4);
+        let out = fixture.allocate(64 * 13 * 4);
         fixture.run("collectives", 1, 64, &[out]);
-        for (found, t) in fixture.download::<u32>(out, 64 * 12).chunks(12).zip(0u32..) {
+        for (found, t) in fixture.download::<u32>(out, 64 * 13).chunks(13).zip(0u32..) {
             let (first, lane) = (t / 32 * 32, t % 32);
             let sources = [
                 if lane < 29 { t + 3 } else { t },
@@ -43,7 +43,9 @@ fn shuffles_votes_and_counting_barriers() {
             let ballot = (0..32).filter(|lane| (first + lane) % 3 == 0).map(|lane| 1 << lane).sum();
             let halves = if lane < 16 { 10 * (first + 1) } else { 10 * (first + 17) + 1 };
             assert_eq!(found[..5], sources.map(|source| 10 * source));
-            assert_eq!(found[5..], [ballot, (t >= 32).into(), (t < 32).into(), 22, 1, 0, halves]);
+            assert_eq!(found[5..12], [ballot, (t >= 32).into(), (t < 32).into(), 22, 1, 0, halves]);
+            let peers = (0..32).filter(|other| other % 3 == lane % 3).map(|other| 1 << other);
+            assert_eq!(found[12], peers.sum::<u32>());
         }
     });
 }

@@ -3,10 +3,10 @@
 use dioid::DType::{self, BF16, Bool, F16, F32, F64, I64};
 use dioid::flow::{map, scan};
 use dioid::optim::{AdamW, Sgd, clip_by_norm};
-use dioid::{Axis, Device, ErrorKind, Key, Result, Tensor, TensorFile, Tree, grad, vjp};
+use dioid::{Axis, Device, ErrorKind, Key, Result, Tensor, TensorFile, Tree, grad, vjp, vjp_detached};
 use testkit::{DTYPES, FLOATS, INTEGERS, Rng, assert_close, bits, tensor, values, views};
 
-use crate::{SPECIALS, agree, each_device, refuse};
+use crate::{SPECIALS, agree, each_device, refuse, refuse_saying};
 
 type Unary = fn(&Tensor) -> Result<Tensor>;
 type Binary = fn(&Tensor, &Tensor) -> Result<Tensor>;
@@ -172,12 +172,19 @@ fn sums_neither_wrap_nor_stall() {
             let most = tensor(&[f64::INFINITY], &[1], dtype);
             let over = Tensor::concat(&[&most, &Tensor::ones([2], dtype).unwrap()], 0).unwrap();
             let inputs = [over, picks.clone(), most.clone()];
-            refuse(device, &inputs, |x| x[0].sum_all());
-            refuse(device, &inputs, |x| x[2].broadcast_to([2, 3, 2])?.sum_to([3, 1]));
-            refuse(device, &inputs, |x| x[2].zeros_like().index_add(0, &x[1], &x[0]));
-            refuse(device, &inputs, |x| {
-                x[2].scatter_add(0, &x[1].slice(0, 2..)?, &x[0].slice(0, 2..)?)
-            });
+            let overflows: [fn(&[Tensor]) -> Result<Tensor>; 4] = [
+                |x| x[0].sum_all(),
+                |x| x[2].broadcast_to([2, 3, 2])?.sum_to([3, 1]),
+                |x| x[2].zeros_like().index_add(0, &x[1], &x[0]),
+                |x| x[2].scatter_add(0, &x[1].slice(0, 2..)?, &x[0].slice(0, 2..)?),
+            ];
+            for overflow in overflows {
+                match dtype {
+                    // A device has only an estimate of such a sum.
+                    I64 => refuse_saying(device, &["sum", "does not fit i64"], &inputs, overflow),
+                    _ => refuse(device, &inputs, overflow),
+                }
+            }
             // The largest value fits, even if a partial sum does not.
             let back = if dtype.name().starts_with('i') { 1.0 } else { 0.0 };
             let terms = Tensor::concat(&[&most, &tensor(&[back, -back], &[2], dtype)], 0).unwrap();
@@ -289,14 +296,14 @@ fn reductions_and_softmaxes() {
                             ]);
                         }
                         // A sum of integers that is refused on one device must be on the other.
-                        let sums = [
-                            x.sum(1),
-                            x.sum_to([shape[1], 1]),
-                            x.sum_to([1, shape[2]]),
-                            x.sum_to([shape[0], 1, 1]),
+                        let sums: [&dyn Fn() -> Result<Tensor>; 4] = [
+                            &|| x.sum(1),
+                            &|| x.sum_to([shape[1], 1]),
+                            &|| x.sum_to([1, shape[2]]),
+                            &|| x.sum_to([shape[0], 1, 1]),
                         ];
                         for sum in sums.into_iter().filter(|_| dtype != Bool) {
-                            match sum {
+                            match sum().and_then(|sum| x.device().synchronize().map(|()| sum)) {
                                 Err(error) if error.kind() == ErrorKind::Value => {}
                                 sum => results.push(sum?),
                             }
@@ -312,6 +319,67 @@ fn reductions_and_softmaxes() {
                         Ok(results)
                     });
                 }
+            }
+        }
+    });
+}
+
+#[test]
+fn fours_at_any_alignment_and_with_any_tail() {
+    each_device(|device| {
+        let mut rng = Rng::new(9);
+        for dtype in [F32, F64, BF16, DType::U8, DType::I16] {
+            let inputs = [rng.integers(&[3, 24], 0..9, dtype), rng.integers(&[5], 0..3, I64)];
+            let [found, expected] = [device, &Device::CPU].map(|device| -> Result<_> {
+                let ([x, picks], mut results) = (inputs.to_device(device)?, Vec::new());
+                for (start, len) in [(0, 24), (4, 8), (2, 8), (1, 12), (8, 7), (16, 3)] {
+                    let rows = x.slice(1, start..start + len)?;
+                    let (row, column) = (rows.index(0, 1)?, rows.slice(1, ..1)?);
+                    results.extend([(&rows + &row)?, (&rows * &column)?, (&row + 1)?]);
+                    results.extend([rows.contiguous()?, row.to_dtype(F64)?, row.sum(0)?, row.argmax(0)?]);
+                    results.extend([rows.gt(3)?.select(&rows, &row)?, rows.take(0, &picks)?]);
+                    results.push(Tensor::concat(&[&rows, &x, &column], 1)?);
+                    results.push(rows.gather(0, &x.slice(1, ..len)?.minimum(2)?.to_dtype(I64)?)?);
+                }
+                Ok(results.iter().map(bits).collect::<Vec<_>>())
+            });
+            assert_eq!(found.unwrap(), expected.unwrap(), "{dtype}");
+        }
+    });
+}
+
+/// Without a history, a device takes each gradient in one launch.
+#[test]
+fn softmax_gradients_without_a_history() {
+    type Normalise = fn(&Tensor, isize) -> Result<Tensor>;
+    let forms: [Normalise; 4] = [
+        Tensor::softmax,
+        Tensor::log_softmax,
+        |x, axis| x.logsumexp(axis),
+        |x, axis| x.log_semiring_sum(axis.into()),
+    ];
+    each_device(|device| {
+        let mut rng = Rng::new(10);
+        // The longest line does not fit shared memory.
+        let shapes = [[9, 1, 1], [40, 3, 1], [5, 33, 1], [2, 0, 1], [3, 7, 5], [2, 150, 18], [1, 4101, 1]];
+        for (case, shape) in shapes.iter().enumerate() {
+            let x = rng.normal(shape, 2.0, FLOATS[case % 2]);
+            let specials = rng.sprinkle(&x, &SPECIALS, 0.5 / shape[1].max(2) as f64);
+            let masked = rng.sprinkle(&x, &SPECIALS[..1], 0.7);
+            let narrow = x.to_dtype(FLOATS[2 + case % 2]).unwrap();
+            for x in [specials, masked, narrow] {
+                agree(device, "softmax gradients", &[x], |x| {
+                    let x = x[0].detach().tracked();
+                    let gradient = |form: Normalise| {
+                        let y = form(&x, 1)?;
+                        let g = Rng::new(1).normal(y.shape(), 1.0, y.dtype());
+                        // A line without weights takes nothing even from an infinite cotangent.
+                        let is_void = x.ne(f64::NEG_INFINITY)?.to_dtype(F32)?.sum(Axis::keepdim(1))?.eq(0)?;
+                        let is_void = if y.rank() < 3 { is_void.index(1, 0)? } else { is_void };
+                        vjp_detached(&y, &is_void.select(f64::INFINITY, g.to_device(x.device()))?, &x)
+                    };
+                    forms.into_iter().map(gradient).collect()
+                });
             }
         }
     });

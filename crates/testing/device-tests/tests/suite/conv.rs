@@ -48,6 +48,22 @@ fn both_directions_with_any_options() {
 }
 
 #[test]
+fn few_channels_with_many_samples_taps_and_cells() {
+    each_device(|device| {
+        let mut rng = Rng::new(3);
+        // A thread takes 8 samples, and a warp 4 by 4 taps over 256 cells.
+        for (case, ([batch, height, width], kernel)) in
+            [([9, 6, 5], [5, 4]), ([17, 1, 16], [1, 9]), ([8, 4, 8], [3, 3]), ([1, 17, 31], [2, 1])].into_iter().enumerate()
+        {
+            let shapes = [[batch, 2, height, width], [2, 1 + case % 2, kernel[0], kernel[1]]];
+            let inputs = shapes.map(|shape| rng.normal(&shape, 0.25, FLOATS[case]));
+            let up = ConvTranspose2d::new().stride([1, 2]).padding([0, 1]).groups(1 + case / 2);
+            agree(device, "direct sums", &inputs, |x| Ok(vec![up.apply(&x[0], &x[1])?]));
+        }
+    });
+}
+
+#[test]
 fn second_derivatives_and_huge_strides() {
     each_device(|device| {
         let inputs =

@@ -7,10 +7,13 @@ mod approx;
 mod banded;
 mod basic;
 mod conv;
+mod indices;
+mod large;
 mod libraries;
 mod loops;
 mod optimisers;
 mod resources;
+mod resources_of_kernels;
 mod resources_of_streams;
 mod rnn;
 mod semiring;
@@ -145,12 +148,27 @@ fn compare(device: &Device, what: &str, inputs: &[Tensor], f: Function<'_>) {
     }
 }
 
+/// The error of `f` on `device`, which comes from the call or from the next wait.
+fn refusal<T>(device: &Device, inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<T>) -> Result<()> {
+    let outcome = f(&inputs.to_vec().to_device(device).unwrap()).map(drop);
+    device.synchronize().and(outcome)
+}
+
 /// Asserts that `f` fails on `device` just as it does on the CPU.
 #[track_caller]
 fn refuse<T>(device: &Device, inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<T>) {
     let expected = f(inputs).err().expect("it fails on the cpu");
-    let found = f(&inputs.to_vec().to_device(device).unwrap()).and_then(|_| device.synchronize());
-    assert_eq!(found.err(), Some(expected));
+    assert_eq!(refusal(device, inputs, f).err(), Some(expected));
+}
+
+/// The same where a device knows less of the fault: both errors have one kind and operation, and these words.
+#[track_caller]
+fn refuse_saying<T>(device: &Device, words: &[&str], inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<T>) {
+    let [found, expected] = [device, &Device::CPU].map(|device| {
+        let error = testkit::assert_error(refusal(device, inputs, &f), words);
+        (error.kind(), error.to_string().split(':').next().map(str::to_owned))
+    });
+    assert_eq!(found, expected);
 }
 
 const SPECIALS: [f64; 4] = [f64::NEG_INFINITY, f64::INFINITY, 0.0, f64::NAN];

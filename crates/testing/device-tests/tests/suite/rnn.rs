@@ -218,6 +218,41 @@ fn streams_and_faulty_lengths() {
     });
 }
 
+/// The error may come from the call. If it comes from the next wait, the outputs are there to be seen.
+#[test]
+fn only_the_row_of_a_faulty_length_is_nan() {
+    each_device(|device| {
+        for cell in CELLS {
+            let layer = Init::keras().layer(&Key::new(0), cell, 2, 3).unwrap();
+            let x = Rng::new(7).normal(&[3, 4, 2], 1.0, DType::F32);
+            let lengths = Tensor::from_vec(vec![-1i64, 2, 5], [3]).unwrap();
+            let (layer, x, lengths) = (layer, x, lengths).to_device(device).unwrap();
+            let y = layer.apply(&x, &LayerOptions::new().lengths(&lengths)).map(|y| y.h);
+            assert_error(y.clone().and_then(|_| device.synchronize()), &["lengths[0] is -1"]);
+            for (at, value) in y.iter().flat_map(values).enumerate() {
+                assert_eq!(value.is_nan(), at / 3 != 1);
+            }
+        }
+    });
+}
+
+#[test]
+fn small_gradients_survive_f16_products() {
+    each_device(|device| {
+        // Each delta is below f16's least number, and their sum over the rows is not.
+        let layer = in_dtype(Init::torch().layer(&Key::new(0), Cell::LSTM, 1, 2), DType::F16);
+        let x = Tensor::ones([500, 2, 1], DType::F16).unwrap();
+        let [found, expected] = [device, &dioid::Device::CPU].map(|device| {
+            let (layer, x) = (layer.to_device(device).unwrap().tracked(), x.to_device(device).unwrap());
+            let y = layer.apply(&x, &LayerOptions::new()).unwrap().h.to_dtype(DType::F32).unwrap();
+            let gradients = grad_detached(&(y.sum_all().unwrap() * 2f64.powi(-24)).unwrap(), &layer);
+            gradients.unwrap().leaves().iter().flat_map(values).map(|own| own * 2f64.powi(24)).collect::<Vec<_>>()
+        });
+        assert!(expected.iter().any(|units| units.abs() > 20.0), "{expected:?}");
+        assert!(found.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= 1.0), "{found:?}");
+    });
+}
+
 #[test]
 fn resources_are_a_product_and_a_kernel_a_step() {
     simulated(|device| {
