@@ -1,214 +1,197 @@
 // PTX: crates/dioid-struct/ptx
 // CTC. In a sweep a block takes a row, and a thread some *states*: the target's symbols, and blanks around each.
-// Log weights are sums of centred scores in f64, so that they do not drift, but exponentials are taken in the scores' type.
 // `dioid-struct/src/ctc/cuda.rs` fills the structs.
+//
+//     reached[t][s]      = log_probs[t, symbol(s)] ⊗ ⊕ over k of reached[t - 1][s - k]     k is 0, 1, or 2 if it skips a blank
+//     marginal[t - 1][s] = Σ over k of marginal[t][s + k] · share[t][k][s + k]
+//
+// The forward pass keeps each term's share of its sum, so the backward one reads no score and takes no exponential.
+// After the last frame comes a step without scores, whose last state has the total.
+//
+//     for each frame             for each frame, from the last
+//         for each own state         for each own state
 #include "structured.cuh"
 
 struct Targets {
-    i64 rows, frames, symbols, blank;
-    // All targets' size, and that of each row's if they are padded, or else -1.
-    i64 size, padded;
-    const i64 *all, *frame_counts, *lengths;
-    // Where each row's target starts.
-    i64* firsts;
-
-    // The states of all rows, side by side.
-    INLINE i64 cells() const { return 2 * size + rows; }
+    const i64* all;
+    i64 size, is_flat, symbols, blank;
 };
 
-// One block writes the firsts, and whether anything is out of range.
-KERNEL locate(BY_VALUE Targets targets, bool* is_faulty) {
-    bool faulty = false;
-    if (threadIdx.x == 0) {
-        i64 first = 0;
-        NO_UNROLL for (i64 row = 0; row < targets.rows && !faulty; row++) {
-            i64 len = targets.lengths[row], room = targets.padded < 0 ? targets.size - first : targets.padded;
-            faulty = u64(len) > u64(room) || u64(targets.frame_counts[row]) > u64(targets.frames);
-            targets.firsts[row] = first;
-            if (!faulty) first += targets.padded < 0 ? len : room;
-        }
-        faulty |= first != targets.size;
-    }
-    if (!__syncthreads_or(faulty)) NO_UNROLL for (i64 row = 0; row < targets.rows; row++) FOR_OWN(at, targets.lengths[row]) {
-        i64 symbol = targets.all[targets.firsts[row] + at];
-        faulty |= u64(symbol) >= u64(targets.symbols) || symbol == targets.blank;
-    }
-    faulty = __syncthreads_or(faulty);
-    if (threadIdx.x == 0) *is_faulty = faulty;
-}
-
-// Lines of cells: one for each number of frames done, or only the last two.
-struct Chart {
-    f64* data;
-    i64 kept;
-};
-
-template <class T> struct Row {
+// The scores are read at [row, frame, symbol].
+template <class W> struct Row {
+    const Task& task;
     const Targets& targets;
-    Matrices<T> scores;
     i64 index, frames, states, first;
+    bool is_faulty;
 
-    INLINE Row(const Targets& targets, Matrices<T> scores, i64 index)
-        : targets(targets), scores(scores), index(index), frames(targets.frame_counts[index]), states(2 * targets.lengths[index] + 1), first(targets.firsts[index]) {}
+    INLINE Row(const Task& task, const Targets& targets, i64 index) : task(task), targets(targets), index(index) {
+        Extent extent = task.rows.of(index);
+        frames = extent.lens[0], states = 2 * extent.lens[1] + 1, is_faulty = extent.is_faulty;
+        first = targets.is_flat ? extent.first : index * task.rows.padded[1];
+    }
+
+    // A line of cells has the states of all rows, side by side.
+    INLINE i64 cells() const { return 2 * targets.size + task.rows.count; }
+    INLINE i64 cell(i64 line, i64 state) const { return line * cells() + 2 * first + index + state; }
 
     INLINE i64 symbol(i64 state) const { return state & 1 ? targets.all[first + (state >> 1)] : targets.blank; }
+    INLINE bool skips_to(i64 state) const { return (state & 1) && state > 1 && symbol(state) != symbol(state - 2); }
+
     // What is taken out of a frame's scores. Only the blank and the target's symbols count.
-    INLINE f64 centre(i64 t) const {
-        return centring(states / 2 + 1, [&](i64 at) { return scores(0, t, index, symbol(at == 0 ? 0 : 2 * at - 1)); });
-    }
-    INLINE f64 score(i64 t, i64 state, f64 centre) const { return scores(0, t, index, symbol(state)) - centre; }
-    INLINE bool skips_to(i64 state) const { return (state & 1) && state > 1 && state < states && symbol(state) != symbol(state - 2); }
-
-    template <class Cell> INLINE Cell* own(Cell* cells) const { return cells + 2 * first + index; }
-    INLINE f64* line(Chart chart, i64 done) const { return own(chart.data + (chart.kept == 2 ? done & 1 : done) * targets.cells()); }
-
-    // The cells of a line that lead to a state: itself, the one before, and the one before that.
-    INLINE double3 sources(const f64* line, i64 state, bool skips) const {
-        return {line[state], state > 0 ? line[state - 1] : -infinity<f64>(), skips ? line[state - 2] : -infinity<f64>()};
+    INLINE Centre centre(i64 t) const {
+        return task.centre<W>(0, [&](const Numbers& x) { return centring(states / 2 + 1, [&](i64 at) { return x.read<W>(index, t, symbol(at == 0 ? 0 : 2 * at - 1), 0); }); });
     }
 
-    // Fills the chart with `plus` of each state's sources, and gives that of the two last states.
-    template <class F> INLINE f64 sweep(Chart chart, F plus) const {
-        FOR_OWN(state, states) line(chart, 0)[state] = state == 0 ? 0 : -infinity<f64>();
-        __syncthreads();
-        NO_UNROLL for (i64 t = 0; t < frames; t++) {
-            f64 own = centre(t);
-            FOR_OWN(state, states) line(chart, t + 1)[state] = times(plus(sources(line(chart, t), state, skips_to(state))), score(t, state, own));
+    INLINE Log<W> score(i64 t, i64 symbol, Centre centre) const { return task.part<W>(0, index, t, symbol, 0, centre); }
+    INLINE Log<W>* two_lines(f64* spare) const { return room<Log<W>>(2 * states, spare, 2 * cell(0, 0)); }
+
+    // Writes and gives the total. `plus` sums a state's terms.
+    template <class F> INLINE Log<W> sweep(Log<W>* lines, F plus) const {
+        Log<W> total = not_a_number<f64>();
+        f64 offset = 0;
+        if (!is_faulty) {
+            FOR_OWN(state, states) lines[state] = state == 0 ? 0 : never();
             __syncthreads();
+            NO_UNROLL for (i64 t = 0; t <= frames; t++) {
+                Log<W> *before = lines + (t & 1) * states, *here = lines + (~t & 1) * states, none = never();
+                Centre own = t < frames ? centre(t) : Centre();
+                FOR_OWN(state, states) {
+                    Log<W> sum = plus(t, state, {before[state], state > 0 ? before[state - 1] : none, skips_to(state) ? before[state - 2] : none});
+                    here[state] = t < frames ? times(sum, score(t, symbol(state), own)) : sum;
+                }
+                offset += own.own;
+                __syncthreads();
+            }
+            total = lines[(~frames & 1) * states + states - 1];
         }
-        return plus(sources(line(chart, frames), states - 1, false));
+        task.finish(index, total, offset);
+        return total;
     }
 };
 
-template <class T> INLINE f64 log_sum(double3 terms) {
-    f64 shift = shift_of(fmax(terms.x, fmax(terms.y, terms.z)));
-    return shift + log(exp(T(terms.x - shift)) + exp(T(terms.y - shift)) + exp(T(terms.z - shift)));
-}
-
-INLINE Leader leader_of(double3 terms) {
-    Leader leader;
-    leader.meet(terms.x, 0), leader.meet(terms.y, 1), leader.meet(terms.z, 2);
-    return leader;
-}
-
-// What centring takes out of the score of each row's structures.
-template <class T> INLINE void offsets(const Targets& targets, Matrices<T> scores, f64* out) {
-    FOR_THREADS(index, targets.rows) {
-        Row<T> row(targets, scores, index);
-        // With the sum in a register, the compiler orders this kernel's constants differently from run to run.
-        out[index] = 0;
-        NO_UNROLL for (i64 t = 0; t < row.frames; t++) out[index] += row.centre(t);
-    }
-}
-
-template <class T> INLINE void totals(const Targets& targets, Matrices<T> scores, Chart chart, f64* out) {
-    FOR_BLOCKS(index, targets.rows) {
-        f64 total = Row<T>(targets, scores, index).sweep(chart, [](double3 terms) { return log_sum<T>(terms); });
-        if (threadIdx.x == 0) out[index] = total;
-    }
-}
-
-// Turns the chart into the states' marginals. `ahead` has two lines, for the weights of the ways to finish. A state's
-// link is twice the next state with its symbol, or 0, plus 1 if it is the first with that symbol.
-template <class T>
-INLINE void state_marginals(const Targets& targets, Matrices<T> scores, Chart chart, const f64* totals, const f64* weights, Chart ahead, i64* links) {
-    FOR_BLOCKS(index, targets.rows) {
-        if (weights[index] == 0) continue;
-        Row<T> row(targets, scores, index);
+// `chart` has three lines of shares for each step, of which the first becomes the marginals. A state's link is twice
+// the next state with its symbol, or 0, plus 1 if it is the first with that symbol.
+template <class W> INLINE void sums(const Task& task, const Targets& targets, W* chart, i64* links, f64* spare) {
+    FOR_BLOCKS(index, task.rows.count) {
+        Row<W> row(task, targets, index);
+        Log<W>* lines = row.two_lines(spare);
+        Log<W> total = row.sweep(lines, [&](i64 t, i64 state, const Log<W>(&terms)[3]) { return add_up(terms, 3, chart ? chart + row.cell(3 * t, state) : nullptr, row.cells()); });
+        if (task.weigh(index, total).factor == 0) continue;
+        __syncthreads();
+        auto marginals = [&](i64 t) { return (W*)lines + (t & 1) * row.states; };
         FOR_OWN(state, row.states) {
             i64 before = state - 2, next = state + 2;
             NO_UNROLL while (before >= 0 && row.symbol(before) != row.symbol(state)) before -= 2;
             NO_UNROLL while (next < row.states && row.symbol(next) != row.symbol(state)) next += 2;
-            row.own(links)[state] = (next < row.states ? 2 * next : 0) + (before < 0);
+            links[row.cell(0, state)] = (next < row.states ? 2 * next : 0) + (before < 0);
+            marginals(row.frames)[state] = state == row.states - 1;
         }
-        NO_UNROLL for (i64 t = row.frames - 1; t >= 0; t--) {
-            const f64 *later = row.line(ahead, t + 1), centre = row.centre(t);
-            FOR_OWN(state, row.states) {
-                f64 none = -infinity<f64>(), rest = state + 2 >= row.states ? 0 : none, &cell = row.line(chart, t + 1)[state];
-                if (t < row.frames - 1) {
-                    rest = log_sum<T>({later[state], state + 1 < row.states ? later[state + 1] : none, row.skips_to(state + 2) ? later[state + 2] : none});
-                }
-                // A state that is not reached may have any score.
-                row.line(ahead, t)[state] = cell == none ? none : times(rest, row.score(t, state, centre));
-                cell = cell == none || rest == none ? 0 : exp(fmin(T(cell + rest - totals[index]), T(0)));
-            }
+        NO_UNROLL for (i64 t = row.frames; t >= 0; t--) {
             __syncthreads();
+            FOR_OWN(state, row.states) {
+                W sum = 0;
+                UNROLL for (int k = 0; k < 3; k++) if (state + k < row.states) sum += passed(marginals(t)[state + k], chart[row.cell(3 * t + k, state + k)]);
+                marginals(t - 1)[state] = sum, chart[row.cell(3 * t, state)] = marginals(t)[state];
+            }
         }
     }
 }
 
 // Adds up each symbol's states, in their order. A block takes a frame of a row.
-template <class T>
-INLINE void symbol_marginals(const Targets& targets, Matrices<T> scores, Chart chart, const f64* totals, const f64* weights, const i64* links, Matrices<T> gradients) {
-    FOR_BLOCKS(block, targets.frames * targets.rows) {
+template <class W> INLINE void symbols(const Task& task, const Targets& targets, const W* chart, const i64* links) {
+    FOR_BLOCKS(block, task.rows.padded[0] * task.rows.count) {
         i64 t = block;
-        Row<T> row(targets, scores, take_digit(t, targets.rows));
-        if (t >= row.frames) continue;
-        if (is_nan(totals[row.index])) FOR_OWN(symbol, targets.symbols) gradients(0, t, row.index, symbol) = not_a_number<T>();
-        if (weights[row.index] != 0) FOR_OWN(state, row.states) if (row.own(links)[state] & 1) {
-            f64 sum = 0;
-            i64 at = state;
-            NO_UNROLL do sum += row.line(chart, t + 1)[at];
-            while ((at = row.own(links)[at] >> 1));
-            gradients(0, t, row.index, row.symbol(state)) += T(weighted(sum, weights[row.index]));
+        Row<W> row(task, targets, take_digit(t, task.rows.count));
+        Weight weight = task.weigh(row.index);
+        if (t >= row.frames || weight.is_idle()) continue;
+        FOR_OWN(own, weight.is_poisoned ? targets.symbols : row.states) {
+            Log<W> sum = 0;
+            if (!weight.is_poisoned) {
+                if (!(links[row.cell(0, own)] & 1)) continue;
+                i64 state = own;
+                NO_UNROLL do sum += chart[row.cell(3 * t, state)];
+                while ((state = links[row.cell(0, state)] >> 1));
+            }
+            task.add(0, row.index, t, weight.is_poisoned ? own : row.symbol(own), 0, sum, weight);
         }
     }
 }
 
-// The chart keeps every line, and `symbols` starts as -1.
-template <class T> INLINE void best(const Targets& targets, Matrices<T> scores, Chart chart, f64* out, i64* symbols) {
-    FOR_BLOCKS(index, targets.rows) {
-        Row<T> row(targets, scores, index);
-        f64 score = row.sweep(chart, [](double3 terms) { return leader_of(terms).score; });
-        if (threadIdx.x > 0) continue;
-        out[index] = score;
-        if (isfinite(T(score))) NO_UNROLL for (i64 done = row.frames, state = row.states - 1; done > 0; done--) {
-            state -= leader_of(row.sources(row.line(chart, done), state, done < row.frames && row.skips_to(state))).index;
-            symbols[index * targets.frames + done - 1] = row.symbol(state);
+#define MODEL BY_VALUE Task task, BY_VALUE Targets targets
+#define KERNELS(T, W)                                                                                            \
+    ROOMY_KERNEL sums_##T(MODEL, W* chart, i64* links, f64* spare) { sums(task, targets, chart, links, spare); } \
+    KERNEL symbols_##T(MODEL, const W* chart, const i64* links) { symbols(task, targets, chart, links); }
+FOR_WEIGHTS(KERNELS)
+
+// `witnesses` has a line for each step, and `symbols` starts as -1.
+ROOMY_KERNEL best(MODEL, f64* spare, u8* witnesses, i64* symbols) {
+    FOR_BLOCKS(index, task.rows.count) {
+        Row<f64> row(task, targets, index);
+        f64 score = row.sweep(row.two_lines(spare), [&](i64 t, i64 state, const f64(&terms)[3]) {
+            Leader leader = leader_of(terms, 3);
+            witnesses[row.cell(t, state)] = leader.index;
+            return leader.score;
+        });
+        if (threadIdx.x == 0 && task.scores[0].holds(score)) NO_UNROLL for (i64 t = row.frames, state = row.states - 1; t > 0; t--) {
+            state -= witnesses[row.cell(t, state)];
+            symbols[index * task.rows.padded[0] + t - 1] = row.symbol(state);
         }
     }
 }
 
-template <class T> INLINE void structure_scores(const Targets& targets, Matrices<T> scores, Structures structures, f64* out, Verdict* verdicts) {
-    FOR_THREADS(index, targets.rows * structures.count) {
-        Row<T> row(targets, scores, u64(index) / u64(structures.count));
-        Verdict verdict = structures.judge(index, row.frames, targets.symbols);
-        f64 score = 0;
-        i64 due = 1;
-        NO_UNROLL for (i64 t = 0, before = targets.blank; t < row.frames && verdict == STRUCTURE; t++) {
-            i64 symbol = structures.of(index)[t];
-            score += scores(0, t, row.index, symbol) - row.centre(t);
+ROOMY_KERNEL scores(MODEL, BY_VALUE Structures structures, BY_VALUE Judgement judgement) {
+    FOR_THREADS(thread, task.rows.count * structures.count) {
+        i64 index = thread, k = take_digit(index, structures.count), due = 1;
+        Row<f64> row(task, targets, index);
+        Fault fault{row.is_faulty ? UNREAD : STRUCTURE};
+        f64 score = 0, offset = 0;
+        NO_UNROLL for (i64 t = 0, before = targets.blank; t < row.frames && !row.is_faulty; t++) {
+            i64 symbol = structures.indices[thread * structures.size + t];
+            Centre centre = row.centre(t);
+            offset += centre.own;
+            if (fault.verdict != MALFORMED && u64(symbol) >= u64(targets.symbols)) fault = {MALFORMED, t};
+            if (fault.verdict == MALFORMED) continue;
+            score += row.score(t, symbol, centre);
             if (symbol != before && symbol != targets.blank) {
-                if (due == row.states || row.symbol(due) != symbol) verdict = IMPOSSIBLE;
+                if (due >= row.states || row.symbol(due) != symbol) fault.exclude(t);
                 due += 2;
             }
             before = symbol;
         }
-        if (verdict == STRUCTURE && due < row.states) verdict = row.frames == 0 ? BLANK : IMPOSSIBLE;
-        out[index] = verdict == STRUCTURE ? score : -infinity<f64>(), verdicts[index] = verdict;
+        if (due < row.states) fault.exclude(row.frames - 1);
+        judgement.give(task, structures, index, k, row.frames, fault, score);
+        if (k == 0) task.offsets[index] = offset;
     }
 }
 
-template <class T> INLINE void uses(const Targets& targets, Structures structures, const f64* weights, Matrices<T> gradients) {
-    FOR_THREADS(thread, targets.rows * targets.frames) {
-        i64 row = thread, t = take_digit(row, targets.frames);
-        if (t < targets.frame_counts[row]) NO_UNROLL for (i64 index = row * structures.count; index < (row + 1) * structures.count; index++) {
-            if (weights[index] != 0) gradients(0, t, row, structures.of(index)[t]) += T(weights[index]);
+KERNEL uses(MODEL, BY_VALUE Structures structures) {
+    FOR_THREADS(thread, task.rows.count * structures.size) {
+        i64 row = thread, t = take_digit(row, structures.size);
+        if (t < task.rows.of(row).lens[0]) NO_UNROLL for (i64 k = 0; k < structures.count; k++) {
+            f64 weight = structures.weight(task, row, k);
+            if (weight != 0) task.gradients[0].add(row, t, structures.indices[(row * structures.count + k) * structures.size + t], 0, weight);
         }
     }
 }
 
-#define MODEL(T) BY_VALUE Targets targets, Matrices<T> scores
-#define KERNELS(T)                                                                                                                        \
-    KERNEL offsets_##T(MODEL(T), f64* out) { offsets(targets, scores, out); }                                                             \
-    ROOMY_KERNEL totals_##T(MODEL(T), Chart chart, f64* out) { totals(targets, scores, chart, out); }                                     \
-    KERNEL state_marginals_##T(MODEL(T), Chart chart, const f64* totals, const f64* weights, Chart ahead, i64* links) {                   \
-        state_marginals(targets, scores, chart, totals, weights, ahead, links);                                                           \
-    }                                                                                                                                     \
-    KERNEL symbol_marginals_##T(MODEL(T), Chart chart, const f64* totals, const f64* weights, const i64* links, Matrices<T> gradients) {     \
-        symbol_marginals(targets, scores, chart, totals, weights, links, gradients);                                                         \
-    }                                                                                                                                     \
-    KERNEL best_##T(MODEL(T), Chart chart, f64* out, i64* symbols) { best(targets, scores, chart, out, symbols); }                        \
-    KERNEL scores_##T(MODEL(T), Structures structures, f64* out, Verdict* verdicts) { structure_scores(targets, scores, structures, out, verdicts); } \
-    KERNEL uses_##T(MODEL(T), Structures structures, const f64* weights, Matrices<T> gradients) { uses(targets, structures, weights, gradients); }
-FOR_WIDE_FLOATS(KERNELS)
+// The outputs have the shape of the targets, and start as -1, -1 and 0. A thread takes a row.
+KERNEL spans(MODEL, BY_VALUE Structures structures, i64* firsts, i64* lasts, Numbers means) {
+    FOR_THREADS(index, task.rows.count) {
+        Row<f64> row(task, targets, index);
+        Verdict verdict = structures.verdicts[index];
+        if (verdict != STRUCTURE) {
+            if (verdict != BLANK) NO_UNROLL for (i64 slot = 0; slot < row.states / 2; slot++) means.write(row.first + slot, not_a_number<f64>());
+            continue;
+        }
+        const i64* symbols = structures.indices + index * structures.size;
+        f64 sum = 0;
+        NO_UNROLL for (i64 t = 0, first = 0, slot = row.first; t < row.frames; t++) {
+            if (symbols[t] == targets.blank) continue;
+            if (t == 0 || symbols[t - 1] != symbols[t]) first = t, sum = 0;
+            sum += exp(row.score(t, symbols[t], Centre()));
+            if (t + 1 < row.frames && symbols[t + 1] == symbols[t]) continue;
+            firsts[slot] = first, lasts[slot] = t;
+            means.write(slot++, sum / (t + 1 - first));
+        }
+    }
+}

@@ -13,7 +13,7 @@ use dioid::flow::scan;
 use dioid::optim::{AdamW, Sgd, clip_by_norm_queued};
 use dioid::rnn::{Cell, Layer, LayerOptions};
 use dioid::semiring::{Semiring, matmul};
-use dioid::structured::{Ctc, Distribution, LinearChain, Reduction};
+use dioid::structured::{Ctc, Distribution, Dtw, LinearChain, Reduction, Transducer};
 use dioid::{DType, Device, Key, Result, Tensor, Tree, vjp_detached};
 
 struct Bench {
@@ -77,6 +77,7 @@ impl Bench {
             Self::optimisers,
             Self::layers,
             Self::models,
+            Self::losses,
         ];
         families.into_iter().try_for_each(|family| family(self))
     }
@@ -216,6 +217,28 @@ impl Bench {
                 .to_device(&self.device)?;
         self.time("ctc", &[&[frames, rows, symbols]], |x| {
             Ctc::new(&x[0], &targets, &counts, &lengths)?.loss(Reduction::Sum)
+        })
+    }
+
+    fn losses(&self) -> Result<()> {
+        // From 1 to below `symbols`, in turn.
+        let cycle = |shape: [usize; 2], symbols: usize| {
+            let all = (0..shape[0] * shape[1]).map(|at| (1 + at % (symbols - 1)) as i64);
+            Tensor::from_vec(all.collect(), shape)?.to_device(&self.device)
+        };
+        let [rows, steps, tags] = [256, 128, 17].map(|full| self.size(full));
+        let gold = cycle([rows, steps], tags)?;
+        self.time("crf", &[&[rows, steps, tags], &[tags, tags]], |x| {
+            LinearChain::new(&x[0], &x[1])?.log_prob(&gold)
+        })?;
+        let [rows, frames, len, symbols] = [16, 200, 50, 1024].map(|full| self.size(full));
+        let targets = cycle([rows, len], symbols)?;
+        self.time("rnnt", &[&[rows, frames, len + 1, symbols]], |x| {
+            Transducer::from_logits(&x[0], &targets)?.loss(Reduction::Sum)
+        })?;
+        let series = [128, 256, 8].map(|full| self.size(full));
+        self.time("soft-dtw", &[&series, &series], |x| {
+            Dtw::from_series(&x[0], &x[1], 1.0)?.log_partition()
         })
     }
 

@@ -1,11 +1,14 @@
 """The GPU benchmark's peer: PyTorch on the same jobs, by device events, with TF32 off.
 
 PyTorch has no semiring products, so those rows form every term, where that fits in memory. Its
-chains are loops of basic operations. Banded, sharded and approximate products have no peer here.
+chains and its soft-DTW are loops of basic operations, and RNN-T is torchaudio's, if that is
+installed. Banded, sharded and approximate products have no peer here.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 
 import torch
 
@@ -92,6 +95,44 @@ def ctc(targets: torch.Tensor, log_probs: torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.ctc_loss(log_probs, targets, *lengths, reduction="sum")
 
 
+def cycle(rows: int, size: int, symbols: int) -> torch.Tensor:
+    """Return the integers from 1 to below `symbols`, in turn."""
+    return 1 + torch.arange(rows * size, device="cuda").reshape(rows, size) % (symbols - 1)
+
+
+def crf(tags: torch.Tensor, emissions: torch.Tensor, transitions: torch.Tensor) -> torch.Tensor:
+    """Return the log-probability of each row's tags."""
+    score = emissions.gather(2, tags.unsqueeze(2)).sum((1, 2)) + transitions[tags[:, :-1], tags[:, 1:]].sum(1)
+    return score - chain(torch.logsumexp, emissions, transitions)
+
+
+def soft_dtw(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """Return each row's sum over the warping paths of two series of one length, an antidiagonal at a time."""
+    rows, size, _ = x.shape
+    never, pad = -1e30, torch.nn.functional.pad
+    scores = -(x.unsqueeze(2) - y.unsqueeze(1)).square().sum(3)
+    # Each line moves one place further to the right, so that the columns are the antidiagonals.
+    skewed = pad(scores, (0, size), value=never).flatten(1)[:, :-size].reshape(rows, size, 2 * size - 1)
+    last, *rest = skewed.unbind(2)
+    diagonal = torch.full_like(last, never)
+    for own in rest:
+        above = pad(last[:, :-1], (1, 0), value=never)
+        last, diagonal = own + torch.stack([diagonal, above, last]).logsumexp(0), above
+    return last[:, -1]
+
+
+def time_rnnt(rows: int, frames: int, size: int, symbols: int) -> None:
+    """Time torchaudio's summed loss of full rows."""
+    try:
+        loss = import_module("torchaudio.functional").rnnt_loss
+    except (ImportError, AttributeError, OSError) as error:
+        print(f"no rnnt job: {error}", file=sys.stderr)
+        return
+    targets = cycle(rows, size, symbols).int()
+    lengths = [torch.full((rows,), full, dtype=torch.int32, device="cuda") for full in (frames, size)]
+    time("rnnt", [(rows, frames, size + 1, symbols)], lambda x: loss(x, targets, *lengths, blank=0, reduction="sum"))
+
+
 def main() -> None:
     """Time every job."""
     torch.backends.cuda.matmul.allow_tf32 = False
@@ -125,8 +166,10 @@ def main() -> None:
     for rows, tags in [(256, 17), (64, 256)]:
         time(f"chain-{tags}", [(rows, 128, tags), (tags, tags)], partial(chain, torch.logsumexp))
         time(f"viterbi-{tags}", [(rows, 128, tags), (tags, tags)], partial(chain, torch.amax))
-    targets = 1 + torch.arange(64 * 80, device="cuda").reshape(64, 80) % 31
-    time("ctc", [(400, 64, 32)], partial(ctc, targets))
+    time("ctc", [(400, 64, 32)], partial(ctc, cycle(64, 80, 32)))
+    time("crf", [(256, 128, 17), (17, 17)], partial(crf, cycle(256, 128, 17)))
+    time_rnnt(16, 200, 50, 1024)
+    time("soft-dtw", [(128, 256, 8)] * 2, soft_dtw)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ use crate::backend::structures::{Decoded, Fault, Part};
 use crate::backend::{BatchAxis, Indices};
 use crate::distribution::{Distribution, Sealed};
 use crate::lattice::rules::{
-    Band, Encoding, Move, Rules, State, Table, above, diagonal, here, left,
+    Band, Encoding, Family, Move, Rules, State, Table, above, diagonal, here, left,
 };
 use crate::lattice::{Batch, Form, Kind, Lattice, LatticeRow};
 use crate::problem::Problem;
@@ -228,6 +228,7 @@ impl Lattice for AffineAlignment {
         tally: Some(ENDED),
         band: Band::Widened,
         encoding: Encoding::Steps,
+        family: Family::AffineGaps,
     };
 
     fn decode(row: &LatticeRow, indices: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded {

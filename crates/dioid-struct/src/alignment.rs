@@ -12,7 +12,7 @@ use crate::backend::structures::{Decoded, Fault, Part};
 use crate::backend::{BatchAxis, Indices};
 use crate::distribution::{Distribution, Sealed};
 use crate::hypergraph::{Choices, PartRun};
-use crate::lattice::rules::{Band, Encoding, Rules, State, Table, above, diagonal, left};
+use crate::lattice::rules::{Band, Encoding, Family, Rules, State, Table, above, diagonal, left};
 use crate::lattice::{Batch, Form, Kind, Lattice, LatticeRow};
 use crate::problem::Problem;
 
@@ -222,6 +222,7 @@ impl Lattice for Alignment {
         tally: None,
         band: Band::Straight,
         encoding: Encoding::Steps,
+        family: Family::LinearGaps,
     };
 
     fn decode(row: &LatticeRow, indices: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded {

@@ -1,7 +1,7 @@
 //! The checks of shapes and dtypes that the models share.
 
 use dioid_tensor::internal::broadcast_shapes;
-use dioid_tensor::{DType, Result, Tensor, bail};
+use dioid_tensor::{DType, Device, Result, Tensor, bail};
 
 /// A tensor, with the names that an error gives to its operation and to itself.
 #[derive(Clone, Copy)]
@@ -117,6 +117,14 @@ impl<'a> Named<'a> {
     pub fn lengths(self, rows: usize) -> Result<Tensor> {
         self.integers("[B]", &[rows])
     }
+}
+
+/// The i64s from 0 to below `len`. A device counts them itself, since a copy from the host cannot be captured in a graph.
+pub fn counting(len: usize, device: &Device) -> Result<Tensor> {
+    if device.is_cpu() {
+        return Tensor::arange(len);
+    }
+    (Tensor::scalar(1f64).to_device(device)?.broadcast_to([len])?.cumsum(0)? - 1)?.to_dtype(DType::I64)
 }
 
 /// `scores`, or if they are absent zeros of `shape` with the dtype and the device of `like`.

@@ -8,7 +8,7 @@
 
 use dioid_cpu::simd::Real;
 
-/// Smaller scores are added as they are. `kernels/structured.cuh` has the same three bounds.
+/// Smaller scores are added as they are. `kernels/weights.cuh` has the same three bounds.
 const LARGE: f64 = 1024.0;
 /// From here on, not even sums in f64 keep the other scores.
 const HUGE: f64 = (1u64 << 27) as f64;

@@ -3,9 +3,14 @@
 //! The live steps are *closed up* at the front of each row, which is then an ordinary row with padding.
 //! Results are *opened* again, so that each live step is back in its place.
 
+#[cfg(feature = "cuda")]
+use dioid_tensor::cuda::{self, Context, CudaOp, address, arguments};
+use dioid_tensor::internal::hooks;
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result, Tensor};
 
+#[cfg(feature = "cuda")]
+use crate::backend::cuda::{STRUCTURED, row_blocks};
 use crate::backend::product;
 
 /// `x [B, .., T, ..]` with the steps that are `live [B, T]` first along `axis`, and then padding.
@@ -64,6 +69,8 @@ impl MoveSteps {
 }
 
 impl Op for MoveSteps {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         "chain_mask"
     }
@@ -88,5 +95,21 @@ impl Op for MoveSteps {
     fn backward(&self, cx: &mut BackwardContext<'_>) -> Result<()> {
         let inverse = Self { opens: !self.opens, ..*self };
         cx.set_gradient(0, Tensor::apply(inverse, &[&cx.cotangent(0)?, &cx.input(1)?])?)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl CudaOp for MoveSteps {
+    fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
+        let ([x, live], out) = (cx.inputs()?.map(cuda::dense), cx.output(0)?);
+        let (x, live, (before, rest)) = (x?, live?, out.shape().split_at(self.axis));
+        // The kernel moves words of 4 bytes.
+        let (lines, width) = (product(before), product(&rest[1..]) * x.dtype().size() / 4);
+        let padding = if x.dtype().is_float() { 0 } else { u32::MAX };
+        let arrays = arguments![address(&x)?, address(&out)?, address(&live)?];
+        let sizes = arguments![lines, product(&before[1..]), rest[0], width, live.shape()[1]];
+        let arguments = arrays.then(sizes).then(arguments![padding, u32::from(self.opens)]);
+        let grid = row_blocks(lines, rest[0].min(32) * width);
+        Ok(cuda::gpu(x.device())?.launch(&STRUCTURED, "move_steps", grid, arguments)?)
     }
 }

@@ -7,7 +7,7 @@ use dioid_tensor::{DType, Result, Tensor};
 
 use crate::backend::cpu::CpuCall;
 #[cfg(feature = "cuda")]
-use crate::backend::cuda::Opened;
+use crate::backend::cuda::{KernelSets, Sequence};
 use crate::backend::{Backend, IntegerInput, Query, Residuals};
 
 /// A family of structures, with the padded sizes of a batch.
@@ -32,10 +32,10 @@ pub trait Model: Send + Sync {
     /// Checks the integers, makes its rows from them, and opens the backend that suits the query.
     fn on_cpu<'a>(&self, call: CpuCall<'a, '_>) -> Result<Box<dyn Backend + 'a>>;
 
-    /// Checks the `integers` on a device, and gives the kernels for them and the `scores`.
+    /// The kernels for these `integers` on a device, which have not yet been checked.
     #[cfg(feature = "cuda")]
-    fn on_device(&self, _scores: &[Tensor], _integers: &[Tensor]) -> Result<Opened> {
-        Ok(Opened::NoPath)
+    fn on_device(&self, _integers: &[Tensor]) -> Result<KernelSets> {
+        Ok(Vec::new())
     }
 }
 
@@ -85,6 +85,13 @@ impl Lengths {
 
     pub fn outline(&self, call: &CpuCall<'_, '_>) -> Result<Outline> {
         Ok(Outline::Numbers(self.name, self.read(call)?))
+    }
+
+    /// The lengths among a model's `integers` on a device.
+    #[cfg(feature = "cuda")]
+    pub fn on_device(&self, integers: &[Tensor]) -> Result<Sequence> {
+        let lengths = self.input.map(|input| dioid_tensor::cuda::dense(&integers[input.0])).transpose()?;
+        Ok(Sequence { name: self.name, lengths, padded: self.padded, ..Sequence::default() })
     }
 }
 

@@ -10,7 +10,7 @@ use crate::backend::derived::{MAIN, Shown};
 use crate::backend::structures::{Decoded, Fault, Part};
 use crate::distribution::{Distribution, Sealed};
 use crate::hypergraph::{Choices, PartRun};
-use crate::lattice::rules::{Band, Encoding, Rules, State, Table, diagonal, left};
+use crate::lattice::rules::{Band, Encoding, Family, Rules, State, Table, diagonal, left};
 use crate::lattice::{Batch, Form, Kind, Lattice, LatticeRow};
 use crate::problem::Problem;
 
@@ -96,6 +96,7 @@ impl Lattice for MonotonicAlignment {
         tally: None,
         band: Band::Implied,
         encoding: Encoding::Lines,
+        family: Family::Monotonic,
     };
 
     fn decode(row: &LatticeRow, indices: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded {

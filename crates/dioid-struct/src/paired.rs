@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
+#[cfg(feature = "cuda")]
+use dioid_tensor::Tensor;
 use dioid_tensor::{DType, Error, Result, bail};
 
 use crate::backend::cpu::CpuCall;
+#[cfg(feature = "cuda")]
+use crate::backend::cuda::KernelSets;
 use crate::backend::{Backend, Query, Residuals};
 use crate::model::{Model, Outline};
 
@@ -36,6 +40,12 @@ impl Model for Paired {
         let of_q = of_q.map_err(|error| Error::new(error.kind(), "", format!("q's {error}")))?;
         of_p.iter().zip(&of_q).try_for_each(|(p, q)| check_same(p, q))?;
         self.p.on_cpu(CpuCall { integers, ..call })
+    }
+
+    #[cfg(feature = "cuda")]
+    fn on_device(&self, integers: &[Tensor]) -> Result<KernelSets> {
+        let (of_p, of_q) = integers.split_at(self.integers_of_p);
+        Ok(self.p.on_device(of_p)?.into_iter().chain(self.q.on_device(of_q)?).collect())
     }
 }
 

@@ -9,7 +9,7 @@
 //! | `lattice::wavefront` | sums and best paths of lattices, on the CPU |
 //! | `solver` | spanning trees and grammars, as matrix products on the CPU |
 //! | `chain::dense` | sums, covariances and best paths of chains, as matrix products on the CPU |
-//! | `cuda::OnDevice` | sums and best structures on a device, by a model's set of kernels |
+//! | `cuda::OnDevice` | sums, covariances and best structures on a device, by a model's set of kernels |
 
 pub mod cpu;
 #[cfg(feature = "cuda")]

@@ -36,11 +36,11 @@ pub struct Fault {
     pub text: String,
 }
 
-/// The kinds of fault. `kernels/structured.cuh` has the same numbers, and 0 for a structure.
+/// The kinds of fault.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Verdict {
     /// The indices are well formed, but the model excludes them, so they have probability 0.
-    Impossible = 1,
+    Impossible,
     /// They are all -1, as the best structure of an infeasible row is.
     Blank,
     Malformed,

@@ -23,7 +23,7 @@ use dioid_tensor::{DType, Result, Tensor, bail};
 
 use self::model::ChainModel;
 use self::row::{ChainRow, EMISSIONS, TRANSITIONS, TransitionForm};
-use crate::arguments::{Named, or_zeros};
+use crate::arguments::{Named, counting, or_zeros};
 use crate::backend::{BatchAxis, Indices};
 use crate::distribution::{Distribution, Sealed};
 use crate::model::Integers;
@@ -290,7 +290,10 @@ impl LinearChain {
         let has_emissions = self.emissions.is_some();
         let full = ChainRow { len: steps, tags, form, has_emissions, blocks: None, narrow: None };
         let terms = full.with_len(if self.is_packed { steps / rows.max(1) } else { steps }).terms();
-        let model = ChainModel { full, is_on_cpu: transitions.device().is_cpu(), lengths, live };
+        let model = ChainModel { full, is_on_cpu: transitions.device().is_cpu(),
+#[cfg(feature = "cuda")]
+is_packed: self.is_packed,
+ lengths, live };
         let layout = if self.is_packed { "ΣT" } else { "T" };
         let indices = Indices { name: "tags", layout, shape: vec![steps] };
         let problem =
@@ -308,7 +311,7 @@ impl LinearChain {
         let (Some(mask), Some(lengths)) = (&self.mask, &self.lengths) else {
             return Ok(self.mask.clone());
         };
-        let steps = Tensor::arange(self.size[1])?.to_device(self.transitions.device())?;
+        let steps = counting(self.size[1], self.transitions.device())?;
         mask.and(steps.lt(lengths.unsqueeze(1))?).map(Some)
     }
 }
@@ -318,7 +321,7 @@ fn rows_of_steps(lengths: &Tensor, steps: usize) -> Result<Tensor> {
     let last = lengths.len().saturating_sub(1);
     let within = |x: Tensor| x.maximum(0)?.minimum(steps);
     let ends = within(within(lengths.slice(0, ..last)?)?.cumsum(0)?)?;
-    let integers = |len, value: i64| Tensor::full([len], value)?.to_device(lengths.device());
+    let integers = |len, value: i64| Tensor::scalar(value).to_device(lengths.device())?.broadcast_to([len]);
     integers(steps + 1, 0)?.index_add(0, &ends, &integers(last, 1)?)?.cumsum(0)?.slice(0, ..steps)
 }
 

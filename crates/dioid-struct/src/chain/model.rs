@@ -14,7 +14,7 @@ use super::dense;
 use super::row::{ChainRow, TRANSITIONS, TransitionForm};
 use crate::backend::cpu::{CpuCall, WideFloat};
 #[cfg(feature = "cuda")]
-use crate::backend::cuda::Opened;
+use crate::backend::cuda::{KernelSets, Sequence};
 use crate::backend::{Backend, Goal, IntegerInput, Quantity, Query, Residuals};
 use crate::hypergraph;
 use crate::model::{Lengths, Model, Outline};
@@ -23,6 +23,8 @@ pub struct ChainModel {
     /// A row of all `T` steps, or of all `ΣT` if the rows are packed.
     pub full: ChainRow,
     pub is_on_cpu: bool,
+    #[cfg(feature = "cuda")]
+    pub is_packed: bool,
     pub lengths: Lengths,
     /// Bools `[B, T]` that take in the lengths, if there is a mask.
     pub live: Option<IntegerInput>,
@@ -115,8 +117,10 @@ impl Model for ChainModel {
     }
 
     #[cfg(feature = "cuda")]
-    fn on_device(&self, scores: &[Tensor], integers: &[Tensor]) -> Result<Opened> {
-        let lengths = self.lengths.input.map(|lengths| &integers[lengths.0]);
-        super::cuda::open(self.full.clone(), scores, lengths)
+    fn on_device(&self, integers: &[Tensor]) -> Result<KernelSets> {
+        let live = self.live.map(|live| dioid_tensor::cuda::dense(&integers[live.0])).transpose()?;
+        let packed = self.is_packed.then_some(["emissions", "steps"]);
+        let sequences = [Sequence { live, packed, ..self.lengths.on_device(integers)? }, Sequence::default()];
+        Ok(vec![Box::new(super::cuda::ChainKernels { full: self.full.clone(), sequences })])
     }
 }

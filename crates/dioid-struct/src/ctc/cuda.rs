@@ -1,102 +1,137 @@
 //! CTC on a CUDA device, by the kernels of `kernels/ctc.cu`.
 
-use dioid_tensor::cuda::{self, Arguments, Grid, Module, address, arguments, module};
+use dioid_tensor::cuda::{self, Arguments, Context, CudaOp, Grid, Module, address, address_or_null, arguments, module};
 use dioid_tensor::{DType, Result, Tensor};
 
 use super::row::CtcSize;
-use crate::backend::cuda::{Addition, KernelSet, Opened, structures};
+use super::spans::FindSpans;
+use crate::backend::cuda::{Given, KernelSet, Rows, Sequence, Symbols, Task, numbers, row_blocks};
+use crate::backend::{BatchAxis, product};
 
 const CTC: Module = module!("ctc");
 
-struct CtcKernels {
+pub struct CtcKernels {
     size: CtcSize,
-    count: usize,
-    log_probs: Tensor,
-    /// The targets, both lengths, and where each row's target starts.
-    integers: [Tensor; 4],
-}
-
-pub fn open(
-    size: CtcSize,
-    log_probs: &Tensor,
-    [targets, frames, lengths]: [&Tensor; 3],
-) -> Result<Opened> {
-    let (device, count) = (log_probs.device(), lengths.len());
-    let firsts = cuda::unwritten_like(lengths, &[count])?;
-    let integers = [cuda::dense(targets)?, cuda::dense(frames)?, cuda::dense(lengths)?, firsts];
-    let rows = CtcKernels { size, count, log_probs: cuda::resident(log_probs)?, integers };
-    let is_faulty = cuda::unwritten(device, &[], DType::Bool)?;
-    let arguments = rows.targets()?.with(address(&is_faulty)?);
-    cuda::gpu(device)?.launch(&CTC, "locate", Grid { blocks: 1, ..rows.grid() }, arguments)?;
-    Ok(if is_faulty.item()? { Opened::Faulty } else { Opened::Ready(Box::new(rows)) })
-}
-
-/// The kernels' `Chart`.
-fn lines(chart: &Tensor) -> Result<[u64; 2]> {
-    Ok([address(chart)?, chart.shape()[0] as u64])
-}
-
-/// The kernels' `Matrices` of scores or gradients.
-fn frames(x: &Tensor) -> Result<[i64; 5]> {
-    cuda::view(&x.unsqueeze(0)?)
+    targets: Tensor,
+    /// The frames, and the targets.
+    sequences: [Sequence; 2],
 }
 
 impl CtcKernels {
-    /// The kernels' `Targets`, as one argument.
-    fn targets(&self) -> Result<Arguments> {
-        let (CtcSize { frames, symbols, blank, .. }, all) = (self.size, &self.integers[0]);
-        let padded = all.shape().get(1).map_or(-1, |&padded| padded as i64);
-        let mut fields = arguments![[self.count, frames, symbols, blank, all.len()], padded];
-        for integers in &self.integers {
-            fields = fields.with(address(integers)?);
-        }
-        Ok(fields.into_struct())
+    pub fn new(size: CtcSize, [targets, frames, lengths]: [&Tensor; 3]) -> Result<Self> {
+        let (targets, [frames, lengths]) = (cuda::dense(targets)?, [frames, lengths].map(cuda::dense));
+        let (alphabet, blank) = (("C", size.symbols), Some(size.blank));
+        let sequences = [
+            Sequence { name: "input_lengths", lengths: Some(frames?), padded: size.frames, ..Sequence::default() },
+            Sequence {
+                name: "target_lengths",
+                lengths: Some(lengths?),
+                padded: targets.shape()[targets.rank() - 1],
+                packed: (targets.rank() == 1).then_some(["targets", "symbols"]),
+                live: None,
+                symbols: Some(Symbols { name: "targets", values: targets.clone(), alphabet, blank }),
+            },
+        ];
+        Ok(Self { size, targets, sequences })
     }
 
-    /// A block for each row.
-    fn grid(&self) -> Grid {
-        Grid { blocks: self.count, ..Grid::over(2 * self.size.usual_target + 1) }
+    /// Launches a kernel whose second argument is a `Targets`.
+    fn launch(&self, task: &Task<'_>, name: &str, grid: Grid, rest: Arguments) -> Result<()> {
+        let (all, CtcSize { symbols, blank, .. }) = (&self.targets, self.size);
+        let targets = arguments![address(all)?, [all.len(), usize::from(all.rank() == 1), symbols, blank]];
+        task.launch(&CTC, name, grid, targets.into_struct().then(rest))
     }
 
-    /// So many lines of a cell for each state of each row.
-    fn cells(&self, lines: usize, dtype: DType) -> Result<Tensor> {
-        let cells = 2 * self.integers[0].len() + self.count;
-        cuda::unwritten(self.log_probs.device(), &[lines, cells], dtype)
+    /// So many blocks, with a thread for each state.
+    fn grid(&self, blocks: usize) -> Grid {
+        row_blocks(blocks, 2 * self.size.usual_target + 1)
+    }
+
+    /// The states of all rows.
+    fn cells(&self, task: &Task<'_>) -> usize {
+        2 * self.targets.len() + task.rows.count
+    }
+
+    /// Memory for two lines of so many words for each state, if a row may need it.
+    fn spare(&self, task: &Task<'_>, words: usize) -> Result<Option<Tensor>> {
+        let states = product(&[2, self.sequences[1].padded]).saturating_add(1);
+        task.spare(&[2, states, words], &[2, self.cells(task), words])
     }
 }
 
 impl KernelSet for CtcKernels {
-    fn launch(&self, family: &str, grid: Grid, rest: Arguments) -> Result<()> {
-        let arguments = self.targets()?.with(frames(&self.log_probs)?).then(rest);
-        cuda::launch(&CTC, family, &self.log_probs, grid, arguments)
+    fn sequences(&self) -> &[Sequence; 2] {
+        &self.sequences
     }
 
-    fn sweep(&self, totals: &Tensor, keeps: bool) -> Result<Tensor> {
-        let chart = self.cells(if keeps { self.size.frames + 1 } else { 2 }, DType::F64)?;
-        self.launch("totals", self.grid(), arguments![lines(&chart)?, address(totals)?])?;
-        Ok(chart)
+    fn layout(&self, _: usize, strides: &[isize]) -> (isize, [isize; 3]) {
+        (0, [strides[0], strides[1], 0])
     }
 
-    fn add_marginals(&self, chart: &Tensor, totals: &Tensor, to: Addition<'_>) -> Result<()> {
-        let Some(gradients) = &to.gradients[0] else { return Ok(()) };
-        let (ahead, links) = (self.cells(2, DType::F64)?, self.cells(1, DType::I64)?);
-        let shared = arguments![lines(chart)?, address(totals)?, address(to.weights)?];
-        let arguments = shared.clone().then(arguments![lines(&ahead)?, address(&links)?]);
-        self.launch("state_marginals", self.grid(), arguments)?;
-        let grid = Grid { blocks: self.size.frames * self.count, ..self.grid() };
-        let arguments = shared.then(arguments![address(&links)?, frames(gradients)?]);
-        self.launch("symbol_marginals", grid, arguments)
+    fn complaints(&self) -> [String; 2] {
+        [
+            format!("but must be at least 0 and below C = {}", self.size.symbols),
+            "at which the frames fail to spell the target".to_owned(),
+        ]
     }
 
-    fn best(&self, scores: &Tensor, indices: &Tensor) -> Result<()> {
-        let chart = self.cells(self.size.frames + 1, DType::F64)?;
-        let arguments = arguments![lines(&chart)?, address(scores)?, address(indices)?];
-        self.launch("best", self.grid(), arguments)
+    fn sweep(&self, task: &Task<'_>) -> Result<()> {
+        let (rows, frames, cells) = (task.rows.count, self.size.frames, self.cells(task));
+        let kept = match task.weights {
+            Some(_) => vec![task.scratch_of_weights(&[frames + 1, 3, cells])?, task.scratch(&[cells], DType::I64)?],
+            None => Vec::new(),
+        };
+        let chart = arguments![address_or_null(kept.first())?, address_or_null(kept.last())?];
+        let spare = self.spare(task, task.log_words())?;
+        let arguments = chart.clone().with(address_or_null(spare.as_ref())?);
+        self.launch(task, &task.form_of("sums"), self.grid(rows), arguments)?;
+        let blocks = if kept.is_empty() { 0 } else { frames * rows };
+        self.launch(task, &task.form_of("symbols"), self.grid(blocks), chart)
     }
 
-    fn add_uses(&self, indices: &Tensor, to: Addition<'_>) -> Result<()> {
-        let Some(gradients) = &to.gradients[0] else { return Ok(()) };
-        let arguments = arguments![structures(indices)?, address(to.weights)?, frames(gradients)?];
-        self.launch("uses", Grid::over(self.count * self.size.frames), arguments)
+    fn best(&self, task: &Task<'_>, indices: &Tensor) -> Result<()> {
+        let spare = self.spare(task, 1)?;
+        let witnesses = task.scratch(&[self.size.frames + 1, self.cells(task)], DType::U8)?;
+        let arguments = arguments![address_or_null(spare.as_ref())?, address(&witnesses)?, address(indices)?];
+        self.launch(task, "best", self.grid(task.rows.count), arguments)
+    }
+
+    fn scores(&self, task: &Task<'_>, count: usize, rest: Arguments) -> Result<()> {
+        self.launch(task, "scores", Grid::over(count), rest)
+    }
+
+    fn add_uses(&self, task: &Task<'_>, structures: Arguments) -> Result<()> {
+        self.launch(task, "uses", Grid::over(task.rows.count * self.size.frames), structures)
+    }
+}
+
+impl CudaOp for FindSpans {
+    fn check(&self, cx: &Context<'_>) -> Result<()> {
+        // Without targets nothing is written, but the symbols are still read.
+        if cx.declared()[0].is_empty() { self.run_on_device(cx, None) } else { Ok(()) }
+    }
+
+    fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
+        let outputs = [cx.output(0)?, cx.output(1)?, cx.zeroed_output(2)?];
+        outputs[..2].iter().try_for_each(|frames| cuda::fill(frames, -1.0))?;
+        self.run_on_device(cx, Some(&outputs))
+    }
+}
+
+impl FindSpans {
+    /// Checks the integers, and writes any `outputs`.
+    fn run_on_device(&self, cx: &Context<'_>, outputs: Option<&[Tensor; 3]>) -> Result<()> {
+        let [log_probs, targets, frames, lengths, symbols] = cx.inputs()?;
+        let kernels = CtcKernels::new(self.0, [targets, frames, lengths])?;
+        let rows = Rows::check(cx, lengths.len(), &kernels.sequences, None)?;
+        let scores = [cuda::resident(log_probs)?];
+        let task = Task::new(&kernels, &rows, &scores, &[BatchAxis::Second])?;
+        let (indices, size) = (cuda::dense(symbols)?, self.0.frames);
+        let given = Given { name: "symbols", indices, count: 1, size, is_packed: false, masked: None };
+        let [_, verdicts] = given.judge(cx, &task, None)?;
+        let Some([first, last, means]) = outputs else { return Ok(()) };
+        let arguments = given.structures(Some(&verdicts))?.then(arguments![address(first)?, address(last)?]);
+        let means = numbers(means, false, 0, [0; 4])?.into_struct();
+        kernels.launch(&task, "spans", Grid::over(rows.count), arguments.then(means))
     }
 }

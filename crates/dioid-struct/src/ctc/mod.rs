@@ -18,7 +18,7 @@ pub use self::spans::Spans;
 use crate::arguments::Named;
 use crate::backend::cpu::CpuCall;
 #[cfg(feature = "cuda")]
-use crate::backend::cuda::Opened;
+use crate::backend::cuda::KernelSets;
 use crate::backend::{Backend, BatchAxis, Indices, IntegerInput, Quantity, product};
 use crate::distribution::{Distribution, Sealed};
 use crate::hypergraph;
@@ -225,7 +225,8 @@ impl Model for CtcModel {
     }
 
     #[cfg(feature = "cuda")]
-    fn on_device(&self, scores: &[Tensor], integers: &[Tensor]) -> Result<Opened> {
-        cuda::open(self.size, &scores[0], self.integers.map(|input| &integers[input.0]))
+    fn on_device(&self, integers: &[Tensor]) -> Result<KernelSets> {
+        let integers = self.integers.map(|input| &integers[input.0]);
+        Ok(vec![Box::new(cuda::CtcKernels::new(self.size, integers)?)])
     }
 }

@@ -1,5 +1,6 @@
 //! The frames that an alignment gives to each symbol of the target.
 
+use dioid_tensor::internal::hooks;
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail};
 
@@ -63,6 +64,8 @@ impl FindSpans {
 }
 
 impl Op for FindSpans {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         "spans"
     }

@@ -16,7 +16,7 @@ use crate::backend::structures::{Decoded, Fault, Part};
 use crate::backend::{BatchAxis, Indices};
 use crate::distribution::{Distribution, Sealed};
 use crate::hypergraph::{Choices, PartRun};
-use crate::lattice::rules::{Band, Encoding, Rules, State, Table, above, diagonal, left};
+use crate::lattice::rules::{Band, Encoding, Family, Rules, State, Table, above, diagonal, left};
 use crate::lattice::{Batch, Form, Kind, Lattice, LatticeRow};
 use crate::problem::Problem;
 
@@ -163,6 +163,7 @@ impl Lattice for Dtw {
         tally: None,
         band: Band::Widened,
         encoding: Encoding::Steps,
+        family: Family::Warping,
     };
 
     fn decode(row: &LatticeRow, indices: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded {

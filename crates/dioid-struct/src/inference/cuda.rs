@@ -1,57 +1,50 @@
 //! The operations on a CUDA device.
 
 use dioid_checkpoint::internal::Kind;
-use dioid_tensor::cuda::{Context, CudaOp};
-use dioid_tensor::{Device, Error, ErrorKind, Result, Tensor, Tree, bail};
+use dioid_tensor::cuda::{self, Context, CudaOp, Grid, address, arguments};
+use dioid_tensor::{Result, Tensor, bail};
 
 use super::{Inference, quantity, weighted};
-use crate::backend::cuda::{KernelSet, OnDevice, Opened};
-use crate::backend::{Answer, BatchAxis, Residuals};
+use crate::backend::cpu::RowShape;
+use crate::backend::cuda::{KernelSet, OnDevice, Rows, STRUCTURED, numbers};
+use crate::backend::{Answer, BatchAxis, Goal, Quantity, Residuals};
 
 impl Inference {
-    /// Checks the integers, and gives the model's kernels.
-    fn kernels(&self, cx: &Context<'_>) -> Result<Box<dyn KernelSet>> {
+    /// Gives the model's kernels, and checks its integers.
+    fn kernels(&self, cx: &Context<'_>) -> Result<(Box<dyn KernelSet>, Rows)> {
         let (query, inputs) = (&self.query, cx.all_inputs());
+        let device = inputs[0].device();
         if query.schedule != Kind::Direct {
-            let device = inputs[0].device();
             bail!(
                 Unsupported,
                 "",
                 "has no path on {device} under a schedule; move its inputs to the cpu"
             );
         }
-        let (scores, integers) = inputs[..query.given_input()].split_at(query.axes.len());
-        match self.model.on_device(scores, integers)? {
-            Opened::Ready(kernels) if !matches!(query.residuals, Residuals::Private(_)) => {
-                Ok(kernels)
-            }
-            Opened::Faulty => Err(self.refusal(inputs)),
-            _ => Err(cx.no_path()),
+        let mut sets = self.model.on_device(&inputs[query.axes.len()..query.given_input()])?;
+        let is_on_cpu_only = matches!(query.quantity, Quantity::Search(goal) if goal != Goal::Best)
+            || matches!(query.residuals, Residuals::Private(_));
+        if sets.is_empty() || is_on_cpu_only {
+            bail!(Unsupported, "", "has no path on {device}; move its inputs to the cpu");
         }
+        let of_q = sets.get(1).map(|q| q.sequences());
+        let rows = Rows::check(cx, query.rows, sets[0].sequences(), of_q)?;
+        Ok((sets.swap_remove(0), rows))
     }
 
-    /// As [`weighted`]. A device has only marginals and counts of uses, none of which is infinite.
+    /// As [`weighted`].
     fn weight(&self, wanted: &[usize], cx: &mut Context<'_>) -> Result<()> {
         let inputs = &cx.all_inputs()[self.query.weights_input()..];
+        let weights = cuda::dense(&inputs[0])?;
         for (output, (&input, of_rows)) in wanted.iter().zip(&inputs[1..]).enumerate() {
-            let axis = self.query.axes[input];
-            let mut shape = vec![1; of_rows.rank() - usize::from(axis == BatchAxis::Second)];
-            shape[0] = self.query.rows;
-            let weights = inputs[0].to_dtype(of_rows.dtype())?.reshape(shape)?;
-            let weighted = of_rows.eq(0)?.select(of_rows, of_rows * weights)?;
-            let gradient = if axis == BatchAxis::Absent { weighted.sum(0)? } else { weighted };
-            cx.set_output(output, &gradient)?;
+            let (axis, of_rows, out) = (self.query.axes[input], cuda::dense(of_rows)?, cx.output(output)?);
+            let len = RowShape::new(axis, out.shape(), &None).columns(0).len();
+            let flat = |x| numbers(x, axis == BatchAxis::Absent, 0, [0; 4]).map(|own| own.into_struct());
+            let rest = arguments![address(&weights)?, self.query.rows, len, out.len()];
+            let arguments = flat(&of_rows)?.then(flat(&out)?).then(rest);
+            cuda::gpu(out.device())?.launch(&STRUCTURED, "weight_rows", Grid::over(out.len()), arguments)?;
         }
         Ok(())
-    }
-
-    /// The error for inputs that are known to be faulty. The CPU finds the fault and writes the message.
-    fn refusal(&self, inputs: &[Tensor]) -> Error {
-        let on_cpu = inputs.to_vec().to_device(&Device::CPU);
-        let error = on_cpu.and_then(|inputs| self.clone().apply(&inputs)).err();
-        error.unwrap_or_else(|| {
-            Error::new(ErrorKind::Value, "", "a length or an index is out of range")
-        })
     }
 }
 
@@ -65,11 +58,10 @@ impl CudaOp for Inference {
         if let Some(wanted) = weighted::wanted(&self.query) {
             return self.weight(wanted, cx);
         }
-        let (query, inputs, kernels) = (&self.query, cx.all_inputs(), self.kernels(cx)?);
+        let (query, inputs, (kernels, rows)) = (&self.query, cx.all_inputs(), self.kernels(cx)?);
         let has_weights = matches!(query.answer, Answer::Gradients(_));
         let weights = has_weights.then(|| inputs[query.weights_input()].clone());
-        let refusal = || self.refusal(inputs);
-        let mut backend = OnDevice::new(kernels, query, cx, &refusal)?;
+        let mut backend = OnDevice::new(&*kernels, rows, query, cx)?;
         let results = quantity::evaluate(query, &mut backend, weights, inputs[0].device())?;
         results.map_or(Ok(()), |results| cx.set_output(0, &results))
     }

@@ -9,8 +9,10 @@ use dioid_tensor::{Result, Tensor, bail};
 
 use super::row::{Kind, LatticeRow};
 use super::wavefront;
-use crate::arguments::{Named, or_zeros};
+use crate::arguments::{Named, counting, or_zeros};
 use crate::backend::cpu::CpuCall;
+#[cfg(feature = "cuda")]
+use crate::backend::cuda::{KernelSets, Sequence, Symbols};
 use crate::backend::derived::{Derived, Formula, MAIN, Shown};
 use crate::backend::structures::Fault;
 use crate::backend::{Backend, BatchAxis, Indices, IntegerInput, product};
@@ -95,8 +97,8 @@ impl Form {
         }
         // Cells outside the matrix read a column of zeros after its last.
         let [rows, n, m] = marginals.dims()?;
-        let columns =
-            ((Tensor::arange(n)?.unsqueeze(1)? + Tensor::arange(count)?)? + first as i64)?;
+        let [lines, diagonals] = [n, count].map(|len| counting(len, marginals.device()));
+        let columns = ((lines?.unsqueeze(1)? + diagonals?)? + first as i64)?;
         let columns = columns.lt(0)?.select(m as i64, columns.minimum(m as i64)?)?;
         marginals.pad(2, 0, 1, 0)?.gather(2, &columns.broadcast_to([rows, n, count])?)
     }
@@ -164,7 +166,8 @@ impl Batch {
 }
 
 /// A [`Form`], with handles in place of tensors.
-enum Source {
+#[derive(Clone, Copy)]
+pub enum Source {
     Stored,
     Series { features: usize, gamma: f64 },
     Sequences { alphabet: usize, symbols: [IntegerInput; 2] },
@@ -247,5 +250,19 @@ impl Model for LatticeModel {
         });
         let rows = memory::collected(call.query.rows, rows)?;
         wavefront::open(call, &self.full, rows)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn on_device(&self, integers: &[Tensor]) -> Result<KernelSets> {
+        let sequence = |axis: usize| -> Result<Sequence> {
+            let lengths = self.lengths[axis].on_device(integers)?;
+            let Source::Sequences { alphabet, symbols } = self.source else { return Ok(lengths) };
+            let values = dioid_tensor::cuda::dense(&integers[symbols[axis].0])?;
+            let symbols = Symbols { name: ["a", "b"][axis], values, alphabet: ("A", alphabet), blank: None };
+            Ok(Sequence { symbols: Some(symbols), ..lengths })
+        };
+        let (full, source, shown) = (self.full.clone(), self.source, self.shown);
+        let sequences = [sequence(0)?, sequence(1)?];
+        Ok(vec![Box::new(super::cuda::LatticeKernels { full, source, shown, sequences })])
     }
 }

@@ -27,6 +27,19 @@ pub struct Rules {
     pub tally: Option<usize>,
     pub band: Band,
     pub encoding: Encoding,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub family: Family,
+}
+
+/// Which choices and indices a lattice has on a device, where its own functions cannot run. `kernels/lattice.cuh` has
+/// the same order.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Family {
+    Warping,
+    Monotonic,
+    Transducer,
+    LinearGaps,
+    AffineGaps,
 }
 
 /// How a band of `w` restricts `j - i`, for the lengths `n` and `m`.

@@ -4,6 +4,7 @@ use dioid_semiring::{Semiring, matmul};
 use dioid_tensor::{Axis, Result, Tensor};
 
 use super::picks::Picks;
+use crate::arguments::counting;
 
 /// The log-probabilities of the picks, `[B, T, U + 1, 2]`, in f32 or f64.
 pub fn picked(encoder: &Tensor, decoder: &Tensor, picks: &Picks) -> Result<Tensor> {
@@ -11,8 +12,14 @@ pub fn picked(encoder: &Tensor, decoder: &Tensor, picks: &Picks) -> Result<Tenso
     let ([rows, frames, _], points) = (encoder.dims()?, decoder.shape()[1]);
     let of_frames =
         picks.symbols.reshape([rows, 1, 2 * points])?.broadcast_to([rows, frames, 2 * points])?;
-    let logits = (encoder.gather(2, &of_frames)?.reshape([rows, frames, points, 2])?
-        + decoder.gather(2, &picks.symbols)?.unsqueeze(1)?)?;
+    let mut of_points = decoder.gather(2, &picks.symbols)?;
+    if !decoder.device().is_cpu() {
+        // A faulty symbol makes its row NaN.
+        let is_blank = picks.symbols.index(2, 0)?.eq(picks.symbols.index(2, 1)?)?;
+        let is_faulty = is_blank.and(counting(points, decoder.device())?.lt(picks.lengths[1].unsqueeze(1)?)?)?;
+        of_points = is_faulty.unsqueeze(2)?.select(f64::NAN, &of_points)?;
+    }
+    let logits = (encoder.gather(2, &of_frames)?.reshape([rows, frames, points, 2])? + of_points.unsqueeze(1)?)?;
     logits - or_zero(&matmul(&encoder, &decoder.transpose(1, 2)?, &Semiring::LOG)?)?.unsqueeze(3)?
 }
 
@@ -22,7 +29,7 @@ fn prepared(logits: &Tensor, picks: &Picks, axis: usize) -> Result<Tensor> {
     let mut logits = logits.widened()?;
     if picks.is_padded[axis] {
         // The decoder has one line more than its target has symbols.
-        let lines = (Tensor::arange(logits.shape()[1])?.to_device(logits.device())? - axis as i64)?;
+        let lines = (counting(logits.shape()[1], logits.device())? - axis as i64)?;
         logits = lines.lt(picks.lengths[axis].unsqueeze(1)?)?.unsqueeze(2)?.select(&logits, 0)?;
     }
     &logits - or_zero(&logits.detach().max(Axis::keepdim(2))?)?

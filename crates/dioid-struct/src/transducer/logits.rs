@@ -25,12 +25,14 @@ pub fn picked(logits: &Tensor, picks: &Picks) -> Result<Tensor> {
 
 /// From the logits, the picks' symbols and the two lengths. Its residual has each line's two normalisers, of which
 /// the first is -inf in padding.
-struct Picked;
+pub struct Picked;
 
 /// From the logits, the symbols, the normalisers and the cotangent.
-struct Gradient;
+pub struct Gradient;
 
 impl Op for Picked {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         OP
     }
@@ -63,7 +65,7 @@ impl Planning for Gradient {
 }
 
 impl Op for Gradient {
-    hooks!(Planning);
+    hooks!(Planning, CudaOp);
 
     fn name(&self) -> &str {
         "Transducer_backward"

@@ -1,6 +1,8 @@
 //! The transducer, or RNN-T.
 
 mod additive;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod logits;
 mod picks;
 
@@ -18,7 +20,7 @@ use crate::backend::{BatchAxis, Indices, Quantity};
 use crate::ctc::Reduction;
 use crate::distribution::{Distribution, Sealed};
 use crate::hypergraph::{Choices, PartRun};
-use crate::lattice::rules::{Band, Encoding, Rules, State, Table, above, left};
+use crate::lattice::rules::{Band, Encoding, Family, Rules, State, Table, above, left};
 use crate::lattice::{Batch, Form, Kind, Lattice, LatticeRow};
 use crate::problem::{Problem, rounded};
 
@@ -251,6 +253,7 @@ impl Lattice for Transducer {
         tally: None,
         band: Band::Widened,
         encoding: Encoding::Lines,
+        family: Family::Transducer,
     };
 
     fn decode(row: &LatticeRow, indices: &[i64], visit: &mut dyn FnMut(Part)) -> Decoded {

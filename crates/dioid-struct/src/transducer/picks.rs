@@ -1,5 +1,6 @@
 //! Which two of its logits each point of a transducer uses.
 
+use dioid_tensor::internal::hooks;
 use dioid_tensor::op::{ForwardContext, ShapeContext};
 use dioid_tensor::{DType, Op, Result, Tensor, bail};
 
@@ -9,7 +10,8 @@ use crate::lattice::Batch;
 use crate::model::checked_lengths;
 
 pub struct Picks {
-    /// `[B, U + 1, 2]`: the blank, and the next symbol of the target. After its last, that is the blank too.
+    /// `[B, U + 1, 2]`: the blank, and the next symbol of the target. After its last, that is the blank too. So is
+    /// a faulty symbol on a device, whose error comes later.
     pub symbols: Tensor,
     /// The frames and the symbols of each row.
     pub lengths: [Tensor; 2],
@@ -38,12 +40,14 @@ impl Picks {
 }
 
 /// From the targets and their lengths, which it checks, to the symbols.
-struct Pick {
-    blank: usize,
-    symbols: usize,
+pub struct Pick {
+    pub blank: usize,
+    pub symbols: usize,
 }
 
 impl Op for Pick {
+    hooks!(CudaOp);
+
     fn name(&self) -> &str {
         OP
     }

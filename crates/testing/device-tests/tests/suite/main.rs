@@ -9,6 +9,7 @@ mod basic;
 mod conv;
 mod indices;
 mod large;
+mod lattices;
 mod libraries;
 mod loops;
 mod optimisers;
@@ -20,6 +21,8 @@ mod semiring;
 mod sharding;
 mod sharing;
 mod structured;
+mod structured_costs;
+mod structured_faults;
 mod table;
 
 use std::sync::{Mutex, PoisonError};

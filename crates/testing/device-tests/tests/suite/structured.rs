@@ -2,24 +2,29 @@
 
 use dioid::DType::{F32, F64, I32, I64, U8};
 use dioid::structured::{Banded, Ctc, Distribution, LinearChain, Reduction};
-use dioid::{Result, Tensor, Tree, grad_detached};
+use dioid::{DType, Result, Tensor, Tree, grad_detached};
 use testkit::{FLOATS, Rng, tensor, values};
 
 use crate::resources::{counted, simulated};
-use crate::{agree, each_device, refuse};
+use crate::{agree, each_device};
 
-/// All that a model has on a device. `others` are indices `[B, k, T]`.
-fn quantities(model: &dyn Distribution, others: &Tensor) -> Result<Vec<Tensor>> {
+/// All that a model has on a device, with the probabilities of any `others`, which are indices.
+pub fn quantities(model: &dyn Distribution, others: Option<&Tensor>) -> Result<Vec<Tensor>> {
     let best = model.best()?;
-    Ok(vec![
-        model.log_partition()?,
-        model.marginals()?.detach(),
-        model.indicator(&best.indices)?,
-        model.log_prob(&best.indices)?,
-        model.log_prob(others)?,
-        best.score,
-        best.indices,
-    ])
+    let mut all = vec![model.log_partition()?, model.marginals()?, model.entropy()?];
+    all.extend([model.indicator(&best.indices)?, model.log_prob(&best.indices)?]);
+    all.extend(others.map(|others| model.log_prob(others)).transpose()?);
+    Ok([all, vec![best.score, best.indices]].concat())
+}
+
+pub fn divergences<D: Distribution>(p: &D, q: &D) -> Result<Vec<Tensor>> {
+    Ok(vec![p.kl(q)?, p.cross_entropy(q)?])
+}
+
+/// Scores that often tie, of which a `fraction` are -inf.
+pub fn halves(rng: &mut Rng, shape: &[usize], dtype: DType, fraction: f64) -> Tensor {
+    let scores = (rng.integers(shape, -4..5, dtype) * 0.5).unwrap();
+    rng.sprinkle(&scores, &[f64::NEG_INFINITY], fraction)
 }
 
 /// From the emissions, the transitions, both boundaries and the lengths.
@@ -45,10 +50,7 @@ fn chains_of_every_form_with_ties_masks_and_padding() {
                 None if case % 3 == 1 && steps > 0 => vec![rows, steps - 1, tags, tags],
                 None => vec![tags, tags],
             };
-            let scores = [&[rows, steps, tags][..], &transitions, &[tags], &[tags]].map(|shape| {
-                let scores = (rng.integers(shape, -4..5, dtype) * 0.5).unwrap();
-                rng.sprinkle(&scores, &[f64::NEG_INFINITY], [0.0, 0.3][case % 2])
-            });
+            let scores = [&[rows, steps, tags][..], &transitions, &[tags], &[tags]].map(|shape| halves(&mut rng, shape, dtype, [0.0, 0.3][case % 2]));
             let lengths = rng.integers(&[rows], (steps as i64 - 3).max(0)..steps as i64 + 1, I64);
             let inputs = [
                 scores.to_vec(),
@@ -62,7 +64,7 @@ fn chains_of_every_form_with_ties_masks_and_padding() {
                     [vec![is_padding.unsqueeze(2)?.select(f64::NAN, &x[0])?], x[1..].to_vec()]
                         .concat();
                 let chain = chain(&padded, band)?;
-                Ok([quantities(&chain, &x[5])?, vec![chain.edge_marginals()?.detach()]].concat())
+                Ok([quantities(&chain, Some(&x[5]))?, vec![chain.edge_marginals()?]].concat())
             });
         }
     });
@@ -76,7 +78,14 @@ fn chains_with_more_tags_than_threads() {
             .map(|shape| rng.normal(shape, 1.0, F64))
             .to_vec();
         inputs.extend([tensor(&[3.0], &[1], I64), tensor(&[290.0, 291.0, 290.0], &[1, 1, 3], I64)]);
-        agree(device, "many tags", &inputs, |x| quantities(&chain(x, Some([1, 1]))?, &x[5]));
+        agree(device, "many tags", &inputs, |x| quantities(&chain(x, Some([1, 1]))?, Some(&x[5])));
+
+        // The states of these rows do not fit in shared memory.
+        let inputs = [rng.normal(&[2, 2, 1030], 1.0, F32), rng.normal(&[1030, 2], 1.0, F32)];
+        agree(device, "more tags", &inputs, |x| {
+            let chain = LinearChain::from_banded(&x[0], &Banded::new(x[1].clone(), 1, 0)?)?;
+            Ok(vec![chain.log_partition()?, chain.best()?.indices])
+        });
     });
 }
 
@@ -132,13 +141,13 @@ fn masked_steps_and_shared_offsets_change_no_probability() {
                     &[lengths.clone(), tags.clone()],
                 ];
                 agree(device, "masked steps", &inputs.concat(), |x| {
-                    quantities(&chain(x, band)?, &x[5])
+                    quantities(&chain(x, band)?, Some(&x[5]))
                 });
             }
             let targets = tensor(&[1.0, 2.0, 1.0], &[3], U8);
             let inputs = [emissions, targets, lengths, tensor(&[2.0, 1.0], &[2], I32), tags];
             agree(device, "masked frames", &inputs, |x| {
-                quantities(&Ctc::new(&x[0].transpose(0, 1)?, &x[1], &x[2], &x[3])?, &x[4])
+                quantities(&Ctc::new(&x[0].transpose(0, 1)?, &x[1], &x[2], &x[3])?, Some(&x[4]))
             });
         }
 
@@ -152,7 +161,7 @@ fn masked_steps_and_shared_offsets_change_no_probability() {
             tensor(&[5.0, 3.0], &[2], I64),
             rng.integers(&[2, 2, 5], 0..3, I64),
         ];
-        agree(device, "shared offsets", &inputs, |x| quantities(&chain(x, None)?, &x[5]));
+        agree(device, "shared offsets", &inputs, |x| quantities(&chain(x, None)?, Some(&x[5])));
     });
 }
 
@@ -223,51 +232,74 @@ fn ctc_with_any_targets() {
             agree(device, "ctc", &inputs, |x| {
                 let ctc =
                     Ctc::new(&x[0], &x[1], &x[2], &x[3])?.blank(blank)?.zero_infinity(case % 4 > 0);
-                Ok([quantities(&ctc, &x[4])?, vec![ctc.loss(Reduction::Mean)?]].concat())
+                let q = Ctc::new(&x[0].flip(2)?, &x[1], &x[2], &x[3])?.blank(blank)?;
+                let spans = ctc.spans(&ctc.best()?.indices)?;
+                let others = vec![ctc.loss(Reduction::Mean)?, ctc.kl(&q)?, spans.first, spans.last, spans.probability];
+                Ok([quantities(&ctc, Some(&x[4]))?, others].concat())
             });
         }
     });
 }
 
 #[test]
-fn faulty_integers_are_named() {
+fn chains_with_masks_packed_rows_and_scores_of_their_own() {
     each_device(|device| {
-        let zeros = |shape: &[usize]| Tensor::zeros(shape, F32).unwrap();
-        let integers = |values: &[f64], shape: &[usize]| tensor(values, shape, I64);
-        for (length, tags) in
-            [(3.0, [0.0, 0.0]), (-1.0, [0.0, 0.0]), (2.0, [0.0, 2.0]), (2.0, [-1.0, -1.0])]
-        {
-            let inputs = [
-                zeros(&[1, 2, 2]),
-                zeros(&[2, 2]),
-                zeros(&[2]),
-                zeros(&[2]),
-                integers(&[length], &[1]),
-                integers(&tags, &[1, 2]),
-            ];
-            refuse(device, &inputs, |x| chain(x, None)?.log_prob(&x[5]));
+        let mut rng = Rng::new(9);
+        for (case, [rows, steps, tags]) in [[3, 5, 3], [1, 35, 2], [3, 4, 2], [2, 0, 2]].into_iter().enumerate() {
+            let dtype = [F32, F64][case / 2 % 2];
+            // Each of `p` and `q` has some scores that its rows share.
+            let shapes = [&[rows, steps, tags][..], &[rows, tags, tags], &[rows, tags], &[tags], &[rows, steps, tags], &[tags, tags]];
+            let mut inputs = Vec::from_iter(shapes.iter().zip([0.0, 0.2, 0.0, 0.0, 0.0, 0.1 * (case % 2) as f64]).map(|(shape, fraction)| halves(&mut rng, shape, dtype, fraction)));
+            inputs.push(rng.integers(&[rows, steps], 0..3, U8));
+            inputs.push(rng.integers(&[rows], steps as i64 * 3 / 4..steps as i64 + 1, I64));
+            inputs.push(rng.integers(&[rows, 2, steps], 0..tags as i64, I64));
+            agree(device, "masked rows", &inputs, |x| {
+                let p = LinearChain::new(&x[0], &x[1])?.start(&x[2])?.end(&x[3])?.mask(&x[6])?.lengths(&x[7])?;
+                let q = LinearChain::new(&x[4], &x[5])?.end(&x[2])?.mask(&x[6])?.lengths(&x[7])?;
+                let others = [vec![p.edge_marginals()?], p.counts()?.into_values().collect()].concat();
+                Ok([quantities(&p, Some(&x[8]))?, divergences(&p, &q)?, others].concat())
+            });
+
+            let all = values(&inputs[7]).iter().sum::<f64>() as usize;
+            for input in [0, 4] {
+                inputs[input] = halves(&mut rng, &[all, tags], dtype, 0.0);
+            }
+            inputs[8] = rng.integers(&[2, all], 0..tags as i64, I64);
+            agree(device, "packed rows", &inputs, |x| {
+                let p = LinearChain::from_packed(&x[0], &x[1], &x[7])?.start(&x[2])?.end(&x[3])?;
+                let q = LinearChain::from_packed(&x[4], &x[5], &x[7])?;
+                Ok([quantities(&p, Some(&x[8]))?, divergences(&p, &q)?, vec![p.edge_marginals()?]].concat())
+            });
         }
-        let no_rows = [zeros(&[3, 0, 2]), integers(&[1.0], &[1]), integers(&[], &[0])];
-        refuse(device, &no_rows, |x| Ctc::new(&x[0], &x[1], &x[2], &x[2])?.best());
-        let no_edges = zeros(&[0, 0, 1 << 30, 1 << 30]).to_device(device).unwrap();
+
+        // The rows' starts are found by more than one warp.
+        let lengths = rng.integers(&[300], 0..2, I64);
+        let all = values(&lengths).iter().sum::<f64>() as usize;
+        let inputs = [rng.normal(&[all, 1], 1.0, F32), rng.normal(&[1, 1], 1.0, F32), lengths];
+        agree(device, "many packed rows", &inputs, |x| Ok(vec![LinearChain::from_packed(&x[0], &x[1], &x[2])?.log_partition()?]));
+
+        let no_edges = Tensor::zeros([0, 0, 1 << 30, 1 << 30], F32).unwrap().to_device(device).unwrap();
         assert!(LinearChain::from_edges(&no_edges).unwrap().log_partition().unwrap().is_empty());
-        let cases: [(&[f64], &[usize], _, _); 6] = [
-            (&[1.0, 3.0], &[1, 2], 4.0, 2.0),
-            (&[1.0, 0.0], &[1, 2], 4.0, 2.0),
-            (&[1.0, 1.0], &[1, 2], 5.0, 2.0),
-            (&[1.0, 1.0], &[1, 2], 4.0, 1e18),
-            (&[1.0, 1.0], &[2], 4.0, 1.0),
-            (&[1.0, 2.0], &[2], 4.0, 2.0),
-        ];
-        for (targets, shape, frames, length) in cases {
-            let inputs = [
-                zeros(&[4, 1, 3]),
-                integers(targets, shape),
-                integers(&[frames], &[1]),
-                integers(&[length], &[1]),
-                integers(&[1.0; 4], &[1, 4]),
-            ];
-            refuse(device, &inputs, |x| Ctc::new(&x[0], &x[1], &x[2], &x[3])?.indicator(&x[4]));
+    });
+}
+
+#[test]
+fn sums_that_underflow_are_redone_beside_those_that_do_not() {
+    each_device(|device| {
+        let mut rng = Rng::new(10);
+        for (spread, dtype) in [(15.0, F32), (60.0, F32), (60.0, F64), (600.0, F64)] {
+            let shapes = [&[2, 6, 5][..], &[5, 5], &[2, 6, 5], &[5, 5]];
+            let mut inputs = shapes.map(|shape| rng.normal(shape, spread, dtype));
+            // Both forbid some transitions, and `q` those into a tag that `p` never reaches.
+            let forbidden = rng.sprinkle(&inputs[1].zeros_like(), &[f64::NEG_INFINITY], 0.3);
+            let unreached = tensor(&[0.0, 0.0, 0.0, 0.0, f64::NEG_INFINITY], &[5], dtype);
+            inputs[0] = (&inputs[0] + &unreached).unwrap();
+            inputs[1] = (&inputs[1] + &forbidden).unwrap();
+            inputs[3] = ((&inputs[3] + &forbidden).unwrap() + unreached.unsqueeze(1)).unwrap();
+            agree(device, "a wide spread", &inputs, |x| {
+                let (p, q) = (LinearChain::new(&x[0], &x[1])?, LinearChain::new(&x[2], &x[3])?);
+                Ok([quantities(&p, None)?, divergences(&p, &q)?].concat())
+            });
         }
     });
 }
@@ -302,14 +334,14 @@ fn a_score_beside_a_mask_does_not_keep_it_in_the_sums() {
         let mut inputs = vec![tensor(&scores, &[1, 5, 3], F32)];
         inputs.extend([&[3, 3][..], &[3], &[3]].map(|shape| rng.normal(shape, 1.0, F32)));
         inputs.extend([lengths.clone(), others.clone()]);
-        agree(device, "both signs", &inputs, |x| quantities(&chain(x, None)?, &x[5]));
+        agree(device, "both signs", &inputs, |x| quantities(&chain(x, None)?, Some(&x[5])));
 
         // The target does not use symbol 2.
         scores[6..9].copy_from_slice(&[-1e30, -1e30, 0.0]);
         let one = tensor(&[1.0], &[1], I64);
         let inputs = [tensor(&scores, &[5, 1, 3], F32), one, lengths, others];
         agree(device, "an unused symbol", &inputs, |x| {
-            quantities(&Ctc::new(&x[0], &x[1], &x[2], &x[1])?, &x[3])
+            quantities(&Ctc::new(&x[0], &x[1], &x[2], &x[1])?, Some(&x[3]))
         });
     });
 }

@@ -168,48 +168,44 @@ fn calls(row: &str, ones: &Ones<'_>) -> Result<Vec<Result<Tensor>>> {
                     .h)
             })
             .into(),
-        "chains and CTC: log-partition, loss, marginals, `log_prob`, `best`, `indicator`" => {
-            let edges = chains().and_then(|chain| Ok(chain.edge_marginals()?.detach()));
-            let others = vec![edges, ctc().and_then(|ctc| ctc.loss(Reduction::Sum))];
+        "chains, CTC and lattices, in every form" => {
+            let (gap, symbol) = (ones.of(&[])?, ones.integers(&[1, 1])?);
+            let packed = || LinearChain::from_packed(&x, &x, &ones.integers(&[2])?);
+            let others = vec![
+                chains().and_then(|chain| chain.edge_marginals()),
+                chains().and_then(|chain| chain.entropy()),
+                chains().and_then(|chain| chain.cross_entropy(&chain)),
+                chains().and_then(|chain| chain.kl(&chain)),
+                chains().and_then(|chain| chain.mask(&ones.integers(&[1, 2])?)?.log_partition()),
+                packed().and_then(|chain| chain.log_partition()),
+                LinearChain::new(&cube, &cube).and_then(|chain| chain.log_partition()),
+                ctc().and_then(|ctc| ctc.loss(Reduction::Sum)),
+                ctc().and_then(|ctc| Ok(ctc.spans(&ctc.best()?.indices)?.first)),
+                Transducer::from_logits(&images, &symbol).and_then(|own| own.loss(Reduction::Sum)),
+            ];
             [
                 common(chains().as_ref().map(|own| own as _)),
                 common(ctc().as_ref().map(|own| own as _)),
+                common(Dtw::from_series(&cube, &cube, 1.0).as_ref().map(|own| own as _)),
+                common(MonotonicAlignment::new(&cube).as_ref().map(|own| own as _)),
+                common(AffineAlignment::new(&cube, &gap, &gap).as_ref().map(|own| own as _)),
+                common(Alignment::new(&cube, &gap, &gap).as_ref().map(|own| own as _)),
                 others,
             ]
             .concat()
         }
-        "their other quantities and forms" => {
-            let packed = || LinearChain::from_packed(&x, &x, &ones.integers(&[2])?);
-            vec![
-                chains().and_then(|chain| chain.entropy()),
-                chains().and_then(|chain| chain.cross_entropy(&chain)),
-                chains().and_then(|chain| chain.kl(&chain)),
-                chains().and_then(|chain| chain.sample(&key, 1)),
-                chains().and_then(|chain| Ok(chain.topk(2)?.score)),
-                chains().and_then(|chain| chain.schedule(Schedule::every(1)?).log_partition()),
-                chains().and_then(|chain| chain.mask(&ones.integers(&[1, 2])?)?.log_partition()),
-                chains().and_then(|chain| grad_detached(&chain.marginals()?.sum_all()?, &cube)),
-                packed().and_then(|chain| chain.log_partition()),
-                LinearChain::new(&cube, &cube).and_then(|chain| chain.log_partition()),
-                chains().and_then(|chain| chain.start(&x.slice(0, ..1)?)?.log_partition()),
-                ctc().and_then(|ctc| ctc.entropy()),
-                ctc().and_then(|ctc| Ok(ctc.spans(&ctc.best()?.indices)?.first)),
-            ]
-        }
-        "segments, trees, lattices, Gaussian emissions" => [
+        "their `sample`, `topk` and schedules" => vec![
+            chains().and_then(|chain| chain.sample(&key, 1)),
+            chains().and_then(|chain| Ok(chain.topk(2)?.score)),
+            chains().and_then(|chain| chain.schedule(Schedule::every(1)?).log_partition()),
+            ctc().and_then(|ctc| ctc.sample(&key, 1)),
+            Dtw::new(&cube).and_then(|paths| Ok(paths.topk(2)?.score)),
+        ],
+        "segments, trees, grammars, `Dtw::pairwise`, Gaussian emissions" => [
             vec![
                 gaussian::log_density(&x, &x, &x),
                 Dtw::pairwise(&cube).and_then(|pairs| pairs.distances()),
-                Transducer::from_logits(&ones.of(&[1, 1, 2, 2])?, &ones.integers(&[1, 1])?)
-                    .and_then(|model| Ok(model.log_partition()?.detach())),
             ],
-            common(Dtw::from_series(&cube, &cube, 1.0).as_ref().map(|own| own as _)),
-            common(MonotonicAlignment::new(&cube).as_ref().map(|own| own as _)),
-            common(
-                AffineAlignment::new(&cube, &ones.of(&[])?, &ones.of(&[])?)
-                    .as_ref()
-                    .map(|own| own as _),
-            ),
             common(SemiMarkov::new(&images, &x).as_ref().map(|own| own as _)),
             common(BinaryTree::new(&cube.unsqueeze(3)?).as_ref().map(|own| own as _)),
             common(DependencyTree::new(&cube).as_ref().map(|own| own as _)),
@@ -218,9 +214,6 @@ fn calls(row: &str, ones: &Ones<'_>) -> Result<Vec<Result<Tensor>>> {
                 Pcfg::new(&cube, &ones.of(&[1, 3, 3])?, &ones.of(&[1])?)
                     .as_ref()
                     .map(|own| own as _),
-            ),
-            common(
-                Alignment::new(&cube, &ones.of(&[])?, &ones.of(&[])?).as_ref().map(|own| own as _),
             ),
         ]
         .concat(),
