@@ -50,13 +50,16 @@ impl Bench {
         let (y, tracked) = (f(&inputs)?.to_stand_in(), inputs.tracked());
         let cotangent = key.normal(y.shape(), y.dtype())?;
         self.time_call(name, &|| f(&inputs).map(drop))?;
-        self.time_call(&format!("{name}-grad"), &|| vjp_detached(&f(&tracked)?, &cotangent, &tracked).map(drop))
+        self.time_call(&format!("{name}-grad"), &|| {
+            vjp_detached(&f(&tracked)?, &cotangent, &tracked).map(drop)
+        })
     }
 
     /// Prints the fastest of ten runs, after one that loads the kernels.
     fn time_call(&self, name: &str, call: &dyn Fn() -> Result<()>) -> Result<()> {
         call()?;
-        let (gpu, runs) = (dioid_tensor::cuda::gpu(&self.device)?, 0..if self.quick { 1 } else { 10 });
+        let (gpu, runs) =
+            (dioid_tensor::cuda::gpu(&self.device)?, 0..if self.quick { 1 } else { 10 });
         let fastest = runs
             .map(|_| gpu.time(call))
             .try_fold(f64::INFINITY, |best, run| run.map(|run| run.min(best)))?;
@@ -175,7 +178,9 @@ impl Bench {
         let leaves = keys.normal([self.size(1024); 2], DType::F32)?.unbind(0)?;
         let (p, g) = leaves.split_at(leaves.len() / 2);
         let (p, g) = (p.to_vec(), g.to_vec());
-        for (name, optimiser) in [("adamw", AdamW::new().init(&p)), ("sgd", Sgd::new().momentum(0.9).init(&p))] {
+        for (name, optimiser) in
+            [("adamw", AdamW::new().init(&p)), ("sgd", Sgd::new().momentum(0.9).init(&p))]
+        {
             let optimiser = std::cell::RefCell::new(optimiser?);
             self.time_call(name, &|| optimiser.borrow_mut().step(&p, &g).map(drop))?;
         }

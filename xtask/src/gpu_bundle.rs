@@ -9,15 +9,23 @@ use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-const PROGRAMS: [&str; 3] = ["devices", "case-runner", "gpu"];
-const MOST_BYTES: u64 = 50_000_000;
+/// The last is the Python package's extension.
+const PROGRAMS: [&str; 4] = ["devices", "case-runner", "gpu", "_native"];
+const MOST_BYTES: u64 = 40_000_000;
 
 pub fn run(root: &Path, folder: Option<PathBuf>) -> Result<ExitCode> {
     let folder = folder.unwrap_or_else(|| root.join("target/gpu-bundle"));
     let output = crate::cargo(root, "build")
         .args(["--release", "--message-format=json-render-diagnostics", "--all-features"])
         .args(["--package=device-tests", "--package=case-runner", "--package=benches"])
-        .args(["--test=devices", "--bin=case-runner", "--bench=gpu"])
+        .args([
+            "--package=dioid-python",
+            "--lib",
+            "--test=devices",
+            "--bin=case-runner",
+            "--bench=gpu",
+        ])
+        .env("PYO3_BUILD_EXTENSION_MODULE", "1")
         .stderr(Stdio::inherit())
         .output()
         .context("cannot start cargo")?;
@@ -29,7 +37,9 @@ pub fn run(root: &Path, folder: Option<PathBuf>) -> Result<ExitCode> {
     let mut bytes = 0;
     for name in PROGRAMS {
         let mut own = messages.iter().filter(|message| message["target"]["name"] == name);
-        let built = own.find_map(|message| message["executable"].as_str());
+        let built = own.find_map(|message| {
+            message["executable"].as_str().or(message["filenames"][0].as_str())
+        });
         let copy = folder.join(name);
         fs::copy(built.with_context(|| format!("cargo built no {name}"))?, &copy)?;
         let stripped = Command::new("strip").arg(&copy).status().context("cannot start strip")?;
@@ -43,6 +53,13 @@ pub fn run(root: &Path, folder: Option<PathBuf>) -> Result<ExitCode> {
     for (from, to) in [("xtask/src/gpu_bundle.sh", "run.sh"), ("benches/peers/gpu.py", "gpu.py")] {
         bytes += fs::copy(root.join(from), folder.join(to))?;
     }
+    let sources = folder.join("python.tar");
+    let mut tar = Command::new("tar");
+    tar.args(["--create", "--exclude=__pycache__", "--exclude=*.so", "--file"]).arg(&sources);
+    crate::run_to_end(
+        tar.arg("--directory").arg(root.join("crates/dioid-python")).args(["python", "tests"]),
+    )?;
+    bytes += sources.metadata()?.len();
     ensure!(bytes < MOST_BYTES, "the bundle has {bytes} bytes; the limit is {MOST_BYTES}");
     println!(
         "wrote {} ({} MB); copy it over, and start its run.sh",
@@ -90,9 +107,9 @@ mod tests {
         let refuses =
             "echo '========= Error: Device not supported. Please refer to the notes'; exit 1";
         let (lines, succeeds) = summary(refuses, &[])?;
-        assert!(succeeds && lines.len() == 8, "{lines:?}");
+        assert!(succeeds && lines.len() == 9, "{lines:?}");
         assert_eq!([&lines[0], &lines[2]], ["tests: passed", "bench: passed"]);
-        assert!(lines[4..].iter().all(|line| line.ends_with("refuses this device")), "{lines:?}");
+        assert!(lines[5..].iter().all(|line| line.ends_with("refuses this device")), "{lines:?}");
 
         for (sanitizer, step, verdict) in [
             ("echo '========= Invalid __global__ read'; exit 1", "memcheck:conv", "FAILED"),

@@ -8,6 +8,7 @@
 #   cases       the case files in a folder `cases` beside this script, answered into DIR/answers
 #   bench       the benchmark, with the arguments in BENCH_OPTIONS
 #   pytorch     the same jobs in PyTorch
+#   python      the Python package's tests on PyTorch's and JAX's own arrays, which need pytest
 #   memcheck, initcheck, racecheck, synccheck
 #               the device tests under that tool of compute-sanitizer
 # A step of tests takes a filter: `racecheck:conv` runs only those whose names hold `conv`.
@@ -17,7 +18,7 @@
 set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 limit=${STEP_SECONDS:-570}
-all=(tests cases bench pytorch memcheck initcheck racecheck synccheck)
+all=(tests cases bench pytorch python memcheck initcheck racecheck synccheck)
 
 out=results
 if [ "${1:-}" = --out ]; then
@@ -35,7 +36,7 @@ mkdir -p "$out" || exit 1
 
 programs=$(mktemp -d)
 trap 'rm -r "$programs"' EXIT
-for name in devices case-runner gpu; do
+for name in devices case-runner gpu _native; do
   gzip --decompress --stdout "$here/$name.gz" >"$programs/$name" && chmod +x "$programs/$name" || exit 1
 done
 
@@ -72,6 +73,13 @@ run_step() {
         logged pytorch.csv python3 "$here/gpu.py"
         ! grep -q "not compiled with CUDA" "$out/pytorch.csv" || verdict="skipped: this PyTorch lacks CUDA"
       fi
+      ;;
+    python)
+      verdict="skipped: pytest or PyTorch with CUDA is not installed"
+      timeout 120 python3 -c 'import pytest, sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null || return
+      tar --extract --file "$here/python.tar" --directory "$programs"
+      cp "$programs/_native" "$programs/python/dioid/_native.abi3.so"
+      logged "$log" env PYTHONPATH="$programs/python" python3 -m pytest "$programs"/tests/test_{cuda,gpu}.py
       ;;
     *)
       verdict="skipped: compute-sanitizer is not on the path"

@@ -8,6 +8,9 @@ use anyhow::Result;
 
 use crate::run_to_end;
 
+/// The variable that gives the tests the path of the simulated CUDA driver.
+const SIMULATOR: &str = "CUDA_SIM_LIBRARY";
+
 /// The Python of the environment in `folder`, which is made if need be, with the `requirements` installed.
 pub fn environment(folder: &Path, requirements: &Path) -> Result<PathBuf> {
     let python = folder.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
@@ -37,5 +40,12 @@ pub fn test(root: &Path, arguments: Vec<OsString>) -> Result<()> {
     let package = root.join("crates/dioid-python");
     let python = environment(&root.join("target/python"), &package.join("requirements.txt"))?;
     run_to_end(pip_install(&python).args(["--force-reinstall", "--no-deps"]).arg(root))?;
-    run_to_end(Command::new(&python).args(["-m", "pytest"]).args(arguments).current_dir(root))
+    let mut pytest = Command::new(&python);
+    if cfg!(target_os = "linux") && std::env::var_os(SIMULATOR).is_none() {
+        run_to_end(
+            crate::cargo(root, "build").args(["--package=cuda-sim", "--target-dir=target"]),
+        )?;
+        pytest.env(SIMULATOR, root.join("target/debug/libcuda_sim.so"));
+    }
+    run_to_end(pytest.args(["-m", "pytest"]).args(arguments).current_dir(root))
 }

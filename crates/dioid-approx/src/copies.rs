@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use dioid_tensor::{Device, Result, Tensor, cuda};
 
-/// A table on each device that has used it. So it is copied once, and freed with its owner.
+/// A table on each of dioid's own devices that has used it. So it is copied once, and freed with its owner.
 #[derive(Default)]
 pub struct Copies(Mutex<Vec<Tensor>>);
 
@@ -16,6 +16,10 @@ impl Copies {
         }
         // The lock is not held here, because `make` may run on a pool that takes up another caller's work.
         let copy = cuda::dense(&make()?.to_device(device)?)?;
+        // Another library may destroy its stream, or replay a graph, after the owner has gone.
+        if cuda::gpu(device)?.callers_stream().is_some() {
+            return Ok(copy);
+        }
         let mut copies = lock();
         copies.retain(|other| other.device() != device);
         copies.push(copy.clone());

@@ -20,9 +20,10 @@ use std::thread::{self, ThreadId};
 
 use candle_core::op::BackpropOp;
 use candle_core::{
-    CpuStorage, CustomOp1, Device, Error, Layout, Result, Storage, Tensor as Candle, bail,
+    CpuStorage, CudaStorage, CustomOp1, Device, Error, Layout, Result, Shape, Storage,
+    Tensor as Candle, bail,
 };
-use dioid_tensor::{Tensor, borrowing, vjp_detached};
+use dioid_tensor::{DType, Tensor, borrowing, vjp_detached};
 
 use crate::values::{self, Exported, Source};
 
@@ -53,23 +54,25 @@ impl History {
     }
 
     /// Makes candle tensors of the results, and ties the tracked ones to the inputs.
-    pub fn record(self: Arc<Self>, results: Vec<Exported>) -> Result<Vec<Candle>> {
+    pub fn record(self: Arc<Self>, results: Vec<Exported>, device: &Device) -> Result<Vec<Candle>> {
         let node = |value, role| Node::new(value, role, &self);
-        let token = |len: usize| (CpuStorage::F32(vec![0.0; len]), len.into());
+        let token = |len: usize| {
+            values::export(0, Tensor::zeros([len], DType::F32).map_err(Error::wrap)?, device)
+        };
         let of_input =
-            |index: usize| self.inputs[index].apply_op1(node(token(1), Role::Input(index)));
+            |index: usize| self.inputs[index].apply_op1(node(token(1)?, Role::Input(index)));
         let tokens =
             tracked(&lock(&self.lent)).into_iter().map(of_input).collect::<Result<Vec<_>>>()?;
         let hub = match tokens.is_empty() {
             true => None,
             false => {
-                Some(Candle::cat(&tokens, 0)?.apply_op1(node(token(results.len()), Role::Hub))?)
+                Some(Candle::cat(&tokens, 0)?.apply_op1(node(token(results.len())?, Role::Hub))?)
             }
         };
         let tensor = |(index, (storage, shape)): (usize, Exported)| match (&hub, &self.roots[index])
         {
             (Some(hub), Some(_)) => hub.apply_op1(node((storage, shape), Role::Result(index))),
-            _ => Ok(Candle::from_storage(Storage::Cpu(storage), shape, BackpropOp::none(), false)),
+            _ => Ok(Candle::from_storage(storage, shape, BackpropOp::none(), false)),
         };
         results.into_iter().enumerate().map(tensor).collect()
     }
@@ -103,7 +106,9 @@ impl History {
             let targets: Vec<_> = wanted.iter().map(|&input| lent[input].clone()).collect();
             let gradients = vjp_detached(&roots, &cotangents.collect::<Result<_>>()?, &targets);
             let gradients = wanted.iter().zip(gradients.map_err(Error::wrap)?);
-            gradients.map(|(&input, dx)| values::export(input, dx)).collect::<Result<Vec<_>>>()
+            gradients
+                .map(|(&input, dx)| values::export(input, dx, flags.device()))
+                .collect::<Result<Vec<_>>>()
         })?;
         drop(sources);
         for (input, gradient) in wanted.into_iter().zip(gradients) {
@@ -155,8 +160,18 @@ impl CustomOp1 for Node {
         "dioid"
     }
 
-    fn cpu_fwd(&self, _: &CpuStorage, _: &Layout) -> Result<Exported> {
-        lock(&self.value).take().ok_or_else(|| Error::msg("dioid_candle::call: a node ran twice"))
+    fn cpu_fwd(&self, _: &CpuStorage, _: &Layout) -> Result<(CpuStorage, Shape)> {
+        match lock(&self.value).take() {
+            Some((Storage::Cpu(storage), shape)) => Ok((storage, shape)),
+            _ => bail!("dioid_candle::call: a node has no value on the CPU"),
+        }
+    }
+
+    fn cuda_fwd(&self, _: &CudaStorage, _: &Layout) -> Result<(CudaStorage, Shape)> {
+        match lock(&self.value).take() {
+            Some((Storage::Cuda(storage), shape)) => Ok((storage, shape)),
+            _ => bail!("dioid_candle::call: a node has no value on its GPU"),
+        }
     }
 
     fn bwd(&self, argument: &Candle, _: &Candle, cotangent: &Candle) -> Result<Option<Candle>> {
@@ -170,7 +185,7 @@ impl CustomOp1 for Node {
             Role::Result(index) => {
                 history.leave(Parcel::Cotangent(index), cotangent.detach());
                 let flags = (0..argument.elem_count()).map(|at| f32::from(at == index));
-                Candle::from_iter(flags, &Device::Cpu)
+                Candle::from_iter(flags, argument.device())
             }
             Role::Hub => history.pull_back(cotangent).and_then(|()| argument.zeros_like()),
             Role::Input(index) => history.take(Parcel::Gradient(index)),

@@ -3,13 +3,13 @@
 //! [`call`] takes any closure of dioid operators. dioid's own history of that closure becomes a few nodes of
 //! candle's graph, so a model keeps its `Var`s, its `backward` and its optimiser.
 
-#![forbid(unsafe_code)]
-
+#[cfg(dioid_candle_cuda)]
+mod cuda;
 mod graph;
 mod outputs;
 mod values;
 
-use candle_core::{Error, Result, Tensor as Candle};
+use candle_core::{Device, Error, Result, Tensor as Candle};
 use dioid_tensor::{Tensor, borrowing};
 
 use self::graph::History;
@@ -37,7 +37,7 @@ use self::values::Source;
 /// The tensors that `f` is given have no values once it has returned.
 ///
 /// # Errors
-/// If an input is not on the CPU, if an input or a result has a dtype that the other library lacks, or if `f`
+/// If the inputs are on two devices or on one that it cannot take, if an input or a result has a dtype that the other library lacks, or if `f`
 /// fails.
 pub fn call<const N: usize, Y: Outputs>(
     inputs: [&Candle; N],
@@ -69,7 +69,8 @@ pub fn call_list<'a, Y: Outputs>(
 type Body<'a> = Box<dyn FnOnce(Vec<Tensor>) -> dioid_tensor::Result<Vec<Tensor>> + 'a>;
 
 fn run(inputs: Vec<&Candle>, body: Body<'_>) -> Result<Vec<Candle>> {
-    let inputs = inputs.into_iter().enumerate().map(|(index, x)| values::readable(index, x));
+    let device = inputs.first().map_or(&Device::Cpu, |x| x.device());
+    let inputs = inputs.iter().enumerate().map(|(index, x)| values::readable(index, x, device));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let sources: Vec<_> = inputs.iter().map(Source::new).collect();
     let (lent, roots, results) = borrowing(|scope| {
@@ -78,11 +79,12 @@ fn run(inputs: Vec<&Candle>, body: Body<'_>) -> Result<Vec<Candle>> {
         scope.suspend();
         let outputs = body(lent.clone()).map_err(Error::wrap)?;
         let roots = outputs.iter().map(|y| y.is_tracked().then(|| y.clone())).collect();
-        let results = outputs.into_iter().enumerate().map(|(index, y)| values::export(index, y));
+        let results =
+            outputs.into_iter().enumerate().map(|(index, y)| values::export(index, y, device));
         Ok::<_, Error>((lent, roots, results.collect::<Result<_>>()?))
     })?;
     drop(sources);
-    History::new(inputs, lent, roots).record(results)
+    History::new(inputs, lent, roots).record(results, device)
 }
 
 #[cfg(doctest)]

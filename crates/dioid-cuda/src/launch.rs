@@ -1,6 +1,7 @@
 //! The one way to launch a kernel.
 
 use crate::error::bail;
+use crate::module::Kernel;
 use crate::{Gpu, Module, Result};
 
 /// A kernel's arguments.
@@ -78,13 +79,10 @@ impl Gpu {
             return Ok(());
         }
         let (_bound, stream) = self.main().bound()?;
-        let function = match self.card.kernels(module)?.get(name) {
-            Some(kernel) if kernel.sizes == arguments.sizes => kernel.function,
-            found => {
-                let (due, given) = (found.map(|kernel| &kernel.sizes), arguments.sizes);
-                bail!("kernel {name} takes {due:?} bytes, not {given:?}");
-            }
-        };
+        let Kernel { function, sizes } = self.card.kernel(module, name)?;
+        if *sizes != arguments.sizes {
+            bail!("kernel {name} takes {sizes:?} bytes, not {:?}", arguments.sizes);
+        }
         let mut rest = &arguments.words[..];
         let mut next =
             |size: &usize| rest.split_off(..size.div_ceil(8)).unwrap_or_default().as_ptr();
@@ -94,9 +92,9 @@ impl Gpu {
         let (parameters, extra) = (pointers.as_mut_ptr(), std::ptr::null_mut());
         // SAFETY: each pointer has its parameter's bytes, which the driver copies before it returns.
         unsafe {
-            self.card
-                .driver
-                .cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, extra)
+            self.card.driver.cuLaunchKernel(
+                *function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, extra,
+            )
         }
     }
 }

@@ -1,4 +1,7 @@
 //! Embedded PTX, and the kernels that a device has compiled from it.
+//!
+//! The driver compiles all the PTX that it is given, and a module has each kernel for every dtype, semiring and
+//! tile. So it is given one kernel at a time, which is cut from the module's text at its first launch.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};
@@ -10,8 +13,9 @@ use cudarc::driver::sys::{CUfunction, CUjit_option};
 use crate::Result;
 use crate::api::{Driver, output};
 use crate::card::{Card, lock};
+use crate::error::bail;
 
-/// Embedded PTX, which a device loads when it first needs a kernel of it.
+/// Embedded PTX.
 pub struct Module {
     /// A name that no other module has.
     pub name: &'static str,
@@ -40,42 +44,40 @@ unsafe impl Send for Kernel {}
 // SAFETY: as above.
 unsafe impl Sync for Kernel {}
 
-type Kernels = HashMap<&'static str, Kernel>;
+/// Each kernel has a lock of its own, so that compiling one holds up only the launches that need it.
+type Slot = Arc<Mutex<Option<&'static Kernel>>>;
 
-/// Each module has a lock of its own, so that compiling one holds up only the launches that need it.
-pub type Modules = Mutex<HashMap<&'static str, Arc<Mutex<Option<&'static Kernels>>>>>;
-
-/// The kernels in PTX, each with the bytes of its parameters.
-fn signatures(ptx: &str) -> impl Iterator<Item = (&str, Vec<usize>)> {
-    let size = |parameter: &str| {
-        let mut words = parameter.split_whitespace().rev();
-        let (name, kind) = (words.next()?, words.next()?);
-        let count = name.split(['[', ']']).nth(1).map_or(Some(1), |count| count.parse().ok())?;
-        Some(kind.get(2..)?.parse::<usize>().ok()? / 8 * count)
-    };
-    ptx.split(".entry ").skip(1).filter_map(move |rest| {
-        let (name, parameters) = rest.split_once(')')?.0.split_once('(')?;
-        Some((name.trim(), parameters.split(',').filter_map(size).collect()))
-    })
-}
+/// The kernels of each module, by name.
+pub type Modules = Mutex<HashMap<&'static str, HashMap<String, Slot>>>;
 
 impl Card {
-    /// The kernels of a module, which the first call compiles. The caller has bound the context.
-    pub fn kernels(&self, module: &Module) -> Result<&'static Kernels> {
-        let slot = Arc::clone(lock(&self.modules).entry(module.name).or_default());
+    /// A kernel, which the first call compiles. The caller has bound the context.
+    pub fn kernel(&self, module: &Module, name: &str) -> Result<&'static Kernel> {
+        let slot = {
+            let mut modules = lock(&self.modules);
+            let slots = modules.entry(module.name).or_default();
+            slots
+                .get(name)
+                .cloned()
+                .unwrap_or_else(|| slots.entry(name.into()).or_default().clone())
+        };
         let mut slot = lock(&slot);
         match *slot {
-            Some(kernels) => Ok(kernels),
-            None => Ok(slot.insert(Box::leak(Box::new(module.load(self.driver)?)))),
+            Some(kernel) => Ok(kernel),
+            None => Ok(slot.insert(Box::leak(Box::new(module.load(name, self.driver)?)))),
         }
     }
 }
 
 impl Module {
-    fn load(&self, driver: &Driver) -> Result<Kernels> {
+    fn load(&self, name: &str, driver: &Driver) -> Result<Kernel> {
         use CUjit_option::*;
-        let text = |text: &str| CString::new(text).expect("PTX holds no NUL");
-        let (ptx, mut log) = (text(self.ptx), vec![0u8; 4096]);
+        let ptx = alone(self.ptx, name);
+        let Some(sizes) = parameter_sizes(&ptx) else {
+            bail!("the module {} has no kernel {name}", self.name);
+        };
+        let [ptx, symbol] = [&*ptx, name].map(|text| CString::new(text).expect("PTX holds no NUL"));
+        let mut log = vec![0u8; 4096];
         let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast(), without_provenance_mut(log.len() - 1)];
         // SAFETY: the text is a C string, the log has its stated room, the call writes the handle, and modules
@@ -87,27 +89,83 @@ impl Module {
         };
         let loaded = loaded.map_err(|error| {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            error.map(|cause| {
-                format!("cannot load the kernels `{}`: {cause}\n{log}", self.name).trim_end().into()
-            })
+            let kernel = format!("the kernel {name} of {}", self.name);
+            error.map(|cause| format!("cannot load {kernel}: {cause}\n{log}").trim_end().into())
         })?;
-        let kernel = |(name, sizes)| {
-            let symbol = text(name);
-            // SAFETY: as above.
-            let function = unsafe {
-                output(|function| driver.cuModuleGetFunction(function, loaded, symbol.as_ptr()))
-            }?;
-            Ok((name, Kernel { function, sizes }))
-        };
-        signatures(self.ptx).map(kernel).collect()
+        // SAFETY: as above.
+        let function = unsafe {
+            output(|function| driver.cuModuleGetFunction(function, loaded, symbol.as_ptr()))
+        }?;
+        Ok(Kernel { function, sizes })
     }
+}
+
+const ENTRY: &str = ".visible .entry ";
+
+/// The text without the other kernels, and without the variables that nothing then names.
+fn alone(ptx: &str, kernel: &str) -> String {
+    let mut pieces = ptx.split(ENTRY);
+    let (head, mut code) = (pieces.next().unwrap_or_default(), String::new());
+    for piece in pieces {
+        if piece.strip_prefix(kernel).is_some_and(|rest| rest.starts_with('(')) {
+            code.extend([ENTRY, piece]);
+        } else {
+            // Functions may follow a kernel.
+            code.push_str(after_body(piece));
+        }
+    }
+    let is_needed = |line: &&str| {
+        let is_variable = line.starts_with(".global ") || line.starts_with(".shared ");
+        let name = line.split([' ', '[', ';']).find(|word| word.starts_with("_Z"));
+        name.filter(|_| is_variable).is_none_or(|name| code.contains(name))
+    };
+    head.split_inclusive('\n').filter(is_needed).chain([&*code]).collect()
+}
+
+/// What follows the brace that closes the first one.
+fn after_body(text: &str) -> &str {
+    let mut depth = 0;
+    let end = text.bytes().position(|byte| {
+        depth += i32::from(byte == b'{') - i32::from(byte == b'}');
+        byte == b'}' && depth == 0
+    });
+    end.map_or("", |end| &text[end + 1..])
+}
+
+/// The bytes of each parameter of the first kernel.
+fn parameter_sizes(ptx: &str) -> Option<Vec<usize>> {
+    let size = |parameter: &str| {
+        let mut words = parameter.split_whitespace().rev();
+        let (name, kind) = (words.next()?, words.next()?);
+        let count = name.split(['[', ']']).nth(1).map_or(Some(1), |count| count.parse().ok())?;
+        Some(kind.get(2..)?.parse::<usize>().ok()? / 8 * count)
+    };
+    let parameters = ptx.split_once(ENTRY)?.1.split(['(', ')']).nth(1)?;
+    Some(parameters.split(',').filter_map(size).collect())
 }
 
 #[cfg(test)]
 mod tests {
+    use super::{alone, parameter_sizes};
+
+    const HEAD: &str = ".version 8.0\n";
+    const TABLE: &str = ".shared .b8 _Ztable[8];\n";
+    const A: &str =
+        ".visible .entry a(\n.param .align 8 .b8 a_0[56],\n.param .u32 a_1\n)\n{ { _Ztable } }";
+    const FUNCTION: &str = "\n.func f(.param .b64 x) {}\n";
+    const AB: &str = ".visible .entry ab() {}";
+
     #[test]
-    fn signatures_count_arrays_and_skip_functions() {
-        let ptx = ".func f(.param .b64 x)\n.visible .entry a(\n.param .align 8 .b8 a_0[56],\n.param .u32 a_1\n)\n{}\n.visible .entry b()";
-        assert_eq!(super::signatures(ptx).collect::<Vec<_>>(), [("a", vec![56, 4]), ("b", vec![])]);
+    fn a_kernel_keeps_the_functions_and_its_own_variables() {
+        let ptx = [HEAD, TABLE, A, FUNCTION, AB].concat();
+        assert_eq!(alone(&ptx, "a"), [HEAD, TABLE, A, FUNCTION].concat());
+        assert_eq!(alone(&ptx, "ab"), [HEAD, FUNCTION, AB].concat());
+    }
+
+    #[test]
+    fn sizes_count_arrays_and_skip_functions() {
+        assert_eq!(parameter_sizes(&[FUNCTION, A].concat()), Some(vec![56, 4]));
+        assert_eq!(parameter_sizes(AB), Some(vec![]));
+        assert_eq!(parameter_sizes(FUNCTION), None);
     }
 }

@@ -90,6 +90,19 @@ impl<X: Tree, Y: Tree> Function<X, Y> {
         &self.outputs
     }
 
+    /// The tensors other than its inputs that it reads, and so keeps alive.
+    ///
+    /// ```
+    /// # use dioid_graph::{Tensor, trace};
+    /// let steps = Tensor::arange(3)?;
+    /// let shifted = trace(&Tensor::scalar(1i64), |x| x + &steps)?;
+    /// assert_eq!(shifted.constants().map(Tensor::len).sum::<usize>(), 3);
+    /// # Ok::<(), dioid_graph::Error>(())
+    /// ```
+    pub fn constants(&self) -> impl Iterator<Item = &Tensor> {
+        self.record.captures.iter().map(|(_, constant)| constant)
+    }
+
     /// The operations, to list or to print.
     pub fn graph(&self) -> Graph {
         Graph::new(&self.record)

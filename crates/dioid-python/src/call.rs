@@ -1,16 +1,17 @@
 //! A function as Python calls it.
 //!
 //! NumPy's arrays are given the memory of the results. Any other framework allocates its own, for which it is
-//! told their shapes, strides and dtypes, and the results are written there.
+//! told their shapes, strides and dtypes, and the results are written there. A call on a GPU is told the
+//! device's ordinal and the framework's current stream, and queues its work there.
 
 use std::sync::Arc;
 
-use dioid::Tensor;
+use dioid::{Device, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::arrays::dlpack::{self, Writable};
-use crate::arrays::numpy;
+use crate::arrays::{self, Room, numpy};
 use crate::dtypes;
 use crate::error::{attached, detached};
 use crate::function::Function;
@@ -20,6 +21,9 @@ type Object<'py> = Bound<'py, PyAny>;
 
 /// Some tensors' shapes, and the names of their dtypes.
 type Signature<Name> = Vec<(Vec<usize>, Name)>;
+
+/// An ordinal and a stream's handle, or nothing for the CPU.
+type Gpu = Option<(usize, usize)>;
 
 #[pyclass(frozen, module = "dioid._native")]
 pub struct Call(Arc<Function>);
@@ -43,42 +47,52 @@ impl Call {
         results.into_iter().map(|result| result.into_array(py)).collect()
     }
 
-    /// What `forward` gives for such inputs.
+    /// What `forward` gives for such inputs, on the CPU or on the GPU with this ordinal.
+    #[pyo3(signature = (inputs, wanted, ordinal = None))]
     fn declare(
         &self,
         inputs: Signature<String>,
         wanted: Vec<usize>,
+        ordinal: Option<usize>,
     ) -> PyResult<Signature<&'static str>> {
-        let stand_in = |(at, (shape, dtype)): (usize, &(Vec<usize>, String))| {
-            Tensor::stand_in(shape, dtypes::parse(&self.0.op, self.0.input_name(at), dtype)?)
-        };
         attached(|| {
+            let device = ordinal.map_or(Ok(Device::CPU), Device::cuda)?;
+            let stand_in = |(at, (shape, dtype)): (usize, &(Vec<usize>, String))| {
+                let dtype = dtypes::parse(&self.0.op, self.0.input_name(at), dtype)?;
+                Tensor::stand_in(shape, dtype)?.to_device(&device)
+            };
             let inputs: dioid::Result<Vec<_>> = inputs.iter().enumerate().map(stand_in).collect();
             Ok(signature(&self.0.plan(&inputs?, &wanted)?.results))
         })
     }
 
     /// The outputs, and then the residuals for the gradients of the `wanted` inputs.
+    #[pyo3(signature = (inputs, wanted, allocate, gpu = None))]
     fn forward<'py>(
         &self,
         inputs: Vec<Object<'py>>,
         wanted: Vec<usize>,
         allocate: &Object<'py>,
+        gpu: Gpu,
     ) -> PyResult<Vec<Object<'py>>> {
-        let inputs = self.borrow(&inputs)?;
+        let device = device(gpu)?;
+        let inputs = self.borrow(&inputs, &device)?;
         let plan = attached(|| self.0.plan(&inputs, &wanted))?;
-        self.write(&plan.results, allocate, |all| plan.forward(&self.0.op, &inputs, all))
+        self.write(&plan.results, &device, allocate, |all| plan.forward(&self.0.op, &inputs, all))
     }
 
     /// The gradients of the `wanted` inputs. The `arguments` are `arity` inputs, the cotangents and the residuals.
+    #[pyo3(signature = (arguments, arity, wanted, allocate, gpu = None))]
     fn backward<'py>(
         &self,
         arguments: Vec<Object<'py>>,
         arity: usize,
         wanted: Vec<usize>,
         allocate: &Object<'py>,
+        gpu: Gpu,
     ) -> PyResult<Vec<Object<'py>>> {
-        let arguments = self.borrow(&arguments)?;
+        let device = device(gpu)?;
+        let arguments = self.borrow(&arguments, &device)?;
         let (plan, all) = attached(|| {
             let (inputs, rest) = arguments.split_at(arity);
             let (cotangents, residuals) = rest.split_at(rest.len() - 1);
@@ -87,17 +101,17 @@ impl Call {
                 (inputs.to_vec(), residuals[0].clone(), cotangents.to_vec()),
             ))
         })?;
-        self.write(plan.gradients(), allocate, |gradients| {
+        self.write(plan.gradients(), &device, allocate, |gradients| {
             plan.backward(&self.0.op, all, gradients)
         })
     }
 }
 
 impl Call {
-    fn borrow(&self, tensors: &[Object<'_>]) -> PyResult<Vec<Tensor>> {
+    fn borrow(&self, tensors: &[Object<'_>], device: &Device) -> PyResult<Vec<Tensor>> {
         let mut all = Vec::with_capacity(tensors.len());
         for (at, tensor) in tensors.iter().enumerate() {
-            all.push(dlpack::borrow(&self.0.op, self.0.input_name(at), tensor)?);
+            all.push(dlpack::borrow(&self.0.op, self.0.input_name(at), tensor, device)?);
         }
         Ok(all)
     }
@@ -106,8 +120,9 @@ impl Call {
     fn write<'py>(
         &self,
         like: &[Tensor],
+        device: &Device,
         allocate: &Object<'py>,
-        fill: impl FnOnce(Vec<&mut [u8]>) -> dioid::Result<()> + Send,
+        fill: impl FnOnce(Vec<Room<'_>>) -> dioid::Result<()> + Send,
     ) -> PyResult<Vec<Object<'py>>> {
         let py = allocate.py();
         let layout = |x: &Tensor| {
@@ -119,12 +134,19 @@ impl Call {
         };
         let layouts = like.iter().map(layout).collect::<PyResult<Vec<_>>>()?;
         let tensors: Vec<Object<'py>> = allocate.call1((&self.0.op, layouts))?.extract()?;
-        let writable = tensors.iter().map(|tensor| Writable::new(&self.0.op, tensor));
+        let writable = tensors.iter().map(|tensor| Writable::new(&self.0.op, tensor, device));
         let mut writable = writable.collect::<PyResult<Vec<_>>>()?;
-        let bytes = writable.iter_mut().map(Writable::bytes).collect();
-        detached(py, || fill(bytes))?;
+        let rooms = writable.iter_mut().map(Writable::room).collect();
+        detached(py, || fill(rooms))?;
         Ok(tensors)
     }
+}
+
+fn device(gpu: Gpu) -> PyResult<Device> {
+    // SAFETY: the bridge names the stream that its framework has made current for this call.
+    gpu.map_or(Ok(Device::CPU), |(ordinal, stream)| {
+        attached(|| unsafe { arrays::gpu(ordinal, stream) })
+    })
 }
 
 fn signature(tensors: &[Tensor]) -> Signature<&'static str> {

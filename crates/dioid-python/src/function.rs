@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
 use dioid::graph::trace;
-use dioid::{DType, Error, ErrorKind, Result, Tensor, flow};
+use dioid::{DType, Device, Error, ErrorKind, Result, Tensor, flow};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -41,9 +41,11 @@ pub struct Function {
     description: Description,
     entry: Entry,
     hardware: Option<Hardware>,
-    /// By the inputs' dtypes, ranks and sizes, and then the wanted inputs.
-    plans: Mutex<HashMap<Vec<usize>, Arc<Plan>>>,
+    plans: Mutex<HashMap<PlanKey, Arc<Plan>>>,
 }
+
+/// The inputs' device. Their dtypes, ranks and sizes, and then the wanted inputs.
+type PlanKey = (Device, Vec<usize>);
 
 impl Function {
     /// The function with this description that is in use, with its plans and its hardware, or else a new one.
@@ -92,12 +94,17 @@ impl Function {
             key.extend([x.dtype() as usize, x.rank()].iter().chain(x.shape()));
         }
         key.extend(wanted);
+        let key = (like.first().map_or(Device::CPU, |x| x.device().clone()), key);
         let mut plans = self.plans.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(plan) = plans.get(&key) {
             return Ok(Arc::clone(plan));
         }
         let traced = self.trace(&self.description.transforms, like, wanted)?;
         let plan = Arc::new(Plan::new(&self.op, traced, wanted)?);
+        // A framework may destroy its stream, or replay a graph that reads that memory, at any later time.
+        if plan.holds_gpu_memory() {
+            return Ok(plan);
+        }
         if plans.len() == KEPT_PLANS {
             plans.clear();
         }

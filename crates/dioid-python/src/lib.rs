@@ -8,7 +8,7 @@
 //! | `plan` | a function at fixed shapes, as stateless passes into a framework's buffers |
 //! | `call` | a function as Python calls it |
 //! | `xla` | a function as XLA calls it |
-//! | `arrays` | NumPy's arrays and DLPack's tensors, borrowed |
+//! | `arrays` | NumPy's arrays and DLPack's tensors, borrowed, and the room for results |
 //! | `multipliers` | the approximate multipliers, which are too large to be plain options |
 
 mod arguments;

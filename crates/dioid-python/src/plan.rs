@@ -8,6 +8,8 @@ use std::ops::Range;
 use dioid::graph::{Function, Split};
 use dioid::{DType, Destination, Error, ErrorKind, Result, Tensor};
 
+use crate::arrays::{self, Room};
+
 /// Each residual starts on a cache line.
 const ALIGNMENT: usize = 64;
 
@@ -46,16 +48,28 @@ impl Plan {
         Ok(Self { whole, split, residuals, results })
     }
 
+    /// Whether it has constants in a GPU's memory.
+    pub fn holds_gpu_memory(&self) -> bool {
+        let passes = self
+            .split
+            .iter()
+            .flat_map(|split| split.forward.constants().chain(split.backward.constants()));
+        self.whole
+            .constants()
+            .chain(passes)
+            .any(|x| !x.device().is_cpu() && x.device_address().is_ok())
+    }
+
     /// Writes the results, each into bytes of its own.
-    pub fn forward(&self, op: &str, inputs: &Vec<Tensor>, mut bytes: Vec<&mut [u8]>) -> Result<()> {
-        let mut buffer = bytes.pop().unwrap_or_default();
+    pub fn forward(&self, op: &str, inputs: &Vec<Tensor>, mut rooms: Vec<Room<'_>>) -> Result<()> {
+        let mut buffer = rooms.pop().unwrap_or(Room::Host(&mut []));
         self.check_buffer(op, buffer.len())?;
-        let mut all = destinations(bytes, self.whole.outputs())?;
+        let mut all = destinations(rooms, self.whole.outputs())?;
         let Some(split) = &self.split else { return self.whole.run_into(inputs, all) };
         let mut taken = 0;
         for (like, Range { start, end }) in &self.residuals {
-            let (own, rest) = buffer[start - taken..].split_at_mut(end - start);
-            all.push(Destination::from_bytes(own, like.dtype())?);
+            let (own, rest) = buffer.split_at(start - taken).1.split_at(end - start);
+            all.push(own.holding(like.dtype())?);
             (buffer, taken) = (rest, *end);
         }
         split.forward.run_into(inputs, all)
@@ -71,17 +85,19 @@ impl Plan {
         &self,
         op: &str,
         (inputs, buffer, cotangents): (Vec<Tensor>, Tensor, Vec<Tensor>),
-        gradients: Vec<&mut [u8]>,
+        gradients: Vec<Room<'_>>,
     ) -> Result<()> {
-        let bytes = buffer.as_slice::<u8>()?;
-        self.check_buffer(op, bytes.len())?;
+        self.check_buffer(op, buffer.len())?;
         let Some(split) = &self.split else { return Ok(()) };
+        let buffer = buffer.contiguous()?;
+        let bytes = match buffer.device().is_cpu() {
+            true => buffer.as_slice::<u8>()?.as_ptr(),
+            false => std::ptr::without_provenance(buffer.device_address()? as usize),
+        };
         let view = |(like, place): &(Tensor, Range<usize>)| {
-            let (first, owner) = (bytes[place.clone()].as_ptr(), buffer.clone());
-            // SAFETY: the stand-in is contiguous, and `place` has its size. Those bytes belong to `owner`.
-            unsafe {
-                Tensor::from_raw_parts(first, like.dtype(), like.shape(), like.strides(), owner)
-            }
+            let (first, layout) = (bytes.wrapping_add(place.start), (like.shape(), like.strides()));
+            // SAFETY: the stand-in is contiguous, and `place` has its size. Those bytes belong to the buffer.
+            unsafe { arrays::view(buffer.device(), first, like.dtype(), layout, buffer.clone()) }
         };
         let all = (inputs, self.residuals.iter().map(view).collect::<Result<_>>()?, cotangents);
         split.backward.run_into(&all, destinations(gradients, self.gradients())?)
@@ -98,7 +114,6 @@ impl Plan {
     }
 }
 
-fn destinations<'a>(bytes: Vec<&'a mut [u8]>, like: &[Tensor]) -> Result<Vec<Destination<'a>>> {
-    let pairs = bytes.into_iter().zip(like);
-    pairs.map(|(bytes, like)| Destination::from_bytes(bytes, like.dtype())).collect()
+fn destinations<'a>(rooms: Vec<Room<'a>>, like: &[Tensor]) -> Result<Vec<Destination<'a>>> {
+    rooms.into_iter().zip(like).map(|(room, like)| room.holding(like.dtype())).collect()
 }

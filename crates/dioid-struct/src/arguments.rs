@@ -119,12 +119,9 @@ impl<'a> Named<'a> {
     }
 }
 
-/// The i64s from 0 to below `len`. A device counts them itself, since a copy from the host cannot be captured in a graph.
+/// The i64s from 0 to below `len`.
 pub fn counting(len: usize, device: &Device) -> Result<Tensor> {
-    if device.is_cpu() {
-        return Tensor::arange(len);
-    }
-    (Tensor::scalar(1f64).to_device(device)?.broadcast_to([len])?.cumsum(0)? - 1)?.to_dtype(DType::I64)
+    Tensor::arange(len)?.to_device(device)
 }
 
 /// `scores`, or if they are absent zeros of `shape` with the dtype and the device of `like`.

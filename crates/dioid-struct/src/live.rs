@@ -110,6 +110,6 @@ impl CudaOp for MoveSteps {
         let sizes = arguments![lines, product(&before[1..]), rest[0], width, live.shape()[1]];
         let arguments = arrays.then(sizes).then(arguments![padding, u32::from(self.opens)]);
         let grid = row_blocks(lines, rest[0].min(32) * width);
-        Ok(cuda::gpu(x.device())?.launch(&STRUCTURED, "move_steps", grid, arguments)?)
+        cuda::launch_named(&STRUCTURED, "move_steps", x.device(), grid, arguments)
     }
 }

@@ -90,7 +90,8 @@ impl Lengths {
     /// The lengths among a model's `integers` on a device.
     #[cfg(feature = "cuda")]
     pub fn on_device(&self, integers: &[Tensor]) -> Result<Sequence> {
-        let lengths = self.input.map(|input| dioid_tensor::cuda::dense(&integers[input.0])).transpose()?;
+        let lengths =
+            self.input.map(|input| dioid_tensor::cuda::dense(&integers[input.0])).transpose()?;
         Ok(Sequence { name: self.name, lengths, padded: self.padded, ..Sequence::default() })
     }
 }

@@ -63,6 +63,16 @@ impl Device {
         self.identity().is_none()
     }
 
+    /// The ordinal of a CUDA device.
+    ///
+    /// ```
+    /// assert_eq!(dioid_tensor::Device::CPU.ordinal(), None);
+    /// ```
+    #[inline]
+    pub fn ordinal(&self) -> Option<usize> {
+        self.identity().map(|(ordinal, _)| ordinal)
+    }
+
     /// A GPU's ordinal, and its stream if that is another library's.
     #[inline]
     fn identity(&self) -> Option<(usize, Option<usize>)> {

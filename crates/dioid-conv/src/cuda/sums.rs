@@ -124,14 +124,17 @@ impl SampleRange<'_> {
         const WARPS: usize = 8192;
         const SPAN: [usize; 2] = [256, 32 << 10];
         let Geometry { batch, axes: [y, x], .. } = self.geometry;
-        let windows = out.len() / self.geometry.taps() * y.kernel.div_ceil(WINDOW) * x.kernel.div_ceil(WINDOW);
+        let windows = out.len() / self.geometry.taps()
+            * y.kernel.div_ceil(WINDOW)
+            * x.kernel.div_ceil(WINDOW);
         let columns = batch * y.coarse * x.coarse;
         if windows == 0 || columns == 0 {
             return cuda::fill(out, 0.0);
         }
         let span = (columns / WARPS.div_ceil(windows)).clamp(SPAN[0], SPAN[1]).next_multiple_of(32);
         let parts = columns.div_ceil(span);
-        let sums = if parts == 1 { out.clone() } else { cuda::unwritten_like(out, &[parts, out.len()])? };
+        let sums =
+            if parts == 1 { out.clone() } else { cuda::unwritten_like(out, &[parts, out.len()])? };
         let arguments = arguments![self.view(coarse)?, self.view(fine)?, span, address(&sums)?];
         self.launch("correlate", parts * windows * 32, arguments)?;
         if parts == 1 { Ok(()) } else { cuda::map::copy(out, &sums.sum(0)?.reshape(out.shape())?) }

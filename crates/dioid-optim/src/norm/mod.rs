@@ -15,7 +15,8 @@ use dioid_tensor::{DType, Op, Result, Tensor, try_float};
 /// them is. It is on their device, or on the CPU if they have none or several.
 pub fn global_norm(leaves: &[Tensor]) -> Result<Tensor> {
     let floats: Vec<_> = leaves.iter().filter(|leaf| leaf.dtype().is_float()).collect();
-    if floats.first().is_some_and(|first| floats.iter().all(|leaf| leaf.device() == first.device())) {
+    if floats.first().is_some_and(|first| floats.iter().all(|leaf| leaf.device() == first.device()))
+    {
         return Tensor::apply(Norm, &floats);
     }
     let norms = floats.into_iter().map(|leaf| Tensor::apply(Norm, &[leaf])?.item::<f64>());

@@ -20,7 +20,11 @@ pub struct Shrink {
 impl Shrink {
     /// `min(1, max_norm / (norm + 1e-6))`, which is NaN if the norm is.
     pub fn factor(self, norm: f64) -> f64 {
-        if norm + NORM_EPSILON <= self.max_norm { 1.0 } else { self.max_norm / (norm + NORM_EPSILON) }
+        if norm + NORM_EPSILON <= self.max_norm {
+            1.0
+        } else {
+            self.max_norm / (norm + NORM_EPSILON)
+        }
     }
 
     fn run<F: FloatElement>(self, cx: &mut ForwardContext<'_>) -> Result<()> {

@@ -13,9 +13,15 @@ impl<R: Formula<N>, const N: usize> CudaOp for Update<R, N> {
     }
 }
 
-fn run(family: &str, coefficients: cuda::Arguments, dither: Dither, cx: &mut Context<'_>) -> Result<()> {
+fn run(
+    family: &str,
+    coefficients: cuda::Arguments,
+    dither: Dither,
+    cx: &mut Context<'_>,
+) -> Result<()> {
     let current = cx.all_inputs().iter().map(cuda::dense).collect::<Result<Vec<_>>>()?;
-    let next = (0..cx.declared().len()).map(|index| cx.output(index)).collect::<Result<Vec<_>>>()?;
+    let next =
+        (0..cx.declared().len()).map(|index| cx.output(index)).collect::<Result<Vec<_>>>()?;
     let len = next[0].len();
     let update = arguments![
         len,

@@ -1,28 +1,36 @@
 //! The tensors of any framework that speaks DLPack.
 
-use dioid::{DType, Destination, Result, Tensor};
-use dlpark::ffi::{DLDataType, DLDataTypeCode, DLDevice};
+use dioid::{DType, Destination, Device, Result, Tensor};
+use dlpark::ffi::{DLDataType, DLDataTypeCode, DLDeviceType};
 use dlpark::python::{ImportedDlpack, from_dlpack};
 use dlpark::{DlpackFlags, TensorRef};
 use pyo3::exceptions::{PyNotImplementedError, PyValueError};
 use pyo3::prelude::*;
 
+use super::Room;
 use crate::dtypes;
 use crate::error::attached;
 
-/// The tensor where it lies, or a copy if it is misaligned. An error calls it the argument `name` of `op`.
-pub fn borrow(op: &str, name: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+/// The tensor where it lies, or a copy if it is misaligned in main memory. One on a GPU must be on `device`. An error
+/// calls it the argument `name` of `op`.
+pub fn borrow(
+    op: &str,
+    name: &str,
+    tensor: &Bound<'_, PyAny>,
+    device: &Device,
+) -> PyResult<Tensor> {
     let owner = from_dlpack(tensor.as_borrowed(), None, None)?;
-    let view = in_main_memory(op, &owner)?;
+    let view = on(device, op, name, &owner)?;
     let shape: Vec<_> = view.shape().iter().map(|&size| size as usize).collect();
     let strides = view.strides_or_compact().map_err(|error| malformed(op, error))?;
     let strides: Vec<_> = strides.iter().map(|&step| step as isize).collect();
     let (first, dtype) = (first(&view), view.dtype());
     attached(|| {
         let dtype = dtype_of(op, name, dtype)?;
-        if first.addr().is_multiple_of(dtype.size()) {
-            // SAFETY: DLPack keeps the memory alive until its managed tensor, which is `owner`, is deleted.
-            return unsafe { Tensor::from_raw_parts(first, dtype, &shape, &strides, owner) };
+        if first.addr().is_multiple_of(dtype.size()) || !device.is_cpu() {
+            // SAFETY: DLPack keeps the memory alive until its managed tensor, which is `owner`, is deleted. On a GPU, a
+            // framework orders its writes and its reuse of memory on the stream that it has named.
+            return unsafe { super::view(device, first, dtype, (&shape, &strides), owner) };
         }
         let sizes = [&shape[..], &[dtype.size()]].concat();
         let steps = strides.iter().map(|step| step.wrapping_mul(dtype.size() as isize));
@@ -66,37 +74,52 @@ fn dtype_of(op: &str, name: &str, dtype: DLDataType) -> Result<DType> {
 
 /// A contiguous tensor that the bridge has just allocated, so that nothing else reads or writes it.
 pub struct Writable {
+    device: Device,
     start: *mut u8,
     len: usize,
     _owner: ImportedDlpack,
 }
 
 impl Writable {
-    pub fn new(op: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Self> {
+    pub fn new(op: &str, tensor: &Bound<'_, PyAny>, device: &Device) -> PyResult<Self> {
         let owner = from_dlpack(tensor.as_borrowed(), None, None)?;
-        let view = in_main_memory(op, &owner)?;
+        let view = on(device, op, "an output", &owner)?;
         let (start, len) = (first(&view).cast_mut(), view.num_bytes());
         let is_dense = len == 0 || (!start.is_null() && view.is_compact().unwrap_or(false));
         if !is_dense || owner.flags().contains(DlpackFlags::READ_ONLY) {
             return Err(malformed(op, "an output is read-only or not contiguous"));
         }
-        Ok(Self { start, len, _owner: owner })
+        Ok(Self { device: device.clone(), start, len, _owner: owner })
     }
 
-    pub fn bytes(&mut self) -> &mut [u8] {
-        if self.len == 0 {
-            return &mut [];
-        }
+    pub fn room(&mut self) -> Room<'_> {
         // SAFETY: `new` found these bytes to be the whole of a writable tensor, which the owner keeps alive.
-        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
+        unsafe { Room::new(&self.device, self.start, self.len) }
     }
 }
 
-fn in_main_memory<'a>(op: &str, tensor: &'a ImportedDlpack) -> PyResult<TensorRef<'a>> {
+/// The description of a tensor that must be on `device`.
+fn on<'a>(
+    device: &Device,
+    op: &str,
+    name: &str,
+    tensor: &'a ImportedDlpack,
+) -> PyResult<TensorRef<'a>> {
     let view = tensor.validate().map_err(|error| malformed(op, error))?;
-    if view.device().device_type != DLDevice::CPU.device_type {
-        let message = format!("{op}: has no path for a tensor outside main memory");
-        return Err(PyNotImplementedError::new_err(message));
+    let ordinal = match view.device().device_type {
+        DLDeviceType::CPU => None,
+        DLDeviceType::CUDA => Some(view.device().device_id as usize),
+        _ => {
+            let message = format!("{op}: {name} is neither in main memory nor on a CUDA device");
+            return Err(PyNotImplementedError::new_err(message));
+        }
+    };
+    if ordinal != device.ordinal() {
+        let [own, due] = [ordinal, device.ordinal()]
+            .map(|gpu| gpu.map_or("cpu".into(), |n| format!("cuda:{n}")));
+        return Err(PyValueError::new_err(format!(
+            "{op}: {name} is on {own}, but the call is on {due}"
+        )));
     }
     Ok(view)
 }

@@ -55,6 +55,35 @@ structs! {
         api_version: Version,
         internal_api: *const c_void,
         XLA_FFI_Error_Create: unsafe extern "C" fn(*mut NewError) -> *mut c_void,
+        XLA_FFI_Error_GetMessage: *const c_void,
+        XLA_FFI_Error_Destroy: *const c_void,
+        XLA_FFI_Handler_Register: *const c_void,
+        XLA_FFI_Stream_Get: unsafe extern "C" fn(*mut GetStream) -> *mut c_void,
+        XLA_FFI_Type_Register: *const c_void,
+        XLA_FFI_ExecutionContext_Get: *const c_void,
+        XLA_FFI_State_Set: *const c_void,
+        XLA_FFI_State_Get: *const c_void,
+        XLA_FFI_DeviceMemory_Allocate: *const c_void,
+        XLA_FFI_DeviceMemory_Free: *const c_void,
+        XLA_FFI_ThreadPool_Schedule: *const c_void,
+        XLA_FFI_ThreadPool_NumThreads: *const c_void,
+        XLA_FFI_Future_Create: *const c_void,
+        XLA_FFI_Future_SetAvailable: *const c_void,
+        XLA_FFI_Future_SetError: *const c_void,
+        XLA_FFI_RunId_Get: *const c_void,
+        XLA_FFI_DeviceOrdinal_Get: unsafe extern "C" fn(*mut GetOrdinal) -> *mut c_void,
+    }
+    GetStream as "XLA_FFI_Stream_Get_Args" {
+        struct_size: usize,
+        extension_start: *mut Extension,
+        ctx: *mut c_void,
+        stream: *mut c_void,
+    }
+    GetOrdinal as "XLA_FFI_DeviceOrdinal_Get_Args" {
+        struct_size: usize,
+        extension_start: *mut Extension,
+        ctx: *mut c_void,
+        device_ordinal: i32,
     }
     Buffer as "XLA_FFI_Buffer" {
         struct_size: usize,

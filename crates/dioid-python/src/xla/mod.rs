@@ -2,21 +2,26 @@
 //!
 //! Its one attribute is a [`Job`]. Its results are the function's outputs and then the residuals, which end in a
 //! byte that is 1. A backward pass may take residuals as its last argument, and ignores them unless they have that
-//! byte, so that JAX's side can put zeros in their place.
+//! byte, so that JAX's side can put zeros in their place. Reading that byte would wait for a GPU, so no
+//! residuals are kept there, and a backward pass repeats what it needs of the forward one.
 
 pub mod api;
 mod subnormals;
 
 use std::ffi::{CString, c_void};
+use std::mem::offset_of;
 use std::ptr::{self, NonNull};
 
-use dioid::{Error, ErrorKind, Result, Tensor};
+use dioid::{DType, Device, Error, ErrorKind, Result, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use serde::Deserialize;
 
-use self::api::{Buffer, ByteSpan, CallFrame, MetadataExtension, NewError, Version};
+use self::api::{
+    Buffer, ByteSpan, CallFrame, GetOrdinal, GetStream, MetadataExtension, NewError, Version,
+};
 use self::subnormals::Subnormals;
+use crate::arrays::{self, Room};
 use crate::error::caught;
 use crate::function::Function;
 
@@ -37,9 +42,18 @@ struct Resumed {
 }
 
 impl Job {
-    fn run(&self, mut arguments: Vec<Tensor>, mut results: Vec<&mut [u8]>) -> Result<()> {
-        let Some((is_kept, residuals)) = results.pop().and_then(<[u8]>::split_last_mut) else {
+    fn run(&self, mut arguments: Vec<Tensor>, mut results: Vec<Room<'_>>) -> Result<()> {
+        let Some((len, all)) = results.pop().and_then(|all| Some((all.len().checked_sub(1)?, all)))
+        else {
             return Err(malformed("there is no room for residuals"));
+        };
+        let (residuals, is_kept) = all.split_at(len);
+        let Room::Host([is_kept]) = is_kept else {
+            Tensor::scalar(0u8).write_to(is_kept.holding(DType::U8)?)?;
+            arguments.truncate(arguments.len().saturating_sub(self.resumes.iter().len()));
+            results.push(Room::Host(&mut []));
+            let function = Function::shared(&self.call, None)?;
+            return function.plan(&arguments, &[])?.forward(&function.op, &arguments, results);
         };
         *is_kept = 1;
         if let Some(Resumed { call, wanted, arity }) = &self.resumes
@@ -59,9 +73,10 @@ impl Job {
     }
 }
 
-/// The handler, as JAX registers it.
+/// The handler for the CPU or for CUDA, as JAX registers it.
 #[pyfunction]
-pub fn xla_handler(py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
+pub fn xla_handler(py: Python<'_>, is_cuda: bool) -> PyResult<Bound<'_, PyCapsule>> {
+    let handle = if is_cuda { handle::<true> } else { handle::<false> };
     let address = NonNull::new(handle as *mut c_void).expect("a function has an address");
     // SAFETY: a function lives for ever. JAX reads only a capsule without a name, which PyO3's own constructors lack.
     unsafe {
@@ -79,8 +94,8 @@ pub fn xla_assumptions() -> Vec<String> {
 /// Gives null, or an error that XLA made.
 ///
 /// # Safety
-/// `frame` is a call frame of XLA's for the CPU.
-unsafe extern "C" fn handle(frame: *mut CallFrame) -> *mut c_void {
+/// `frame` is a call frame of XLA's for that platform.
+unsafe extern "C" fn handle<const IS_CUDA: bool>(frame: *mut CallFrame) -> *mut c_void {
     // SAFETY: the caller's promise, which covers the extension that the frame points to.
     let (frame, extension) = unsafe { (&*frame, (*frame).extension_start.as_ref()) };
     if extension.is_some_and(|extension| extension.r#type == api::METADATA) {
@@ -96,9 +111,19 @@ unsafe extern "C" fn handle(frame: *mut CallFrame) -> *mut c_void {
         };
         return ptr::null_mut();
     }
-    let subnormals = Subnormals::new();
     // SAFETY: the caller's promise. A frame without that extension is one to execute.
-    let outcome = caught(|| unsafe { execute(frame) });
+    let gpu = match IS_CUDA.then(|| unsafe { ordinal_and_stream(frame) }).transpose() {
+        Ok(gpu) => gpu,
+        Err(error) => return error,
+    };
+    let subnormals = Subnormals::new();
+    // SAFETY: as above, and XLA's stream outlives the call.
+    let outcome = caught(|| unsafe {
+        execute(
+            frame,
+            &gpu.map_or(Ok(Device::CPU), |(ordinal, stream)| arrays::gpu(ordinal, stream))?,
+        )
+    });
     drop(subnormals);
     let (errc, message) = match outcome {
         Ok(Ok(())) => return ptr::null_mut(),
@@ -113,7 +138,7 @@ unsafe extern "C" fn handle(frame: *mut CallFrame) -> *mut c_void {
     };
     let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
     let (struct_size, extension_start) =
-        (std::mem::offset_of!(NewError, errc) + size_of_val(&errc), ptr::null_mut());
+        (offset_of!(NewError, errc) + size_of_val(&errc), ptr::null_mut());
     // SAFETY: the frame has XLA's table of functions, and this one copies the message.
     unsafe {
         ((*frame.api).XLA_FFI_Error_Create)(&mut NewError {
@@ -125,9 +150,34 @@ unsafe extern "C" fn handle(frame: *mut CallFrame) -> *mut c_void {
     }
 }
 
+/// Gives those of the frame's GPU, or an error that XLA made.
+///
 /// # Safety
-/// `frame` is one that XLA is executing on the CPU.
-unsafe fn execute(CallFrame { args, rets, attrs, .. }: &CallFrame) -> Result<()> {
+/// `frame` is one that XLA is executing on a GPU.
+unsafe fn ordinal_and_stream(
+    frame: &CallFrame,
+) -> std::result::Result<(usize, usize), *mut c_void> {
+    let (extension_start, ctx) = (ptr::null_mut(), frame.ctx);
+    let struct_size = offset_of!(GetOrdinal, device_ordinal) + size_of::<i32>();
+    let mut ordinal = GetOrdinal { struct_size, extension_start, ctx, device_ordinal: 0 };
+    let mut stream = GetStream {
+        struct_size: size_of::<GetStream>(),
+        extension_start,
+        ctx,
+        stream: ptr::null_mut(),
+    };
+    let checked = |error: *mut c_void| if error.is_null() { Ok(()) } else { Err(error) };
+    // SAFETY: the frame has XLA's table of functions, and these write their last field.
+    unsafe {
+        checked(((*frame.api).XLA_FFI_DeviceOrdinal_Get)(&mut ordinal))?;
+        checked(((*frame.api).XLA_FFI_Stream_Get)(&mut stream))?;
+    }
+    Ok((ordinal.device_ordinal as usize, stream.stream.addr()))
+}
+
+/// # Safety
+/// `frame` is one that XLA is executing on `device`.
+unsafe fn execute(CallFrame { args, rets, attrs, .. }: &CallFrame, device: &Device) -> Result<()> {
     // SAFETY: each list has its size, a string is a span, and every argument and result is a buffer.
     let (job, arguments, results) = unsafe {
         if list(attrs.types, attrs.size) != [api::STRING] {
@@ -145,18 +195,16 @@ unsafe fn execute(CallFrame { args, rets, attrs, .. }: &CallFrame) -> Result<()>
     let job: Job = serde_json::from_slice(job).map_err(|error| malformed(&error.to_string()))?;
     let borrowed = |buffer: &Buffer| {
         let like = stand_in(buffer)?;
-        // SAFETY: a buffer is dense and row-major, and stays unchanged until the handler returns. No tensor outlives
-        // the job, whose plans hold only stand-ins.
+        // SAFETY: a buffer is dense and row-major, and stays unchanged until the handler's work has ended. No tensor
+        // outlives the job, whose plans hold only stand-ins.
         unsafe {
-            Tensor::from_raw_parts(buffer.data, like.dtype(), like.shape(), like.strides(), ())
+            arrays::view(device, buffer.data, like.dtype(), (like.shape(), like.strides()), ())
         }
     };
     let writable = |buffer: &Buffer| {
-        Ok(match stand_in(buffer).map(|like| like.len() * like.dtype().size())? {
-            0 => &mut [][..],
-            // SAFETY: a result has these bytes, which it shares with no other buffer.
-            len => unsafe { std::slice::from_raw_parts_mut(buffer.data, len) },
-        })
+        let len = stand_in(buffer).map(|like| like.len() * like.dtype().size())?;
+        // SAFETY: a result has these bytes, which it shares with no other buffer.
+        Ok(unsafe { Room::new(device, buffer.data, len) })
     };
     job.run(
         arguments.map(borrowed).collect::<Result<_>>()?,

@@ -17,7 +17,9 @@ impl CudaOp for Guard {
             // An index into a piece, or among a loop's steps, would mean nothing to the caller.
             let has_index = x.len() <= self.block && self.steps.is_empty();
             self.for_pieces(&x, &mut |piece| match self.check {
-                Check::Domain(domain, name) => self.refuse_outside(cx, domain, name, piece, has_index),
+                Check::Domain(domain, name) => {
+                    self.refuse_outside(cx, domain, name, piece, has_index)
+                }
                 Check::Overflow { semiring, .. } => {
                     let (zero, greatest) = limits(semiring, x.dtype());
                     let is_large = piece.gt(greatest / 2)?.or(piece.lt(-(greatest / 2)))?;
@@ -50,7 +52,14 @@ impl Guard {
         }
     }
 
-    fn refuse_outside(&self, cx: &Context<'_>, domain: Domain, name: &str, x: &Tensor, has_index: bool) -> Result<()> {
+    fn refuse_outside(
+        &self,
+        cx: &Context<'_>,
+        domain: Domain,
+        name: &str,
+        x: &Tensor,
+        has_index: bool,
+    ) -> Result<()> {
         let fault = format!("{name}{} {{value}}", if has_index { "[{at}] is" } else { " holds" });
         if let Domain::NonNegative = domain {
             let message = format!("{fault}, but the values of max_times must be at least 0");
@@ -60,7 +69,8 @@ impl Guard {
         if count == 1 {
             return Ok(());
         }
-        let (better, rule) = (x.slice(axis, ..count - 1)?, "those of kmax must be in descending order");
+        let (better, rule) =
+            (x.slice(axis, ..count - 1)?, "those of kmax must be in descending order");
         let message = format!("{fault} and the next component is greater, but {rule}");
         cx.refuse_where(&better.lt(x.slice(axis, 1..))?, &better, ErrorKind::Value, message)
     }

@@ -115,12 +115,18 @@ impl KernelSet for ChainKernels {
     fn best(&self, task: &Task<'_>, indices: &Tensor) -> Result<()> {
         let (spare, tags) = (self.spare(task, 2)?, self.full.tags);
         let sources = task.scratch(&[self.lines(task), tags], DType::I32)?;
-        let arguments = arguments![address_or_null(spare.as_ref())?, address(&sources)?, address(indices)?];
+        let arguments =
+            arguments![address_or_null(spare.as_ref())?, address(&sources)?, address(indices)?];
         self.launch(task, "best", row_blocks(task.rows.count, tags), arguments)
     }
 
     fn scores(&self, task: &Task<'_>, count: usize, rest: Arguments) -> Result<()> {
-        self.launch(task, "scores", row_blocks(count, self.lines(task) / task.rows.count.max(1)), rest)
+        self.launch(
+            task,
+            "scores",
+            row_blocks(count, self.lines(task) / task.rows.count.max(1)),
+            rest,
+        )
     }
 
     fn add_uses(&self, task: &Task<'_>, structures: Arguments) -> Result<()> {

@@ -290,10 +290,14 @@ impl LinearChain {
         let has_emissions = self.emissions.is_some();
         let full = ChainRow { len: steps, tags, form, has_emissions, blocks: None, narrow: None };
         let terms = full.with_len(if self.is_packed { steps / rows.max(1) } else { steps }).terms();
-        let model = ChainModel { full, is_on_cpu: transitions.device().is_cpu(),
-#[cfg(feature = "cuda")]
-is_packed: self.is_packed,
- lengths, live };
+        let model = ChainModel {
+            full,
+            is_on_cpu: transitions.device().is_cpu(),
+            #[cfg(feature = "cuda")]
+            is_packed: self.is_packed,
+            lengths,
+            live,
+        };
         let layout = if self.is_packed { "ΣT" } else { "T" };
         let indices = Indices { name: "tags", layout, shape: vec![steps] };
         let problem =
@@ -321,7 +325,8 @@ fn rows_of_steps(lengths: &Tensor, steps: usize) -> Result<Tensor> {
     let last = lengths.len().saturating_sub(1);
     let within = |x: Tensor| x.maximum(0)?.minimum(steps);
     let ends = within(within(lengths.slice(0, ..last)?)?.cumsum(0)?)?;
-    let integers = |len, value: i64| Tensor::scalar(value).to_device(lengths.device())?.broadcast_to([len]);
+    let integers =
+        |len, value: i64| Tensor::scalar(value).to_device(lengths.device())?.broadcast_to([len]);
     integers(steps + 1, 0)?.index_add(0, &ends, &integers(last, 1)?)?.cumsum(0)?.slice(0, ..steps)
 }
 

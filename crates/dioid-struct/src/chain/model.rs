@@ -118,9 +118,11 @@ impl Model for ChainModel {
 
     #[cfg(feature = "cuda")]
     fn on_device(&self, integers: &[Tensor]) -> Result<KernelSets> {
-        let live = self.live.map(|live| dioid_tensor::cuda::dense(&integers[live.0])).transpose()?;
+        let live =
+            self.live.map(|live| dioid_tensor::cuda::dense(&integers[live.0])).transpose()?;
         let packed = self.is_packed.then_some(["emissions", "steps"]);
-        let sequences = [Sequence { live, packed, ..self.lengths.on_device(integers)? }, Sequence::default()];
+        let sequences =
+            [Sequence { live, packed, ..self.lengths.on_device(integers)? }, Sequence::default()];
         Ok(vec![Box::new(super::cuda::ChainKernels { full: self.full.clone(), sequences })])
     }
 }

@@ -1,6 +1,8 @@
 //! CTC on a CUDA device, by the kernels of `kernels/ctc.cu`.
 
-use dioid_tensor::cuda::{self, Arguments, Context, CudaOp, Grid, Module, address, address_or_null, arguments, module};
+use dioid_tensor::cuda::{
+    self, Arguments, Context, CudaOp, Grid, Module, address, address_or_null, arguments, module,
+};
 use dioid_tensor::{DType, Result, Tensor};
 
 use super::row::CtcSize;
@@ -19,17 +21,28 @@ pub struct CtcKernels {
 
 impl CtcKernels {
     pub fn new(size: CtcSize, [targets, frames, lengths]: [&Tensor; 3]) -> Result<Self> {
-        let (targets, [frames, lengths]) = (cuda::dense(targets)?, [frames, lengths].map(cuda::dense));
+        let (targets, [frames, lengths]) =
+            (cuda::dense(targets)?, [frames, lengths].map(cuda::dense));
         let (alphabet, blank) = (("C", size.symbols), Some(size.blank));
         let sequences = [
-            Sequence { name: "input_lengths", lengths: Some(frames?), padded: size.frames, ..Sequence::default() },
+            Sequence {
+                name: "input_lengths",
+                lengths: Some(frames?),
+                padded: size.frames,
+                ..Sequence::default()
+            },
             Sequence {
                 name: "target_lengths",
                 lengths: Some(lengths?),
                 padded: targets.shape()[targets.rank() - 1],
                 packed: (targets.rank() == 1).then_some(["targets", "symbols"]),
                 live: None,
-                symbols: Some(Symbols { name: "targets", values: targets.clone(), alphabet, blank }),
+                symbols: Some(Symbols {
+                    name: "targets",
+                    values: targets.clone(),
+                    alphabet,
+                    blank,
+                }),
             },
         ];
         Ok(Self { size, targets, sequences })
@@ -38,7 +51,8 @@ impl CtcKernels {
     /// Launches a kernel whose second argument is a `Targets`.
     fn launch(&self, task: &Task<'_>, name: &str, grid: Grid, rest: Arguments) -> Result<()> {
         let (all, CtcSize { symbols, blank, .. }) = (&self.targets, self.size);
-        let targets = arguments![address(all)?, [all.len(), usize::from(all.rank() == 1), symbols, blank]];
+        let targets =
+            arguments![address(all)?, [all.len(), usize::from(all.rank() == 1), symbols, blank]];
         task.launch(&CTC, name, grid, targets.into_struct().then(rest))
     }
 
@@ -78,7 +92,10 @@ impl KernelSet for CtcKernels {
     fn sweep(&self, task: &Task<'_>) -> Result<()> {
         let (rows, frames, cells) = (task.rows.count, self.size.frames, self.cells(task));
         let kept = match task.weights {
-            Some(_) => vec![task.scratch_of_weights(&[frames + 1, 3, cells])?, task.scratch(&[cells], DType::I64)?],
+            Some(_) => vec![
+                task.scratch_of_weights(&[frames + 1, 3, cells])?,
+                task.scratch(&[cells], DType::I64)?,
+            ],
             None => Vec::new(),
         };
         let chart = arguments![address_or_null(kept.first())?, address_or_null(kept.last())?];
@@ -92,7 +109,8 @@ impl KernelSet for CtcKernels {
     fn best(&self, task: &Task<'_>, indices: &Tensor) -> Result<()> {
         let spare = self.spare(task, 1)?;
         let witnesses = task.scratch(&[self.size.frames + 1, self.cells(task)], DType::U8)?;
-        let arguments = arguments![address_or_null(spare.as_ref())?, address(&witnesses)?, address(indices)?];
+        let arguments =
+            arguments![address_or_null(spare.as_ref())?, address(&witnesses)?, address(indices)?];
         self.launch(task, "best", self.grid(task.rows.count), arguments)
     }
 
@@ -127,10 +145,12 @@ impl FindSpans {
         let scores = [cuda::resident(log_probs)?];
         let task = Task::new(&kernels, &rows, &scores, &[BatchAxis::Second])?;
         let (indices, size) = (cuda::dense(symbols)?, self.0.frames);
-        let given = Given { name: "symbols", indices, count: 1, size, is_packed: false, masked: None };
+        let given =
+            Given { name: "symbols", indices, count: 1, size, is_packed: false, masked: None };
         let [_, verdicts] = given.judge(cx, &task, None)?;
         let Some([first, last, means]) = outputs else { return Ok(()) };
-        let arguments = given.structures(Some(&verdicts))?.then(arguments![address(first)?, address(last)?]);
+        let arguments =
+            given.structures(Some(&verdicts))?.then(arguments![address(first)?, address(last)?]);
         let means = numbers(means, false, 0, [0; 4])?.into_struct();
         kernels.launch(&task, "spans", Grid::over(rows.count), arguments.then(means))
     }

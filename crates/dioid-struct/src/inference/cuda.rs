@@ -37,12 +37,20 @@ impl Inference {
         let inputs = &cx.all_inputs()[self.query.weights_input()..];
         let weights = cuda::dense(&inputs[0])?;
         for (output, (&input, of_rows)) in wanted.iter().zip(&inputs[1..]).enumerate() {
-            let (axis, of_rows, out) = (self.query.axes[input], cuda::dense(of_rows)?, cx.output(output)?);
+            let (axis, of_rows, out) =
+                (self.query.axes[input], cuda::dense(of_rows)?, cx.output(output)?);
             let len = RowShape::new(axis, out.shape(), &None).columns(0).len();
-            let flat = |x| numbers(x, axis == BatchAxis::Absent, 0, [0; 4]).map(|own| own.into_struct());
+            let flat =
+                |x| numbers(x, axis == BatchAxis::Absent, 0, [0; 4]).map(|own| own.into_struct());
             let rest = arguments![address(&weights)?, self.query.rows, len, out.len()];
             let arguments = flat(&of_rows)?.then(flat(&out)?).then(rest);
-            cuda::gpu(out.device())?.launch(&STRUCTURED, "weight_rows", Grid::over(out.len()), arguments)?;
+            cuda::launch_named(
+                &STRUCTURED,
+                "weight_rows",
+                out.device(),
+                Grid::over(out.len()),
+                arguments,
+            )?;
         }
         Ok(())
     }

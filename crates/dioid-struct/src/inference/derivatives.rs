@@ -164,8 +164,10 @@ impl Costed<'_> {
         }
         // One structure of each row at a time, it is the product of the tangent with that structure's gradient.
         let is_allowed = self.scored(scores, Answer::Results, &[])?[0].is_finite()?;
-        let (ranks, mut all) =
-            (counting(query.count(), is_allowed.device())?, is_allowed.to_dtype(DType::F64)?.zeros_like());
+        let (ranks, mut all) = (
+            counting(query.count(), is_allowed.device())?,
+            is_allowed.to_dtype(DType::F64)?.zeros_like(),
+        );
         for rank in 0..query.count() {
             let weights = is_allowed.and(ranks.eq(rank as i64)?)?.to_dtype(DType::F64)?;
             let inputs = Answer::Gradients((0..scores.len()).collect());

@@ -258,7 +258,8 @@ impl Model for LatticeModel {
             let lengths = self.lengths[axis].on_device(integers)?;
             let Source::Sequences { alphabet, symbols } = self.source else { return Ok(lengths) };
             let values = dioid_tensor::cuda::dense(&integers[symbols[axis].0])?;
-            let symbols = Symbols { name: ["a", "b"][axis], values, alphabet: ("A", alphabet), blank: None };
+            let symbols =
+                Symbols { name: ["a", "b"][axis], values, alphabet: ("A", alphabet), blank: None };
             Ok(Sequence { symbols: Some(symbols), ..lengths })
         };
         let (full, source, shown) = (self.full.clone(), self.source, self.shown);

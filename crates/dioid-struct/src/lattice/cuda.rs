@@ -61,14 +61,16 @@ impl LatticeKernels {
     fn extent(&self) -> [usize; 3] {
         let [height, width] = self.full.grid();
         // Lengths that differ widen a band, and only the device knows them.
-        let is_known = self.full.rules().band == Band::Straight || self.sequences.iter().all(|own| own.lengths.is_none());
+        let is_known = self.full.rules().band == Band::Straight
+            || self.sequences.iter().all(|own| own.lengths.is_none());
         let longest = if is_known { self.full.longest() } else { height.min(width) };
         [(height + width).saturating_sub(1), longest, if self.full.is_local { height } else { 1 }]
     }
 
     /// The kernels' `Lattice`, as one argument.
     fn lattice(&self) -> Result<Arguments> {
-        let (rules, LatticeRow { lens: [n, m], band, is_local, .. }) = (self.full.rules(), &self.full);
+        let (rules, LatticeRow { lens: [n, m], band, is_local, .. }) =
+            (self.full.rules(), &self.full);
         let (states, moves) = (self.states(), Vec::from_iter(self.moves()));
         let (formula, features, scale) = match self.source {
             Source::Stored => (0, 0, 0.0),
@@ -80,7 +82,10 @@ impl LatticeKernels {
             (_, Shown::Nothing) => [0; 3],
             (_, Shown::Diagonals { first, count }) => [count as isize, 1, first],
         };
-        let [a, b] = self.sequences.each_ref().map(|own| address_or_null(own.symbols.as_ref().map(|own| &own.values)));
+        let [a, b] = self
+            .sequences
+            .each_ref()
+            .map(|own| address_or_null(own.symbols.as_ref().map(|own| &own.values)));
         let mut fields = arguments![
             rules.family as u64,
             [rules.is_between, rules.band == Band::Straight].map(u64::from),
@@ -95,7 +100,13 @@ impl LatticeKernels {
         for input in 0..TABLES {
             let (table, chosen) = (self.table(input), self.choices(input).map(u64::from));
             let Table { varies, shift, extra, .. } = table.copied().unwrap_or(Table::matrix(input));
-            fields = fields.then(arguments![u64::from(table.is_some()), varies.map(u64::from), shift, extra, chosen]);
+            fields = fields.then(arguments![
+                u64::from(table.is_some()),
+                varies.map(u64::from),
+                shift,
+                extra,
+                chosen
+            ]);
         }
         // The table of a band has no scores, and no point lies outside it.
         let input_of = |table: Option<usize>| rules.tables[table?].input;
@@ -148,12 +159,20 @@ impl LatticeKernels {
     }
 
     /// Centres the scores of `p` and of any `q`, and then launches a kernel whose third argument is their `Centres`.
-    fn launch_centred(&self, task: &Task<'_>, name: &str, grid: Grid, rest: Arguments) -> Result<()> {
+    fn launch_centred(
+        &self,
+        task: &Task<'_>,
+        name: &str,
+        grid: Grid,
+        rest: Arguments,
+    ) -> Result<()> {
         let [n, m] = self.full.lens;
-        let has_choices = matches!(self.source, Source::Stored) && self.full.rules().family != Family::AffineGaps;
+        let has_choices =
+            matches!(self.source, Source::Stored) && self.full.rules().family != Family::AffineGaps;
         let mut centres = Vec::new();
         for own in [task].into_iter().chain(&task.of_q()).filter(|_| has_choices) {
-            let (all, spare) = (task.scratch(&[task.rows.count, 4 + n + m], DType::F64)?, self.spare(task, 1)?);
+            let (all, spare) =
+                (task.scratch(&[task.rows.count, 4 + n + m], DType::F64)?, self.spare(task, 1)?);
             let arguments = arguments![[address(&all)?, 0], address_or_null(spare.as_ref())?];
             self.launch(own, "centre", row_blocks(task.rows.count, n.max(m)), arguments)?;
             centres.push(all);
@@ -179,36 +198,57 @@ impl KernelSet for LatticeKernels {
     }
 
     fn layout(&self, input: usize, strides: &[isize]) -> (isize, [isize; 3]) {
-        let (varies, mut strides) = (self.table(input).map_or([true; 2], |table| table.varies), strides.iter());
-        let [i, j] = varies.map(|varies| if varies { strides.next().copied().unwrap_or(0) } else { 0 });
+        let (varies, mut strides) =
+            (self.table(input).map_or([true; 2], |table| table.varies), strides.iter());
+        let [i, j] =
+            varies.map(|varies| if varies { strides.next().copied().unwrap_or(0) } else { 0 });
         (0, [i, j, 0])
     }
 
     fn complaints(&self) -> [String; 2] {
         let outside = format!("which leaves the band of {}", self.full.band);
         let (rule, excluded) = match self.full.rules().family {
-            Family::Warping => ("be a step on from the cell before, or [0, 0] at first, within the row's lengths", &*outside),
-            Family::LinearGaps => ("be the row's next item, or -1 beside the other sequence's", &*outside),
-            Family::AffineGaps => ("be beyond the pair before, and from 0 to below the row's length", &*outside),
+            Family::Warping => (
+                "be a step on from the cell before, or [0, 0] at first, within the row's lengths",
+                &*outside,
+            ),
+            Family::LinearGaps => {
+                ("be the row's next item, or -1 beside the other sequence's", &*outside)
+            }
+            Family::AffineGaps => {
+                ("be beyond the pair before, and from 0 to below the row's length", &*outside)
+            }
             Family::Monotonic => (
                 "be at least 0 and below the row's tokens",
                 "but the frames must take all the row's tokens in order",
             ),
-            Family::Transducer => ("be at least 0 and below the row's frames", "but the symbol before is later"),
+            Family::Transducer => {
+                ("be at least 0 and below the row's frames", "but the symbol before is later")
+            }
         };
         [format!("but must {rule}"), excluded.to_owned()]
     }
 
     fn sweep(&self, task: &Task<'_>) -> Result<()> {
         let (rows, spare) = (task.rows.count, self.spare(task, task.log_words())?);
-        let chart = task.weights.as_ref().map(|_| task.scratch_of_weights(&self.chart(task, self.moves().count())));
+        let chart = task
+            .weights
+            .as_ref()
+            .map(|_| task.scratch_of_weights(&self.chart(task, self.moves().count())));
         let chart = chart.transpose()?;
-        let [of_spare, of_chart] = [address_or_null(spare.as_ref())?, address_or_null(chart.as_ref())?];
-        self.launch_centred(task, &task.form_of("sums"), self.wavefronts(task), arguments![of_spare, of_chart])?;
+        let [of_spare, of_chart] =
+            [address_or_null(spare.as_ref())?, address_or_null(chart.as_ref())?];
+        self.launch_centred(
+            task,
+            &task.form_of("sums"),
+            self.wavefronts(task),
+            arguments![of_spare, of_chart],
+        )?;
         for input in (0..task.each()).filter(|&input| task.wants(input)) {
             let ([lines, columns], is_joint) = self.sizes(input, task.scores[input].shape());
             let count = product(&[rows, lines, columns]);
-            let grid = if is_joint { row_blocks(count, self.full.lens[1]) } else { Grid::over(count) };
+            let grid =
+                if is_joint { row_blocks(count, self.full.lens[1]) } else { Grid::over(count) };
             let arguments = arguments![of_chart, input, lines, columns, u64::from(is_joint)];
             self.launch(task, &task.form_of("gather"), grid, arguments)?;
         }
@@ -218,7 +258,12 @@ impl KernelSet for LatticeKernels {
     fn best(&self, task: &Task<'_>, indices: &Tensor) -> Result<()> {
         let (spare, size) = (self.spare(task, 1)?, product(&indices.shape()[1..]));
         let witnesses = task.scratch(&self.chart(task, self.states().len()), DType::U8)?;
-        let arguments = arguments![address_or_null(spare.as_ref())?, address(&witnesses)?, address(indices)?, size];
+        let arguments = arguments![
+            address_or_null(spare.as_ref())?,
+            address(&witnesses)?,
+            address(indices)?,
+            size
+        ];
         self.launch_centred(task, "best", self.wavefronts(task), arguments)
     }
 

@@ -16,10 +16,12 @@ pub fn picked(encoder: &Tensor, decoder: &Tensor, picks: &Picks) -> Result<Tenso
     if !decoder.device().is_cpu() {
         // A faulty symbol makes its row NaN.
         let is_blank = picks.symbols.index(2, 0)?.eq(picks.symbols.index(2, 1)?)?;
-        let is_faulty = is_blank.and(counting(points, decoder.device())?.lt(picks.lengths[1].unsqueeze(1)?)?)?;
+        let is_faulty = is_blank
+            .and(counting(points, decoder.device())?.lt(picks.lengths[1].unsqueeze(1)?)?)?;
         of_points = is_faulty.unsqueeze(2)?.select(f64::NAN, &of_points)?;
     }
-    let logits = (encoder.gather(2, &of_frames)?.reshape([rows, frames, points, 2])? + of_points.unsqueeze(1)?)?;
+    let logits = (encoder.gather(2, &of_frames)?.reshape([rows, frames, points, 2])?
+        + of_points.unsqueeze(1)?)?;
     logits - or_zero(&matmul(&encoder, &decoder.transpose(1, 2)?, &Semiring::LOG)?)?.unsqueeze(3)?
 }
 

@@ -115,7 +115,14 @@ pub(crate) fn walks(
 
 impl Walk {
     /// Runs a kernel whose threads take `ways` elements each, and which has further arguments after its walk.
-    pub fn launch(&self, module: &Module, name: &str, device: &Device, ways: usize, further: Arguments) -> Result<()> {
+    pub fn launch(
+        &self,
+        module: &Module,
+        name: &str,
+        device: &Device,
+        ways: usize,
+        further: Arguments,
+    ) -> Result<()> {
         let grid = Grid::over(self.len.div_ceil(ways));
         launch_named(module, name, device, grid, arguments![*self].then(further))
     }
@@ -180,7 +187,9 @@ pub(crate) fn numbered(
 ) -> Result<()> {
     let narrowest = inputs.iter().map(|x| x.dtype).min_by_key(|dtype| dtype.size());
     let name = format!("{family}_{}", class(narrowest.expect("every function has an input")));
-    walks(out, inputs, identity, |walk| walk.launch(module, &name, out.device(), WAYS, arguments![number]))
+    walks(out, inputs, identity, |walk| {
+        walk.launch(module, &name, out.device(), WAYS, arguments![number])
+    })
 }
 
 /// Writes a function of the inputs, which have the dtype of `out`. One of two may have its wide dtype.

@@ -2,9 +2,8 @@
 //!
 //! Device memory is held as tensors, which kernels write before anyone else sees them.
 
-pub(crate) mod fault;
 pub mod checks;
-mod kernel;
+pub(crate) mod fault;
 pub mod map;
 mod matrices;
 mod op;
@@ -19,21 +18,20 @@ pub use dioid_cuda::{
     Arguments, Gpu, Graph, Grid, Kind, Matrix, Memory, Module, Product, Stream, arguments, module,
 };
 
-pub use self::kernel::launch_named;
 pub(crate) use self::matrices::batched_product_into;
 pub use self::matrices::{kind, matrix, product, product_into};
 pub(crate) use self::op::run;
 pub use self::op::{Context, CudaOp};
 pub use self::tensors::{
-    address, address_or_null, gpu, launch, memory, strides, unwritten, unwritten_like, view,
-    zeroed, zeroed_like,
+    address, address_or_null, gpu, launch, launch_named, memory, strides, unwritten,
+    unwritten_like, view, zeroed, zeroed_like,
 };
 pub(crate) use self::tensors::{class, computed};
 pub use self::transfer::upload;
 pub(crate) use self::transfer::{fills, transfer, write};
 use crate::dtype::Number;
 pub use crate::random::cuda::uniform_at;
-use crate::{Device, Error, ErrorKind, Op, Result, Tensor};
+use crate::{Error, ErrorKind, Result, Tensor};
 
 #[doc(hidden)]
 impl From<dioid_cuda::Error> for Error {
@@ -71,21 +69,4 @@ pub fn block(x: &Tensor, ranges: &[Range<usize>]) -> Result<Tensor> {
 /// The tensor resident and contiguous.
 pub fn dense(x: &Tensor) -> Result<Tensor> {
     resident(&x.contiguous()?)
-}
-
-/// Whether `test` holds anywhere. This waits for the device and reads one byte, unless `x` is a number.
-pub fn any(x: &Tensor, test: impl Fn(&Tensor) -> Result<Tensor>) -> Result<bool> {
-    if x.is_empty() {
-        return Ok(false);
-    }
-    let mut distinct = if memory(x).is_ok() { x.clone() } else { x.to_device(&Device::CPU)? };
-    for axis in (0..x.rank()).filter(|&axis| strides(x)[axis] == 0) {
-        distinct = distinct.slice(axis as isize, ..1)?;
-    }
-    test(&distinct)?.max_all()?.item()
-}
-
-/// The error with which a checking operation refuses `x`, which is known to be faulty, on the host.
-pub fn refusal(check: impl Op, x: &Tensor) -> Result<Tensor> {
-    Tensor::apply(check, &[&x.to_device(&Device::CPU)?])?.to_device(x.device())
 }

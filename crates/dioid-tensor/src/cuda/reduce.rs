@@ -45,7 +45,14 @@ impl Lines {
         // No part may be empty.
         let span = len.div_ceil(parts).max(1).next_multiple_of(4);
         let parts = len.div_ceil(span).max(1);
-        Self { sizes, parts, span, blocks: whole * parts, across: across as u32, along: along as u32 }
+        Self {
+            sizes,
+            parts,
+            span,
+            blocks: whole * parts,
+            across: across as u32,
+            along: along as u32,
+        }
     }
 
     /// The outer indices of a block, if each takes this many threads.
@@ -56,11 +63,20 @@ impl Lines {
     /// The launch of a kernel that takes it.
     pub fn grid(&self) -> Grid {
         let each = self.across * self.along;
-        Grid { blocks: self.blocks, threads: each * Self::in_block(self.sizes[0], each as usize) as u32 }
+        Grid {
+            blocks: self.blocks,
+            threads: each * Self::in_block(self.sizes[0], each as usize) as u32,
+        }
     }
 
     /// Runs a kernel of `kernels/reduce.cu`, and gives the results of the parts.
-    fn reduce(self, family: &str, x: &Tensor, before: Arguments, after: Arguments) -> Result<Tensor> {
+    fn reduce(
+        self,
+        family: &str,
+        x: &Tensor,
+        before: Arguments,
+        after: Arguments,
+    ) -> Result<Tensor> {
         let (x, name) = (dense(x)?, format!("{family}_{}", class(x.dtype)));
         let out = unwritten(x.device(), &self.results(), computed(x.dtype))?;
         let arguments = arguments![self, address(&x)?, map::kind(x.dtype)].then(before);
@@ -74,7 +90,12 @@ impl Lines {
 }
 
 /// `Σ x / divisor`, or with `tops` that of `exp(x - tops)`.
-pub(crate) fn sum(x: &Tensor, sizes: [usize; 3], tops: Option<&Tensor>, divisor: f64) -> Result<Tensor> {
+pub(crate) fn sum(
+    x: &Tensor,
+    sizes: [usize; 3],
+    tops: Option<&Tensor>,
+    divisor: f64,
+) -> Result<Tensor> {
     let lines = Lines::new(sizes);
     let options = arguments![address_or_null(tops)?, if lines.parts == 1 { divisor } else { 1.0 }];
     let sums = lines.reduce("sum", x, options, arguments![])?;

@@ -30,7 +30,8 @@ impl Sorted {
             );
         }
         let (lines, shift, device) = (outer * inner, shift as usize, indices.device());
-        let unsorted = || Result::Ok(Self { words: unwritten_like(indices, &[lines, count])?, shift });
+        let unsorted =
+            || unwritten_like(indices, &[lines, count]).map(|words| Self { words, shift });
         let mut sorted = unsorted()?;
         let pitch = count.next_power_of_two().min(count.next_multiple_of(TILE));
         let grid = Grid { blocks: (lines * pitch).div_ceil(TILE), threads: 256 };

@@ -74,7 +74,18 @@ pub fn launch(
     grid: Grid,
     arguments: Arguments,
 ) -> Result<()> {
-    super::launch_named(module, &format!("{family}_{}", like.dtype), like.device(), grid, arguments)
+    launch_named(module, &format!("{family}_{}", like.dtype), like.device(), grid, arguments)
+}
+
+/// Launches the kernel of this name.
+pub fn launch_named(
+    module: &Module,
+    name: &str,
+    device: &Device,
+    grid: Grid,
+    arguments: Arguments,
+) -> Result<()> {
+    Ok(gpu(device)?.launch(module, name, grid, arguments)?)
 }
 
 /// The dtype in which kernels sum and compare.

@@ -91,6 +91,7 @@ pub fn refuse_on_device(
     } else {
         (sums.to_dtype(dtype)?.to_dtype(DType::I64)?.ne(sums)?, sums.clone(), "the sum")
     };
-    let message = format!("{sum} {{value}} does not fit {dtype}; convert the terms with `to_dtype`");
+    let message =
+        format!("{sum} {{value}} does not fit {dtype}; convert the terms with `to_dtype`");
     cx.refuse_where(&is_faulty, &sums, ErrorKind::Value, message)
 }

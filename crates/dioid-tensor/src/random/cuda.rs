@@ -20,7 +20,11 @@ impl CudaOp for Draw {
         };
         if self.stream != Stream::Permutation {
             let name = format!("draw_{}", class(out.dtype));
-            return run(&name, count * size.div_ceil(2), arguments![count, size, self.stream as i32]);
+            return run(
+                &name,
+                count * size.div_ceil(2),
+                arguments![count, size, self.stream as i32],
+            );
         }
         run("draw_places", out.len(), arguments![count, size])?;
         let steps = Sorted::new(&out, [count, size, 1], size)?;

@@ -191,7 +191,11 @@ impl Machine<'_> {
                 Action::Trap => {
                     return Err(Fault::at(at, warp.first_thread + active.first(), "it traps"));
                 }
-                Action::Barrier(_) | Action::Shuffle(_) | Action::Vote(_) | Action::Match | Action::Exit => {
+                Action::Barrier(_)
+                | Action::Shuffle(_)
+                | Action::Vote(_)
+                | Action::Match
+                | Action::Exit => {
                     match action {
                         Action::Exit => warp.live = warp.live.without(active),
                         _ => warp.waiting.add(at, active),
@@ -336,7 +340,8 @@ impl Machine<'_> {
                         warp.set(to, members, function(ballot, members.0.into(), 0, 0));
                     }
                     Action::Match => {
-                        let values: [_; LANES] = std::array::from_fn(|lane| warp.get(from[0], lane));
+                        let values: [_; LANES] =
+                            std::array::from_fn(|lane| warp.get(from[0], lane));
                         for own in members {
                             let peers = members.such_that(|lane| values[lane] == values[own]);
                             warp.per_lane(to)[own] = peers.0.into();

@@ -1,7 +1,7 @@
 """Replacements for PyTorch modules and functions: change one import.
 
-Each has the signature, the defaults, the `state_dict` and the results of what it replaces. Tensors on another
-device than the CPU are computed on the host, and the results are moved back.
+Each has the signature, the defaults, the `state_dict` and the results of what it replaces. Tensors that are on neither
+the CPU nor an NVIDIA GPU are computed on the host, and the results are moved back.
 
 | Here | Replaces |
 | --- | --- |

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .. import approx
 from ..approx import Multiplier
-from ._host import host
+from ._devices import usable
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -22,8 +22,8 @@ class ApproxLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         """Return the output, for features along the last axis."""
-        rows = host(input).reshape(math.prod(input.shape[:-1]), *input.shape[-1:])
-        y = approx.linear(rows, host(self.weight), host(self.bias), self.multiplier)
+        rows = usable(input).reshape(math.prod(input.shape[:-1]), *input.shape[-1:])
+        y = approx.linear(rows, usable(self.weight), usable(self.bias), self.multiplier)
         return y.view(*input.shape[:-1], y.shape[1]).to(input.device)
 
     def extra_repr(self) -> str:
@@ -39,15 +39,15 @@ class ApproxConv2d(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         """Return the output, for an input with or without a batch axis."""
-        x = host(input.unsqueeze(0) if input.dim() == 3 else input)
+        x = usable(input.unsqueeze(0) if input.dim() == 3 else input)
         left, right, top, bottom = self._reversed_padding_repeated_twice
         padding = ((top, left), (bottom, right))
         if self.padding_mode != "zeros":
             x, padding = nn.functional.pad(x, (left, right, top, bottom), self.padding_mode), ((0, 0), (0, 0))
         y = approx.conv2d(
             x,
-            host(self.weight),
-            host(self.bias),
+            usable(self.weight),
+            usable(self.bias),
             self.multiplier,
             stride=self.stride,
             asymmetric_padding=padding,

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..conv import conv_transpose2d
-from ._host import host
+from ._devices import usable
 
 
 class ConvTranspose2d(nn.ConvTranspose2d):
@@ -19,7 +19,7 @@ class ConvTranspose2d(nn.ConvTranspose2d):
         extent: dict[str, Any] = {"output_padding": self.output_padding}
         if output_size is not None:
             extent = {"output_size": output_size[-2:] if len(output_size) == input.dim() else output_size}
-        x, weight, bias = host(input, low=True), host(self.weight, low=True), host(self.bias, low=True)
+        x, weight, bias = usable(input, low=True), usable(self.weight, low=True), usable(self.bias, low=True)
         padding: Any = self.padding
         y = conv_transpose2d(
             x, weight, bias, stride=self.stride, padding=padding, dilation=self.dilation, groups=self.groups, **extent

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from .. import _native
 from .._bridge import call
-from ..structured import LinearChain
-from ._host import host
+from ..structured import Best, LinearChain
+from ._devices import usable
 
 
 class AllowedMoves(NamedTuple):
@@ -117,11 +117,10 @@ class CRF(nn.Module):
         A row that has no path, or whose scores hold NaN, is a `ValueError`.
         """
         with torch.no_grad():
-            chain = self.distribution(emissions, mask)
-            score, tags = chain.best() if n is None else chain.topk(n)
+            score, tags = self._search(emissions, mask, n)
         # A path has tags at its live steps alone. So an empty one either has no steps, or does not exist.
         count = 1 if n is None else n
-        paths = _native.without_padding(tags.numpy().reshape(len(tags) * count, tags.shape[-1]))
+        paths = _native.without_padding(tags.cpu().numpy().reshape(len(tags) * count, tags.shape[-1]))
         rows = [paths[row * count : (row + 1) * count] for row in range(len(tags))]
         for row, own in enumerate(rows):
             if own and not own[0] and score[row].flatten()[0] != 0:
@@ -134,8 +133,8 @@ class CRF(nn.Module):
         The `n` best paths lie along one more axis, which is the first.
         """
         with torch.no_grad():
-            chain = self.distribution(emissions, mask)
-            tags = chain.best().indices if n is None else chain.topk(n).indices.transpose(0, 1)
+            tags = self._search(emissions, mask, n).indices
+        tags = tags if n is None else tags.transpose(0, 1)
         return (tags if self.batch_first else tags.transpose(-1, -2)).to(emissions.device)
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -144,21 +143,32 @@ class CRF(nn.Module):
         return (marginals if self.batch_first else marginals.transpose(0, 1)).to(emissions.device)
 
     def distribution(self, emissions: Tensor, mask: Tensor | None = None) -> LinearChain[Tensor]:
-        """Return the chain of these scores, for entropies, samples and divergences. It is batch-first, on the CPU."""
+        """Return the chain of these scores, for entropies, samples and divergences. It is batch-first."""
+        return self._chain(self._scores(emissions), self._steps("mask", mask, emissions))
+
+    def _search(self, emissions: Tensor, mask: Tensor | None, n: int | None) -> Best[Tensor]:
+        """Return the best path, or the `n` best, which only the CPU can find."""
+        if n is None:
+            return self.distribution(emissions, mask).best()
         scores, live = self._scores(emissions), self._steps("mask", mask, emissions)
+        if emissions.is_cuda:
+            scores, live = {name: x.cpu() for name, x in scores.items()}, None if live is None else live.cpu()
+        return self._chain(scores, live).topk(n)
+
+    def _chain(self, scores: Mapping[str, Tensor], live: Tensor | None) -> LinearChain[Tensor]:
         if live is not None:
             live = live.bool() if self.batch_first else live.bool().t()
         emissions = scores["emissions"] if self.batch_first else scores["emissions"].transpose(0, 1)
         return LinearChain(emissions, scores["transitions"], start=scores["start"], end=scores["end"], mask=live)
 
     def _steps(self, name: str, x: Tensor | None, emissions: Tensor) -> Tensor | None:
-        """Return tags or a mask on the host."""
+        """Return tags or a mask, once its shape is checked."""
         if x is not None and x.shape != emissions.shape[:2]:
             raise ValueError(f"CRF: {name} has shape {tuple(x.shape)}, but emissions has {tuple(emissions.shape)}")
-        return host(x)
+        return usable(x)
 
     def _scores(self, emissions: Tensor) -> dict[str, Tensor]:
-        """Return the chain's scores on the host, in one dtype, with -inf for what is not allowed."""
+        """Return the chain's scores in one dtype, with -inf for what is not allowed."""
         if emissions.dim() != 3 or emissions.shape[2] != self.num_tags:
             raise ValueError(
                 f"CRF: emissions has shape {tuple(emissions.shape)}, but needs 3 axes and {self.num_tags} tags"
@@ -172,10 +182,10 @@ class CRF(nn.Module):
         }
         if self._allowed is not None:
             for name, allowed in self._allowed._asdict().items():
-                scores[name] = scores[name].where(allowed.to(moves.device), -torch.inf)
+                scores[name] = scores[name].where(allowed.to(moves.device, non_blocking=True), -torch.inf)
         if emissions.dtype != moves.dtype or not (emissions.is_cpu and moves.is_cpu):
             dtype = torch.promote_types(emissions.dtype, moves.dtype)
-            scores = {name: host(x.to(dtype)) for name, x in scores.items()}
+            scores = {name: usable(x.to(dtype)) for name, x in scores.items()}
         return scores
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..structured import Ctc
-from ._host import host
+from ._devices import usable
 
 
 def ctc_loss(
@@ -27,10 +27,10 @@ def ctc_loss(
     """
     is_batched = log_probs.dim() != 2
     lengths = [
-        host(x).reshape(-1) if isinstance(x, Tensor) else [x] if isinstance(x, int) else x
+        usable(x).reshape(-1) if isinstance(x, Tensor) else [x] if isinstance(x, int) else x
         for x in (input_lengths, target_lengths)
     ]
-    scores, symbols = host(log_probs), host(targets)
+    scores, symbols = usable(log_probs), usable(targets)
     if not is_batched:
         scores, symbols = scores.unsqueeze(1), symbols.reshape(1, -1)
     how: Any = reduction
@@ -70,10 +70,10 @@ def forced_align(
         shapes = f"log_probs has shape {tuple(log_probs.shape)} and targets {tuple(targets.shape)}"
         raise ValueError(f"forced_align: {shapes}, but they must be [B, T, C] and [B, S]")
     rows, frames, _ = log_probs.shape
-    frame_counts = [frames] * rows if input_lengths is None else host(input_lengths)
-    symbol_counts = [targets.shape[1]] * rows if target_lengths is None else host(target_lengths)
-    scores = host(log_probs.detach()).transpose(0, 1)
-    score, symbols = Ctc(scores, host(targets), frame_counts, symbol_counts, blank=blank).best()
+    frame_counts = [frames] * rows if input_lengths is None else usable(input_lengths)
+    symbol_counts = [targets.shape[1]] * rows if target_lengths is None else usable(target_lengths)
+    scores = usable(log_probs.detach()).transpose(0, 1)
+    score, symbols = Ctc(scores, usable(targets), frame_counts, symbol_counts, blank=blank).best()
     # A score in 16 bits may overflow, so the symbols tell which rows have an alignment.
     if not (symbols.is_meta or torch.compiler.is_compiling()):
         for row in ((symbols < 0).all(1) & (score != 0)).nonzero()[:1, 0].tolist():

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from ..rnn import Layer, Stack
-from ._host import host
+from ._devices import usable
 
 
 # These derive from the base of PyTorch's modules, because its compiler refuses every subclass of those.
@@ -95,7 +95,7 @@ def _padded(
     names = ["weight_ih", "weight_hh", *["bias_ih", "bias_hh"] * module.bias, *["weight_hr"] * bool(module.proj_size)]
     suffixes = ["", "_reverse"][: 1 + module.bidirectional]
     layers = [
-        Layer.torch(cell, **{name: host(getattr(module, f"{name}_l{depth}{suffix}"), low=True) for name in names})
+        Layer.torch(cell, **{name: usable(getattr(module, f"{name}_l{depth}{suffix}"), low=True) for name in names})
         for depth in range(module.num_layers)
         for suffix in suffixes
     ]
@@ -105,16 +105,16 @@ def _padded(
                 f"{type(module).__name__}: hx has shape {tuple(state.shape)}, but must be [{len(layers)}, B, H]"
             )
     together = len(suffixes) if module.training and module.dropout else len(layers)
-    y, finals = host(x, low=True), []
+    y, finals = usable(x, low=True), []
     for first in range(0, len(layers), together):
         if first:
             y = nn.functional.dropout(y, module.dropout)
         initial = {
-            name: host(state[first : first + together], low=True)
+            name: usable(state[first : first + together], low=True)
             for name, state in zip(("h0", "c0"), states, strict=False)
         }
         stack = Stack(layers[first : first + together], module.bidirectional)
-        y, h, c = stack.apply(y, mask=host(mask), time_major=time_major, **initial)  # type: ignore[arg-type]
+        y, h, c = stack.apply(y, mask=usable(mask), time_major=time_major, **initial)  # type: ignore[arg-type]
         finals.append([h] if c is None else [h, c])
     joined = finals[0] if len(finals) == 1 else [torch.cat(parts) for parts in zip(*finals, strict=True)]
     return y.to(x.device), [state.to(x.device) for state in joined]

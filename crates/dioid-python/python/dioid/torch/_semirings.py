@@ -6,7 +6,7 @@ import torch_struct
 from torch import Tensor
 
 from ..semiring import Semiring, matmul
-from ._host import host
+from ._devices import usable
 
 
 class _Products:
@@ -21,7 +21,7 @@ class _Products:
         # Its algorithms go on to write into the charts that these are views of.
         a, b = (x.clone() if x.requires_grad or y.requires_grad else x for x, y in ((a, b), (b, a)))
         budget = None if cls.budget is None else cls.budget * a.element_size()
-        return matmul(host(a), host(b), cls.name, budget=budget).to(a.device)
+        return matmul(usable(a), usable(b), cls.name, budget=budget).to(a.device)
 
 
 class LogSemiring(_Products, torch_struct.LogSemiring):  # type: ignore[misc]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..structured import Transducer
-from ._host import host
+from ._devices import usable
 
 
 def rnnt_loss(
@@ -29,8 +29,8 @@ def rnnt_loss(
     if logits.dim() != 4 or not -logits.shape[3] <= blank < logits.shape[3]:
         found = f"logits has shape {tuple(logits.shape)} and blank is {blank}"
         raise ValueError(f"rnnt_loss: {found}, but they must be [B, T, U + 1, V] and from -V to below V")
-    scores, symbols, blank = host(logits), host(targets), blank % logits.shape[3]
-    lengths: dict[str, Any] = {"input_lengths": host(logit_lengths), "target_lengths": host(target_lengths)}
+    scores, symbols, blank = usable(logits), usable(targets), blank % logits.shape[3]
+    lengths: dict[str, Any] = {"input_lengths": usable(logit_lengths), "target_lengths": usable(target_lengths)}
     if clamp > 0:
         scores, scale = _Clamped.apply(scores, clamp)
     if fused_log_softmax:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .._types import Integers
 from ..structured import Dtw, MonotonicAlignment
-from ._host import host
+from ._devices import usable
 
 
 class SoftDTWLoss(nn.Module):
@@ -55,11 +55,11 @@ class SoftDTWLoss(nn.Module):
         return loss.to(x.device)
 
     def _between(self, x: Tensor, y: Tensor, lengths_a: Integers | None, lengths_b: Integers | None) -> Tensor:
-        options: dict[str, Any] = {"band": self.band, "lengths_a": host(lengths_a), "lengths_b": host(lengths_b)}
+        options: dict[str, Any] = {"band": self.band, "lengths_a": usable(lengths_a), "lengths_b": usable(lengths_b)}
         if self.dist_func is None:
-            model = Dtw.from_series(host(x), host(y), self.gamma, **options)
+            model = Dtw.from_series(usable(x), usable(y), self.gamma, **options)
         else:
-            model = Dtw(host(self.dist_func(x, y)) / -self.gamma, **options)
+            model = Dtw(usable(self.dist_func(x, y)) / -self.gamma, **options)
         return model.log_partition() * -self.gamma
 
 
@@ -72,8 +72,8 @@ def maximum_path(value: Tensor, mask: Tensor, implementation: str = "cython") ->
     if value.dim() != 3 or mask.shape != value.shape:
         shapes = f"value has shape {tuple(value.shape)} and mask {tuple(mask.shape)}"
         raise ValueError(f"maximum_path: {shapes}, but both must be [B, N, T]")
-    tokens, frames = (host(edge.ne(0).sum((1, 2))) for edge in (mask[:, :, :1], mask[:, :1]))
-    model = MonotonicAlignment(host(value.detach()), token_lengths=tokens, frame_lengths=frames)
+    tokens, frames = (usable(edge.ne(0).sum((1, 2))) for edge in (mask[:, :, :1], mask[:, :1]))
+    model = MonotonicAlignment(usable(value.detach()), token_lengths=tokens, frame_lengths=frames)
     owners = model.best().indices
     if not (owners.is_meta or torch.compiler.is_compiling()):
         for row in ((owners[:, :1] < 0).any(1) & (frames > 0)).nonzero()[:1, 0].tolist():

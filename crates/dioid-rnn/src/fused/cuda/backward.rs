@@ -49,7 +49,12 @@ pub fn run(plan: &RnnPlan, wanted: &[bool], cx: &mut Context<'_>) -> Result<()> 
             let (p, q) = (layer.rows_at(&delta_p, index)?, layer.rows_at(&delta_q, index)?);
             if cell.kind == CellKind::ResetBefore {
                 layer.launch("deltas", &sweep, position, GateStage::Candidate, [&p, &q], None)?;
-                product_into(&state.inner.wide, &q.operand().slice(2, direct..)?, &to_inner, false)?;
+                product_into(
+                    &state.inner.wide,
+                    &q.operand().slice(2, direct..)?,
+                    &to_inner,
+                    false,
+                )?;
             }
             layer.launch("deltas", &sweep, position, GateStage::Direct, [&p, &q], m.as_ref())?;
             product_into(&carried, &q.operand().slice(2, ..direct)?, &to_h, false)?;
@@ -141,7 +146,12 @@ impl DeviceGradients {
             }
         }
         if let Some(sums) = &self.input_kernel {
-            product_into(sums, &layer.inputs(positions)?.transpose(1, 2)?, delta_p.operand(), true)?;
+            product_into(
+                sums,
+                &layer.inputs(positions)?.transpose(1, 2)?,
+                delta_p.operand(),
+                true,
+            )?;
         }
         if let Some(sums) = &self.recurrent_kernel {
             let both = [(hidden_plane(cell), 0..direct), (inner_plane(cell), direct..width)];

@@ -4,8 +4,8 @@
 use dioid_tensor::Result;
 use dioid_tensor::cuda::{self, Context, product_into};
 
-use super::layer::{DeviceLayer, launch_projected};
 use super::factor::Factor;
+use super::layer::{DeviceLayer, launch_projected};
 use crate::cell::CellKind;
 use crate::fused::plan::{GateStage, Optional, RnnPlan, planes};
 

@@ -85,7 +85,8 @@ impl<'a> DeviceLayer<'a> {
     /// An unwritten `[D, rows, width]`.
     pub fn factor(&self, rows: usize, width: usize) -> Result<Factor> {
         let shape = [self.plan.directions, rows, width];
-        let rounded = self.is_narrow().then(|| cuda::unwritten_like(&self.x, &shape)).transpose()?;
+        let rounded =
+            self.is_narrow().then(|| cuda::unwritten_like(&self.x, &shape)).transpose()?;
         Ok(Factor { wide: self.unwritten(&shape)?, rounded })
     }
 

@@ -27,22 +27,31 @@ impl Given {
 
     /// Their scores, and the kernels' verdicts on them. Malformed indices are an error. With `log_z`, so are blank ones in
     /// a feasible row, and without it those that the model excludes.
-    pub fn judge(&self, cx: &Context<'_>, task: &Task<'_>, log_z: Option<&Tensor>) -> Result<[Tensor; 2]> {
+    pub fn judge(
+        &self,
+        cx: &Context<'_>,
+        task: &Task<'_>,
+        log_z: Option<&Tensor>,
+    ) -> Result<[Tensor; 2]> {
         let shape = [task.rows.count, self.count];
-        let (scores, verdicts) = (task.scratch(&shape, DType::F64)?, task.scratch(&shape, DType::U8)?);
+        let (scores, verdicts) =
+            (task.scratch(&shape, DType::F64)?, task.scratch(&shape, DType::U8)?);
         let (live, shown) = match &self.masked {
             Some((live, opened)) => (address(live)?, opened),
             None => (0, &self.indices),
         };
         let mut marks = Marks::default();
-        let [malformed, impossible] =
-            task.kernels.complaints().map(|text| format!("{}[{{at}}] is {{value}}, {text}", self.name));
+        let [malformed, impossible] = task
+            .kernels
+            .complaints()
+            .map(|text| format!("{}[{{at}}] is {{value}}, {text}", self.name));
         let malformed = marks.add(shown, malformed);
         let impossible = if log_z.is_none() { marks.add(shown, impossible) } else { 0 };
         let log_z = log_z.map(cuda::dense).transpose()?;
         marks.check(cx, scores.device(), |marks| {
             let marks = [malformed, impossible].map(|first| marks + first as u64);
-            let judgement = arguments![address_or_null(log_z.as_ref())?, live, address(&scores)?, marks];
+            let judgement =
+                arguments![address_or_null(log_z.as_ref())?, live, address(&scores)?, marks];
             let rest = self.structures(Some(&verdicts))?.then(judgement.into_struct());
             task.kernels.scores(task, scores.len(), rest)
         })?;

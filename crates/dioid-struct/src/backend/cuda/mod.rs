@@ -129,7 +129,8 @@ impl<'a, 'cx> OnDevice<'a, 'cx> {
 
     fn sweep(&mut self, member: Member, weights: Option<&Tensor>) -> Result<Tensor> {
         let each = self.query.scores_each();
-        let task = self.task(if member == Member::P { 0..each } else { each..2 * each }, weights)?;
+        let task =
+            self.task(if member == Member::P { 0..each } else { each..2 * each }, weights)?;
         self.kernels.sweep(&task)?;
         Ok(self.totals(task.results))
     }
@@ -208,7 +209,9 @@ impl Backend for OnDevice<'_, '_> {
             return Ok(());
         };
         for (output, &input) in wanted.iter().enumerate() {
-            if let (Some(by_row), BatchAxis::Absent) = (&self.gradients[input], self.query.axes[input]) {
+            if let (Some(by_row), BatchAxis::Absent) =
+                (&self.gradients[input], self.query.axes[input])
+            {
                 self.cx.set_output(output, &by_row.sum(0)?)?;
             }
         }

@@ -111,7 +111,7 @@ impl Rows {
 }
 
 fn launch(device: &Device, name: &str, grid: Grid, arguments: Arguments) -> Result<()> {
-    Ok(cuda::gpu(device)?.launch(&STRUCTURED, name, grid, arguments)?)
+    cuda::launch_named(&STRUCTURED, name, device, grid, arguments)
 }
 
 /// A block for each row, whose threads share its symbols or its mask.
@@ -130,7 +130,9 @@ fn extents(cx: &Context<'_>, rows: usize, along: &[Sequence; 2], owner: &str) ->
     for own in along {
         let Some([holder, items]) = own.packed else { continue };
         let (sum, Sequence { name, padded, .. }) = (cuda::unwritten(device, &[], DType::F64)?, own);
-        let message = format!("{owner}{holder} has {padded} {items} end to end, but {name} add up to {{value}}");
+        let message = format!(
+            "{owner}{holder} has {padded} {items} end to end, but {name} add up to {{value}}"
+        );
         packed = Some((own, marks.add(&sum, message), sum));
     }
     marks.check(cx, device, |marks| {
@@ -146,13 +148,17 @@ fn extents(cx: &Context<'_>, rows: usize, along: &[Sequence; 2], owner: &str) ->
 }
 
 /// Refuses the rows in which `q` has other structures than `p`.
-fn compare(cx: &Context<'_>, [p, q]: [&[Sequence; 2]; 2], [of_p, of_q]: [&Tensor; 2]) -> Result<()> {
+fn compare(
+    cx: &Context<'_>,
+    [p, q]: [&[Sequence; 2]; 2],
+    [of_p, of_q]: [&Tensor; 2],
+) -> Result<()> {
     let (device, rows) = (of_p.device(), of_p.shape()[0]);
     let (mut marks, mut starts) = (Marks::default(), [[0; 3]; 2]);
     let differs = |name: &str| format!("{name}[{{at}}] is {{value}}, but q's differs");
     for (axis, (own, other)) in p.iter().zip(q).enumerate() {
         if !(own.is_full() && other.is_full()) {
-            starts[axis][0] = marks.add(&of_p.index(1, axis as isize)?, differs(own.name));
+            starts[axis][0] = marks.add(&of_p.index(1, axis)?, differs(own.name));
         }
         if let Some(symbols) = &own.symbols {
             starts[axis][1] = marks.add(&symbols.values, differs(symbols.name));

@@ -33,7 +33,12 @@ pub struct Task<'a> {
 }
 
 /// The kernels' `Numbers`, which start so many elements into `x`.
-pub fn numbers(x: &Tensor, is_shared: bool, skipped: isize, strides: [isize; 4]) -> Result<Arguments> {
+pub fn numbers(
+    x: &Tensor,
+    is_shared: bool,
+    skipped: isize,
+    strides: [isize; 4],
+) -> Result<Arguments> {
     let first = address(x)?.wrapping_add((skipped as u64).wrapping_mul(x.dtype().size() as u64));
     Ok(arguments![first, [x.dtype() == DType::F64, is_shared].map(u64::from), strides])
 }
@@ -50,7 +55,18 @@ impl<'a> Task<'a> {
         let results = [all.index(0, 0)?, all.index(0, 1)?, all.index(0, 2)?];
         let (gradients, weights, cost) = (&[], None, None);
         let (is_dual, is_capped) = (scores[0].dtype() == DType::F64, false);
-        Ok(Self { kernels, rows, scores, axes, gradients, weights, cost, is_dual, is_capped, results })
+        Ok(Self {
+            kernels,
+            rows,
+            scores,
+            axes,
+            gradients,
+            weights,
+            cost,
+            is_dual,
+            is_capped,
+            results,
+        })
     }
 
     /// The number of inputs that one distribution has.
@@ -61,7 +77,8 @@ impl<'a> Task<'a> {
     /// The task of `q` alone, if this is one of a divergence.
     pub fn of_q(&self) -> Option<Self> {
         let (scores, axes) = (&self.scores[self.each()..], &self.axes[self.each()..]);
-        let alone = || Self { scores, axes, gradients: &[], weights: None, cost: None, ..self.clone() };
+        let alone =
+            || Self { scores, axes, gradients: &[], weights: None, cost: None, ..self.clone() };
         matches!(self.cost, Some(Cost::CrossEntropy | Cost::Kl)).then(alone)
     }
 
@@ -132,10 +149,16 @@ impl<'a> Task<'a> {
             }
         }
         let arguments = fields.into_struct().then(rest);
-        Ok(cuda::gpu(self.scores[0].device())?.launch(module, name, grid, arguments)?)
+        cuda::launch_named(module, name, self.scores[0].device(), grid, arguments)
     }
 
-    fn numbers(&self, input: usize, x: &Tensor, axis: BatchAxis, is_gradient: bool) -> Result<Arguments> {
+    fn numbers(
+        &self,
+        input: usize,
+        x: &Tensor,
+        axis: BatchAxis,
+        is_gradient: bool,
+    ) -> Result<Arguments> {
         let mut strides = cuda::strides(x).to_vec();
         let row = match axis {
             BatchAxis::Absent if is_gradient => strides.remove(0),

@@ -5,10 +5,10 @@ use super::cast::Cast;
 use super::compare::{Compare, Select};
 use super::cpu::{BY_ZERO, by_zero};
 use super::unary::Unary;
-use crate::{Device, ErrorKind, Result, Tensor};
 use crate::cuda::checks::distinct;
 use crate::cuda::map::{self, ELEMENTWISE, MOVES, WAYS};
 use crate::cuda::{self, Context, CudaOp, arguments};
+use crate::{Device, ErrorKind, Result, Tensor};
 
 impl CudaOp for Arithmetic {
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {

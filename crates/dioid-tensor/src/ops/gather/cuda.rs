@@ -103,7 +103,8 @@ fn scatter(
     if values.is_empty() {
         return Ok(sums);
     }
-    let (values, indices, count) = (dense(values)?, dense(indices)?, values.len() / (outer * inner));
+    let (values, indices, count) =
+        (dense(values)?, dense(indices)?, values.len() / (outer * inner));
     let run = |family: &str, threads, rest| {
         let arguments = arguments![[outer, count, len, inner, slices.into()]].then(rest);
         let name = format!("{family}_{}", class(dtype));
@@ -114,10 +115,13 @@ fn scatter(
         return Ok(sums);
     }
 
-    let sorted = Sorted::new(&indices, if slices { [1, count, 1] } else { [outer, count, inner] }, len)?;
+    let sorted =
+        Sorted::new(&indices, if slices { [1, count, 1] } else { [outer, count, inner] }, len)?;
     // A level of a single block would save less than its launch costs.
-    let (places, levels) = (|level| count >> (LEVEL_BITS * level), (count / 2).ilog2() as usize / LEVEL_BITS);
-    let starts: [usize; MOST_LEVELS + 1] = std::array::from_fn(|level| (1..=level).map(places).sum());
+    let (places, levels) =
+        (|level| count >> (LEVEL_BITS * level), (count / 2).ilog2() as usize / LEVEL_BITS);
+    let starts: [usize; MOST_LEVELS + 1] =
+        std::array::from_fn(|level| (1..=level).map(places).sum());
     let partials = unwritten_like(&values, &[outer, starts[levels], inner])?;
     let groups = if slices { inner.div_ceil(WAYS) } else { inner };
     for level in (1..=levels).chain([0]) {

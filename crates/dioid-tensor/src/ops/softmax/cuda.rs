@@ -27,7 +27,13 @@ impl CudaOp for Normalise {
         let sums = sum(&x, sizes, Some(&tops), 1.0)?;
         let width = out.len() / (outer * inner);
         let (out, name) = (out.reshape([outer, width, inner])?, format!("normalise_{}", x.dtype));
-        map::launch(&SOFTMAX, &name, &out, &[&x.slice(1, ..width)?, &tops, &sums], &arguments![options])
+        map::launch(
+            &SOFTMAX,
+            &name,
+            &out,
+            &[&x.slice(1, ..width)?, &tops, &sums],
+            &arguments![options],
+        )
     }
 }
 
@@ -53,7 +59,8 @@ impl Normalise {
         let Some(lines) = Lines::uncut(self.sizes(&saved)?) else { return Ok(None) };
         let (saved, g) = (dense(&saved)?, dense(&g)?);
         let out = cuda::unwritten_like(&saved, saved.shape())?;
-        let options = [self.form as i32, Self { form: Form::Weights, ..*self }.overflows_to_nan().into()];
+        let options =
+            [self.form as i32, Self { form: Form::Weights, ..*self }.overflows_to_nan().into()];
         let arguments = arguments![lines, options, address(&saved)?, address(&g)?, address(&out)?];
         cuda::launch(&SOFTMAX, family, &out, lines.grid(), arguments)?;
         Ok(Some(out))

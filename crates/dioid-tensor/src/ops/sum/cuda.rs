@@ -2,10 +2,10 @@
 
 use super::Total;
 use super::cpu::next_axes;
-use crate::{DType, Result, Tensor};
 use crate::cuda::{self, Context, CudaOp};
 use crate::layout::Dims;
 use crate::ops::integer_sums;
+use crate::{DType, Result, Tensor};
 
 impl CudaOp for Total {
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
@@ -16,7 +16,12 @@ impl CudaOp for Total {
         }
         let (mut shape, mut sums) = (Dims::from_slice(x.shape()), x.clone());
         while let Some(sizes) = next_axes(&mut shape, &self.kept) {
-            sums = cuda::reduce::sum(&sums, sizes, None, if shape == self.kept { divisor } else { 1.0 })?;
+            sums = cuda::reduce::sum(
+                &sums,
+                sizes,
+                None,
+                if shape == self.kept { divisor } else { 1.0 },
+            )?;
         }
         if x.dtype().is_integer() && sums.len() < x.len() {
             let estimates = || Tensor::apply(self.clone(), &[&x.to_dtype(DType::F64)?]);

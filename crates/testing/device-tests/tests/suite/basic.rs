@@ -3,7 +3,9 @@
 use dioid::DType::{self, BF16, Bool, F16, F32, F64, I64};
 use dioid::flow::{map, scan};
 use dioid::optim::{AdamW, Sgd, clip_by_norm};
-use dioid::{Axis, Device, ErrorKind, Key, Result, Tensor, TensorFile, Tree, grad, vjp, vjp_detached};
+use dioid::{
+    Axis, Device, ErrorKind, Key, Result, Tensor, TensorFile, Tree, grad, vjp, vjp_detached,
+};
 use testkit::{DTYPES, FLOATS, INTEGERS, Rng, assert_close, bits, tensor, values, views};
 
 use crate::{SPECIALS, agree, each_device, refuse, refuse_saying};
@@ -172,8 +174,9 @@ fn sums_neither_wrap_nor_stall() {
             let most = tensor(&[f64::INFINITY], &[1], dtype);
             let over = Tensor::concat(&[&most, &Tensor::ones([2], dtype).unwrap()], 0).unwrap();
             let inputs = [over, picks.clone(), most.clone()];
-            let overflows: [fn(&[Tensor]) -> Result<Tensor>; 4] = [
+            let overflows: [fn(&[Tensor]) -> Result<Tensor>; 5] = [
                 |x| x[0].sum_all(),
+                |x| x[0].slice(0, ..2)?.cumsum(0),
                 |x| x[2].broadcast_to([2, 3, 2])?.sum_to([3, 1]),
                 |x| x[2].zeros_like().index_add(0, &x[1], &x[0]),
                 |x| x[2].scatter_add(0, &x[1].slice(0, 2..)?, &x[0].slice(0, 2..)?),
@@ -336,7 +339,12 @@ fn fours_at_any_alignment_and_with_any_tail() {
                     let rows = x.slice(1, start..start + len)?;
                     let (row, column) = (rows.index(0, 1)?, rows.slice(1, ..1)?);
                     results.extend([(&rows + &row)?, (&rows * &column)?, (&row + 1)?]);
-                    results.extend([rows.contiguous()?, row.to_dtype(F64)?, row.sum(0)?, row.argmax(0)?]);
+                    results.extend([
+                        rows.contiguous()?,
+                        row.to_dtype(F64)?,
+                        row.sum(0)?,
+                        row.argmax(0)?,
+                    ]);
                     results.extend([rows.gt(3)?.select(&rows, &row)?, rows.take(0, &picks)?]);
                     results.push(Tensor::concat(&[&rows, &x, &column], 1)?);
                     results.push(rows.gather(0, &x.slice(1, ..len)?.minimum(2)?.to_dtype(I64)?)?);
@@ -344,6 +352,21 @@ fn fours_at_any_alignment_and_with_any_tail() {
                 Ok(results.iter().map(bits).collect::<Vec<_>>())
             });
             assert_eq!(found.unwrap(), expected.unwrap(), "{dtype}");
+        }
+    });
+}
+
+#[test]
+fn running_sums_around_the_ends_of_runs() {
+    each_device(|device| {
+        let mut rng = Rng::new(11);
+        let shapes = [[3, 1, 2], [2, 0, 3], [2, 64, 1], [3, 65, 2], [1, 128, 3], [1, 4097, 1]];
+        for (case, shape) in shapes.iter().enumerate() {
+            let x = rng.normal(shape, 1.0, FLOATS[case % 4]);
+            let integers = rng.integers(shape, -9..9, [I64, DType::I16][case % 2]);
+            for x in [rng.sprinkle(&x, &SPECIALS, 0.01), x, integers] {
+                agree(device, "cumsum", &[x], |x| Ok(vec![x[0].cumsum(1)?, x[0].cumsum(0)?]));
+            }
         }
     });
 }
@@ -361,7 +384,8 @@ fn softmax_gradients_without_a_history() {
     each_device(|device| {
         let mut rng = Rng::new(10);
         // The longest line does not fit shared memory.
-        let shapes = [[9, 1, 1], [40, 3, 1], [5, 33, 1], [2, 0, 1], [3, 7, 5], [2, 150, 18], [1, 4101, 1]];
+        let shapes =
+            [[9, 1, 1], [40, 3, 1], [5, 33, 1], [2, 0, 1], [3, 7, 5], [2, 150, 18], [1, 4101, 1]];
         for (case, shape) in shapes.iter().enumerate() {
             let x = rng.normal(shape, 2.0, FLOATS[case % 2]);
             let specials = rng.sprinkle(&x, &SPECIALS, 0.5 / shape[1].max(2) as f64);
@@ -374,9 +398,14 @@ fn softmax_gradients_without_a_history() {
                         let y = form(&x, 1)?;
                         let g = Rng::new(1).normal(y.shape(), 1.0, y.dtype());
                         // A line without weights takes nothing even from an infinite cotangent.
-                        let is_void = x.ne(f64::NEG_INFINITY)?.to_dtype(F32)?.sum(Axis::keepdim(1))?.eq(0)?;
+                        let is_void =
+                            x.ne(f64::NEG_INFINITY)?.to_dtype(F32)?.sum(Axis::keepdim(1))?.eq(0)?;
                         let is_void = if y.rank() < 3 { is_void.index(1, 0)? } else { is_void };
-                        vjp_detached(&y, &is_void.select(f64::INFINITY, g.to_device(x.device()))?, &x)
+                        vjp_detached(
+                            &y,
+                            &is_void.select(f64::INFINITY, g.to_device(x.device()))?,
+                            &x,
+                        )
                     };
                     forms.into_iter().map(gradient).collect()
                 });

@@ -53,7 +53,9 @@ fn few_channels_with_many_samples_taps_and_cells() {
         let mut rng = Rng::new(3);
         // A thread takes 8 samples, and a warp 4 by 4 taps over 256 cells.
         for (case, ([batch, height, width], kernel)) in
-            [([9, 6, 5], [5, 4]), ([17, 1, 16], [1, 9]), ([8, 4, 8], [3, 3]), ([1, 17, 31], [2, 1])].into_iter().enumerate()
+            [([9, 6, 5], [5, 4]), ([17, 1, 16], [1, 9]), ([8, 4, 8], [3, 3]), ([1, 17, 31], [2, 1])]
+                .into_iter()
+                .enumerate()
         {
             let shapes = [[batch, 2, height, width], [2, 1 + case % 2, kernel[0], kernel[1]]];
             let inputs = shapes.map(|shape| rng.normal(&shape, 0.25, FLOATS[case]));

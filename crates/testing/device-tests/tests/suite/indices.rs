@@ -78,10 +78,12 @@ fn a_faulty_index_reads_nan_and_adds_nothing() {
             let table = table.contiguous().unwrap().to_device(device).unwrap();
             for repeats in [1, 40] {
                 let picks = [1, -1, 2, i64::MAX, i64::MIN].repeat(repeats);
-                let picks = Tensor::from_vec(picks, [5 * repeats]).unwrap().to_device(device).unwrap();
+                let picks =
+                    Tensor::from_vec(picks, [5 * repeats]).unwrap().to_device(device).unwrap();
                 let rows = [&[2.0; 4][..], &[missing; 16]].concat().repeat(repeats);
                 check(table.take(0, &picks), &rows);
-                let ones = Tensor::ones([5 * repeats, 4], dtype).unwrap().to_device(device).unwrap();
+                let ones =
+                    Tensor::ones([5 * repeats, 4], dtype).unwrap().to_device(device).unwrap();
                 let sums = [[1.0; 4], [2.0 + repeats as f64; 4]].concat();
                 check(table.index_add(0, &picks, &ones), &sums);
                 check(table.scatter_add(0, &picks.unsqueeze(1).unwrap(), &ones), &sums);

@@ -68,10 +68,15 @@ fn millions_of_indices_are_added_and_shuffled() {
                 rng.integers(&[COUNT, 5], 0..3, F32),
             ];
             let add = |[base, indices, terms]: &[Tensor; 3]| base.index_add(0, indices, terms);
-            assert!(bits(&add(&inputs.to_device(device)?)?) == bits(&add(&inputs)?), "{len} places");
+            assert!(
+                bits(&add(&inputs.to_device(device)?)?) == bits(&add(&inputs)?),
+                "{len} places"
+            );
         }
         let key = Key::new(3);
-        assert!(bits(&key.to_device(device)?.permutation(COUNT)?) == bits(&key.permutation(COUNT)?));
+        assert!(
+            bits(&key.to_device(device)?.permutation(COUNT)?) == bits(&key.permutation(COUNT)?)
+        );
         Ok(())
     });
 }

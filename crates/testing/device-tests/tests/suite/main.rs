@@ -15,13 +15,13 @@ mod loops;
 mod optimisers;
 mod resources;
 mod resources_of_kernels;
+mod resources_of_models;
 mod resources_of_streams;
 mod rnn;
 mod semiring;
 mod sharding;
 mod sharing;
 mod structured;
-mod structured_costs;
 mod structured_faults;
 mod table;
 
@@ -152,7 +152,11 @@ fn compare(device: &Device, what: &str, inputs: &[Tensor], f: Function<'_>) {
 }
 
 /// The error of `f` on `device`, which comes from the call or from the next wait.
-fn refusal<T>(device: &Device, inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<T>) -> Result<()> {
+fn refusal<T>(
+    device: &Device,
+    inputs: &[Tensor],
+    f: impl Fn(&[Tensor]) -> Result<T>,
+) -> Result<()> {
     let outcome = f(&inputs.to_vec().to_device(device).unwrap()).map(drop);
     device.synchronize().and(outcome)
 }
@@ -166,7 +170,12 @@ fn refuse<T>(device: &Device, inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result
 
 /// The same where a device knows less of the fault: both errors have one kind and operation, and these words.
 #[track_caller]
-fn refuse_saying<T>(device: &Device, words: &[&str], inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Result<T>) {
+fn refuse_saying<T>(
+    device: &Device,
+    words: &[&str],
+    inputs: &[Tensor],
+    f: impl Fn(&[Tensor]) -> Result<T>,
+) {
     let [found, expected] = [device, &Device::CPU].map(|device| {
         let error = testkit::assert_error(refusal(device, inputs, &f), words);
         (error.kind(), error.to_string().split(':').next().map(str::to_owned))

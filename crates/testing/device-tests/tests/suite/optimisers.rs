@@ -24,7 +24,8 @@ fn steps_and_their_state_with_any_tail_and_alignment() {
                     Sgd::new().learning_rate(0.5).momentum(0.5).init(&p)?,
                     AdamW::new().learning_rate(0.5).epsilon(1e-60).init(&p)?,
                 ] {
-                    results.push((0..2).try_fold(p.clone(), |p, _| optimiser.step(&p, &g))?.detach());
+                    results
+                        .push((0..2).try_fold(p.clone(), |p, _| optimiser.step(&p, &g))?.detach());
                     let moments = optimiser.state().into_values().filter(|own| own.rank() == 1);
                     results.extend(moments);
                 }
@@ -37,14 +38,21 @@ fn steps_and_their_state_with_any_tail_and_alignment() {
 #[test]
 fn norms_of_several_leaves_neither_overflow_nor_underflow() {
     each_device(|device| {
-        for (dtype, exponent) in [(F16, 13), (BF16, 100), (F32, 125), (F32, -140), (F64, 900), (F64, -900)] {
+        for (dtype, exponent) in
+            [(F16, 13), (BF16, 100), (F32, 125), (F32, -140), (F64, 900), (F64, -900)]
+        {
             let unit = 2f64.powi(exponent);
-            let leaves = [&[3.0 * unit, 0.0][..], &[], &[-4.0 * unit]].map(|own| tensor(own, &[own.len()], dtype));
+            let leaves = [&[3.0 * unit, 0.0][..], &[], &[-4.0 * unit]]
+                .map(|own| tensor(own, &[own.len()], dtype));
             let leaves = leaves.to_device(device).unwrap();
             let (clipped, norm) = clip_by_norm_queued(&leaves, 5.0 / 4096.0).unwrap();
             assert_eq!((values(&norm), norm.device()), (vec![5.0 * unit], device));
             let expected = if exponent > 0 { 3.0 / 4096.0 } else { 3.0 * unit };
-            assert_close(&(clipped[0].to_dtype(F64).unwrap() / expected).unwrap(), &[1.0, 0.0], 1e-6);
+            assert_close(
+                &(clipped[0].to_dtype(F64).unwrap() / expected).unwrap(),
+                &[1.0, 0.0],
+                1e-6,
+            );
         }
         for (specials, expected) in [(&SPECIALS[..3], f64::INFINITY), (&SPECIALS, f64::NAN)] {
             for dtype in [F32, F64] {
@@ -63,13 +71,17 @@ fn clipping_takes_long_leaves_any_dtypes_and_several_devices() {
         let leaves = [([3, 5], F64), ([1, 16_390], F32), ([7, 3], BF16), ([0, 2], F16)];
         let leaves = leaves.map(|(shape, dtype)| rng.integers(&shape, -3..4, dtype));
         agree(device, "clipping", &[&leaves[..], &[Tensor::arange(3).unwrap()]].concat(), |x| {
-            let (waited, (queued, norm)) = (clip_by_norm(&x.to_vec(), 100.0)?, clip_by_norm_queued(&x.to_vec(), 1e3)?);
+            let (waited, (queued, norm)) =
+                (clip_by_norm(&x.to_vec(), 100.0)?, clip_by_norm_queued(&x.to_vec(), 1e3)?);
             assert_eq!(waited.norm, norm.item::<f64>()?);
             Ok([waited.gradients, queued, vec![norm]].concat())
         });
         let spread = [(3.0, device), (4.0, &Device::CPU)]
             .map(|(value, device)| tensor(&[value, 0.0], &[2], F32).to_device(device).unwrap());
-        for clipped in [clip_by_norm(&spread, 1.0).unwrap().gradients, clip_by_norm_queued(&spread, 1.0).unwrap().0] {
+        for clipped in [
+            clip_by_norm(&spread, 1.0).unwrap().gradients,
+            clip_by_norm_queued(&spread, 1.0).unwrap().0,
+        ] {
             assert_close(&clipped[0], &[0.6, 0.0], 1e-6);
             assert_close(&clipped[1], &[0.8, 0.0], 1e-6);
         }

@@ -81,12 +81,12 @@ fn a_step_copies_nothing_leaks_nothing_and_launches_the_same_for_any_batch() {
 }
 
 #[test]
-fn checking_indices_reads_one_byte() {
+fn checking_indices_does_not_wait() {
     simulated(|device| {
         let (table, indices) =
             (&inputs(device, 9)[0], Tensor::arange(9).unwrap().to_device(device).unwrap());
         let used = counted(|| grad_detached(&table.take(0, &indices)?.sum_all()?, table));
-        assert_eq!((used.downloads, used.downloaded_bytes), (1, 1));
+        assert_eq!((used.downloads, used.waits), (0, 0));
     });
 }
 

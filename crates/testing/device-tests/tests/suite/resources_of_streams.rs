@@ -39,7 +39,8 @@ fn a_guest_keeps_no_memory_and_computes_in_the_hosts() {
         // SAFETY: nothing else uses the memory of `room`.
         let destination =
             unsafe { Destination::on_device(&guest, room.device_address().unwrap(), F32, x.len()) };
-        let used = counted(|| trace(&x, |x| x.exp())?.run_into(&x, vec![destination?]));
+        let function = trace(&x, |x| x.exp()).unwrap();
+        let used = counted(|| function.run_into(&x, vec![destination?]));
         assert_eq!((used.launches, used.allocations), (1, 0));
     });
 }
@@ -88,7 +89,6 @@ fn a_long_loop_runs_as_graphs_with_the_bits_of_single_launches() {
 fn a_long_loop_takes_less_than_a_launch_a_step_beyond_its_capture() {
     simulated(|device| {
         let [short, long] = [256, 512].map(|steps| counted(|| swapping_loop(device, steps, false)));
-        println!("{short:?}\n{long:?}");
         let calls = |used: cuda_sim::Counts| used.launches + used.graph_launches;
         assert!(calls(long) - calls(short) < 256 / 3, "{short:?} and {long:?}");
         assert_eq!((long.allocations, long.waits, long.live_bytes), (short.allocations, 0, 0));
@@ -104,7 +104,7 @@ fn a_module_that_does_not_compile_is_refused_with_the_compilers_log() {
             cuda::gpu(device).unwrap().launch(&module, "odd", Grid::over(1), arguments![]);
         assert_error(
             launched.map_err(Into::into),
-            &["kernels `odd`", "compilation failed", "levitate"],
+            &["kernel odd", "compilation failed", "levitate"],
         );
     });
 }

@@ -243,10 +243,18 @@ fn small_gradients_survive_f16_products() {
         let layer = in_dtype(Init::torch().layer(&Key::new(0), Cell::LSTM, 1, 2), DType::F16);
         let x = Tensor::ones([500, 2, 1], DType::F16).unwrap();
         let [found, expected] = [device, &dioid::Device::CPU].map(|device| {
-            let (layer, x) = (layer.to_device(device).unwrap().tracked(), x.to_device(device).unwrap());
+            let (layer, x) =
+                (layer.to_device(device).unwrap().tracked(), x.to_device(device).unwrap());
             let y = layer.apply(&x, &LayerOptions::new()).unwrap().h.to_dtype(DType::F32).unwrap();
-            let gradients = grad_detached(&(y.sum_all().unwrap() * 2f64.powi(-24)).unwrap(), &layer);
-            gradients.unwrap().leaves().iter().flat_map(values).map(|own| own * 2f64.powi(24)).collect::<Vec<_>>()
+            let gradients =
+                grad_detached(&(y.sum_all().unwrap() * 2f64.powi(-24)).unwrap(), &layer);
+            gradients
+                .unwrap()
+                .leaves()
+                .iter()
+                .flat_map(values)
+                .map(|own| own * 2f64.powi(24))
+                .collect::<Vec<_>>()
         });
         assert!(expected.iter().any(|units| units.abs() > 20.0), "{expected:?}");
         assert!(found.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= 1.0), "{found:?}");

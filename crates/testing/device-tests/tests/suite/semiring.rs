@@ -103,7 +103,9 @@ fn a_warp_adds_the_shares_of_one_winner() {
         // With one term, all the results of a row have one winner.
         for [m, k, n] in [[3, 1, 70], [33, 2, 32], [5, 3, 9], [40, 3, 1]] {
             let pair = [[m, k], [k, n]].map(|shape| rng.normal(&shape, 1.0, F64));
-            agree(device, "shared winners", &pair, |x| Ok(vec![matmul(&x[0], &x[1], &Semiring::MAX_PLUS)?]));
+            agree(device, "shared winners", &pair, |x| {
+                Ok(vec![matmul(&x[0], &x[1], &Semiring::MAX_PLUS)?])
+            });
         }
     });
 }
@@ -212,13 +214,17 @@ fn faulty_values_are_refused() {
         ] {
             let (x, s) = (&[tensor(&scores, &[2, 70, 70], dtype)], &s);
             let exact = &["[0, 69, 3] is -1", rule];
-            refuse_saying(device, &["rhs[0, 69, 3] is -1", rule], x, |x| matmul(&x[0].abs()?, &x[0], s));
+            refuse_saying(device, &["rhs[0, 69, 3] is -1", rule], x, |x| {
+                matmul(&x[0].abs()?, &x[0], s)
+            });
             refuse_saying(device, exact, x, |x| sum(&x[0], 1, s));
             refuse_saying(device, exact, x, |x| mul(&x[0], &x[0], s));
             // A device tells no index into a piece, or into a loop's step.
             let sharded = Strategy::shard(1).unwrap().wrap(s);
             refuse_saying(device, &["lhs", " -1", rule], x, |x| matmul(&x[0], &x[0], &sharded));
-            refuse_saying(device, &[" -1", rule], x, |x| map(&x[0].transpose(0, 1)?, |row| sum(&row, 1, s)));
+            refuse_saying(device, &[" -1", rule], x, |x| {
+                map(&x[0].transpose(0, 1)?, |row| sum(&row, 1, s))
+            });
         }
         for (dtype, long) in [(I32, 2e9), (I64, 9e18)] {
             let (s, x) = (&Semiring::MIN_PLUS, &[tensor(&[long, 1.0, 1.0, long], &[2, 2], dtype)]);

@@ -1,10 +1,12 @@
 //! A device that another library uses too. That library is played by plain calls of the driver.
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use dioid::DType::{F32, I64};
 use dioid::graph::trace;
-use dioid::{Destination, Device, Result, Tensor, Tree};
+use dioid::structured::{Ctc, Distribution, LinearChain, Reduction, Transducer};
+use dioid::{Destination, Device, Result, Tensor, Tree, grad_detached};
 use libloading::Library;
 use testkit::{Rng, assert_error, bits};
 
@@ -113,15 +115,21 @@ fn borrowed_memory_is_read_and_written_on_the_callers_stream() {
             let (given, results) =
                 (host.buffer(&[9.0, 1.0, 2.0, 3.0, 4.0]), [(); 3].map(|()| host.buffer(&[0.0; 4])));
             let x = host.view(&given, 3, &[2, 2], &[-2, 1]);
-            let function =
-                trace(&x, |x| Ok([x.matmul(&x)?, x.transpose(0, 1)?, x.ones_like()])).unwrap();
+            let function = trace(&x, |x| {
+                Ok([
+                    x.matmul(&x)?,
+                    x.transpose(0, 1)?,
+                    Tensor::ones([2, 2], F32)?.to_device(x.device())?,
+                ])
+            })
+            .unwrap();
             function
                 .run_into(&x, results.iter().map(|buffer| host.room(buffer, 4)).collect())
                 .unwrap();
             let expected = [[13.0, 20.0, 5.0, 8.0], [3.0, 1.0, 4.0, 2.0], [1.0; 4]];
             assert_eq!(results.each_ref().map(|buffer| host.read(buffer, 4)), expected);
 
-            Tensor::full([4], 7.0, F32).unwrap().write_to(host.room(&results[0], 4)).unwrap();
+            Tensor::full([4], 7.0f32).unwrap().write_to(host.room(&results[0], 4)).unwrap();
             assert_eq!(host.read(&results[0], 4), [7.0; 4]);
             assert_error(&x + x.to_device(own), &["add", "cuda:0 (stream 0x", "and on cuda:0;"]);
             host.device.synchronize().unwrap();
@@ -195,7 +203,7 @@ fn a_step_is_captured_without_a_warm_up_and_replayed_on_new_values() {
             for (gradient, buffer) in step(&inputs).unwrap().iter().zip(&found) {
                 gradient.write_to(host.room(buffer, gradient.len())).unwrap();
             }
-            assert_error(inputs[0].to_vec::<f32>(), &["to_vec", "captured as a graph"]);
+            assert_error(inputs[0].to_vec::<f32>(), &["copy to the host", "captured as a graph"]);
             assert_error(host.device.synchronize(), &["synchronize", "captured as a graph"]);
         });
         for seed in [1, 2] {
@@ -204,6 +212,87 @@ fn a_step_is_captured_without_a_warm_up_and_replayed_on_new_values() {
             for (expected, buffer) in step(&inputs).unwrap().iter().zip(&found) {
                 assert_eq!(host.read(buffer, expected.len()), values(expected));
             }
+        }
+    });
+}
+
+/// Both passes through a model's loss, for two rows.
+pub struct Step {
+    scores: Vec<Vec<usize>>,
+    integers: Vec<(Vec<usize>, Range<i64>)>,
+    /// It takes the scores, and then the integers.
+    loss: fn(&[Tensor]) -> Result<Tensor>,
+}
+
+impl Step {
+    pub fn crf(tags: usize) -> Self {
+        Self {
+            scores: vec![vec![2, 32, tags], vec![tags, tags], vec![tags], vec![tags]],
+            integers: vec![(vec![2], 32..33), (vec![2, 32], 0..tags as i64)],
+            loss: |x| {
+                LinearChain::new(&x[0], &x[1])?
+                    .start(&x[2])?
+                    .end(&x[3])?
+                    .lengths(&x[4])?
+                    .log_prob(&x[5])
+            },
+        }
+    }
+
+    pub fn ctc() -> Self {
+        Self {
+            scores: vec![vec![40, 2, 20]],
+            integers: vec![(vec![2, 12], 1..20), (vec![2], 40..41), (vec![2], 12..13)],
+            loss: |x| Ctc::new(&x[0], &x[1], &x[2], &x[3])?.loss(Reduction::Mean),
+        }
+    }
+
+    pub fn transducer() -> Self {
+        let loss = |x: &[Tensor]| {
+            Transducer::from_logits(&x[0], &x[1])?
+                .input_lengths(&x[2])?
+                .target_lengths(&x[3])?
+                .loss(Reduction::Mean)
+        };
+        Self { scores: vec![vec![2, 40, 13, 20]], loss, ..Self::ctc() }
+    }
+
+    pub fn inputs(&self, seed: u64, device: &Device) -> Vec<Tensor> {
+        let mut rng = Rng::new(seed);
+        let mut all = Vec::from_iter(self.scores.iter().map(|shape| rng.normal(shape, 1.0, F32)));
+        all.extend(
+            self.integers.iter().map(|(shape, range)| rng.integers(shape, range.clone(), I64)),
+        );
+        all.to_device(device).unwrap()
+    }
+
+    pub fn gradients(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let inputs = inputs.to_vec().tracked();
+        grad_detached(&(self.loss)(&inputs)?.sum_all()?, &inputs[..self.scores.len()].to_vec())
+    }
+}
+
+#[test]
+fn the_step_of_a_crf_of_ctc_and_of_a_transducer_is_captured() {
+    beside_a_host(|host| {
+        for step in [Step::crf(5), Step::ctc(), Step::transducer()] {
+            let (inputs, mut found) = (step.inputs(1, &host.device), Vec::new());
+            let replay = host.capture(|| found = step.gradients(&inputs).unwrap());
+            let others = step.inputs(2, &host.device);
+            for (x, other) in inputs.iter().zip(&others) {
+                // SAFETY: the memory is all of `x`, which only the later replay reads.
+                let room = unsafe {
+                    Destination::on_device(
+                        &host.device,
+                        x.device_address().unwrap(),
+                        x.dtype(),
+                        x.len(),
+                    )
+                };
+                other.write_to(room.unwrap()).unwrap();
+            }
+            replay();
+            assert!(found.iter().map(bits).eq(step.gradients(&others).unwrap().iter().map(bits)));
         }
     });
 }
@@ -231,7 +320,7 @@ fn the_first_fault_is_reported_once_by_the_next_wait_or_poll() {
         }
 
         let faulty =
-            Tensor::full([2], 5, I64).unwrap().contiguous().unwrap().to_device(device).unwrap();
+            Tensor::full([2], 5i64).unwrap().contiguous().unwrap().to_device(device).unwrap();
         let replay = host.capture(|| _ = table.take(0, &faulty).unwrap());
         device.synchronize().unwrap();
         for _ in 0..2 {

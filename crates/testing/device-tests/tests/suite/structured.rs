@@ -50,7 +50,8 @@ fn chains_of_every_form_with_ties_masks_and_padding() {
                 None if case % 3 == 1 && steps > 0 => vec![rows, steps - 1, tags, tags],
                 None => vec![tags, tags],
             };
-            let scores = [&[rows, steps, tags][..], &transitions, &[tags], &[tags]].map(|shape| halves(&mut rng, shape, dtype, [0.0, 0.3][case % 2]));
+            let scores = [&[rows, steps, tags][..], &transitions, &[tags], &[tags]]
+                .map(|shape| halves(&mut rng, shape, dtype, [0.0, 0.3][case % 2]));
             let lengths = rng.integers(&[rows], (steps as i64 - 3).max(0)..steps as i64 + 1, I64);
             let inputs = [
                 scores.to_vec(),
@@ -234,7 +235,13 @@ fn ctc_with_any_targets() {
                     Ctc::new(&x[0], &x[1], &x[2], &x[3])?.blank(blank)?.zero_infinity(case % 4 > 0);
                 let q = Ctc::new(&x[0].flip(2)?, &x[1], &x[2], &x[3])?.blank(blank)?;
                 let spans = ctc.spans(&ctc.best()?.indices)?;
-                let others = vec![ctc.loss(Reduction::Mean)?, ctc.kl(&q)?, spans.first, spans.last, spans.probability];
+                let others = vec![
+                    ctc.loss(Reduction::Mean)?,
+                    ctc.kl(&q)?,
+                    spans.first,
+                    spans.last,
+                    spans.probability.detach(),
+                ];
                 Ok([quantities(&ctc, Some(&x[4]))?, others].concat())
             });
         }
@@ -245,18 +252,37 @@ fn ctc_with_any_targets() {
 fn chains_with_masks_packed_rows_and_scores_of_their_own() {
     each_device(|device| {
         let mut rng = Rng::new(9);
-        for (case, [rows, steps, tags]) in [[3, 5, 3], [1, 35, 2], [3, 4, 2], [2, 0, 2]].into_iter().enumerate() {
+        for (case, [rows, steps, tags]) in
+            [[3, 5, 3], [1, 35, 2], [3, 4, 2], [2, 0, 2]].into_iter().enumerate()
+        {
             let dtype = [F32, F64][case / 2 % 2];
             // Each of `p` and `q` has some scores that its rows share.
-            let shapes = [&[rows, steps, tags][..], &[rows, tags, tags], &[rows, tags], &[tags], &[rows, steps, tags], &[tags, tags]];
-            let mut inputs = Vec::from_iter(shapes.iter().zip([0.0, 0.2, 0.0, 0.0, 0.0, 0.1 * (case % 2) as f64]).map(|(shape, fraction)| halves(&mut rng, shape, dtype, fraction)));
+            let shapes = [
+                &[rows, steps, tags][..],
+                &[rows, tags, tags],
+                &[rows, tags],
+                &[tags],
+                &[rows, steps, tags],
+                &[tags, tags],
+            ];
+            let mut inputs = Vec::from_iter(
+                shapes
+                    .iter()
+                    .zip([0.0, 0.2, 0.0, 0.0, 0.0, 0.1 * (case % 2) as f64])
+                    .map(|(shape, fraction)| halves(&mut rng, shape, dtype, fraction)),
+            );
             inputs.push(rng.integers(&[rows, steps], 0..3, U8));
             inputs.push(rng.integers(&[rows], steps as i64 * 3 / 4..steps as i64 + 1, I64));
             inputs.push(rng.integers(&[rows, 2, steps], 0..tags as i64, I64));
             agree(device, "masked rows", &inputs, |x| {
-                let p = LinearChain::new(&x[0], &x[1])?.start(&x[2])?.end(&x[3])?.mask(&x[6])?.lengths(&x[7])?;
+                let p = LinearChain::new(&x[0], &x[1])?
+                    .start(&x[2])?
+                    .end(&x[3])?
+                    .mask(&x[6])?
+                    .lengths(&x[7])?;
                 let q = LinearChain::new(&x[4], &x[5])?.end(&x[2])?.mask(&x[6])?.lengths(&x[7])?;
-                let others = [vec![p.edge_marginals()?], p.counts()?.into_values().collect()].concat();
+                let others =
+                    [vec![p.edge_marginals()?], p.counts()?.into_values().collect()].concat();
                 Ok([quantities(&p, Some(&x[8]))?, divergences(&p, &q)?, others].concat())
             });
 
@@ -268,7 +294,8 @@ fn chains_with_masks_packed_rows_and_scores_of_their_own() {
             agree(device, "packed rows", &inputs, |x| {
                 let p = LinearChain::from_packed(&x[0], &x[1], &x[7])?.start(&x[2])?.end(&x[3])?;
                 let q = LinearChain::from_packed(&x[4], &x[5], &x[7])?;
-                Ok([quantities(&p, Some(&x[8]))?, divergences(&p, &q)?, vec![p.edge_marginals()?]].concat())
+                Ok([quantities(&p, Some(&x[8]))?, divergences(&p, &q)?, vec![p.edge_marginals()?]]
+                    .concat())
             });
         }
 
@@ -276,9 +303,12 @@ fn chains_with_masks_packed_rows_and_scores_of_their_own() {
         let lengths = rng.integers(&[300], 0..2, I64);
         let all = values(&lengths).iter().sum::<f64>() as usize;
         let inputs = [rng.normal(&[all, 1], 1.0, F32), rng.normal(&[1, 1], 1.0, F32), lengths];
-        agree(device, "many packed rows", &inputs, |x| Ok(vec![LinearChain::from_packed(&x[0], &x[1], &x[2])?.log_partition()?]));
+        agree(device, "many packed rows", &inputs, |x| {
+            Ok(vec![LinearChain::from_packed(&x[0], &x[1], &x[2])?.log_partition()?])
+        });
 
-        let no_edges = Tensor::zeros([0, 0, 1 << 30, 1 << 30], F32).unwrap().to_device(device).unwrap();
+        let no_edges =
+            Tensor::zeros([0, 0, 1 << 30, 1 << 30], F32).unwrap().to_device(device).unwrap();
         assert!(LinearChain::from_edges(&no_edges).unwrap().log_partition().unwrap().is_empty());
     });
 }

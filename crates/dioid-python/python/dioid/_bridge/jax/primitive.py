@@ -80,8 +80,10 @@ def _batch(
     return [*outputs, residuals], [*[0 if mapped else None] * len(outputs), None]
 
 
-jax.ffi.register_ffi_target("dioid_call", _native.xla_handler(), platform="cpu")
+jax.ffi.register_ffi_target("dioid_call", _native.xla_handler(False), platform="cpu")
+jax.ffi.register_ffi_target("dioid_call", _native.xla_handler(True), platform="CUDA")
 primitive.def_abstract_eval(_abstract)
 primitive.def_impl(partial(xla.apply_primitive, primitive))
 mlir.register_lowering(primitive, _lower, platform="cpu")
+mlir.register_lowering(primitive, _lower, platform="cuda")
 batching.primitive_batchers[primitive] = _batch

@@ -26,6 +26,6 @@ def call(
 ) -> list[Any]:
     """Return an entry's results and then its residuals, for arguments among which is a tensor."""
     inputs = tensors(name, scores, integers)
-    if torch.is_autocast_enabled("cpu"):
+    if torch.is_autocast_enabled("cuda" if inputs[0].is_cuda else "cpu"):
         inputs[: len(scores)] = [autocast(x, low=name.startswith(_LOW_PRECISION)) for x in inputs[: len(scores)]]
     return list(apply(find(name, (*scores, *integers), **options), inputs, keeps=keeps))

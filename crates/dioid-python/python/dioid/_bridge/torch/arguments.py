@@ -14,18 +14,29 @@ _WIDE = (torch.uint32, torch.uint64)
 
 
 def tensors(name: str, scores: Mapping[str, Any], integers: Mapping[str, Any]) -> list[Tensor]:
-    """Return all arguments as tensors. Lists and numbers among the scores take the dtype of the others."""
+    """Return all arguments as tensors. Lists and numbers among the scores take the dtype of the others.
+
+    Those, and the integers, go to the GPU of the other scores, since lengths are often kept on the host.
+    """
     found = [x for x in scores.values() if isinstance(x, Tensor)]
     if not found:
-        found = [torch.tensor(x, device=CPU) for x in numpy.arrays(name, scores, {})]
+        given = next(x for x in integers.values() if isinstance(x, Tensor))
+        found = [_beside(given, torch.tensor(x, device=CPU)) for x in numpy.arrays(name, scores, {})]
     elif len(found) < len(scores):
-        found = [x if isinstance(x, Tensor) else _scores(name, key, x, found[0]) for key, x in scores.items()]
+        found = [x if isinstance(x, Tensor) else _beside(found[0], _scores(name, key, x, found[0])) for key, x in scores.items()]
     for key, x in integers.items():
         if not isinstance(x, Tensor):
             x = torch.tensor(x if numpy.is_plain(x) else numpy.as_integers(name, key, x).copy(), device=CPU)
             x = x.long() if 0 in x.shape else x
         found.append(x.long() if x.dtype in _WIDE else x)
+    if found[0].is_cuda:
+        found[len(scores) :] = [_beside(found[0], x) for x in found[len(scores) :]]
     return found
+
+
+def _beside(other: Tensor, x: Tensor) -> Tensor:
+    # A copy from pinned memory that does not block would read it after the caller may have changed it.
+    return x.to(other.device, non_blocking=x.is_cpu and not x.is_pinned()) if other.is_cuda else x
 
 
 def _scores(name: str, key: str, x: object, like: Tensor) -> Tensor:

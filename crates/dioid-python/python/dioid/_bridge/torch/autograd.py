@@ -13,8 +13,8 @@ from torch.autograd import forward_ad
 from ..calls import Call, parse, short, transformed
 from .operator import compute, library, operator, resume
 
-#: The dispatcher's keys that leave a plain call of the CPU's kernel.
-_PLAIN = ("CPU", "AutogradCPU", "AutocastCPU", "ADInplaceOrView", "BackendSelect")
+#: The dispatcher's keys that leave a plain call of the kernel.
+_PLAIN = ("CPU", "AutogradCPU", "AutocastCPU", "CUDA", "AutogradCUDA", "AutocastCUDA", "ADInplaceOrView", "BackendSelect")
 _OTHER_KEYS = ~reduce(or_, [DispatchKeySet(getattr(DispatchKey, key)).raw_repr() for key in _PLAIN])
 
 
@@ -38,7 +38,7 @@ def apply(
 
 
 def _are_plain(tensors: Sequence[Tensor]) -> bool:
-    """Tell whether these are dense tensors on the CPU, outside any mode or transform.
+    """Tell whether these are dense tensors on the CPU or a GPU, outside any mode or transform.
 
     Those go straight to the kernel, because the dispatcher and what `torch.func` needs take several times as long as
     a small call.
@@ -51,9 +51,9 @@ def _are_plain(tensors: Sequence[Tensor]) -> bool:
 
 def _check_devices(call: Call, inputs: Sequence[Tensor]) -> None:
     for name, x in zip(call.inputs, inputs, strict=False):
-        if not (x.is_cpu or x.is_meta) or x.layout != torch.strided or x.is_nested:
+        if not (x.is_cpu or x.is_cuda or x.is_meta) or x.layout != torch.strided or x.is_nested:
             kind = "nested" if x.is_nested else f"{x.layout} on {x.device}"
-            raise NotImplementedError(f"{short(call.name)}: {name} is {kind}, but must be a dense tensor on the CPU")
+            raise NotImplementedError(f"{short(call.name)}: {name} is {kind}, but must be dense, on cpu or cuda")
 
 
 class _Derivatives(torch.autograd.Function):

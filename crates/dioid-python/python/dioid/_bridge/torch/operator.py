@@ -33,6 +33,9 @@ def _allocator(empty: Callable[[Any, Any, torch.dtype], Tensor]) -> Allocate:
     def allocate(name: str, layouts: Sequence[tuple[tuple[int, ...], tuple[int, ...], str]]) -> list[Tensor]:
         try:
             return [empty(shape, strides, _DTYPES[dtype]) for shape, strides, dtype in layouts]
+        except torch.OutOfMemoryError:
+            # Programs on a GPU catch this one, to try a smaller batch.
+            raise
         except RuntimeError as error:
             shapes = [shape for shape, *_ in layouts]
             raise MemoryError(f"{name}: cannot allocate results of shapes {shapes}") from error
@@ -45,12 +48,20 @@ _QUICKLY = _allocator(_empty_strided_cpu)
 _AS_USUAL = _allocator(lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu"))
 
 
+def _on_gpu(x: Tensor) -> tuple[Allocate, tuple[int, int]]:
+    """Return what allocates beside `x`, and its device's ordinal and current stream."""
+    device = x.device
+    allocate = _allocator(lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device))
+    return allocate, (device.index, torch.cuda.current_stream(device).cuda_stream)
+
+
 def compute(
     call: Call, inputs: Sequence[Tensor], wanted: Sequence[int], residuals: Tensor | None, allocate: Allocate = _QUICKLY
 ) -> list[Tensor]:
-    """Return the results for dense tensors on the CPU."""
+    """Return the results for dense tensors, on the device of the first. `allocate` serves the CPU."""
     if residuals is None or not residuals.numel():
-        return call.native.forward([*map(to_dlpack, inputs)], wanted, allocate)
+        allocate, gpu = _on_gpu(inputs[0]) if inputs[0].is_cuda else (allocate, None)
+        return call.native.forward([*map(to_dlpack, inputs)], wanted, allocate, gpu)
     function, targets, arity = differentiated(call)
     return [*resume(function, inputs[:arity], targets, inputs[arity:], residuals), residuals.new_empty(0)]
 
@@ -59,7 +70,8 @@ def resume(
     call: Call, inputs: Sequence[Tensor], wanted: Sequence[int], cotangents: Sequence[Tensor], residuals: Tensor
 ) -> list[Tensor]:
     """Return the gradients of the `wanted` inputs, from the residuals that `compute` gave for those."""
-    return call.native.backward([*map(to_dlpack, (*inputs, *cotangents, residuals))], len(inputs), wanted, _QUICKLY)
+    allocate, gpu = _on_gpu(residuals) if residuals.is_cuda else (_QUICKLY, None)
+    return call.native.backward([*map(to_dlpack, (*inputs, *cotangents, residuals))], len(inputs), wanted, allocate, gpu)
 
 
 def _kernel(text: str, inputs: list[Tensor], wanted: list[int], residuals: Tensor | None) -> list[Tensor]:
@@ -74,7 +86,7 @@ def _declare(text: str, inputs: list[Tensor], wanted: list[int], residuals: Tens
     # Without a rule for its shapes, `int` makes the compiler specialise a call to these sizes.
     is_general = is_symbolic and call.name in shapes.RULES
     examples = [([*map(_example if is_general else int, x.shape)], str(x.dtype).removeprefix("torch.")) for x in inputs]
-    results = call.native.declare(examples, wanted)
+    results = call.native.declare(examples, wanted, like.device.index if like.is_cuda else None)
 
     found: list[Any] = [tuple(shape) for shape, _ in results]
     if is_general:
@@ -90,4 +102,5 @@ def _example(size: Any) -> int:
 
 
 library.impl("call", _kernel, "CPU")  # type: ignore[no-untyped-call]
+library.impl("call", _kernel, "CUDA")  # type: ignore[no-untyped-call]
 torch.library.register_fake(operator, _declare, lib=library)

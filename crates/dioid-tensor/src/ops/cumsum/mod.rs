@@ -1,5 +1,8 @@
 //! Running sums.
 
+#[cfg(feature = "cuda")]
+mod cuda;
+
 use bytemuck::Zeroable;
 use dioid_cpu::memory;
 
@@ -22,7 +25,7 @@ impl Tensor {
     /// ```
     ///
     /// # Errors
-    /// If the tensor is bool or not on the CPU, the axis is out of range, or a sum of integers does not fit the dtype.
+    /// If the tensor is bool, the axis is out of range, or a sum of integers does not fit the dtype.
     pub fn cumsum(&self, axis: isize) -> Result<Self> {
         Self::apply(Cumsum(resolve_axis("cumsum", axis, self.rank())?), &[self])
     }
@@ -56,7 +59,7 @@ impl Cumsum {
 }
 
 impl Op for Cumsum {
-    hooks!(Planning);
+    hooks!(Planning, CudaOp);
 
     fn name(&self) -> &str {
         "cumsum"
