@@ -87,6 +87,24 @@ fn what_outlives_its_scope_has_a_copy() -> Result<()> {
 }
 
 #[test]
+fn a_suspended_tensor_has_values_only_while_it_is_resumed() -> Result<()> {
+    let (first, moved) = ([1.0f64, 2.0, 3.0], [1.0f64, 2.0, 3.0, 9.0]);
+    let x = borrowing(|scope| scope.strided(&first, &[2], &[-2]).inspect(|_| scope.suspend()))?;
+    for _ in 0..2 {
+        assert!(x.sum_all().is_err());
+        borrowing(|scope| {
+            assert_error(scope.resume(&x, &[1.0f32; 3]), &["Scope::resume", "f64", "f32"]);
+            assert_error(scope.resume(&x, &moved[..2]), &["made of 3 values", "there are 2"]);
+            assert_error(scope.resume(&Tensor::zeros([3], F64)?, &moved), &["not one that a scope"]);
+            scope.resume(&x, &moved)?;
+            assert_error(scope.resume(&x, &moved), &["still lending"]);
+            x.to_vec::<f64>().map(|found| assert_eq!(found, [3.0, 1.0]))
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_thread_may_compute_across_the_end_of_the_scope() {
     let (mut memory, started) = (vec![1i64; 1 << 16], Barrier::new(2));
     std::thread::scope(|threads| {
