@@ -19,8 +19,8 @@ using f64 = double;
 #define KERNEL extern "C" __global__ __launch_bounds__(256) void
 // For a kernel that would spill if the assembler saved registers for more blocks.
 #define ROOMY_KERNEL extern "C" __global__ __launch_bounds__(256, 1) void
-// The same, with at most 128 registers a thread.
-#define PAIRED_KERNEL extern "C" __global__ __launch_bounds__(256, 2) void
+// For a kernel that takes as many registers as leave room for so many blocks on a multiprocessor.
+#define BLOCKS_KERNEL(blocks) extern "C" __global__ __launch_bounds__(256, blocks) void
 #define INLINE __device__ __forceinline__
 // A struct argument that is read where it lies, so that indexing it takes no local copy.
 #define BY_VALUE const __grid_constant__

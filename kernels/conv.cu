@@ -190,10 +190,10 @@ template <class T> INLINE void correlate(const Geometry& g, const Images<T>& coa
     KERNEL unfold_##T(BY_VALUE Geometry g, Images<T> fine, T* matrix) { unfold(g, fine, matrix); }                        \
     KERNEL unflatten_##T(BY_VALUE Geometry g, const Wide<T>* matrix, const T* bias, T* out) { unflatten(g, matrix, bias, out); } \
     KERNEL fold_##T(BY_VALUE Geometry g, const Wide<T>* matrix, const T* bias, T* out) { fold(g, matrix, bias, out); }    \
-    PAIRED_KERNEL enlarge_##T(BY_VALUE Geometry g, Images<T> coarse, const T* weight, const T* bias, T* out) {          \
+    BLOCKS_KERNEL(2) enlarge_##T(BY_VALUE Geometry g, Images<T> coarse, const T* weight, const T* bias, T* out) {          \
         enlarge(g, coarse, weight, bias, out);                                                                          \
     }                                                                                                                   \
-    PAIRED_KERNEL reduce_##T(BY_VALUE Geometry g, Images<T> fine, const T* weight, const T* bias, T* out) {             \
+    BLOCKS_KERNEL(2) reduce_##T(BY_VALUE Geometry g, Images<T> fine, const T* weight, const T* bias, T* out) {             \
         reduce(g, fine, weight, bias, out);                                                                             \
     }                                                                                                                   \
     KERNEL correlate_##T(BY_VALUE Geometry g, Images<T> coarse, Images<T> fine, i64 span, Wide<T>* out) {               \

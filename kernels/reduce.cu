@@ -50,8 +50,7 @@ INLINE void extreme(const Lines& lines, const void* values, int kind, const i64*
         own.for_quads([&](i64 i, int) {
             W others[QUAD];
             load<T>(own, values, kind, i, 0, others);
-            if (best.index < 0) best = {others[0], i};
-            EACH_OF_QUAD if (q < own.end - i && beats(others[q], best.value)) best = {others[q], i + q};
+            EACH_OF_QUAD if (q < own.end - i && (best.index < 0 || beats(others[q], best.value))) best = {others[q], i + q};
         });
         if (indices && best.index >= 0) best.index = indices[own.start + best.index * lines.inner];
         best = own.merged(best, [&](Candidate<W> a, Candidate<W> b) {

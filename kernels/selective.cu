@@ -69,7 +69,8 @@ INLINE void product(const Sizes& sizes, Matrices<T> a, Matrices<T> b, T* y, i64*
 }
 
 #define PRODUCT(algebra, T, form, Tiles, witnessed)                                                            \
-    PAIRED_KERNEL algebra##_##form##_##T(BY_VALUE Sizes sizes, Matrices<T> a, Matrices<T> b, T* y, i64* argmax, i32* winners) { \
+    BLOCKS_KERNEL(witnessed && sizeof(T) == 8 ? 1 : 2)                                                         \
+    algebra##_##form##_##T(BY_VALUE Sizes sizes, Matrices<T> a, Matrices<T> b, T* y, i64* argmax, i32* winners) { \
         product<Tiles, witnessed, algebra<T>>(sizes, a, b, y, argmax, winners);                                \
     }
 #define WITNESSED(algebra, T) PRODUCT(algebra, T, small, Small, true) PRODUCT(algebra, T, witnessed, Large, true)

@@ -9,6 +9,8 @@ mod graph;
 mod outputs;
 mod values;
 
+use std::collections::hash_map::{Entry, HashMap};
+
 use candle_core::{Device, Error, Result, Tensor as Candle};
 use dioid_tensor::{Tensor, borrowing};
 
@@ -70,21 +72,28 @@ type Body<'a> = Box<dyn FnOnce(Vec<Tensor>) -> dioid_tensor::Result<Vec<Tensor>>
 
 fn run(inputs: Vec<&Candle>, body: Body<'_>) -> Result<Vec<Candle>> {
     let device = inputs.first().map_or(&Device::Cpu, |x| x.device());
-    let inputs = inputs.iter().enumerate().map(|(index, x)| values::readable(index, x, device));
-    let inputs = inputs.collect::<Result<Vec<_>>>()?;
-    let sources: Vec<_> = inputs.iter().map(Source::new).collect();
+    // An input that is repeated is lent once. candle would add up its gradients in a chain that it frees recursively.
+    let (mut distinct, mut places) = (Vec::new(), HashMap::new());
+    for (index, x) in inputs.iter().enumerate() {
+        if let Entry::Vacant(place) = places.entry(x.id()) {
+            place.insert(distinct.len());
+            distinct.push(values::readable(index, x, device)?);
+        }
+    }
+    let sources: Vec<_> = distinct.iter().map(Source::new).collect();
     let (lent, roots, results) = borrowing(|scope| {
         let lent = sources.iter().map(|source| source.lend(scope)).collect::<Result<Vec<_>>>()?;
         // candle overwrites its variables, so their memory is borrowed only while a pass runs.
         scope.suspend();
-        let outputs = body(lent.clone()).map_err(Error::wrap)?;
+        let arguments = inputs.iter().map(|x| lent[places[&x.id()]].clone());
+        let outputs = body(arguments.collect()).map_err(Error::wrap)?;
         let roots = outputs.iter().map(|y| y.is_tracked().then(|| y.clone())).collect();
         let results =
             outputs.into_iter().enumerate().map(|(index, y)| values::export(index, y, device));
         Ok::<_, Error>((lent, roots, results.collect::<Result<_>>()?))
     })?;
     drop(sources);
-    History::new(inputs, lent, roots).record(results, device)
+    History::new(distinct, lent, roots).record(results, device)
 }
 
 #[cfg(doctest)]

@@ -143,8 +143,8 @@ impl Call {
 }
 
 fn device(gpu: Gpu) -> PyResult<Device> {
-    // SAFETY: the bridge names the stream that its framework has made current for this call.
     gpu.map_or(Ok(Device::CPU), |(ordinal, stream)| {
+        // SAFETY: the bridge names the stream that its framework has made current for this call.
         attached(|| unsafe { arrays::gpu(ordinal, stream) })
     })
 }

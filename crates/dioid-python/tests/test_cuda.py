@@ -3,7 +3,6 @@
 One test starts the others on the simulator. With `DIOID_TEST_DEVICE=cuda:0` they run on that GPU.
 """
 
-import json
 import os
 import subprocess
 import sys
@@ -29,7 +28,7 @@ RESIDUALS = {}
 
 def is_on_the_cpu_only(case):
     """The banded chain has a schedule."""
-    starts = ("segments", "grammar", "banded chain", "dtw pairwise", "dtw distance")
+    starts = ("segments", "grammar", "banded chain", "dtw pairwise")
     return "tree" in case.name or case.name.startswith(starts) or case.name.endswith(("topk", " sample"))
 
 
@@ -39,7 +38,9 @@ def test_on_the_simulator(tmp_path):
         (tmp_path / name).symlink_to(os.environ["CUDA_SIM_LIBRARY"])
     environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "DIOID_TEST_DEVICE": "cuda:0"}
     del environment["CUDA_SIM_LIBRARY"]
-    subprocess.run([sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__], env=environment, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__], env=environment, check=True
+    )
 
 
 def gpu():
@@ -158,8 +159,8 @@ def test_xlas_handler_runs_both_passes_on_xlas_stream():
     backward = {"call": calls.transformed(CHAIN, "vjp", (1,), 4).text, "wanted": [], "resumes": forward | {"arity": 4}}
     assert driver.through_xla(backward, [*inputs, Array.of(np.ones(2)), kept], [gradient, none]) is None
     assert_close((total.read(), gradient.read()), on_the_cpu(*values))
-    trees = json.loads(CHAIN.text) | {"name": "structured.DependencyTree", "inputs": ["arcs"]}
-    job = {"call": json.dumps(trees), "wanted": []}
+    trees = calls.find("structured.DependencyTree", ("arcs",), quantity="log_partition", multi_root=False)
+    job = {"call": trees.text, "wanted": []}
     assert "no path on cuda:0" in driver.through_xla(job, [Array.of(np.zeros((2, 3, 3)))], [total, none])
 
 

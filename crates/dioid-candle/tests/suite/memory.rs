@@ -38,7 +38,7 @@ fn integers_keep_their_dtype_if_both_have_it() -> Result<()> {
         assert_eq!((y.dtype(), values(&y)), (expected, vec![3.0, 1.0, 4.0, 2.0]));
         assert_eq!(is_large.to_vec2::<u8>()?, [[0, 1], [0, 1]]);
     }
-    assert_eq!(values(&call([&Candle::new(u32::MAX, CPU)?], |[x]| Ok(x))?), [u32::MAX.into()]);
+    assert_eq!(values(&call([&Candle::new(u32::MAX, CPU)?], |[x]| Ok(x))?), [f64::from(u32::MAX)]);
     Ok(())
 }
 

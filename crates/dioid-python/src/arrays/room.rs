@@ -22,8 +22,8 @@ impl<'a> Room<'a> {
     pub unsafe fn new(device: &Device, first: *mut u8, len: usize) -> Self {
         match len {
             0 => Self::Host(&mut []),
-            // SAFETY: the caller's promise.
             _ if device.is_cpu() => {
+                // SAFETY: the caller's promise.
                 Self::Host(unsafe { std::slice::from_raw_parts_mut(first, len) })
             }
             _ => Self::Gpu(GpuBytes { device: device.clone(), first: first.addr() as u64, len }),

@@ -83,7 +83,10 @@ impl Check {
 
     fn error(&self, fault: &Fault) -> Result<Error> {
         let bytes = &fault.value.to_le_bytes()[..self.dtype.size()];
-        let value = from_bytes(self.dtype, 1, |room| Ok(room.copy_from_slice(bytes)))?;
+        let value = from_bytes(self.dtype, 1, |room| {
+            room.copy_from_slice(bytes);
+            Ok(())
+        })?;
         let value = match self.dtype.is_float() {
             true => value.to_dtype(DType::F64)?.item::<f64>()?.to_string(),
             false => value.to_dtype(DType::I64)?.item::<i64>()?.to_string(),

@@ -95,7 +95,10 @@ fn a_suspended_tensor_has_values_only_while_it_is_resumed() -> Result<()> {
         borrowing(|scope| {
             assert_error(scope.resume(&x, &[1.0f32; 3]), &["Scope::resume", "f64", "f32"]);
             assert_error(scope.resume(&x, &moved[..2]), &["made of 3 values", "there are 2"]);
-            assert_error(scope.resume(&Tensor::zeros([3], F64)?, &moved), &["not one that a scope"]);
+            assert_error(
+                scope.resume(&Tensor::zeros([3], F64)?, &moved),
+                &["not one that a scope"],
+            );
             scope.resume(&x, &moved)?;
             assert_error(scope.resume(&x, &moved), &["still lending"]);
             x.to_vec::<f64>().map(|found| assert_eq!(found, [3.0, 1.0]))

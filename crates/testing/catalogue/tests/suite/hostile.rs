@@ -164,7 +164,7 @@ impl Arguments for Hostile<'_> {
     fn indices(&mut self, valid: Tensor) -> Result<Tensor> {
         match self.rng.below(3) {
             0 if !valid.is_stand_in() && !valid.is_empty() => {
-                self.sprinkled(&valid).to_device(valid.device())
+                self.sprinkled(&valid.to_device(&Device::CPU)?).to_device(valid.device())
             }
             1 => self.draw(valid.shape(), Kind::Between(-1, 3)),
             _ => Ok(valid),

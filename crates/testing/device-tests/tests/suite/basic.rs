@@ -11,6 +11,7 @@ use testkit::{DTYPES, FLOATS, INTEGERS, Rng, assert_close, bits, tensor, values,
 use crate::{SPECIALS, agree, each_device, refuse, refuse_saying};
 
 type Unary = fn(&Tensor) -> Result<Tensor>;
+type Variadic = fn(&[Tensor]) -> Result<Tensor>;
 type Binary = fn(&Tensor, &Tensor) -> Result<Tensor>;
 
 fn any_values(rng: &mut Rng, shape: &[usize], dtype: DType) -> Tensor {
@@ -174,7 +175,7 @@ fn sums_neither_wrap_nor_stall() {
             let most = tensor(&[f64::INFINITY], &[1], dtype);
             let over = Tensor::concat(&[&most, &Tensor::ones([2], dtype).unwrap()], 0).unwrap();
             let inputs = [over, picks.clone(), most.clone()];
-            let overflows: [fn(&[Tensor]) -> Result<Tensor>; 5] = [
+            let overflows: [Variadic; 5] = [
                 |x| x[0].sum_all(),
                 |x| x[0].slice(0, ..2)?.cumsum(0),
                 |x| x[2].broadcast_to([2, 3, 2])?.sum_to([3, 1]),

@@ -88,13 +88,13 @@ impl Host {
     }
 
     /// Captures `work` in the strictest mode, and gives what launches the graph.
-    pub fn capture(&self, work: impl FnOnce()) -> impl Fn() {
+    pub fn capture(&self, work: impl FnOnce()) -> Box<dyn Fn()> {
         let (stream, mut graph) = (self.stream, 0usize);
         driver("cuStreamBeginCapture_v2", &[stream, 0]);
         work();
         driver("cuStreamEndCapture", &[stream, (&raw mut graph).expose_provenance()]);
         let executable = made("cuGraphInstantiateWithFlags", &[graph, 0]);
-        move || driver("cuGraphLaunch", &[executable, stream])
+        Box::new(move || driver("cuGraphLaunch", &[executable, stream]))
     }
 }
 

@@ -1,5 +1,6 @@
 //! What structured models hold while they run.
 
+use dioid_cpu::parallel::confined;
 use dioid_struct::DType::{BF16, F32, I64};
 use dioid_struct::{
     AffineAlignment, Alignment, Banded, Ctc, Distribution, Dtw, LinearChain, Pcfg, Result,
@@ -170,10 +171,12 @@ fn a_grammar_holds_no_pairs_of_symbols_for_each_span_and_no_rules_for_each_row()
         let x = [&[rows, words, inner][..], &[inner, 2 * inner, 2 * inner], &[inner]]
             .map(|shape| rng.normal(shape, 1.0, F32).tracked());
         let grammar = Pcfg::new(&x[0], &x[1], &x[2]).unwrap();
-        let (_, usage) = CountingAllocator::measure(|| {
+        let passes = || {
             let result = grammar.log_partition().unwrap();
             (vjp(&result, &result.detach(), &x).unwrap(), grammar.best().unwrap())
-        });
+        };
+        // The idle scratch that a thread would keep depends on the CPU's caches.
+        let (_, usage) = CountingAllocator::measure(|| confined(1, passes));
         assert!(usage.peak <= most, "{usage:?}");
     }
 }

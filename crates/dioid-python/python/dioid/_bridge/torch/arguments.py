@@ -23,7 +23,10 @@ def tensors(name: str, scores: Mapping[str, Any], integers: Mapping[str, Any]) -
         given = next(x for x in integers.values() if isinstance(x, Tensor))
         found = [_beside(given, torch.tensor(x, device=CPU)) for x in numpy.arrays(name, scores, {})]
     elif len(found) < len(scores):
-        found = [x if isinstance(x, Tensor) else _beside(found[0], _scores(name, key, x, found[0])) for key, x in scores.items()]
+        found = [
+            x if isinstance(x, Tensor) else _beside(found[0], _scores(name, key, x, found[0]))
+            for key, x in scores.items()
+        ]
     for key, x in integers.items():
         if not isinstance(x, Tensor):
             x = torch.tensor(x if numpy.is_plain(x) else numpy.as_integers(name, key, x).copy(), device=CPU)

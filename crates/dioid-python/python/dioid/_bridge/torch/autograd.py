@@ -14,7 +14,16 @@ from ..calls import Call, parse, short, transformed
 from .operator import compute, library, operator, resume
 
 #: The dispatcher's keys that leave a plain call of the kernel.
-_PLAIN = ("CPU", "AutogradCPU", "AutocastCPU", "CUDA", "AutogradCUDA", "AutocastCUDA", "ADInplaceOrView", "BackendSelect")
+_PLAIN = (
+    "CPU",
+    "AutogradCPU",
+    "AutocastCPU",
+    "CUDA",
+    "AutogradCUDA",
+    "AutocastCUDA",
+    "ADInplaceOrView",
+    "BackendSelect",
+)
 _OTHER_KEYS = ~reduce(or_, [DispatchKeySet(getattr(DispatchKey, key)).raw_repr() for key in _PLAIN])
 
 

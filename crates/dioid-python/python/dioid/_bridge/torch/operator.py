@@ -71,7 +71,9 @@ def resume(
 ) -> list[Tensor]:
     """Return the gradients of the `wanted` inputs, from the residuals that `compute` gave for those."""
     allocate, gpu = _on_gpu(residuals) if residuals.is_cuda else (_QUICKLY, None)
-    return call.native.backward([*map(to_dlpack, (*inputs, *cotangents, residuals))], len(inputs), wanted, allocate, gpu)
+    return call.native.backward(
+        [*map(to_dlpack, (*inputs, *cotangents, residuals))], len(inputs), wanted, allocate, gpu
+    )
 
 
 def _kernel(text: str, inputs: list[Tensor], wanted: list[int], residuals: Tensor | None) -> list[Tensor]:
