@@ -173,7 +173,7 @@ fn exponentials<T: Real, const PER_ROW: bool, const FACTORS: bool>(
 
 /// A term this far below the largest has a weight under the square of the rounding error.
 #[inline(always)]
-fn negligible<T: Real>() -> f64 {
+pub fn negligible<T: Real>() -> f64 {
     -2.0 * f64::from(T::FRACTION_BITS + 1) * LN_2
 }
 

@@ -47,7 +47,7 @@ impl Rules for Log {
 }
 
 /// The residual holds each result's sum of shifted exponentials. That is 0 where no gradient passes,
-/// and negative where the result had to be recomputed.
+/// and negative where the result had to be recomputed: on the CPU, minus the sum beside its largest term.
 impl Product for Log {
     fn signature(&self) -> Signature {
         let names = ["log_matmul", "log_matmul_backward"];

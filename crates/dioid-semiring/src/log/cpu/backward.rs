@@ -11,19 +11,18 @@
 //! Results whose `S` underflowed, or whose `w` could overflow, are left out of `w`. They pass on their
 //! gradient term by term.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use dioid_cpu::contract::{
-    Arithmetic, Contraction, Plain, Source, Times, Transposed, gather_rows, read_rows,
-};
+use dioid_cpu::contract::{Arithmetic, Contraction, Plain, Source, Times, gather_rows};
 use dioid_cpu::dispatch;
-use dioid_cpu::logspace::{self, Scale};
+use dioid_cpu::logspace::Scale;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK};
 use dioid_cpu::simd::{self, Isa, MAX_LANES, Mask, Real, Vector};
-use dioid_cpu::transpose::transpose;
 
+use super::exact::{self, ByTerms, Results};
 use super::forward::{EXACT_WORK, Shifted};
 use crate::op::Gradients;
 
@@ -105,64 +104,62 @@ impl<T: Real> Shifted<'_, T> {
         g: MatRef<'_, T>,
         sums: MatRef<'_, T>,
         mut scales: MatMut<'_, T>,
-        (da, mut db): Gradients<'_, T>,
+        out: Gradients<'_, T>,
     ) -> Result<()> {
-        let ([m, k, n], lanes) = (self.size, self.level.lanes::<T>());
-        let (columns, mut stores) = (Transposed(self.b), (None, None));
+        let ([m, k, n], mut stores) = (self.size, (None, None));
         let a = gather_rows(self.a, &mut stores.0, self.threads)?;
-        let columns = gather_rows(&columns, &mut stores.1, self.threads)?;
-
-        // Each such result's largest term, and its cotangent over its sum; 0 for the others.
+        let b = gather_rows(self.b, &mut stores.1, self.threads)?;
         let mut tops = Scratch::matrix(m, n)?;
-        let out = (tops.mat_mut(m, n), scales.reborrow());
+        let parts = [tops.mat_mut(m, n), scales.reborrow()];
         let work = (k * EXACT_WORK).saturating_mul(n);
-        self.threads.rows(m, work, out, |rows, (mut tops, mut scales), _| {
-            scales.fill(T::zero());
-            dispatch!(self.level, |isa| {
-                for start in (0..n).step_by(lanes) {
-                    for (slot, i) in rows.clone().enumerate() {
-                        let (g, sums) = (&g.row(i)[start..], &sums.row(i)[start..]);
-                        let (_, exact) = weight(Vector::load(isa, g), Vector::load(isa, sums));
-                        for lane in exact.lanes() {
-                            let j = start + lane;
-                            let (top, sum) = logspace::exact_sum(isa, a.row(i), columns.row(j));
-                            (tops.row(slot)[j], scales.row(slot)[j]) = (top, g[lane] / sum);
-                        }
-                    }
-                }
-            });
+        self.threads.rows(m, work, parts, |rows, [mut tops, scales], _| {
+            tops.fill(T::nan());
+            let (g, sums) = (g.row_block(rows.clone()), sums.row_block(rows.clone()));
+            let mut left_out = LeftOut { g, sums, tops, scales };
+            exact::sums(self.level, [a.row_block(rows), b], &mut left_out);
             Result::Ok(())
         })?;
 
-        // Threads take separate terms, and so separate columns of `da` and of `db`'s transpose.
-        let mut db_columns = Scratch::matrix(if db.is_some() { n } else { 0 }, k)?;
-        if let Some(db) = &db {
-            read_rows(self.level, &db.as_ref().t(), 0, 0, db_columns.mat_mut(n, k))?;
-        }
-        let (tops, scales) = (tops.mat(m, n), scales.as_ref());
-        let out = (da, db.is_some().then(|| db_columns.mat_mut(n, k)));
+        let shares = [tops.mat(m, n), scales.as_ref()];
         let (step, work) = ((k / 8).max(128).next_multiple_of(MAX_LANES), m * n * EXACT_WORK);
-        self.threads.runs(Cut::Cols, k, step, work, out, |terms, (mut da, mut db), _| {
-            let (a, columns) = (a.block(0..m, terms.clone()), columns.block(0..n, terms));
-            dispatch!(self.level, |isa| {
-                let zero = Vector::of(isa, 0.0);
-                for start in (0..n).step_by(lanes) {
-                    for i in 0..m {
-                        let live = !Vector::load(isa, &scales.row(i)[start..]).eq(zero);
-                        for j in live.lanes().map(|lane| start + lane) {
-                            let factors = [a.row(i), columns.row(j)];
-                            let rows =
-                                [da.as_mut().map(|da| da.row(i)), db.as_mut().map(|db| db.row(j))];
-                            logspace::spread(isa, factors, tops.get(i, j), scales.get(i, j), rows);
-                        }
-                    }
-                }
-            });
-            Result::Ok(())
-        })?;
-        if let Some(db) = &mut db {
-            transpose(self.level, db_columns.mat(n, k), db.reborrow());
-        }
-        Ok(())
+        self.threads.runs(Cut::Cols, k, step, work, ByTerms(out), |terms, ByTerms(out), _| {
+            let factors = [a.block(0..m, terms.clone()), b.row_block(terms)];
+            exact::spread(self.level, factors, shares, out);
+            Ok(())
+        })
+    }
+}
+
+/// The results that `w` leaves out, with room for each one's largest term and for its cotangent over its sum.
+struct LeftOut<'a, 'b, T> {
+    g: MatRef<'a, T>,
+    sums: MatRef<'a, T>,
+    tops: MatMut<'b, T>,
+    scales: MatMut<'b, T>,
+}
+
+impl<T: Real> Results<T> for LeftOut<'_, '_, T> {
+    #[inline(always)]
+    fn wanted<S: Isa>(&mut self, isa: S, row: usize, cols: Range<usize>) -> [Mask<T, S>; 2] {
+        let g = Vector::load(isa, &self.g.row(row)[cols.clone()]);
+        let saved = Vector::load(isa, &self.sums.row(row)[cols]);
+        let (_, exact) = weight(g, saved);
+        [exact, exact & !saved.lt(Vector::of(isa, 0.0))]
+    }
+
+    #[inline(always)]
+    fn take<S: Isa>(
+        &mut self,
+        row: usize,
+        cols: Range<usize>,
+        [wanted, summed]: [Mask<T, S>; 2],
+        tops: Vector<T, S>,
+        sums: Vector<T, S>,
+    ) {
+        let (isa, g) = (tops.isa(), &self.g.row(row)[cols.clone()]);
+        let sums = summed.select(sums, -Vector::load(isa, &self.sums.row(row)[cols.clone()]));
+        let tops = wanted.select(tops, Vector::splat(isa, T::nan()));
+        tops.store(&mut self.tops.row(row)[cols.clone()]);
+        (Vector::load(isa, g) / sums).store(&mut self.scales.row(row)[cols]);
     }
 }

@@ -10,18 +10,20 @@
 //! The exponentials are taken as the operands are packed, and the logarithm in the product's epilogue.
 //! The epilogue leaves NaN where `S` underflowed, and a second pass recomputes those results.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use dioid_cpu::contract::{
-    Arithmetic, Contraction, Epilogue, Margins, Order, Plain, Source, Sums, Transposed, gather_rows,
+    Arithmetic, Contraction, Epilogue, Margins, Order, Plain, Source, Sums, gather_rows,
 };
 use dioid_cpu::dispatch;
 use dioid_cpu::logspace::{self, Exponentials, Scale};
-use dioid_cpu::matrix::{MatMut, MatRef};
+use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{Cut, Split, Threads};
-use dioid_cpu::simd::{Isa, Level, MAX_LANES, Mask, Real, Vector, for_vectors};
+use dioid_cpu::simd::{Isa, Level, Mask, Real, Vector, for_vectors};
 
+use super::exact::{self, Results};
 use crate::wide::line_maxima;
 
 /// The work of one term of a result that is recomputed.
@@ -76,55 +78,50 @@ impl<'a, T: Real> Shifted<'a, T> {
 
     /// Recomputes each result that was left NaN, unless it has a NaN factor.
     fn repair(&self, y: MatMut<'_, T>, sums: Option<MatMut<'_, T>>) -> Result<()> {
-        let ([m, k, n], (row_maxima, col_maxima)) = (self.size, self.maxima());
-        let (columns, mut stores) = (Transposed(self.b), (None, None));
+        let ([m, k, n], (row_maxima, cols)) = (self.size, self.maxima());
+        let mut stores = (None, None);
         let a = gather_rows(self.a, &mut stores.0, self.threads)?;
-        let columns = gather_rows(&columns, &mut stores.1, self.threads)?;
-        let (work, lanes) = ((k * EXACT_WORK).saturating_mul(n), self.level.lanes::<T>());
-        self.threads.rows(m, work, (y, sums), |rows, (mut y, mut sums), _| {
-            dispatch!(self.level, |isa| {
-                // One vector's worth of columns stays in cache while the rows pass.
-                for j in (0..n).step_by(lanes) {
-                    let cols = j..n.min(j + lanes);
-                    let clean = !Vector::load(isa, &col_maxima[cols.clone()]).is_nan();
-                    let columns = columns.row_block(cols.clone());
-                    for (slot, i) in rows.clone().enumerate() {
-                        if !row_maxima[i].is_nan() {
-                            let y = &mut y.row(slot)[cols.clone()];
-                            let sums = sums.as_mut().map(|sums| &mut sums.row(slot)[cols.clone()]);
-                            recompute(isa, a.row(i), columns, clean, y, sums);
-                        }
-                    }
-                }
-            });
+        let b = gather_rows(self.b, &mut stores.1, self.threads)?;
+        let work = (k * EXACT_WORK).saturating_mul(n);
+        self.threads.rows(m, work, (y, sums), |rows, (y, sums), _| {
+            let maxima = Margins { rows: &row_maxima[rows.clone()], cols };
+            exact::sums(self.level, [a.row_block(rows), b], &mut Underflowed { y, sums, maxima });
             Ok(())
         })
     }
 }
 
-/// Recomputes the `clean` lanes of `y` that are NaN, from `row` and their rows of `columns`.
-#[inline(always)]
-fn recompute<T: Real, S: Isa>(
-    isa: S,
-    row: &[T],
-    columns: MatRef<'_, T>,
-    clean: Mask<T, S>,
-    y: &mut [T],
-    sums: Option<&mut [T]>,
-) {
-    let underflowed = Vector::load(isa, y).is_nan() & clean;
-    if !underflowed.any() {
-        return;
+/// Results, of which those that are NaN without a NaN factor are wanted.
+struct Underflowed<'y, 's, 'm, T> {
+    y: MatMut<'y, T>,
+    sums: Option<MatMut<'s, T>>,
+    maxima: Margins<'m, T>,
+}
+
+impl<T: Real> Results<T> for Underflowed<'_, '_, '_, T> {
+    #[inline(always)]
+    fn wanted<S: Isa>(&mut self, isa: S, row: usize, cols: Range<usize>) -> [Mask<T, S>; 2] {
+        let has_nan = Vector::splat(isa, self.maxima.rows[row]).is_nan()
+            | Vector::load(isa, &self.maxima.cols[cols.clone()]).is_nan();
+        [Vector::load(isa, &self.y.row(row)[cols]).is_nan() & !has_nan; 2]
     }
-    let (mut tops, mut totals) = ([T::zero(); MAX_LANES], [T::one(); MAX_LANES]);
-    for lane in underflowed.lanes() {
-        (tops[lane], totals[lane]) = logspace::exact_sum(isa, row, columns.row(lane));
-    }
-    let exact = Vector::load(isa, &tops) + Vector::load(isa, &totals).ln_in_range(0);
-    underflowed.select(exact, Vector::load(isa, y)).store(y);
-    if let Some(sums) = sums {
-        let marked = underflowed & exact.is_finite();
-        marked.select(Vector::of(isa, -1.0), Vector::load(isa, sums)).store(sums);
+
+    #[inline(always)]
+    fn take<S: Isa>(
+        &mut self,
+        row: usize,
+        cols: Range<usize>,
+        [wanted, _]: [Mask<T, S>; 2],
+        tops: Vector<T, S>,
+        sums: Vector<T, S>,
+    ) {
+        let (isa, y) = (tops.isa(), &mut self.y.row(row)[cols.clone()]);
+        let exact = tops + sums.ln_in_range(0);
+        wanted.select(exact, Vector::load(isa, y)).store(y);
+        if let Some(saved) = &mut self.sums {
+            let (saved, marked) = (&mut saved.row(row)[cols], wanted & exact.is_finite());
+            marked.select(-sums, Vector::load(isa, saved)).store(saved);
+        }
     }
 }
 

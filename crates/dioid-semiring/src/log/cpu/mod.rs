@@ -1,8 +1,10 @@
 //! Batches of log products. Tiny ones run one to a SIMD lane, and the others one after another.
 
 mod backward;
+mod exact;
 mod forward;
 mod lanes;
+mod small;
 
 use std::ops::Range;
 
@@ -13,6 +15,7 @@ use dioid_cpu::simd::Level;
 
 pub use self::forward::{EXACT_WORK, Shifted};
 use self::lanes::LogLanes;
+use self::small::SmallProduct;
 use crate::op::{Gradients, Saved, gradients_of};
 use crate::wide::{Wide, WideOperands};
 
@@ -33,7 +36,12 @@ pub fn product<T: Wide>(
             }
             for (slot, item) in selected(unfinished, slots, items) {
                 let (a, b) = (lhs.item(item), rhs.item(item));
-                let sums = sums.as_mut().map(|sums| sums.item(slot, m, n));
+                let mut sums = sums.as_mut().map(|sums| sums.item(slot, m, n));
+                if let Some(small) = SmallProduct::new(&a, &b).filter(|_| lanes.is_none())
+                    && small.forward(y.item(slot, m, n), sums.as_mut().map(MatMut::reborrow))?
+                {
+                    continue;
+                }
                 Shifted::new(&a, &b, threads)?.forward(y.item(slot, m, n), sums)?;
             }
         }
@@ -55,8 +63,14 @@ pub fn gradients<T: Wide>(saved: &Saved<'_, T, T>, out: Gradients<'_, T>) -> Res
             }
             for (slot, item) in selected(unfinished, slots, items) {
                 let (a, b, g) = (lhs.item(item), rhs.item(item), saved.cotangent.item(item));
+                let sums = saved.residual.get(item);
+                if let Some(small) = SmallProduct::new(&a, &b).filter(|_| lanes.is_none())
+                    && small.backward(&g, sums, gradients_of(&mut out, slot, size))?
+                {
+                    continue;
+                }
                 let out = gradients_of(&mut out, slot, size);
-                Shifted::new(&a, &b, threads)?.backward(&g, saved.residual.get(item), out)?;
+                Shifted::new(&a, &b, threads)?.backward(&g, sums, out)?;
             }
         }
         Ok(())
