@@ -28,8 +28,8 @@ impl Algebra for OwnMaxPlus {
         a + b
     }
 
-    fn add_derivatives(&self, a: f32, b: f32) -> Option<[f32; 2]> {
-        Some(if a >= b { [1.0, 0.0] } else { [0.0, 1.0] })
+    fn is_selective(&self) -> bool {
+        true
     }
 
     fn mul_derivatives(&self, _: f32, _: f32) -> Option<[f32; 2]> {

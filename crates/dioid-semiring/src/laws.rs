@@ -13,7 +13,7 @@ const MOST_SAMPLES: usize = 128;
 ///
 /// ⊕ must be associative and commutative, with the zero as its identity. ⊗ must be associative, have
 /// the one as its identity, distribute over ⊕ from both sides, and be annihilated by the zero. If the
-/// semiring claims to be idempotent or commutative, that is checked too. Finite floats may differ by
+/// semiring claims to be idempotent, selective or commutative, that is checked too. Finite floats may differ by
 /// `tolerance · max(1, |value|)`; all else must be equal. Derivatives are not checked.
 ///
 /// ```
@@ -78,6 +78,10 @@ pub fn check_laws(samples: &Tensor, tolerance: f64, semiring: &Semiring) -> Resu
     ];
     if semiring.properties().is_idempotent {
         laws.push(("a ⊕ a = a", plus(a, a)?, a.clone()));
+    }
+    if semiring.properties().picks_a_term {
+        let sum = plus(a, b)?;
+        laws.push(("a ⊕ b = a or b", sum.clone(), sum.eq(a)?.select(a, b)?));
     }
     if !semiring.properties().may_not_commute {
         laws.push(("a ⊗ b = b ⊗ a", times(a, b)?, times(b, a)?));

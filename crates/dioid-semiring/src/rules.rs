@@ -16,6 +16,8 @@ pub struct Properties<'a> {
     pub lifts_pairs: bool,
     /// Whether `a ⊕ a = a`.
     pub is_idempotent: bool,
+    /// Whether a user's algebra says that `a ⊕ b` is `a` or `b`.
+    pub picks_a_term: bool,
     /// Whether `a ⊗ b` may differ from `b ⊗ a`.
     pub may_not_commute: bool,
     /// Whether ⊕ weighs its terms by their exponentials.

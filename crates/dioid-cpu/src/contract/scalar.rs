@@ -40,11 +40,12 @@ fn take<T: Lane, const N: usize>(
         *row = &row[..sums.len()];
     }
     for j in 0..sums.len() {
-        let mut sum = sums[j];
-        for t in 0..N {
+        // The new terms are summed first, so that only one addition waits for the earlier ones.
+        let mut sum = algebra.mul(left[0], right[0][j]);
+        for t in 1..N {
             sum = algebra.add(sum, algebra.mul(left[t], right[t][j]));
         }
-        sums[j] = sum;
+        sums[j] = algebra.add(sums[j], sum);
     }
 }
 

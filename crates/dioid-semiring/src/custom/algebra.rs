@@ -1,6 +1,7 @@
 //! The trait that users implement.
 
 use dioid_tensor::Element;
+use num_traits::{One, Zero};
 
 /// A semiring on single numbers, for [`Semiring::custom`](crate::Semiring::custom).
 ///
@@ -65,10 +66,11 @@ pub trait Algebra: Send + Sync + 'static {
     fn mul(&self, a: Self::Value, b: Self::Value) -> Self::Value;
 
     /// The derivatives of `a ⊕ b` by `a` and by `b`, where `a` sums the earlier terms. Without them,
-    /// asking for a gradient is an error. A gradient of 0 stays 0, even where they are NaN.
+    /// asking for a gradient is an error, unless the algebra [is selective](Self::is_selective). A
+    /// gradient of 0 stays 0, even where they are NaN.
     fn add_derivatives(&self, a: Self::Value, b: Self::Value) -> Option<[Self::Value; 2]> {
-        let _ = (a, b);
-        None
+        let (all, none) = (Self::Value::one(), Self::Value::zero());
+        self.is_selective().then(|| if self.add(a, b) == a { [all, none] } else { [none, all] })
     }
 
     /// The derivatives of `a ⊗ b` by `a` and by `b`. A sum's gradient needs them too, since a sum is
@@ -78,9 +80,16 @@ pub trait Algebra: Send + Sync + 'static {
         None
     }
 
-    /// Whether `a ⊕ a = a`, which [`closure`](crate::closure) needs.
-    fn is_idempotent(&self) -> bool {
+    /// Whether `a ⊕ b` is always `a` or `b`, as a maximum is. The gradient of a product or a sum then goes
+    /// to the first term that equals the result, which is several times as fast to find. A result that is
+    /// the zero or NaN passes none.
+    fn is_selective(&self) -> bool {
         false
+    }
+
+    /// Whether `a ⊕ a = a`, which [`closure`](crate::closure) needs. A selective algebra is.
+    fn is_idempotent(&self) -> bool {
+        self.is_selective()
     }
 
     /// Whether `a ⊗ b = b ⊗ a`, which [`einsum`](crate::einsum) needs.

@@ -14,7 +14,7 @@ use dioid_tensor::{Axis, DType, Op, Result, Tensor, bail};
 
 use self::algebra::Algebra;
 use self::cpu::{Compiled, Kernels, Operation};
-use crate::op::{Product, ProductOp, Signature, Wanted};
+use crate::op::{Product, ProductOp, Residual, Signature, Wanted};
 use crate::rules::{Constant, Properties, Rules, Sizes, sum_by_product, widen};
 
 #[derive(Clone)]
@@ -70,6 +70,11 @@ impl Rules for Custom {
 
     fn scratch(&self, sizes: &Sizes) -> (f64, f64) {
         let [a, b, y] = sizes.elements();
+        if self.properties().picks_a_term {
+            let (gradients, [_, k, n]) = (if sizes.backward { a + b } else { 0.0 }, sizes.size);
+            let panels = 2.0 * k as f64 * n.min(cpu::selective::WIDTH) as f64;
+            return (2.0 * y + a + b / 16.0 + gradients, panels);
+        }
         let (copies_of_db, per_thread) = cpu::backward_scratch(sizes.size);
         if sizes.backward { (a + b * copies_of_db, per_thread) } else { (y + (a + b) / 16.0, 0.0) }
     }
@@ -78,7 +83,9 @@ impl Rules for Custom {
 impl Product for Custom {
     fn signature(&self) -> Signature {
         let names = ["custom_matmul", "custom_matmul_backward"];
-        Signature { names, keeps_operands: true, ..Default::default() }
+        let picks_a_term = self.properties().picks_a_term;
+        let residual = if picks_a_term { Residual::Witnesses(1) } else { Residual::Nothing };
+        Signature { names, residual, keeps_operands: true, ..Default::default() }
     }
 
     fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {

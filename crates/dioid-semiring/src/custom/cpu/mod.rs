@@ -1,6 +1,7 @@
 //! A user's algebra on the CPU. The loops over batches and threads depend only on its value type.
 
 mod backward;
+pub mod selective;
 
 use dioid_cpu::contract::{Contraction, Kernel, Scalar, ScalarAlgebra, for_products};
 use dioid_cpu::matrix::{MatMut, MatRef};
@@ -27,7 +28,7 @@ pub trait Compiled: Send + Sync {
     fn dtype(&self) -> DType;
     fn constant(&self, which: Constant) -> Tensor;
     fn product(&self, cx: &mut ForwardContext<'_>) -> Result<()>;
-    /// The inputs are the cotangent and the operands.
+    /// The inputs are the cotangent, the witnesses of a selective algebra, and the operands.
     fn gradients(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()>;
     fn elementwise(
         &self,
@@ -42,9 +43,13 @@ pub struct Kernels<A>(pub A);
 
 impl<A: Algebra> Compiled for Kernels<A> {
     fn properties(&self) -> Properties<'_> {
-        let is_idempotent = self.0.is_idempotent();
-        let may_not_commute = !self.0.is_commutative();
-        Properties { name: self.0.name(), is_idempotent, may_not_commute, ..Default::default() }
+        Properties {
+            name: self.0.name(),
+            is_idempotent: self.0.is_idempotent(),
+            picks_a_term: self.0.is_selective(),
+            may_not_commute: !self.0.is_commutative(),
+            ..Default::default()
+        }
     }
 
     fn dtype(&self) -> DType {
@@ -56,10 +61,18 @@ impl<A: Algebra> Compiled for Kernels<A> {
     }
 
     fn product(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
+        if self.0.is_selective()
+            && let Some(witnesses) = cx.extra(0)?
+        {
+            return selective::product(cx, witnesses, &|block| block.forward(&self.0));
+        }
         product(&Scalar(self), cx)
     }
 
     fn gradients(&self, wanted: &Wanted, cx: &mut ForwardContext<'_>) -> Result<()> {
+        if self.0.is_selective() {
+            return selective::gradients(wanted, cx, &|saved, part| saved.backward(&self.0, part));
+        }
         gradients(wanted, cx, &|band| match band.backward(&self.0)? {
             [true, _] => Err(no_derivatives(self.0.name(), Operation::Add)),
             [_, true] => Err(no_derivatives(self.0.name(), Operation::Mul)),

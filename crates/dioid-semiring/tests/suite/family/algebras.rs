@@ -12,6 +12,7 @@ pub struct Table<T> {
     pub add_derivatives: Option<fn(T, T) -> [T; 2]>,
     pub mul_derivatives: Option<fn(T, T) -> [T; 2]>,
     pub idempotent: bool,
+    pub selective: bool,
 }
 
 impl<T> Table<T> {
@@ -24,6 +25,7 @@ impl<T> Table<T> {
             add_derivatives: None,
             mul_derivatives: None,
             idempotent: false,
+            selective: false,
         }
     }
 }
@@ -58,6 +60,10 @@ impl<T: Value> Algebra for Table<T> {
     fn is_idempotent(&self) -> bool {
         self.idempotent
     }
+
+    fn is_selective(&self) -> bool {
+        self.selective
+    }
 }
 
 pub const MAX_PLUS: Table<f32> = Table {
@@ -66,6 +72,8 @@ pub const MAX_PLUS: Table<f32> = Table {
     idempotent: true,
     ..Table::new(f32::NEG_INFINITY, 0.0, f32::max, |a, b| a + b)
 };
+
+pub const SELECTIVE_MAX_PLUS: Table<f32> = Table { selective: true, ..MAX_PLUS };
 
 pub const REAL: Table<f64> = Table {
     add_derivatives: Some(|_, _| [1.0; 2]),

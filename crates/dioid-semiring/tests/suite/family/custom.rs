@@ -2,13 +2,14 @@
 
 use dioid_semiring::DType::{self, BF16, F16, F32, F64, I16, I32, I64};
 use dioid_semiring::{
-    Algebra, ErrorKind, Semiring, Tensor, Value, add, closure, grad, matmul, mul, power, sum, vjp,
+    Algebra, ErrorKind, Semiring, Tensor, Value, add, check_laws, closure, grad, matmul, mul,
+    power, sum, vjp,
 };
 use testkit::{
     Rng, assert_close, assert_error, check_gradients, each_level, tensor, values, views,
 };
 
-use super::algebras::{MATRICES, MAX_PLUS, REAL, RELATIONS, Table, Tempered};
+use super::algebras::{MATRICES, MAX_PLUS, REAL, RELATIONS, SELECTIVE_MAX_PLUS, Table, Tempered};
 use super::check::{
     Factors, Model, Outcome, SHAPES, SHARED, check_product, check_shapes, check_threads,
     check_views, plus,
@@ -17,6 +18,7 @@ use crate::common::{INF, Layout, Near};
 
 enum Own {
     MaxPlus,
+    Selective,
     Real,
     Tempered(f64),
 }
@@ -25,6 +27,7 @@ impl Model for Own {
     fn semiring(&self) -> Semiring {
         match *self {
             Self::MaxPlus => Semiring::custom(MAX_PLUS),
+            Self::Selective => Semiring::custom(SELECTIVE_MAX_PLUS),
             Self::Real => Semiring::custom(REAL),
             Self::Tempered(temperature) => Semiring::custom(Tempered(temperature)),
         }
@@ -39,7 +42,7 @@ impl Model for Own {
         let terms: Vec<_> = pairs.clone().map(|[a, b]| plus(a, b, double)).collect();
         let top = terms.iter().copied().fold(-INF, f64::max);
         let (value, derivatives): (f64, Vec<_>) = match self {
-            Self::MaxPlus => {
+            Self::MaxPlus | Self::Selective => {
                 let winner = terms.iter().position(|&term| term == top);
                 (top, (0..terms.len()).map(|k| [f64::from(Some(k) == winner); 2]).collect())
             }
@@ -132,6 +135,40 @@ fn gradients_are_right_around_every_block_and_panel() {
         let [a, b] = [a, b].map(|x| rng.sprinkle(&x.to_dtype(F32).unwrap(), &[2.0], 0.5));
         check_product(&Own::MaxPlus, &a, &b);
     }
+}
+
+#[test]
+fn a_selective_gradient_goes_to_the_first_winner_around_every_tile_and_run() {
+    [F32, BF16].into_iter().for_each(|dtype| check_shapes(&Own::Selective, dtype));
+    check_views(&Own::Selective, F32);
+    let mut rng = Rng::new(9);
+    for (k, n) in [1, 15, 16, 17, 41].into_iter().flat_map(|k| [1, 3, 4, 7, 16, 37].map(|n| (k, n)))
+    {
+        let operands = [[5, k], [k, n]].map(|shape| rng.normal(&shape, 1.0, F32));
+        let [a, b] = operands.map(|x| rng.sprinkle(&x, &[2.0], 0.3));
+        check_product(&Own::Selective, &a, &b);
+    }
+    for shapes in SHARED {
+        let [a, b] = shapes.map(|shape| rng.normal(shape, 1.0, F32));
+        check_threads(&Own::Selective.semiring(), &a, &b);
+    }
+}
+
+#[test]
+fn a_selective_sum_that_is_the_zero_or_nan_passes_no_gradient() {
+    let add = |a: f32, b: f32| if a >= b || a.is_nan() { a } else { b };
+    let semiring = &Semiring::custom(Table { add, ..SELECTIVE_MAX_PLUS });
+    let x = tensor(&[-INF, -INF, 1.0, f64::NAN, 1.0, 2.0], &[3, 2], F32).tracked();
+    let y = sum(&x, 1, semiring).unwrap();
+    assert_eq!(values(&grad(&y.sum_all().unwrap(), &x).unwrap()), [0.0, 0.0, 0.0, 0.0, 0.0, 1.0]);
+}
+
+#[test]
+fn a_false_claim_to_be_selective_is_an_error() {
+    let semiring = &Semiring::custom(Table { selective: true, ..REAL });
+    let x = tensor(&[1.0, 2.0], &[2], F64).tracked();
+    assert_error(check_laws(&x, 0.0, semiring), &["a ⊕ b = a or b"]);
+    assert_error(sum(&x, 0, semiring), &["is_selective", "3.0"]);
 }
 
 #[test]
