@@ -54,7 +54,7 @@ impl Multiplier {
     /// With the significands' bits `x[i]` and `w[j]` counted from the lowest, their product is
     /// `Σ x[i] · w[j] · 2^(i + j + 2 - 2 frac_bits)` over `i + j >= trunc_bits`.
     ///
-    /// A layer costs as much as `min(trunc_bits + 1, 2 frac_bits - 1 - trunc_bits)` exact ones.
+    /// A layer costs at most as much as `min(trunc_bits + 1, 2 frac_bits - 1 - trunc_bits)` exact ones.
     ///
     /// # Errors
     /// Unless `frac_bits` is from 1 to 32, and `trunc_bits` at most `2 frac_bits - 2`.
@@ -203,9 +203,7 @@ impl Multiplier {
         let all = significands(frac_bits);
         let mut entries = room(op, all.len())?;
         entries.resize(all.len() * all.len(), 0.0);
-        for (&x, row) in all.iter().zip(entries.chunks_exact_mut(all.len())) {
-            unit.products(&vec![x; all.len()], &all, row);
-        }
+        unit.all_products(&all, &mut entries);
         Ok((all.len(), entries))
     }
 

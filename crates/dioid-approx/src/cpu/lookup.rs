@@ -65,6 +65,12 @@ pub trait Lookup: Sync {
     fn dot(&self, row: MatRef<'_, Self::Operand>, column: MatRef<'_, Self::Operand>) -> Self::Sum;
 }
 
+/// The cost of one term of sums whose columns are tabulated, in additions of a `vector` of products.
+/// Tabulating one of the `codes` costs about twice as much as a row's use of it.
+pub fn cost([rows, cols]: [usize; 2], codes: usize, vector: usize) -> u128 {
+    (rows + 2 * codes) as u128 * cols.div_ceil(vector) as u128
+}
+
 /// The sums of a `job`. The first table has a row for each of the activation's codes, and the second
 /// for each of the weight's.
 pub fn sums<L: Lookup>(
@@ -74,12 +80,9 @@ pub fn sums<L: Lookup>(
 ) -> Result<()> {
     let (SumJob { lhs, rhs, threads, .. }, level) = (job, Level::current());
     let ([m, k, n], [by_lhs, by_rhs]) = ([lhs.rows(), lhs.cols(), rhs.rows()], job.ordered(tables));
-    // Tabulating a code costs about twice as much as a row's use of it, and a product that is looked up
-    // alone costs as much as a vector of them.
     let vector = level.lanes::<L::Sum>() * L::PER_LANE;
-    let cost = |rows: usize, cols: usize| {
-        (rows + 2 * by_rhs.codes()) as u128 * cols.div_ceil(vector) as u128
-    };
+    let cost = |rows, cols| cost([rows, cols], by_rhs.codes(), vector);
+    // A product that is looked up alone costs as much as a vector of them.
     if k == 0 || m as u128 * n as u128 <= cost(m, n).min(cost(n, m)) {
         let work = k.saturating_mul(DIRECT_WORK);
         return threads.rows(m, n.saturating_mul(work), out.reborrow(), |rows, out, threads| {

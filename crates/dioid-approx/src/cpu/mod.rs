@@ -2,7 +2,7 @@
 //!
 //! | Multiplier | Its sums are |
 //! | --- | --- |
-//! | truncated | one real product of operands that are [expanded] as they are packed |
+//! | truncated | one real product of operands that are [expanded] as they are packed, or a table's |
 //! | Mitchell | the contraction driver's, with a microkernel that adds bit patterns |
 //! | tables | rows of products, which are [tabulated](lookup) once and added as vectors |
 

@@ -9,23 +9,42 @@
 //! All bits from `t` up meet the whole of `w`, and so are one term. A product is thus a short sum of real
 //! products, and a layer is one real matrix product that many times as deep. Each factor is exact in
 //! f32, and the terms share their sign, so none cancel.
+//!
+//! With many terms and a narrow significand, a large layer is cheaper through the table of all products.
+
+use std::sync::OnceLock;
 
 use dioid_cpu::contract::{Arithmetic, Contraction, Plain, Transposed, gather_rows};
 use dioid_cpu::dispatch;
 use dioid_cpu::matrix::MatMut;
-use dioid_cpu::memory::Result;
-use dioid_cpu::simd::{Level, Real};
+use dioid_cpu::memory::{Result, Scratch};
+use dioid_cpu::simd::{Level, MAX_LANES, Real};
 
 use super::expanded::{BitField, Expanded};
 use super::float::{assemble, bits, from_bits, leading, significand};
+use super::lookup;
+use super::table::FloatTable;
 use super::unit::{SumJob, Unit};
+use crate::multiplier::significands;
 
-#[derive(PartialEq)]
+/// The widest significand whose table stays in L2.
+const MOST_TABULATED_BITS: u32 = 9;
+
+/// The multiply-adds of a real product that take as long as an addition from a table.
+const LOOKUP_COST: u128 = 3;
+
 pub struct Truncated {
     /// The terms of one operand, and their partners in the other. The roles may be exchanged.
     pub terms: [Vec<BitField>; 2],
-    /// Whether a product of significands fits in an f32.
-    narrow: bool,
+    frac_bits: u32,
+    /// It is made when a layer first gains by it.
+    table: OnceLock<FloatTable>,
+}
+
+impl PartialEq for Truncated {
+    fn eq(&self, other: &Self) -> bool {
+        self.terms == other.terms
+    }
 }
 
 impl Truncated {
@@ -38,7 +57,27 @@ impl Truncated {
         let own = (low..high).map(|i| BitField { upto: from_bit(i), above: from_bit(i + 1) });
         let own = own.chain([BitField::head(from_bit(high))]).collect();
         let partners = (low..=high).map(|i| BitField::head(from_bit(t - i))).collect();
-        Self { terms: [own, partners], narrow: f <= 12 }
+        Self { terms: [own, partners], frac_bits: f, table: OnceLock::new() }
+    }
+
+    /// Whether the table is the cheaper route to `m` by `n` sums.
+    fn suits_table(&self, m: usize, n: usize) -> bool {
+        let (codes, lanes) =
+            (MAX_LANES.max(1 << (self.frac_bits - 1)), Level::current().lanes::<f32>());
+        let by_table = lookup::cost([m, n], codes, lanes).min(lookup::cost([n, m], codes, lanes));
+        let by_terms = self.work() as u128 * m as u128 * n as u128 / lanes as u128;
+        self.frac_bits <= MOST_TABULATED_BITS && LOOKUP_COST * by_table < by_terms
+    }
+
+    fn table(&self) -> Result<&FloatTable> {
+        if let Some(table) = self.table.get() {
+            return Ok(table);
+        }
+        let all = significands(self.frac_bits);
+        let mut entries = Scratch::matrix(all.len(), all.len())?;
+        self.all_products(&all, &mut entries);
+        let table = FloatTable::new(all.len(), &entries)?;
+        Ok(self.table.get_or_init(|| table))
     }
 
     /// The products of the significands, summed exactly in `T` and rounded once.
@@ -67,7 +106,8 @@ impl Unit for Truncated {
 
     fn products(&self, x: &[f32], w: &[f32], out: &mut [f32]) {
         dispatch!(Level::current(), |_isa| {
-            match self.narrow {
+            // Whether a product of significands fits in an f32.
+            match self.frac_bits <= 12 {
                 true => self.significands::<f32>(x, w, out),
                 false => self.significands::<f64>(x, w, out),
             }
@@ -75,7 +115,10 @@ impl Unit for Truncated {
         });
     }
 
-    fn ordinary_sums(&self, job: SumJob<'_, f32>, _: bool, out: MatMut<'_, f32>) -> Result<()> {
+    fn ordinary_sums(&self, job: SumJob<'_, f32>, zeros: bool, out: MatMut<'_, f32>) -> Result<()> {
+        if self.suits_table(out.rows(), out.cols()) {
+            return self.table()?.ordinary_sums(job, zeros, out);
+        }
         let SumJob { lhs, mut rhs, threads, .. } = job;
         // The driver packs `rhs` by columns. One transpose here costs less than one for each term.
         let (columns, mut store) = (rhs.t(), None);

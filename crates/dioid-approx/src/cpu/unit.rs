@@ -30,6 +30,13 @@ pub trait Unit: Sync {
     /// The definition: `out[i] = x[i] (*) w[i]`.
     fn products(&self, x: &[f32], w: &[f32], out: &mut [f32]);
 
+    /// The products of every pair of `operands`, with a row for each `x`.
+    fn all_products(&self, operands: &[f32], out: &mut [f32]) {
+        for (&x, row) in operands.iter().zip(out.chunks_exact_mut(operands.len())) {
+            self.products(&vec![x; operands.len()], operands, row);
+        }
+    }
+
     /// The fast sums, of operands that are not empty and whose rows or columns are slices. A sum may be
     /// wrong if one of its own operands or products is huge or not finite. `zeros` tells whether `rhs`
     /// has a zero or a subnormal number.

@@ -57,6 +57,21 @@ fn a_large_table_is_laid_out_for_many_rows() {
 }
 
 #[test]
+fn a_large_truncated_layer_has_the_same_sums_through_its_table() {
+    let mut rng = Rng::new(6);
+    for (model, [m, n]) in [(Model::Truncated(8, 6), [450, 70]), (Model::Truncated(4, 3), [9, 130])]
+    {
+        let [x, w] = [m, n].map(|rows| rng.normal(&[rows, 19], 1.0, F32));
+        check_linear(&model, &x, &w);
+        check_linear(
+            &model,
+            &rng.sprinkle(&x, &SPECIALS, 0.02),
+            &rng.sprinkle(&w, &SPECIALS, 0.02),
+        );
+    }
+}
+
+#[test]
 fn infinities_nan_and_overflow_spread_as_defined() {
     let size = || select(vec![1, 3, 20, 67]);
     property(
