@@ -8,6 +8,7 @@
 //! ```
 
 use super::function::Function;
+use super::linear::Linear;
 use super::rounding::Rounding;
 use crate::dispatch;
 use crate::memory::{Result, Scratch};
@@ -30,12 +31,12 @@ pub enum Place {
 }
 
 #[derive(Clone, Copy)]
-struct Instruction {
-    function: Function,
+pub(super) struct Instruction {
+    pub function: Function,
     /// Indices of places. Those that the function does not take repeat the first.
-    arguments: [u8; 3],
-    result: u8,
-    rounding: Option<Rounding>,
+    pub arguments: [u8; 3],
+    pub result: u8,
+    pub rounding: Option<Rounding>,
 }
 
 /// A list of elementwise instructions.
@@ -141,7 +142,12 @@ impl Code {
         // SAFETY: the lengths were just checked against `rows`, and a register holds a block. An output's
         // two places are a row apart, and come from one pointer. `push` keeps each result apart from its
         // arguments, and `index` keeps every index below the number of cursors.
-        unsafe { interpret(level, &self.instructions, rows, POINTWISE_BLOCK, &cursors) };
+        unsafe {
+            match Linear::of(&self.instructions, &self.places) {
+                Some(linear) => linear.run(level, rows, &cursors),
+                None => interpret(level, &self.instructions, rows, POINTWISE_BLOCK, &cursors),
+            }
+        }
         Ok(())
     }
 }
@@ -208,7 +214,7 @@ unsafe fn interpret<T: Real>(
 
 /// A place's first row, and how far it moves with each step and each column.
 #[derive(Clone, Copy)]
-struct Cursor<T> {
+pub(super) struct Cursor<T> {
     at: *mut T,
     step: isize,
     column: usize,
@@ -216,7 +222,7 @@ struct Cursor<T> {
 
 impl<T> Cursor<T> {
     #[inline(always)]
-    fn row(&self, step: isize, column: usize) -> *mut T {
+    pub fn row(&self, step: isize, column: usize) -> *mut T {
         self.at.wrapping_offset(step * self.step).wrapping_add(column * self.column)
     }
 }

@@ -2,6 +2,7 @@
 
 mod code;
 mod function;
+mod linear;
 mod rounding;
 
 pub use code::{Code, MAX_PLACES, Place, Rows};

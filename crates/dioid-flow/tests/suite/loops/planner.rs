@@ -143,3 +143,18 @@ fn a_missing_gradient_rule_matters_only_on_a_wanted_path() {
     assert_eq!(grad(&loss, xs).unwrap().shape(), [4, 3]);
     assert_error(grad(&loss, w), &["counted", "no gradient"]);
 }
+
+#[test]
+fn a_linear_recurrence_is_right_around_the_width_of_a_vector() {
+    for width in [1, 3, 4, 9, 16, 35] {
+        let inputs = normals(3, [&[&[width]], &[&[40, width], &[40, width]], &[&[width]]], F64);
+        check(&inputs, &|h, x, _| {
+            let new = ((x[0].sigmoid()? * &h[0])? + &x[1])?;
+            Ok((vec![new.clone()], vec![new]))
+        });
+        check(&inputs, &|h, x, w| {
+            let sum = (&x[0] + &h[0])?;
+            Ok((vec![(&sum * w[0].sigmoid())?], vec![sum]))
+        });
+    }
+}
