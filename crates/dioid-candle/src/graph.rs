@@ -14,8 +14,7 @@
 //! Each input's node then picks up its gradient.
 
 use std::collections::HashMap;
-use std::hint::black_box;
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 
 use candle_core::op::BackpropOp;
@@ -88,7 +87,6 @@ impl History {
 
     /// Takes the cotangents of the results that `flags` marks, and leaves the gradient of each tracked input.
     fn pull_back(&self, flags: &Candle) -> Result<()> {
-        keep_freed_pages();
         let (mut roots, mut cotangents) = (Vec::new(), Vec::new());
         for (index, (root, flag)) in self.roots.iter().zip(flags.to_vec1::<f32>()?).enumerate() {
             if let Some(root) = root.as_ref().filter(|_| flag != 0.0) {
@@ -119,17 +117,6 @@ impl History {
         }
         Ok(())
     }
-}
-
-/// candle adds each gradient to fresh zeros, and frees all three arrays soon after. glibc gives free memory back to
-/// the system once there is twice as much as the largest block that it has unmapped, up to 32 MiB, and faulting
-/// those pages in again would slow a mid-sized product by a quarter. So this shows it one such block, untouched.
-fn keep_freed_pages() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        let mut block = Vec::<u8>::new();
-        black_box((block.try_reserve(31 << 20).is_ok(), block));
-    });
 }
 
 fn tracked(tensors: &[Tensor]) -> Vec<usize> {

@@ -24,8 +24,25 @@ pub type Result<T> = std::result::Result<T, OutOfMemory>;
 pub fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     let mut values = bytemuck::try_zeroed_vec(len)
         .map_err(|()| OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })?;
+    keep_freed_pages(size_of_val(&values[..]));
     prefer_huge_pages(&mut values);
     Ok(values)
+}
+
+/// Lets the results of one call reuse the pages of those before, once a block of so many `bytes` is in use.
+///
+/// glibc gives free memory back to the system when there is twice as much as the largest block that it has unmapped,
+/// up to 32 MiB. A result, its residual and two gradients are more than that, and faulting their pages in again can
+/// take a quarter of a call. So this shows it one large block, untouched. Limits that the user has set still hold.
+#[inline]
+fn keep_freed_pages(bytes: usize) {
+    #[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
+    if bytes >= 128 << 10 && !is_confined() {
+        static ONCE: std::sync::Once = std::sync::Once::new();
+        // SAFETY: the block is freed at once, and `free` accepts the null of a failure.
+        ONCE.call_once(|| unsafe { libc::free(std::hint::black_box(libc::malloc(31 << 20))) });
+    }
+    let _ = bytes;
 }
 
 /// Asks Linux to back a large allocation with huge pages. Touching fresh memory 4 KiB at a time takes
@@ -77,6 +94,7 @@ pub fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
     let bytes = len.saturating_mul(size_of::<T>());
     values.try_reserve_exact(len).map_err(|_| OutOfMemory { bytes })?;
+    keep_freed_pages(bytes);
     prefer_huge_pages(values.spare_capacity_mut());
     Ok(values)
 }
