@@ -59,6 +59,8 @@ fn long_sums() {
     each_level(|| {
         check_all(Product::all(75, (50, 52), (30, 69), 67), [&[], &[]], DType::F32);
         check_all(Product::all(40, (20, 12), (9, 22), 33), [&[], &[]], DType::F64);
+        check_all(Product::all(70, (66, 64), (3, 5), 9), [&[], &[]], DType::F32);
+        check_all(Product::all(40, (36, 30), (3, 5), 9), [&[], &[]], DType::F64);
     });
 }
 

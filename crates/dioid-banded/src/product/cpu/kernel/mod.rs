@@ -16,8 +16,9 @@ use self::terms::LineRun;
 pub use self::terms::{ArgmaxFold, FactorView, Fold, PanelIndex, PanelTerms, SumFold};
 use super::panel::LinePanel;
 
-/// From this many bytes' worth of steps, and this many lines, [`long`] is the faster microkernel.
-const LONG_BYTES: usize = 256;
+/// From this many vectors' worth of steps, and this many lines, [`long`] is the faster microkernel. Its halves
+/// are a vector's worth of steps apart, and share no loads for so long. A vector counts as at least 32 bytes.
+const LONG_VECTORS: usize = 8;
 const LONG_LINES: usize = 8;
 
 /// The panel of `lines` by `width` sums.
@@ -32,7 +33,8 @@ pub fn fold<T: Real, K: Fold<T>>(
     let mut out = LinePanel::new(lines, width)?;
     let steps = terms.window.as_ref().map_or(terms.steps, |window| window.len().min(terms.steps));
     let work = (2 * width).saturating_mul(steps);
-    let is_long = steps >= LONG_BYTES / size_of::<T>() && lines >= LONG_LINES;
+    let is_long =
+        steps >= LONG_VECTORS * level.lanes::<T>().max(32 / size_of::<T>()) && lines >= LONG_LINES;
     let at_once = if is_long { 8 * LONG_LINES } else { K::LINES };
     threads.runs(Cut::Rows, lines, at_once, work, out.view_mut(), |lines, out, _| {
         let run = LineRun { terms, fold: &fold, first: lines.start, out };
