@@ -12,6 +12,7 @@ from workloads import (
     conv,
     ctc,
     entropy_matmul,
+    log_scan,
     mapped,
     matmul,
     recurrent,
@@ -86,6 +87,10 @@ FAMILIES = {
     ],
     "Loops": [
         *each("scan of p * h + q, [10000, 16]", partial(scan, 10000, 16)),
+        *both("log products in a scan, [10000, 4, 16]", partial(log_scan, 10000, 4, 16)),
+        *both("the same, with room for 100 carries", partial(log_scan, 10000, 4, 16, carries=100)),
+        *both("log products in a scan, [10000, 1, 8]", partial(log_scan, 10000, 1, 8)),
+        *both("the same, with room for 100 carries", partial(log_scan, 10000, 1, 8, carries=100)),
         *each("map of tanh(x @ w + b), [2048, 4, 64]", partial(mapped, 2048, 4, 64)),
     ],
 }

@@ -1,14 +1,19 @@
 """Times every job beside its peers on the same inputs, checks dioid's answers, and writes the times as JSON."""
 
 import argparse
+import ctypes
+import gc
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +31,29 @@ def fastest(call: Callable[[], object]) -> float:
         call()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """How far the process's resident memory rises during a call, from a thread that has kept no scratch."""
+
+    def resident(field: str) -> int:
+        return int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) << 10
+
+    with ThreadPoolExecutor(1) as fresh:
+        fresh.submit(gc.collect).result()
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # It resets the peak.
+        before = resident("VmRSS")
+        fresh.submit(call).result()
+        return max(resident("VmHWM") - before, 0)
+
+
+def race_calls(peer: str, calls: list[Callable[[], object]]) -> dict[str, Any]:
+    """Takes dioid's call, and then the peer's."""
+    for call in calls:
+        call()
+    ours, theirs = map(min, zip(*([fastest(call) for call in calls] for _ in range(ROUNDS))))
+    return {"seconds": ours, "peers": {peer: theirs}, "bytes": [peak_bytes(call) for call in calls]}
 
 
 def run_dioid(work: "Workload", runner: Path) -> tuple[float, "Arrays"]:
@@ -60,7 +88,8 @@ def verify(work: "Workload", answer: "Arrays") -> None:
             sys.exit(f"{work.op}: {name} is wrong by {error:.2g}")
 
 
-def race(work: "Workload", runner: Path) -> dict[str, Any]:
+def race(build: Callable[[], "Workload"], runner: Path) -> dict[str, Any]:
+    work = build()
     for call in work.peers.values():
         call()
     peers, ours = dict.fromkeys(work.peers, math.inf), math.inf
@@ -85,17 +114,25 @@ def main() -> None:
         sys.exit(f"{args.threads} threads need as many cores, but there are {len(cores)}")
     # Libraries size their pools as they load, so nothing numeric is imported before this.
     os.sched_setaffinity(0, cores[: args.threads])
-    os.environ.update(RAYON_NUM_THREADS=str(args.threads), OMP_NUM_THREADS=str(args.threads), JAX_PLATFORMS="cpu")
+    pools = ["RAYON_NUM_THREADS", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"]
+    os.environ.update(dict.fromkeys(pools, str(args.threads)), JAX_PLATFORMS="cpu")
+    import calls
     from jobs import FAMILIES
 
     results = []
+
+    def run(family: str, title: str, passes: str, measure: Callable[[], dict[str, Any]]) -> None:
+        if not args.words or any(word in f"{family} {title}" for word in args.words):
+            result = measure()
+            seconds, peer = result["seconds"], min(result["peers"].values())
+            print(f"{title:64} {passes:8} {1e3 * seconds:8.3f} ms {peer / seconds:7.2f}x", flush=True)
+            results.append({"family": family, "title": title, "passes": passes, **result})
+
+    for title, peer, *pair in calls.jobs():
+        run("Whole jobs from Python", title, "", partial(race_calls, peer, pair))
     for family, jobs in FAMILIES.items():
         for job in jobs:
-            if not args.words or any(word in f"{family} {job.title}" for word in args.words):
-                result = race(job.build(), args.runner)
-                seconds, peer = result["seconds"], min(result["peers"].values())
-                print(f"{job.title:40} {job.passes:8} {1e3 * seconds:8.3f} ms {peer / seconds:7.2f}x", flush=True)
-                results.append({"family": family, "title": job.title, "passes": job.passes, **result})
+            run(family, job.title, job.passes, partial(race, job.build, args.runner))
     args.results.write_text(json.dumps(results, indent=1))
 
 

@@ -20,7 +20,7 @@ PEERS = {
     "torch-struct": "torch-struct",
     "pytorch-crf": "pytorch-crf",
     "tropical-gemm": "tropical-gemm",
-}
+} | {name: name for name in ["torchaudio", "hmmlearn", "dtaidistance", "tslearn", "monotonic-alignment-search", "parasail"]}
 
 
 def ratio(result: Result) -> float:
@@ -54,29 +54,42 @@ def machine(peak: Result) -> str:
     ])
 
 
+def milliseconds(result: Result) -> str:
+    seconds = result["seconds"]
+    return f"{figure(1e3 * seconds)} ms" if seconds >= 5e-5 else f"{figure(1e6 * seconds)} µs"
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.0f} MB" if size >= 1e6 else "under 1 MB"
+
+
+def row(lone: Result, pair: Result, peak: Result) -> dict[str, str]:
+    peer, other = (min(result["peers"], key=result["peers"].get) for result in (lone, pair))
+    if "bytes" in lone:
+        ours, theirs = map(megabytes, lone["bytes"])
+        cells = {"Job": lone["title"], "Time": milliseconds(lone), "Memory": ours, "Peer": peer, "Its memory": theirs}
+    else:
+        share = lone["terms"] / lone["seconds"] / peak[lone["limit"]]
+        cells = {
+            "Job": re.sub(r"\[.*?\]|(?<= of ).*\+ \w\)?", r"`\g<0>`", lone["title"]),
+            "Passes": lone["passes"],
+            "Time": milliseconds(lone),
+            "Of peak": f"{share:.0%}" if share else "",
+            "Fastest peer": peer,
+        }
+    return cells | {
+        "Ratio": ratio_cell(lone),
+        "Time on two threads": milliseconds(pair),
+        "Ratio on two": ratio_cell(pair) + ("" if other == peer else f" ({other})"),
+    }
+
+
 def tables(one: list[Result], two: list[Result], peak: Result) -> str:
     lines = []
     for family, pairs in groupby(zip(one, two, strict=True), lambda pair: pair[0]["family"]):
-        lines += [
-            f"### {family}\n",
-            "| Job | Passes | Time | Of peak | Fastest peer | Ratio | Time on two threads | Ratio on two |",
-            "| --- " * 8 + "|",
-        ]
-        for lone, pair in pairs:
-            share = lone["terms"] / lone["seconds"] / peak[lone["limit"]]
-            peer, other = (min(result["peers"], key=result["peers"].get) for result in (lone, pair))
-            cells = [
-                re.sub(r"\[.*?\]|(?<= of ).*\+ \w\)?", r"`\g<0>`", lone["title"]),
-                lone["passes"],
-                f"{figure(1e3 * lone['seconds'])} ms",
-                f"{share:.0%}" if share else "",
-                peer,
-                ratio_cell(lone),
-                f"{figure(1e3 * pair['seconds'])} ms",
-                ratio_cell(pair) + ("" if other == peer else f" ({other})"),
-            ]
-            lines.append(f"| {' | '.join(cells)} |")
-        lines.append("")
+        rows = [row(lone, pair, peak) for lone, pair in pairs]
+        table = [list(rows[0]), ["---"] * len(rows[0]), *(list(cells.values()) for cells in rows)]
+        lines += [f"### {family}\n", *(f"| {' | '.join(cells)} |" for cells in table), ""]
     return "\n".join(lines)
 
 
@@ -86,12 +99,12 @@ def chart(one: list[Result], path: Path) -> None:
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     ratios, rows = [ratio(result) for result in one], range(len(one))
-    canvas = Figure(figsize=(9, 0.22 * len(one) + 0.7), layout="constrained")
+    canvas = Figure(figsize=(10, 0.22 * len(one) + 0.7), layout="constrained")
     axes = canvas.subplots()
     colours = ["#2166ac" if value >= 1 else "#d6604d" for value in ratios]
     bars = axes.barh(rows, [value - 1 for value in ratios], left=1, color=colours)
     axes.bar_label(bars, [figure(value) for value in ratios], padding=3)
-    axes.set_yticks(rows, [f"{result['title']}: {result['passes']}" for result in one])
+    axes.set_yticks(rows, [f"{result['title'].replace('`', '')}: {result['passes']}".rstrip(": ") for result in one])
     axes.set(xscale="log", xlim=(min(ratios) / 2, 2 * max(ratios)), ylim=(len(one) - 0.4, -0.6))
     axes.set_xlabel("The fastest peer's time over dioid's, on one thread")
     axes.xaxis.set_major_formatter("{x:g}")

@@ -298,6 +298,19 @@ def scan(steps: int, width: int, *, backward: bool = False) -> Workload:
     return workload("scan", {"body": "linear"}, {"init": h, "xs.0": p, "xs.1": q}, peers, "ys", cot)
 
 
+def log_scan(steps: int, rows: int, states: int, *, carries: int | None = None) -> Workload:
+    """An HMM's forward algorithm as a user's own loop, perhaps with room for only so many carries."""
+    h, emissions, cot = normal(rows, states), normal(steps, rows, states, scale=0.1), normal(rows, states)
+    moves = torch.from_numpy(normal(states, states)).log_softmax(1).numpy()
+
+    def compiled(h: jax.Array, emissions: jax.Array, moves: jax.Array) -> jax.Array:
+        return jax.lax.scan(lambda h, x: (logsumexp(h[:, :, None] + moves, axis=1) + x, None), h, emissions)[0]
+
+    peers = {"JAX, a compiled loop that forms and keeps every term": in_jax(compiled, [h, emissions, moves], cot)}
+    attrs = {"body": "hmm"} | ({} if carries is None else {"budget": carries * h.nbytes})
+    return workload("scan", attrs, {"init": h, "xs": emissions, "args.0": moves}, peers, "carry", cot)
+
+
 def mapped(slices: int, rows: int, width: int, *, backward: bool = False) -> Workload:
     x, w, bias = normal(slices, rows, width), normal(width, width, scale=0.1), normal(width)
     cot = normal(slices, rows, width) if backward else None

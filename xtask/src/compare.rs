@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::python::environment;
+use crate::python::{environment, install_package};
 use crate::{cargo, run_to_end};
 
 /// With `words`, it prints the jobs that they choose, and leaves the page as it is.
@@ -17,6 +17,7 @@ pub fn run(root: &Path, words: Vec<OsString>) -> Result<()> {
     let results = target.join("compare");
     fs::create_dir_all(&results)?;
     let python = environment(&target.join("peers"), &scripts.join("requirements.txt"))?;
+    install_package(&python, root)?;
     let script = |name: &str| {
         let mut command = Command::new(&python);
         command.arg("-B").arg(scripts.join(name));

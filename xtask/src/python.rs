@@ -22,6 +22,11 @@ pub fn environment(folder: &Path, requirements: &Path) -> Result<PathBuf> {
     Ok(python)
 }
 
+/// Builds the package of the checkout at `root`, and installs it for `python`.
+pub fn install_package(python: &Path, root: &Path) -> Result<()> {
+    run_to_end(pip_install(python).args(["--force-reinstall", "--no-deps"]).arg(root))
+}
+
 fn pip_install(python: &Path) -> Command {
     let mut command = Command::new(python);
     command.args([
@@ -39,7 +44,7 @@ fn pip_install(python: &Path) -> Command {
 pub fn test(root: &Path, arguments: Vec<OsString>) -> Result<()> {
     let package = root.join("crates/dioid-python");
     let python = environment(&root.join("target/python"), &package.join("requirements.txt"))?;
-    run_to_end(pip_install(&python).args(["--force-reinstall", "--no-deps"]).arg(root))?;
+    install_package(&python, root)?;
     let mut pytest = Command::new(&python);
     if cfg!(target_os = "linux") && std::env::var_os(SIMULATOR).is_none() {
         run_to_end(

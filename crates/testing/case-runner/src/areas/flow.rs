@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use dioid_checkpoint::Schedule;
 use dioid_flow::{AssociativeScan, Map, Scan, map, scan};
 use dioid_graph::Graph;
 use dioid_graph::trace;
+use dioid_semiring::{Semiring, matmul};
 use dioid_tensor::{DynTree, Error, ErrorKind, Tensor, Tree};
 
 use crate::case::{Case, Failure, Outputs, Result};
@@ -117,6 +119,10 @@ impl Body<'_> {
                 let h = (one(&x)?.matmul(&w)? + h.matmul(&u))?.tanh()?;
                 (entries([("h", h.to_dyn()), ("s", (&s + h.sum_all())?.to_dyn())]), (h, s).to_dyn())
             }
+            "hmm" => {
+                let moved = matmul(&one(&carry)?, &leaves(args, ["0"])?[0], &Semiring::LOG)?;
+                ((moved + one(&x))?.to_dyn(), ().to_dyn())
+            }
             "iterate" => {
                 let h = one(&carry)?.matmul(&leaves(captured, ["w"])?[0])?.tanh()?;
                 (h.to_dyn(), h.sum_all()?.to_dyn())
@@ -185,6 +191,8 @@ pub fn run(case: &Case) -> Result<Outputs> {
         .optional_integer("length")?
         .into_iter()
         .fold(Scan::new().reverse(reverse), Scan::length);
+    let schedule = case.optional_integer("budget")?.map(Schedule::budget).transpose()?;
+    let options = schedule.into_iter().fold(options, Scan::schedule);
     let op = case.op.as_str();
     let f = |[xs, init, args, captured]: [DynTree; 4]| {
         let (carry, ys) = match op {

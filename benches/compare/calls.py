@@ -1,6 +1,5 @@
-"""Time whole Python calls beside the tools that they replace, on one thread, and print the manual's table."""
+"""Whole jobs as Python's users do them, each beside the tool that it replaces."""
 
-import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -18,7 +17,6 @@ import torch_struct
 import torchaudio.functional
 import torchcrf
 import tslearn.metrics
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 #: A name, the peer's name, and the two calls.
@@ -157,24 +155,7 @@ def products() -> Iterator[Job]:
     )
 
 
-def fastest(call: Callable[[], Any]) -> float:
-    """Return the seconds of the fastest of as many calls as fill a fifth of a second or more."""
-    timer = timeit.Timer(call)
-    return min(timer.repeat(timer.autorange()[0], 1))
-
-
-def main() -> None:
+def jobs() -> Iterator[Job]:
     torch.manual_seed(0)
-    torch.set_num_threads(1)
-    dioid.set_num_threads(1)
-    threadpool_limits(1)
-    print("| Job | Time | Peer | Ratio |\n| --- | --- | --- | --- |")
-    jobs = [*crf(32, 128, 17), *crf(1, 12, 9), ctc(), forced_alignment(30_000, 11_500), baum_welch()]
-    for name, peer, *calls in [*jobs, *lattices(), *trees(), *products()]:
-        ours, theirs = np.min([[fastest(call) for call in calls] for _ in range(5)], axis=0)
-        time = f"{ours * 1e3:.2f} ms" if ours > 1e-4 else f"{ours * 1e6:.1f} µs"
-        print(f"| {name} | {time} | {peer} | {theirs / ours:.3g} |")
-
-
-if __name__ == "__main__":
-    main()
+    yield from [*crf(32, 128, 17), *crf(1, 12, 9), ctc(), forced_alignment(30_000, 11_500), baum_welch()]
+    yield from [*lattices(), *trees(), *products()]
