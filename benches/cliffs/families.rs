@@ -5,11 +5,13 @@ use dioid::banded::{self, Banded};
 use dioid::conv::ConvTranspose2d;
 use dioid::flow::{map, scan};
 use dioid::rnn::{Cell, Layer, LayerOptions};
-use dioid::semiring::{Semiring, matmul};
+use dioid::semiring::{Semiring, einsum, matmul};
 use dioid::structured::{BinaryTree, Ctc, DependencyTree, Distribution, LinearChain, Reduction};
 use dioid::{Result, Tensor};
 
-type Call = Box<dyn Fn() -> Result<Tensor> + Sync>;
+use crate::models;
+
+pub type Call = Box<dyn Fn() -> Result<Tensor> + Sync>;
 
 pub struct Family {
     pub name: &'static str,
@@ -25,15 +27,24 @@ pub struct Family {
     pub lacks: &'static [&'static str],
 }
 
-fn timed(f: impl Fn() -> Result<Tensor> + Sync + 'static) -> Result<Call> {
+pub fn timed(f: impl Fn() -> Result<Tensor> + Sync + 'static) -> Result<Call> {
     Ok(Box::new(f))
 }
 
 pub fn all() -> Vec<Family> {
-    [products(), bands(), structures(), multipliers(), layers(), loops()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        products(),
+        bands(),
+        structures(),
+        models::lattices(),
+        models::others(),
+        multipliers(),
+        layers(),
+        loops(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn products() -> Vec<Family> {
@@ -84,7 +95,23 @@ fn products() -> Vec<Family> {
     ];
     let small_log = Family { name: "small log products", sizes, ..log };
     let small_max_plus = Family { name: "small max-plus products", sizes, ..max_plus };
-    vec![real, log, max_plus, entropy, small_log, small_max_plus]
+    let wide = Family {
+        name: "log product of scores times 100",
+        call: |_, x| {
+            let (a, b) = ((&x[0] * 100)?, (&x[1] * 100)?);
+            timed(move || matmul(&a, &b, &Semiring::LOG))
+        },
+        ..log
+    };
+    let network = Family {
+        name: "log einsum of three factors",
+        sizes: [&[64, 64], &[63, 67], &[1, 512], &[1024, 16], &[4, 64]],
+        inputs: |s| vec![vec![s[0], s[1], s[1]], vec![s[0], s[1], s[1]], s.to_vec()],
+        work: |s| s[0] * s[1] * s[1],
+        call: |_, x| timed(move || einsum("bij,bjk,bk->bi", &x, &Semiring::LOG)),
+        lacks: &[],
+    };
+    vec![real, log, wide, max_plus, entropy, small_log, small_max_plus, network]
 }
 
 fn bands() -> Vec<Family> {

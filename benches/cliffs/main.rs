@@ -4,6 +4,7 @@
 //! Each single measurement goes to standard error.
 
 mod families;
+mod models;
 
 use std::time::{Duration, Instant};
 
