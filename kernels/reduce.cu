@@ -50,7 +50,8 @@ INLINE void extreme(const Lines& lines, const void* values, int kind, const i64*
         own.for_quads([&](i64 i, int) {
             W others[QUAD];
             load<T>(own, values, kind, i, 0, others);
-            EACH_OF_QUAD if (q < own.end - i && (best.index < 0 || beats(others[q], best.value))) best = {others[q], i + q};
+            if (best.index < 0) best = {others[0], i};
+            EACH_OF_QUAD if (q < own.end - i && beats(others[q], best.value)) best = {others[q], i + q};
         });
         if (indices && best.index >= 0) best.index = indices[own.start + best.index * lines.inner];
         best = own.merged(best, [&](Candidate<W> a, Candidate<W> b) {
@@ -65,7 +66,7 @@ INLINE void extreme(const Lines& lines, const void* values, int kind, const i64*
     KERNEL sum_##T(BY_VALUE Lines lines, const void* values, int kind, const Wide<T>* tops, f64 divisor, Wide<T>* out) {        \
         sum<T>(lines, values, kind, tops, divisor, out);                                                                        \
     }                                                                                                                           \
-    KERNEL extreme_##T(BY_VALUE Lines lines, const void* values, int kind, const i64* indices, int largest, Wide<T>* out, i64* winners) { \
+    BLOCKS_KERNEL(4) extreme_##T(BY_VALUE Lines lines, const void* values, int kind, const i64* indices, int largest, Wide<T>* out, i64* winners) { \
         extreme<T>(lines, values, kind, indices, largest, out, winners);                                                        \
     }
 FOR_CLASSES(KERNELS)
