@@ -4,6 +4,15 @@ use candle_core::Tensor as Candle;
 use dioid_tensor::Tensor;
 
 /// What a call's closure returns: a dioid tensor, an array of them or a `Vec`.
+///
+/// ```
+/// use candle_core::{Device, Tensor};
+///
+/// let x = Tensor::new(&[1.0f32, 5.0], &Device::Cpu)?;
+/// let [top, place] = dioid_candle::call([&x], |[x]| Ok([x.max(0)?, x.argmax(0)?]))?;
+/// assert_eq!((top.to_scalar::<f32>()?, place.to_scalar::<i64>()?), (5.0, 1));
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 pub trait Outputs: Sealed {
     /// The same form, of candle's tensors.
     type Candle;
