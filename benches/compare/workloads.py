@@ -235,10 +235,8 @@ def approx(multiplier: str, m: int, k: int, n: int) -> Workload:
     attrs, extra, products = {"truncated": ({"frac_bits": 8, "trunc_bits": 6, "approximate": True}, {}, truncated),
                               "mitchell": ({"frac_bits": 24}, {}, mitchell),
                               "table": ({}, {"table": table}, looked_up)}[multiplier]
-    work = workload("approx.linear", {"multiplier": multiplier, **attrs}, {"input": x, "weight": w, **extra}, peers,
+    return workload("approx.linear", {"multiplier": multiplier, **attrs}, {"input": x, "weight": w, **extra}, peers,
                     "output", None, lambda: [np.stack([products(row).sum(1) for row in x])])
-    # The truncated multiplier is a sum of seven separable terms.
-    return work.counting(7 * m * k * n) if multiplier == "truncated" else work
 
 
 def conv(batch: int, c_in: int, c_out: int, size: int, kernel: int, stride: int, pad: int, *, groups: int = 1,
