@@ -10,30 +10,21 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 /// The last is the Python package's extension.
-const PROGRAMS: [&str; 4] = ["devices", "case-runner", "gpu", "_native"];
+const PROGRAMS: [&str; 5] = ["devices", "candle", "case-runner", "gpu", "_native"];
 const MOST_BYTES: u64 = 40_000_000;
 
 pub fn run(root: &Path, folder: Option<PathBuf>) -> Result<ExitCode> {
     let folder = folder.unwrap_or_else(|| root.join("target/gpu-bundle"));
-    let output = crate::cargo(root, "build")
-        .args(["--release", "--message-format=json-render-diagnostics", "--all-features"])
+    let mut build = crate::cargo(root, "build");
+    build
+        .args(["--release", "--all-features", "--package=dioid-python", "--lib"])
         .args(["--package=device-tests", "--package=case-runner", "--package=benches"])
-        .args([
-            "--package=dioid-python",
-            "--lib",
-            "--test=devices",
-            "--bin=case-runner",
-            "--bench=gpu",
-        ])
-        .env("PYO3_BUILD_EXTENSION_MODULE", "1")
-        .stderr(Stdio::inherit())
-        .output()
-        .context("cannot start cargo")?;
-    ensure!(output.status.success(), "the build failed");
+        .args(["--test=devices", "--bin=case-runner", "--bench=gpu"])
+        .env("PYO3_BUILD_EXTENSION_MODULE", "1");
+    let mut messages = messages_of(&mut build)?;
+    messages.extend(messages_of(crate::candle_cuda::cargo_test(root)?.arg("--no-run"))?);
 
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
-    let messages = messages.collect::<Result<Vec<serde_json::Value>, _>>()?;
     let mut bytes = 0;
     for name in PROGRAMS {
         let mut own = messages.iter().filter(|message| message["target"]["name"] == name);
@@ -67,6 +58,16 @@ pub fn run(root: &Path, folder: Option<PathBuf>) -> Result<ExitCode> {
         bytes.div_ceil(1_000_000)
     );
     Ok(ExitCode::SUCCESS)
+}
+
+/// Runs a build, and gives what Cargo says of each target.
+fn messages_of(build: &mut Command) -> Result<Vec<serde_json::Value>> {
+    build.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
+    let output = build.output().context("cannot start cargo")?;
+    ensure!(output.status.success(), "the build failed");
+    Ok(serde_json::Deserializer::from_slice(&output.stdout)
+        .into_iter()
+        .collect::<Result<_, _>>()?)
 }
 
 #[cfg(all(test, target_os = "linux"))]
@@ -107,9 +108,9 @@ mod tests {
         let refuses =
             "echo '========= Error: Device not supported. Please refer to the notes'; exit 1";
         let (lines, succeeds) = summary(refuses, &[])?;
-        assert!(succeeds && lines.len() == 9, "{lines:?}");
+        assert!(succeeds && lines.len() == 10, "{lines:?}");
         assert_eq!([&lines[0], &lines[2]], ["tests: passed", "bench: passed"]);
-        assert!(lines[5..].iter().all(|line| line.ends_with("refuses this device")), "{lines:?}");
+        assert!(lines[6..].iter().all(|line| line.ends_with("refuses this device")), "{lines:?}");
 
         for (sanitizer, step, verdict) in [
             ("echo '========= Invalid __global__ read'; exit 1", "memcheck:conv", "FAILED"),

@@ -9,6 +9,7 @@
 #   bench       the benchmark, with the arguments in BENCH_OPTIONS
 #   pytorch     the same jobs in PyTorch
 #   python      the Python package's tests on PyTorch's and JAX's own arrays, which need pytest
+#   candle      the tests of dioid-candle on candle's own arrays
 #   memcheck, initcheck, racecheck, synccheck
 #               the device tests under that tool of compute-sanitizer
 # A step of tests takes a filter: `racecheck:conv` runs only those whose names hold `conv`.
@@ -18,7 +19,7 @@
 set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 limit=${STEP_SECONDS:-570}
-all=(tests cases bench pytorch python memcheck initcheck racecheck synccheck)
+all=(tests cases bench pytorch python candle memcheck initcheck racecheck synccheck)
 
 out=results
 if [ "${1:-}" = --out ]; then
@@ -36,7 +37,7 @@ mkdir -p "$out" || exit 1
 
 programs=$(mktemp -d)
 trap 'rm -r "$programs"' EXIT
-for name in devices case-runner gpu _native; do
+for name in devices candle case-runner gpu _native; do
   gzip --decompress --stdout "$here/$name.gz" >"$programs/$name" && chmod +x "$programs/$name" || exit 1
 done
 
@@ -81,6 +82,7 @@ run_step() {
       cp "$programs/_native" "$programs/python/dioid/_native.abi3.so"
       logged "$log" env PYTHONPATH="$programs/python" python3 -m pytest "$programs"/tests/test_{cuda,gpu}.py
       ;;
+    candle) logged "$log" "$programs/candle" ;;
     *)
       verdict="skipped: compute-sanitizer is not on the path"
       command -v compute-sanitizer >/dev/null || return

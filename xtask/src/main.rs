@@ -2,6 +2,7 @@
 
 mod api;
 mod build_kernels;
+mod candle_cuda;
 mod check_packages;
 mod compare;
 mod elsewhere;
@@ -33,6 +34,8 @@ Commands:
       Lint each crate alone with each feature, package all, and run an outside project
   test-python [ARGUMENT...]
       Install the Python package into target/python and run its tests; arguments go to pytest
+  test-candle-cuda
+      Run dioid-candle on candle's CUDA backend, on the simulator
   test-aarch64 [ARGUMENT...]
       Run the tests for aarch64 under qemu-user; arguments go to cargo test
   test-valgrind [ARGUMENT...]
@@ -51,6 +54,7 @@ fn main() -> Result<ExitCode> {
         Some("public-api") => api::run(root, arguments.any(|word| word == "--check")),
         Some("check-packages") => check_packages::run(root).map(|()| ExitCode::SUCCESS),
         Some("test-python") => python::test(root, arguments.collect()).map(|()| ExitCode::SUCCESS),
+        Some("test-candle-cuda") => candle_cuda::test(root).map(|()| ExitCode::SUCCESS),
         Some("test-aarch64") => {
             elsewhere::aarch64(root, arguments.collect()).map(|()| ExitCode::SUCCESS)
         }

@@ -26,6 +26,13 @@ fn compare(
     group.bench_function("candle", |b| {
         b.iter(|| dioid_candle::call_list(&variables, |x| loss(&x)).unwrap().backward().unwrap())
     });
+
+    // What candle's `backward` does with the gradients of any operation, its own among them.
+    let gradients: Vec<_> = variables.iter().filter(|x| x.is_variable()).collect();
+    let accumulate = |dx: &&Candle| dx.zeros_like().unwrap().add(dx).unwrap();
+    group.bench_function("accumulation", |b| {
+        b.iter(|| gradients.iter().map(accumulate).collect::<Vec<_>>())
+    });
 }
 
 fn normal(seed: u64, shape: &[usize]) -> Tensor {

@@ -85,10 +85,16 @@ impl History {
         tensor.ok_or_else(|| Error::msg("dioid_candle::call: its nodes were visited out of order"))
     }
 
+    /// Writing and reading flags waits for a GPU. If only one result is tracked, it must be the one that was used.
+    fn needs_flags(&self) -> bool {
+        self.roots.iter().flatten().count() > 1
+    }
+
     /// Takes the cotangents of the results that `flags` marks, and leaves the gradient of each tracked input.
     fn pull_back(&self, flags: &Candle) -> Result<()> {
+        let used = if self.needs_flags() { flags.to_vec1()? } else { vec![1f32; self.roots.len()] };
         let (mut roots, mut cotangents) = (Vec::new(), Vec::new());
-        for (index, (root, flag)) in self.roots.iter().zip(flags.to_vec1::<f32>()?).enumerate() {
+        for (index, (root, flag)) in self.roots.iter().zip(used).enumerate() {
             if let Some(root) = root.as_ref().filter(|_| flag != 0.0) {
                 roots.push(root.clone());
                 cotangents.push(self.take(Parcel::Cotangent(index))?);
@@ -100,7 +106,10 @@ impl History {
         let gradients = borrowing(|scope| {
             let (inputs, cotangents) = sources.split_at(lent.len());
             inputs.iter().zip(&*lent).try_for_each(|(source, lent)| source.resume(scope, lent))?;
-            let cotangents = cotangents.iter().map(|source| source.lend(scope));
+            // The closure may have left a result on another device than candle's.
+            let cotangents = cotangents.iter().zip(&roots).map(|(source, root)| {
+                source.lend(scope)?.to_device(root.device()).map_err(Error::wrap)
+            });
             let targets: Vec<_> = wanted.iter().map(|&input| lent[input].clone()).collect();
             let gradients = vjp_detached(&roots, &cotangents.collect::<Result<_>>()?, &targets);
             let gradients = wanted.iter().zip(gradients.map_err(Error::wrap)?);
@@ -172,7 +181,10 @@ impl CustomOp1 for Node {
             Role::Result(index) => {
                 history.leave(Parcel::Cotangent(index), cotangent.detach());
                 let flags = (0..argument.elem_count()).map(|at| f32::from(at == index));
-                Candle::from_iter(flags, argument.device())
+                match history.needs_flags() {
+                    true => Candle::from_iter(flags, argument.device()),
+                    false => argument.zeros_like(),
+                }
             }
             Role::Hub => history.pull_back(cotangent).and_then(|()| argument.zeros_like()),
             Role::Input(index) => history.take(Parcel::Gradient(index)),

@@ -116,6 +116,23 @@ extern "C" fn cuDevicePrimaryCtxRetain(context: Out<'_, usize>, device: i32) -> 
     give(context, |state| Ok(state.device(device)? + 1))
 }
 
+/// A context is never destroyed.
+#[unsafe(no_mangle)]
+extern "C" fn cuDevicePrimaryCtxRelease_v2(device: i32) -> u32 {
+    call(|state| state.device(device).map(drop))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxSynchronize() -> u32 {
+    call(|state| {
+        let context = state.context()?;
+        state.counts.waits += 1;
+        let own = state.streams.iter().filter(|stream| stream.context == context);
+        own.for_each(|stream| state.host.join(&stream.clock));
+        Ok(())
+    })
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxGetCurrent(context: Out<'_, usize>) -> u32 {
     give(context, |_| Ok(CONTEXT.get()))
@@ -292,6 +309,19 @@ extern "C" fn cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: usi
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: usize) -> u32 {
+    call(|state| {
+        state.launch(stream, move |state| {
+            let copy = |state: &mut State| {
+                let values = state.access(from, bytes, Use::Read)?.to_vec();
+                state.access(to, bytes, Use::Write).map(|to| to.copy_from_slice(&values))
+            };
+            copy(state).map_err(|message| format!("a copy: {message}"))
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
     address: u64,
     from: *const u8,
@@ -300,7 +330,7 @@ unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
 ) -> u32 {
     call(|state| {
         state.counts.uploads += 1;
-        state.counts.side_uploads += u64::from(stream != 1);
+        state.counts.side_uploads += u64::from(stream != FIRST_STREAM);
         state.uncaptured(stream, "an upload")?;
         let from = from.expose_provenance();
         state.enqueue(stream, move |state| {
@@ -372,6 +402,11 @@ unsafe extern "C" fn cuModuleLoadDataEx(
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuModuleUnload(module: usize) -> u32 {
+    call(|state| entry(&mut state.modules, module, "module").map(|kernels| kernels.clear()))
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn cuModuleGetFunction(
     kernel: Out<'_, usize>,
     module: usize,
@@ -436,6 +471,13 @@ unsafe extern "C" fn cuLaunchKernel(
 extern "C" fn cudaSimCounts() -> Counts {
     let counts = &mut lock().counts;
     std::mem::replace(counts, Counts { peak_bytes: counts.live_bytes, ..*counts })
+}
+
+/// For a caller that lacks the type [`Counts`]. A download counts too, since one to pageable memory waits.
+#[unsafe(no_mangle)]
+extern "C" fn cudaSimWaits() -> u64 {
+    let counts = lock().counts;
+    counts.waits + counts.downloads
 }
 
 #[unsafe(no_mangle)]

@@ -15,6 +15,8 @@ use crate::warp::Warp;
 
 /// The most memory of all devices together.
 pub const CAPACITY: u64 = 1 << 30;
+/// Lower handles are reserved for the default streams: the null one, the legacy one and each thread's.
+pub const FIRST_STREAM: usize = 3;
 
 /// An address is its allocation's number, above this many bits of offset.
 const OFFSET_BITS: u32 = 32;
@@ -107,6 +109,7 @@ struct Allocation {
     noted: [u64; 2],
 }
 
+#[derive(Default)]
 pub struct Stream {
     /// It is 0 once the stream is destroyed.
     pub context: usize,
@@ -174,7 +177,7 @@ pub fn lock() -> MutexGuard<'static, State> {
             message: CString::default(),
             now: Moment::FIRST,
             host: Clock::default(),
-            streams: Vec::new(),
+            streams: (1..FIRST_STREAM).map(|_| Stream::default()).collect(),
             events: Vec::new(),
             modules: Vec::new(),
             kernels: Vec::new(),
@@ -213,14 +216,17 @@ impl State {
         Ok(self.streams.len())
     }
 
-    /// The handle, or for 0 that of the context's default stream. No other stream waits for that one.
+    /// The handle, or for a reserved one that of the context's default stream. No other stream waits for that one.
     pub fn resolved(&mut self, handle: usize) -> Result<usize> {
         let context = self.context()?;
-        if handle == 0 && !self.default_streams.contains_key(&context) {
+        if handle >= FIRST_STREAM {
+            return Ok(handle);
+        }
+        if !self.default_streams.contains_key(&context) {
             let stream = self.new_stream()?;
             self.default_streams.insert(context, stream);
         }
-        Ok(if handle == 0 { self.default_streams[&context] } else { handle })
+        Ok(self.default_streams[&context])
     }
 
     /// A stream of the current context.

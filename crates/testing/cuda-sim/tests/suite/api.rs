@@ -25,14 +25,14 @@ fn streams_must_wait_for_each_other() {
         let free = |address| check(call!(driver::cuMemFreeAsync(address, main.stream))).unwrap();
 
         side.run("write_at", 1, 1, &[main.allocate(4), 0]);
-        faulted("stream 2 does not wait for stream 1, which wrote or allocated");
+        faulted("stream 4 does not wait for stream 3, which wrote or allocated");
 
         let buffers = [(); 3].map(|()| main.upload(&[1]));
         wait(side.stream, main.stream);
         buffers.iter().for_each(|&address| assert_eq!(side.download::<i32>(address, 1), [1]));
         assert_eq!(main.download::<i32>(buffers[0], 1), [1]);
         main.run("write_at", 1, 1, &[buffers[0], 0]);
-        faulted("stream 1 does not wait for stream 2, which read");
+        faulted("stream 3 does not wait for stream 4, which read");
         free(buffers[1]);
         faulted("freeing");
 
