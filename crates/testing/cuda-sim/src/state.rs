@@ -266,7 +266,7 @@ impl State {
         operation: impl Fn(&mut Self) -> std::result::Result<(), String> + Send + Sync + 'static,
     ) -> Result<()> {
         self.counts.launches += 1;
-        self.counts.side_launches += u64::from(stream != 1);
+        self.counts.side_launches += u64::from(stream != FIRST_STREAM);
         self.enqueue(stream, operation)
     }
 
