@@ -142,6 +142,12 @@ impl Call {
     }
 }
 
+/// Raises the fault that the finished calls on a GPU's stream have found, if any.
+#[pyfunction]
+pub fn poll(gpu: Gpu) -> PyResult<()> {
+    device(gpu).map(drop)
+}
+
 fn device(gpu: Gpu) -> PyResult<Device> {
     gpu.map_or(Ok(Device::CPU), |(ordinal, stream)| {
         // SAFETY: the bridge names the stream that its framework has made current for this call.

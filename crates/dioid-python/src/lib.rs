@@ -55,7 +55,7 @@ mod _native {
     #[pymodule_export]
     use super::{get_num_threads, set_num_threads, without_padding};
     #[pymodule_export]
-    use crate::call::Call;
+    use crate::call::{Call, poll};
     #[pymodule_export]
     use crate::multipliers::{Multiplier, Quantiser, Table8};
     #[pymodule_export]

@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 import torch
 from catalogue import CASES
+from dioid import _native
 from dioid._bridge import calls
 from dioid._bridge.torch import autograd, operator
 from dioid.semiring import matmul
 from dioid.structured import LinearChain
+from dioid.torch import CRF, allowed_moves, ctc_loss, rnnt_loss
 from driver import Array
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
@@ -173,3 +175,42 @@ def test_lists_and_lengths_follow_the_scores_to_their_gpu(monkeypatch):
         total = LinearChain(emissions, [[0, 1], [1, 0]], lengths=lengths).log_partition()
     assert {x.device for x in (*seen, total)} == {emissions.device}
     assert (len(seen), total.shape) == (3, (2,))
+
+
+@on_a_driver
+def test_targets_follow_the_scores_to_the_cpu():
+    with FakeTensorMode():
+        targets = torch.empty(2, 3, dtype=torch.long, device="cuda:0")
+        assert ctc_loss(torch.empty(5, 2, 4), targets, [5, 5], [3, 2]).is_cpu
+
+
+@on_a_driver
+def test_a_fault_is_raised_without_another_call():
+    call = calls.find("structured.LinearChain", ("emissions", "transitions", "lengths"), quantity="log_partition")
+    emissions, transitions, _, lengths = map(Array.of, chain(0, [4, 9]))
+    call.native.forward([emissions, transitions, lengths], [], driver.allocate, gpu())[0].read()
+    with pytest.raises(ValueError, match="is 9"):
+        _native.poll(gpu())
+    _native.poll(gpu())
+
+
+@on_a_driver
+def test_the_drop_ins_use_only_what_runs_on_a_gpu(monkeypatch):
+    """PyTorch's tensors lie on the CPU here, and claim to be on a GPU."""
+    crf, emissions = CRF(3, batch_first=True, allowed=allowed_moves(["O", "B-X", "I-X"])), torch.randn(2, 2, 3)
+    log_probs, sizes = torch.randn(2, 3, 2, 4), (torch.tensor([3, 2]), torch.tensor([1, 1]))
+
+    def losses(last_tag, last_symbol):
+        tags, targets = torch.tensor([[1, 2], [0, last_tag]]), torch.tensor([[0], [last_symbol]])
+        rows = rnnt_loss(log_probs, targets, *sizes, reduction="none", fused_log_softmax=False)
+        return crf(emissions, tags, reduction="none") if last_symbol < 4 else None, rows
+
+    expected = losses(1, 2)
+    monkeypatch.setattr(autograd, "compute", compute)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch.Tensor, "nonzero", None)
+    assert_close(losses(1, 2), expected)
+    assert losses(2, 2)[0].isneginf().tolist() == [False, True]
+    assert losses(1, 7)[1].isnan().tolist() == [False, True]
+    with pytest.raises(ValueError, match="targets.* is 7"):
+        _native.poll(gpu())

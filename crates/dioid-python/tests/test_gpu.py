@@ -7,7 +7,7 @@ import pytest
 import torch
 from catalogue import CASES
 from dioid.structured import LinearChain
-from dioid.torch import CRF, LSTM, ctc_loss, rnnt_loss
+from dioid.torch import CRF, LSTM, allowed_moves, ctc_loss, rnnt_loss
 from test_cuda import both_passes, is_on_the_cpu_only
 from torch.testing import assert_close
 
@@ -24,13 +24,15 @@ def test_each_function_gives_the_cpus_results_on_a_side_stream(case):
 
 
 def test_the_drop_ins_train_without_a_wait_and_in_a_graph():
-    crf, lstm, x = CRF(5, batch_first=True), LSTM(5, 5, batch_first=True), torch.randn(2, 6, 5)
+    crf = CRF(5, batch_first=True, allowed=allowed_moves(["I-X", "O", "B-X", "B-Y", "I-Y"]))
+    lstm, x = LSTM(5, 5, batch_first=True), torch.randn(2, 6, 5)
     tags, frames, lengths = torch.randint(1, 4, (2, 6)), torch.tensor([6, 5]), torch.tensor([2, 1])
 
     def gradient(crf, lstm, x, tags, frames, lengths):
         y = lstm(x)[0]
         loss = ctc_loss(y.transpose(0, 1).log_softmax(2), tags[:, :2], frames, lengths) - crf(y, tags)
         loss = loss + rnnt_loss(y[:, :, None] + y[:, None, :3], tags[:, :2], frames, lengths)
+        loss = loss + rnnt_loss(y[:, :, None] + y[:, None, :3], tags[:, :2], frames, lengths, fused_log_softmax=False)
         return torch.autograd.grad(loss, lstm.weight_ih_l0)[0]
 
     on_cpu = crf, lstm, x, tags, frames, lengths

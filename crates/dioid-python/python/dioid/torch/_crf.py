@@ -73,6 +73,7 @@ class CRF(nn.Module):
         self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
         # They are no buffers, because `to_empty` and Hugging Face's loading would leave those without values.
         self._allowed = None if allowed is None else _checked(allowed, num_tags)
+        self._allowed_on: dict[torch.device, AllowedMoves] = {}
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -92,10 +93,11 @@ class CRF(nn.Module):
     ) -> Tensor:
         """Return the log-likelihood of `tags`: for each row, summed, or averaged over rows or over live steps.
 
-        Tags that make a move which is not allowed are a `ValueError` that names the row and the step.
+        Tags that make a move which is not allowed are a `ValueError` that names the row and the step. On a GPU, that
+        check would wait, so their row has its true log-likelihood of -inf.
         """
         integers = {"tags": self._steps("tags", tags, emissions), "mask": self._steps("mask", mask, emissions)}
-        if self._allowed is not None:
+        if self._allowed is not None and not emissions.is_cuda:
             integers |= {
                 f"allowed_{name}": table for name, table in zip(AllowedMoves._fields, self._allowed, strict=True)
             }
@@ -181,12 +183,25 @@ class CRF(nn.Module):
             "end": self.end_transitions,
         }
         if self._allowed is not None:
-            for name, allowed in self._allowed._asdict().items():
-                scores[name] = scores[name].where(allowed.to(moves.device, non_blocking=True), -torch.inf)
+            for name, allowed in self._beside(self._allowed, moves)._asdict().items():
+                scores[name] = scores[name].where(allowed, -torch.inf)
         if emissions.dtype != moves.dtype or not (emissions.is_cpu and moves.is_cpu):
             dtype = torch.promote_types(emissions.dtype, moves.dtype)
             scores = {name: usable(x.to(dtype)) for name, x in scores.items()}
         return scores
+
+    def _beside(self, allowed: AllowedMoves, moves: Tensor) -> AllowedMoves:
+        """Return the tables on the device of `moves`. The copies are kept, because a CUDA graph cannot capture one."""
+        if moves.is_cpu:
+            return allowed
+        if moves.device in self._allowed_on:
+            return self._allowed_on[moves.device]
+        # Autograd refuses tensors that were made in inference mode.
+        with torch.inference_mode(False):
+            copies = AllowedMoves(*(table.to(moves.device) for table in allowed))
+        if not torch.compiler.is_compiling() and type(copies.start) is Tensor:
+            self._allowed_on[moves.device] = copies
+        return copies
 
 
 def _checked(allowed: AllowedMoves, num_tags: int) -> AllowedMoves:

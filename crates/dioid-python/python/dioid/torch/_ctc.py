@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..structured import Ctc
-from ._devices import usable
+from ._devices import raise_fault, usable
 
 
 def ctc_loss(
@@ -77,6 +77,7 @@ def forced_align(
     # A score in 16 bits may overflow, so the symbols tell which rows have an alignment.
     if not (symbols.is_meta or torch.compiler.is_compiling()):
         for row in ((symbols < 0).all(1) & (score != 0)).nonzero()[:1, 0].tolist():
+            raise_fault(symbols)
             sizes = f"{int(symbol_counts[row])} symbols in {int(frame_counts[row])} frames"
             raise ValueError(f"forced_align: row {row} has no alignment of its {sizes} with a finite score")
     symbols = symbols.to(log_probs.device)

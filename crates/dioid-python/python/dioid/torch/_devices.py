@@ -1,10 +1,11 @@
-"""Bringing tensors to a device on which the package computes."""
+"""The devices on which the package computes: bringing tensors there, and the faults that a GPU finds."""
 
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._bridge.torch.arguments import autocast
 
 T = TypeVar("T")
@@ -18,3 +19,9 @@ def usable(x: T, *, low: bool = False) -> T:
     if isinstance(x, Tensor) and not x.is_cpu and x.device.type not in _DEVICES:
         return autocast(x, low=low).cpu()  # type: ignore[return-value]
     return x
+
+
+def raise_fault(x: Tensor) -> None:
+    """Raise what the finished calls have found on the GPU of `x`, if it has one."""
+    if x.is_cuda:
+        _native.poll((x.device.index, torch.cuda.current_stream(x.device).cuda_stream))

@@ -38,6 +38,8 @@ def rnnt_loss(
     else:
         model = Transducer(*_picked(scores, symbols, lengths["target_lengths"], blank), **lengths)
     losses = model.loss("none")
+    if scores.is_cuda and not fused_log_softmax:
+        losses = losses + _queued_check(scores, symbols, lengths["target_lengths"], blank)
     if clamp > 0:
         losses = _Unscaled.apply(losses, scale)
     loss: Tensor = losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
@@ -50,13 +52,23 @@ def _picked(log_probs: Tensor, targets: Tensor, lengths: Tensor, blank: int) -> 
     if targets.shape != (rows, points - 1) or lengths.shape != (rows,):
         found = f"targets has shape {tuple(targets.shape)} and target_lengths {tuple(lengths.shape)}"
         raise ValueError(f"rnnt_loss: {found}, but they must be {(rows, points - 1)} and {(rows,)}")
+    targets, lengths = (x.to(log_probs.device) for x in (targets, lengths))
     is_live = torch.arange(points - 1, device=targets.device) < lengths.unsqueeze(1)
-    if not (targets.is_meta or torch.compiler.is_compiling()):
+    if not (log_probs.is_cuda or targets.is_meta or torch.compiler.is_compiling()):
         for row, at in (is_live & ((targets < 0) | (targets >= symbols) | (targets == blank))).nonzero()[:1].tolist():
             found = f"targets[{row}, {at}] is {int(targets[row, at])}"
             raise ValueError(f"rnnt_loss: {found}, but must be from 0 to below {symbols}, and not the blank {blank}")
-    picks = targets.long().where(is_live, blank)[:, None, :, None].expand(rows, frames, points - 1, 1)
+    picks = targets.long().where(is_live, blank).clamp(0, symbols - 1)
+    picks = picks[:, None, :, None].expand(rows, frames, points - 1, 1)
     return log_probs[..., blank], log_probs.gather(3, picks).squeeze(3)
+
+
+def _queued_check(log_probs: Tensor, targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
+    """Return 0 for each row, or NaN if its target is faulty. A transducer of one frame finds that without a wait."""
+    rows, _, points, symbols = log_probs.shape
+    frame = log_probs.new_zeros((), dtype=torch.float32).expand(rows, 1, points, symbols)
+    losses = Transducer.from_logits(frame, targets, blank=blank, target_lengths=lengths).loss("none")
+    return (losses * 0).to(log_probs.dtype)
 
 
 class _Unscaled(torch.autograd.Function):

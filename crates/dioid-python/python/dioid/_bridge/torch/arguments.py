@@ -16,7 +16,7 @@ _WIDE = (torch.uint32, torch.uint64)
 def tensors(name: str, scores: Mapping[str, Any], integers: Mapping[str, Any]) -> list[Tensor]:
     """Return all arguments as tensors. Lists and numbers among the scores take the dtype of the others.
 
-    Those, and the integers, go to the GPU of the other scores, since lengths are often kept on the host.
+    Those, and the integers, go to the device of the other scores, since lengths and targets are often kept elsewhere.
     """
     found = [x for x in scores.values() if isinstance(x, Tensor)]
     if not found:
@@ -31,6 +31,8 @@ def tensors(name: str, scores: Mapping[str, Any], integers: Mapping[str, Any]) -
         if not isinstance(x, Tensor):
             x = torch.tensor(x if numpy.is_plain(x) else numpy.as_integers(name, key, x).copy(), device=CPU)
             x = x.long() if 0 in x.shape else x
+        elif x.is_cuda and found[0].is_cpu:
+            x = x.cpu()
         found.append(x.long() if x.dtype in _WIDE else x)
     if found[0].is_cuda:
         found[len(scores) :] = [_beside(found[0], x) for x in found[len(scores) :]]
