@@ -6,14 +6,14 @@ use crate::check;
 use crate::norm::global_norm;
 use crate::shrink::Shrink;
 
-/// The result of [`clip_by_norm`].
+/// The result of [`clip_by_norm`], or with a tensor for `N` that of [`clip_by_norm_queued`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Clipped<T> {
+pub struct Clipped<T, N = f64> {
     /// The gradients after clipping, untracked.
     pub gradients: T,
     /// Their norm before clipping.
-    pub norm: f64,
+    pub norm: N,
 }
 
 /// Scales all gradients by `min(1, max_norm / (norm + 1e-6))`, as `torch.nn.utils.clip_grad_norm_`.
@@ -65,17 +65,17 @@ fn by_norm(gradients: &DynTree, max_norm: f64) -> Result<(DynTree, f64)> {
 /// use dioid_optim::{Tensor, clip_by_norm_queued};
 ///
 /// let gradient = Tensor::from_vec(vec![3.0f32, 4.0], [2])?;
-/// let (clipped, norm) = clip_by_norm_queued(&gradient, 1.0)?;
-/// assert_eq!(norm.item::<f64>()?, 5.0);
-/// assert!((clipped.to_vec::<f32>()?[0] - 0.6).abs() < 1e-6);
+/// let clipped = clip_by_norm_queued(&gradient, 1.0)?;
+/// assert_eq!(clipped.norm.item::<f64>()?, 5.0);
+/// assert!((clipped.gradients.to_vec::<f32>()?[0] - 0.6).abs() < 1e-6);
 /// # Ok::<(), dioid_optim::Error>(())
 /// ```
 ///
 /// # Errors
 /// As [`clip_by_norm`].
-pub fn clip_by_norm_queued<T: Tree>(gradients: &T, max_norm: f64) -> Result<(T, Tensor)> {
+pub fn clip_by_norm_queued<T: Tree>(gradients: &T, max_norm: f64) -> Result<Clipped<T, Tensor>> {
     let (tree, norm) = by_norm_queued(&gradients.to_dyn(), max_norm)?;
-    Ok((gradients.rebuild(tree)?, norm))
+    Ok(Clipped { gradients: gradients.rebuild(tree)?, norm })
 }
 
 fn by_norm_queued(gradients: &DynTree, max_norm: f64) -> Result<(DynTree, Tensor)> {

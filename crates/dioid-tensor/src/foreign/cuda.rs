@@ -35,16 +35,6 @@ impl Device {
         let guest = gpu(self).and_then(|gpu| Ok(unsafe { gpu.on_stream(stream) }?));
         Ok(Self { gpu: Some(guest.map_err(|error| error.in_op("on_stream"))?), ..Self::CPU })
     }
-
-    /// Whether its [stream](Self::on_stream) is being captured in a CUDA graph. A tensor that is computed
-    /// meanwhile has its values only once that graph has run.
-    ///
-    /// ```
-    /// assert!(!dioid_tensor::Device::CPU.is_capturing());
-    /// ```
-    pub fn is_capturing(&self) -> bool {
-        self.gpu.is_some_and(|gpu| gpu.is_capturing())
-    }
 }
 
 impl Tensor {

@@ -1,7 +1,7 @@
 //! The optimisers' fused kernels, clipping, and the rounding of 16-bit weights.
 
 use dioid::DType::{BF16, F16, F32, F64};
-use dioid::optim::{AdamW, Sgd, clip_by_norm, clip_by_norm_queued};
+use dioid::optim::{AdamW, Clipped, Sgd, clip_by_norm, clip_by_norm_queued};
 use dioid::{Device, Tensor, Tree};
 use testkit::{FLOATS, Rng, assert_close, bits, tensor, values};
 
@@ -45,7 +45,8 @@ fn norms_of_several_leaves_neither_overflow_nor_underflow() {
             let leaves = [&[3.0 * unit, 0.0][..], &[], &[-4.0 * unit]]
                 .map(|own| tensor(own, &[own.len()], dtype));
             let leaves = leaves.to_device(device).unwrap();
-            let (clipped, norm) = clip_by_norm_queued(&leaves, 5.0 / 4096.0).unwrap();
+            let Clipped { gradients: clipped, norm, .. } =
+                clip_by_norm_queued(&leaves, 5.0 / 4096.0).unwrap();
             assert_eq!((values(&norm), norm.device()), (vec![5.0 * unit], device));
             let expected = if exponent > 0 { 3.0 / 4096.0 } else { 3.0 * unit };
             assert_close(
@@ -57,7 +58,7 @@ fn norms_of_several_leaves_neither_overflow_nor_underflow() {
         for (specials, expected) in [(&SPECIALS[..3], f64::INFINITY), (&SPECIALS, f64::NAN)] {
             for dtype in [F32, F64] {
                 let leaf = tensor(specials, &[specials.len()], dtype).to_device(device).unwrap();
-                assert_close(&clip_by_norm_queued(&leaf, 1.0).unwrap().1, &[expected], 0.0);
+                assert_close(&clip_by_norm_queued(&leaf, 1.0).unwrap().norm, &[expected], 0.0);
             }
         }
     });
@@ -71,16 +72,16 @@ fn clipping_takes_long_leaves_any_dtypes_and_several_devices() {
         let leaves = [([3, 5], F64), ([1, 16_390], F32), ([7, 3], BF16), ([0, 2], F16)];
         let leaves = leaves.map(|(shape, dtype)| rng.integers(&shape, -3..4, dtype));
         agree(device, "clipping", &[&leaves[..], &[Tensor::arange(3).unwrap()]].concat(), |x| {
-            let (waited, (queued, norm)) =
+            let (waited, queued) =
                 (clip_by_norm(&x.to_vec(), 100.0)?, clip_by_norm_queued(&x.to_vec(), 1e3)?);
-            assert_eq!(waited.norm, norm.item::<f64>()?);
-            Ok([waited.gradients, queued, vec![norm]].concat())
+            assert_eq!(waited.norm, queued.norm.item::<f64>()?);
+            Ok([waited.gradients, queued.gradients, vec![queued.norm]].concat())
         });
         let spread = [(3.0, device), (4.0, &Device::CPU)]
             .map(|(value, device)| tensor(&[value, 0.0], &[2], F32).to_device(device).unwrap());
         for clipped in [
             clip_by_norm(&spread, 1.0).unwrap().gradients,
-            clip_by_norm_queued(&spread, 1.0).unwrap().0,
+            clip_by_norm_queued(&spread, 1.0).unwrap().gradients,
         ] {
             assert_close(&clipped[0], &[0.6, 0.0], 1e-6);
             assert_close(&clipped[1], &[0.8, 0.0], 1e-6);

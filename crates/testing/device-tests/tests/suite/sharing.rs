@@ -199,7 +199,7 @@ fn a_step_is_captured_without_a_warm_up_and_replayed_on_new_values() {
             host.view(&given[at], 0, like.shape(), like.strides())
         });
         let replay = host.capture(|| {
-            assert!(host.device.is_capturing());
+            assert!(dioid_tensor::cuda::gpu(&host.device).unwrap().is_capturing());
             for (gradient, buffer) in step(&inputs).unwrap().iter().zip(&found) {
                 gradient.write_to(host.room(buffer, gradient.len())).unwrap();
             }
