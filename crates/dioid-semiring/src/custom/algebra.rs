@@ -70,7 +70,12 @@ pub trait Algebra: Send + Sync + 'static {
     /// gradient of 0 stays 0, even where they are NaN.
     fn add_derivatives(&self, a: Self::Value, b: Self::Value) -> Option<[Self::Value; 2]> {
         let (all, none) = (Self::Value::one(), Self::Value::zero());
-        self.is_selective().then(|| if self.add(a, b) == a { [all, none] } else { [none, all] })
+        self.is_selective().then(|| match self.add(a, b) {
+            sum if sum == self.zero() => [none, none],
+            sum if sum == a => [all, none],
+            sum if sum == b => [none, all],
+            _ => [none, none],
+        })
     }
 
     /// The derivatives of `a ⊗ b` by `a` and by `b`. A sum's gradient needs them too, since a sum is

@@ -156,11 +156,48 @@ fn a_selective_gradient_goes_to_the_first_winner_around_every_tile_and_run() {
 
 #[test]
 fn a_selective_sum_that_is_the_zero_or_nan_passes_no_gradient() {
-    let add = |a: f32, b: f32| if a >= b || a.is_nan() { a } else { b };
-    let semiring = &Semiring::custom(Table { add, ..SELECTIVE_MAX_PLUS });
-    let x = tensor(&[-INF, -INF, 1.0, f64::NAN, 1.0, 2.0], &[3, 2], F32).tracked();
-    let y = sum(&x, 1, semiring).unwrap();
-    assert_eq!(values(&grad(&y.sum_all().unwrap(), &x).unwrap()), [0.0, 0.0, 0.0, 0.0, 0.0, 1.0]);
+    /// It has the default derivatives of ⊕.
+    struct Largest;
+
+    impl Algebra for Largest {
+        type Value = f32;
+
+        fn name(&self) -> &str {
+            "largest"
+        }
+
+        fn zero(&self) -> f32 {
+            f32::NEG_INFINITY
+        }
+
+        fn one(&self) -> f32 {
+            0.0
+        }
+
+        fn add(&self, a: f32, b: f32) -> f32 {
+            if a >= b || a.is_nan() { a } else { b }
+        }
+
+        fn mul(&self, a: f32, b: f32) -> f32 {
+            a + b
+        }
+
+        fn mul_derivatives(&self, _: f32, _: f32) -> Option<[f32; 2]> {
+            Some([1.0; 2])
+        }
+
+        fn is_selective(&self) -> bool {
+            true
+        }
+    }
+
+    let semiring = &Semiring::custom(Largest);
+    let x = tensor(&[-INF, -INF, 1.0, f64::NAN, 1.0, 2.0, 3.0, 3.0], &[4, 2], F32).tracked();
+    let [a, b] = [0, 1].map(|column| x.index(1, column).unwrap());
+    for y in [sum(&x, 1, semiring), add(&a, &b, semiring)] {
+        let gradient = grad(&y.unwrap().sum_all().unwrap(), &x).unwrap();
+        assert_eq!(values(&gradient), [0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 0.0]);
+    }
 }
 
 #[test]
