@@ -36,6 +36,7 @@ const LOOKUP_COST: u128 = 3;
 pub struct Truncated {
     /// The terms of one operand, and their partners in the other. The roles may be exchanged.
     pub terms: [Vec<BitField>; 2],
+    /// The leading bits of a significand that the terms read.
     frac_bits: u32,
     /// It is made when a layer first gains by it.
     table: OnceLock<FloatTable>,
@@ -57,7 +58,11 @@ impl Truncated {
         let own = (low..high).map(|i| BitField { upto: from_bit(i), above: from_bit(i + 1) });
         let own = own.chain([BitField::head(from_bit(high))]).collect();
         let partners = (low..=high).map(|i| BitField::head(from_bit(t - i))).collect();
-        Self { terms: [own, partners], frac_bits: f, table: OnceLock::new() }
+        Self {
+            terms: [own, partners],
+            frac_bits: f.saturating_sub(low).max(1),
+            table: OnceLock::new(),
+        }
     }
 
     /// Whether the table is the cheaper route to `m` by `n` sums.
