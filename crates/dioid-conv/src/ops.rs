@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use dioid_cpu::memory::Scratch;
 use dioid_tensor::internal::{
-    BatchContext, Batched, FloatElement, Planning, hooks, wide_values, write_wide,
+    BatchContext, Batched, FloatElement, Planning, PreparedForward, hooks, wide_values, write_wide,
 };
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor, bail, try_float};
@@ -151,9 +151,10 @@ impl Planning for Convolve {
         Ok(Some(vec![output.reshape(shape)?]))
     }
 
-    fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<Arc<dyn Op>>> {
+    fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<PreparedForward>> {
         let constant = inputs[1].memory().is_some() && self.cache.is_none();
-        Ok(constant.then(|| Arc::new(Self { cache: Some(Arc::default()), ..self.clone() }) as _))
+        let caching = Self { cache: Some(Arc::default()), ..self.clone() };
+        Ok(constant.then_some(Box::new(move |cx| caching.forward(cx))))
     }
 }
 

@@ -4,7 +4,7 @@
 //! `x` and `y` are the [`factor`]s of the shifted scores. Factors are raised to a floor and scaled
 //! up, so that no product is subnormal and a sum is 0 only when every term is -inf. A sum is
 //! [`trusted`] when the floor cannot have changed it; the others are recomputed from their own
-//! largest term by [`exact_sum`], and [`exact_weights`] gives their gradient.
+//! largest term. [`exact_sum`] and [`spread`] do that for one result, with its terms in the lanes.
 
 use std::f64::consts::LN_2;
 

@@ -89,6 +89,22 @@ pub fn unspecified<T: Pod>(len: usize) -> Result<Vec<T>> {
     zeroed(len)
 }
 
+/// Calls `f` with `N` values on the stack, for it to overwrite. Clearing them would take as long as a small kernel.
+#[inline(always)]
+pub fn with_unspecified<T: Pod, const N: usize, R>(f: impl FnOnce(&mut [T; N]) -> R) -> R {
+    #[cfg(all(not(miri), any(target_arch = "x86_64", target_arch = "aarch64")))]
+    {
+        let mut values = std::mem::MaybeUninit::<[T; N]>::uninit();
+        // SAFETY: as in `unspecified`, the empty assembly may write every byte, and any bytes are a valid `T`.
+        f(unsafe {
+            std::arch::asm!("/* {0} */", in(reg) values.as_mut_ptr(), options(nostack, preserves_flags));
+            values.assume_init_mut()
+        })
+    }
+    #[cfg(not(all(not(miri), any(target_arch = "x86_64", target_arch = "aarch64"))))]
+    f(&mut [T::zeroed(); N])
+}
+
 /// An empty vector with room for `len` values.
 pub fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory;
 use dioid_tensor::internal::{
-    BatchContext, Batched, Dims, FloatElement, Matrices, Planning, ProductPlan, apply_shared,
-    by_item, hooks, move_axis, write_wide,
+    BatchContext, Batched, Dims, FloatElement, Matrices, Planning, PreparedForward, ProductPlan,
+    apply_shared, by_item, hooks, move_axis, write_wide,
 };
-use dioid_tensor::op::{BackwardContext, ForwardContext, SaveContext, ShapeContext};
+use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result, Tensor, bail};
 
 use crate::wide::{Batch, WideOperands};
@@ -32,6 +32,15 @@ pub trait Product: DeviceProduct + Send + Sync {
     /// Sets the gradients of the inputs of [`gradients`](Self::gradients), if the signature says that it can.
     fn second_derivatives(&self, _wanted: &Wanted, _cx: &mut BackwardContext<'_>) -> Result<()> {
         bail!(Gradient, "", "has no gradient rule; detach its inputs if none should pass")
+    }
+
+    /// A faster [`forward`](Self::forward), or with `wanted` [`gradients`](Self::gradients), as in [`Planning::prepare`].
+    fn step(
+        &self,
+        _wanted: Option<&Wanted>,
+        _inputs: &[Input<'_>],
+    ) -> Result<Option<PreparedForward>> {
+        Ok(None)
     }
 }
 
@@ -189,6 +198,10 @@ impl Planning for ProductOp {
         let outputs = apply_shared(Arc::new(self.clone()), &[&plan.lhs, &plan.rhs], true)?;
         outputs.into_iter().map(|y| move_axis(&plan.unfold(y)?, leading, 0).map(Some)).collect()
     }
+
+    fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<PreparedForward>> {
+        self.kernels.step(None, inputs)
+    }
 }
 
 /// Has one output for each wanted gradient.
@@ -239,6 +252,10 @@ impl Planning for GradientOp {
         let inputs = (0..cx.inputs.len()).map(|input| move_axis(&cx.stacked(input)?, 0, leading));
         let gradients = cx.apply(op, &inputs.collect::<Result<Vec<_>>>()?)?.into_iter().flatten();
         gradients.map(|gradient| move_axis(&gradient, leading, 0).map(Some)).collect()
+    }
+
+    fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<PreparedForward>> {
+        self.product.kernels.step(Some(&self.wanted), inputs)
     }
 }
 

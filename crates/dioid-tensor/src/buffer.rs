@@ -96,13 +96,13 @@ impl<'a> SliceMut<'a> {
     }
 
     /// Some of the elements.
-    #[inline]
+    #[inline(always)]
     pub fn part(self, range: Range<usize>) -> Self {
         self.split_at(range.end).0.split_at(range.start).1
     }
 
     /// A shorter borrow of some of the elements.
-    #[inline]
+    #[inline(always)]
     pub fn borrow(&mut self, range: Range<usize>) -> SliceMut<'_> {
         self.reborrow().part(range)
     }

@@ -106,12 +106,15 @@ macro_rules! dtypes {
         /// Borrowed memory of one dtype.
         #[derive(Clone, Copy)]
         #[allow(missing_docs)]
+        // A whole word for the tag lets these pass in registers, which loops of small steps depend on.
+        #[repr(usize)]
         pub enum Slice<'a> {
             $($(#[$cfg])* $variant(&'a [$t]),)+
         }
 
         /// Memory of one dtype, borrowed for writing.
         #[allow(missing_docs)]
+        #[repr(usize)]
         pub enum SliceMut<'a> {
             $($(#[$cfg])* $variant(&'a mut [$t]),)+
         }
@@ -150,7 +153,7 @@ macro_rules! dtypes {
             }
 
             /// The elements from `start` on.
-            #[inline]
+            #[inline(always)]
             pub fn skip(self, start: usize) -> Self {
                 match self {
                     $($(#[$cfg])* Self::$variant(values) => Self::$variant(&values[start..]),)+
@@ -176,7 +179,7 @@ macro_rules! dtypes {
             }
 
             /// The elements before `at`, and the rest.
-            #[inline]
+            #[inline(always)]
             pub fn split_at(self, at: usize) -> (Self, Self) {
                 match self {
                     $($(#[$cfg])* Self::$variant(values) => {

@@ -76,10 +76,10 @@ pub mod internal {
     pub use crate::dtype::{Buffer, FloatElement, Slice, SliceMut};
     pub use crate::hooks;
     pub use crate::layout::{Dims, Layout, broadcast_shapes, resolve_axis};
-    pub use crate::op::Planning;
     pub use crate::op::apply::{adopt, apply_into, apply_shared};
     pub use crate::op::backward::KeyContext;
     pub use crate::op::batch::{BatchContext, Batched, move_axis};
+    pub use crate::op::{Planning, PreparedForward};
     pub use crate::ops::{
         ProductPlan, broadcast, checked_length, real_product, same_dtype, unsuited,
     };

@@ -3,7 +3,7 @@
 use dioid_checkpoint::DType::{F32, F64};
 use dioid_checkpoint::{Result, Schedule, Semiring, Strategy, Tensor, chain};
 use dioid_semiring::{Key, matmul};
-use testkit::{FLOATS, Rng, assert_error, values};
+use testkit::{FLOATS, Rng, assert_error, each_level, values};
 
 use crate::common::{SEMIRINGS, operand, semiring};
 use crate::{assert_same, with_gradients};
@@ -110,4 +110,40 @@ fn errors() {
     assert_error(run(&[2, 3, 3], &[3], Semiring::LOG), &["init", "rank 1"]);
     assert_error(run(&[2, 5, 3, 3], &[4, 1, 3], Semiring::LOG), &["4", "5"]);
     assert_error(run(&[2, 3, 3], &[], Semiring::BOOLEAN), &["boolean", "f32"]);
+}
+
+/// A loop prepares such a product once. Wide and masked scores send some of its steps back to the general route.
+#[test]
+fn small_log_steps_equal_their_products() {
+    each_level(|| {
+        let mut rng = Rng::new(5);
+        let sizes = [[1, 1], [1, 8], [3, 5], [4, 16], [2, 17], [1, 33], [8, 16], [9, 16]];
+        for ([rows, states], dtype) in sizes.into_iter().flat_map(|size| [(size, F32), (size, F64)])
+        {
+            for (spread, masked) in [(1.0, 0.0), (400.0, 0.0), (1.0, 0.4)] {
+                let inputs = [&[5, states, states][..], &[rows, states]].map(|shape| {
+                    let scores = rng.normal(shape, spread, dtype);
+                    rng.sprinkle(&scores, &[f64::NEG_INFINITY], masked)
+                });
+                let log = &Semiring::LOG;
+                let shared = |x: &[Tensor]| {
+                    let moves = x[0].index(0, 0)?;
+                    let step = |state: Tensor, _| Ok((matmul(&state, &moves, log)?, ()));
+                    Ok(vec![dioid_flow::scan(x[1].clone(), &x[0], step)?.0])
+                };
+                let repeated = |x: &[Tensor]| {
+                    plain(&[x[0].slice(0, ..1)?.broadcast_to(x[0].shape())?, x[1].clone()], log)
+                };
+                let varying =
+                    |x: &[Tensor]| Ok(vec![chain(&x[0], Some(&x[1]), log, Schedule::DIRECT)?]);
+                for (found, expected) in [
+                    (with_gradients(&inputs, shared), with_gradients(&inputs, repeated)),
+                    (with_gradients(&inputs, varying), with_gradients(&inputs, |x| plain(x, log))),
+                ] {
+                    assert_eq!(values(&found[0]), values(&expected[0]));
+                    assert_same(&found, &expected);
+                }
+            }
+        }
+    });
 }

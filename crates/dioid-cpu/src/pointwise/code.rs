@@ -17,6 +17,7 @@ use crate::tuning::POINTWISE_BLOCK;
 
 /// The most places that [`Code`] may name.
 pub const MAX_PLACES: usize = 64;
+const FEW_PLACES: usize = 6;
 
 /// Where an instruction reads or writes a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,6 +104,22 @@ impl Code {
         inputs: &[&[T]],
         outputs: &mut [&mut [T]],
     ) -> Result<()> {
+        // Clearing the largest tables would take longer than a short row.
+        match self.places.len().max(outputs.len()) {
+            ..=FEW_PLACES => self.run_among::<T, FEW_PLACES>(level, rows, inputs, outputs),
+            _ => self.run_among::<T, MAX_PLACES>(level, rows, inputs, outputs),
+        }
+    }
+
+    /// [`run`](Self::run), with room for `N` places.
+    #[inline(always)]
+    fn run_among<T: Real, const N: usize>(
+        &self,
+        level: Level,
+        rows: Rows,
+        inputs: &[&[T]],
+        outputs: &mut [&mut [T]],
+    ) -> Result<()> {
         let Rows { steps, width, reverse } = rows;
         let Some(all) = steps.checked_mul(width).filter(|&all| all > 0) else { return Ok(()) };
         let block = width.min(POINTWISE_BLOCK).next_multiple_of(simd::MAX_LANES);
@@ -113,12 +130,12 @@ impl Code {
         let (first, stride) =
             if reverse { (all - width, -(width as isize)) } else { (0, width as isize) };
         // An output has two places, and borrowing it for the second would end the first's pointer.
-        let mut spans = [(std::ptr::null_mut(), 0); MAX_PLACES];
+        let mut spans = [(std::ptr::null_mut(), 0); N];
         for (span, output) in spans.iter_mut().zip(outputs) {
             span.1 = output.len();
             span.0 = output.as_mut_ptr();
         }
-        let mut cursors = [Cursor { at: std::ptr::null_mut(), step: 0, column: 0 }; MAX_PLACES];
+        let mut cursors = [Cursor { at: std::ptr::null_mut(), step: 0, column: 0 }; N];
         for (cursor, &place) in cursors.iter_mut().zip(&self.places) {
             *cursor = match place {
                 Place::Input(index) => {

@@ -14,10 +14,9 @@ mod cuda;
 mod history;
 mod start;
 
-use std::sync::Arc;
-
 use dioid_tensor::internal::{
-    BatchContext, Batched, KeyContext, Planning, Record, SliceMut, hooks, move_axis,
+    BatchContext, Batched, KeyContext, Planning, PreparedForward, Record, SliceMut, hooks,
+    move_axis,
 };
 use dioid_tensor::op::{BackwardContext, ForwardContext, Input, SaveContext, ShapeContext};
 use dioid_tensor::{Op, Result, Tensor};
@@ -135,33 +134,15 @@ impl Planning for Loop {
         outputs.enumerate().map(restore).try_vec().map(Some)
     }
 
-    fn prepare(&self, inputs: &[Input<'_>], history: bool) -> Result<Option<Arc<dyn Op>>> {
+    fn prepare(&self, inputs: &[Input<'_>], history: bool) -> Result<Option<PreparedForward>> {
         if self.length == 0 {
             return Ok(None);
         }
-        let runner = self.runner(inputs, history)?;
-        Ok(Some(Arc::new(PreparedLoop { name: self.name, runner, length: self.length })))
-    }
-}
-
-/// A loop inside another, whose buffers and hoisted work last from call to call.
-struct PreparedLoop {
-    name: &'static str,
-    runner: Runner,
-    length: usize,
-}
-
-impl Op for PreparedLoop {
-    fn name(&self) -> &str {
-        self.name
-    }
-
-    fn shapes(&self, _: &mut ShapeContext<'_>) -> Result<()> {
-        Ok(())
-    }
-
-    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        let mut outputs: SmallVec<[_; 16]> = cx.all_outputs().collect();
-        self.runner.run(cx.all_inputs(), &mut outputs, self.length)
+        // A loop inside another keeps its buffers and its hoisted work from call to call.
+        let (runner, length) = (self.runner(inputs, history)?, self.length);
+        Ok(Some(Box::new(move |cx| {
+            let mut outputs: SmallVec<[_; 16]> = cx.all_outputs().collect();
+            runner.run(cx.all_inputs(), &mut outputs, length)
+        })))
     }
 }

@@ -1,13 +1,13 @@
 //! The operations that run elementwise [`Code`] over whole tensors.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Split, Threads};
 use dioid_cpu::pointwise::{Code, Function, Place, Rows};
 use dioid_cpu::simd::{Level, Real};
 use dioid_tensor::internal::{
-    BatchContext, Batched, Buffer, CHUNK, Cursor, Dims, Planning, Reader, broadcast_shapes, hooks,
+    BatchContext, Batched, Buffer, CHUNK, Cursor, Dims, Planning, PreparedForward, Reader,
+    broadcast_shapes, hooks,
 };
 use dioid_tensor::op::{ForwardContext, Input, ShapeContext};
 use dioid_tensor::{DType, Element, Op, Result};
@@ -195,12 +195,13 @@ impl Op for Fused {
 }
 
 impl Planning for Fused {
-    fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<Arc<dyn Op>>> {
+    fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<PreparedForward>> {
         let pattern = |&input: &Input<'_>| match input.dtype() {
             DType::F32 => self.pattern::<f32>(input),
             _ => self.pattern::<f64>(input),
         };
         let fused = Self::new(self.code.clone(), &self.shape, self.outputs);
-        Ok(Some(Arc::new(Self { patterns: inputs.iter().map(pattern).try_vec()?, ..fused })))
+        let fused = Self { patterns: inputs.iter().map(pattern).try_vec()?, ..fused };
+        Ok(Some(Box::new(move |cx| fused.forward(cx))))
     }
 }

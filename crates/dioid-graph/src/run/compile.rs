@@ -118,7 +118,8 @@ impl<'a> Compiler<'a> {
             }
             let declared = vec![declared(&graph.values[graph.results[index]])];
             let (op, outputs) = (Arc::new(Identity::Copy), vec![(slot, operand.layout.len())]);
-            code.push(Instruction { op, inputs: vec![operand], declared, residuals: 0, outputs });
+            let (inputs, prepared) = (vec![operand], None);
+            code.push(Instruction { op, prepared, inputs, declared, residuals: 0, outputs });
         }
         self.assign(&mut code, slots);
 
@@ -150,7 +151,8 @@ impl<'a> Compiler<'a> {
         let made = &declared[..if with_residuals { declared.len() } else { step.outputs.len() }];
         let constants = &self.constants[..];
         let frame = RunMemory { inputs: &self.inputs, constants, slots: &mut [], step: 0, row: 0 };
-        let views: Vec<_> = inputs.iter().map(|operand| frame.read(operand)).collect();
+        let mut views = Vec::with_capacity(inputs.len());
+        inputs.iter().for_each(|operand| frame.read(operand, |view| views.push(view)));
         let name = |error: dioid_tensor::Error| error.in_op(step.op.name());
 
         // If all inputs are fixed, the step is computed here, once for all chunks and threads.
@@ -174,14 +176,14 @@ impl<'a> Compiler<'a> {
         }
 
         let prepared = step.op.planning().prepare(&views, with_residuals).map_err(name)?;
-        let op = prepared.unwrap_or_else(|| Arc::clone(&step.op));
         let (mut outputs, mut operands) = (Vec::new(), Vec::new());
         let first = self.reserved() + step.outputs.start;
         for ((layout, dtype), index) in made.iter().cloned().zip(first..) {
             outputs.push((buffer(index), layout.len()));
             operands.push(MemoryView { base: Base::Slot(buffer(index)), layout, dtype });
         }
-        code.push(Instruction { op, inputs, declared, residuals: step.residuals.len(), outputs });
+        let (op, residuals) = (Arc::clone(&step.op), step.residuals.len());
+        code.push(Instruction { op, prepared, inputs, declared, residuals, outputs });
         Ok(operands)
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dioid_tensor::internal::{Layout, Slice, SliceMut};
+use dioid_tensor::internal::{Layout, PreparedForward, SliceMut};
 use dioid_tensor::op::{ForwardContext, Input};
 use dioid_tensor::{DType, Op, Result, Tensor};
 use smallvec::SmallVec;
@@ -36,6 +36,8 @@ pub struct MemoryView {
 
 pub struct Instruction {
     pub op: Arc<dyn Op>,
+    /// It runs in place of the operation's `forward`.
+    pub prepared: Option<PreparedForward>,
     pub inputs: Vec<MemoryView>,
     /// The outputs, then the residuals.
     pub declared: Vec<(Layout, DType)>,
@@ -63,21 +65,27 @@ pub struct RunMemory<'a, 'b> {
 }
 
 impl RunMemory<'_, '_> {
-    /// An operand, with its values unless its memory is absent, as it is while a program is compiled.
-    #[inline]
-    pub fn read<'a>(&'a self, operand: &'a MemoryView) -> Input<'a> {
-        let memory: Option<Slice<'_>> = match operand.base {
+    /// Gives `take` an operand, with its values unless its memory is absent, as it is while a program is compiled.
+    ///
+    /// Each case calls it, because one result for all would pass through the stack, and stall the loads after it.
+    #[inline(always)]
+    pub fn read<'a>(&'a self, operand: &'a MemoryView, mut take: impl FnMut(Input<'a>)) {
+        let MemoryView { layout, dtype, .. } = operand;
+        let (memory, start) = match operand.base {
             Base::Input { index, lead, stride, local } => {
                 let (input, step) = (&self.inputs[index], if local { self.row } else { self.step });
                 let first = input.layout().offset().wrapping_add_signed(step as isize * stride);
-                input.memory().map(|memory| memory.skip(first.saturating_sub(lead)))
+                (input.memory(), first.saturating_sub(lead))
             }
-            Base::Constant(index) => self.constants[index].as_input().memory(),
+            Base::Constant(index) => (self.constants[index].as_input().memory(), 0),
             Base::Slot(SlotRef { index, stride }) => {
-                self.slots.get(index).map(|slot| slot.shared().skip(self.row * stride))
+                (self.slots.get(index).map(SliceMut::shared), self.row * stride)
             }
         };
-        Input::new(memory, &operand.layout, operand.dtype)
+        match memory {
+            Some(memory) => take(Input::new(Some(memory.skip(start)), layout, *dtype)),
+            None => take(Input::new(None, layout, *dtype)),
+        }
     }
 }
 
@@ -91,7 +99,13 @@ impl Program {
             }
             {
                 let mut inputs = SmallVec::<[_; 16]>::new();
-                instruction.inputs.iter().for_each(|operand| inputs.push(frame.read(operand)));
+                instruction.inputs.iter().for_each(|operand| {
+                    frame.read(
+                        operand,
+                        #[inline(always)]
+                        |input| inputs.push(input),
+                    )
+                });
                 let mut cx =
                     ForwardContext::new(&inputs, &instruction.declared, instruction.residuals);
                 for (memory, &(SlotRef { stride, .. }, len)) in
@@ -99,10 +113,11 @@ impl Program {
                 {
                     cx.lend(memory.borrow(frame.row * stride..frame.row * stride + len));
                 }
-                instruction
-                    .op
-                    .forward(&mut cx)
-                    .map_err(|error| error.in_op(instruction.op.name()))?;
+                let outcome = match &instruction.prepared {
+                    Some(forward) => forward(&mut cx),
+                    None => instruction.op.forward(&mut cx),
+                };
+                outcome.map_err(|error| error.in_op(instruction.op.name()))?;
             }
             for (memory, (slot, _)) in taken.iter_mut().zip(&instruction.outputs) {
                 frame.slots[slot.index] = std::mem::take(memory);

@@ -8,8 +8,8 @@ pub mod cpu;
 mod cuda;
 mod second;
 
-use dioid_tensor::internal::ProductPlan;
-use dioid_tensor::op::{BackwardContext, ForwardContext};
+use dioid_tensor::internal::{PreparedForward, ProductPlan};
+use dioid_tensor::op::{BackwardContext, ForwardContext, Input};
 use dioid_tensor::{Axis, DType, Result, Tensor, try_float};
 
 use crate::op::{Product, ProductOp, Residual, Signature, Wanted};
@@ -72,5 +72,18 @@ impl Product for Log {
 
     fn second_derivatives(&self, wanted: &Wanted, cx: &mut BackwardContext<'_>) -> Result<()> {
         second::derivatives(wanted, cx)
+    }
+
+    fn step(
+        &self,
+        wanted: Option<&Wanted>,
+        inputs: &[Input<'_>],
+    ) -> Result<Option<PreparedForward>> {
+        match (wanted, inputs[0].dtype()) {
+            (None, DType::F64) => cpu::product_step::<f64>(inputs),
+            (None, _) => cpu::product_step::<f32>(inputs),
+            (Some(wanted), DType::F64) => cpu::gradient_step::<f64>(wanted, inputs),
+            (Some(wanted), _) => cpu::gradient_step::<f32>(wanted, inputs),
+        }
     }
 }

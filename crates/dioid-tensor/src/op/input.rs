@@ -70,6 +70,7 @@ impl<'a> Input<'a> {
 
     /// The view as it lies: its whole buffer, the place of its first element, and each axis's step.
     #[doc(hidden)]
+    #[inline]
     pub fn strided<T: Element>(&self) -> Result<(&'a [T], usize, &'a [isize])> {
         Ok((self.data()?, self.layout.offset(), self.layout.strides()))
     }
@@ -90,7 +91,7 @@ impl<'a> Input<'a> {
     }
 
     /// The whole buffer.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn data<T: Element>(&self) -> Result<&'a [T]> {
         match self.data {
             Some(data) => data.typed(),

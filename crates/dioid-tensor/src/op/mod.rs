@@ -53,7 +53,7 @@ pub(crate) use backward::{Gradient, KeyContext};
 pub use forward::{ForwardContext, ShapeContext};
 pub use input::Input;
 #[doc(hidden)]
-pub use planning::Planning;
+pub use planning::{Planning, PreparedForward};
 
 pub(crate) use crate::hooks;
 use crate::{Result, bail};

@@ -1,11 +1,9 @@
 //! What the library's own operations tell graphs, loops and the backward pass about themselves.
 
-use std::sync::Arc;
-
 use dioid_cpu::pointwise::Function;
 
 use super::batch::{BatchContext, Batched};
-use super::{Input, KeyContext, Op};
+use super::{ForwardContext, Input, KeyContext};
 use crate::layout::Layout;
 use crate::record::Record;
 use crate::{Device, Result, Tensor};
@@ -95,10 +93,13 @@ pub trait Planning {
 
     /// A faster `forward` for inputs that always have these strides, and these values where they
     /// have any. `residuals` tells whether those will be read.
-    fn prepare(&self, _inputs: &[Input<'_>], _residuals: bool) -> Result<Option<Arc<dyn Op>>> {
+    fn prepare(&self, _inputs: &[Input<'_>], _residuals: bool) -> Result<Option<PreparedForward>> {
         Ok(None)
     }
 }
+
+/// What [`Planning::prepare`] gives in place of [`Op::forward`](super::Op::forward).
+pub type PreparedForward = Box<dyn Fn(&mut ForwardContext<'_>) -> Result<()> + Send + Sync>;
 
 /// Stands for an operation of which nothing is known, such as a user's.
 pub(super) struct Opaque;

@@ -22,8 +22,8 @@ use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK};
 use dioid_cpu::simd::{self, Isa, MAX_LANES, Mask, Real, Vector};
 
-use super::exact::{self, ByTerms, Results};
-use super::forward::{EXACT_WORK, Shifted};
+use super::exact::{self, ByTerms, EXACT_WORK, Results};
+use super::forward::Shifted;
 use crate::op::Gradients;
 
 /// `g / sum` where the real products can take it, and the lanes that need the exact route.
@@ -111,13 +111,11 @@ impl<T: Real> Shifted<'_, T> {
         let b = gather_rows(self.b, &mut stores.1, self.threads)?;
         let mut tops = Scratch::matrix(m, n)?;
         let parts = [tops.mat_mut(m, n), scales.reborrow()];
-        let work = (k * EXACT_WORK).saturating_mul(n);
-        self.threads.rows(m, work, parts, |rows, [mut tops, scales], _| {
+        exact::in_blocks(self.threads, self.size, parts, |[rows, cols], [mut tops, scales]| {
             tops.fill(T::nan());
-            let (g, sums) = (g.row_block(rows.clone()), sums.row_block(rows.clone()));
-            let mut left_out = LeftOut { g, sums, tops, scales };
-            exact::sums(self.level, [a.row_block(rows), b], &mut left_out);
-            Result::Ok(())
+            let [g, sums] = [g, sums].map(|x| x.block(rows.clone(), cols.clone()));
+            let operands = [a.row_block(rows), b.block(0..k, cols)];
+            exact::sums(self.level, operands, &mut LeftOut { g, sums, tops, scales });
         })?;
 
         let shares = [tops.mat(m, n), scales.as_ref()];

@@ -9,10 +9,14 @@ use std::ops::Range;
 use dioid_cpu::dispatch;
 use dioid_cpu::logspace::negligible;
 use dioid_cpu::matrix::MatRef;
-use dioid_cpu::parallel::{Cut, Split, pieces};
-use dioid_cpu::simd::{Isa, Level, Mask, Real, Vector, for_vectors};
+use dioid_cpu::memory::Result;
+use dioid_cpu::parallel::{Cut, Split, Threads, pieces};
+use dioid_cpu::simd::{Isa, Level, MAX_LANES, Mask, Real, Vector, for_vectors};
 
 use crate::op::Gradients;
+
+/// The work of one term of a result that is recomputed.
+pub const EXACT_WORK: usize = 8;
 
 /// The terms in a [`Panel`]. A byte indexes them.
 const TERMS: usize = 256;
@@ -98,6 +102,23 @@ impl<T: Real, S: Isa> Panel<T, S> {
             visit(p, counts.keep(counts.keep(term - top).exp_in_range(0)));
         }
     }
+}
+
+/// Calls `f` on blocks of rows and columns of `out`, for a product of size `[m, k, n]`. Threads that share columns
+/// each pack them, so a wide result is cut between its columns.
+pub fn in_blocks<O: Split>(
+    threads: Threads,
+    [m, k, n]: [usize; 3],
+    out: O,
+    f: impl Fn([Range<usize>; 2], O) + Sync,
+) -> Result<()> {
+    let is_wide = n > m.max(MAX_LANES);
+    let (cut, len, step, across): (fn(_) -> _, _, _, _) =
+        if is_wide { (Cut::Cols, n, MAX_LANES, m) } else { (Cut::Rows, m, GROUP, n) };
+    threads.runs(cut, len, step, (k * EXACT_WORK).saturating_mul(across), out, |run, out, _| {
+        f(if is_wide { [0..m, run] } else { [run, 0..n] }, out);
+        Ok(())
+    })
 }
 
 /// Results of which some are to be computed.

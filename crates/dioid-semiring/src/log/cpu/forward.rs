@@ -26,9 +26,6 @@ use dioid_cpu::simd::{Isa, Level, Mask, Real, Vector, for_vectors};
 use super::exact::{self, Results};
 use crate::wide::line_maxima;
 
-/// The work of one term of a result that is recomputed.
-pub const EXACT_WORK: usize = 8;
-
 /// The operands of one product, with the maxima by which they are shifted.
 pub struct Shifted<'a, T> {
     pub a: &'a dyn Source<T>,
@@ -78,15 +75,15 @@ impl<'a, T: Real> Shifted<'a, T> {
 
     /// Recomputes each result that was left NaN, unless it has a NaN factor.
     fn repair(&self, y: MatMut<'_, T>, sums: Option<MatMut<'_, T>>) -> Result<()> {
-        let ([m, k, n], (row_maxima, cols)) = (self.size, self.maxima());
+        let (k, (row_maxima, col_maxima)) = (self.size[1], self.maxima());
         let mut stores = (None, None);
         let a = gather_rows(self.a, &mut stores.0, self.threads)?;
         let b = gather_rows(self.b, &mut stores.1, self.threads)?;
-        let work = (k * EXACT_WORK).saturating_mul(n);
-        self.threads.rows(m, work, (y, sums), |rows, (y, sums), _| {
-            let maxima = Margins { rows: &row_maxima[rows.clone()], cols };
-            exact::sums(self.level, [a.row_block(rows), b], &mut Underflowed { y, sums, maxima });
-            Ok(())
+        exact::in_blocks(self.threads, self.size, (y, sums), |[rows, cols], (y, sums)| {
+            let maxima =
+                Margins { rows: &row_maxima[rows.clone()], cols: &col_maxima[cols.clone()] };
+            let operands = [a.row_block(rows), b.block(0..k, cols)];
+            exact::sums(self.level, operands, &mut Underflowed { y, sums, maxima });
         })
     }
 }

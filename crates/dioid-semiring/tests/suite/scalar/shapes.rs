@@ -242,6 +242,7 @@ fn the_number_of_threads_changes_no_bit() {
         [5, 70, 90, 80],
         [1, 2, 150_000, 2],
         [1, 900, 700, 1],
+        [1, 9, 300, 403],
         [9001, 4, 5, 3],
     ];
     for [count, m, k, n] in sizes {

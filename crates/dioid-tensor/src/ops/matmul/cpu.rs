@@ -6,7 +6,7 @@ use dioid_cpu::simd::MAX_LANES;
 
 use crate::cpu::matrices::Matrices;
 use crate::cpu::products::{Operands, by_item};
-use crate::op::{ForwardContext, Input};
+use crate::op::{ForwardContext, Input, PreparedForward};
 use crate::{Result, try_float};
 
 pub fn multiply(cx: &mut ForwardContext<'_>) -> Result<()> {
@@ -19,11 +19,8 @@ pub fn multiply(cx: &mut ForwardContext<'_>) -> Result<()> {
     })
 }
 
-/// [`multiply`], holding the right operand in the driver's panels.
-pub type PackedProduct = Box<dyn Fn(&mut ForwardContext<'_>) -> Result<()> + Send + Sync>;
-
-/// Packs `rhs`, if it is one matrix whose values are known.
-pub fn pack(rhs: Input<'_>) -> Result<Option<PackedProduct>> {
+/// [`multiply`] with `rhs` packed in the driver's panels, if it is one matrix whose values are known.
+pub fn pack(rhs: Input<'_>) -> Result<Option<PreparedForward>> {
     let cols = rhs.shape()[rhs.shape().len() - 1];
     // A few columns would leave the panels mostly padding.
     if rhs.memory().is_none() || rhs.layout().len() == 0 || cols < MAX_LANES / 2 {

@@ -4,12 +4,11 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 
-use std::sync::Arc;
-
 use super::{ProductPlan, unsuited};
 use crate::op::batch::{BatchContext, Batched, merge_steps};
 use crate::op::{
-    BackwardContext, ForwardContext, Input, Planning, SaveContext, ShapeContext, hooks,
+    BackwardContext, ForwardContext, Input, Planning, PreparedForward, SaveContext, ShapeContext,
+    hooks,
 };
 use crate::{Op, Result, Tensor};
 
@@ -88,24 +87,7 @@ impl Planning for Matmul {
         varies[0] != varies[1]
     }
 
-    fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<Arc<dyn Op>>> {
-        Ok(cpu::pack(inputs[1])?.map(|forward| Arc::new(Prepacked(forward)) as _))
-    }
-}
-
-/// A product whose right operand was packed once for all the steps of a loop.
-struct Prepacked(cpu::PackedProduct);
-
-impl Op for Prepacked {
-    fn name(&self) -> &str {
-        Matmul.name()
-    }
-
-    fn shapes(&self, cx: &mut ShapeContext<'_>) -> Result<()> {
-        Matmul.shapes(cx)
-    }
-
-    fn forward(&self, cx: &mut ForwardContext<'_>) -> Result<()> {
-        self.0(cx)
+    fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<PreparedForward>> {
+        cpu::pack(inputs[1])
     }
 }
