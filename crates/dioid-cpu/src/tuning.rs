@@ -164,10 +164,7 @@ pub fn conv_tile_bytes() -> usize {
     l2_bytes() / 16 * 5
 }
 
-/// The coarse channels that a weight's gradient multiplies at once, while they are in L2.
-pub const CONV_GRADIENT_MC: usize = 48;
-
-/// The rows of the im2col matrix that it stages at once.
+/// The rows of the im2col matrix that a weight's gradient stages at once. They stay in L2.
 pub const CONV_GRADIENT_NC: usize = 256;
 
 /// The same for at most [`MR`] coarse channels. The rows are then hardly read again, and should stay in L1.
@@ -184,9 +181,12 @@ pub fn rnn_block_bytes() -> usize {
     l2_bytes() / 2
 }
 
-/// The values in the panels of a banded product's tile: in f32, a quarter of a usual L2. It is a constant
-/// because a log product shifts its operands tile by tile.
-pub const BANDED_TILE_VALUES: usize = 32 << 10;
+/// The values in the panels of a banded product's tile: in f32, a quarter of L2. A log product shifts its operands
+/// tile by tile, so it takes a usual L2 for granted, and its bits do not depend on the real one.
+#[inline]
+pub fn banded_tile_values(is_log: bool) -> usize {
+    if is_log { 32 << 10 } else { l2_bytes() / 16 }
+}
 
 /// The values in the subtables of an approximate multiplier, when a vector has so many `lanes`. They fill
 /// half of a usual L2, which CPUs with wider vectors have more of. The real size of L2 has no say, because

@@ -18,7 +18,7 @@ use dioid_cpu::memory::{Result, Scratch};
 use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Threads, pieces};
 use dioid_cpu::reduce::{self, Sum};
 use dioid_cpu::simd::{Level, MAX_LANES, Real};
-use dioid_cpu::tuning::{CONV_GRADIENT_MC, CONV_GRADIENT_NC, CONV_GRADIENT_THIN_NC, MR};
+use dioid_cpu::tuning::{CONV_GRADIENT_NC, CONV_GRADIENT_THIN_NC, MR};
 
 use super::im2col::Im2colIndex;
 use super::images::{ImageLayout, Images};
@@ -30,7 +30,7 @@ use super::window::Windows;
 use crate::geometry::{Geometry, Route};
 
 /// The positions of a tile. Each dot product ends in a sum across lanes, which this many terms dwarf.
-const POSITIONS: usize = 768;
+const POSITIONS: usize = 1024;
 /// A small weight is summed in parts, for threads to share. These limit their number and their total size.
 const MOST_PARTS: usize = 16;
 const PART_VALUES: usize = 128 << 10;
@@ -178,7 +178,7 @@ impl<T: Real> WeightGradientJob<'_, T> {
         &self,
         pixels: MatRef<'_, T>,
         im2col: IndexedRows<'_, T>,
-        mut sums: MatMut<'_, T>,
+        sums: MatMut<'_, T>,
     ) -> Result<()> {
         let (level, [_, positions]) = (Level::current(), im2col.shape());
         if self.route == Route::Product {
@@ -188,9 +188,7 @@ impl<T: Real> WeightGradientJob<'_, T> {
                 .write(sums);
         }
         let len = positions.next_multiple_of(level.lanes::<T>());
-        for rows in pieces(0..pixels.rows(), CONV_GRADIENT_MC) {
-            add_dots(level, pixels.block(rows.clone(), 0..len), im2col, sums.row_block(rows));
-        }
+        add_dots(level, pixels.block(0..pixels.rows(), 0..len), im2col, sums);
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use dioid_cpu::contract::Packed;
 use dioid_cpu::matrix::MatRef;
 use dioid_cpu::memory::{self, Scratch, collected};
 use dioid_cpu::parallel::{ELEMENT_WORK, Threads, pieces};
-use dioid_cpu::simd::Real;
+use dioid_cpu::simd::{Real, prefetch_far};
 use dioid_cpu::tuning::{CONV_KC, CONV_THIN_KC, MR};
 use dioid_tensor::Result;
 
@@ -95,7 +95,7 @@ impl<T: Real> PackedWeight<T> {
                 let (group, first) = (index / blocks, index % blocks * depth);
                 let from = &weight[group * inputs * outputs * taps + first * input_stride..];
                 let block = WeightLayout { inputs: depth.min(inputs - first), ..layout };
-                pack(from, block, &places, to.row(row));
+                pack(from, block, &places, to.row(row))?;
             }
             memory::Result::Ok(())
         })?;
@@ -133,30 +133,46 @@ fn places(windows: &Windows) -> memory::Result<Vec<TermPlace>> {
 }
 
 /// Packs one block, reading each kernel from end to end.
-fn pack<T: Copy>(from: &[T], layout: WeightLayout, places: &[TermPlace], to: &mut [T]) {
+fn pack<T: Real>(
+    from: &[T],
+    layout: WeightLayout,
+    places: &[TermPlace],
+    to: &mut [T],
+) -> memory::Result<()> {
     let WeightLayout { inputs, outputs, input_stride, output_stride } = layout;
+    // For each tap, where a panel's values of the first input go, and the step to those of the next.
+    let mut room = Scratch::matrix(places.len(), 2)?;
+    let targets: &mut [[usize; 2]] = room.as_chunks_mut().0;
     for panel in pieces(0..outputs, MR) {
+        for (target, TermPlace { phase, row, width, col }) in targets.iter_mut().zip(places) {
+            let first = (phase.start * outputs + panel.start * phase.len()) * inputs;
+            *target = [first + (row * inputs + col) * panel.len(), width * panel.len()];
+        }
         for input in 0..inputs {
             let from = &from[input * input_stride + panel.start * output_stride..];
-            let start = |TermPlace { phase, row, width, col }: &TermPlace| {
-                let first = (phase.start * outputs + panel.start * phase.len()) * inputs;
-                first + (row * inputs + input * width + col) * panel.len()
-            };
             if panel.len() == MR {
                 let kernels: [_; MR] =
-                    std::array::from_fn(|i| &from[i * output_stride..][..places.len()]);
-                for (tap, place) in places.iter().enumerate() {
-                    to[start(place)..][..MR].copy_from_slice(&kernels.map(|kernel| kernel[tap]));
+                    std::array::from_fn(|i| &from[i * output_stride..][..targets.len()]);
+                // The next panel's kernels lie too far away for the hardware's prefetcher.
+                for kernel in kernels {
+                    prefetch_far(kernel.as_ptr().wrapping_add(MR * output_stride));
+                }
+                for (tap, [first, step]) in targets.iter().enumerate() {
+                    to[first + input * step..][..MR]
+                        .copy_from_slice(&kernels.map(|kernel| kernel[tap]));
                 }
             } else {
-                for (tap, place) in places.iter().enumerate() {
-                    for (i, slot) in to[start(place)..][..panel.len()].iter_mut().enumerate() {
+                for (tap, [first, step]) in targets.iter().enumerate() {
+                    for (i, slot) in
+                        to[first + input * step..][..panel.len()].iter_mut().enumerate()
+                    {
                         *slot = from[i * output_stride + tap];
                     }
                 }
             }
         }
     }
+    Ok(())
 }
 
 /// The weight as the right operands of the scatter route, one for each of its [`ChannelChunks`].

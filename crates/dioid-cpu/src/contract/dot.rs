@@ -15,13 +15,31 @@ use crate::tuning::DOT_GROUP;
 ///
 /// Each total is summed lane by lane and then across the lanes, so its bits do not depend on the shape.
 #[inline(always)]
-pub fn dot_tile<T: Lane, S: Isa, const R: usize, const C: usize>(
+fn dot_tile<T: Lane, S: Isa, const R: usize, const C: usize>(
     isa: S,
     algebra: &impl Algebra<T>,
     lhs: [&[T]; R],
     rhs: [&[T]; C],
     len: usize,
 ) -> [[T; C]; R] {
+    let (sums, mut totals) = (dot_lanes(isa, algebra, lhs, rhs, len), [[algebra.zero(); C]; R]);
+    for i in 0..R {
+        for j in 0..C {
+            totals[i][j] = algebra.total(sums[i][j]);
+        }
+    }
+    totals
+}
+
+/// The same totals, before they are summed across the lanes.
+#[inline(always)]
+pub fn dot_lanes<T: Lane, S: Isa, const R: usize, const C: usize>(
+    isa: S,
+    algebra: &impl Algebra<T>,
+    lhs: [&[T]; R],
+    rhs: [&[T]; C],
+    len: usize,
+) -> [[Vector<T, S>; C]; R] {
     assert!(lhs.iter().chain(&rhs).all(|line| line.len() >= len));
     let zero = Vector::splat(isa, algebra.zero());
     let mut sums = [[zero; C]; R];
@@ -47,13 +65,7 @@ pub fn dot_tile<T: Lane, S: Isa, const R: usize, const C: usize>(
             }
         },
     );
-    let mut totals = [[algebra.zero(); C]; R];
-    for i in 0..R {
-        for j in 0..C {
-            totals[i][j] = algebra.total(sums[i][j]);
-        }
-    }
-    totals
+    sums
 }
 
 /// `sums ⊕= lhs × columnsᵀ`. A group of lines of the larger operand meets each line of the smaller, so

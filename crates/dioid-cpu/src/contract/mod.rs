@@ -47,7 +47,7 @@ mod update;
 pub use accumulate::{ByRuns, Pass, Plain, Witnessed};
 pub use algebra::{Algebra, Arithmetic, MaxMin, MaxPlus, MaxTimes, MinPlus, Selective};
 pub use blocks::scratch_per_thread;
-pub use dot::dot_tile;
+pub use dot::dot_lanes;
 pub use driver::{Contraction, for_products};
 pub use indexed::{Indexed, IndexedRows};
 pub use kernel::Kernel;

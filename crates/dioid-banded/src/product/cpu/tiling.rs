@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use dioid_cpu::parallel::ELEMENT_WORK;
-use dioid_cpu::tuning::BANDED_TILE_VALUES;
+use dioid_cpu::tuning::banded_tile_values;
 
 use super::pack::StoredLines;
 use super::panel::ALIGN;
 use crate::band::{Band, diagonals_of, overlap};
 use crate::product::plan::{BandedPlan, OTHER, ProductForm};
+use crate::ring::Ring;
 
 /// The most vectors of a dense operand in one tile. The band is packed again for each such chunk.
 pub const CHUNK: usize = 128;
@@ -33,6 +34,7 @@ pub struct BandTiling {
     /// The most vectors of a dense operand in one tile, and the most columns.
     pub chunk: usize,
     pub widest: usize,
+    tile_values: usize,
 }
 
 impl BandTiling {
@@ -61,7 +63,18 @@ impl BandTiling {
             }
         };
         let band = StoredLines::banded(slots, top);
-        Some(Self { form, n, band, reach, other, result, chunk: CHUNK, widest: usize::MAX })
+        let tile_values = banded_tile_values(matches!(plan.ring, Ring::Log));
+        Some(Self {
+            tile_values,
+            form,
+            n,
+            band,
+            reach,
+            other,
+            result,
+            chunk: CHUNK,
+            widest: usize::MAX,
+        })
     }
 
     /// The number of vectors in a dense operand. A banded one is never cut, and counts as one.
@@ -104,7 +117,7 @@ impl BandTiling {
     /// forbids it. The log product's bits depend on this width, so it depends on shapes alone.
     pub fn tile_width(&self, matrices: usize, least: usize) -> usize {
         let [other, result] = self.stored_lines(0..self.vectors().min(self.chunk));
-        let cached = BANDED_TILE_VALUES / (self.band.lines() + other.lines() + result.lines());
+        let cached = self.tile_values / (self.band.lines() + other.lines() + result.lines());
         let shared = self.n / ENOUGH_TILES.div_ceil(matrices);
         let worthwhile = (ELEMENT_WORK << 16) / self.work();
         // A tile should stay in cache and leave work for other threads, but be worth setting up.
