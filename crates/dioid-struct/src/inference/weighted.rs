@@ -2,10 +2,11 @@
 //!
 //! A gradient of 0 stays 0 whatever its weight, and a weight of 0 takes even an infinite gradient to 0. NaN stays.
 
+use dioid_cpu::dispatch;
 use dioid_cpu::matrix::MatMut;
 use dioid_cpu::memory;
 use dioid_cpu::parallel::{ELEMENT_WORK, Threads};
-use dioid_cpu::simd::Real;
+use dioid_cpu::simd::{self, Level, Vector};
 use dioid_tensor::op::ForwardContext;
 use dioid_tensor::{DType, Result};
 
@@ -44,19 +45,24 @@ fn run<T: WideFloat>(query: &Query, wanted: &[usize], cx: &mut ForwardContext<'_
         let (gradients, count) = (of_rows.values::<T>()?, out.len() / len);
         let out = MatMut::new(out, count, len);
         Threads::ALL.rows(count, len * ELEMENT_WORK, out, |runs, mut out, _| {
-            for (at, run) in runs.enumerate() {
-                let weight = T::of(weights[run % weights.len()]);
-                let pairs = out.row(at).iter_mut().zip(&gradients[run * len..]);
-                pairs.for_each(|(out, &x)| *out = weighted(x, weight));
-            }
+            dispatch!(Level::current(), |isa| for (at, run) in runs.enumerate() {
+                let weight = Vector::splat(isa, T::of(weights[run % weights.len()]));
+                let zero = Vector::of(isa, 0.0);
+                simd::map(
+                    isa,
+                    [&gradients[run * len..][..len]],
+                    out.row(at),
+                    #[inline(always)]
+                    |[x]| (!(x.eq(zero) | (weight.eq(zero) & !x.is_nan()))).keep(x * weight),
+                );
+            });
             memory::Result::Ok(())
         })?;
     }
     Ok(())
 }
 
-#[inline(always)]
-fn weighted<T: Real>(x: T, weight: T) -> T {
-    let vanishes = (x == T::zero()) | ((weight == T::zero()) & !x.is_nan());
-    if vanishes { T::zero() } else { x * weight }
+fn weighted(x: f64, weight: f64) -> f64 {
+    let vanishes = (x == 0.0) | ((weight == 0.0) & !x.is_nan());
+    if vanishes { 0.0 } else { x * weight }
 }
