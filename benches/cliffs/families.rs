@@ -96,7 +96,7 @@ fn products() -> Vec<Family> {
     let small_log = Family { name: "small log products", sizes, ..log };
     let small_max_plus = Family { name: "small max-plus products", sizes, ..max_plus };
     let wide = Family {
-        name: "log product of scores times 100",
+        name: "log product of scores scaled by 100",
         call: |_, x| {
             let (a, b) = ((&x[0] * 100)?, (&x[1] * 100)?);
             timed(move || matmul(&a, &b, &Semiring::LOG))

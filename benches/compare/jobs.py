@@ -45,7 +45,7 @@ FAMILIES = {
         *forward("real product, size 512", partial(matmul, "real", 1, 512)),
         *each("log product, size 512", partial(matmul, "log", 1, 512, against_gemm=True)),
         *each("log product, 4 of size 256", partial(matmul, "log", 4, 256)),
-        *both("log product, 4 of size 256, times 100", partial(matmul, "log", 4, 256, backward=True, scale=100)),
+        *both("log product, 4 of size 256, scores scaled by 100", partial(matmul, "log", 4, 256, backward=True, scale=100)),
         *both("log product, 4096 of size 17", partial(matmul, "log", 4096, 17, backward=True)),
         *each("max-plus product, size 512", partial(matmul, "max_plus", 1, 512)),
         *forward("max-plus product, 4096 of size 17", partial(matmul, "max_plus", 4096, 17)),

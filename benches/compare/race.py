@@ -12,8 +12,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 ROUNDS = 3
 ROUND_SECONDS = 0.5
+M_MMAP_THRESHOLD = -3
 
 
 def fastest(call: Callable[[], object]) -> float:
@@ -48,12 +50,27 @@ def peak_bytes(call: Callable[[], object]) -> int:
         return max(resident("VmHWM") - before, 0)
 
 
+def memories(titles: list[str]) -> dict[str, list[int]]:
+    """The peaks of both calls of some Python jobs. It slows the process's allocator for good."""
+    import calls
+
+    # Larger blocks than this then come from the system and go back to it, so no call reuses pages unseen.
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 64 << 10)
+    found = {}
+    for title, _, *pair in calls.jobs():
+        if title in titles:
+            for call in pair:
+                call()
+            found[title] = [peak_bytes(call) for call in pair]
+    return found
+
+
 def race_calls(peer: str, calls: list[Callable[[], object]]) -> dict[str, Any]:
     """Takes dioid's call, and then the peer's."""
     for call in calls:
         call()
     ours, theirs = map(min, zip(*([fastest(call) for call in calls] for _ in range(ROUNDS))))
-    return {"seconds": ours, "peers": {peer: theirs}, "bytes": [peak_bytes(call) for call in calls]}
+    return {"seconds": ours, "peers": {peer: theirs}}
 
 
 def run_dioid(work: "Workload", runner: Path) -> tuple[float, "Arrays"]:
@@ -130,6 +147,10 @@ def main() -> None:
 
     for title, peer, *pair in calls.jobs():
         run("Whole jobs from Python", title, "", partial(race_calls, peer, pair))
+    if results and args.threads == 1:
+        with ProcessPoolExecutor(1, get_context("spawn")) as child:
+            peaks = child.submit(memories, [result["title"] for result in results]).result()
+        results[:] = [result | {"bytes": peaks[result["title"]]} for result in results]
     for family, jobs in FAMILIES.items():
         for job in jobs:
             run(family, job.title, job.passes, partial(race, job.build, args.runner))
