@@ -8,7 +8,7 @@ use crate::layout::Layout;
 use crate::record::Record;
 use crate::{Device, Result, Tensor};
 
-/// The structure of an [`Op`], and the shortcuts that it permits.
+/// The structure of an [`Op`](super::Op), and the shortcuts that it permits.
 ///
 /// Every default is the cautious answer, so an operation that implements nothing here is still
 /// right: it computes fresh outputs, and a loop runs it step by step.
