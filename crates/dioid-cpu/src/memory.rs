@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::matrix::{MatMut, MatRef};
 use crate::parallel::is_confined;
+use crate::simd::Real;
 use crate::tuning::{KEPT_BUFFERS, KEPT_BYTES, LINE_BYTES, UNCLEARED_BYTES};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,6 +121,25 @@ pub fn collected<T>(count: usize, items: impl Iterator<Item = T>) -> Result<Vec<
     let mut all = with_capacity(count)?;
     all.extend(items.take(count));
     Ok(all)
+}
+
+/// `&values[at..at + len]`, checked by one comparison where a loop changes only `at`. Indexing takes two or three.
+///
+/// # Panics
+/// If that is out of range.
+#[inline(always)]
+pub fn stretch<T: Real>(values: &[T], at: usize, len: usize) -> &[T] {
+    assert!(at < (values.len() + 1).saturating_sub(len));
+    // SAFETY: `at + len` is at most the length, to which 1 can be added because a float has a size.
+    unsafe { values.get_unchecked(at..at + len) }
+}
+
+/// As [`stretch`], for writing.
+#[inline(always)]
+pub fn stretch_mut<T: Real>(values: &mut [T], at: usize, len: usize) -> &mut [T] {
+    assert!(at < (values.len() + 1).saturating_sub(len));
+    // SAFETY: as in `stretch`.
+    unsafe { values.get_unchecked_mut(at..at + len) }
 }
 
 thread_local! {

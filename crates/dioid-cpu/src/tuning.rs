@@ -242,7 +242,7 @@ pub const CONTIGUOUS_BLOCK: usize = 4096;
 pub const STRIDED_BLOCK: usize = 128;
 
 /// The elements that go through all elementwise instructions together. The temporaries then stay in L1.
-pub const POINTWISE_BLOCK: usize = 256;
+pub const POINTWISE_BLOCK: usize = 512;
 
 // Memory.
 

@@ -31,6 +31,7 @@
 //!     for each hyperedge, in the outside pass: add its share to its tails
 //! ```
 
+use dioid_cpu::memory::{stretch, stretch_mut};
 use dioid_cpu::simd::{Isa, Mask, Real, Vector};
 
 use super::graph::{Heads, Hyperedges, Hypergraph, Tail};
@@ -60,8 +61,14 @@ macro_rules! each {
 /// Runs `$body` for each hyperedge, as its family `$edges` and its index in that.
 macro_rules! for_edges {
     ($all:expr, |$edges:ident, $index:ident| $body:block) => {
-        for $edges in $all {
-            for $index in 0..$edges.count $body
+        for &family in $all {
+            let $edges = &family;
+            // Each common kind has a copy of the loop, which is compiled without the tests for the other kinds.
+            match (family.left.is_shared, family.right.map(|right| right.is_shared)) {
+                (false, Some(false)) => for $index in 0..$edges.count $body,
+                (false, None) => for $index in 0..$edges.count $body,
+                _ => for $index in 0..$edges.count $body,
+            }
         }
     };
 }
@@ -130,14 +137,14 @@ impl<S: Isa, const V: usize> LaneBlock<S, V> {
     #[inline(always)]
     fn load<T: Real>(self, plane: &[T], at: usize) -> Vectors<T, S, V> {
         let lanes = Vector::<T, S>::LANES;
-        let cells = &plane[at..at + V * lanes];
+        let cells = stretch(plane, at, V * lanes);
         each!(Vector::of(self.isa, 0.0), v => Vector::load(self.isa, &cells[v * lanes..][..lanes]))
     }
 
     #[inline(always)]
     fn store<T: Real>(self, plane: &mut [T], at: usize, vectors: Vectors<T, S, V>) {
         let lanes = Vector::<T, S>::LANES;
-        let cells = &mut plane[at..at + V * lanes];
+        let cells = stretch_mut(plane, at, V * lanes);
         for v in 0..V {
             vectors[v].store(&mut cells[v * lanes..][..lanes]);
         }
