@@ -22,7 +22,9 @@ pub fn run(root: &Path, folder: Option<PathBuf>) -> Result<ExitCode> {
         .args(["--test=devices", "--bin=case-runner", "--bench=gpu"])
         .env("PYO3_BUILD_EXTENSION_MODULE", "1");
     let mut messages = messages_of(&mut build)?;
-    messages.extend(messages_of(crate::candle_cuda::cargo_test(root)?.arg("--no-run"))?);
+    messages.extend(messages_of(
+        crate::candle_cuda::cargo_test(root)?.args(["--release", "--no-run"]),
+    )?);
 
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let mut bytes = 0;
