@@ -180,10 +180,11 @@ impl CustomOp1 for Node {
         let passed = match *role {
             Role::Result(index) => {
                 history.leave(Parcel::Cotangent(index), cotangent.detach());
-                let flags = (0..argument.elem_count()).map(|at| f32::from(at == index));
-                match history.needs_flags() {
-                    true => Candle::from_iter(flags, argument.device()),
-                    false => argument.zeros_like(),
+                if history.needs_flags() {
+                    let flags = (0..argument.elem_count()).map(|at| f32::from(at == index));
+                    Candle::from_iter(flags, argument.device())
+                } else {
+                    argument.zeros_like()
                 }
             }
             Role::Hub => history.pull_back(cotangent).and_then(|()| argument.zeros_like()),

@@ -152,9 +152,11 @@ impl Planning for Convolve {
     }
 
     fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<PreparedForward>> {
-        let constant = inputs[1].memory().is_some() && self.cache.is_none();
+        if inputs[1].memory().is_none() || self.cache.is_some() {
+            return Ok(None);
+        }
         let caching = Self { cache: Some(Arc::default()), ..self.clone() };
-        Ok(constant.then_some(Box::new(move |cx| caching.forward(cx))))
+        Ok(Some(Box::new(move |cx| caching.forward(cx))))
     }
 }
 

@@ -139,3 +139,9 @@ def test_decoding_without_rows_or_live_steps(n):
     empty = [[]] * 2 if n is None else [[[]]] * 2
     assert crf.decode(torch.zeros(2, 0, 2), n=n) == empty
     assert crf.decode(torch.zeros(2, 4, 2), torch.zeros(2, 4, dtype=torch.bool), n=n) == empty
+
+
+def test_copies_of_the_allowed_moves_that_loading_has_moved_are_replaced():
+    crf = CRF(3, allowed=allowed_moves(["O", "B-X", "I-X"])).to("meta")
+    crf._allowed_on[torch.device("meta")] = crf._allowed
+    assert all(table.is_meta for table in crf._beside(crf._allowed, crf.transitions))

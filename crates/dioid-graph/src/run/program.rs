@@ -67,7 +67,7 @@ pub struct RunMemory<'a, 'b> {
 impl RunMemory<'_, '_> {
     /// Gives `take` an operand, with its values unless its memory is absent, as it is while a program is compiled.
     ///
-    /// Each case calls it, because one result for all would pass through the stack, and stall the loads after it.
+    /// A returned operand would pass through the stack, and stall the loads that follow.
     #[inline(always)]
     pub fn read<'a>(&'a self, operand: &'a MemoryView, mut take: impl FnMut(Input<'a>)) {
         let MemoryView { layout, dtype, .. } = operand;

@@ -194,8 +194,10 @@ class CRF(nn.Module):
         """Return the tables on the device of `moves`. The copies are kept, because a CUDA graph cannot capture one."""
         if moves.is_cpu:
             return allowed
-        if moves.device in self._allowed_on:
-            return self._allowed_on[moves.device]
+        kept = self._allowed_on.get(moves.device)
+        # Loading a pickled module with a `map_location` moves the copies too.
+        if kept is not None and kept.start.device == moves.device:
+            return kept
         # Autograd refuses tensors that were made in inference mode.
         with torch.inference_mode(False):
             copies = AllowedMoves(*(table.to(moves.device) for table in allowed))

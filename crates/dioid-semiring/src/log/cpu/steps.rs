@@ -22,7 +22,7 @@ struct Fixed<T> {
     size: [usize; 3],
     level: Level,
     scale: Scale,
-    /// The right operand's factors, if it is.
+    /// The right operand's factors, if all steps share it.
     right: Option<Scratch<T>>,
 }
 
