@@ -94,6 +94,8 @@ pub struct Liveness {
     pub reach: Vec<Vec<bool>>,
     /// The arguments that get a gradient in every step.
     pub steady: Vec<bool>,
+    /// If the live carries are the same at all but the last few steps: how many those are, and the carries.
+    pub settled: Option<(usize, Vec<bool>)>,
 }
 
 impl Liveness {
@@ -121,6 +123,8 @@ impl Liveness {
 
         let last: Vec<_> = (0..carries).map(|carry| given(carry) && wanted[carry]).collect();
         let (steps, first) = orbit(last, of.length, live_before);
+        let settled = steps.last().filter(|&live| live_before(live) == *live);
+        let settled = settled.map(|live| (steps.len() - 1, live.clone()));
         let is_always_live = |carry: usize| steps.iter().all(|live| live[carry]);
         let seeded: Vec<_> = (0..body.results.len())
             .map(|result| match result < carries {
@@ -140,7 +144,7 @@ impl Liveness {
         };
         let gated = intermittent.iter().copied().filter(needs_gate).collect();
         let steady = picked(&steady, &body.arguments);
-        Self { wanted, seeded, reached, intermittent, gated, reach, steady }
+        Self { wanted, seeded, reached, intermittent, gated, reach, steady, settled }
     }
 }
 

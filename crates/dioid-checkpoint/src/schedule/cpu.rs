@@ -11,7 +11,7 @@
 
 use std::ops::Range;
 
-use dioid_graph::internal::{Collect, Loop, Runner};
+use dioid_graph::internal::{Collect, Loop, Runner, TryVec};
 use dioid_tensor::internal::{Buffer, Layout, SliceMut};
 use dioid_tensor::op::Input;
 use dioid_tensor::{DType, Result};
@@ -131,6 +131,12 @@ impl HeldCarries<'_> {
         oriented(self.op.steps.reverse, self.op.keep.slots, slots)
     }
 
+    /// The carries of neighbouring slots, as sequences.
+    fn history(&self, slots: Range<usize>) -> impl Iterator<Item = Input<'_>> {
+        let first = self.rows(slots).start;
+        self.slots.iter().map(move |carry| carry.sequence(first))
+    }
+
     /// Runs `positions` from the carry in `slot`. The last carry goes to the next slot, or with `all` each
     /// carry to a slot of its own.
     fn advance(&mut self, positions: Range<usize>, slot: usize, all: bool) -> Result<()> {
@@ -157,24 +163,28 @@ impl HeldCarries<'_> {
 
 pub fn backward(op: &Reversed, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'_>>) -> Result<()> {
     let (Scheduled { steps, keep }, reverse) = (&op.forward, &op.reversal.reverse);
-    let ReversedInputs { forward, cotangents, rest, kept } = op.sort(inputs);
+    let sorted @ ReversedInputs { forward, cotangents, kept, .. } = &op.sort(inputs);
     let (init, forward_rest) = forward.split_at(steps.roles.carries);
     let mut held = HeldCarries {
         op: &op.forward,
         slots: init.iter().map(|init| CarryBuffer::new(init, keep.slots)).collect::<Result<_>>()?,
-        last_only: steps.advancer(&forward, false)?,
-        with_history: steps.advancer(&forward, true)?,
+        last_only: steps.advancer(forward, false)?,
+        with_history: steps.advancer(forward, true)?,
         rest: forward_rest,
         start: CarryBuffer::copies(init)?,
     };
-    let history: Vec<_> = held.slots.iter().map(|carry| carry.sequence(0)).collect();
-    let runner = reverse.stepper(&[cotangents, &history, rest].concat(), init.len())?;
+    let stages = &op.reversal.stages;
+    let stepper = |stage| {
+        let rest = sorted.after_carries(stage, held.history(0..keep.slots));
+        stage.stepper(&[&cotangents[op.flags_lacked(stage)..], &rest].concat(), init.len())
+    };
+    let runners = stages.iter().map(stepper).try_vec()?;
     let mut cotangents = CarryBuffer::copies(cotangents)?;
     clear_sums(reverse, &mut outputs);
 
     for (index, positions) in keep.segments(steps.length).rev() {
         let first_slot = held.rows(0..1);
-        for ((carry, init), kept) in held.slots.iter_mut().zip(init).zip(kept) {
+        for ((carry, init), kept) in held.slots.iter_mut().zip(init).zip(*kept) {
             let row =
                 (index > 0).then(|| kept.layout().block(std::slice::from_ref(&(index..index + 1))));
             let first = row.as_ref().map_or(*init, |row| kept.with_layout(row));
@@ -188,11 +198,14 @@ pub fn backward(op: &Reversed, inputs: &[Input<'_>], mut outputs: Vec<SliceMut<'
             if positions.len() > 1 {
                 held.advance(positions.start..positions.end - 1, slot, true)?;
             }
-            let first = held.rows(slot..slot + positions.len()).start;
-            let history = held.slots.iter().map(|carry| carry.sequence(first));
-            let inputs: Vec<_> = history.chain(rest.iter().copied()).collect();
-            let indices = op.forward.indices(positions);
-            run_steps(&runner, reverse, &mut cotangents, &inputs, &mut outputs, indices)
+            let slot_of = |position: usize| slot + (position - positions.start);
+            op.stages(positions.clone()).try_for_each(|(number, part)| {
+                let (stage, runner) = (&stages[number], &runners[number]);
+                let history = held.history(slot_of(part.start)..slot_of(part.end));
+                let (rest, flags) = (sorted.after_carries(stage, history), op.flags_lacked(stage));
+                let (carries, outputs) = (&mut cotangents[flags..], &mut outputs[flags..]);
+                run_steps(runner, stage, carries, &rest, outputs, op.forward.indices(part))
+            })
         })?;
     }
     Ok(())

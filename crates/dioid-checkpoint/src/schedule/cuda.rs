@@ -1,6 +1,6 @@
 //! A scheduled loop on a device. It has the loop nests of the CPU's, but each held carry is a tensor.
 
-use dioid_graph::internal::Replay;
+use dioid_graph::internal::{Replay, TryVec};
 use dioid_tensor::cuda::{self, Context, CudaOp};
 use dioid_tensor::{Result, Tensor};
 
@@ -31,13 +31,14 @@ impl CudaOp for Scheduled {
 impl CudaOp for Reversed {
     fn forward(&self, cx: &mut Context<'_>) -> Result<()> {
         let (Scheduled { steps, keep }, inputs) = (&self.forward, cx.all_inputs());
-        let ReversedInputs { forward, rest, kept, .. } = self.sort(inputs);
+        let sorted @ ReversedInputs { forward, kept, .. } = &self.sort(inputs);
         let (init, forward_rest) = forward.split_at(steps.roles.carries);
         let plain = steps.carries_only();
         let mut last_only = Replay::new(&plain, false, CHUNK_BYTES)?;
         let mut with_history = Replay::new(&plain, true, CHUNK_BYTES)?;
-        let mut backward = Replay::new(&self.reversal.reverse, false, CHUNK_BYTES)?;
-        let mut outputs = backward.start(&inputs[..inputs.len() - kept.len()], cx.declared())?;
+        let stages = &self.reversal.stages;
+        let mut backward = stages.iter().map(|of| Replay::new(of, false, CHUNK_BYTES)).try_vec()?;
+        let mut outputs = backward[0].start(&inputs[..inputs.len() - kept.len()], cx.declared())?;
         let indices = |positions| self.forward.indices(positions);
 
         for (index, positions) in keep.segments(steps.length).rev() {
@@ -65,8 +66,13 @@ impl CudaOp for Reversed {
                 for (stack, last) in history.iter().zip(state) {
                     cuda::map::copy(&rows(stack, count - 1..count)?, &last)?;
                 }
-                let inputs = [&history, rest].concat();
-                backward.range(&inputs, init.len(), &mut outputs, indices(positions))
+                self.stages(positions.clone()).try_for_each(|(number, part)| {
+                    let own = part.start - positions.start..part.end - positions.start;
+                    let history = history.iter().map(|stack| rows(stack, own.clone())).try_vec()?;
+                    let rest = sorted.after_carries(&stages[number], history);
+                    let outputs = &mut outputs[self.flags_lacked(&stages[number])..];
+                    backward[number].range(&rest, init.len(), outputs, indices(part))
+                })
             })?;
         }
         cx.set_outputs(outputs)

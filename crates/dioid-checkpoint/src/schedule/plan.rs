@@ -99,4 +99,28 @@ impl Reversed {
         let (forward, rest) = ([varying, shared].concat(), &others[steps.roles.carries..]);
         ReversedInputs { forward, cotangents, rest, kept }
     }
+
+    /// For each stage that reverses some of `positions`, its number and those positions.
+    pub fn stages(&self, positions: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let mut end = self.forward.steps.length;
+        let parts = self.reversal.stages.iter().map(move |stage| {
+            let own_end = end;
+            end -= stage.length;
+            positions.start.max(end)..positions.end.min(own_end)
+        });
+        parts.enumerate().filter(|(_, part)| !part.is_empty())
+    }
+
+    /// The first carries and outputs of the backward loop, which a stage lacks.
+    pub fn flags_lacked(&self, stage: &Loop) -> usize {
+        self.reversal.reverse.roles.carries - stage.roles.carries
+    }
+}
+
+impl<'a, T: Clone> ReversedInputs<'a, T> {
+    /// A stage's inputs after its carries.
+    pub fn after_carries(&self, stage: &Loop, history: impl IntoIterator<Item = T>) -> Vec<T> {
+        let count = stage.body.arguments.len() - stage.roles.carries;
+        history.into_iter().chain(self.rest.iter().cloned()).take(count).collect()
+    }
 }

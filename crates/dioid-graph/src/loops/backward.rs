@@ -22,9 +22,12 @@ use crate::records::{TryVec, borrowed, chosen, close, picked, record};
 
 /// The backward loop of a loop, and where its inputs and outputs belong.
 pub struct Reversal {
-    /// Its inputs are the cotangents of `carried`, the flags of `flagged`, the history, the sequences,
+    /// Its inputs are the flags of `flagged`, the cotangents of `carried`, the history, the sequences,
     /// the cotangents of `stacked`, the shared inputs, the cotangents of `summed`, and `constants`.
     pub reverse: Loop,
+    /// The same work in loops that take turns, the last steps first, each with its number of steps as its
+    /// length. A loop that has fewer inputs and outputs than `reverse` lacks the flags and the constants.
+    pub stages: Vec<Loop>,
     /// For each of its outputs, the forward input whose gradient that is, if any.
     pub targets: Vec<Option<usize>>,
     /// The carries that have cotangents at some step.
@@ -39,9 +42,17 @@ pub struct Reversal {
 
 impl Reversal {
     pub(super) fn new(forward: &Loop, liveness: &Liveness) -> Result<Self> {
+        let Liveness { seeded, reached, .. } = liveness;
+        let carried = chosen(forward.roles.carries, &|carry| seeded[carry] || reached[carry]);
+        let mut reversal = Self::carrying(carried, forward, liveness)?;
+        reversal.constants = close(&mut reversal.reverse.body).iter().map(Tensor::bare).collect();
+        Ok(reversal)
+    }
+
+    /// With the constants still in the body.
+    fn carrying(carried: Vec<usize>, forward: &Loop, liveness: &Liveness) -> Result<Self> {
         let (body, roles) = forward.with_history(true);
         let Liveness { seeded, reached, intermittent, gated, .. } = liveness;
-        let carried = chosen(roles.carries, &|carry| seeded[carry] || reached[carry]);
         let flagged = if gated.is_empty() { Vec::new() } else { intermittent.clone() };
         let [stacked, summed] = [Collect::Stack, Collect::Sum].map(|role| {
             chosen(seeded.len(), &|result| roles.results[result] == role && seeded[result])
@@ -52,15 +63,15 @@ impl Reversal {
         let stand_ins = |values: &[usize]| picked(&body.values, values);
         let results = |results: &[usize]| stand_ins(&picked(&body.results, results));
         let groups = [
-            results(&carried),
             results(&flagged).iter().map(|carry| flag(false, carry)).try_vec()?,
+            results(&carried),
             stand_ins(varying),
             results(&stacked),
             stand_ins(shared),
             results(&summed),
         ];
-        let mut step = record(&groups.concat(), |mut rest| {
-            let [of_carries, flags, varying, of_stacks, shared, of_sums] =
+        let step = record(&groups.concat(), |mut rest| {
+            let [flags, of_carries, varying, of_stacks, shared, of_sums] =
                 groups.each_ref().map(|group| rest.split_off(..group.len()).unwrap_or_default());
             let used = |result| {
                 let own = flagged.iter().position(|&carry| carry == result);
@@ -77,10 +88,8 @@ impl Reversal {
                     *gradient = gradient.widened()?;
                 }
             }
-            results.splice(carried.len()..carried.len(), flags_before(liveness, flags)?);
-            Ok(results)
+            Ok([flags_before(liveness, flags)?, results].concat())
         })?;
-        let constants = close(&mut step).iter().map(Tensor::bare).collect();
 
         let carries = carried.len() + flagged.len();
         let role =
@@ -92,17 +101,31 @@ impl Reversal {
         let mut reverse = Loop::new(name, step, roles, forward.length, !forward.reverse);
         reverse.recomputes = true;
 
-        let mut targets: Vec<_> = carried.iter().map(|&at| reached[at].then_some(at)).collect();
-        targets.resize(carries, None);
+        let mut targets = vec![None; flagged.len()];
+        targets.extend(carried.iter().map(|&at| reached[at].then_some(at)));
         targets.extend(others.into_iter().map(Some));
-        Ok(Self { reverse, targets, carried, flagged, stacked, summed, constants, history: None })
+        let (stages, constants, history) = Default::default();
+        Ok(Self { reverse, stages, targets, carried, flagged, stacked, summed, constants, history })
     }
 
     /// For the gradients that `cx` wants.
+    ///
+    /// Usually only the last step or two differ in their live carries. The others then make a stage without
+    /// gates, which would keep the planner from summing a weight's gradient in one product.
     pub fn of(forward: &Loop, cx: &BackwardContext<'_>) -> Result<Self> {
-        let liveness = liveness(forward, cx, cx.cotangents());
-        let history = (!liveness.gated.is_empty()).then(|| history_op(forward, cx));
-        Ok(Self { history, ..Self::new(forward, &liveness)? })
+        let mut liveness = liveness(forward, cx, cx.cotangents());
+        let is_gated = !liveness.gated.is_empty();
+        let reversal = Self::new(forward, &liveness)?;
+        let stages = match liveness.settled.take().filter(|_| is_gated) {
+            Some((last, live)) => {
+                liveness.gated.clear();
+                liveness.seeded.iter_mut().zip(live).for_each(|(seeded, live)| *seeded &= live);
+                let others = Self::carrying(reversal.carried.clone(), forward, &liveness)?.reverse;
+                vec![reversal.reverse.with_length(last), others.with_length(forward.length - last)]
+            }
+            None => vec![reversal.reverse.clone()],
+        };
+        Ok(Self { stages, history: is_gated.then(|| history_op(forward, cx)), ..reversal })
     }
 
     /// The history of the forward loop on `inputs`, as a backward loop that will be differentiated
@@ -126,8 +149,8 @@ impl Reversal {
         };
         let is_live = |&carry: &usize| flag(cotangents[carry].is_some(), &inputs[carry]);
         Ok([
-            &self.carried.iter().map(or_zeros).collect::<Vec<_>>(),
             &self.flagged.iter().map(is_live).try_vec()?,
+            &self.carried.iter().map(or_zeros).collect::<Vec<_>>(),
             history,
             sequences,
             &given(&self.stacked),
@@ -225,10 +248,7 @@ fn through(
     Ok(by_input(&reversal.targets, reversal.reverse.apply(&reverse_inputs)?, inputs.len()))
 }
 
-/// The gradients by two loops: over the last step, and over the others.
-///
-/// Usually only the last step differs in its live carries. The others then need no gates, which would
-/// keep the planner from summing a weight's gradient in one product.
+/// The gradients by two loops: over the last step, and over the others, which usually need no gates.
 fn with_last_step_peeled(
     forward: &Loop,
     history: &[Tensor],
