@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 
-use dioid::{DType, Device, Key, Result, Tensor};
+use dioid_tensor::{DType, Device, Key, Result, Tensor};
 
 use crate::features::PER_WORD;
 

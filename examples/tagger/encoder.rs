@@ -1,7 +1,7 @@
 //! The BiLSTM that gives a word's scores the context of its whole sentence.
 
-use dioid::rnn::{Cell, Init, Stack, StackConfig, StackOptions};
-use dioid::{DType, Key, Result, Tensor, TensorFile, impl_tree};
+use dioid_rnn::{Cell, Init, Stack, StackConfig, StackOptions};
+use dioid_tensor::{DType, Key, Result, Tensor, TensorFile, impl_tree};
 
 use crate::batch::Batch;
 

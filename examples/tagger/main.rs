@@ -26,7 +26,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use dioid::{Device, Tree};
+use dioid_tensor::{Device, Tree};
 
 use crate::corpus::{Sentence, UNIVERSAL_TAGS};
 use crate::model::{Model, Score};

@@ -1,7 +1,7 @@
 //! The conditional random field, and tagging with it.
 
-use dioid::structured::{Distribution, LinearChain};
-use dioid::{DType, Device, Key, Result, Tensor, Tree, impl_tree};
+use dioid_struct::{Distribution, LinearChain};
+use dioid_tensor::{DType, Device, Key, Result, Tensor, Tree, impl_tree};
 
 use crate::batch::Batch;
 use crate::corpus::Sentence;

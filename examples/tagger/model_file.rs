@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use dioid::{Tensor, TensorFile};
+use dioid_tensor::{Tensor, TensorFile};
 
 use crate::encoder::Encoder;
 use crate::features::Vocabulary;
@@ -97,7 +97,7 @@ fn checksum(file: &TensorFile) -> Result<String> {
 mod tests {
     use std::fs;
 
-    use dioid::Tree;
+    use dioid_tensor::Tree;
 
     use super::*;
     use crate::corpus::{self, Sentence};

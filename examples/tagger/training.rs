@@ -3,9 +3,9 @@
 use std::num::NonZeroUsize;
 
 use anyhow::{Result, ensure};
-use dioid::optim::AdamW;
-use dioid::structured::Distribution;
-use dioid::{Device, Key, Tensor, Tree, grad_detached};
+use dioid_optim::AdamW;
+use dioid_struct::Distribution;
+use dioid_tensor::{Device, Key, Tensor, Tree, grad_detached};
 
 use crate::batch::Batch;
 use crate::corpus::Sentence;
@@ -112,7 +112,7 @@ fn number(sentences: &[Sentence]) -> (Vocabulary, Vocabulary, Vec<Example>) {
 }
 
 /// The mean over `examples` of the negative log-probability of their tags.
-fn loss(weights: &Weights, examples: &[&Example], key: &Key) -> dioid::Result<Tensor> {
+fn loss(weights: &Weights, examples: &[&Example], key: &Key) -> dioid_tensor::Result<Tensor> {
     let (features, tags): (Vec<_>, Vec<_>) =
         examples.iter().map(|example| (&example.features[..], &example.tags[..])).unzip();
     let (mut batch, tags) = (Batch::new(&features, weights.device())?, tags.concat());

@@ -97,19 +97,31 @@ pub trait MaskRegister<S>: Copy + Send + Sync {
 
 /// Marks functions of a few instructions. Each is an ordinary item, or `name(arguments) -> Type = expression;`.
 ///
-/// An optimised build always inlines them. The tests' build leaves that to the optimiser, which then strips
-/// their layers of wrappers once and not at each use, and so compiles a kernel in much less time.
+/// Inlining them is left to the optimiser, which always finds them small enough. It then strips their layers
+/// of wrappers once, where `#[inline(always)]` would have it do so at each use.
 macro_rules! inlined {
     ($($name:ident($($arguments:tt)*) -> $output:ty = $body:expr;)+) => {
         $crate::simd::isa::inlined!($(fn $name($($arguments)*) -> $output { $body })+);
     };
     ($($function:item)+) => {$(
-        #[cfg_attr(debug_assertions, inline)]
-        #[cfg_attr(not(debug_assertions), inline(always))]
+        #[inline]
         $function
     )+};
 }
 pub(super) use inlined;
+
+/// A longer formula as a function of its own, with the target features. The optimiser reduces it to its
+/// instructions once and inlines those. Where it does not, as on a rare path, the formula still runs at full speed.
+macro_rules! formula {
+    ($isa:expr, $body:expr) => {
+        $crate::simd::Isa::enter(
+            $isa,
+            #[inline(always)]
+            move || $body,
+        )
+    };
+}
+pub(super) use formula;
 
 /// `address`, which the optimiser then cannot relate to any other.
 ///

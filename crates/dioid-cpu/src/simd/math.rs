@@ -6,6 +6,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
+use super::isa::formula;
 use super::{Isa, Real, Vector};
 
 /// `(e^r - 1 - r) / r²` for `|r| <= ln(2) / 2`.
@@ -109,18 +110,22 @@ impl<T: Real, S: Isa> Vector<T, S> {
     /// and a quarter of the largest. Elsewhere the result is unspecified.
     #[inline(always)]
     pub fn exp_in_range(self, extra: i32) -> Self {
-        let ([rounded], [p]) = Self::exp_parts::<1, true>([self]);
-        let scale = rounded.scale(extra);
-        p.mul_add(scale, scale)
+        formula!(self.isa(), {
+            let ([rounded], [p]) = Self::exp_parts::<1, true>([self]);
+            let scale = rounded.scale(extra);
+            p.mul_add(scale, scale)
+        })
     }
 
     /// `e^self` for `self` below 80, but 0 for NaN and for results below 4 times the smallest normal
     /// number. This is the weight of a score from which the maximum was taken.
     #[inline(always)]
     pub fn exp_or_zero(self) -> Self {
-        let lowest = self.constant(f64::from(3 - T::MAX_EXPONENT) * LN_2);
-        // Clamped lanes are dropped, but garbage in them could take a slow subnormal path.
-        self.gt(lowest).keep(lowest.max(self).exp_in_range(0))
+        formula!(self.isa(), {
+            let lowest = self.constant(f64::from(3 - T::MAX_EXPONENT) * LN_2);
+            // Clamped lanes are dropped, but garbage in them could take a slow subnormal path.
+            self.gt(lowest).keep(lowest.max(self).exp_in_range(0))
+        })
     }
 
     /// Splits `e^self` into `4^h · m`, and gives `h`, a multiple of ½, and `m`, between ⅔ and 1½.
@@ -129,19 +134,23 @@ impl<T: Real, S: Isa> Vector<T, S> {
     /// arguments below 1000 in size, and beyond that as if the argument were rounded once more.
     #[inline(always)]
     pub fn exp_split(self) -> (Self, Self) {
-        let (head, tail) = Self::LN_2_PARTS;
-        let rounder = Self::splat(self.isa(), T::power_of_two(T::FRACTION_BITS as i32 - 1));
-        let h = (self.abs().mul_add(self.constant(LOG2_E / 2.0), rounder) - rounder).copysign(self);
-        let r = h.mul_add(self.constant(-2.0 * tail), h.mul_add(self.constant(-2.0 * head), self));
-        let r = self.constant(0.4).min(self.constant(-0.4).max(r));
-        let q = if Self::SINGLE { r.polynomial(&EXP_F32) } else { r.polynomial(&EXP_F64) };
-        (h, q.mul_add(r * r, r) + self.constant(1.0))
+        formula!(self.isa(), {
+            let (head, tail) = Self::LN_2_PARTS;
+            let rounder = Self::splat(self.isa(), T::power_of_two(T::FRACTION_BITS as i32 - 1));
+            let h =
+                (self.abs().mul_add(self.constant(LOG2_E / 2.0), rounder) - rounder).copysign(self);
+            let r =
+                h.mul_add(self.constant(-2.0 * tail), h.mul_add(self.constant(-2.0 * head), self));
+            let r = self.constant(0.4).min(self.constant(-0.4).max(r));
+            let q = if Self::SINGLE { r.polynomial(&EXP_F32) } else { r.polynomial(&EXP_F64) };
+            (h, q.mul_add(r * r, r) + self.constant(1.0))
+        })
     }
 
     /// `e^self` within 1.5 ulp.
     #[inline(always)]
     pub fn exp(self) -> Self {
-        Self::exp_of([self])[0]
+        formula!(self.isa(), { Self::exp_of([self])[0] })
     }
 
     /// [`exp`](Self::exp) of several vectors.
@@ -169,32 +178,36 @@ impl<T: Real, S: Isa> Vector<T, S> {
 
     #[inline(always)]
     fn ln_scaled(self, extra: Self) -> Self {
-        // Split into `2^e (1 + f)`, with `1 + f` between √½ and √2.
-        let (one, root) = (self.constant(1.0), self.constant(FRAC_1_SQRT_2));
-        let biased = (self.to_bits() + (one.to_bits() - root.to_bits())) >> T::FRACTION_BITS;
-        let f =
-            Self::from_bits(self.to_bits() - (biased << T::FRACTION_BITS) + one.to_bits()) - one;
-        let e = Self::from_bits(biased | self.constant(Self::ROUNDER).to_bits())
-            - (self.constant(Self::ROUNDER + f64::from(T::MAX_EXPONENT)) + extra);
-        // ln(1 + f) = 2 atanh(s) = f - s (f - s² P(s²)), which keeps the exact `f` in front.
-        let s = f / (f + self.constant(2.0));
-        let z = s * s;
-        let p = if Self::SINGLE { z.polynomial(&LN_F32) } else { z.polynomial(&LN_F64) };
-        let (head, tail) = Self::LN_2_PARTS;
-        let small = s.mul_add(z.mul_add(p, -f), e * self.constant(tail));
-        e.mul_add(self.constant(head), f + small)
+        formula!(self.isa(), {
+            // Split into `2^e (1 + f)`, with `1 + f` between √½ and √2.
+            let (one, root) = (self.constant(1.0), self.constant(FRAC_1_SQRT_2));
+            let biased = (self.to_bits() + (one.to_bits() - root.to_bits())) >> T::FRACTION_BITS;
+            let f = Self::from_bits(self.to_bits() - (biased << T::FRACTION_BITS) + one.to_bits())
+                - one;
+            let e = Self::from_bits(biased | self.constant(Self::ROUNDER).to_bits())
+                - (self.constant(Self::ROUNDER + f64::from(T::MAX_EXPONENT)) + extra);
+            // ln(1 + f) = 2 atanh(s) = f - s (f - s² P(s²)), which keeps the exact `f` in front.
+            let s = f / (f + self.constant(2.0));
+            let z = s * s;
+            let p = if Self::SINGLE { z.polynomial(&LN_F32) } else { z.polynomial(&LN_F64) };
+            let (head, tail) = Self::LN_2_PARTS;
+            let small = s.mul_add(z.mul_add(p, -f), e * self.constant(tail));
+            e.mul_add(self.constant(head), f + small)
+        })
     }
 
     /// The natural logarithm within 1.5 ulp.
     #[inline(always)]
     pub fn ln(self) -> Self {
-        let (isa, zero) = (self.isa(), self.constant(0.0));
-        let subnormal = self.lt(Self::splat(isa, T::min_positive_value()));
-        let lifted = subnormal.select(self * Self::splat(isa, T::power_of_two(64)), self);
-        let ln = lifted.ln_scaled(subnormal.keep(self.constant(64.0)));
-        let at_most_zero =
-            self.eq(zero).select(self.constant(f64::NEG_INFINITY), self.constant(f64::NAN));
-        self.gt(zero).select(self.is_finite().select(ln, self), at_most_zero)
+        formula!(self.isa(), {
+            let (isa, zero) = (self.isa(), self.constant(0.0));
+            let subnormal = self.lt(Self::splat(isa, T::min_positive_value()));
+            let lifted = subnormal.select(self * Self::splat(isa, T::power_of_two(64)), self);
+            let ln = lifted.ln_scaled(subnormal.keep(self.constant(64.0)));
+            let at_most_zero =
+                self.eq(zero).select(self.constant(f64::NEG_INFINITY), self.constant(f64::NAN));
+            self.gt(zero).select(self.is_finite().select(ln, self), at_most_zero)
+        })
     }
 
     /// The hyperbolic tangents of several vectors, within 3 ulp.
@@ -239,19 +252,23 @@ impl<T: Real, S: Isa> Vector<T, S> {
     /// The hyperbolic tangent within 4 ulp, for a recurrent cell.
     #[inline(always)]
     pub fn quick_tanh(self) -> Self {
-        let (scale, p) = (self + self).abs().min(self.constant(40.0)).quick_exp_parts();
-        let t = p.mul_add(scale, scale - self.constant(1.0));
-        t.copysign(self) / (t + self.constant(2.0))
+        formula!(self.isa(), {
+            let (scale, p) = (self + self).abs().min(self.constant(40.0)).quick_exp_parts();
+            let t = p.mul_add(scale, scale - self.constant(1.0));
+            t.copysign(self) / (t + self.constant(2.0))
+        })
     }
 
     /// The sigmoid within `3 + 1.5 max(-self, 0)` ulp, for a recurrent cell. It is 0 where it would be
     /// below 4 times the smallest normal number.
     #[inline(always)]
     pub fn quick_sigmoid(self) -> Self {
-        let (one, limit) = (self.constant(1.0), f64::from(T::MAX_EXPONENT - 3) * LN_2);
-        let x = self.max(self.constant(-limit)).min(self.constant(limit));
-        let (scale, p) = (-x).quick_exp_parts();
-        self.lt(self.constant(-limit)).select(self.constant(0.0), one)
-            / p.mul_add(scale, scale + one)
+        formula!(self.isa(), {
+            let (one, limit) = (self.constant(1.0), f64::from(T::MAX_EXPONENT - 3) * LN_2);
+            let x = self.max(self.constant(-limit)).min(self.constant(limit));
+            let (scale, p) = (-x).quick_exp_parts();
+            self.lt(self.constant(-limit)).select(self.constant(0.0), one)
+                / p.mul_add(scale, scale + one)
+        })
     }
 }

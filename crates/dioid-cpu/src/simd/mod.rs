@@ -29,7 +29,10 @@ macro_rules! dispatch {
             $crate::simd::Level::Avx512($isa) => $crate::dispatch!(@enter $isa, $body),
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Level::Avx2($isa) => $crate::dispatch!(@enter $isa, $body),
-            $crate::simd::Level::Baseline($isa) => $crate::dispatch!(@enter $isa, $body),
+            $crate::simd::Level::Baseline($isa) => $crate::simd::out_of_line(
+                #[inline(always)]
+                || $body,
+            ),
         }
     };
     (@enter $isa:ident, $body:expr) => {
@@ -39,6 +42,14 @@ macro_rules! dispatch {
             || $body,
         )
     };
+}
+
+/// Calls `kernel` from a function of its own. The baseline has no target features to keep it out of its
+/// callers, each of which would optimise it again.
+#[doc(hidden)]
+#[inline(never)]
+pub fn out_of_line<R>(kernel: impl FnOnce() -> R) -> R {
+    kernel()
 }
 
 /// Whether loop bodies are compiled again for the cases that matter to speed. Every copy gets the
