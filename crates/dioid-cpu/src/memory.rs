@@ -21,7 +21,7 @@ pub struct OutOfMemory {
 pub type Result<T> = std::result::Result<T, OutOfMemory>;
 
 /// `len` zeros.
-#[inline]
+#[inline(never)]
 pub fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     let mut values = bytemuck::try_zeroed_vec(len)
         .map_err(|()| OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })?;
@@ -35,7 +35,6 @@ pub fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
 /// glibc gives free memory back to the system when there is twice as much as the largest block that it has unmapped,
 /// up to 32 MiB. A result, its residual and two gradients are more than that, and faulting their pages in again can
 /// take a quarter of a call. So this shows it one large block, untouched. Limits that the user has set still hold.
-#[inline]
 fn keep_freed_pages(bytes: usize) {
     #[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
     if bytes >= 128 << 10 && !is_confined() {
@@ -74,7 +73,7 @@ pub fn skips_zeroing(bytes: usize) -> bool {
 }
 
 /// `len` values for the caller to overwrite. They are zeros unless [`skips_zeroing`] says otherwise.
-#[inline]
+#[inline(never)]
 pub fn unspecified<T: Pod>(len: usize) -> Result<Vec<T>> {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     if skips_zeroing(len.saturating_mul(size_of::<T>())) {
@@ -107,6 +106,7 @@ pub fn with_unspecified<T: Pod, const N: usize, R>(f: impl FnOnce(&mut [T; N]) -
 }
 
 /// An empty vector with room for `len` values.
+#[inline(never)]
 pub fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
     let bytes = len.saturating_mul(size_of::<T>());
@@ -160,7 +160,9 @@ pub struct Scratch<T> {
 
 impl<T: Pod> Scratch<T> {
     /// Room for `len` values.
+    #[inline(never)]
     pub fn new(len: usize) -> Result<Self> {
+        const { assert!(align_of::<T>() <= align_of::<u64>()) };
         if len == 0 {
             return Ok(Self { words: Vec::new(), start: 0, len, element: PhantomData });
         }
@@ -175,6 +177,7 @@ impl<T: Pod> Scratch<T> {
     }
 
     /// `len` copies of `value`.
+    #[inline(never)]
     pub fn filled(len: usize, value: T) -> Result<Self> {
         let mut scratch = Self::new(len)?;
         scratch.fill(value);
@@ -199,14 +202,19 @@ impl<T: Pod> Deref for Scratch<T> {
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        &bytemuck::cast_slice(&self.words[self.start..])[..self.len]
+        // SAFETY: `new` took enough words for `len` values from `start` on. They are initialised and
+        // aligned for `T`, and any bytes are a valid `T`.
+        unsafe { std::slice::from_raw_parts(self.words.as_ptr().add(self.start).cast(), self.len) }
     }
 }
 
 impl<T: Pod> DerefMut for Scratch<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
-        &mut bytemuck::cast_slice_mut(&mut self.words[self.start..])[..self.len]
+        // SAFETY: as in `deref`, and a `T` has no padding that would leave a word uninitialised.
+        unsafe {
+            std::slice::from_raw_parts_mut(self.words.as_mut_ptr().add(self.start).cast(), self.len)
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::records::{like, output};
 
 /// The most inputs of a fused run. Lists of this many stay off the heap.
-const MOST_INPUTS: usize = 16;
+pub const MOST_INPUTS: usize = 16;
 
 /// Up to this many elements, a step's fixed costs matter.
 pub const SMALL: usize = 2048;

@@ -14,6 +14,7 @@ use dioid_tensor::{DType, Element, Op, Result};
 use smallvec::SmallVec;
 
 use super::assembly::{List, SMALL};
+use super::short_row::{self, SHORT};
 use crate::records::TryVec;
 
 /// A comparison or a selection whose truth values are numbers.
@@ -196,6 +197,13 @@ impl Op for Fused {
 
 impl Planning for Fused {
     fn prepare(&self, inputs: &[Input<'_>], _: bool) -> Result<Option<PreparedForward>> {
+        if (1..=SHORT).contains(&self.shape.iter().product()) {
+            let prepare = match inputs[0].dtype() {
+                DType::F32 => short_row::prepare::<f32>,
+                _ => short_row::prepare::<f64>,
+            };
+            return prepare(self.code.clone(), &self.shape, inputs).map(Some);
+        }
         let pattern = |&input: &Input<'_>| match input.dtype() {
             DType::F32 => self.pattern::<f32>(input),
             _ => self.pattern::<f64>(input),

@@ -20,6 +20,7 @@ mod elementwise;
 mod fuse;
 mod phases;
 mod recurrence;
+mod short_row;
 mod simplify;
 
 use dioid_cpu::tuning::LOOP_CHUNK_BYTES;
