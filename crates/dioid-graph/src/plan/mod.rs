@@ -77,7 +77,7 @@ fn with_chunks(
             streamed(&body, &roles).clamp(LOOP_CHUNK_BYTES, LARGEST_CHUNK_BYTES)
         });
         let most = (bytes / phases.bytes_per_step().max(1)).min(MOST_STEPS).min(of.length);
-        if most > 1 {
+        if most > 1 && phases.gains_from_chunks() {
             for steps in lengths(most) {
                 let graph = fuse(&chunk(&phases, steps, of.reverse)?, roles.varying())?;
                 chunks.push(ChunkGraph { steps: Some(steps), graph });

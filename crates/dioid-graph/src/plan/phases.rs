@@ -3,6 +3,7 @@
 use dioid_cpu::pointwise::Function;
 use dioid_tensor::internal::{BatchContext, Record, Step};
 
+use super::assembly::function_of;
 use crate::operations::{Collect, Roles};
 use crate::records::{TryVec, dependents, like, mark, stacked, total_bytes};
 
@@ -169,6 +170,13 @@ impl<'a> Phases<'a> {
             }
             _ => SumMethod::OfStack,
         }
+    }
+
+    /// Whether a chunk can do anything but run its steps one by one: batch, sum, or make one kernel of them.
+    pub fn gains_from_chunks(&self) -> bool {
+        self.steps_in(&[Phase::Before, Phase::After]).next().is_some()
+            || self.roles.results.contains(&Collect::Sum)
+            || self.steps_in(&[Phase::Inner]).all(|step| function_of(self.body, step).is_some())
     }
 
     /// About how much memory each step adds to a chunk.
