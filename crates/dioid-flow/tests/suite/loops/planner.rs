@@ -158,3 +158,16 @@ fn a_linear_recurrence_is_right_around_the_width_of_a_vector() {
         });
     }
 }
+
+#[test]
+fn a_fused_step_reads_broadcast_and_strided_operands_in_short_and_long_rows() {
+    for [m, n] in [[1, 1], [3, 5], [8, 16], [3, 43]] {
+        let sequences: &[&[usize]] = &[&[6, n, m], &[6, m, 1]];
+        let inputs = normals(4, [&[&[m, n]], sequences, &[&[n], &[]]], F64);
+        check(&inputs, &|h, x, w| {
+            let scaled = ((x[0].transpose(0, 1)?.flip(1)? * h[0].flip(0)?)? * &w[0])?;
+            let shifted = ((scaled + &x[1])? - h[0].mean_all())?;
+            Ok((vec![(shifted * &w[1])?.tanh()?], vec![]))
+        });
+    }
+}

@@ -35,6 +35,7 @@ fn check(inputs: &Inputs, used: &[usize], body: &Body<'_>) -> Leaves {
             (scan.clone(), reverse),
             (scan.clone().stepwise(true), true),
             (scan.clone().schedule(Schedule::every(2).unwrap()), true),
+            (scan.clone().schedule(Schedule::every(7).unwrap()), false),
             (scan.schedule(Schedule::budget(1).unwrap()), false),
         ] {
             let got = derivatives(&inputs, used, |inputs| looped(inputs, &options, capture, body));
@@ -63,7 +64,7 @@ fn inputs(carries: usize, sequences: Leaves) -> Inputs {
 
 #[test]
 fn the_last_carry() {
-    for steps in [1, 2, 5] {
+    for steps in [1, 2, 5, 20] {
         let inputs = inputs(1, vec![sequence(steps, |step| step + 1 == steps)]);
         let body: &Body<'_> =
             &|h, x, w| Ok((vec![((&h[0] * &x[0])? * &w[0])?.sqrt()?], vec![h[0].clone()]));
@@ -75,7 +76,7 @@ fn the_last_carry() {
 
 #[test]
 fn a_leaf_whose_use_dies_out_over_several_steps() {
-    for steps in 1..7 {
+    for steps in (1..7).chain([15, 20]) {
         let inputs = inputs(3, vec![sequence(steps, |step| step + 3 > steps)]);
         assert_finite(check(&inputs, &[2], &|h, x, w| {
             Ok((vec![(&x[0] * &w[0])?.sqrt()?, h[0].log()?, h[1].square()?], vec![]))
