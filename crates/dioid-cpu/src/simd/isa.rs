@@ -97,8 +97,8 @@ pub trait MaskRegister<S>: Copy + Send + Sync {
 
 /// Marks functions of a few instructions. Each is an ordinary item, or `name(arguments) -> Type = expression;`.
 ///
-/// Inlining them is left to the optimiser, which always finds them small enough. It then strips their layers
-/// of wrappers once, where `#[inline(always)]` would have it do so at each use.
+/// Inlining them is left to the optimiser, which then strips their layers of wrappers once, and not at each
+/// use. One that is too long to be inlined on a rare path must be a [`formula!`].
 macro_rules! inlined {
     ($($name:ident($($arguments:tt)*) -> $output:ty = $body:expr;)+) => {
         $crate::simd::isa::inlined!($(fn $name($($arguments)*) -> $output { $body })+);

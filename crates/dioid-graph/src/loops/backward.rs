@@ -25,8 +25,8 @@ pub struct Reversal {
     /// Its inputs are the flags of `flagged`, the cotangents of `carried`, the history, the sequences,
     /// the cotangents of `stacked`, the shared inputs, the cotangents of `summed`, and `constants`.
     pub reverse: Loop,
-    /// The same work in loops that take turns, the last steps first, each with its number of steps as its
-    /// length. A loop that has fewer inputs and outputs than `reverse` lacks the flags and the constants.
+    /// The same steps as one or two loops, in the order in which they run; only [`of`](Self::of) makes them.
+    /// The second takes neither the flags nor the constants.
     pub stages: Vec<Loop>,
     /// For each of its outputs, the forward input whose gradient that is, if any.
     pub targets: Vec<Option<usize>>,
@@ -110,8 +110,8 @@ impl Reversal {
 
     /// For the gradients that `cx` wants.
     ///
-    /// Usually only the last step or two differ in their live carries. The others then make a stage without
-    /// gates, which would keep the planner from summing a weight's gradient in one product.
+    /// Usually only the last step or two differ in their live carries. The others then make a second stage
+    /// that has no gates, since gates keep the planner from summing a weight's gradient in one product.
     pub fn of(forward: &Loop, cx: &BackwardContext<'_>) -> Result<Self> {
         let mut liveness = liveness(forward, cx, cx.cotangents());
         let is_gated = !liveness.gated.is_empty();

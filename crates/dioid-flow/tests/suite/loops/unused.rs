@@ -133,14 +133,16 @@ fn in_a_map_and_in_a_trace() {
             0,
         )?])
     });
-    let mapped = |all: &Inputs| {
-        Ok(vec![map(&all[1][0], |own| {
-            Ok(looped(&row(all, own), &Scan::new(), true, body)?.remove(1))
-        })?])
-    };
-    let traced = trace(&inputs, |all| mapped(&all)).unwrap();
-    assert_same(&derivatives(&inputs, &[0], mapped), &want);
-    assert_same(&derivatives(&inputs, &[0], |all| traced.run(all)), &want);
+    for scan in [Scan::new(), Scan::new().schedule(Schedule::every(2).unwrap())] {
+        let mapped = |all: &Inputs| {
+            Ok(vec![map(&all[1][0], |own| {
+                Ok(looped(&row(all, own), &scan, true, body)?.remove(1))
+            })?])
+        };
+        let traced = trace(&inputs, |all| mapped(&all)).unwrap();
+        assert_same(&derivatives(&inputs, &[0], mapped), &want);
+        assert_same(&derivatives(&inputs, &[0], |all| traced.run(all)), &want);
+    }
     assert_finite(want);
 }
 
