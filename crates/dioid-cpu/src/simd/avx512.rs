@@ -64,6 +64,39 @@ impl Isa for Avx512 {
         // SAFETY: `self` proves AVX-512F, and the mask covers only lanes inside `words`.
         unsafe { _mm512_mask_storeu_epi32(words.as_mut_ptr().cast(), first(words.len()), vector.0) }
     }
+
+    /// On Zen 5, a perfect shuffle costs twice as much as one that stays within a register's quarters or
+    /// moves them whole. So each sixteenth of the square is transposed where it lies, and then they change places.
+    #[inline(always)]
+    fn transpose_square(self, square: &mut [Self::I32]) -> bool {
+        let (side, mut rows) = (square.len() / 4, [square[0].0; 16]);
+        for i in 0..square.len() {
+            rows[i] = square[i].0;
+        }
+        for _ in 0..side.ilog2() {
+            let before = rows;
+            for pair in 0..2 * side {
+                let first = pair / (side / 2) * side + pair % (side / 2);
+                let (a, b) = (before[first], before[first + side / 2]);
+                (rows[2 * pair], rows[2 * pair + 1]) = proved!(match side {
+                    4 => (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b)),
+                    _ => (_mm512_unpacklo_epi64(a, b), _mm512_unpackhi_epi64(a, b)),
+                });
+            }
+        }
+        for _ in 0..2 {
+            let before = rows;
+            for i in 0..2 * side {
+                let (a, b) = (before[i + i / side * side], before[i + i / side * side + side]);
+                rows[i] = proved!(_mm512_shuffle_i32x4::<0b10_00_10_00>(a, b));
+                rows[2 * side + i] = proved!(_mm512_shuffle_i32x4::<0b11_01_11_01>(a, b));
+            }
+        }
+        for i in 0..square.len() {
+            square[i].0 = rows[i];
+        }
+        true
+    }
 }
 
 #[inline(always)]

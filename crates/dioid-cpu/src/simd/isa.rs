@@ -27,7 +27,7 @@ pub trait Isa: Copy + Debug + Send + Sync + 'static {
     /// Stores fewer words than a vector holds.
     fn store_words(self, vector: Self::I32, words: &mut [u32]);
 
-    /// Transposes a square of 4 or 8 lanes, if this set has a quicker way than perfect shuffles.
+    /// Transposes a square of 32-bit or 64-bit lanes, if this set has a quicker way than perfect shuffles.
     #[inline(always)]
     fn transpose_square(self, _square: &mut [Self::I32]) -> bool {
         false
