@@ -65,34 +65,99 @@ fn planes<T: Real, S: Isa, const STEP: usize>(
                 next += plane;
                 let mut written = 0;
                 if rows.len > 0 && cols.len > 0 {
-                    let mut row = from.layout.place([0, channel, rows.first, cols.first]);
-                    let mut at = rows.before * samples * pitch + cols.before;
-                    // The last vector of a row is the partial one, if any is.
-                    let whole = (cols.len - 1) / lanes * lanes;
-                    let last = Mask::first(isa, cols.len - whole);
-                    let (mut start, mut sample) = (row, 0);
-                    for _ in 0..rows.len * samples {
-                        zeros(isa, to, written, at);
-                        let out = &mut to[at..at + whole + lanes];
-                        if STEP == 0 {
-                            Vector::splat(isa, T::zero()).store(&mut out[whole..]);
-                            gather(from.data, start, col_step, &mut out[..cols.len]);
-                        } else {
-                            copy::<T, S, STEP>(isa, &from.data[start..], ahead, last, out);
-                        }
-                        (written, at, sample) = (at + whole + lanes, at + pitch, sample + 1);
-                        start = start.wrapping_add_signed(from.layout.strides[0]);
-                        if sample == samples {
-                            row = row.wrapping_add_signed(row_step);
-                            (start, sample) = (row, 0);
-                        }
-                    }
+                    let run = Run {
+                        data: from.data,
+                        first: from.layout.place([0, channel, rows.first, cols.first]),
+                        shape: [rows.len, samples, cols.len],
+                        steps: [row_step, from.layout.strides[0], col_step],
+                        ahead,
+                    };
+                    let at = rows.before * samples * pitch + cols.before;
+                    written = match STEP > 0 && pitch.max(cols.len) <= lanes {
+                        true => run.write_narrow::<S, STEP>(isa, to, at, pitch),
+                        false => run.write::<S, STEP>(isa, to, at, pitch),
+                    };
                 }
                 // No data lies in a plane's last vector.
                 zeros(isa, to, written, plane - lanes);
                 zeros(isa, to, plane - lanes, plane);
             }
         }
+    }
+}
+
+/// The cells of one plane, of which there are some.
+struct Run<'a, T> {
+    data: &'a [T],
+    first: usize,
+    /// The rows, samples and columns, and the cells between each.
+    shape: [usize; 3],
+    steps: [isize; 3],
+    /// How far ahead of a load to prefetch.
+    ahead: isize,
+}
+
+impl<T: Real> Run<'_, T> {
+    /// Writes the rows `pitch` apart from `at` on, with zeros before each, and tells how far it has written.
+    #[inline(always)]
+    fn write<S: Isa, const STEP: usize>(
+        &self,
+        isa: S,
+        to: &mut [T],
+        mut at: usize,
+        pitch: usize,
+    ) -> usize {
+        let (lanes, [rows, samples, cols]) = (Vector::<T, S>::LANES, self.shape);
+        // The last vector of a row is the partial one, if any is.
+        let whole = (cols - 1) / lanes * lanes;
+        let last = Mask::first(isa, cols - whole);
+        let (mut row, mut start, mut sample, mut written) = (self.first, self.first, 0, 0);
+        for _ in 0..rows * samples {
+            zeros(isa, to, written, at);
+            let out = &mut to[at..at + whole + lanes];
+            if STEP == 0 {
+                Vector::splat(isa, T::zero()).store(&mut out[whole..]);
+                gather(self.data, start, self.steps[2], &mut out[..cols]);
+            } else {
+                copy::<T, S, STEP>(isa, &self.data[start..], self.ahead, last, out);
+            }
+            (written, at, sample) = (at + whole + lanes, at + pitch, sample + 1);
+            start = start.wrapping_add_signed(self.steps[1]);
+            if sample == samples {
+                row = row.wrapping_add_signed(self.steps[0]);
+                (start, sample) = (row, 0);
+            }
+        }
+        written
+    }
+
+    /// As [`write`](Self::write), where one vector covers a row and its padding.
+    #[inline(always)]
+    fn write_narrow<S: Isa, const STEP: usize>(
+        &self,
+        isa: S,
+        to: &mut [T],
+        mut at: usize,
+        pitch: usize,
+    ) -> usize {
+        let (lanes, [rows, samples, cols]) = (Vector::<T, S>::LANES, self.shape);
+        let (last, mut row) = (Mask::first(isa, cols), self.first);
+        zeros(isa, to, 0, at);
+        for _ in 0..rows {
+            let mut start = row;
+            for _ in 0..samples {
+                copy::<T, S, STEP>(
+                    isa,
+                    &self.data[start..],
+                    self.ahead,
+                    last,
+                    &mut to[at..at + lanes],
+                );
+                (at, start) = (at + pitch, start.wrapping_add_signed(self.steps[1]));
+            }
+            row = row.wrapping_add_signed(self.steps[0]);
+        }
+        at - pitch + lanes
     }
 }
 
