@@ -20,6 +20,7 @@
 #![forbid(unsafe_code)]
 
 mod activity;
+mod aligned;
 mod body;
 mod call;
 mod destinations;

@@ -152,6 +152,13 @@ macro_rules! dtypes {
                 }
             }
 
+            /// Where the first element lies.
+            pub fn address(self) -> usize {
+                match self {
+                    $($(#[$cfg])* Self::$variant(values) => values.as_ptr().addr(),)+
+                }
+            }
+
             /// The elements from `start` on.
             #[inline(always)]
             pub fn skip(self, start: usize) -> Self {

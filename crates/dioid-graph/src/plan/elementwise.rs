@@ -6,7 +6,7 @@ use dioid_cpu::parallel::{Cut, ELEMENT_WORK, Split, Threads};
 use dioid_cpu::pointwise::{Code, Function, Place, Rows};
 use dioid_cpu::simd::{Level, Real};
 use dioid_tensor::internal::{
-    BatchContext, Batched, Buffer, CHUNK, Cursor, Dims, Planning, PreparedForward, Reader,
+    BatchContext, Batched, CHUNK, Cursor, Dims, Planning, PreparedForward, Reader,
     broadcast_shapes, hooks,
 };
 use dioid_tensor::op::{ForwardContext, Input, ShapeContext};
@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 
 use super::assembly::{List, SMALL};
 use super::short_row::{self, SHORT};
+use crate::aligned::AlignedBuffer;
 use crate::records::TryVec;
 
 /// A comparison or a selection whose truth values are numbers.
@@ -66,7 +67,7 @@ pub struct Fused {
 
 /// An input, broadcast and written out so far that any stretch of [`SMALL`] elements can be borrowed.
 struct Pattern {
-    values: Buffer,
+    values: AlignedBuffer,
     period: usize,
 }
 
@@ -173,7 +174,7 @@ impl Fused {
             return Ok(None);
         }
         let mut values =
-            Buffer::zeroed(T::DTYPE, (period + SMALL).min(self.shape.iter().product()))?;
+            AlignedBuffer::new(T::DTYPE, (period + SMALL).min(self.shape.iter().product()))?;
         Reader::<T>::broadcast(input, &self.shape)?.copy(0, values.slice_mut().typed()?);
         Ok(Some(Pattern { values, period }))
     }

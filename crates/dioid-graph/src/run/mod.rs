@@ -25,6 +25,7 @@ use smallvec::SmallVec;
 
 use self::compile::Compiler;
 use self::program::{Program, RunMemory};
+use crate::aligned::AlignedBuffer;
 use crate::operations::{Collect, LoopPlan, Roles};
 use crate::records::TryVec;
 
@@ -46,7 +47,7 @@ pub struct Runner {
     /// The dtype and length of each slot's buffer.
     buffers: Vec<(DType, usize)>,
     /// The buffers that no thread is using.
-    idle: Mutex<Vec<Vec<Buffer>>>,
+    idle: Mutex<Vec<Vec<AlignedBuffer>>>,
 }
 
 impl Runner {
@@ -152,14 +153,14 @@ impl Runner {
         let mut spare: Vec<_> = other.buffers.iter().zip(spare).collect();
         let take = |kind @ &(dtype, len)| match spare.iter().position(|(own, _)| *own == kind) {
             Some(at) => Ok(spare.swap_remove(at).1),
-            None => Buffer::unspecified(dtype, len),
+            None => AlignedBuffer::new(dtype, len),
         };
         let buffers = self.buffers.iter().map(take).try_vec()?;
         self.idle().push(buffers);
         Ok(())
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Vec<Buffer>>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<Vec<AlignedBuffer>>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -173,7 +174,7 @@ impl Runner {
         let kept = self.idle().pop();
         let mut buffers = match kept {
             Some(buffers) => buffers,
-            None => self.buffers.iter().map(|&(of, len)| Buffer::unspecified(of, len)).try_vec()?,
+            None => self.buffers.iter().map(|&(of, len)| AlignedBuffer::new(of, len)).try_vec()?,
         };
         self.steps(inputs, outputs, steps, &mut buffers)?;
         self.idle().push(buffers);
@@ -185,10 +186,11 @@ impl Runner {
         inputs: &[Input<'_>],
         outputs: &mut [SliceMut<'_>],
         steps: Range<usize>,
-        buffers: &mut [Buffer],
+        buffers: &mut [AlignedBuffer],
     ) -> Result<()> {
         let (carries, results) = (self.roles.carries, self.roles.results.len());
-        let mut slots: SmallVec<[_; 64]> = buffers.iter_mut().map(Buffer::slice_mut).collect();
+        let mut slots: SmallVec<[_; 64]> =
+            buffers.iter_mut().map(AlignedBuffer::slice_mut).collect();
         let mut sums = SmallVec::<[_; 16]>::new();
         let (last, others) = outputs.split_at_mut(carries);
         for (out, index) in others.iter_mut().zip(carries..) {
