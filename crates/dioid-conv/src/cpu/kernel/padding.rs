@@ -71,11 +71,12 @@ fn planes<T: Real, S: Isa, const STEP: usize>(
                         shape: [rows.len, samples, cols.len],
                         steps: [row_step, from.layout.strides[0], col_step],
                         ahead,
+                        at: rows.before * samples * pitch + cols.before,
+                        pitch,
                     };
-                    let at = rows.before * samples * pitch + cols.before;
                     written = match STEP > 0 && pitch.max(cols.len) <= lanes {
-                        true => run.write_narrow::<S, STEP>(isa, to, at, pitch),
-                        false => run.write::<S, STEP>(isa, to, at, pitch),
+                        true => run.write_narrow::<S, STEP>(isa, to),
+                        false => run.write::<S, STEP>(isa, to),
                     };
                 }
                 // No data lies in a plane's last vector.
@@ -86,7 +87,7 @@ fn planes<T: Real, S: Isa, const STEP: usize>(
     }
 }
 
-/// The cells of one plane, of which there are some.
+/// The cells of an image that go into one plane. There is at least one.
 struct Run<'a, T> {
     data: &'a [T],
     first: usize,
@@ -95,19 +96,17 @@ struct Run<'a, T> {
     steps: [isize; 3],
     /// How far ahead of a load to prefetch.
     ahead: isize,
+    /// Where in the plane the first row goes, and the step to the next.
+    at: usize,
+    pitch: usize,
 }
 
 impl<T: Real> Run<'_, T> {
-    /// Writes the rows `pitch` apart from `at` on, with zeros before each, and tells how far it has written.
+    /// Writes the rows, with zeros before each, and tells how far it has written.
     #[inline(always)]
-    fn write<S: Isa, const STEP: usize>(
-        &self,
-        isa: S,
-        to: &mut [T],
-        mut at: usize,
-        pitch: usize,
-    ) -> usize {
-        let (lanes, [rows, samples, cols]) = (Vector::<T, S>::LANES, self.shape);
+    fn write<S: Isa, const STEP: usize>(&self, isa: S, to: &mut [T]) -> usize {
+        let Self { shape: [rows, samples, cols], mut at, pitch, .. } = *self;
+        let lanes = Vector::<T, S>::LANES;
         // The last vector of a row is the partial one, if any is.
         let whole = (cols - 1) / lanes * lanes;
         let last = Mask::first(isa, cols - whole);
@@ -133,14 +132,9 @@ impl<T: Real> Run<'_, T> {
 
     /// As [`write`](Self::write), where one vector covers a row and its padding.
     #[inline(always)]
-    fn write_narrow<S: Isa, const STEP: usize>(
-        &self,
-        isa: S,
-        to: &mut [T],
-        mut at: usize,
-        pitch: usize,
-    ) -> usize {
-        let (lanes, [rows, samples, cols]) = (Vector::<T, S>::LANES, self.shape);
+    fn write_narrow<S: Isa, const STEP: usize>(&self, isa: S, to: &mut [T]) -> usize {
+        let Self { shape: [rows, samples, cols], mut at, pitch, .. } = *self;
+        let lanes = Vector::<T, S>::LANES;
         let (last, mut row) = (Mask::first(isa, cols), self.first);
         zeros(isa, to, 0, at);
         for _ in 0..rows {
