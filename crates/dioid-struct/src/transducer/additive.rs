@@ -6,23 +6,32 @@ use dioid_tensor::{Axis, Result, Tensor};
 use super::picks::Picks;
 use crate::arguments::counting;
 
-/// The log-probabilities of the picks, `[B, T, U + 1, 2]`, in f32 or f64.
-pub fn picked(encoder: &Tensor, decoder: &Tensor, picks: &Picks) -> Result<Tensor> {
+/// The log-probabilities of the emissions `[B, T, U]` and of the blanks `[B, T, U + 1]`, in f32 or f64.
+pub fn picked(encoder: &Tensor, decoder: &Tensor, picks: &Picks) -> Result<(Tensor, Tensor)> {
     let [encoder, decoder] = [prepared(encoder, picks, 0)?, prepared(decoder, picks, 1)?];
     let ([rows, frames, _], points) = (encoder.dims()?, decoder.shape()[1]);
+    let (blanks, targets) = (picks.symbols.index(2, 0)?, picks.symbols.index(2, 1)?);
+    // A frame gives every point the same blank, so that is gathered once, before the targets.
+    let symbols = Tensor::concat(&[blanks.slice(1, ..1)?, targets.slice(1, ..points - 1)?], 1)?;
     let of_frames =
-        picks.symbols.reshape([rows, 1, 2 * points])?.broadcast_to([rows, frames, 2 * points])?;
+        encoder.gather(2, &symbols.unsqueeze(1)?.broadcast_to([rows, frames, points])?)?;
     let mut of_points = decoder.gather(2, &picks.symbols)?;
     if !decoder.device().is_cpu() {
         // A faulty symbol makes its row NaN.
-        let is_blank = picks.symbols.index(2, 0)?.eq(picks.symbols.index(2, 1)?)?;
-        let is_faulty = is_blank
+        let is_faulty = blanks
+            .eq(&targets)?
             .and(counting(points, decoder.device())?.lt(picks.lengths[1].unsqueeze(1)?)?)?;
         of_points = is_faulty.unsqueeze(2)?.select(f64::NAN, &of_points)?;
     }
-    let logits = (encoder.gather(2, &of_frames)?.reshape([rows, frames, points, 2])?
-        + of_points.unsqueeze(1)?)?;
-    logits - or_zero(&matmul(&encoder, &decoder.transpose(1, 2)?, &Semiring::LOG)?)?.unsqueeze(3)?
+    let normalisers = or_zero(&matmul(&encoder, &decoder.transpose(1, 2)?, &Semiring::LOG)?)?;
+    let scores = |of_frames: Tensor, pick: usize, points: usize| {
+        let of_points = of_points.index(2, pick)?.slice(1, ..points)?.unsqueeze(1)?;
+        (of_frames + of_points)? - normalisers.slice(2, ..points)?
+    };
+    Ok((
+        scores(of_frames.slice(2, 1..)?, 1, points - 1)?,
+        scores(of_frames.slice(2, ..1)?, 0, points)?,
+    ))
 }
 
 /// One side's logits, with zeros in its padding, and less each line's largest. That changes no probability, but

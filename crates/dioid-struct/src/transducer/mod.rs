@@ -214,12 +214,12 @@ impl Sealed for Transducer {
             None => (first.clone(), last.clone()),
             Some(targets) => {
                 let picks = Picks::new(&self.batch, targets, self.blank, self.symbols())?;
-                let both = if first.rank() == 4 {
-                    logits::picked(first, &picks)?
+                if first.rank() == 4 {
+                    let both = logits::picked(first, &picks)?;
+                    (both.index(3, 1)?.slice(2, ..self.batch.lens[1])?, both.index(3, 0)?)
                 } else {
                     additive::picked(first, last, &picks)?
-                };
-                (both.index(3, 1)?.slice(2, ..self.batch.lens[1])?, both.index(3, 0)?)
+                }
             }
         };
         let indices = Indices { name: "frames", layout: "U", shape: vec![self.batch.lens[1]] };
