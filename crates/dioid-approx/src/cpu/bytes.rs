@@ -84,7 +84,7 @@ impl Lookup for ByteEntries {
     }
 
     #[inline(always)]
-    fn tabulate<S: Isa>(&self, isa: S, columns: &[u8; 2 * MAX_LANES], mut to: MatMut<'_, i32>) {
+    fn tabulate<S: Isa>(&self, isa: S, columns: &[u8], mut to: MatMut<'_, i32>) {
         let (lanes, lower) = (isa.lanes::<i32>(), Vector::splat(isa, 0xFFFF));
         let (upper, mut rows) = (lower << 16, [&self.rows[0].0; 2 * MAX_LANES]);
         for column in 0..2 * lanes {

@@ -44,13 +44,8 @@ pub trait Lookup: Sync {
     /// The rows of a subtable.
     fn codes(&self) -> usize;
 
-    /// Writes one vector of each code's products with the first of `columns`.
-    fn tabulate<S: Isa>(
-        &self,
-        isa: S,
-        columns: &[Self::Operand; 2 * MAX_LANES],
-        to: MatMut<'_, Self::Sum>,
-    );
+    /// Writes one vector of each code's products with a vector's worth of `columns`.
+    fn tabulate<S: Isa>(&self, isa: S, columns: &[Self::Operand], to: MatMut<'_, Self::Sum>);
 
     /// Adds the products of one `row` to its sums. Each term has a subtable `V` vectors wide.
     fn add<S: Isa, const V: usize>(
@@ -193,18 +188,21 @@ impl<L: Lookup> LookupJob<'_, L> {
     }
 
     fn tabulate(&self, columns: MatRef<'_, L::Operand>, subtables: &mut [L::Sum], vectors: usize) {
+        // Each column is read in one go, because columns that lie a page apart evict each other from L1.
+        let mut terms = [[L::Operand::default(); VECTORS * MAX_LANES]; MOST_DEPTH];
+        for j in 0..columns.rows() {
+            for p in 0..columns.cols() {
+                terms[p][j] = columns.get(j, p);
+            }
+        }
         dispatch!(self.level, |isa| {
             let (lanes, codes) = (isa.lanes::<L::Sum>(), self.table.codes());
             for (p, subtable) in subtables.chunks_exact_mut(codes * vectors * lanes).enumerate() {
                 let mut subtable = MatMut::new(subtable, codes, vectors * lanes);
                 for v in 0..vectors {
-                    let mut operands = [L::Operand::default(); 2 * MAX_LANES];
-                    let first = v * lanes * L::PER_LANE;
-                    for j in first..columns.rows().min(first + lanes * L::PER_LANE) {
-                        operands[j - first] = columns.get(j, p);
-                    }
+                    let columns = &terms[p][v * lanes * L::PER_LANE..][..lanes * L::PER_LANE];
                     let to = subtable.block(0..codes, v * lanes..(v + 1) * lanes);
-                    self.table.tabulate(isa, &operands, to);
+                    self.table.tabulate(isa, columns, to);
                 }
             }
         });

@@ -98,7 +98,7 @@ impl Lookup for FloatEntries {
     }
 
     #[inline(always)]
-    fn tabulate<S: Isa>(&self, isa: S, columns: &[f32; 2 * MAX_LANES], mut to: MatMut<'_, f32>) {
+    fn tabulate<S: Isa>(&self, isa: S, columns: &[f32], mut to: MatMut<'_, f32>) {
         let (lanes, values, mut rows) =
             (isa.lanes::<f32>(), &self.values[..], [&[][..]; MAX_LANES]);
         for lane in 0..lanes {
