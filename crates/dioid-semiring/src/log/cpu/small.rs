@@ -170,8 +170,13 @@ impl<T: Real> SmallProduct<'_, T> {
                         if let Some(db) = &mut db {
                             for (p, (&x, factors)) in terms.enumerate() {
                                 let (row, x) = (&mut db.row(p)[j..], Vector::splat(isa, x));
-                                x.mul_add(Vector::load(isa, factors) * w, Vector::load(isa, row))
-                                    .store(row);
+                                // Loading a short row would wait for the partial store of the one before.
+                                let sum = if i == 0 {
+                                    Vector::of(isa, 0.0)
+                                } else {
+                                    Vector::load(isa, row)
+                                };
+                                x.mul_add(Vector::load(isa, factors) * w, sum).store(row);
                             }
                         }
                     }
