@@ -86,6 +86,14 @@ impl Level {
         bytes / size_of::<T>()
     }
 
+    /// The level for a chain of steps on rows of `width` elements: AVX2 in place of AVX-512 if one of its
+    /// vectors holds a row. Both round alike, and a load that follows a masked store must wait for it.
+    pub fn for_rows_of<T>(self, width: usize) -> Self {
+        let is_enough = |level: &Self| (width..self.lanes::<T>()).contains(&level.lanes::<T>());
+        // The baseline has no fused multiply-add on x86-64.
+        Self::present().skip(1).find(is_enough).unwrap_or(self)
+    }
+
     /// The number of vector registers.
     #[inline]
     pub fn registers(self) -> usize {

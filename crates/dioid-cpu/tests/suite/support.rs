@@ -7,6 +7,7 @@ use dioid_cpu::float::Float;
 use dioid_cpu::matrix::{MatMut, MatRef};
 use dioid_cpu::memory::{self, Scratch};
 use dioid_cpu::parallel::{Cut, Threads, beside, in_pool};
+use dioid_cpu::pointwise::Function;
 use dioid_cpu::reduce::{self, Extreme, MAX, Reducer, Sum};
 use dioid_cpu::simd::{Lane, Level};
 use dioid_cpu::transpose::transpose;
@@ -31,6 +32,28 @@ fn transposes_of_every_small_shape() {
             check::<f32>(level, rows, cols);
             check::<f64>(level, rows, cols);
             check::<i32>(level, rows, cols);
+        }
+    }
+}
+
+#[test]
+fn the_level_for_short_rows_holds_a_row_and_rounds_alike() {
+    use Function::*;
+    let x: Vec<_> = (0..=u32::MAX).step_by(99_991).map(f32::from_bits).collect();
+    let bits = |function: Function, level| {
+        let mut y = vec![0.0; x.len()];
+        function.apply(level, &[&x], &mut y);
+        y.iter().map(|y| (!y.is_nan()).then(|| y.to_bits())).collect::<Vec<_>>()
+    };
+    for level in Level::present() {
+        let narrow = if level.name() == "avx512" { "avx2" } else { level.name() };
+        assert_eq!([1, 8].map(|width| level.for_rows_of::<f32>(width).name()), [narrow; 2]);
+        assert_eq!(level.for_rows_of::<f64>(4).name(), narrow);
+        assert_eq!(level.for_rows_of::<f32>(9).name(), level.name());
+        assert_eq!(level.for_rows_of::<f64>(5).name(), level.name());
+        for function in [Exp, Expm1, Log, Log1p, Sqrt, Recip, Sin, Cos, Tanh, Sigmoid, Power(1.5)] {
+            let same = bits(function, level) == bits(function, level.for_rows_of::<f32>(1));
+            assert!(same, "{function:?} at {level:?}");
         }
     }
 }

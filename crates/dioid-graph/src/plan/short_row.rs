@@ -60,7 +60,8 @@ pub fn prepare<T: Real + Element>(
     inputs: &[Input<'_>],
 ) -> Result<PreparedForward> {
     let sources = inputs.iter().map(|input| Source::<T>::new(input, shape)).try_vec()?;
-    let (width, level) = (shape.iter().product(), Level::current());
+    let width = shape.iter().product();
+    let level = Level::current().for_rows_of::<T>(width);
     Ok(Box::new(move |cx| {
         with_unspecified(|room: &mut [T; MOST_INPUTS * SHORT]| {
             let (mut inputs, mut outputs, mut room) = (List::new(), List::new(), &mut room[..]);

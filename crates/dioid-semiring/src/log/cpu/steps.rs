@@ -31,7 +31,7 @@ impl<T: Wide> Fixed<T> {
     fn new(inputs: &[Input<'_>], scale: Scale) -> Result<Option<Self>> {
         let [.., a, b] = inputs else { return Ok(None) };
         let (&[.., m, k], &[.., n]) = (a.shape(), b.shape()) else { return Ok(None) };
-        let (size, level) = ([m, k, n], Level::current());
+        let (size, level) = ([m, k, n], Level::current().for_rows_of::<T>(k.max(n)));
         let is_plain = |x: &Input<'_>| x.dtype() == T::DTYPE && x.layout().range().is_some();
         if !is_small::<T>(level, size) || a.layout().len() != m * k || !inputs.iter().all(is_plain)
         {
