@@ -203,13 +203,15 @@ impl Runner {
             inputs[carry].copy_to(slots[results + carry].reborrow())?;
         }
 
-        let mut left = steps.clone();
+        let (slots, sums, mut left) = (&mut slots[..], &mut sums[..], steps.clone());
         for program in &self.programs {
+            let mut taken = SmallVec::<[_; 16]>::new();
+            taken.resize_with(program.most_outputs(), SliceMut::default);
             while left.len() >= program.steps {
                 let step = if self.reverse { left.end - program.steps } else { left.start };
                 left = if self.reverse { left.start..step } else { step + program.steps..left.end };
                 let (constants, row) = (&self.constants[..], step - steps.start);
-                program.run(&mut RunMemory { inputs, constants, slots: &mut slots, step, row })?;
+                program.run(&mut RunMemory { inputs, constants, slots, step, row }, &mut taken)?;
                 (0..carries).for_each(|carry| slots.swap(carry, results + carry));
                 sums.iter_mut().for_each(|(index, sum)| accumulate(sum, slots[*index].shared()));
             }

@@ -90,39 +90,50 @@ impl RunMemory<'_, '_> {
 }
 
 impl Program {
+    /// The most outputs of one instruction.
+    pub fn most_outputs(&self) -> usize {
+        self.code.iter().map(|instruction| instruction.outputs.len()).max().unwrap_or(0)
+    }
+
+    /// An instruction's outputs leave the slots for `taken` while it reads the others. That holds
+    /// [`Self::most_outputs`] empty slices.
     #[inline]
-    pub fn run(&self, frame: &mut RunMemory<'_, '_>) -> Result<()> {
+    pub fn run<'b>(&self, frame: &mut RunMemory<'_, 'b>, taken: &mut [SliceMut<'b>]) -> Result<()> {
         for instruction in &self.code {
-            let mut taken = SmallVec::<[_; 16]>::new();
-            for (slot, _) in &instruction.outputs {
-                taken.push(std::mem::take(&mut frame.slots[slot.index]));
-            }
-            {
-                let mut inputs = SmallVec::<[_; 16]>::new();
-                instruction.inputs.iter().for_each(|operand| {
-                    frame.read(
-                        operand,
-                        #[inline(always)]
-                        |input| inputs.push(input),
-                    )
-                });
-                let mut cx =
-                    ForwardContext::new(&inputs, &instruction.declared, instruction.residuals);
-                for (memory, &(SlotRef { stride, .. }, len)) in
-                    taken.iter_mut().zip(&instruction.outputs)
-                {
-                    cx.lend(memory.borrow(frame.row * stride..frame.row * stride + len));
-                }
-                let outcome = match &instruction.prepared {
-                    Some(forward) => forward(&mut cx),
-                    None => instruction.op.forward(&mut cx),
-                };
-                outcome.map_err(|error| error.in_op(instruction.op.name()))?;
-            }
-            for (memory, (slot, _)) in taken.iter_mut().zip(&instruction.outputs) {
-                frame.slots[slot.index] = std::mem::take(memory);
-            }
+            instruction.swap_outputs(frame.slots, taken);
+            instruction.run(frame, taken)?;
+            instruction.swap_outputs(frame.slots, taken);
         }
         Ok(())
+    }
+}
+
+impl Instruction {
+    #[inline(always)]
+    fn swap_outputs<'a>(&self, slots: &mut [SliceMut<'a>], taken: &mut [SliceMut<'a>]) {
+        for (memory, (slot, _)) in taken.iter_mut().zip(&self.outputs) {
+            std::mem::swap(memory, &mut slots[slot.index]);
+        }
+    }
+
+    #[inline(always)]
+    fn run(&self, frame: &RunMemory<'_, '_>, outputs: &mut [SliceMut<'_>]) -> Result<()> {
+        let mut inputs = SmallVec::<[_; 16]>::new();
+        for operand in &self.inputs {
+            frame.read(
+                operand,
+                #[inline(always)]
+                |input| inputs.push(input),
+            );
+        }
+        let mut cx = ForwardContext::new(&inputs, &self.declared, self.residuals);
+        for (memory, &(SlotRef { stride, .. }, len)) in outputs.iter_mut().zip(&self.outputs) {
+            cx.lend(memory.borrow(frame.row * stride..frame.row * stride + len));
+        }
+        let outcome = match &self.prepared {
+            Some(forward) => forward(&mut cx),
+            None => self.op.forward(&mut cx),
+        };
+        outcome.map_err(|error| error.in_op(self.op.name()))
     }
 }

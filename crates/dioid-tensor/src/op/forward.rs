@@ -162,6 +162,7 @@ impl<'a> ForwardContext<'a> {
     ///
     /// # Errors
     /// If there is no such output.
+    #[inline]
     pub fn output_shape(&self, index: usize) -> Result<&'a [usize]> {
         match self.declared[..self.declared.len() - self.residuals].get(index) {
             Some((layout, _)) => Ok(layout.shape()),
